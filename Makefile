@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
+UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
+
+.PHONY: run test test-install lint format bench pins check-pins
+
+run: $(VENV)/.cpu
+	$(BIN)/voxfleet serve $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest -m install $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# One set of versions for every extra and platform, so that they all agree with vLLM's.
+pins: $(VENV)/.dev
+	$(UV_COMPILE) --all-extras --universal --no-annotate --custom-compile-command "make pins" \
+		--output-file constraints.txt $(ARGS)
+
+# The pins must install on an Apple-silicon Mac without a compiler.
+check-pins: $(VENV)/.dev
+	MACOSX_DEPLOYMENT_TARGET=14.0 $(UV_COMPILE) --extra cpu --extra dev --constraint constraints.txt \
+		--python-platform aarch64-apple-darwin --only-binary :all: > /dev/null
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
+		{ echo "voxfleet needs Python 3.11 to 3.13; name one, as in: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.cpu: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[cpu]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[cpu,dev]'
+	@touch $@ $(VENV)/.cpu

@@ -1,0 +1,101 @@
+"""The worker's end of the queues.
+
+The lease rules, and what would break without each:
+
+- A claim lapses unless it is renewed, or a dead worker's tasks would wait forever.
+- Every claim has an attempt id that never repeats, and only the latest may reply. Otherwise a
+  worker that was merely paused would answer a second time.
+- A task whose holders keep dying is run alone, and only deaths from then on can fail it. Otherwise
+  one poisonous input would fail its batch-mates, or take down workers without end.
+"""
+
+import itertools
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from voxfleet_shared.bus import replies
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import Priority
+
+ISOLATE_AFTER_LAPSES = 2
+TRIES_ALONE = 2
+STARVATION_S = 5.0
+"""How often each lower priority gets one turn at the front."""
+
+
+@dataclass(eq=False)
+class Claim:
+    key: str
+    attempt: str
+    payload: bytes
+    lapses: int
+    wanted: bool = True
+    """False once the task was cancelled, or handed to another worker."""
+
+    @property
+    def suspect(self) -> bool:
+        return self.lapses >= ISOLATE_AFTER_LAPSES
+
+
+class Consumer:
+    def __init__(self, bus: Bus, stage: Stage, lease_s: float) -> None:
+        self.held: set[Claim] = set()
+        self._bus = bus
+        self.stage = stage
+        self._lease_ms = round(lease_s * 1000)
+        self._name = uuid.uuid4().hex
+        self._attempts = itertools.count()
+        self._cursors: dict[Any, Any] = {}
+        self._promoted_at = dict.fromkeys(list(Priority)[1:], time.monotonic())
+
+    async def claim(self, room: int) -> list[Claim]:
+        """Take up to `room` tasks, most urgent first, without waiting."""
+        queues = [self.stage.queue(priority) for priority in self._precedence()]
+        attempt = f"{self._name}:{next(self._attempts)}"
+        args = [self._name, attempt, room, self._lease_ms, ISOLATE_AFTER_LAPSES]
+        held = [claim.key for claim in self.held]
+        found, cursors = await self._bus.persist(
+            lambda: self._bus.script("claim", queues, args + held)
+        )
+        self._cursors = dict(zip(queues, cursors, strict=True))
+        claims = [Claim(key.decode(), attempt, payload, lapses) for key, payload, lapses in found]
+        self.held.update(claims)
+        if claims and claims[0].lapses >= ISOLATE_AFTER_LAPSES + TRIES_ALONE:
+            message = f"This input crashed or hung the {self.stage} each time it was tried."
+            await self.finish(claims[0], TaskFailedError(message))
+            return await self.claim(room)
+        return claims
+
+    async def wait_for_news(self) -> None:
+        """Return when a task arrives after the last claim, or when a lease may have lapsed."""
+        await self._bus.persist(
+            lambda: self._bus.control.xread(self._cursors, count=1, block=self._poll_ms)
+        )
+
+    async def renew(self) -> None:
+        if claims := list(self.held):
+            args = [self._name, *(claim.attempt for claim in claims)]
+            kept = await self._bus.script("renew", [claim.key for claim in claims], args)
+            for claim, still_held in zip(claims, kept, strict=True):
+                claim.wanted = bool(still_held)
+
+    async def finish(self, claim: Claim, outcome: replies.Outcome) -> None:
+        args = [claim.attempt, *replies.pack(outcome)]
+        await self._bus.persist(lambda: self._bus.script("finish", [claim.key], args))
+        self.held.discard(claim)
+
+    @property
+    def _poll_ms(self) -> int:
+        return min(self._lease_ms // 4, 1000)
+
+    def _precedence(self) -> list[Priority]:
+        now = time.monotonic()
+        for priority, promoted_at in self._promoted_at.items():
+            if now - promoted_at >= STARVATION_S:
+                self._promoted_at[priority] = now
+                return sorted(Priority, key=lambda each: each is not priority)
+        return list(Priority)

@@ -1,0 +1,38 @@
+"""The name and lifetime of every key."""
+
+from dataclasses import dataclass
+
+from voxfleet_shared.messages import Priority, Role
+
+TTL_MS = 600_000
+"""Owners renew or delete their keys well within this; it only cleans up after a crash."""
+
+ROSTER = "voxfleet:workers"
+CACHE_ORDER = "voxfleet:cache:order"
+CACHE_SIZES = "voxfleet:cache:sizes"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One role of one model: what a worker serves, and where a task is sent."""
+
+    model: str
+    role: Role
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.role}"
+
+    def queue(self, priority: Priority) -> str:
+        return f"voxfleet:queue:{self.role}:{self.model}:{priority}"
+
+
+def task(task_id: str) -> str:
+    return f"voxfleet:task:{task_id}"
+
+
+def replies(gateway_id: str) -> str:
+    return f"voxfleet:replies:{gateway_id}"
+
+
+def tensor(name: str) -> str:
+    return f"voxfleet:tensor:{name}"

@@ -1,0 +1,25 @@
+-- Records a worker's announcement, unless a live worker serves the same model with other weights.
+-- Returns that worker's announcement if so. A record is "<time> <announcement>".
+local roster = KEYS[1]
+local field, body, lease_ms = ARGV[1], ARGV[2], tonumber(ARGV[3])
+
+local function weights(announcement)
+  return announcement.state ~= 'stopped' and announcement.card ~= cjson.null and announcement.card.weights
+end
+
+local now, own = now_ms(), cjson.decode(body)
+local records = redis.call('HGETALL', roster)
+for i = 1, #records, 2 do
+  local time, other_body = string.match(records[i + 1], '^(%d+) (.*)$')
+  local age = now - tonumber(time)
+  if age > TTL_MS then
+    redis.call('HDEL', roster, records[i])
+  elseif age <= lease_ms and weights(own) then
+    local other = cjson.decode(other_body)
+    if other.model == own.model and weights(other) and weights(other) ~= weights(own) then
+      return other_body
+    end
+  end
+end
+redis.call('HSET', roster, field, string.format('%d %s', now, body))
+redis.call('PEXPIRE', roster, TTL_MS)

@@ -1,0 +1,106 @@
+"""Tensors by reference: safetensors in a hash of parts, so that no one value stalls Redis."""
+
+import asyncio
+import contextlib
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from voxfleet_shared.bus import keys
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.config import BusConfig
+from voxfleet_shared.errors import TensorMissingError
+
+Tensors = dict[str, NDArray[Any]]
+
+PART_BYTES = 4 << 20
+_MB = 1 << 20
+
+
+class TensorStore:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def put(self, name: str, tensors: Tensors) -> None:
+        data = memoryview(safetensors.numpy.save(tensors))
+
+        async def write() -> None:
+            # Written aside and renamed, so that a reader sees all of it or none.
+            draft = keys.tensor(f"draft:{uuid.uuid4().hex}")
+            pipeline = self._bus.bulk.pipeline(transaction=False)
+            for index, start in enumerate(range(0, len(data), PART_BYTES)):
+                pipeline.hset(draft, mapping={str(index): data[start : start + PART_BYTES]})
+                pipeline.pexpire(draft, keys.TTL_MS)
+            pipeline.hset(draft, mapping={"size": len(data)})
+            pipeline.rename(draft, keys.tensor(name))
+            await pipeline.execute()
+
+        await self._bus.persist(write)
+
+    async def get(self, name: str) -> Tensors:
+        key = keys.tensor(name)
+
+        async def read() -> bytes:
+            head: Any = await self._bus.bulk.hmget(key, ["size", "0"])
+            size, parts = int(head[0] or 0), head[1:]
+            while parts[-1] and len(parts) * PART_BYTES < size:
+                parts.append(await self._bus.bulk.hget(key, str(len(parts))))
+            if not parts[-1]:
+                raise TensorMissingError(f"Tensor {name} is not in Redis.")
+            return b"".join(parts)
+
+        return safetensors.numpy.load(await self._bus.persist(read))
+
+    @contextlib.asynccontextmanager
+    async def lend(self, tensors: Tensors) -> AsyncIterator[str]:
+        """Store the tensors for the length of the block, which gets their name."""
+        name = uuid.uuid4().hex
+        try:
+            await self.put(name, tensors)
+            yield name
+        finally:
+            self._bus.tidy(self._bus.control.unlink(keys.tensor(name)))
+
+
+class TensorBudget:
+    """Bounds what a gateway's work keeps in Redis.
+
+    A tensor is pinned from before it is made until it has been read, and work waits when the pins
+    fill their budget. Afterwards it joins a cache, from which the oldest are evicted.
+    """
+
+    def __init__(self, bus: Bus, config: BusConfig) -> None:
+        self._bus = bus
+        self._cache_bytes = config.cache_mb * _MB
+        self._budget_bytes = config.pinned_mb * _MB
+        self._pinned_bytes = 0
+        self._pins: Counter[str] = Counter()
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def pin(self, name: str, size_bytes: int) -> AsyncIterator[bool]:
+        """Reserve room for a tensor. The block learns whether it exists already."""
+        cache_keys = [keys.CACHE_ORDER, keys.CACHE_SIZES, keys.tensor(name)]
+        await self._reserve(size_bytes)
+        self._pins[name] += 1
+        try:
+            yield bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
+        finally:
+            self._pinned_bytes -= size_bytes
+            self._freed.set()
+            self._pins[name] -= 1
+            if not self._pins[name]:
+                del self._pins[name]
+                self._bus.tidy(self._bus.script("cache_add", cache_keys, [self._cache_bytes]))
+
+    async def _reserve(self, size_bytes: int) -> None:
+        async with self._turn:  # First come, first served, so a large tensor is not overtaken.
+            while self._pinned_bytes and self._pinned_bytes + size_bytes > self._budget_bytes:
+                self._freed.clear()
+                await self._freed.wait()
+            self._pinned_bytes += size_bytes

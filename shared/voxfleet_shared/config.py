@@ -1,0 +1,100 @@
+"""The settings of a fleet. `config_loading` gathers them from files, variables and flags."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import platformdirs
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
+
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.validation import OneOrMore
+
+Device = Annotated[str, Field(pattern=r"^(cpu|cuda|cuda:\d+)$")]
+Dtype = Literal["auto", "int8", "bfloat16", "float16", "float32"]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+ModelName = Annotated[str, Field(pattern=r"^\w[\w./-]*$")]
+Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Placement(Section):
+    """Where and how a role runs. Whatever is unset is inherited."""
+
+    device: Device | None = None
+    dtype: Dtype | None = None
+    replicas: NonNegativeInt | None = None
+    threads: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+
+
+class ModelConfig(Placement):
+    source: Sources
+    family: str | None = None
+    fast_path: bool | None = None
+    roles: dict[Role, Placement] = {}
+
+    def placement(self, role: Role) -> Placement:
+        inherited = self.model_dump(include=set(Placement.model_fields))
+        own = self.roles.get(role, Placement()).model_dump(exclude_none=True)
+        return Placement(**inherited | own)
+
+
+class BusConfig(Section):
+    lease_s: Annotated[float, Field(ge=0.3)] = 3.0
+    """How long a silent worker keeps its tasks."""
+    task_deadline_s: PositiveFloat = 300.0
+    """A worker whose batch runs this long is hung, and exits."""
+    restart_grace_s: PositiveFloat = 20.0
+    """How long after a model's last worker fell silent new requests are still accepted."""
+    worker_wait_s: PositiveFloat = 120.0
+    """How long an accepted request waits for a worker, or for Redis, to come back."""
+    pinned_mb: PositiveInt = 256
+    """Per gateway: room for tensors that are yet to be read."""
+    cache_mb: NonNegativeInt = 256
+    """Per fleet: room for tensors kept in case the same audio comes again."""
+
+
+class Settings(Section):
+    models: dict[ModelName, ModelConfig] = {}
+    defaults: dict[Capability, str] = {}
+    replicas: dict[Role, NonNegativeInt] = {}
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    redis_url: SecretStr | None = None
+    data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("voxfleet"))
+    cache_dir: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("voxfleet"))
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    bus: BusConfig = BusConfig()
+
+    @model_validator(mode="after")
+    def _defaults_are_models(self) -> Self:
+        for capability, name in self.defaults.items():
+            if name not in self.models:
+                raise ValueError(
+                    f"defaults.{capability}: unknown model '{name}'; "
+                    f"valid models: {', '.join(self.models)}"
+                )
+        return self
+
+    def replica_count(self, model: str, role: Role) -> int:
+        own = self.models[model].placement(role).replicas
+        return self.replicas.get(role, 1) if own is None else own
+
+    def required_redis_url(self) -> str:
+        if self.redis_url is None:
+            raise SetupError("this process needs a Redis: give --redis-url or VOXFLEET_REDIS_URL")
+        return self.redis_url.get_secret_value()

@@ -1,0 +1,165 @@
+"""Gathers settings. Flags win over `VOXFLEET_*` variables, which win over the file or profile."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.validation import explain, unknown
+
+log = logging.getLogger(__name__)
+
+ENV_PREFIX = "VOXFLEET_"
+DEFAULT_PROFILE = "cpu"
+_COMMAND_VARIABLES = ("config", "profile", "url")
+_PROFILES = files(__package__) / "profiles"
+
+Tree = dict[str, Any]
+
+
+def load_settings(
+    *,
+    config: Path | None = None,
+    profile: str | None = None,
+    sources: Sequence[str] = (),
+    **flags: Any,
+) -> Settings:
+    """`sources` are extra models, served first; alone, they replace the default profile's."""
+    if config and profile:
+        raise SetupError("give either a profile or a config file, not both")
+    variables = _read_variables()
+    added = _models_from(sources)
+    if config:
+        base = _read_file(config)
+    elif profile:
+        base = _read_profile(profile)
+    else:
+        named = variables.get("models")
+        own_models = added or (isinstance(named, dict) and any(map(_has_source, named.values())))
+        base = {} if own_models else _read_profile(DEFAULT_PROFILE)
+    given = {name: value for name, value in flags.items() if value is not None}
+    tree = _merged(_merged(_merged({"models": added}, base), variables), {"models": added} | given)
+    try:
+        settings = Settings.model_validate(tree)
+    except ValidationError as error:
+        origin = f"{config}: " if config else ""
+        raise SetupError(origin + explain(error, Settings, "key").message) from None
+    if not settings.models:
+        raise SetupError(f"{config}: no models are listed under 'models'")
+    return settings
+
+
+def profile_names() -> list[str]:
+    return sorted(entry.name.removesuffix(".yaml") for entry in _PROFILES.iterdir())
+
+
+def is_folder_source(source: str) -> bool:
+    return source.startswith((".", "/", "~")) or Path(source).is_dir()
+
+
+def _has_source(model: Any) -> bool:
+    return isinstance(model, dict) and "source" in model
+
+
+def _models_from(sources: Sequence[str]) -> Tree:
+    models: Tree = {}
+    for source in sources:
+        last_part = Path(source).expanduser().resolve().name
+        name = "".join(c if c.isalnum() or c in "._" else "-" for c in last_part).lstrip(".-")
+        if name in models:
+            raise SetupError(f"two models would be named '{name}'; name them in a config file")
+        models[name] = {"source": source}
+    return models
+
+
+def _merged(base: Tree, override: Mapping[str, Any]) -> Tree:
+    result = dict(base)
+    for key, value in override.items():
+        both_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = _merged(result[key], value) if both_nested else value
+    return result
+
+
+class _Variables(Settings, BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+
+def _read_variables() -> Tree:
+    valid = [f"{ENV_PREFIX}{key.upper()}" for key in (*Settings.model_fields, *_COMMAND_VARIABLES)]
+    for name in os.environ:
+        # Only a warning: orchestrators add variables of their own under a service's name.
+        if name.startswith(ENV_PREFIX) and name.partition("__")[0] not in valid:
+            log.warning("ignoring %s", unknown("variable", name, valid))
+    try:
+        return EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise SetupError(f"a {ENV_PREFIX}* variable is not valid JSON: {error}") from None
+
+
+def _read_profile(name: str) -> Tree:
+    if name not in profile_names():
+        raise SetupError(unknown("profile", name, profile_names()))
+    return _parse((_PROFILES / f"{name}.yaml").read_bytes(), name)
+
+
+def _read_file(path: Path) -> Tree:
+    try:
+        tree = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    _anchor_paths(tree, path.absolute().parent)
+    return tree
+
+
+def _anchor_paths(tree: Tree, folder: Path) -> None:
+    """A file's relative paths start at the file, wherever the command is run."""
+
+    def anchored(source: Any) -> Any:
+        if not isinstance(source, str) or not source:
+            return source
+        is_relative_folder = source.startswith(".") or (folder / source).is_dir()
+        return os.path.normpath(folder / source) if is_relative_folder else source
+
+    for key in ("data_dir", "cache_dir"):
+        if isinstance(tree.get(key), str):
+            tree[key] = folder / Path(tree[key]).expanduser()
+    models = tree.get("models")
+    for model in filter(_has_source, models.values() if isinstance(models, dict) else ()):
+        source = model["source"]
+        model["source"] = [*map(anchored, source)] if isinstance(source, list) else anchored(source)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where YAML's default is to drop the first silently."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(content: bytes, origin: str) -> Tree:
+    try:
+        tree = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SetupError(f"{origin}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise SetupError(f"{origin} is not UTF-8 or UTF-16 text") from None
+    if not isinstance(tree, dict):
+        raise SetupError(f"{origin} should hold keys and values, such as 'models:'")
+    # A key with nothing under it, as when its lines are commented out, means the default.
+    return {str(key): value for key, value in tree.items() if value is not None}

@@ -1,0 +1,141 @@
+"""What travels between the gateway and the workers."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+SAMPLE_RATE = 16_000
+
+
+class Role(StrEnum):
+    ENCODER = "encoder"
+    DECODER = "decoder"
+
+
+class Capability(StrEnum):
+    TRANSCRIPTION = "transcription"
+    TRANSLATION = "translation"
+
+
+class Priority(StrEnum):
+    """In order of precedence."""
+
+    LIVE = "live"
+    REQUEST = "request"
+    BACKGROUND = "background"
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ModelCard(Message):
+    """All that the gateway knows of a model."""
+
+    family: str
+    source: str
+    weights: str
+    """A digest of the checkpoint."""
+    roles: tuple[Role, ...]
+    capabilities: tuple[Capability, ...]
+    languages: tuple[str, ...]
+    window_seconds: float
+    window_bytes: int
+    """The most that one window's embeddings can take."""
+
+
+class Announcement(Message):
+    """A worker's periodic word on one model that it serves."""
+
+    worker: str
+    role: Role
+    model: str
+    host: str
+    pid: int
+    state: Literal["loading", "ready", "stopped"] = "loading"
+    card: ModelCard | None = None
+    variant: str = ""
+    """The settings, besides the weights, that change this worker's output."""
+    capacity: int = 0
+    in_flight: int = 0
+
+
+class EncodeTask(Message):
+    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`."""
+
+    audio: str
+    embeddings: str
+    exact: bool = False
+    """Take no shortcut, even where the model has one."""
+
+
+class Encoded(Message):
+    pass
+
+
+class Decoding(Message):
+    """How to transcribe: the same for every window of a recording."""
+
+    capability: Capability = Capability.TRANSCRIPTION
+    languages: tuple[str, ...] = ()
+    """The candidates; none means any."""
+    prompt: str = ""
+    keywords: tuple[str, ...] = ()
+    temperature: float = 0.0
+    with_words: bool = False
+    with_logprobs: bool = False
+
+
+class TranscribeTask(Message):
+    """Turn one window's embeddings into text. Times are seconds from the window's start."""
+
+    embeddings: str
+    seconds: float
+    phrases: tuple[tuple[float, float], ...] = ()
+    """Where there is speech."""
+    decoding: Decoding = Decoding()
+
+
+class Word(Message):
+    text: str
+    """With its punctuation and leading space, so that words join to make the text."""
+    start: float
+    end: float
+    tokens: tuple[int, ...] = ()
+
+
+class TokenLogprob(Message):
+    token: str
+    bytes: tuple[int, ...]
+    logprob: float
+
+
+class Flaw(StrEnum):
+    UNSURE = "unsure"
+    """The model had little confidence."""
+    SPARSE = "sparse"
+    """There is too little text for so much speech."""
+    RUNAWAY = "runaway"
+    """The text repeats itself, or ran out of tokens."""
+
+
+class WindowText(Message):
+    text: str
+    language: str
+    language_probability: float
+    words: tuple[Word, ...] = ()
+    logprobs: tuple[TokenLogprob, ...] = ()
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+    flaw: Flaw | None = None
+    approximate: bool = False
+    """The encoder took a shortcut, so an exact pass may do better."""
+
+
+class LanguageChanges(Message):
+    """The window holds several languages, and should be transcribed in parts."""
+
+    before_phrases: tuple[int, ...]

@@ -1,0 +1,19 @@
+"""Facts about writing systems."""
+
+import re
+
+_UNSPACED = re.compile(
+    "["
+    "\u0e00-\u0fff"  # Thai, Lao, Tibetan
+    "\u1000-\u109f"  # Myanmar
+    "\u1780-\u17ff"  # Khmer
+    "\u2e80-\u312f"  # CJK radicals and punctuation, kana, Bopomofo
+    "\u31a0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
+    "\uff00-\uff9f"  # Full-width forms
+    "]"
+)
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether the character belongs to a script that puts no spaces between words."""
+    return bool(_UNSPACED.match(character))

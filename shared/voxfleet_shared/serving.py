@@ -1,0 +1,77 @@
+"""Listening sockets, stop signals and the HTTP server that every process runs."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+from fastapi import FastAPI
+
+from voxfleet_shared.errors import SetupError
+
+DRAIN_S = 30
+"""How long a stopping process may spend on the work that it has accepted."""
+
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(
+                f"port {port} on {host} is in use; choose another with --port"
+            ) from None
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise SetupError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def local_url(host: str, port: int) -> str:
+    """The address at which this machine reaches a server that listens on `host`."""
+    host = _WILDCARDS.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def url_of(listener: socket.socket) -> str:
+    return local_url(*listener.getsockname()[:2])
+
+
+def stop_signal() -> asyncio.Event:
+    """An event that SIGINT and SIGTERM set, in place of ending the process."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The process decides when to stop: a worker drains before its probes go away.
+
+
+@contextlib.asynccontextmanager
+async def http_server(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+    """Serve `app` during the block, then let open requests finish."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Longer than clients keep theirs, so they never reuse a closed one.
+        timeout_graceful_shutdown=DRAIN_S,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving

@@ -1,0 +1,54 @@
+"""Checks on what users write, with one sentence that names the field and the valid choices."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+T = TypeVar("T")
+
+OneOrMore = Annotated[list[T], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    path: str
+    message: str
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+    choices = list(valid)
+    close = difflib.get_close_matches(name, choices, n=1, cutoff=0.75)
+    hint = f" (did you mean '{close[0]}'?)" if close else ""
+    return f"unknown {kind} {name[:80]!r}{hint}; valid {kind}s: {', '.join(choices) or 'none'}"
+
+
+def explain(error: ValidationError, model: type[BaseModel], noun: str) -> Fault:
+    """Describe the first fault. `noun` is what the user knows a field as."""
+    # A misspelt field is also a missing one, and the misspelling is the cause.
+    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    names = [part for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+    path = ".".join(names)
+    if fault["type"] == "extra_forbidden":
+        name = names.pop()
+        message = unknown(noun, name, _fields_at(model, names))
+    elif fault["type"] == "missing":
+        message = f"missing required {noun} '{names.pop()}'"
+    elif fault["type"] == "value_error":
+        message = fault["msg"].removeprefix("Value error, ")
+    else:
+        wanted = "should hold named values" if fault["type"] == "model_type" else fault["msg"]
+        message = f"{wanted.removeprefix('Input ')}, not {repr(fault['input'])[:80]}"
+    return Fault(fault["type"], path, f"{'.'.join(names)}: {message}" if names else message)
+
+
+def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:
+    for name in path:
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+        else:
+            annotation = annotation.model_fields[name].annotation
+    return list(annotation.model_fields)
