@@ -1,0 +1,125 @@
+"""Reads a published model folder as it is, with no remote code and no unrestricted pickle."""
+
+import hashlib
+import json
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+
+from voxfleet_shared.errors import SetupError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    source: str
+    """The folder's name in messages: as the user gave it."""
+    cache_dir: Path
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        try:
+            content = json.loads((self.folder / name).read_bytes())
+        except OSError as error:
+            raise SetupError(f"cannot read {name} in {self.source}: {error.strerror}") from None
+        except ValueError as error:
+            raise SetupError(f"{name} in {self.source} is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise SetupError(f"{name} in {self.source} should hold a JSON object")
+        return content
+
+    def weight_files(self) -> list[Path]:
+        """The files of the first layout that is all there, if any."""
+        for name in _WEIGHT_FILES:
+            index = f"{name}.index.json"
+            shards = self.read_json(index).get("weight_map", {}).values() if self.has(index) else ()
+            for layout in ([name], sorted(set(shards))):
+                if layout and all(map(self.has, layout)):
+                    return [self.folder / each for each in layout]
+        return []
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the weights and their configuration, wherever the folder lies."""
+        files = [self.folder / "config.json", *self.weight_files()]
+        return hashlib.sha256(" ".join(map(self._file_digest, files)).encode()).hexdigest()[:32]
+
+    def tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, "Tensor"]:
+        """Read exactly the named tensors, each of which must have its given shape."""
+        found: dict[str, Tensor] = {}
+        for path in self.weight_files():
+            try:
+                found |= _read_tensors(path, set(shapes))
+            except (OSError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+                reason = str(error).partition("\n")[0]
+                raise SetupError(f"cannot read {path.name} in {self.source}: {reason}") from None
+        for name, shape in shapes.items():
+            if name not in found:
+                raise SetupError(f"{self.source} lacks the tensor {name}")
+            if tuple(found[name].shape) != tuple(shape):
+                raise SetupError(
+                    f"the tensor {name} in {self.source} has shape {list(found[name].shape)}, "
+                    f"but its config.json implies {list(shape)}"
+                )
+        return found
+
+    def derived(self, name: str, build: Callable[[Path], None]) -> Path:
+        """A folder made from this checkpoint. It is built once, and appears whole or not at all."""
+        target = self.cache_dir / "derived" / f"{self.digest}-{name}"
+        if target.is_dir():
+            return target
+        draft = target.with_suffix(".draft")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(target.with_suffix(".lock")):
+                if not target.is_dir():
+                    shutil.rmtree(draft, ignore_errors=True)
+                    draft.mkdir()
+                    build(draft)
+                    draft.rename(target)
+        except OSError as error:
+            raise SetupError(f"cannot write to {self.cache_dir}: {error.strerror}") from None
+        return target
+
+    def _file_digest(self, path: Path) -> str:
+        # Hashing gigabytes takes seconds, so the answer is kept for as long as the file is.
+        stat = path.stat()
+        identity = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        note = self.cache_dir / "digests" / hashlib.sha256(identity.encode()).hexdigest()
+        if note.is_file():
+            return note.read_text()
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        try:
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=note.parent, delete=False) as draft:
+                draft.write(digest)
+            Path(draft.name).rename(note)
+        except OSError:
+            pass  # A read-only cache only costs time.
+        return digest
+
+
+def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
+    import torch
+
+    if path.suffix == ".safetensors":
+        with safe_open(path, framework="pt") as file:
+            return {name: file.get_tensor(name) for name in names.intersection(file.keys())}
+    stored = torch.load(path, map_location="cpu", weights_only=True)
+    return {name: stored[name] for name in names.intersection(stored)}

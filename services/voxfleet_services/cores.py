@@ -1,0 +1,58 @@
+"""Shares a machine's cores among its workers: all for a lone one, equal parts when several work."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+# Between parallel regions an OpenMP thread spins before it sleeps. The default spin takes whole
+# time slices from a neighbour; this one still bridges the gaps within one inference.
+OPENMP_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
+
+_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def usable_cores() -> int:
+    """Physical cores, within this process's affinity and its container's quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = _CGROUP_QUOTA.read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+class Cores:
+    """`marker` is a file that exists while this worker is busy, in a folder shared with the rest.
+
+    Nobody waits for anybody, so a frozen worker slows its neighbours but never stops them.
+    """
+
+    def __init__(self, threads: int | None = None, marker: Path | None = None) -> None:
+        self.most = threads or usable_cores()
+        self._marker = None if threads else marker
+        if marker:
+            marker.unlink(missing_ok=True)  # Left by a predecessor that died at work.
+
+    @property
+    def shared(self) -> bool:
+        return self._marker is not None
+
+    def share(self) -> int:
+        """How many threads to use now."""
+        busy = sum(1 for _ in self._marker.parent.iterdir()) if self._marker else 1
+        return max(1, self.most // max(1, busy))
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        if self._marker:
+            self._marker.touch()
+        try:
+            yield
+        finally:
+            if self._marker:
+                self._marker.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""One folder per model family, each listed in `voxfleet_services.registry`."""

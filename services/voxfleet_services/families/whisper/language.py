@@ -1,0 +1,86 @@
+"""Which language a window is in, and whether it changes part-way.
+
+Whisper decodes a window in one language, and drops or translates the rest. Encoder states stay
+close to the audio under them, so each phrase's own slice tells its language at little cost.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxfleet_services.families.whisper.config import POSITIONS_PER_SECOND
+from voxfleet_services.families.whisper.decoder import Decoder, States
+from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_shared.messages import TranscribeTask
+
+_SHORTEST_PROBE_S = 2.0
+_TAIL_POSITIONS = 10
+"""The window's end goes with each slice, because the decoder expects to see some padding."""
+_CONFIDENT = 0.4
+_RULED_OUT = 0.1
+
+Probabilities = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Detection:
+    language: str
+    probability: float
+    changes: tuple[int, ...] = ()
+    """The phrases before which the language changes."""
+
+
+class LanguageDetector:
+    def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
+        self._decoder = decoder
+        self._vocabulary = vocabulary
+
+    def detect(self, states: States, task: TranscribeTask) -> Detection:
+        candidates = task.decoding.languages or tuple(self._vocabulary.languages)
+        if len(candidates) == 1:
+            return Detection(candidates[0], 1.0)
+        whole = self._probabilities(states, candidates)
+        language = _likeliest(whole)
+        groups = _grouped(task.phrases)
+        if len(groups) < 2:
+            return Detection(language, whole[language])
+        heard = []
+        for group in groups:
+            seconds = task.phrases[group[0]][0], task.phrases[group[-1]][1]
+            first, last = (round(each * POSITIONS_PER_SECOND) for each in seconds)
+            own_states = np.concatenate([states[first:last], states[-_TAIL_POSITIONS:]])
+            own = self._probabilities(own_states, candidates)
+            differs = own[language] < _RULED_OUT and max(own.values()) > _CONFIDENT
+            heard.append((group[0], _likeliest(own) if differs else language))
+        changes = tuple(at for (_, a), (at, b) in itertools.pairwise(heard) if a != b)
+        return Detection(language, whole[language], changes)
+
+    def _probabilities(self, states: States, candidates: Sequence[str]) -> Probabilities:
+        found = self._decoder.detect_language(states)
+        by_code = {self._vocabulary.language_of(token): p for token, p in found.items()}
+        total = sum(by_code[code] for code in candidates) or 1.0
+        return {code: by_code[code] / total for code in candidates}
+
+
+def _likeliest(probabilities: Probabilities) -> str:
+    return max(probabilities, key=probabilities.__getitem__)
+
+
+def _grouped(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:
+    """Join each phrase that is too short to judge to the neighbour across the shorter pause."""
+    groups = [[index] for index in range(len(phrases))]
+
+    def seconds(at: int) -> float:
+        return phrases[groups[at][-1]][1] - phrases[groups[at][0]][0]
+
+    def pause_before(at: int) -> float:
+        return phrases[groups[at][0]][0] - phrases[groups[at - 1][-1]][1]
+
+    while joinable := [
+        at for at in range(1, len(groups)) if min(seconds(at - 1), seconds(at)) < _SHORTEST_PROBE_S
+    ]:
+        at = min(joinable, key=pause_before)
+        groups[at - 1] += groups.pop(at)
+    return groups

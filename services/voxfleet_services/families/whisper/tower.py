@@ -1,0 +1,95 @@
+"""Whisper's encoder stage. It gives `states`, and `repeats` when the padding was thinned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.whisper.config import WhisperConfig
+from voxfleet_services.families.whisper.thinning import Thinning, thin
+from voxfleet_services.family import Clip
+from voxfleet_services.nn.loading import choose_dtype, load_network
+from voxfleet_services.nn.logmel import LogMel
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.bus.tensors import Tensors
+from voxfleet_shared.messages import SAMPLE_RATE
+
+
+class WhisperTower:
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        config = WhisperConfig.read(checkpoint)
+        shape = EncoderShape(
+            mel_bins=config.num_mel_bins,
+            positions=config.max_source_positions,
+            width=config.d_model,
+            heads=config.encoder_attention_heads,
+            hidden=config.encoder_ffn_dim,
+            layers=config.encoder_layers,
+        )
+        dtype = choose_dtype(runtime)
+        self._network = load_network(
+            lambda: WhisperEncoder(shape), checkpoint, "model.encoder.", runtime, dtype
+        )
+        self._log_mel = LogMel(shape.mel_bins).to(runtime.device)
+        self._positions = shape.positions
+        self._runtime = runtime
+        self._fast_path = runtime.on_cpu if runtime.fast_path is None else runtime.fast_path
+        # One clip already fills a CPU, and the sooner it is out, the sooner the decoder starts.
+        self.batch_size = 1 if runtime.on_cpu else 16
+        self.variant = f"{dtype}, fast path" if self._fast_path else str(dtype)
+        if runtime.on_cpu:
+            for layer in self._network.layers:
+                layer.register_forward_pre_hook(lambda *_: self._take_share_of_cores())
+
+    def warm_up(self) -> None:
+        self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
+
+    @torch.inference_mode()
+    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+        self._take_share_of_cores()
+        plans = [self._plan(clip) for clip in clips]
+        whole = [clip for clip, plan in zip(clips, plans, strict=True) if not plan]
+        whole_results = iter(self._encode_whole(whole))
+        return [
+            self._encode_thinned(clip, plan) if plan else next(whole_results)
+            for clip, plan in zip(clips, plans, strict=True)
+        ]
+
+    def _plan(self, clip: Clip) -> Thinning | None:
+        if clip.exact or not self._fast_path:
+            return None
+        return thin(len(clip.samples) / SAMPLE_RATE, self._positions)
+
+    def _encode_whole(self, clips: Sequence[Clip]) -> list[Tensors]:
+        if not clips:
+            return []
+        mels = torch.stack([self._mel(clip, self._positions) for clip in clips])
+        return [{"states": states} for states in _portable(self._network(mels))]
+
+    def _encode_thinned(self, clip: Clip, plan: Thinning) -> Tensors:
+        positions = torch.from_numpy(plan.positions).to(self._runtime.device)
+        # Past the margin the stem's output is constant, so one row serves for all the padding.
+        stem = self._network.stem(self._mel(clip, plan.kept + 2)[None])
+        x = stem[:, positions.clamp(max=plan.kept)] + self._network.embed_positions(positions)
+        score_bias = torch.from_numpy(np.log(plan.repeats)).to(x)[None, None, None]
+        return {
+            "states": _portable(self._network.attend(x, score_bias))[0],
+            "repeats": plan.repeats,
+        }
+
+    def _mel(self, clip: Clip, positions: int) -> Tensor:
+        samples = torch.tensor(clip.samples, device=self._runtime.device)
+        mel: Tensor = self._log_mel(samples, positions * FRAMES_PER_POSITION)
+        return mel.to(self._network.conv1.weight.dtype)
+
+    def _take_share_of_cores(self) -> None:
+        if (threads := self._runtime.cores.share()) != torch.get_num_threads():
+            torch.set_num_threads(threads)
+
+
+def _portable(states: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16; normalised states fit float16 just as well."""
+    return (states if states.dtype == torch.float32 else states.half()).cpu().numpy()

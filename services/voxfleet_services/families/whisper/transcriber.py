@@ -1,0 +1,137 @@
+"""Whisper's decoder stage: encoder states in, one window's text out.
+
+Text is always decoded without timestamp tokens, and times come from a separate alignment. So the
+words are the same in every format, and only those who ask for times pay for them.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.whisper import guard
+from voxfleet_services.families.whisper.config import WhisperConfig
+from voxfleet_services.families.whisper.conversion import converted
+from voxfleet_services.families.whisper.decoder import Decoder, Generation, States
+from voxfleet_services.families.whisper.language import Detection, LanguageDetector
+from voxfleet_services.families.whisper.prompt import Prompter
+from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.words import timed_words
+from voxfleet_services.family import EncodedWindow, Transcribed
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.messages import (
+    LanguageChanges,
+    TokenLogprob,
+    TranscribeTask,
+    WindowText,
+    Word,
+)
+
+_LEAST_PROBABILITY = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    task: TranscribeTask
+    states: States
+    approximate: bool
+    detection: Detection
+    context: list[int]
+    instruction: list[int]
+    budget: int
+
+
+class WhisperTranscriber:
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        self._config = WhisperConfig.read(checkpoint)
+        self._vocabulary = Vocabulary(checkpoint, self._config)
+        self._decoder = Decoder(converted(checkpoint), runtime)
+        self._detector = LanguageDetector(self._decoder, self._vocabulary)
+        self._prompter = Prompter(self._config, self._vocabulary)
+        self._no_timestamps = self._vocabulary.control("notimestamps")
+        self.batch_size = 4 if runtime.on_cpu else 16
+        self.variant = str(self._decoder.dtype)
+
+    def warm_up(self) -> None:
+        states = np.zeros((self._config.max_source_positions, self._config.d_model), np.float32)
+        task = TranscribeTask(embeddings="", seconds=0)
+        self.transcribe([EncodedWindow(task, {"states": states})])
+
+    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]:
+        jobs = [self._prepare(window) for window in windows]
+        texts: dict[_Job, WindowText] = {}
+        alike: dict[tuple[int, float], list[_Job]] = defaultdict(list)
+        for job in jobs:
+            if not job.detection.changes:
+                alike[len(job.context), job.task.decoding.temperature].append(job)
+        for (_, temperature), group in alike.items():
+            generations = self._decoder.generate(
+                [job.states for job in group],
+                [[*job.context, *job.instruction, self._no_timestamps] for job in group],
+                max(job.budget for job in group),
+                temperature,
+            )
+            texts |= zip(group, map(self._write, group, generations), strict=True)
+        return [
+            texts.get(job) or LanguageChanges(before_phrases=job.detection.changes) for job in jobs
+        ]
+
+    def _prepare(self, window: EncodedWindow) -> _Job:
+        task, repeats = window.task, window.embeddings.get("repeats")
+        states = window.embeddings["states"].astype(np.float32, copy=False)
+        if repeats is not None:
+            states = states.repeat(repeats, axis=0)
+        context = self._prompter.context(task.decoding)
+        detection = self._detector.detect(states, task)
+        instruction = self._prompter.instruction(task.decoding, detection.language)
+        # Alignment needs two more places: for turning timestamps off, and for the end.
+        room = self._config.max_target_positions - len(context) - len(instruction) - 2
+        budget = min(room, guard.token_budget(task.seconds))
+        return _Job(task, states, repeats is not None, detection, context, instruction, budget)
+
+    def _write(self, job: _Job, generation: Generation) -> WindowText:
+        written = [] if guard.is_silent(generation) else generation.tokens[: job.budget]
+        tokens = [token for token in written if token < self._vocabulary.end]
+        text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
+        flaw = guard.find_flaw(text, generation, job.budget, job.task)
+        if len(written) == job.budget:
+            tokens = guard.without_loop(tokens)
+            text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
+        words, logprobs = self._details(job, tokens) if text.strip() else ([], [])
+        return WindowText(
+            text=text,
+            language=job.detection.language,
+            language_probability=job.detection.probability,
+            words=tuple(words),
+            logprobs=tuple(logprobs),
+            temperature=job.task.decoding.temperature,
+            avg_logprob=generation.avg_logprob,
+            compression_ratio=guard.compression_ratio(text),
+            no_speech_prob=generation.no_speech_prob,
+            flaw=flaw,
+            approximate=job.approximate,
+        )
+
+    def _details(self, job: _Job, tokens: list[int]) -> tuple[list[Word], list[TokenLogprob]]:
+        task = job.task
+        spellings = [self._vocabulary.to_bytes([token]) for token in tokens]
+        words, logprobs = [], []
+        if task.decoding.with_words:
+            # Without the context, which has no audio and would only blur the times.
+            timing = self._decoder.align(job.states, job.instruction, tokens, task.seconds)
+            words = timed_words(tokens, spellings, timing.boundaries)
+        if task.decoding.with_logprobs:
+            start = job.context + job.instruction
+            scoring = self._decoder.align(job.states, start, tokens, task.seconds)
+            logprobs = [
+                TokenLogprob(
+                    token=spelling.decode(errors="replace"),
+                    bytes=tuple(spelling),
+                    logprob=math.log(max(probability, _LEAST_PROBABILITY)),
+                )
+                for spelling, probability in zip(spellings, scoring.probabilities, strict=True)
+            ]
+        return words, logprobs

@@ -1,0 +1,81 @@
+"""Whisper's tokens: text, control tokens and languages."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.whisper.config import WhisperConfig
+from voxfleet_shared.errors import SetupError
+
+_LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
+_ISO_CODES = {"jw": "jv"}
+
+
+def _byte_of_character() -> dict[str, int]:
+    """Byte-level BPE spells a visible byte as itself, and the others from U+0100 upwards."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    return {chr(b): b for b in visible} | {chr(0x100 + n): b for n, b in enumerate(hidden)}
+
+
+_BYTES = _byte_of_character()
+
+
+class Vocabulary:
+    def __init__(self, checkpoint: Checkpoint, config: WhisperConfig) -> None:
+        self._source = checkpoint.source
+        self._size = config.vocab_size
+        # Control tokens are kept out of this tokenizer, so no text can ever encode to one.
+        self._text, self._ids = _read(checkpoint)
+        self.end = self.control("endoftext")
+        spoken = (_LANGUAGE_TOKEN.fullmatch(token) for token in self.tokens[self.end :])
+        self.languages: dict[str, int] = (
+            {_ISO_CODES.get(found[1], found[1]): self._ids[found[0]] for found in spoken if found}
+            if config.multilingual
+            else {"en": self.control("en")}
+        )
+
+    @staticmethod
+    def is_in(checkpoint: Checkpoint) -> bool:
+        separate = ("vocab.json", "merges.txt", "added_tokens.json")
+        return checkpoint.has("tokenizer.json") or all(map(checkpoint.has, separate))
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        """By id. Older tokenizers leave out the timestamps, which come last."""
+        names = {number: token for token, number in self._ids.items()}
+        return [names.get(number, f"<|{number}|>") for number in range(self._size)]
+
+    def control(self, name: str) -> int:
+        if (token := f"<|{name}|>") not in self._ids:
+            raise SetupError(f"the tokenizer of {self._source} lacks {token}")
+        return self._ids[token]
+
+    def language_of(self, token: str) -> str:
+        code = token.strip("<|>")
+        return _ISO_CODES.get(code, code)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._text.encode(text).ids)
+
+    def to_bytes(self, ids: Iterable[int]) -> bytes:
+        return bytes(_BYTES[character] for number in ids for character in self.tokens[number])
+
+
+def _read(checkpoint: Checkpoint) -> tuple[Tokenizer, dict[str, int]]:
+    folder = checkpoint.folder
+    try:
+        if checkpoint.has("tokenizer.json"):
+            whole = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            pairs, ids = whole.model, whole.get_vocab()
+        else:
+            pairs = models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+            ids = Tokenizer(pairs).get_vocab() | checkpoint.read_json("added_tokens.json")
+    except Exception as error:  # The library raises nothing narrower.
+        raise SetupError(f"cannot read the tokenizer of {checkpoint.source}: {error}") from None
+    text = Tokenizer(pairs)
+    text.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return text, ids

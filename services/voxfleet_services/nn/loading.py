@@ -1,0 +1,51 @@
+"""Puts a checkpoint's tensors into a network, on a device and in a precision that suits it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.nn.int8 import quantize_linears
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import Dtype
+from voxfleet_shared.errors import SetupError
+
+N = TypeVar("N", bound=nn.Module)
+
+
+def choose_dtype(runtime: Runtime) -> Dtype:
+    """The configured precision, or else the fastest that the device has in hardware."""
+    has_int8 = runtime.on_cpu and "fbgemm" in torch.backends.quantized.supported_engines
+    if not runtime.on_cpu and not torch.cuda.is_available():
+        raise SetupError("this build of PyTorch cannot use the GPU: install the vllm extra")
+    if runtime.dtype == "int8" and not has_int8:
+        raise SetupError("an int8 encoder needs an x86 CPU; set dtype for the decoder's role alone")
+    if runtime.dtype != "auto":
+        return runtime.dtype
+    if not runtime.on_cpu:
+        return "float16"
+    processor = torch.cpu.get_capabilities()
+    if processor.get("amx_bf16") or processor.get("avx512_bf16"):
+        return "bfloat16"
+    return "int8" if has_int8 and processor.get("avx2") else "float32"
+
+
+def load_network(
+    build: Callable[[], N], checkpoint: Checkpoint, prefix: str, runtime: Runtime, dtype: Dtype
+) -> N:
+    """Only the tensors under `prefix` that the network has a place for are read."""
+    with torch.device("meta"):
+        network = build()
+    shapes = {prefix + name: tensor.shape for name, tensor in network.state_dict().items()}
+    precision = torch.float32 if dtype == "int8" else getattr(torch, dtype)
+    weights = {
+        name.removeprefix(prefix): tensor.to(runtime.device, precision, copy=True)
+        for name, tensor in checkpoint.tensors(shapes).items()
+    }
+    network.load_state_dict(weights, assign=True)
+    network.eval().requires_grad_(False)
+    if dtype == "int8":
+        quantize_linears(network)
+    return network

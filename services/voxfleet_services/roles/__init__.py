@@ -1,0 +1,1 @@
+"""What each role does with a batch of tasks, whatever the family."""

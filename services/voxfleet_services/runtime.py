@@ -1,0 +1,37 @@
+"""Where and how one role of one model runs."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from voxfleet_services.cores import Cores
+from voxfleet_shared.config import Dtype
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: str = "cpu"
+    dtype: Dtype = "auto"
+    fast_path: bool | None = None
+    cores: Cores = field(default_factory=Cores)
+    # Always the same thread, because each thread that computes gets its own OpenMP team.
+    _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Run blocking inference off the event loop, which goes on renewing leases."""
+
+        def counted() -> T:
+            if not self.on_cpu:
+                return work()
+            with self.cores.busy():
+                return work()
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, counted)

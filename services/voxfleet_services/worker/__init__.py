@@ -1,0 +1,1 @@
+"""The worker process, and the loop that it runs for each model."""

@@ -1,0 +1,102 @@
+"""The batching loop that every role runs. It knows queues and deadlines, and nothing of tensors.
+
+There is no batching delay: a lone task starts at once, and whatever arrives meanwhile forms the
+next batch.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from prometheus_client import Counter, Histogram
+
+from voxfleet_services.roles.handler import Handler
+from voxfleet_shared.bus.connection import OUTAGES
+from voxfleet_shared.bus.consumer import Claim, Consumer
+from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.concurrency import first_of, in_background
+from voxfleet_shared.config import BusConfig
+from voxfleet_shared.errors import TaskFailedError, VoxfleetError
+
+log = logging.getLogger(__name__)
+
+_TASKS = Counter("voxfleet_tasks", "Tasks run", ["model", "role", "outcome"])
+_BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", ["model", "role"])
+
+
+class HungError(VoxfleetError):
+    """Inference cannot be interrupted, so the process must end and let its leases lapse."""
+
+
+class WorkerLoop:
+    def __init__(self, consumer: Consumer, handler: Handler, config: BusConfig) -> None:
+        self._consumer = consumer
+        self._handler = handler
+        self._config = config
+        self._labels = (consumer.stage.model, consumer.stage.role)
+        self._batches: set[asyncio.Task[None]] = set()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Work until `stop` is set, then finish what is in hand."""
+        async with in_background(self._renew_leases()):
+            while not stop.is_set():
+                room = self._room()
+                if room and (batch := await self._consumer.claim(room)):
+                    self._batches.add(asyncio.create_task(self._run_batch(batch)))
+                else:
+                    news = [self._consumer.wait_for_news()] if room else []
+                    await first_of(stop.wait(), self._batch_ended(), *news)
+            while self._batches:
+                await self._batch_ended()
+
+    def _room(self) -> int:
+        isolating = any(claim.suspect for claim in self._consumer.held)
+        full = len(self._batches) >= self._handler.concurrency
+        return 0 if full or isolating else self._handler.batch_size
+
+    async def _batch_ended(self) -> None:
+        if not self._batches:
+            await asyncio.Future()
+        ended, self._batches = await asyncio.wait(
+            self._batches, return_when=asyncio.FIRST_COMPLETED
+        )
+        for batch in ended:
+            batch.result()
+
+    async def _renew_leases(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._config.lease_s / 6)
+            with contextlib.suppress(*OUTAGES):
+                await self._consumer.renew()
+
+    async def _run_batch(self, batch: Sequence[Claim]) -> None:
+        for claim, outcome in zip(batch, await self._outcomes(batch), strict=True):
+            failed = isinstance(outcome, VoxfleetError)
+            _TASKS.labels(*self._labels, "error" if failed else "ok").inc()
+            await self._consumer.finish(claim, outcome)
+
+    async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
+        started = time.monotonic()
+        deadline = asyncio.timeout(self._config.task_deadline_s)
+        try:
+            async with deadline:
+                return await self._handler.run(batch)
+        except Exception as error:
+            if deadline.expired():
+                limit = self._config.task_deadline_s
+                raise HungError(f"the {self._consumer.stage} hung for {limit:g} s") from None
+            if len(batch) == 1:
+                return [self._as_outcome(error)]
+        finally:
+            _BATCH_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
+        # One bad input must not fail its batch-mates.
+        return [outcome for claim in batch for outcome in await self._outcomes([claim])]
+
+    def _as_outcome(self, error: Exception) -> VoxfleetError:
+        if isinstance(error, VoxfleetError):
+            return error
+        log.error("a task failed", exc_info=error)
+        return TaskFailedError(f"The {self._consumer.stage} failed with {type(error).__name__}.")

@@ -1,0 +1,54 @@
+"""A worker process: a small HTTP app for probes around one station per model."""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from voxfleet_services.cores import OPENMP_ENVIRONMENT
+from voxfleet_services.worker.station import Station
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.config import Settings
+from voxfleet_shared.messages import Role
+from voxfleet_shared.serving import http_server, stop_signal, url_of
+from voxfleet_shared.telemetry import probe_routes
+
+log = logging.getLogger(__name__)
+
+
+async def run_worker(
+    settings: Settings,
+    role: Role,
+    models: Sequence[str],
+    listener: socket.socket,
+    busy_marker: Path | None = None,
+) -> None:
+    """Serve until SIGTERM or SIGINT. Only a supervised worker has a `busy_marker`."""
+    stop = stop_signal()
+    for name, value in OPENMP_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    worker = f"{role}-{secrets.token_hex(4)}"
+    async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
+        stations = [
+            Station(worker, Stage(model, role), settings, bus, busy_marker) for model in models
+        ]
+
+        async def loading() -> list[str]:
+            return [str(station.stage) for station in stations if not station.ready]
+
+        app = FastAPI(title="voxfleet worker", openapi_url=None)
+        app.include_router(probe_routes(loading))
+        async with http_server(app, listener):
+            log.log(
+                logging.DEBUG if busy_marker else logging.INFO, "probes at %s", url_of(listener)
+            )
+            await all_of(station.run(stop) for station in stations)
+            if not busy_marker:  # A supervised worker is about to be replaced.
+                await all_of(station.leave() for station in stations)
