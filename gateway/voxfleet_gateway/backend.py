@@ -1,0 +1,33 @@
+"""The gateway's long-lived parts, which every request shares."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from voxfleet_gateway.audio.vad import load_vad
+from voxfleet_gateway.catalog import Catalog
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.dispatcher import Dispatcher
+from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
+from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.config import Settings
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self._bus = Bus(settings.required_redis_url(), settings.bus.worker_wait_s)
+        self.roster = Roster(self._bus, settings.bus)
+        self.catalog = Catalog(settings, self.roster)
+        self.dispatcher = Dispatcher(self._bus, self.roster, settings.bus.worker_wait_s)
+        self.tensors = TensorStore(self._bus)
+        self.budget = TensorBudget(self._bus, settings.bus)
+        self.vad = load_vad()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with (
+            contextlib.aclosing(self._bus),
+            contextlib.aclosing(self.dispatcher),
+            in_background(self.roster.follow(), self.dispatcher.read_replies()),
+        ):
+            yield

@@ -1,0 +1,114 @@
+"""Which model a request means, and whether anyone is there to run it."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
+from voxfleet_shared.messages import Capability, ModelCard, Role
+from voxfleet_shared.validation import unknown
+
+ALIASES = dict.fromkeys(
+    (
+        "whisper-1",
+        "gpt-transcribe",
+        "gpt-4o-transcribe",
+        "gpt-4o-mini-transcribe",
+        "gpt-4o-mini-transcribe-2025-12-15",
+        "gpt-4o-transcribe-diarize",
+        "gpt-realtime-whisper",
+        "gpt-live-transcribe",
+    ),
+    Capability.TRANSCRIPTION,
+)
+"""OpenAI's model names. Each means the default model for whatever is asked of it."""
+
+_LOADING_CHECK_S = 0.2
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    card: ModelCard
+
+    def stage(self, role: Role) -> Stage:
+        return Stage(self.name, role)
+
+
+class Catalog:
+    def __init__(self, settings: Settings, roster: Roster) -> None:
+        self._settings = settings
+        self._roster = roster
+
+    def names(self) -> list[str]:
+        """The configured models, then any others that workers have brought."""
+        announced = sorted(each.model for each in self._roster.expected())
+        return list(dict.fromkeys([*self._settings.models, *announced]))
+
+    def card(self, name: str) -> ModelCard | None:
+        cards = (each.card for each in self._roster.expected() if each.model == name)
+        return next(filter(None, cards), None)
+
+    def name_of(self, requested: str, capability: Capability) -> str:
+        """`requested` is a model's name, its source or an alias."""
+        names = self.names()
+        if requested in names:
+            return requested
+        if requested in ALIASES:
+            return self._settings.defaults.get(capability) or self._first_able(names, capability)
+        for name in names:
+            if (card := self.card(name)) and card.source == requested:
+                return name
+        raise UnknownModelError(unknown("model", requested, [*names, *ALIASES]), param="model")
+
+    def not_ready(self) -> list[str]:
+        """What the configured models still lack."""
+        missing = []
+        for name in self._settings.models:
+            card = self.card(name)
+            stages = [Stage(name, role) for role in card.roles] if card else []
+            missing += [str(s) for s in stages if not self._roster.ready(s)] if card else [name]
+        return missing
+
+    async def resolve(self, requested: str, capability: Capability) -> Model:
+        """The model for a new request. It waits for a worker that is starting, but for no other."""
+        try:
+            model = self._find(requested, capability)
+        except (UnavailableError, UnknownModelError):
+            model = None  # The roster may be a moment behind.
+        deadline = time.monotonic() + self._settings.bus.worker_wait_s
+        while not model:
+            await self._roster.refresh()
+            if not (model := self._find(requested, capability)):
+                if time.monotonic() > deadline:
+                    raise UnavailableError(f"The model '{requested}' is still loading.")
+                await asyncio.sleep(_LOADING_CHECK_S)
+        return model
+
+    def _find(self, requested: str, capability: Capability) -> Model | None:
+        """None means that a worker is still fetching the model."""
+        name = self.name_of(requested, capability)
+        roles = {each.role for each in self._roster.expected() if each.model == name}
+        if not roles:
+            raise UnavailableError(f"No worker is serving the model '{name}'.", param="model")
+        if not (card := self.card(name)):
+            return None
+        if capability not in card.capabilities:
+            raise InvalidRequestError(
+                f"The model '{name}' cannot do {capability}, only {', '.join(card.capabilities)}.",
+                param="model",
+                code="unsupported_model",
+            )
+        if absent := [role for role in card.roles if role not in roles]:
+            raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
+        return Model(name, card)
+
+    def _first_able(self, names: list[str], capability: Capability) -> str:
+        # One whose workers are absent still counts: a default must not change in an outage.
+        for name in names:
+            if not (card := self.card(name)) or capability in card.capabilities:
+                return name
+        return names[0]

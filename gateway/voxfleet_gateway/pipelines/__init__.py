@@ -1,0 +1,1 @@
+"""The pipelines. They yield typed events and know nothing of HTTP."""

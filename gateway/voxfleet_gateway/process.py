@@ -1,0 +1,42 @@
+"""A gateway process."""
+
+import logging
+import socket
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.routes import fleet, models, transcriptions
+from voxfleet_gateway.routes.errors import Envelope, on_http_exception
+from voxfleet_shared.config import Settings
+from voxfleet_shared.serving import http_server, stop_signal, url_of
+from voxfleet_shared.telemetry import probe_routes
+
+log = logging.getLogger(__name__)
+
+
+def create_app(backend: Backend) -> FastAPI:
+    async def waiting_for() -> list[str]:
+        await backend.roster.refresh()
+        return backend.catalog.not_ready()
+
+    # The stock documentation pages load scripts from elsewhere.
+    app = FastAPI(title="voxfleet", version=version("voxfleet"), docs_url=None, redoc_url=None)
+    app.state.backend = backend
+    app.add_middleware(Envelope)
+    app.add_exception_handler(HTTPException, on_http_exception)
+    for router in (transcriptions.router, models.router, fleet.router, probe_routes(waiting_for)):
+        app.include_router(router)
+    return app
+
+
+async def run_gateway(settings: Settings, listener: socket.socket, announce: bool = True) -> None:
+    """Serve until SIGTERM or SIGINT, then let open requests finish."""
+    stop = stop_signal()
+    backend = Backend(settings)
+    async with backend.running(), http_server(create_app(backend), listener):
+        if announce:
+            log.info("listening at %s", url_of(listener))
+        await stop.wait()

@@ -1,0 +1,78 @@
+"""Reads a request that carries audio: multipart, or JSON with base64 as Open WebUI can send."""
+
+import base64
+import contextlib
+import io
+import json
+import re
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+
+from voxfleet_shared.errors import InvalidRequestError
+
+_FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: BinaryIO
+    filename: str
+    fields: dict[str, Any]
+
+
+@contextlib.asynccontextmanager
+async def read_upload(request: Request) -> AsyncIterator[Upload]:
+    if request.headers.get("content-type", "").lower().startswith("application/json"):
+        yield _from_json(await request.body())
+        return
+    async with request.form() as form:
+        files = form.getlist("file")
+        if len(files) > 1:
+            raise InvalidRequestError("Send one file per request.", param="file")
+        if not files or not isinstance(files[0], UploadFile):
+            raise _missing("file", "the audio, as a multipart file with a filename")
+        others = ((name, value) for name, value in form.multi_items() if name != "file")
+        yield Upload(files[0].file, files[0].filename or "", _nested(others))
+
+
+def _missing(name: str, what: str) -> InvalidRequestError:
+    message = f"missing required field '{name}': {what}"
+    return InvalidRequestError(message, param=name, code="missing_required_parameter")
+
+
+def _nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
+    """`a[]`, `a[0]` and a repeated `a` make a list, and `a[b]` an object. Empty means absent."""
+    lists: dict[str, list[Any]] = {}
+    objects: dict[str, dict[str, Any]] = {}
+    for full_name, value in items:
+        if isinstance(value, UploadFile):
+            raise InvalidRequestError(f"'{full_name}' should be text, not a file.", param=full_name)
+        parts = _FIELD.fullmatch(full_name)
+        name, key = parts.groups() if parts else (full_name, None)
+        if value and key and not key.isdigit():
+            objects.setdefault(name, {})[key] = value
+        elif value:
+            lists.setdefault(name, []).append(value)
+    return {
+        name: values[0] if len(values) == 1 else values for name, values in lists.items()
+    } | objects
+
+
+def _from_json(body: bytes) -> Upload:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
+    audio = fields.pop("input_audio", None) if isinstance(fields, dict) else None
+    if not isinstance(audio, dict) or not isinstance(audio.get("data"), str):
+        raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
+    try:
+        data = base64.b64decode(audio["data"].rpartition("base64,")[2])
+    except ValueError:
+        raise InvalidRequestError("input_audio.data is not base64.", param="input_audio") from None
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    return Upload(io.BytesIO(data), f"audio.{audio.get('format')}", given)

@@ -1,0 +1,1 @@
+"""A transcript, and every form that it is written in."""

@@ -1,0 +1,104 @@
+"""A transcript in each of OpenAI's response formats."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from voxfleet_gateway.transcript.languages import language_name
+from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_gateway.transcript.segments import segments
+from voxfleet_gateway.transcript.subtitles import CueLimits, to_srt, to_vtt
+from voxfleet_shared.messages import Capability, TokenLogprob
+
+Json = dict[str, Any]
+
+_SEEK_PER_SECOND = 100
+_TASKS = {Capability.TRANSCRIPTION: "transcribe", Capability.TRANSLATION: "translate"}
+
+
+class Format(StrEnum):
+    JSON = "json"
+    TEXT = "text"
+    VERBOSE_JSON = "verbose_json"
+    SRT = "srt"
+    VTT = "vtt"
+
+    @property
+    def is_subtitles(self) -> bool:
+        return self in (Format.SRT, Format.VTT)
+
+    @property
+    def has_times(self) -> bool:
+        return self.is_subtitles or self is Format.VERBOSE_JSON
+
+
+@dataclass(frozen=True)
+class Presentation:
+    format: Format = Format.JSON
+    list_words: bool = False
+    cue_limits: CueLimits = field(default_factory=CueLimits)
+
+
+def render(transcript: Transcript, presentation: Presentation) -> Json | str:
+    match presentation.format:
+        case Format.JSON:
+            return summary(transcript) | _usage(transcript)
+        case Format.TEXT:
+            return f"{transcript.text}\n"
+        case Format.VERBOSE_JSON:
+            return _verbose(transcript, presentation.list_words)
+        case Format.SRT:
+            return to_srt(transcript, presentation.cue_limits)
+        case Format.VTT:
+            return to_vtt(transcript, presentation.cue_limits)
+
+
+def summary(transcript: Transcript) -> Json:
+    body: Json = {
+        "text": transcript.text,
+        "languages": [{"code": code} for code in transcript.languages],
+    }
+    if transcript.decoding.with_logprobs:
+        body["logprobs"] = logprobs(transcript.logprobs)
+    return body
+
+
+def logprobs(tokens: Sequence[TokenLogprob]) -> list[Json]:
+    return [token.model_dump() for token in tokens]
+
+
+def _usage(transcript: Transcript) -> Json:
+    return {"usage": {"type": "duration", "seconds": math.ceil(transcript.seconds)}}
+
+
+def _verbose(transcript: Transcript, list_words: bool) -> Json:
+    language = transcript.written_language
+    body: Json = {
+        "task": _TASKS[transcript.decoding.capability],
+        "language": language_name(language) if language else "unknown",
+        "duration": round(transcript.seconds, 3),
+        **summary(transcript),
+        "segments": [{"id": number, **each} for number, each in enumerate(_segments(transcript))],
+    }
+    if list_words:
+        body["words"] = [
+            {"word": word.text.strip(), "start": word.start, "end": word.end}
+            for word in transcript.words
+        ]
+    return body | _usage(transcript)
+
+
+def _segments(transcript: Transcript) -> Iterator[Json]:
+    scores = {"temperature", "avg_logprob", "compression_ratio", "no_speech_prob", "language"}
+    for passage in transcript.passages:
+        for words in segments(passage.words):
+            yield {
+                "seek": round(passage.start * _SEEK_PER_SECOND),
+                "start": words[0].start,
+                "end": words[-1].end,
+                "text": "".join(word.text for word in words),
+                "tokens": [token for word in words for token in word.tokens],
+                **passage.result.model_dump(include=scores),
+            }

@@ -1,0 +1,92 @@
+"""A transcript is a row of passages, one per window, on the recording's clock."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voxfleet_gateway.audio.windows import Window
+from voxfleet_gateway.transcript.languages import CHINESE, ChineseScript
+from voxfleet_gateway.transcript.timing import fitted_to_speech
+from voxfleet_shared.messages import Capability, Decoding, TokenLogprob, WindowText, Word
+from voxfleet_shared.scripts import is_unspaced
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    """With the space, if any, that joins it to the passage before."""
+    start: float
+    end: float
+    words: tuple[Word, ...]
+    result: WindowText
+
+
+@dataclass(frozen=True)
+class Transcript:
+    passages: tuple[Passage, ...]
+    seconds: float
+    decoding: Decoding
+
+    @property
+    def text(self) -> str:
+        return "".join(passage.text for passage in self.passages)
+
+    @property
+    def words(self) -> list[Word]:
+        return [word for passage in self.passages for word in passage.words]
+
+    @property
+    def logprobs(self) -> list[TokenLogprob]:
+        return [each for passage in self.passages for each in passage.result.logprobs]
+
+    @property
+    def languages(self) -> list[str]:
+        """Those spoken, the one with the most time first."""
+        seconds: Counter[str] = Counter()
+        for passage in self.passages:
+            seconds.update({passage.result.language: passage.end - passage.start})
+        return [language for language, _ in seconds.most_common()]
+
+    @property
+    def written_language(self) -> str | None:
+        if self.decoding.capability is Capability.TRANSLATION:
+            return "en"
+        return next(iter([*self.languages, *self.decoding.languages]), None)
+
+
+def to_passage(
+    window: Window, result: WindowText, script: ChineseScript, previous: Passage | None
+) -> Passage:
+    words = [word for word in result.words if word.text.strip()]
+    pieces = [word.text for word in words] or [result.text]
+    if result.language in CHINESE:
+        pieces = _converted(pieces, script)
+    pieces = _spaced(pieces, previous)
+    timed = fitted_to_speech(words, window.phrase_seconds, window.seconds)
+    start = window.start_seconds
+    return Passage(
+        text="".join(pieces),
+        start=start,
+        end=start + window.seconds,
+        words=tuple(
+            Word(text=text, start=round(start + a, 3), end=round(start + b, 3), tokens=word.tokens)
+            for word, text, (a, b) in zip(words, pieces, timed, strict=False)
+        ),
+        result=result,
+    )
+
+
+def _converted(pieces: Sequence[str], script: ChineseScript) -> list[str]:
+    """Convert as a whole, because the right character can depend on its neighbours."""
+    whole = script.convert("".join(pieces))
+    edges = [0, *itertools.accumulate(map(len, pieces[:-1])), len(whole)]
+    return [whole[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def _spaced(pieces: Sequence[str], previous: Passage | None) -> list[str]:
+    """Single spaces only, so that no text can break a line or a subtitle."""
+    spaced = [" " * piece[:1].isspace() + " ".join(piece.split()) for piece in pieces]
+    first = spaced[0].lstrip()
+    joined = not previous or (is_unspaced(previous.text[-1]) and is_unspaced(first[0]))
+    return [first if joined else f" {first}", *spaced[1:]]

@@ -1,0 +1,32 @@
+"""Tightens word times. Alignment gives every moment to some word, pauses included."""
+
+from collections.abc import Sequence
+
+from voxfleet_shared.messages import Word
+
+Interval = tuple[float, float]
+
+_SHORTEST_WORD_S = 0.02
+_MARGIN_S = 0.04
+
+
+def fitted_to_speech(
+    words: Sequence[Word], phrases: Sequence[Interval], seconds: float
+) -> list[Interval]:
+    """Each word's times: in order, never empty, and within the window's `seconds`."""
+    shortest = min(_SHORTEST_WORD_S, seconds / max(1, len(words)))
+    fitted, floor = [], 0.0
+    for index, word in enumerate(words):
+        start, end = _within_phrase((word.start, word.end), phrases)
+        ceiling = seconds - (len(words) - index - 1) * shortest
+        start = min(max(start, floor), ceiling - shortest)
+        floor = min(max(end, start + shortest), ceiling)
+        fitted.append((start, floor))
+    return fitted
+
+
+def _within_phrase(word: Interval, phrases: Sequence[Interval]) -> Interval:
+    """Trim a word to the phrase that holds most of it. One outside them all is left alone."""
+    overlaps = [(max(word[0], a - _MARGIN_S), min(word[1], b + _MARGIN_S)) for a, b in phrases]
+    best = max(overlaps, key=lambda overlap: overlap[1] - overlap[0], default=word)
+    return best if best[0] < best[1] else word
