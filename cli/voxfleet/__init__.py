@@ -1,0 +1,1 @@
+"""The `voxfleet` command, and the supervisor that runs a fleet on one machine."""

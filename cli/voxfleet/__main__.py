@@ -1,0 +1,3 @@
+from voxfleet.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""`voxfleet serve`"""
+
+import asyncio
+import logging
+import socket
+from typing import Annotated
+
+from typer import Option
+
+from voxfleet import options
+from voxfleet.discovery import advertised
+from voxfleet.supervisor.fleet import running_fleet
+from voxfleet.supervisor.plan import Plan, make_plan
+from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.serving import listen, stop_signal, url_of
+from voxfleet_shared.telemetry import configure_logging
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    profile: options.Profile = None,
+    config: options.Config = None,
+    sources: options.Sources = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    data_dir: options.DataDir = None,
+    redis_url: options.RedisUrl = None,
+    replicas: Annotated[
+        list[str] | None, Option(metavar="ROLE=N", help="Workers per model for a role.")
+    ] = None,
+) -> None:
+    """Run Redis, the gateway and the workers on this machine."""
+    settings = load_settings(
+        config=config,
+        profile=profile,
+        sources=sources or (),
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        redis_url=redis_url,
+        replicas=dict(map(_role_and_count, replicas or ())),
+    )
+    configure_logging(settings.log_level, "voxfleet")
+    with listen(settings.host, settings.port) as listener, advertised(settings, url_of(listener)):
+        asyncio.run(_serve(make_plan(settings), listener))
+
+
+def _role_and_count(text: str) -> tuple[str, str]:
+    role, equals, count = text.partition("=")
+    if not equals:
+        raise SetupError(f"--replicas takes ROLE=N, such as decoder=2, not '{text}'")
+    return role, count
+
+
+async def _serve(plan: Plan, listener: socket.socket) -> None:
+    """A signal lets a ready fleet drain. A second one, or one during start-up, stops it at once."""
+    stop = stop_signal()
+    ready, draining = asyncio.Event(), asyncio.Event()
+
+    async def run() -> None:
+        async with running_fleet(plan, listener):
+            ready.set()
+            print(f"voxfleet is ready at {url_of(listener)}/v1", flush=True)
+            await draining.wait()
+
+    async def until_told_to_hurry() -> None:
+        await stop.wait()
+        if ready.is_set():
+            log.info("finishing open requests; interrupt again to stop at once")
+            stop.clear()
+            draining.set()
+            await stop.wait()
+
+    await first_of(run(), until_told_to_hurry())

@@ -1,0 +1,61 @@
+"""`voxfleet status`"""
+
+import asyncio
+import json
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from voxfleet import options
+from voxfleet.discovery import client_for, find_fleet
+from voxfleet_shared.config import Settings
+from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.errors import SetupError
+
+_WORKER_COLUMNS = ("id", "role", "models", "state", "host", "pid", "in_flight")
+_QUEUE_COLUMNS = ("model", "role", "priority", "waiting", "running")
+
+
+def status(
+    url: options.Url = None,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a running fleet's workers and queues. The exit status is 0 only if it is ready."""
+    fleet = asyncio.run(_describe(url, load_settings(config=config, data_dir=data_dir)))
+    if as_json:
+        print(json.dumps(fleet, indent=2))
+    else:
+        _show(fleet)
+    raise typer.Exit(1 if fleet["waiting_for"] else 0)
+
+
+async def _describe(url: str | None, settings: Settings) -> dict[str, Any]:
+    if not (found := await find_fleet(url, settings)):
+        raise SetupError("no fleet is running here; start one with 'voxfleet serve', or give --url")
+    url, fleet = found
+    async with client_for(url) as client:
+        readiness = (await client.get("/readyz", timeout=10)).json()
+    return {"url": url, "waiting_for": readiness.get("waiting_for", []), **fleet}
+
+
+def _show(fleet: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False)
+    waiting_for = ", ".join(fleet["waiting_for"])
+    console.print(f"{fleet['url']} is {f'waiting for {waiting_for}' if waiting_for else 'ready'}\n")
+    console.print(_table(_WORKER_COLUMNS, fleet["workers"]), "")
+    busy = [queue for queue in fleet["queues"] if queue["waiting"] or queue["running"]]
+    console.print(_table(_QUEUE_COLUMNS, busy) if busy else "The queues are empty.")
+
+
+def _table(columns: tuple[str, ...], rows: list[dict[str, Any]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column.replace("_", " "), overflow="fold")
+    for row in rows:
+        cells = (row[column] for column in columns)
+        table.add_row(*(", ".join(cell) if isinstance(cell, list) else str(cell) for cell in cells))
+    return table

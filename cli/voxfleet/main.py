@@ -1,0 +1,48 @@
+"""The command line."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from voxfleet.commands import processes, pull, serve, status, transcribe
+from voxfleet.console import report
+from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.telemetry import configure_logging
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    serve.serve,
+    transcribe.transcribe,
+    status.status,
+    pull.pull,
+    processes.gateway,
+    processes.worker,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"voxfleet {version('voxfleet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A self-hosted speech server behind OpenAI's audio API."""
+    configure_logging("info", "voxfleet")
+
+
+def main() -> None:
+    try:
+        app(prog_name="voxfleet")
+    except VoxfleetError as error:
+        report(error.message)
+        sys.exit(1)

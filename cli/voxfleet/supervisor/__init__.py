@@ -1,0 +1,1 @@
+"""Runs a whole fleet on this machine: Redis, the gateway and the workers."""

@@ -1,0 +1,145 @@
+"""Child processes: replaced when they die or fall silent, and never left behind."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import time
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import NoReturn
+
+from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.config_loading import ENV_PREFIX
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.serving import DRAIN_S
+
+log = logging.getLogger(__name__)
+
+_SILENCE_S = 8
+_SILENCE_WHILE_STARTING_S = 120
+"""Importing and loading can hold the interpreter for a long time."""
+_PROBE_EVERY_S, _PROBE_WHILE_STARTING_S = 1.0, 0.1
+_LONGEST_BACKOFF_S = 10
+
+
+class Health(Enum):
+    SILENT = auto()
+    STARTING = auto()
+    READY = auto()
+
+
+class Group:
+    """A process group whose leader kills it when this process ends, even by SIGKILL.
+
+    The leader only waits for the end of a pipe that this process holds. Unlike a check inside each
+    child, that also works for Redis, for a frozen child and for a child's own children.
+    """
+
+    _SCRIPT = 'trap "" INT TERM HUP; read _; rm -rf "$1"; kill -KILL 0'
+
+    def __init__(self, folder: Path) -> None:
+        self.id = 0
+        self._folder = folder
+        self._leader: Process
+
+    async def open(self) -> None:
+        command = ["/bin/sh", "-c", self._SCRIPT, "voxfleet-reaper", str(self._folder)]
+        self._leader = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=self.id
+        )
+        self.id = self.id or self._leader.pid
+
+    async def keep_open(self) -> NoReturn:
+        while True:
+            await self._leader.wait()
+            await self.open()
+
+    async def aclose(self) -> None:
+        assert self._leader.stdin
+        self._leader.stdin.close()
+        await self._leader.wait()
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: Sequence[str]
+    probe: Callable[[], Awaitable[Health]]
+    descriptors: Sequence[int] = ()
+    last_words: Path | None = None
+
+
+class Child:
+    def __init__(self, program: Program, group: Group) -> None:
+        self.was_ready = asyncio.Event()
+        self._program = program
+        self._group = group
+        self._process: Process | None = None
+        self._failures = 0
+
+    async def keep_running(self) -> NoReturn:
+        """A program that ends before it was ever ready is not retried: that is an error."""
+        name = self._program.name
+        while True:
+            process = self._process = await self._spawn()
+            await first_of(process.wait(), self._kill_when_silent())
+            reason = self._reason(await process.wait())
+            if not self.was_ready.is_set():
+                raise SetupError(f"{name}: {reason}")
+            log.warning("restarting the %s: %s", name, reason)
+            await asyncio.sleep(min(self._failures, _LONGEST_BACKOFF_S))
+            self._failures += 1
+
+    async def stop(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
+                self._process.terminate()
+                await asyncio.wait_for(self._process.wait(), DRAIN_S)
+
+    async def kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.wait()
+
+    async def _spawn(self) -> Process:
+        # Children are given the finished settings; the variables would override them again.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(ENV_PREFIX)}
+        return await asyncio.create_subprocess_exec(
+            *self._program.command,
+            stdin=DEVNULL,
+            stdout=DEVNULL,
+            env=environment,
+            pass_fds=self._program.descriptors,
+            process_group=self._group.id,
+        )
+
+    async def _kill_when_silent(self) -> None:
+        # Probes are counted, not timed, so that a pause of the whole machine kills nobody.
+        silent_s, ready = 0.0, False
+        while silent_s < (_SILENCE_S if ready else _SILENCE_WHILE_STARTING_S):
+            started = time.monotonic()
+            health = await self._program.probe()
+            if health is Health.READY:
+                ready, self._failures = True, 0
+                self.was_ready.set()
+            await asyncio.sleep(_PROBE_EVERY_S if ready else _PROBE_WHILE_STARTING_S)
+            round_s = min(time.monotonic() - started, _SILENCE_S / 3)
+            silent_s = silent_s + round_s if health is Health.SILENT else 0
+        log.warning("the %s has stopped answering", self._program.name)
+        await self.kill()
+
+    def _reason(self, status: int) -> str:
+        note = self._program.last_words
+        if note and note.exists() and (lines := note.read_text().strip().splitlines()):
+            note.unlink()
+            if status > 0:
+                return lines[-1]
+        if status < 0:
+            return f"it was ended by {signal.Signals(-status).name}"
+        return f"it exited with status {status}"

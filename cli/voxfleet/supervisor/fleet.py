@@ -1,0 +1,113 @@
+"""Starts a fleet's processes in order, keeps them running, and stops them in reverse."""
+
+import contextlib
+import json
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import httpx2
+from pydantic import SecretStr
+
+from voxfleet.supervisor.children import Child, Group, Health, Program
+from voxfleet.supervisor.plan import Plan
+from voxfleet.supervisor.redis import check_configured_redis, private_redis, private_url
+from voxfleet.supervisor.slot import Slot
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.concurrency import all_of, in_background
+from voxfleet_shared.config import Settings
+from voxfleet_shared.serving import listen, url_of
+
+_LONGEST_SOCKET_FOLDER = 60
+"""A Unix socket's whole path must fit in about a hundred bytes."""
+
+
+@contextlib.asynccontextmanager
+async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[None]:
+    """The block starts when every worker has run its model once."""
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER else "/tmp"
+    folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
+    (folder / "busy").mkdir()
+    async with contextlib.AsyncExitStack() as stack:
+        group = Group(folder)
+        await group.open()
+        stack.push_async_callback(group.aclose)
+        await stack.enter_async_context(in_background(group.keep_open()))
+
+        settings = plan.settings
+        if not settings.redis_url:
+            settings = settings.model_copy(update={"redis_url": SecretStr(private_url(folder))})
+        bus = await stack.enter_async_context(
+            contextlib.aclosing(Bus(settings.required_redis_url()))
+        )
+        if plan.settings.redis_url:
+            await check_configured_redis(bus)
+        else:
+            redis = Child(private_redis(folder, bus), group)
+            await stack.enter_async_context(_running([redis]))
+            await redis.was_ready.wait()
+
+        http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
+        programs = _Programs(folder, settings, http)
+        workers = [
+            Child(
+                programs.worker(number, stage.role, stage.model, stack.enter_context(_loopback())),
+                group,
+            )
+            for number, stage in enumerate(plan.workers)
+        ]
+        gateway = Child(programs.gateway(listener), group)
+        # The gateway stops first, so that its open requests still have workers.
+        await stack.enter_async_context(_running(workers))
+        await stack.enter_async_context(_running([gateway]))
+        await all_of(child.was_ready.wait() for child in [*workers, gateway])
+        yield
+
+
+def _loopback() -> socket.socket:
+    return listen("127.0.0.1", 0)
+
+
+@contextlib.asynccontextmanager
+async def _running(children: Sequence[Child]) -> AsyncIterator[None]:
+    """A block that ends normally lets the children finish their work; any other kills them."""
+    try:
+        async with in_background(*(child.keep_running() for child in children)):
+            yield
+        await all_of(child.stop() for child in children)
+    finally:
+        await all_of(child.kill() for child in children)
+
+
+class _Programs:
+    def __init__(self, folder: Path, settings: Settings, http: httpx2.AsyncClient) -> None:
+        self._folder = folder
+        self._http = http
+        self._config = folder / "settings.json"
+        values = settings.model_dump(mode="json") | {"redis_url": settings.required_redis_url()}
+        self._config.write_text(json.dumps(values, ensure_ascii=False), encoding="utf-8")
+
+    def gateway(self, listener: socket.socket) -> Program:
+        return self._program("gateway", "gateway", ["gateway"], listener, "/healthz")
+
+    def worker(self, number: int, role: str, model: str, listener: socket.socket) -> Program:
+        arguments = ["worker", role, "--model", model]
+        return self._program(f"{model} {role}", f"{role}-{number}", arguments, listener, "/readyz")
+
+    def _program(
+        self, name: str, slot_name: str, arguments: list[str], listener: socket.socket, path: str
+    ) -> Program:
+        async def probe() -> Health:
+            try:
+                response = await self._http.get(url_of(listener) + path)
+            except httpx2.HTTPError:
+                return Health.SILENT
+            return Health.READY if response.is_success else Health.STARTING
+
+        slot = Slot(self._folder, slot_name, listener.fileno())
+        # -P keeps the user's own files from being imported in place of a library.
+        python = [sys.executable, "-P", "-m", "voxfleet"]
+        command = [*python, *arguments, "--config", str(self._config), "--slot", str(slot)]
+        return Program(name, command, probe, [slot.listener_fd], slot.last_words)
