@@ -8,10 +8,6 @@ from pathlib import Path
 
 import psutil
 
-# Between parallel regions an OpenMP thread spins before it sleeps. The default spin takes whole
-# time slices from a neighbour; this one still bridges the gaps within one inference.
-OPENMP_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
-
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 

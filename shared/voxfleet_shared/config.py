@@ -1,5 +1,6 @@
 """The settings of a fleet. `config_loading` gathers them from files, variables and flags."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,10 +21,20 @@ from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.validation import OneOrMore
 
-Device = Annotated[str, Field(pattern=r"^(cpu|cuda|cuda:\d+)$")]
+
+def _matching(pattern: str, description: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"should be {description}, not {value!r}")
+        return value
+
+    return AfterValidator(check)
+
+
+Device = Annotated[str, _matching(r"cpu|cuda|cuda:\d+", "cpu, cuda or cuda:N")]
 Dtype = Literal["auto", "int8", "bfloat16", "float16", "float32"]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-ModelName = Annotated[str, Field(pattern=r"^\w[\w./-]*$")]
+ModelName = Annotated[str, _matching(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
 Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 
 

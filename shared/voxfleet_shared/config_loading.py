@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 ENV_PREFIX = "VOXFLEET_"
 DEFAULT_PROFILE = "cpu"
-_COMMAND_VARIABLES = ("config", "profile", "url")
+_COMMAND_VARIABLES = ("config", "profile", "url", "worker_port")
 _PROFILES = files(__package__) / "profiles"
 
 Tree = dict[str, Any]

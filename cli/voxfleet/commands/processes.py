@@ -53,7 +53,10 @@ def worker(
     profile: options.Profile = None,
     config: options.Config = None,
     host: options.Host = None,
-    port: Annotated[int, Option(help="The port for probes and metrics; 0 picks one.")] = 0,
+    port: Annotated[
+        int,
+        Option(envvar="VOXFLEET_WORKER_PORT", help="The port for probes and metrics; 0 picks one."),
+    ] = 0,
     redis_url: options.RedisUrl = None,
     slot: SlotOption = None,
 ) -> None:

@@ -40,7 +40,7 @@ class Group:
     child, that also works for Redis, for a frozen child and for a child's own children.
     """
 
-    _SCRIPT = 'trap "" INT TERM HUP; read _; rm -rf "$1"; kill -KILL 0'
+    _SCRIPT = 'trap "" INT TERM HUP; read _; /bin/rm -rf "$1"; kill -KILL 0'
 
     def __init__(self, folder: Path) -> None:
         self.id = 0
@@ -99,7 +99,8 @@ class Child:
         if self._process and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 self._process.terminate()
-                await asyncio.wait_for(self._process.wait(), DRAIN_S)
+                async with asyncio.timeout(DRAIN_S):
+                    await self._process.wait()
 
     async def kill(self) -> None:
         if self._process and self._process.returncode is None:

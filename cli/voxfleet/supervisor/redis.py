@@ -15,6 +15,7 @@ from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.errors import SetupError
 
 _OLDEST_VERSION = (6, 2)
+_LOG = "redis.log"
 
 
 def private_url(folder: Path) -> str:
@@ -23,33 +24,39 @@ def private_url(folder: Path) -> str:
 
 def private_redis(folder: Path, bus: Bus) -> Program:
     async def probe() -> Health:
-        try:
-            await asyncio.wait_for(bus.control.ping(), 2)
-        except (RedisError, TimeoutError):
-            return Health.SILENT
-        return Health.READY
+        return Health.SILENT if await _trouble(bus) else Health.READY
 
-    log_file = folder / "redis.log"
+    return Program("Redis", server_command(folder), probe, last_words=folder / _LOG)
+
+
+def server_command(folder: Path) -> list[str]:
     options = {
         "port": 0,
         "unixsocket": folder / "redis.sock",
         "unixsocketperm": 700,
         "dir": folder,
-        "logfile": log_file,
+        "logfile": folder / _LOG,
         "loglevel": "warning",
         "save": "",
         "appendonly": "no",
         "maxmemory-policy": "noeviction",
     }
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
-    return Program("Redis", [_server_binary(), *flags], probe, last_words=log_file)
+    return [_server_binary(), *flags]
 
 
 async def check_configured_redis(bus: Bus) -> None:
+    if trouble := await _trouble(bus):
+        raise SetupError(f"cannot use the Redis at redis_url: {trouble}")
+
+
+async def _trouble(bus: Bus) -> str | None:
     try:
-        await bus.control.ping()
-    except RedisError as error:
-        raise SetupError(f"cannot use the Redis at redis_url: {error}") from None
+        async with asyncio.timeout(3):
+            await bus.control.ping()
+    except (RedisError, TimeoutError) as error:
+        return str(error) or "it does not answer"
+    return None
 
 
 def _server_binary() -> str:

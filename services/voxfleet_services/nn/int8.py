@@ -26,7 +26,9 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         scale = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).clamp_(min=1e-12)
         # A reduced range keeps the 16-bit sums of AVX2 from saturating.
-        product = torch.ops.quantized.linear_dynamic(x / scale, self._packed, reduce_range=True)
+        product = torch.ops.quantized.linear_dynamic(
+            x * scale.reciprocal(), self._packed, reduce_range=True
+        )
         return torch.addcmul(self._bias, product, scale, out=product)
 
 

@@ -5,7 +5,6 @@ next batch.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ from typing import NoReturn
 from prometheus_client import Counter, Histogram
 
 from voxfleet_services.roles.handler import Handler
-from voxfleet_shared.bus.connection import OUTAGES
 from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import first_of, in_background
@@ -69,8 +67,7 @@ class WorkerLoop:
     async def _renew_leases(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._config.lease_s / 6)
-            with contextlib.suppress(*OUTAGES):
-                await self._consumer.renew()
+            await self._consumer.renew()
 
     async def _run_batch(self, batch: Sequence[Claim]) -> None:
         for claim, outcome in zip(batch, await self._outcomes(batch), strict=True):

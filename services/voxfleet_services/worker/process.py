@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import secrets
 import socket
 from collections.abc import Sequence
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from voxfleet_services.cores import OPENMP_ENVIRONMENT
 from voxfleet_services.worker.station import Station
+from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import all_of
@@ -32,8 +31,7 @@ async def run_worker(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Only a supervised worker has a `busy_marker`."""
     stop = stop_signal()
-    for name, value in OPENMP_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    tune_process()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         stations = [

@@ -1,7 +1,6 @@
 """One model's place in a worker process: it loads the model, announces it and runs its loop."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import socket
@@ -17,7 +16,7 @@ from voxfleet_services.roles.handler import Handler
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import LocatedModel, locate
 from voxfleet_services.worker.loop import WorkerLoop
-from voxfleet_shared.bus.connection import OUTAGES, Bus
+from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.roster import announce
@@ -70,8 +69,7 @@ class Station:
     async def leave(self) -> None:
         """Tell gateways not to wait for this worker to come back."""
         self._update(state="stopped")
-        with contextlib.suppress(*OUTAGES):
-            await self._announce()
+        await self._bus.if_reachable(self._announce)
 
     async def _load(self) -> Handler:
         check_device(self._runtime.device)

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-OUTAGES = (redis.ConnectionError, redis.TimeoutError)
+_OUTAGES = (redis.ConnectionError, redis.TimeoutError, TimeoutError)
+_ANSWER_S = 10
 _RECONNECT_S = 0.2
 _LUA = files(__package__) / "lua"
 
@@ -49,10 +50,11 @@ class Bus:
         deadline = time.monotonic() + (self._patience_s if patience_s is None else patience_s)
         while True:
             try:
-                result = await call()
-            except OUTAGES as error:
+                async with asyncio.timeout(_ANSWER_S):
+                    result = await call()
+            except _OUTAGES as error:
                 if self._reachable:
-                    log.warning("waiting for Redis: %s", error)
+                    log.warning("waiting for Redis: %s", str(error) or "it does not answer")
                 self._reachable = False
                 if time.monotonic() >= deadline:
                     raise UnavailableError("The fleet cannot reach Redis.") from error
@@ -63,14 +65,14 @@ class Bus:
                 self._reachable = True
                 return result
 
-    def tidy(self, chore: Awaitable[Any]) -> None:
-        """Run clean-up off the request's path. If Redis is away, expiry does the same job."""
+    async def if_reachable(self, call: Callable[[], Awaitable[Any]]) -> None:
+        """For what is repeated anyway, or what expiry would also do."""
+        with contextlib.suppress(UnavailableError):
+            await self.persist(call, patience_s=0)
 
-        async def attempt() -> None:
-            with contextlib.suppress(*OUTAGES):
-                await chore
-
-        task = asyncio.create_task(attempt())
+    def tidy(self, chore: Callable[[], Awaitable[Any]]) -> None:
+        """Run clean-up off the request's path."""
+        task = asyncio.create_task(self.if_reachable(chore))
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
 
@@ -86,7 +88,9 @@ def _client(url: str) -> redis.Redis:
             url,
             protocol=2,
             max_connections=32,
-            socket_timeout=10,
+            # The library's own limit uses asyncio.wait_for, which before Python 3.12 can swallow
+            # a cancellation. `persist` sets the limit instead.
+            socket_timeout=None,
             socket_read_size=1 << 20,
             retry=Retry(NoBackoff(), 1),  # Once, for a pooled connection that died while idle.
         )

@@ -77,6 +77,9 @@ class Consumer:
         )
 
     async def renew(self) -> None:
+        await self._bus.if_reachable(self._renew)
+
+    async def _renew(self) -> None:
         if claims := list(self.held):
             args = [self._name, *(claim.attempt for claim in claims)]
             kept = await self._bus.script("renew", [claim.key for claim in claims], args)

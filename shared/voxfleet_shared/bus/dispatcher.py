@@ -71,7 +71,7 @@ class Dispatcher:
         finally:
             del self._awaited[key]
             # Also after a reply: a check that crossed it on the way has queued the task again.
-            self._bus.tidy(self._bus.script("withdraw", [key]))
+            self._bus.tidy(lambda: self._bus.script("withdraw", [key]))
 
     async def read_replies(self) -> NoReturn:
         """The one reader that carries every reply to this gateway."""
@@ -95,4 +95,4 @@ class Dispatcher:
         return [QueueDepth(*queue, *count) for queue, count in zip(queues, counts, strict=True)]
 
     async def aclose(self) -> None:
-        self._bus.tidy(self._bus.control.delete(self._replies))
+        self._bus.tidy(lambda: self._bus.control.delete(self._replies))

@@ -1,13 +1,12 @@
 """Which workers exist. Workers announce themselves several times per lease; gateways listen."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import dataclass
 from typing import NoReturn
 
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.connection import OUTAGES, Bus
+from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import SetupError
@@ -60,23 +59,25 @@ class Roster:
             await asyncio.sleep(self._config.lease_s / 6)
 
     async def refresh(self) -> None:
-        with contextlib.suppress(*OUTAGES):
-            reading = self._bus.control.pipeline()
-            reading.time()
-            reading.hgetall(keys.ROSTER)
-            (seconds, microseconds), records = await reading.execute()
-            now = time.monotonic()
-            for field, record in records.items():
-                time_ms, _, body = record.partition(b" ")
-                at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
-                known = self._sightings.get(field)
-                announcement = Announcement.model_validate_json(body)
-                self._sightings[field] = _Sighting(announcement, max(at, known.at) if known else at)
-            self._sightings = {
-                field: sighting
-                for field, sighting in self._sightings.items()
-                if now - sighting.at < keys.TTL_MS / 1000
-            }
+        await self._bus.if_reachable(self._read)
+
+    async def _read(self) -> None:
+        reading = self._bus.control.pipeline()
+        reading.time()
+        reading.hgetall(keys.ROSTER)
+        (seconds, microseconds), records = await reading.execute()
+        now = time.monotonic()
+        for field, record in records.items():
+            time_ms, _, body = record.partition(b" ")
+            at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
+            known = self._sightings.get(field)
+            announcement = Announcement.model_validate_json(body)
+            self._sightings[field] = _Sighting(announcement, max(at, known.at) if known else at)
+        self._sightings = {
+            field: sighting
+            for field, sighting in self._sightings.items()
+            if now - sighting.at < keys.TTL_MS / 1000
+        }
 
     def _seen_within(self, seconds: float) -> list[Announcement]:
         """Most recently heard first."""

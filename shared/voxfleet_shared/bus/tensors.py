@@ -63,7 +63,7 @@ class TensorStore:
             await self.put(name, tensors)
             yield name
         finally:
-            self._bus.tidy(self._bus.control.unlink(keys.tensor(name)))
+            self._bus.tidy(lambda: self._bus.control.unlink(keys.tensor(name)))
 
 
 class TensorBudget:
@@ -96,7 +96,9 @@ class TensorBudget:
             self._pins[name] -= 1
             if not self._pins[name]:
                 del self._pins[name]
-                self._bus.tidy(self._bus.script("cache_add", cache_keys, [self._cache_bytes]))
+                self._bus.tidy(
+                    lambda: self._bus.script("cache_add", cache_keys, [self._cache_bytes])
+                )
 
     async def _reserve(self, size_bytes: int) -> None:
         async with self._turn:  # First come, first served, so a large tensor is not overtaken.

@@ -1,0 +1,1 @@
+"""`make bench`: speed and accuracy against a peer, as ratios within one run."""

@@ -1,0 +1,12 @@
+FROM python:3.12-slim
+
+# PyPI's torch for Linux brings gigabytes of CUDA. Name an index of CPU builds here to avoid them.
+ARG PIP_EXTRA_INDEX_URL
+RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
+    pip install --constraint /source/constraints.txt '/source[cpu]'
+
+RUN useradd --uid 10001 --create-home voxfleet && install -d -o voxfleet /models
+USER 10001
+ENV HF_HOME=/models/huggingface VOXFLEET_CACHE_DIR=/models/voxfleet
+ENV VOXFLEET_HOST=0.0.0.0 VOXFLEET_WORKER_PORT=8001
+ENTRYPOINT ["voxfleet"]

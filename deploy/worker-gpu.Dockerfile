@@ -1,0 +1,11 @@
+FROM vllm/vllm-openai:v0.32.0
+
+# Without constraints.txt: the image's own versions are the ones that its vLLM was built with.
+RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
+    python3 -m pip install '/source[vllm]'
+
+RUN useradd --uid 10001 --create-home voxfleet && install -d -o voxfleet /models
+USER 10001
+ENV HF_HOME=/models/huggingface VOXFLEET_CACHE_DIR=/models/voxfleet
+ENV VOXFLEET_HOST=0.0.0.0 VOXFLEET_WORKER_PORT=8001
+ENTRYPOINT ["voxfleet"]

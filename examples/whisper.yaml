@@ -1,0 +1,11 @@
+# Two sizes of Whisper. OpenAI's model names mean the first, except in translations.
+models:
+  quick: {source: openai/whisper-base}
+  careful:
+    source: [openai/whisper-large-v3, openai/whisper-small]
+    fast_path: false
+    roles:
+      encoder: {dtype: float32}
+      decoder: {replicas: 2}
+defaults:
+  translation: careful

@@ -1,0 +1,58 @@
+"""faster-whisper with the same weights: int8, greedy, on every core.
+
+It gets a process of its own, with no other runtime's threads beside it, and is timed inside it.
+"""
+
+import contextlib
+import functools
+import multiprocessing
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from voxfleet_services.cores import usable_cores
+from voxfleet_services.sources import locate
+from voxfleet_shared.config import ModelConfig, Settings
+
+
+class FasterWhisper:
+    def __init__(self, process: ProcessPoolExecutor, folder: Path) -> None:
+        self._process = process
+        self._folder = folder
+
+    def transcribe(self, path: Path, **options: Any) -> tuple[str, float]:
+        """The text, and the seconds that it took."""
+        return self._process.submit(_transcribe, self._folder, path, options).result()
+
+
+@contextlib.contextmanager
+def faster_whisper(source: str) -> Iterator[FasterWhisper]:
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as converter:
+        folder = converter.submit(_converted, source).result()
+    with ProcessPoolExecutor(1, spawn) as process:
+        yield FasterWhisper(process, folder)
+
+
+def _converted(source: str) -> Path:
+    from ctranslate2.converters import TransformersConverter
+
+    checkpoint = locate(ModelConfig(source=[source]), Settings().cache_dir).checkpoint
+    converter = TransformersConverter(str(checkpoint.folder), copy_files=["tokenizer.json"])
+    return checkpoint.derived("peer", lambda to: converter.convert(str(to), force=True))
+
+
+@functools.cache
+def _model(folder: Path) -> Any:
+    from faster_whisper import WhisperModel
+
+    return WhisperModel(str(folder), "cpu", compute_type="int8", cpu_threads=usable_cores())
+
+
+def _transcribe(folder: Path, path: Path, options: dict[str, Any]) -> tuple[str, float]:
+    model = _model(folder)
+    started = time.perf_counter()
+    segments, _ = model.transcribe(str(path), beam_size=1, temperature=0, **options)
+    return "".join(segment.text for segment in segments), time.perf_counter() - started

@@ -1,0 +1,76 @@
+import asyncio
+
+import pytest
+
+from tests.support.stand_ins import LEASE_S, Shouter, send, texts, until, worker_loop, working
+from voxfleet_services.worker.loop import HungError
+from voxfleet_shared.config import BusConfig
+from voxfleet_shared.errors import InvalidRequestError, TaskFailedError
+
+
+async def test_a_lone_task_starts_at_once_and_the_rest_form_batches(bus, dispatcher, queued):
+    release = asyncio.Event()
+    async with working(bus, Shouter(lambda _: release.wait())) as handler:
+        calls = [send(dispatcher, "first")]
+        await until(lambda: handler.batches)
+        calls += [send(dispatcher, f"n{number}") for number in range(6)]
+        await queued(7)
+        release.set()
+        replies = await asyncio.gather(*calls)
+    assert [note.text for note in replies] == ["FIRST", *(f"N{number}" for number in range(6))]
+    assert [len(batch) for batch in handler.batches] == [1, 4, 2]
+
+
+async def test_a_handler_may_run_several_batches_at_once(bus, dispatcher):
+    together = asyncio.Barrier(3)
+    async with working(bus, Shouter(lambda _: together.wait(), batch_size=1, concurrency=3)):
+        replies = await asyncio.gather(*(send(dispatcher, text) for text in "abcdef"))
+    assert [note.text for note in replies] == list("ABCDEF")
+
+
+async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queued):
+    async def picky(batch):
+        if "bug" in texts(batch):
+            raise ZeroDivisionError
+        if "invalid" in texts(batch):
+            raise InvalidRequestError("Too long.", param="prompt")
+
+    good, bug, invalid = (send(dispatcher, text) for text in ("good", "bug", "invalid"))
+    await queued(3)
+    async with working(bus, Shouter(picky)):
+        assert (await good).text == "GOOD"
+        with pytest.raises(TaskFailedError, match="ZeroDivisionError"):
+            await bug
+        with pytest.raises(InvalidRequestError, match="Too long") as caught:
+            await invalid
+    assert caught.value.param == "prompt"
+
+
+async def test_work_longer_than_a_lease_runs_once(bus, dispatcher):
+    handler = Shouter(lambda _: asyncio.sleep(LEASE_S * 4))
+    async with working(bus, handler), working(bus, handler):
+        assert (await send(dispatcher, "slow")).text == "SLOW"
+    assert handler.batches == [["slow"]]
+
+
+async def test_a_hung_worker_gives_up_and_another_finishes(bus, dispatcher):
+    config = BusConfig(lease_s=LEASE_S, task_deadline_s=0.2)
+    call = send(dispatcher, "task")
+    with pytest.raises(HungError):
+        await worker_loop(bus, Shouter(lambda _: asyncio.Future()), config=config).run(
+            asyncio.Event()
+        )
+    async with working(bus, Shouter()):
+        assert (await call).text == "TASK"
+
+
+async def test_a_stopping_worker_finishes_what_it_holds(bus, dispatcher):
+    stop = asyncio.Event()
+
+    async def stop_midway(_):
+        stop.set()
+        await asyncio.sleep(0.1)
+
+    call = send(dispatcher, "task")
+    await worker_loop(bus, Shouter(stop_midway)).run(stop)
+    assert (await call).text == "TASK"

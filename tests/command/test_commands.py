@@ -1,0 +1,94 @@
+import json
+import shutil
+import socket
+
+import pytest
+
+from tests.support.audio import SENTENCE, words
+
+
+def one_line(result):
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert line.startswith("error: ")
+    return line
+
+
+def test_transcribe_finds_the_running_fleet(voxfleet, fleet):
+    result = voxfleet("transcribe", "speech.wav", "--data-dir", fleet.folder / "data")
+    assert words(result.stdout) == words(SENTENCE)
+    assert result.stderr == "speech.wav: 100%\n"
+
+
+def test_transcribe_starts_its_own_fleet(voxfleet, tmp_path):
+    result = voxfleet("transcribe", "speech.wav", "-o", "out.vtt", "--model", "openai/whisper-tiny")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert "starting one" in result.stderr
+    assert (tmp_path / "out.vtt").read_text().startswith("WEBVTT\n\n00:00:00.")
+
+
+def test_a_bad_file_does_not_stop_the_others(voxfleet, fleet, tmp_path):
+    (tmp_path / "notes.mp3").write_text("not audio")
+    shutil.copy(tmp_path / "speech.wav", tmp_path / "speech.mp3")
+    shutil.copy(tmp_path / "speech.wav", tmp_path / "[red] 会议.wav")
+    files = "notes.mp3", "speech.wav", "speech.mp3", "[red] 会议.wav"
+    options = "-f", "verbose_json", "--output-dir", "out", "--url", f"{fleet.url}/v1"
+    result = voxfleet("transcribe", *files, *options)
+    assert result.returncode == 1
+    assert "error: notes.mp3: The file could not be decoded" in result.stderr
+    written = {path.name: json.loads(path.read_text()) for path in (tmp_path / "out").iterdir()}
+    assert written.keys() == {"speech.wav.json", "speech.mp3.json", "[red] 会议.json"}
+    assert all(len(body["words"]) == len(SENTENCE.split()) for body in written.values())
+
+
+def test_translate(voxfleet, fleet):
+    result = voxfleet("transcribe", "speech.wav", "--translate", "-f", "json", "--url", fleet.url)
+    assert words(json.loads(result.stdout)["text"]) == words(SENTENCE)
+
+
+def test_status(voxfleet, fleet):
+    result = voxfleet("status", VOXFLEET_URL=fleet.url)
+    assert result.returncode == 0
+    assert f"{fleet.url} is ready" in result.stdout
+    assert str(fleet.workers("decoder")[0]["pid"]) in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("status", "no fleet is running"),
+        ("transcribe absent.wav", "absent.wav does not exist"),
+        ("transcribe speech.wav -o speech.wav", "would overwrite the recording"),
+        ("serve --model ./absent", "the model folder ./absent does not exist"),
+        ("serve --model a/b/c", "neither a folder nor a name"),
+        ("serve --profile laptop", "valid profiles: cpu, gpu, gpu-large"),
+        ("serve --replicas decoders=2", "should be 'encoder' or 'decoder', not 'decoders'"),
+        ("serve --redis-url unix:///absent.sock", "cannot use the Redis"),
+        ("serve --redis-url localhost", "redis_url: Redis URL must specify"),
+        ("worker decoder --model absent", "valid models: whisper-base"),
+        ("gateway", "needs a Redis"),
+    ],
+)
+def test_a_mistake_is_one_line(voxfleet, arguments, cause):
+    assert cause in one_line(voxfleet(*arguments.split()))
+
+
+def test_a_busy_port_is_one_line(voxfleet):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port} on 127.0.0.1 is in use" in one_line(voxfleet("serve", "--port", port))
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ({"sorce": "x"}, "models.asr: unknown key 'sorce' (did you mean 'source'?)"),
+        ({"source": "x/y", "family": "wisper"}, "valid family names: whisper"),
+        ({"source": "x/y", "device": "cuda:99"}, "device 'cuda:99' is not available"),
+        ({"source": "openai/whisper-tiny", "dtype": "float16"}, "cannot use float16 on cpu"),
+    ],
+)
+def test_a_bad_config_is_one_line(voxfleet, tmp_path, model, cause):
+    config = {"models": {"asr": model}, "log_level": "warning"}
+    (tmp_path / "fleet.yaml").write_text(json.dumps(config))
+    assert cause in one_line(voxfleet("serve", "--config", "fleet.yaml"))

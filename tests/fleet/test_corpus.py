@@ -1,0 +1,88 @@
+"""Human recordings, with faster-whisper as the measure of what the weights can do."""
+
+import itertools
+
+import numpy as np
+import openai
+import pytest
+
+from harness.corpus import character_error_rate, word_error_rate
+from harness.peer import faster_whisper
+from tests.support.audio import decode, silence, upload, words
+from tests.support.needs import recordings
+
+
+@pytest.fixture(scope="module")
+def peer():
+    with faster_whisper("openai/whisper-base") as model:
+        yield model
+
+
+def spoken_in(language):
+    rows = recordings("short" if language == "en" else "multilingual")
+    return [row for row in rows if row["language"] == language][:3]
+
+
+def test_every_format_behaves_as_its_row_says(fleet, subtests):
+    for row in recordings("formats"):
+        with subtests.test(row["audio"].name):
+            if row["expect"] == "error":
+                with pytest.raises(openai.BadRequestError) as caught:
+                    fleet.transcribe(row["audio"])
+                assert caught.value.param == "file"
+            else:
+                assert words(fleet.transcribe(row["audio"]).text) == words(row.get("text", ""))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "error_rate", "margin"),
+    [
+        ("short", {"language": "en"}, word_error_rate, 0.5),
+        ("long", {"language": "en"}, word_error_rate, 0.5),
+        ("multilingual", {}, character_error_rate, 2),
+    ],
+)
+def test_as_accurate_as_faster_whisper(fleet, peer, name, options, error_rate, margin):
+    rows = recordings(name)
+    references = [row["text"] for row in rows]
+    ours = [fleet.transcribe(row["audio"], **options).text for row in rows]
+    theirs = [peer.transcribe(row["audio"], **options)[0] for row in rows]
+    assert error_rate(references, ours) <= error_rate(references, theirs) + margin
+
+
+@pytest.mark.parametrize(
+    ("languages", "pause", "options"),
+    [
+        (("de", "es"), 0.3, {}),
+        (("en", "ru"), 0.5, {}),
+        (("zh", "en"), 1, {"languages": ["en", "zh"]}),
+    ],
+)
+def test_a_recording_that_alternates_languages_keeps_both(fleet, languages, pause, options):
+    rows = [*itertools.chain(*zip(*map(spoken_in, languages), strict=True))]
+    parts = [np.concatenate([decode(row["audio"].read_bytes()), silence(pause)]) for row in rows]
+    reply = fleet.transcribe(upload(*parts), response_format="verbose_json", **options)
+    turns = [code for code, _ in itertools.groupby(each.language for each in reply.segments)]
+    assert turns == [row["language"] for row in rows]
+    assert character_error_rate([" ".join(row["text"] for row in rows)], [reply.text]) < 15
+
+
+def test_detection_stays_within_the_candidates(fleet):
+    reply = fleet.transcribe(spoken_in("de")[0]["audio"], languages=["nl", "fr"])
+    assert {language.code for language in reply.languages} <= {"nl", "fr"}
+
+
+@pytest.mark.parametrize(("tag", "expected"), [("zh-Hans", "通车"), ("zh-Hant", "通車")])
+def test_chinese_comes_in_the_script_asked_for(fleet, tag, expected):
+    options = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
+    reply = fleet.transcribe(spoken_in("zh")[0]["audio"], language=tag, **options)
+    assert expected in reply.text
+    assert "".join(word.word for word in reply.words) == reply.text.replace(" ", "")
+
+
+def test_translation_into_english(fleet):
+    reply = fleet.sdk.audio.translations.create(
+        file=spoken_in("es")[1]["audio"], model="whisper-1", response_format="verbose_json"
+    )
+    assert reply.language == "english"
+    assert {"people", "messages"} <= set(words(reply.text))

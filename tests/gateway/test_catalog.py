@@ -1,0 +1,82 @@
+import asyncio
+
+import pytest
+
+from tests.support.stand_ins import announcement
+from voxfleet_gateway.catalog import Catalog
+from voxfleet_shared.bus.roster import Roster, announce
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
+from voxfleet_shared.messages import Capability, Role
+
+TRANSCRIPTION, TRANSLATION = Capability.TRANSCRIPTION, Capability.TRANSLATION
+
+
+def catalog_of(bus, lease_s=30, restart_grace_s=30, **settings):
+    models = {name: {"source": name} for name in ("model", "other")}
+    timing = {"lease_s": lease_s, "restart_grace_s": restart_grace_s}
+    settings = Settings(models=models, bus=timing, **settings)
+    return Catalog(settings, Roster(bus, settings.bus))
+
+
+async def join(bus, model="model", roles=tuple(Role), **fields):
+    for role in roles:
+        await announce(bus, announcement(role, role=role, model=model, **fields), lease_s=30)
+
+
+async def test_an_alias_means_the_first_able_model_unless_configured(bus):
+    await join(bus, "model")
+    await join(bus, "other", capabilities=tuple(Capability))
+    catalog = catalog_of(bus)
+    assert (await catalog.resolve("gpt-transcribe", TRANSCRIPTION)).name == "model"
+    assert (await catalog.resolve("whisper-1", TRANSLATION)).name == "other"
+    assert (await catalog.resolve("owner/other", TRANSCRIPTION)).name == "other"
+    configured = catalog_of(bus, defaults={TRANSCRIPTION: "other"})
+    assert (await configured.resolve("whisper-1", TRANSCRIPTION)).name == "other"
+    with pytest.raises(InvalidRequestError, match="'model' cannot do translation"):
+        await catalog.resolve("model", TRANSLATION)
+
+
+async def test_a_model_needs_every_role(bus):
+    catalog = catalog_of(bus)
+    with pytest.raises(UnavailableError, match="No worker is serving the model 'model'"):
+        await catalog.resolve("model", TRANSCRIPTION)
+    await join(bus, roles=[Role.ENCODER])
+    with pytest.raises(UnavailableError, match="No decoder"):
+        await catalog.resolve("model", TRANSCRIPTION)
+    assert catalog.not_ready() == ["model decoder", "other"]
+
+
+async def test_a_request_waits_for_a_worker_that_is_loading(bus):
+    await join(bus, state="loading", card=None)
+    waiting = asyncio.create_task(catalog_of(bus).resolve("model", TRANSCRIPTION))
+    await asyncio.sleep(0.3)
+    assert not waiting.done()
+    await join(bus)
+    assert (await waiting).name == "model"
+
+
+async def test_a_silent_worker_is_expected_back_only_for_a_while(bus):
+    await join(bus)
+    await asyncio.sleep(0.5)
+    assert await catalog_of(bus, lease_s=0.3).resolve("model", TRANSCRIPTION)
+    with pytest.raises(UnavailableError):
+        await catalog_of(bus, lease_s=0.3, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
+
+
+async def test_workers_are_remembered_when_redis_forgets_them(bus, redis_server):
+    await join(bus)
+    roster = Roster(bus, Settings().bus)
+    await roster.refresh()
+    redis_server.client.flushall()
+    await roster.refresh()
+    assert len(roster.expected()) == 2
+
+
+async def test_a_replica_with_other_weights_is_refused_until_the_first_leaves(bus):
+    await announce(bus, announcement("old", weights="aaa"), lease_s=30)
+    await announce(bus, announcement("twin", weights="aaa", state="stopped"), lease_s=30)
+    with pytest.raises(SetupError, match="different weights, by old"):
+        await announce(bus, announcement("new", weights="bbb"), lease_s=30)
+    await announce(bus, announcement("old", weights="aaa", state="stopped"), lease_s=30)
+    await announce(bus, announcement("new", weights="bbb"), lease_s=30)

@@ -1,0 +1,57 @@
+import itertools
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES
+from voxfleet_gateway.audio.windows import Chunking, Cutter
+
+
+def cut(runs, block=320, chunking=None):
+    """`runs` are lengths in frames, silence and speech by turns. Each sample holds its frame."""
+    speech = np.repeat(np.arange(len(runs)) % 2, runs).astype(np.float32)
+    samples = np.arange(len(speech), dtype=np.float32).repeat(FRAME_SAMPLES)
+    cutter, windows = Cutter(30, chunking or Chunking()), []
+    for at in range(0, len(speech), block):
+        part = samples[at * FRAME_SAMPLES : (at + block) * FRAME_SAMPLES]
+        windows += cutter.feed(part, speech[at : at + block])
+    return speech, windows + cutter.finish()
+
+
+def frames_of(windows):
+    return [int(frame) for window in windows for frame in window.samples[::FRAME_SAMPLES]]
+
+
+lengths = st.one_of(st.integers(4, 40), st.integers(4, 1500))
+chunkings = st.builds(Chunking, st.floats(0.1, 1), st.integers(0, 5000), st.integers(0, 30_000))
+
+
+@given(st.lists(lengths, max_size=16), st.integers(50, 900), chunkings)
+def test_all_speech_is_in_exactly_one_window_at_its_true_time(runs, block, chunking):
+    speech, windows = cut(np.array(runs, int), block, chunking)
+    covered = frames_of(windows)
+    assert covered == sorted(set(covered))
+    assert set(np.flatnonzero(speech)) <= set(covered)
+    for window in windows:
+        assert window.samples[0] == window.first_frame
+        assert window.seconds <= 30
+        assert window.phrases
+        if halves := window.halves():
+            assert frames_of(halves) == frames_of([window])
+
+
+@given(st.lists(st.tuples(st.integers(5, 200), st.integers(4, 800)), max_size=12))
+def test_cuts_fall_in_pauses(pairs):
+    speech, windows = cut(np.array([*itertools.chain(*pairs), 5], int))
+    assert not any(speech[frames_of([window])[-1] + 1 :][:1].any() for window in windows[:-1])
+
+
+def test_the_longest_pause_is_preferred():
+    _, windows = cut([0, 600, 25, 250, 6, 400])
+    assert windows[0].phrases == ((0, 600),)
+
+
+def test_long_silence_is_never_sent():
+    _, windows = cut([5000, 100, 5000, 100, 5000])
+    assert [round(window.seconds) for window in windows] == [5, 5]

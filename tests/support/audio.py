@@ -1,0 +1,66 @@
+"""Makes recordings: speech by Piper, in any container."""
+
+import functools
+import io
+import re
+
+import av
+import numpy as np
+from huggingface_hub import hf_hub_download
+from piper import PiperVoice, SynthesisConfig
+
+from voxfleet_gateway.audio.decoding import Recording
+
+RATE = 16_000
+SENTENCE = "The weather was cold, so the children stayed inside and played a game."
+_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+@functools.cache
+def _voice():
+    paths = [hf_hub_download("rhasspy/piper-voices", _VOICE + end) for end in ("", ".json")]
+    return PiperVoice.load(*paths)
+
+
+@functools.cache
+def speak(text=SENTENCE):
+    chunks = list(_voice().synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
+    samples = np.concatenate([chunk.audio_float_array for chunk in chunks]) * 0.5
+    return decode(encode(samples, rate=chunks[0].sample_rate))
+
+
+def silence(seconds):
+    return np.zeros(round(seconds * RATE), np.float32)
+
+
+def tone(seconds, rate=RATE):
+    return (0.3 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)).astype("f")
+
+
+def encode(samples, container="wav", codec="pcm_s16le", rate=RATE, starts=(0,)):
+    """`samples` is [samples] or [channels, samples], and is written at each time in `starts`."""
+    channels = np.atleast_2d(samples).astype(np.float32)
+    layout = "mono" if len(channels) == 1 else "stereo"
+    output = io.BytesIO()
+    with av.open(output, "w", format=container) as file:
+        stream = file.add_stream(codec, rate=rate, layout=layout)
+        for start in starts:
+            for at in range(0, channels.shape[1], 1024):
+                part = np.ascontiguousarray(channels[:, at : at + 1024])
+                frame = av.AudioFrame.from_ndarray(part, format="fltp", layout=layout)
+                frame.sample_rate, frame.pts = rate, round(start * rate) + at
+                file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    return output.getvalue()
+
+
+def decode(data, filename=""):
+    return np.concatenate(list(Recording(io.BytesIO(data), filename).blocks(RATE)))
+
+
+def upload(*parts):
+    return "speech.wav", encode(np.concatenate(parts))
+
+
+def words(text):
+    return re.findall(r"[\w']+", text.lower())

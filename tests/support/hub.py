@@ -1,0 +1,68 @@
+"""A model hub on loopback, for provoking refusals and outages."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+TOKEN = "hf_for_tests"
+GATED = "owner/gated"
+OPEN = "owner/open"
+BROKEN = "owner/broken"
+_COMMIT = "c" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    """Serves one folder as `OPEN`, and as `GATED` to those who have `TOKEN`."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        self.files["flax_model.msgpack"] = b"unwanted"
+        self.requests = []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path, files = urlsplit(self.path).path, self.server.files
+        self.server.requests.append(path)
+        allowed = self.headers.get("authorization") == f"Bearer {TOKEN}"
+        if BROKEN in path:
+            self._reply(500)
+        elif OPEN not in path and not (GATED in path and allowed):
+            self._reply(401)
+        elif "/resolve/" in path:
+            self._reply(200, files[path.rpartition("/")[2]])
+        elif "/tree/" in path:
+            entries = [
+                {"type": "file", "path": name, "size": len(content), "oid": _digest(content)}
+                for name, content in files.items()
+            ]
+            self._reply(200, json.dumps(entries).encode())
+        else:
+            self._reply(200, json.dumps({"id": OPEN, "sha": _COMMIT}).encode())
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+    def _reply(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("content-length", str(len(body)))
+        self.send_header("etag", _digest(body))
+        self.send_header("x-repo-commit", _COMMIT)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+
+def _digest(content):
+    return hashlib.sha1(content).hexdigest()

@@ -1,0 +1,34 @@
+"""A real Redis on a Unix socket: whichever server `voxfleet serve` would run."""
+
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+import redis
+
+from harness.processes import wait_until
+from voxfleet.supervisor.redis import private_url, server_command
+
+
+class RedisServer:
+    def __init__(self):
+        self._folder = tempfile.TemporaryDirectory(prefix="redis-")
+        self.url = private_url(Path(self._folder.name))
+        self.client = redis.Redis.from_url(self.url, decode_responses=True)
+
+    def start(self, command=None):
+        self._process = subprocess.Popen(command or server_command(Path(self._folder.name)))
+        wait_until(self._answers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def close(self):
+        self.kill()
+        self._folder.cleanup()
+
+    def _answers(self):
+        with contextlib.suppress(redis.ConnectionError):
+            return self.client.ping()

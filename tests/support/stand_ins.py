@@ -1,0 +1,77 @@
+"""The real bus and worker loop around handlers that fail on demand."""
+
+import asyncio
+import contextlib
+
+from pydantic import TypeAdapter
+
+from voxfleet_services.worker.loop import WorkerLoop
+from voxfleet_shared.bus.consumer import Consumer
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.config import BusConfig
+from voxfleet_shared.messages import Announcement, Message, ModelCard, Priority, Role
+
+STAGE = Stage("model", Role.DECODER)
+LEASE_S = 0.3
+CONFIG = BusConfig(lease_s=LEASE_S)
+
+
+class Note(Message):
+    text: str
+
+
+def texts(claims):
+    return [Note.model_validate_json(claim.payload).text for claim in claims]
+
+
+def send(dispatcher, text, priority=Priority.REQUEST):
+    return asyncio.create_task(dispatcher.run(STAGE, Note(text=text), TypeAdapter(Note), priority))
+
+
+def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", **changes):
+    card = ModelCard(
+        family="stand-in",
+        source=f"owner/{model}",
+        weights=weights,
+        roles=tuple(Role),
+        capabilities=changes.pop("capabilities", ("transcription",)),
+        languages=("en", "de"),
+        window_seconds=30,
+        window_bytes=1000,
+    )
+    fields = {"state": "ready", "card": card} | changes
+    return Announcement(worker=worker, role=role, model=model, host="here", pid=1, **fields)
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+class Shouter:
+    """Answers in capitals. `before` runs first on each batch, and may stall or raise."""
+
+    variant = ""
+
+    def __init__(self, before=None, batch_size=4, concurrency=1):
+        self.batch_size, self.concurrency = batch_size, concurrency
+        self.batches = []
+        self._before = before
+
+    async def run(self, batch):
+        self.batches.append(texts(batch))
+        if self._before:
+            await self._before(batch)
+        return [Note(text=text.upper()) for text in texts(batch)]
+
+
+def worker_loop(bus, handler, stage=STAGE, config=CONFIG):
+    return WorkerLoop(Consumer(bus, stage, config.lease_s), handler, config)
+
+
+@contextlib.asynccontextmanager
+async def working(bus, handler, stage=STAGE):
+    async with in_background(worker_loop(bus, handler, stage).run(asyncio.Event())):
+        yield handler
