@@ -25,7 +25,8 @@ CONTAINERS = [
     ("mp4", "aac", 44_100),
     ("mpeg", "mp2", 44_100),
     ("mpegts", "aac", 48_000),
-    ("caf", "alac", 16_000),
+    ("mov", "alac", 16_000),
+    ("caf", "pcm_s16be", 16_000),
     ("au", "pcm_mulaw", 8000),
 ]
 
