@@ -40,6 +40,9 @@ services:
     <<: *service
     build: {context: ., dockerfile: deploy/gateway.Dockerfile}
     command: [gateway]
+    depends_on: # So that it stops first, and its open requests still have workers.
+      encoder: {condition: service_started}
+      decoder: {condition: service_started}
     environment: *environment
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data"]

@@ -28,6 +28,7 @@ def load(tmp_path):
 
 
 def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
+    monkeypatch.setenv("VOXFLEET_PROFILE", "gpu")
     monkeypatch.setenv("VOXFLEET_PORT", "2")
     monkeypatch.setenv("VOXFLEET_HOST", "::1")
     monkeypatch.setenv("VOXFLEET_BUS__LEASE_S", "9")
@@ -40,7 +41,9 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
 
 def test_a_role_inherits_from_its_model(load):
     text = "models:\n  asr: {source: x, device: cuda, replicas: 2, roles: {decoder: {device: cpu}}}"
-    settings = load(text + "\n  other: {source: y}", replicas={"encoder": 3})
+    text += "\n  other: {source: y}\nreplicas: {encoder: 3}"
+    assert load(text, replicas={"decoder": 5}).replica_count("asr", Role.DECODER) == 5
+    settings = load(text)
     assert [settings.models["asr"].placement(role).device for role in Role] == ["cuda", "cpu"]
     counts = [settings.replica_count(name, role) for name in settings.models for role in Role]
     assert counts == [2, 2, 3, 1]

@@ -1,8 +1,14 @@
-"""Finds the fleet that is running on this machine."""
+"""Finds the fleet that is running on this machine.
 
+`serve` locks a file in the data folder for as long as it lives, and writes its address there once
+it is ready. A file that nobody has locked is stale.
+"""
+
+import asyncio
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import fcntl
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
 from urllib.parse import urlsplit
 
 import httpx2
@@ -12,23 +18,25 @@ from voxfleet_shared.errors import SetupError
 from voxfleet_shared.serving import local_url
 
 _ADDRESS_FILE = "fleet.url"
+_STARTING = ""
 
 
 @contextlib.contextmanager
-def advertised(settings: Settings, url: str) -> Iterator[None]:
-    """Let other commands find a fleet that is on a port of its own choosing."""
-    path = settings.data_dir / _ADDRESS_FILE
+def advertising(settings: Settings) -> Iterator[Callable[[str], object]]:
+    """Gives a function that publishes the address, unless another fleet was here first."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(url)
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        file = (settings.data_dir / _ADDRESS_FILE).open("a", buffering=1)
     except OSError as error:
-        raise SetupError(f"cannot write to data_dir {path.parent}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            if path.read_text() == url:
-                path.unlink()
+        raise SetupError(f"cannot write to {settings.data_dir}: {error.strerror}") from None
+    with file:
+        if first := _lock(file, fcntl.LOCK_EX):
+            file.truncate(0)
+        yield lambda url: first and file.write(f"{url}\n")
+
+
+def is_starting(settings: Settings) -> bool:
+    return _advertised(settings) == _STARTING
 
 
 def client_for(url: str) -> httpx2.AsyncClient:
@@ -38,20 +46,34 @@ def client_for(url: str) -> httpx2.AsyncClient:
 
 
 async def find_fleet(url: str | None, settings: Settings) -> tuple[str, dict[str, Any]] | None:
-    """The fleet's address and its description. A `url` that was given must answer."""
+    """The fleet's address and description. One that is starting is waited for."""
     if url:
         url = url if "://" in url else f"http://{url}"
         url = url.rstrip("/").removesuffix("/v1")
         if not (fleet := await _describe(url)):
             raise SetupError(f"no fleet answers at {url}")
         return url, fleet
-    candidates = [local_url(settings.host, settings.port)] if settings.port else []
-    with contextlib.suppress(OSError):
-        candidates.insert(0, (settings.data_dir / _ADDRESS_FILE).read_text())
-    for candidate in dict.fromkeys(candidates):
-        if fleet := await _describe(candidate):
-            return candidate, fleet
+    while is_starting(settings):  # noqa: ASYNC110 - a file has no event to wait on
+        await asyncio.sleep(0.2)
+    configured = local_url(settings.host, settings.port) if settings.port else None
+    candidate = _advertised(settings) or configured
+    fleet = await _describe(candidate) if candidate else None
+    return (candidate, fleet) if candidate and fleet else None
+
+
+def _advertised(settings: Settings) -> str | None:
+    with contextlib.suppress(OSError), (settings.data_dir / _ADDRESS_FILE).open() as file:
+        if not _lock(file, fcntl.LOCK_SH):
+            return file.read().strip()
     return None
+
+
+def _lock(file: TextIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 async def _describe(url: str) -> dict[str, Any] | None:

@@ -5,12 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-Config = Annotated[
-    Path | None, Option("--config", "-c", envvar="VOXFLEET_CONFIG", help="A YAML file of settings.")
-]
+Config = Annotated[Path | None, Option("--config", "-c", help="A YAML file of settings.")]
 Profile = Annotated[
     str | None,
-    Option(envvar="VOXFLEET_PROFILE", help="A built-in set of models: cpu, gpu or gpu-large."),
+    Option(help="A built-in set of models: cpu, gpu or gpu-large."),
 ]
 Sources = Annotated[
     list[str] | None,

@@ -25,6 +25,7 @@ class Backend:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        await self._bus.verify()
         async with (
             contextlib.aclosing(self._bus),
             contextlib.aclosing(self.dispatcher),

@@ -4,27 +4,13 @@ import asyncio
 import time
 from dataclasses import dataclass
 
+from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.validation import unknown
-
-ALIASES = dict.fromkeys(
-    (
-        "whisper-1",
-        "gpt-transcribe",
-        "gpt-4o-transcribe",
-        "gpt-4o-mini-transcribe",
-        "gpt-4o-mini-transcribe-2025-12-15",
-        "gpt-4o-transcribe-diarize",
-        "gpt-realtime-whisper",
-        "gpt-live-transcribe",
-    ),
-    Capability.TRANSCRIPTION,
-)
-"""OpenAI's model names. Each means the default model for whatever is asked of it."""
 
 _LOADING_CHECK_S = 0.2
 

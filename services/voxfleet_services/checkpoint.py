@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pickle
 import shutil
 import tempfile
@@ -91,6 +92,9 @@ class Checkpoint:
                     shutil.rmtree(draft, ignore_errors=True)
                     draft.mkdir()
                     build(draft)
+                    for path in draft.iterdir():
+                        with path.open("rb") as file:
+                            os.fsync(file.fileno())
                     draft.rename(target)
         except OSError as error:
             raise SetupError(f"cannot write to {self.cache_dir}: {error.strerror}") from None

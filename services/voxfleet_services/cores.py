@@ -40,12 +40,13 @@ class Cores:
 
     def share(self) -> int:
         """How many threads to use now."""
-        busy = sum(1 for _ in self._marker.parent.iterdir()) if self._marker else 1
+        busy = len(list(self._marker.parent.glob("*"))) if self._marker else 1
         return max(1, self.most // max(1, busy))
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
         if self._marker:
+            self._marker.parent.mkdir(exist_ok=True)
             self._marker.touch()
         try:
             yield

@@ -1,6 +1,7 @@
-"""Checks a device's name against the machine, without loading a framework."""
+"""Picks a device and checks it against the machine, without loading a framework."""
 
 import ctypes
+import importlib.util
 
 from voxfleet_shared.errors import SetupError
 
@@ -9,12 +10,16 @@ def gpu_index(device: str) -> int:
     return int(device.partition(":")[2] or 0)
 
 
-def check_device(device: str) -> None:
-    if device != "cpu" and gpu_index(device) >= (count := _gpu_count()):
+def choose_device(configured: str | None) -> str:
+    """Unless told otherwise, use a GPU if there is one and the vllm extra has its libraries."""
+    if not configured:
+        return "cuda" if importlib.util.find_spec("vllm") and _gpu_count() else "cpu"
+    if configured != "cpu" and gpu_index(configured) >= (count := _gpu_count()):
         raise SetupError(
-            f"device '{device}' is not available: this machine shows {count} CUDA devices; "
+            f"device '{configured}' is not available: this machine shows {count} CUDA devices; "
             "use device 'cpu' or the cpu profile"
         )
+    return configured
 
 
 def _gpu_count() -> int:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Role
 from voxfleet_shared.validation import explain, unknown
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,10 @@ def load_settings(
     **flags: Any,
 ) -> Settings:
     """`sources` are extra models, served first; alone, they replace the default profile's."""
+    if not config and not profile:
+        named_file = os.environ.get(f"{ENV_PREFIX}CONFIG")
+        config = Path(named_file) if named_file else None
+        profile = None if config else os.environ.get(f"{ENV_PREFIX}PROFILE")
     if config and profile:
         raise SetupError("give either a profile or a config file, not both")
     variables = _read_variables()
@@ -54,7 +59,16 @@ def load_settings(
         raise SetupError(origin + explain(error, Settings, "key").message) from None
     if not settings.models:
         raise SetupError(f"{config}: no models are listed under 'models'")
-    return settings
+    return _with_replicas_everywhere(settings, given.get("replicas", ()))
+
+
+def _with_replicas_everywhere(settings: Settings, roles: Iterable[str]) -> Settings:
+    """The flag also beats the counts that models set for themselves."""
+    tree = settings.model_dump()
+    for role in map(Role, roles):
+        for model in tree["models"].values():
+            model["roles"].setdefault(role, {})["replicas"] = settings.replicas[role]
+    return Settings.model_validate(tree)
 
 
 def profile_names() -> list[str]:

@@ -61,13 +61,24 @@ class Announcement(Message):
     in_flight: int = 0
 
 
-class EncodeTask(Message):
+class Task(Message):
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The tensors that must outlive the task."""
+        return ()
+
+
+class EncodeTask(Task):
     """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`."""
 
     audio: str
     embeddings: str
     exact: bool = False
     """Take no shortcut, even where the model has one."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.audio,)
 
 
 class Encoded(Message):
@@ -87,7 +98,7 @@ class Decoding(Message):
     with_logprobs: bool = False
 
 
-class TranscribeTask(Message):
+class TranscribeTask(Task):
     """Turn one window's embeddings into text. Times are seconds from the window's start."""
 
     embeddings: str
@@ -95,6 +106,10 @@ class TranscribeTask(Message):
     phrases: tuple[tuple[float, float], ...] = ()
     """Where there is speech."""
     decoding: Decoding = Decoding()
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.embeddings,)
 
 
 class Word(Message):
@@ -139,3 +154,4 @@ class LanguageChanges(Message):
     """The window holds several languages, and should be transcribed in parts."""
 
     before_phrases: tuple[int, ...]
+    main_language: str

@@ -3,11 +3,13 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.support.stand_ins import until
+from tests.support.stand_ins import STAGE, until
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.tensors import PART_BYTES, TensorBudget, TensorStore
+from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.errors import TensorMissingError
+from voxfleet_shared.errors import TensorMissingError, UnavailableError
+from voxfleet_shared.messages import EncodeTask, Priority
 
 MB = 1 << 20
 
@@ -66,3 +68,27 @@ async def test_work_waits_while_the_pins_fill_their_budget(bus):
         await asyncio.sleep(0.1)
         assert not waiting.done()
     assert await waiting
+
+
+async def test_a_full_redis_gives_up_its_cache_and_then_says_so(bus, redis_server):
+    store, budget = TensorStore(bus), TensorBudget(bus, BusConfig())
+    async with budget.pin("cached", MB):
+        await store.put("cached", {"x": np.zeros(40 * MB, np.uint8)})
+    await until(lambda: redis_server.client.exists(keys.CACHE_ORDER))
+    redis_server.client.config_set("maxmemory", 60 * MB)
+    await store.put("needed", {"x": np.zeros(30 * MB, np.uint8)})
+    with pytest.raises(UnavailableError, match="maxmemory"):
+        await store.put("too much", {"x": np.zeros(40 * MB, np.uint8)})
+    assert stored(redis_server) == {"needed"}
+
+
+async def test_a_tensor_lives_long_only_while_a_task_reads_it(
+    bus, dispatcher, queued, redis_server
+):
+    async with TensorStore(bus).lend({"x": np.ones(2)}) as name:
+        assert redis_server.client.ttl(keys.tensor(name)) <= 30
+        task = EncodeTask(audio=name, embeddings="")
+        call = asyncio.create_task(dispatcher.run(STAGE, task, None, Priority.REQUEST))
+        await queued(1)
+        assert redis_server.client.ttl(keys.tensor(name)) > 500
+        await cancel_all([call])

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.stand_ins import LEASE_S, Shouter, send, texts, until, worker_loop, working
-from voxfleet_services.worker.loop import HungError
+from voxfleet_services.worker.loop import ModelLostError
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import InvalidRequestError, TaskFailedError
 
@@ -56,10 +56,22 @@ async def test_work_longer_than_a_lease_runs_once(bus, dispatcher):
 async def test_a_hung_worker_gives_up_and_another_finishes(bus, dispatcher):
     config = BusConfig(lease_s=LEASE_S, task_deadline_s=0.2)
     call = send(dispatcher, "task")
-    with pytest.raises(HungError):
+    with pytest.raises(ModelLostError):
         await worker_loop(bus, Shouter(lambda _: asyncio.Future()), config=config).run(
             asyncio.Event()
         )
+    async with working(bus, Shouter()):
+        assert (await call).text == "TASK"
+
+
+async def test_a_worker_whose_model_has_broken_gives_up_without_failing_tasks(bus, dispatcher):
+    async def fail(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    broken, call = Shouter(fail), send(dispatcher, "task")
+    broken.check = fail
+    with pytest.raises(ModelLostError, match="has broken"):
+        await worker_loop(bus, broken).run(asyncio.Event())
     async with working(bus, Shouter()):
         assert (await call).text == "TASK"
 

@@ -5,6 +5,8 @@ import socket
 import pytest
 
 from tests.support.audio import SENTENCE, words
+from voxfleet.discovery import advertising
+from voxfleet_shared.config import Settings
 
 
 def one_line(result):
@@ -15,13 +17,15 @@ def one_line(result):
 
 
 def test_transcribe_finds_the_running_fleet(voxfleet, fleet):
+    one_line(voxfleet("serve", "--model", "./typo", "--data-dir", fleet.folder / "data"))
     result = voxfleet("transcribe", "speech.wav", "--data-dir", fleet.folder / "data")
     assert words(result.stdout) == words(SENTENCE)
     assert result.stderr == "speech.wav: 100%\n"
 
 
-def test_transcribe_starts_its_own_fleet(voxfleet, tmp_path):
-    result = voxfleet("transcribe", "speech.wav", "-o", "out.vtt", "--model", "openai/whisper-tiny")
+def test_transcribe_starts_its_own_fleet(voxfleet, tiny, tmp_path):
+    (tmp_path / "folder").symlink_to(tiny.checkpoint.folder)
+    result = voxfleet("transcribe", "speech.wav", "-o", "out.vtt", "--model", "./folder")
     assert (result.returncode, result.stdout) == (0, "")
     assert "starting one" in result.stderr
     assert (tmp_path / "out.vtt").read_text().startswith("WEBVTT\n\n00:00:00.")
@@ -71,6 +75,18 @@ def test_status(voxfleet, fleet):
 )
 def test_a_mistake_is_one_line(voxfleet, arguments, cause):
     assert cause in one_line(voxfleet(*arguments.split()))
+
+
+def test_a_fleet_that_is_starting_is_not_taken_for_absent(voxfleet, tmp_path):
+    with advertising(Settings(data_dir=tmp_path / "data")):
+        assert "still starting" in one_line(voxfleet("status"))
+
+
+@pytest.mark.parametrize("command", ["gateway", "worker encoder"])
+def test_a_wrong_redis_password_is_one_line(voxfleet, redis_server, command):
+    redis_server.client.config_set("requirepass", "secret")
+    result = voxfleet(*command.split(), "--redis-url", f"{redis_server.url}?password=wrong")
+    assert "cannot use the Redis at redis_url: invalid username-password" in one_line(result)
 
 
 def test_a_busy_port_is_one_line(voxfleet):

@@ -10,14 +10,14 @@ from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.messages import Announcement, Message, ModelCard, Priority, Role
+from voxfleet_shared.messages import Announcement, ModelCard, Priority, Role, Task
 
 STAGE = Stage("model", Role.DECODER)
 LEASE_S = 0.3
 CONFIG = BusConfig(lease_s=LEASE_S)
 
 
-class Note(Message):
+class Note(Task):
     text: str
 
 
@@ -59,6 +59,9 @@ class Shouter:
         self.batch_size, self.concurrency = batch_size, concurrency
         self.batches = []
         self._before = before
+
+    async def check(self):
+        pass
 
     async def run(self, batch):
         self.batches.append(texts(batch))

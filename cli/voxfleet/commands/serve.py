@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Option
 
 from voxfleet import options
-from voxfleet.discovery import advertised
+from voxfleet.discovery import advertising
 from voxfleet.supervisor.fleet import running_fleet
 from voxfleet.supervisor.plan import Plan, make_plan
 from voxfleet_shared.concurrency import first_of
@@ -44,8 +45,8 @@ def serve(
         replicas=dict(map(_role_and_count, replicas or ())),
     )
     configure_logging(settings.log_level, "voxfleet")
-    with listen(settings.host, settings.port) as listener, advertised(settings, url_of(listener)):
-        asyncio.run(_serve(make_plan(settings), listener))
+    with listen(settings.host, settings.port) as listener, advertising(settings) as advertise:
+        asyncio.run(_serve(make_plan(settings), listener, advertise))
 
 
 def _role_and_count(text: str) -> tuple[str, str]:
@@ -55,7 +56,7 @@ def _role_and_count(text: str) -> tuple[str, str]:
     return role, count
 
 
-async def _serve(plan: Plan, listener: socket.socket) -> None:
+async def _serve(plan: Plan, listener: socket.socket, advertise: Callable[[str], object]) -> None:
     """A signal lets a ready fleet drain. A second one, or one during start-up, stops it at once."""
     stop = stop_signal()
     ready, draining = asyncio.Event(), asyncio.Event()
@@ -63,6 +64,7 @@ async def _serve(plan: Plan, listener: socket.socket) -> None:
     async def run() -> None:
         async with running_fleet(plan, listener):
             ready.set()
+            advertise(url_of(listener))
             print(f"voxfleet is ready at {url_of(listener)}/v1", flush=True)
             await draining.wait()
 

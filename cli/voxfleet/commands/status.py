@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from voxfleet import options
-from voxfleet.discovery import client_for, find_fleet
+from voxfleet.discovery import client_for, find_fleet, is_starting
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -34,6 +34,8 @@ def status(
 
 
 async def _describe(url: str | None, settings: Settings) -> dict[str, Any]:
+    if not url and is_starting(settings):
+        raise SetupError("the fleet is still starting: it is downloading or loading its models")
     if not (found := await find_fleet(url, settings)):
         raise SetupError("no fleet is running here; start one with 'voxfleet serve', or give --url")
     url, fleet = found

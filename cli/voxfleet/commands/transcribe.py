@@ -18,11 +18,12 @@ from typer import Argument, Option
 from voxfleet import options
 from voxfleet.client import send_recording
 from voxfleet.console import report
-from voxfleet.discovery import client_for, find_fleet
+from voxfleet.discovery import client_for, find_fleet, is_starting
 from voxfleet.outputs import OutputFormat, as_text, destinations
 from voxfleet.supervisor.fleet import running_fleet
 from voxfleet.supervisor.plan import Plan, make_plan
-from voxfleet_shared.config import Settings
+from voxfleet_shared.aliases import ALIASES
+from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability
@@ -86,24 +87,26 @@ def transcribe(
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir)
     fleet: str | Plan
+    if not url and is_starting(settings):
+        print("Waiting for the fleet that is starting.", file=sys.stderr)
     if found := asyncio.run(find_fleet(url, settings)):
         fleet = found[0]
+        if config or profile:
+            print(f"Using the fleet at {fleet}, which has its own models.", file=sys.stderr)
     else:
         print("No fleet is running, so starting one.", file=sys.stderr)
         capability = Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
-        fleet = make_plan(_own_fleet(settings, model or settings.defaults.get(capability)))
+        fleet = make_plan(_own_fleet(settings, model or _DEFAULT_MODEL, capability))
         fields["model"] = _DEFAULT_MODEL
     if not asyncio.run(_transcribe_all(fleet, work)):
         raise typer.Exit(1)
 
 
-def _own_fleet(settings: Settings, model: str | None) -> Settings:
+def _own_fleet(settings: Settings, name: str, capability: Capability) -> Settings:
     """A quiet, private fleet with the one model that is needed."""
-    name = next(iter(settings.models)) if model in (None, _DEFAULT_MODEL) else str(model)
-    if name in settings.models:
-        models = {name: settings.models[name]}
-    else:
-        models = load_settings(sources=[name]).models
+    if name in ALIASES and name not in settings.models:
+        name = settings.defaults.get(capability) or next(iter(settings.models))
+    models = {"model": settings.models.get(name) or ModelConfig(source=[name])}
     private = {"models": models, "defaults": {}, "replicas": {}, "redis_url": None}
     return settings.model_copy(update=private | {"log_level": "warning"})
 

@@ -7,8 +7,8 @@ import os
 import signal
 import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import NoReturn
@@ -72,6 +72,8 @@ class Program:
     probe: Callable[[], Awaitable[Health]]
     descriptors: Sequence[int] = ()
     last_words: Path | None = None
+    files: Mapping[Path, str] = field(default_factory=dict)
+    """Written before each start, because temporary folders get cleaned."""
 
 
 class Child:
@@ -109,6 +111,8 @@ class Child:
             await self._process.wait()
 
     async def _spawn(self) -> Process:
+        for path, content in self._program.files.items():
+            path.write_text(content, encoding="utf-8")
         # Children are given the finished settings; the variables would override them again.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ENV_PREFIX)}
         return await asyncio.create_subprocess_exec(

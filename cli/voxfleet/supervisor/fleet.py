@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from voxfleet.supervisor.children import Child, Group, Health, Program
 from voxfleet.supervisor.plan import Plan
-from voxfleet.supervisor.redis import check_configured_redis, private_redis, private_url
+from voxfleet.supervisor.redis import private_redis, private_url
 from voxfleet.supervisor.slot import Slot
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import all_of, in_background
@@ -29,7 +29,6 @@ async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[No
     """The block starts when every worker has run its model once."""
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
-    (folder / "busy").mkdir()
     async with contextlib.AsyncExitStack() as stack:
         group = Group(folder)
         await group.open()
@@ -43,7 +42,7 @@ async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[No
             contextlib.aclosing(Bus(settings.required_redis_url()))
         )
         if plan.settings.redis_url:
-            await check_configured_redis(bus)
+            await bus.verify(must_answer=True)
         else:
             redis = Child(private_redis(folder, bus), group)
             await stack.enter_async_context(_running([redis]))
@@ -85,9 +84,8 @@ class _Programs:
     def __init__(self, folder: Path, settings: Settings, http: httpx2.AsyncClient) -> None:
         self._folder = folder
         self._http = http
-        self._config = folder / "settings.json"
         values = settings.model_dump(mode="json") | {"redis_url": settings.required_redis_url()}
-        self._config.write_text(json.dumps(values, ensure_ascii=False), encoding="utf-8")
+        self._settings = json.dumps(values, ensure_ascii=False)
 
     def gateway(self, listener: socket.socket) -> Program:
         return self._program("gateway", "gateway", ["gateway"], listener, "/healthz")
@@ -107,7 +105,10 @@ class _Programs:
             return Health.READY if response.is_success else Health.STARTING
 
         slot = Slot(self._folder, slot_name, listener.fileno())
+        config = self._folder / f"{slot_name}.json"
         # -P keeps the user's own files from being imported in place of a library.
         python = [sys.executable, "-P", "-m", "voxfleet"]
-        command = [*python, *arguments, "--config", str(self._config), "--slot", str(slot)]
-        return Program(name, command, probe, [slot.listener_fd], slot.last_words)
+        command = [*python, *arguments, "--config", str(config), "--slot", str(slot)]
+        return Program(
+            name, command, probe, [slot.listener_fd], slot.last_words, {config: self._settings}
+        )

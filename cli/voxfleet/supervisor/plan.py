@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from voxfleet.console import needing_models
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.config import Settings
+from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.messages import Role
 
 
@@ -17,19 +18,20 @@ class Plan:
 
 def make_plan(settings: Settings) -> Plan:
     with needing_models():
-        from voxfleet_services.devices import check_device
+        from voxfleet_services.devices import choose_device
         from voxfleet_services.sources import locate
 
     # Before any download, which for a GPU's models is gigabytes.
     for name, config in settings.models.items():
         for role in Role:
             if settings.replica_count(name, role):
-                check_device(config.placement(role).device or "cpu")
+                choose_device(config.placement(role).device)
     models, workers = {}, []
     for name, config in settings.models.items():
         model = locate(config, settings.cache_dir)
         card = model.family.describe(model.checkpoint)
-        models[name] = config.model_copy(update={"family": card.family, "source": [card.source]})
+        source = str(model.checkpoint.folder) if is_folder_source(card.source) else card.source
+        models[name] = config.model_copy(update={"family": card.family, "source": [source]})
         for role in card.roles:
             workers += [Stage(name, role)] * settings.replica_count(name, role)
     return Plan(settings.model_copy(update={"models": models}), workers)

@@ -20,8 +20,6 @@ from voxfleet_shared.messages import Decoding, Priority
 
 _BLOCK_SAMPLES = 320 * FRAME_SAMPLES
 _LEAST_AHEAD = 2
-_DOUBTFUL = 0.5
-_BRIEF_S, _DOUBTFUL_WHEN_BRIEF = 2.0, 0.9
 
 
 @dataclass(frozen=True)
@@ -110,15 +108,9 @@ async def _in_order(
 async def _with_steady_language(
     in_order: AsyncIterator[Heard], transcriber: WindowTranscriber, decoding: Decoding
 ) -> AsyncIterator[Heard]:
-    """A word or two can sound like any language. In doubt, the speaker has not switched."""
     settled = None
     async for heard in in_order:
-        brief = sum(end - start for start, end in heard.window.phrase_seconds) < _BRIEF_S
-        if heard.result.language_probability >= (_DOUBTFUL_WHEN_BRIEF if brief else _DOUBTFUL):
+        if heard.language_is_clear and heard.result.text.strip():
             settled = heard.result.language
-        if settled in (None, heard.result.language):
-            yield heard
-            continue
-        as_before = decoding.model_copy(update={"languages": (settled,)})
-        for redone in await transcriber.transcribe(heard.window, as_before):
-            yield redone
+        for each in await transcriber.steadied(heard, settled, decoding):
+            yield each

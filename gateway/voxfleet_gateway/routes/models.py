@@ -5,7 +5,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from voxfleet_gateway.catalog import ALIASES, Catalog
+from voxfleet_gateway.catalog import Catalog
+from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.messages import Capability
 
 router = APIRouter(prefix="/v1/models", tags=["models"])

@@ -6,7 +6,6 @@ next batch.
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -25,8 +24,8 @@ _TASKS = Counter("voxfleet_tasks", "Tasks run", ["model", "role", "outcome"])
 _BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", ["model", "role"])
 
 
-class HungError(VoxfleetError):
-    """Inference cannot be interrupted, so the process must end and let its leases lapse."""
+class ModelLostError(VoxfleetError):
+    """The model hung or broke for good, so the process must end and let its leases lapse."""
 
 
 class WorkerLoop:
@@ -76,24 +75,37 @@ class WorkerLoop:
             await self._consumer.finish(claim, outcome)
 
     async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
-        started = time.monotonic()
-        deadline = asyncio.timeout(self._config.task_deadline_s)
+        if not any(claim.wanted for claim in batch):
+            return [TaskFailedError("Cancelled.")] * len(batch)
+        limit = self._config.task_deadline_s
         try:
-            async with deadline:
-                return await self._handler.run(batch)
-        except Exception as error:
-            if deadline.expired():
-                limit = self._config.task_deadline_s
-                raise HungError(f"the {self._consumer.stage} hung for {limit:g} s") from None
-            if len(batch) == 1:
-                return [self._as_outcome(error)]
-        finally:
-            _BATCH_SECONDS.labels(*self._labels).observe(time.monotonic() - started)
+            async with asyncio.timeout(limit):
+                result = await self._attempt(batch)
+        except TimeoutError:
+            raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s") from None
+        if not isinstance(result, VoxfleetError):
+            return result
+        if len(batch) == 1:
+            return [result]
         # One bad input must not fail its batch-mates.
         return [outcome for claim in batch for outcome in await self._outcomes([claim])]
 
-    def _as_outcome(self, error: Exception) -> VoxfleetError:
-        if isinstance(error, VoxfleetError):
+    async def _attempt(self, batch: Sequence[Claim]) -> Sequence[Outcome] | VoxfleetError:
+        try:
+            with _BATCH_SECONDS.labels(*self._labels).time():
+                return await self._handler.run(batch)
+        except VoxfleetError as error:
             return error
-        log.error("a task failed", exc_info=error)
-        return TaskFailedError(f"The {self._consumer.stage} failed with {type(error).__name__}.")
+        except Exception as error:
+            log.exception("a batch failed")
+            await self._check_model()
+            return TaskFailedError(
+                f"The {self._consumer.stage} failed with {type(error).__name__}."
+            )
+
+    async def _check_model(self) -> None:
+        """After some faults a GPU fails everything, quickly, and would draw all the work."""
+        try:
+            await self._handler.check()
+        except Exception as error:
+            raise ModelLostError(f"the {self._consumer.stage} has broken: {error!r}") from None

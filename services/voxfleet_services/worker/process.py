@@ -34,6 +34,7 @@ async def run_worker(
     tune_process()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
+        await bus.verify()
         stations = [
             Station(worker, Stage(model, role), settings, bus, busy_marker) for model in models
         ]

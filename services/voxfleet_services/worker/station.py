@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from voxfleet_services.cores import Cores
-from voxfleet_services.devices import check_device
+from voxfleet_services.devices import choose_device
 from voxfleet_services.roles.decoder import Decoder
 from voxfleet_services.roles.encoder import Encoder
 from voxfleet_services.roles.handler import Handler
@@ -23,13 +23,14 @@ from voxfleet_shared.bus.roster import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import in_background, unless_stopped
 from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Announcement, Role
 
 log = logging.getLogger(__name__)
 
 _HANDLERS: dict[Role, Callable[[LocatedModel, Runtime, TensorStore], Handler]] = {
-    Role.ENCODER: Encoder,
-    Role.DECODER: Decoder,
+    Role.ENCODER: Encoder.load,
+    Role.DECODER: Decoder.load,
 }
 
 
@@ -44,7 +45,7 @@ class Station:
         self._config = settings.models[stage.model]
         self._placement = self._config.placement(stage.role)
         self._runtime = Runtime(
-            device=self._placement.device or "cpu",
+            device=choose_device(self._placement.device),
             dtype=self._placement.dtype or "auto",
             fast_path=self._config.fast_path,
             cores=Cores(self._placement.threads, busy_marker),
@@ -72,13 +73,18 @@ class Station:
         await self._bus.if_reachable(self._announce)
 
     async def _load(self) -> Handler:
-        check_device(self._runtime.device)
         model = await asyncio.to_thread(locate, self._config, self._settings.cache_dir)
         self._update(card=await asyncio.to_thread(model.family.describe, model.checkpoint))
         await self._bus.persist(self._announce)  # Other weights are refused before the slow part.
-        handler = await self._runtime.compute(
-            lambda: _HANDLERS[self.stage.role](model, self._runtime, TensorStore(self._bus))
-        )
+        load = _HANDLERS[self.stage.role]
+        try:
+            handler = await self._runtime.compute(
+                lambda: load(model, self._runtime, TensorStore(self._bus))
+            )
+            await handler.check()
+        except (RuntimeError, MemoryError) as error:  # How the runtimes say that memory ran out.
+            where = f"{model.checkpoint.source} on {self._runtime.device}"
+            raise SetupError(f"cannot run {where}: {error!r}") from None
         handler.batch_size = self._placement.batch_size or handler.batch_size
         capacity = handler.batch_size * handler.concurrency
         self._update(state="ready", variant=handler.variant, capacity=capacity)

@@ -13,6 +13,7 @@ import redis.asyncio as redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.commands.core import AsyncScript
+from redis.exceptions import AuthenticationError, OutOfMemoryError, ReadOnlyError, RedisError
 
 from voxfleet_shared.bus import keys
 from voxfleet_shared.errors import SetupError, UnavailableError
@@ -21,7 +22,14 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_OUTAGES = (redis.ConnectionError, redis.TimeoutError, TimeoutError)
+OLDEST_REDIS = (6, 2)
+_OUTAGES = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    TimeoutError,
+    OutOfMemoryError,
+    ReadOnlyError,
+)
 _ANSWER_S = 10
 _RECONNECT_S = 0.2
 _LUA = files(__package__) / "lua"
@@ -37,6 +45,20 @@ class Bus:
         self._scripts: dict[str, AsyncScript] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._reachable = True
+
+    async def verify(self, must_answer: bool = False) -> None:
+        """Raise if waiting for Redis would not help: a wrong URL, password or version."""
+        try:
+            async with asyncio.timeout(_ANSWER_S):
+                version = str((await self.control.info("server"))["redis_version"])
+        except (RedisError, TimeoutError, TypeError) as error:
+            passing = isinstance(error, _OUTAGES) and not isinstance(error, AuthenticationError)
+            if passing and not must_answer:
+                return
+            reason = str(error) or "it does not answer"
+            raise SetupError(f"cannot use the Redis at redis_url: {reason}") from None
+        if tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+            raise SetupError(f"the Redis at redis_url is version {version}; 6.2 or later is needed")
 
     async def script(self, name: str, key_names: Sequence[str], args: Iterable[Any] = ()) -> Any:
         if name not in self._scripts:
@@ -57,7 +79,7 @@ class Bus:
                     log.warning("waiting for Redis: %s", str(error) or "it does not answer")
                 self._reachable = False
                 if time.monotonic() >= deadline:
-                    raise UnavailableError("The fleet cannot reach Redis.") from error
+                    raise UnavailableError("Redis is unreachable, full or read-only.") from error
                 await asyncio.sleep(_RECONNECT_S)
             else:
                 if not self._reachable:

@@ -20,7 +20,7 @@ from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.errors import UnavailableError
-from voxfleet_shared.messages import Message, Priority
+from voxfleet_shared.messages import Priority, Task
 
 T = TypeVar("T")
 
@@ -44,16 +44,14 @@ class Dispatcher:
         self._replies = keys.replies(uuid.uuid4().hex)
         self._awaited: dict[str, asyncio.Future[tuple[str, bytes]]] = {}
 
-    async def run(
-        self, stage: Stage, task: Message, result: TypeAdapter[T], priority: Priority
-    ) -> T:
+    async def run(self, stage: Stage, task: Task, result: TypeAdapter[T], priority: Priority) -> T:
         """Have a worker do `task`. Cancelling the call cancels the task."""
         key = keys.task(uuid.uuid4().hex)
         reply = self._awaited[key] = asyncio.get_running_loop().create_future()
         submit = functools.partial(
             self._bus.script,
             "submit",
-            [key, stage.queue(priority), self._replies],
+            [key, stage.queue(priority), self._replies, *map(keys.tensor, task.reads)],
             [task.model_dump_json()],
         )
         try:

@@ -6,6 +6,7 @@ from voxfleet_shared.errors import (
     InvalidRequestError,
     TaskFailedError,
     TensorMissingError,
+    UnavailableError,
     VoxfleetError,
 )
 from voxfleet_shared.messages import Message
@@ -13,13 +14,16 @@ from voxfleet_shared.messages import Message
 Outcome = Message | VoxfleetError
 
 _OK = "ok"
-_ERRORS = {error.__name__: error for error in (InvalidRequestError, TensorMissingError)}
+_ERRORS = {
+    error.__name__: error for error in (InvalidRequestError, TensorMissingError, UnavailableError)
+}
 
 
 def pack(outcome: Outcome) -> tuple[str, str]:
     if isinstance(outcome, VoxfleetError):
         fields = {"message": outcome.message, "param": outcome.param, "code": outcome.code}
-        return type(outcome).__name__, json.dumps(fields)
+        kinds = (name for name, kind in _ERRORS.items() if isinstance(outcome, kind))
+        return next(kinds, TaskFailedError.__name__), json.dumps(fields)
     return _OK, outcome.model_dump_json()
 
 

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import NoReturn
 
+from pydantic import ValidationError
+
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
@@ -71,7 +73,10 @@ class Roster:
             time_ms, _, body = record.partition(b" ")
             at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
             known = self._sightings.get(field)
-            announcement = Announcement.model_validate_json(body)
+            try:
+                announcement = Announcement.model_validate_json(body)
+            except ValidationError:
+                continue  # A newer worker, with a role that this gateway could not use anyway.
             self._sightings[field] = _Sighting(announcement, max(at, known.at) if known else at)
         self._sightings = {
             field: sighting

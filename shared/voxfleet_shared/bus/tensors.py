@@ -9,16 +9,27 @@ from typing import Any
 
 import safetensors.numpy
 from numpy.typing import NDArray
+from redis.exceptions import OutOfMemoryError, ResponseError
 
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.errors import TensorMissingError
+from voxfleet_shared.errors import TensorMissingError, UnavailableError
 
 Tensors = dict[str, NDArray[Any]]
 
 PART_BYTES = 4 << 20
+_UNCLAIMED_TTL_MS = 30_000
+"""A task that reads a tensor extends this, so only one that nobody wants expires so soon."""
 _MB = 1 << 20
+
+
+class _FullError(UnavailableError):
+    """The cache is emptied once to make room; after that the caller is told."""
+
+
+def _cache_keys(name: str) -> list[str]:
+    return [keys.CACHE_ORDER, keys.CACHE_SIZES, keys.tensor(name)]
 
 
 class TensorStore:
@@ -28,18 +39,29 @@ class TensorStore:
     async def put(self, name: str, tensors: Tensors) -> None:
         data = memoryview(safetensors.numpy.save(tensors))
 
-        async def write() -> None:
-            # Written aside and renamed, so that a reader sees all of it or none.
-            draft = keys.tensor(f"draft:{uuid.uuid4().hex}")
-            pipeline = self._bus.bulk.pipeline(transaction=False)
-            for index, start in enumerate(range(0, len(data), PART_BYTES)):
-                pipeline.hset(draft, mapping={str(index): data[start : start + PART_BYTES]})
-                pipeline.pexpire(draft, keys.TTL_MS)
-            pipeline.hset(draft, mapping={"size": len(data)})
-            pipeline.rename(draft, keys.tensor(name))
-            await pipeline.execute()
+        try:
+            await self._bus.persist(lambda: self._write(keys.tensor(name), data))
+        except _FullError:
+            await self._bus.persist(lambda: self._bus.script("cache_add", _cache_keys(name), [0]))
+            await self._bus.persist(lambda: self._write(keys.tensor(name), data))
 
-        await self._bus.persist(write)
+    async def _write(self, key: str, data: memoryview) -> None:
+        # Written aside and renamed, so that a reader sees all of it or none.
+        draft = keys.tensor(f"draft:{uuid.uuid4().hex}")
+        pipeline = self._bus.bulk.pipeline(transaction=False)
+        for index, start in enumerate(range(0, len(data), PART_BYTES)):
+            pipeline.hset(draft, mapping={str(index): data[start : start + PART_BYTES]})
+            pipeline.pexpire(draft, _UNCLAIMED_TTL_MS)
+        pipeline.hset(draft, mapping={"size": len(data)})
+        try:
+            await pipeline.execute()
+        except OutOfMemoryError:
+            await self._bus.bulk.delete(draft)
+            raise _FullError(
+                "Redis is full: raise its maxmemory, or lower bus.pinned_mb."
+            ) from None
+        with contextlib.suppress(ResponseError):  # Redis restarted; the reader will say so.
+            await self._bus.bulk.rename(draft, key)
 
     async def get(self, name: str) -> Tensors:
         key = keys.tensor(name)
@@ -85,7 +107,7 @@ class TensorBudget:
     @contextlib.asynccontextmanager
     async def pin(self, name: str, size_bytes: int) -> AsyncIterator[bool]:
         """Reserve room for a tensor. The block learns whether it exists already."""
-        cache_keys = [keys.CACHE_ORDER, keys.CACHE_SIZES, keys.tensor(name)]
+        cache_keys = _cache_keys(name)
         await self._reserve(size_bytes)
         self._pins[name] += 1
         try:

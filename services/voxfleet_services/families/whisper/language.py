@@ -18,7 +18,7 @@ from voxfleet_shared.messages import TranscribeTask
 _SHORTEST_PROBE_S = 2.0
 _TAIL_POSITIONS = 10
 """The window's end goes with each slice, because the decoder expects to see some padding."""
-_CONFIDENT = 0.4
+_CONFIDENT = 0.6
 _RULED_OUT = 0.1
 
 Probabilities = dict[str, float]
@@ -51,9 +51,9 @@ class LanguageDetector:
             seconds = task.phrases[group[0]][0], task.phrases[group[-1]][1]
             first, last = (round(each * POSITIONS_PER_SECOND) for each in seconds)
             own_states = np.concatenate([states[first:last], states[-_TAIL_POSITIONS:]])
-            own = self._probabilities(own_states, candidates)
-            differs = own[language] < _RULED_OUT and max(own.values()) > _CONFIDENT
-            heard.append((group[0], _likeliest(own) if differs else language))
+            heard.append(
+                (group[0], _verdict(self._probabilities(own_states, candidates), language))
+            )
         changes = tuple(at for (_, a), (at, b) in itertools.pairwise(heard) if a != b)
         return Detection(language, whole[language], changes)
 
@@ -66,6 +66,13 @@ class LanguageDetector:
 
 def _likeliest(probabilities: Probabilities) -> str:
     return max(probabilities, key=probabilities.__getitem__)
+
+
+def _verdict(own: Probabilities, window_language: str) -> str | None:
+    """The rest of the window blurs a slice, which may show only that it is some other language."""
+    if own[window_language] >= _RULED_OUT:
+        return window_language
+    return _likeliest(own) if max(own.values()) >= _CONFIDENT else None
 
 
 def _grouped(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:

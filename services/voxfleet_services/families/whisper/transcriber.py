@@ -76,7 +76,11 @@ class WhisperTranscriber:
             )
             texts |= zip(group, map(self._write, group, generations), strict=True)
         return [
-            texts.get(job) or LanguageChanges(before_phrases=job.detection.changes) for job in jobs
+            texts.get(job)
+            or LanguageChanges(
+                before_phrases=job.detection.changes, main_language=job.detection.language
+            )
+            for job in jobs
         ]
 
     def _prepare(self, window: EncodedWindow) -> _Job:

@@ -3,8 +3,7 @@ local order, sizes, tensor = KEYS[1], KEYS[2], KEYS[3]
 local budget = tonumber(ARGV[1])
 
 local size = redis.call('HGET', tensor, 'size')
-if not size then return end
-if redis.call('ZADD', order, now_ms(), tensor) == 1 then
+if size and redis.call('ZADD', order, now_ms(), tensor) == 1 then
   redis.call('HSET', sizes, tensor, size)
   redis.call('HINCRBY', sizes, 'total', size)
 end
@@ -13,7 +12,7 @@ while tonumber(redis.call('HGET', sizes, 'total') or 0) > budget do
   if not oldest then break end
   redis.call('HINCRBY', sizes, 'total', -(redis.call('HGET', sizes, oldest) or 0))
   redis.call('HDEL', sizes, oldest)
-  redis.call('UNLINK', oldest)
+  redis.call('DEL', oldest)
 end
 if redis.call('EXISTS', order) == 0 then redis.call('DEL', sizes) end
 for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, TTL_MS) end

@@ -1,10 +1,10 @@
--- Queues a task unless it exists, and renews its life either way. Returns 1 if it was queued.
+-- Queues a task unless it exists. Either way it renews the task's life, and that of the tensors
+-- in the remaining KEYS, which the task reads.
 local task, queue, replies = KEYS[1], KEYS[2], KEYS[3]
 local payload = ARGV[1]
 
 local entry = redis.call('HGET', task, 'entry')
-local missing = not entry or #redis.call('XRANGE', queue, entry, entry) == 0
-if missing then
+if not entry or #redis.call('XRANGE', queue, entry, entry) == 0 then
   if redis.call('EXISTS', queue) == 0 then
     redis.call('XGROUP', 'CREATE', queue, GROUP, '0', 'MKSTREAM')
   end
@@ -14,4 +14,4 @@ if missing then
 end
 redis.call('PEXPIRE', task, TTL_MS)
 redis.call('PEXPIRE', queue, TTL_MS)
-return missing and 1 or 0
+for i = 4, #KEYS do redis.call('PEXPIRE', KEYS[i], TTL_MS) end
