@@ -146,6 +146,8 @@ class WindowText(Message):
     compression_ratio: float
     no_speech_prob: float
     flaw: Flaw | None = None
+    skipped: tuple[float, float] | None = None
+    """A stretch of speech that has next to no text."""
     approximate: bool = False
     """The encoder took a shortcut, so an exact pass may do better."""
 

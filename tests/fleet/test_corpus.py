@@ -8,7 +8,7 @@ import pytest
 
 from harness.corpus import character_error_rate, word_error_rate
 from harness.peer import faster_whisper
-from tests.support.audio import decode, silence, upload, words
+from tests.support.audio import RATE, decode, silence, upload, words
 from tests.support.needs import recordings
 
 
@@ -65,6 +65,26 @@ def test_a_recording_that_alternates_languages_keeps_both(fleet, languages, paus
     turns = [code for code, _ in itertools.groupby(each.language for each in reply.segments)]
     assert turns == [row["language"] for row in rows]
     assert character_error_rate([" ".join(row["text"] for row in rows)], [reply.text]) < 15
+
+
+def test_a_sentence_that_whisper_skips_is_recovered(fleet):
+    [row] = [row for row in recordings("speakers") if row["audio"].stem == "two_speakers"]
+    assert "the living source of nearly all" in fleet.transcribe(row["audio"]).text
+
+
+@pytest.mark.parametrize("gain", [0.1, 1])
+def test_a_quiet_or_repeated_sentence_is_kept(fleet, gain):
+    first, second = (decode(row["audio"].read_bytes()) for row in spoken_in("en")[:2])
+    parts = [first, second * gain, first] if gain < 1 else [first, first]
+    text = fleet.transcribe(upload(*(x for part in parts for x in (part, silence(0.5))))).text
+    assert text.count("so silly") == 2
+    assert ("accusing people" in text) == (gain < 1)
+
+
+def test_a_brief_phrase_in_another_language_is_kept(fleet):
+    english, russian = (decode(spoken_in(code)[0]["audio"].read_bytes()) for code in ("en", "ru"))
+    parts = english, silence(1), russian[-2 * RATE :], silence(1), english
+    assert "попробуйте" in fleet.transcribe(upload(*parts)).text
 
 
 def test_detection_stays_within_the_candidates(fleet):

@@ -47,6 +47,10 @@ def test_a_headerless_file_is_known_by_its_name():
     assert (len(samples), pitch(samples)) == (2 * RATE, 440)
 
 
+def test_a_headerless_file_may_resemble_a_text_format():
+    assert len(decode(b"[00:01.00]" + b"\xff" * 7990, "call.ulaw")) == RATE
+
+
 def test_joined_files_may_change_rate_and_channels():
     first = encode(tone(2, 44_100), "adts", "aac", 44_100)
     second = encode(np.stack([tone(2, 22_050)] * 2), "adts", "aac", 22_050)

@@ -5,6 +5,7 @@ import contextlib
 import io
 
 import numpy as np
+import pytest
 
 from tests.support import audio
 from tests.support.stand_ins import announcement, until, working
@@ -73,6 +74,35 @@ async def test_a_window_that_still_runs_away_is_cut_in_two(bus, redis_server):
 
     parts = audio.speak(), audio.silence(1), audio.speak()
     assert await text_of(bus, redis_server, answer, *parts) == "half half"
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [("a whole sentence", " ".join(["a whole sentence"] * 3)), ("one", "first and last")],
+)
+async def test_a_skipped_phrase_is_heard_alone_if_that_finds_words(
+    bus, redis_server, part, expected
+):
+    def answer(task, exact):
+        if len(task.phrases) == 3:
+            return {"text": "first and last", "skipped": task.phrases[1]}
+        return {"text": part}
+
+    parts = [audio.speak("Good morning to you all."), audio.silence(1)] * 3
+    assert await text_of(bus, redis_server, answer, *parts) == expected
+
+
+async def test_audio_that_always_fails_takes_bounded_work(bus, redis_server):
+    attempts = []
+
+    def answer(task, exact):
+        attempts.append(task.seconds)
+        return {"text": "loop", "flaw": Flaw.RUNAWAY}
+
+    await text_of(
+        bus, redis_server, answer, *[audio.speak("Hello there."), audio.silence(0.5)] * 16
+    )
+    assert sum(attempts) <= 6 * attempts[0] + 0.01
 
 
 async def test_a_single_phrase_that_loops_is_sampled(bus, redis_server):

@@ -73,6 +73,12 @@ def test_the_fast_path_sends_a_third_of_the_states_and_keeps_the_words(tiny, tra
     )
 
 
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")
+def test_int8_stays_close_to_the_reference(tiny, states):
+    [found] = encoded(tiny, Clip(audio.speak(), exact=True), dtype="int8")
+    assert 0 < distance(found["states"], states) < 0.06
+
+
 def test_a_clip_does_not_depend_on_its_batch_mates(tiny, transcriber):
     clips = [
         Clip(audio.speak(), True),

@@ -8,7 +8,7 @@ from voxfleet_services.families.whisper.decoder import Generation
 from voxfleet_services.families.whisper.prompt import Prompter
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.families.whisper.words import timed_words
-from voxfleet_shared.messages import Decoding, Flaw, TranscribeTask
+from voxfleet_shared.messages import Decoding, Flaw, TranscribeTask, Word
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_words_join_to_make_the_text(vocabulary, text):
     [
         (" Don't re-enter, Ms. O'Neil!", [" Don't", " re-enter,", " Ms.", " O'Neil!"]),
         (" ¿Qué «pasa»?", [" ¿Qué", " «pasa»?"]),
-        ("桥高15米，《鲸》SWAPO。", ["桥", "高", "15", "米，", "《鲸》", "SWAPO。"]),
+        ("桥高15米，《鲸》SWAPO。", ["桥", "高", "15米，", "《鲸》", "SWAPO。"]),
     ],
 )
 def test_punctuation_stays_with_its_word(vocabulary, text, expected):
@@ -77,6 +77,20 @@ def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, vocabulary
 def test_the_guard_finds_loops_and_cut_off_text(text, token_count, logprob, flaw):
     task = TranscribeTask(embeddings="", seconds=6, phrases=((0.5, 5.5),))
     assert guard.find_flaw(text, Generation([0] * token_count, logprob, 0), 100, task) is flaw
+
+
+def test_the_guard_finds_a_sentence_that_was_left_out():
+    def spoken(start, count):
+        return [
+            Word(text=" word", start=start + n / 3, end=start + (n + 1) / 3) for n in range(count)
+        ]
+
+    task = TranscribeTask(embeddings="", seconds=12, phrases=((0, 3), (4, 8), (9, 12)))
+    assert guard.could_skip(task)
+    assert guard.find_skipped(spoken(0, 9) + spoken(4, 12) + spoken(9, 9), task) is None
+    start, end = guard.find_skipped(spoken(0, 9) + spoken(9, 9), task)
+    assert 2 < start <= 4
+    assert 7.5 < end < 10
 
 
 def test_a_loop_is_cut_back_to_one_turn():

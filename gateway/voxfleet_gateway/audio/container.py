@@ -59,7 +59,7 @@ def open_container(file: BinaryIO, filename: str) -> InputContainer:
     for format_name, options in [(None, {}), *([by_name] if by_name else [])]:
         file.seek(0)
         try:
-            return av.open(
+            container = av.open(
                 _Content(file),
                 "r",
                 format=format_name,
@@ -68,6 +68,10 @@ def open_container(file: BinaryIO, filename: str) -> InputContainer:
             )
         except av.FFmpegError:
             continue
+        # Raw audio can pass for some text format, so the name still gets its turn.
+        if container.streams.audio or not by_name or format_name:
+            return container
+        container.close()
     raise invalid_audio(
         "The file could not be decoded: it is damaged, or not audio or video. "
         "Playlists and other lists of files are not followed."

@@ -61,7 +61,11 @@ class Recording:
             yield
         except av.FFmpegError as error:
             where = f"after {self.decoded_seconds:.0f} s"
-            raise invalid_audio(f"The file is damaged {where}: {error.strerror}.") from None
+            changed = isinstance(error, av.error.PatchWelcomeError)
+            cause = (
+                "its format changes in a way that is not supported" if changed else error.strerror
+            )
+            raise invalid_audio(f"The file cannot be read {where}: {cause}.") from None
 
     def _mono(self) -> Iterator[Samples]:
         # Joined files may change rate or layout part-way, and a resampler takes only one.

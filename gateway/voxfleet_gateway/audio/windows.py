@@ -65,6 +65,13 @@ class Window:
     def split_before(self, phrases: Sequence[int]) -> list["Window"]:
         return self._split([(self.phrases[n - 1][1] + self.phrases[n][0]) // 2 for n in phrases])
 
+    def isolating(self, start_s: float, end_s: float) -> list["Window"]:
+        """Parts that set the phrases of a stretch apart from the rest, if there is a rest."""
+        overlaps = [min(b, end_s) - max(a, start_s) for a, b in self.phrase_seconds]
+        inside = [n for n, overlap in enumerate(overlaps) if overlap >= max(overlaps) / 2]
+        cuts = [n for n in (*inside[:1], *(n + 1 for n in inside[-1:])) if 0 < n < len(overlaps)]
+        return self.split_before(cuts) if cuts else []
+
     def halves(self) -> list["Window"]:
         """Two parts, or none if the window is one short phrase."""
         length = len(self.samples) // FRAME_SAMPLES

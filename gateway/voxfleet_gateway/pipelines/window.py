@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Coroutine, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,11 @@ from voxfleet_shared.messages import (
     WindowText,
 )
 
-_FALLBACK_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+_FALLBACK_TEMPERATURES = (0.4, 0.8)
+_RECOVERED_BYTES = 8
+"""Less than this is another way of spelling the same words."""
 _BRIEF_TO_AMPLE_S, _CERTAINTY_NEEDED = (1.5, 5.0), (0.9, 0.5)
+_FLUENT_LOGPROB = -0.5
 _REPLY: TypeAdapter[WindowText | LanguageChanges] = TypeAdapter(WindowText | LanguageChanges)
 _REDONE = Counter("voxfleet_windows_redone", "Windows transcribed again", ["remedy"])
 
@@ -41,10 +44,18 @@ class Heard:
         """A word or two can sound like any language, so the briefer, the surer it must be."""
         speech_s = sum(end - start for start, end in self.window.phrase_seconds)
         needed = np.interp(speech_s, _BRIEF_TO_AMPLE_S, _CERTAINTY_NEEDED)
-        return bool(self.result.language_probability >= needed)
+        return bool(self.result.language_probability >= needed) and not self.result.flaw
 
-    def language_given(self, around: str) -> str:
-        return self.result.language if self.language_is_clear else around
+
+@dataclass(frozen=True)
+class Effort:
+    """What a window's parts inherit from it, so that hard audio takes bounded time."""
+
+    exact: bool = False
+    splits_left: int = 2
+
+
+_FIRST_EFFORT = Effort()
 
 
 class WindowTranscriber:
@@ -54,49 +65,65 @@ class WindowTranscriber:
         self._stage = model.stage(Role.DECODER)
         self._priority = priority
 
-    async def transcribe(self, window: Window, decoding: Decoding) -> list[Heard]:
+    async def transcribe(
+        self, window: Window, decoding: Decoding, effort: Effort = _FIRST_EFFORT
+    ) -> list[Heard]:
         """The window's text, in several parts if it had to be cut again."""
-        result = await self._attempt(window, decoding, exact=False)
-        if exact := isinstance(result, WindowText) and bool(result.flaw) and result.approximate:
+        result = await self._attempt(window, decoding, effort.exact)
+        if isinstance(result, WindowText) and result.flaw and result.approximate:
             _REDONE.labels("exact").inc()
+            effort = replace(effort, exact=True)
             result = await self._attempt(window, decoding, exact=True)
         if isinstance(result, LanguageChanges):
-            return await self._by_language(window, result, decoding)
-        if result.flaw in (Flaw.RUNAWAY, Flaw.SPARSE) and (halves := window.halves()):
-            return await self._in_parts(halves, decoding)
+            return await self._by_language(window, result, decoding, effort)
+        whole = Heard(window, result)
+        parts = _parts_to_retry(whole) if effort.splits_left else []
+        if parts:
+            effort = replace(effort, splits_left=effort.splits_left - 1)
+            heard = await self._in_parts(parts, result.language, decoding, effort)
+            return heard if _is_better(heard, whole) else [whole]
         if result.flaw is Flaw.RUNAWAY:
-            result = await self._warmer(window, decoding, exact) or result
-        return [Heard(window, result)]
+            return [await self._warmer(whole, decoding, effort.exact)]
+        return [whole]
 
     async def steadied(self, heard: Heard, language: str | None, decoding: Decoding) -> list[Heard]:
         """In doubt, the speaker has not switched from the `language` around the window."""
-        if language is None or heard.language_given(language) == heard.result.language:
+        result = heard.result
+        fluent = heard.language_is_clear and result.avg_logprob >= _FLUENT_LOGPROB
+        if fluent or language is None or language == result.language:
             return [heard]
         _REDONE.labels("language").inc()
-        return await self.transcribe(heard.window, _only_in(language, decoding))
+        redone = await self.transcribe(heard.window, _only_in(language, decoding))
+        worse = all(each.result.avg_logprob < result.avg_logprob for each in redone)
+        return [heard] if heard.language_is_clear and worse else redone
 
     async def _by_language(
-        self, window: Window, changes: LanguageChanges, decoding: Decoding
+        self, window: Window, changes: LanguageChanges, decoding: Decoding, effort: Effort
     ) -> list[Heard]:
-        parts = await self._in_parts(window.split_before(changes.before_phrases), decoding)
-        languages = {part.language_given(changes.main_language) for part in parts}
+        parts = window.split_before(changes.before_phrases)
+        heard = await self._in_parts(parts, changes.main_language, decoding, effort)
+        languages = {each.result.language for each in heard}
         if len(languages) == 1:  # A false alarm, and the whole window gives better context.
-            return await self.transcribe(window, _only_in(languages.pop(), decoding))
-        return await _joined(self.steadied(p, changes.main_language, decoding) for p in parts)
+            return await self.transcribe(window, _only_in(languages.pop(), decoding), effort)
+        return heard
 
-    async def _in_parts(self, parts: list[Window], decoding: Decoding) -> list[Heard]:
+    async def _in_parts(
+        self, parts: list[Window], language: str, decoding: Decoding, effort: Effort
+    ) -> list[Heard]:
         _REDONE.labels("split").inc()
-        return await _joined(self.transcribe(part, decoding) for part in parts)
+        heard = await _joined(self.transcribe(part, decoding, effort) for part in parts)
+        return await _joined(self.steadied(each, language, decoding) for each in heard)
 
-    async def _warmer(self, window: Window, decoding: Decoding, exact: bool) -> WindowText | None:
+    async def _warmer(self, heard: Heard, decoding: Decoding, exact: bool) -> Heard:
         for temperature in _FALLBACK_TEMPERATURES:
             if temperature > decoding.temperature:
                 _REDONE.labels("temperature").inc()
-                warmer = decoding.model_copy(update={"temperature": temperature})
-                result = await self._attempt(window, warmer, exact)
+                warmer = _only_in(heard.result.language, decoding)
+                warmer = warmer.model_copy(update={"temperature": temperature})
+                result = await self._attempt(heard.window, warmer, exact)
                 if isinstance(result, WindowText) and not result.flaw:
-                    return result
-        return None
+                    return Heard(heard.window, result)
+        return heard
 
     async def _attempt(
         self, window: Window, decoding: Decoding, exact: bool
@@ -112,6 +139,18 @@ class WindowTranscriber:
 
         samples = np.ascontiguousarray(levelled(window.samples))
         return await self._embedder.use(samples, exact, decode)
+
+
+def _parts_to_retry(heard: Heard) -> list[Window]:
+    if heard.result.skipped:
+        return heard.window.isolating(*heard.result.skipped) or heard.window.halves()
+    return heard.window.halves() if heard.result.flaw in (Flaw.RUNAWAY, Flaw.SPARSE) else []
+
+
+def _is_better(parts: list[Heard], whole: Heard) -> bool:
+    """Parts have less context, so they must make up for it with words that were missing."""
+    gained = sum(len(part.result.text.encode()) for part in parts) - len(whole.result.text.encode())
+    return whole.result.flaw is Flaw.RUNAWAY or gained >= _RECOVERED_BYTES
 
 
 def _only_in(language: str, decoding: Decoding) -> Decoding:

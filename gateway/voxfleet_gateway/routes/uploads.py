@@ -53,9 +53,11 @@ def _nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
             raise InvalidRequestError(f"'{full_name}' should be text, not a file.", param=full_name)
         parts = _FIELD.fullmatch(full_name)
         name, key = parts.groups() if parts else (full_name, None)
-        if value and key and not key.isdigit():
+        if not value.strip():
+            continue
+        if key and not key.isdigit():
             objects.setdefault(name, {})[key] = value
-        elif value:
+        else:
             lists.setdefault(name, []).append(value)
     return {
         name: values[0] if len(values) == 1 else values for name, values in lists.items()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.int8 import quantize_linears
+from voxfleet_services.nn.int8 import quantize_feed_forward
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import Dtype
 from voxfleet_shared.errors import SetupError
@@ -47,5 +47,5 @@ def load_network(
     network.load_state_dict(weights, assign=True)
     network.eval().requires_grad_(False)
     if dtype == "int8":
-        quantize_linears(network)
+        quantize_feed_forward(network)
     return network

@@ -1,9 +1,13 @@
 """Judges a window's text, so that the gateway can redo a doubtful one with more care."""
 
+import itertools
 import zlib
+from collections.abc import Sequence
+
+import numpy as np
 
 from voxfleet_services.families.whisper.decoder import Generation
-from voxfleet_shared.messages import Flaw, TranscribeTask
+from voxfleet_shared.messages import Flaw, TranscribeTask, Word
 
 # The first three are the thresholds that Whisper's authors chose.
 _LOOPING_COMPRESSION = 2.4
@@ -12,13 +16,33 @@ _SILENT_PROBABILITY = 0.6
 # Ordinary speech makes 12 to 30 bytes of text a second, depending on its script.
 _SPARSE_BYTES_PER_SECOND = 6
 _SHORTEST_SPARSE_S = 3
-# Room for the scripts that take the most tokens, while a loop on a short clip still ends early.
-_TOKENS_PER_SECOND = 30
-_SPARE_TOKENS = 32
+_SKIP_S, _SKIP_BYTES = 1.5, 5
+_ROOM_TO_SKIP_S, _SKIPPABLE_PHRASE_S, _SKIPPABLE_PAUSE_S = 10, 1, 0.3
+# Enough for most languages, and a loop ends early. Text that needs more is decoded again.
+_TOKENS_PER_SECOND = 8
+_SPARE_TOKENS = 24
 
 
 def token_budget(seconds: float) -> int:
     return _SPARE_TOKENS + round(seconds * _TOKENS_PER_SECOND)
+
+
+def could_skip(task: TranscribeTask) -> bool:
+    """Whether there is enough speech for a sentence to go missing unnoticed."""
+    long = [phrase for phrase in task.phrases if phrase[1] - phrase[0] >= _SKIPPABLE_PHRASE_S]
+    apart = any(b[0] - a[1] >= _SKIPPABLE_PAUSE_S for a, b in itertools.pairwise(long))
+    return apart or sum(end - start for start, end in task.phrases) >= _ROOM_TO_SKIP_S
+
+
+def find_skipped(words: Sequence[Word], task: TranscribeTask) -> tuple[float, float] | None:
+    """Alignment stretches a few words over a sentence that was left out. Find where."""
+    step_s = 0.1
+    moments = np.concatenate([np.arange(start, end, step_s) for start, end in task.phrases])
+    edges = [0.0, *(word.start for word in words[1:]), task.seconds]
+    written = np.interp(moments, edges, np.cumsum([0, *(len(w.text.encode()) for w in words)]))
+    span = round(_SKIP_S / step_s)
+    thin = np.flatnonzero(written[span:] - written[:-span] < _SKIP_BYTES)
+    return (moments[thin[0]], moments[thin[-1] + span]) if len(thin) else None
 
 
 def compression_ratio(text: str) -> float:

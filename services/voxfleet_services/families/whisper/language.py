@@ -16,6 +16,7 @@ from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_shared.messages import TranscribeTask
 
 _SHORTEST_PROBE_S = 2.0
+_CLEAR_PAUSE_S, _SHORTEST_AFTER_CLEAR_PAUSE_S = 0.5, 1.0
 _TAIL_POSITIONS = 10
 """The window's end goes with each slice, because the decoder expects to see some padding."""
 _CONFIDENT = 0.6
@@ -85,9 +86,12 @@ def _grouped(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:
     def pause_before(at: int) -> float:
         return phrases[groups[at][0]][0] - phrases[groups[at - 1][-1]][1]
 
-    while joinable := [
-        at for at in range(1, len(groups)) if min(seconds(at - 1), seconds(at)) < _SHORTEST_PROBE_S
-    ]:
+    def too_short(at: int) -> bool:
+        clear = pause_before(at) >= _CLEAR_PAUSE_S
+        shortest = _SHORTEST_AFTER_CLEAR_PAUSE_S if clear else _SHORTEST_PROBE_S
+        return min(seconds(at - 1), seconds(at)) < shortest
+
+    while joinable := list(filter(too_short, range(1, len(groups)))):
         at = min(joinable, key=pause_before)
         groups[at - 1] += groups.pop(at)
     return groups

@@ -1,13 +1,13 @@
 """Whisper's decoder stage: encoder states in, one window's text out.
 
 Text is always decoded without timestamp tokens, and times come from a separate alignment. So the
-words are the same in every format, and only those who ask for times pay for them.
+words are the same in every format.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class _Job:
     detection: Detection
     context: list[int]
     instruction: list[int]
+    room: int
     budget: int
 
 
@@ -67,14 +68,8 @@ class WhisperTranscriber:
         for job in jobs:
             if not job.detection.changes:
                 alike[len(job.context), job.task.decoding.temperature].append(job)
-        for (_, temperature), group in alike.items():
-            generations = self._decoder.generate(
-                [job.states for job in group],
-                [[*job.context, *job.instruction, self._no_timestamps] for job in group],
-                max(job.budget for job in group),
-                temperature,
-            )
-            texts |= zip(group, map(self._write, group, generations), strict=True)
+        for group in alike.values():
+            texts |= zip(group, map(self._write, group, self._generate(group)), strict=True)
         return [
             texts.get(job)
             or LanguageChanges(
@@ -94,9 +89,23 @@ class WhisperTranscriber:
         # Alignment needs two more places: for turning timestamps off, and for the end.
         room = self._config.max_target_positions - len(context) - len(instruction) - 2
         budget = min(room, guard.token_budget(task.seconds))
-        return _Job(task, states, repeats is not None, detection, context, instruction, budget)
+        return _Job(
+            task, states, repeats is not None, detection, context, instruction, room, budget
+        )
+
+    def _generate(self, jobs: Sequence[_Job]) -> list[Generation]:
+        return self._decoder.generate(
+            [job.states for job in jobs],
+            [[*job.context, *job.instruction, self._no_timestamps] for job in jobs],
+            max(job.budget for job in jobs),
+            jobs[0].task.decoding.temperature,
+        )
 
     def _write(self, job: _Job, generation: Generation) -> WindowText:
+        so_far = generation.tokens[: job.budget]
+        if len(so_far) == job.budget < job.room and guard.without_loop(so_far) == so_far:
+            job = replace(job, budget=job.room)
+            [generation] = self._generate([job])
         written = [] if guard.is_silent(generation) else generation.tokens[: job.budget]
         tokens = [token for token in written if token < self._vocabulary.end]
         text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
@@ -104,38 +113,43 @@ class WhisperTranscriber:
         if len(written) == job.budget:
             tokens = guard.without_loop(tokens)
             text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
-        words, logprobs = self._details(job, tokens) if text.strip() else ([], [])
+        decoding, spoke = job.task.decoding, bool(text.strip())
+        # Checked whether or not times are wanted, or the text would depend on the format.
+        checked = spoke and guard.could_skip(job.task)
+        words = self._words(job, tokens) if checked or (spoke and decoding.with_words) else []
         return WindowText(
             text=text,
             language=job.detection.language,
             language_probability=job.detection.probability,
-            words=tuple(words),
-            logprobs=tuple(logprobs),
-            temperature=job.task.decoding.temperature,
+            words=tuple(words) if decoding.with_words else (),
+            logprobs=self._logprobs(job, tokens) if spoke and decoding.with_logprobs else (),
+            temperature=decoding.temperature,
             avg_logprob=generation.avg_logprob,
             compression_ratio=guard.compression_ratio(text),
             no_speech_prob=generation.no_speech_prob,
             flaw=flaw,
+            skipped=guard.find_skipped(words, job.task) if checked else None,
             approximate=job.approximate,
         )
 
-    def _details(self, job: _Job, tokens: list[int]) -> tuple[list[Word], list[TokenLogprob]]:
-        task = job.task
-        spellings = [self._vocabulary.to_bytes([token]) for token in tokens]
-        words, logprobs = [], []
-        if task.decoding.with_words:
-            # Without the context, which has no audio and would only blur the times.
-            timing = self._decoder.align(job.states, job.instruction, tokens, task.seconds)
-            words = timed_words(tokens, spellings, timing.boundaries)
-        if task.decoding.with_logprobs:
-            start = job.context + job.instruction
-            scoring = self._decoder.align(job.states, start, tokens, task.seconds)
-            logprobs = [
-                TokenLogprob(
-                    token=spelling.decode(errors="replace"),
-                    bytes=tuple(spelling),
-                    logprob=math.log(max(probability, _LEAST_PROBABILITY)),
-                )
-                for spelling, probability in zip(spellings, scoring.probabilities, strict=True)
-            ]
-        return words, logprobs
+    def _words(self, job: _Job, tokens: list[int]) -> list[Word]:
+        # Without the context, which has no audio and would only blur the times.
+        timing = self._decoder.align(job.states, job.instruction, tokens, job.task.seconds)
+        return timed_words(tokens, self._spellings(tokens), timing.boundaries)
+
+    def _logprobs(self, job: _Job, tokens: list[int]) -> tuple[TokenLogprob, ...]:
+        start = job.context + job.instruction
+        scoring = self._decoder.align(job.states, start, tokens, job.task.seconds)
+        return tuple(
+            TokenLogprob(
+                token=spelling.decode(errors="replace"),
+                bytes=tuple(spelling),
+                logprob=math.log(max(probability, _LEAST_PROBABILITY)),
+            )
+            for spelling, probability in zip(
+                self._spellings(tokens), scoring.probabilities, strict=True
+            )
+        )
+
+    def _spellings(self, tokens: list[int]) -> list[bytes]:
+        return [self._vocabulary.to_bytes([token]) for token in tokens]

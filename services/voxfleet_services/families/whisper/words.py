@@ -62,6 +62,8 @@ def _starts_word(previous: str, piece: str) -> bool:
     if piece[0].isspace():
         return True
     category = unicodedata.category(piece[0])
+    if previous[-1].isdigit() and category[0] == "L":  # A number keeps its unit: 15米.
+        return False
     can_start = category[0] in "LN" or category in _OPENING
     return can_start and (is_unspaced(previous[-1]) or is_unspaced(piece[0]))
 
