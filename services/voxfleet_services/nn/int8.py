@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-# AVX2 adds pairs of products in 16 bits, so one factor must give up a bit. The weights miss it less.
+# AVX2 adds pairs of products in 16 bits, so one factor must lose a bit. The weights miss it less.
 _LARGEST_WEIGHT = 63
 # Attention's projections hold a third of the weights but would double the error.
 _QUANTIZED = ("fc1", "fc2")
