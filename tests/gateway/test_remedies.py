@@ -123,6 +123,16 @@ async def test_a_brief_doubtful_window_keeps_the_language_before_it(bus, redis_s
     assert await text_of(bus, redis_server, answer, *parts) == "English English"
 
 
+async def test_a_certain_language_is_kept_however_poorly_it_is_written(bus, redis_server):
+    def answer(task, exact):
+        if task.seconds < 7 or task.decoding.languages == ("en",):
+            return {"text": "English"}
+        return {"text": "Deutsch", "language": "de", "avg_logprob": -1.2, "flaw": Flaw.UNSURE}
+
+    parts = audio.speak(), audio.silence(5), audio.speak(), audio.speak()
+    assert await text_of(bus, redis_server, answer, *parts) == "English Deutsch"
+
+
 async def test_a_reader_that_pauses_holds_back_its_request(bus, redis_server):
     decoded = []
 

@@ -86,20 +86,24 @@ def transcribe(
     work = _Work(route, fields, destinations(files, output, output_dir, kind), headings)
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir)
-    fleet: str | Plan
-    if not url and is_starting(settings):
-        print("Waiting for the fleet that is starting.", file=sys.stderr)
-    if found := asyncio.run(find_fleet(url, settings)):
-        fleet = found[0]
-        if config or profile:
-            print(f"Using the fleet at {fleet}, which has its own models.", file=sys.stderr)
-    else:
+    fleet: str | Plan | None = _running_fleet(url, settings, configured=bool(config or profile))
+    if not fleet:
         print("No fleet is running, so starting one.", file=sys.stderr)
         capability = Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
         fleet = make_plan(_own_fleet(settings, model or _DEFAULT_MODEL, capability))
         fields["model"] = _DEFAULT_MODEL
     if not asyncio.run(_transcribe_all(fleet, work)):
         raise typer.Exit(1)
+
+
+def _running_fleet(url: str | None, settings: Settings, configured: bool) -> str | None:
+    if not url and is_starting(settings):
+        print("Waiting for the fleet that is starting.", file=sys.stderr)
+    if not (found := asyncio.run(find_fleet(url, settings))):
+        return None
+    if configured:
+        print(f"Using the fleet at {found[0]}, which has its own models.", file=sys.stderr)
+    return found[0]
 
 
 def _own_fleet(settings: Settings, name: str, capability: Capability) -> Settings:
@@ -128,9 +132,8 @@ async def _transcribe_all(fleet: str | Plan, work: _Work) -> bool:
         for file, target in work.targets.items():
             try:
                 text = await _transcribe_one(client, file, work)
-                _deliver(
-                    f"==> {file} <==\n{text}" if work.headings and not target else text, target
-                )
+                heading = f"==> {file} <==\n" if work.headings and not target else ""
+                _deliver(heading + text, target)
             except VoxfleetError as error:
                 report(f"{file}: {error.message}")
                 succeeded = False

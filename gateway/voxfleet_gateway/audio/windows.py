@@ -62,6 +62,10 @@ class Window:
     def phrase_seconds(self) -> tuple[tuple[float, float], ...]:
         return tuple((start * FRAME_SECONDS, end * FRAME_SECONDS) for start, end in self.phrases)
 
+    @property
+    def speech_seconds(self) -> float:
+        return sum(end - start for start, end in self.phrases) * FRAME_SECONDS
+
     def split_before(self, phrases: Sequence[int]) -> list["Window"]:
         return self._split([(self.phrases[n - 1][1] + self.phrases[n][0]) // 2 for n in phrases])
 

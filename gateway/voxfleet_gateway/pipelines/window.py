@@ -28,7 +28,8 @@ from voxfleet_shared.messages import (
 _FALLBACK_TEMPERATURES = (0.4, 0.8)
 _RECOVERED_BYTES = 8
 """Less than this is another way of spelling the same words."""
-_BRIEF_TO_AMPLE_S, _CERTAINTY_NEEDED = (1.5, 5.0), (0.9, 0.5)
+_BRIEF_S, _AMPLE_S = 1.5, 5.0
+_LIKELY, _SURE = 0.5, 0.9
 _FLUENT_LOGPROB = -0.5
 _REPLY: TypeAdapter[WindowText | LanguageChanges] = TypeAdapter(WindowText | LanguageChanges)
 _REDONE = Counter("voxfleet_windows_redone", "Windows transcribed again", ["remedy"])
@@ -42,9 +43,14 @@ class Heard:
     @property
     def language_is_clear(self) -> bool:
         """A word or two can sound like any language, so the briefer, the surer it must be."""
-        speech_s = sum(end - start for start, end in self.window.phrase_seconds)
-        needed = np.interp(speech_s, _BRIEF_TO_AMPLE_S, _CERTAINTY_NEEDED)
-        return bool(self.result.language_probability >= needed) and not self.result.flaw
+        needed = np.interp(self.window.speech_seconds, (_BRIEF_S, _AMPLE_S), (_SURE, _LIKELY))
+        likely = self.result.language_probability >= needed and not self.result.flaw
+        return self.language_is_certain or bool(likely)
+
+    @property
+    def language_is_certain(self) -> bool:
+        """However poorly the model then writes it."""
+        return self.window.speech_seconds >= _AMPLE_S and self.result.language_probability >= _SURE
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class WindowTranscriber:
         """In doubt, the speaker has not switched from the `language` around the window."""
         result = heard.result
         fluent = heard.language_is_clear and result.avg_logprob >= _FLUENT_LOGPROB
-        if fluent or language is None or language == result.language:
+        if heard.language_is_certain or fluent or language is None or language == result.language:
             return [heard]
         _REDONE.labels("language").inc()
         redone = await self.transcribe(heard.window, _only_in(language, decoding))

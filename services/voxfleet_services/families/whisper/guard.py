@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxfleet_services.families.whisper.decoder import Generation
-from voxfleet_shared.messages import Flaw, TranscribeTask, Word
+from voxfleet_shared.messages import Capability, Flaw, TranscribeTask, Word
 
 # The first three are the thresholds that Whisper's authors chose.
 _LOOPING_COMPRESSION = 2.4
@@ -29,6 +29,8 @@ def token_budget(seconds: float) -> int:
 
 def could_skip(task: TranscribeTask) -> bool:
     """Whether there is enough speech for a sentence to go missing unnoticed."""
+    if task.decoding.capability is Capability.TRANSLATION:
+        return False  # Its words do not follow the audio, so alignment cannot tell.
     long = [phrase for phrase in task.phrases if phrase[1] - phrase[0] >= _SKIPPABLE_PHRASE_S]
     apart = any(b[0] - a[1] >= _SKIPPABLE_PAUSE_S for a, b in itertools.pairwise(long))
     return apart or sum(end - start for start, end in task.phrases) >= _ROOM_TO_SKIP_S
