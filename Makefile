@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
 
-.PHONY: run test test-install lint format bench pins check-pins
+.PHONY: run test test-accuracy test-install lint format bench pins check-pins
 
 run: $(VENV)/.cpu
 	$(BIN)/voxfleet serve $(ARGS)
@@ -12,8 +12,8 @@ run: $(VENV)/.cpu
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
 
-test-install: $(VENV)/.dev
-	$(BIN)/pytest -m install $(ARGS)
+test-accuracy test-install: $(VENV)/.dev
+	$(BIN)/pytest -m $(@:test-%=%) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -34,6 +34,7 @@ def test_every_format_behaves_as_its_row_says(fleet, subtests):
                 assert words(fleet.transcribe(row["audio"]).text) == words(row.get("text", ""))
 
 
+@pytest.mark.accuracy
 @pytest.mark.parametrize(
     ("name", "options", "error_rate", "margin"),
     [
