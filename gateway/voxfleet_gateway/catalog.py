@@ -54,9 +54,11 @@ class Catalog:
         """What the configured models still lack."""
         missing = []
         for name in self._settings.models:
-            card = self.card(name)
-            stages = [Stage(name, role) for role in card.roles] if card else []
-            missing += [str(s) for s in stages if not self._roster.ready(s)] if card else [name]
+            if card := self.card(name):
+                stages = (Stage(name, role) for role in card.roles)
+                missing += [str(stage) for stage in stages if not self._roster.ready(stage)]
+            else:
+                missing.append(name)
         return missing
 
     async def resolve(self, requested: str, capability: Capability) -> Model:

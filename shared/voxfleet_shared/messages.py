@@ -111,6 +111,10 @@ class TranscribeTask(Task):
     def reads(self) -> tuple[str, ...]:
         return (self.embeddings,)
 
+    @property
+    def speech_seconds(self) -> float:
+        return sum(end - start for start, end in self.phrases)
+
 
 class Word(Message):
     text: str

@@ -33,7 +33,7 @@ def could_skip(task: TranscribeTask) -> bool:
         return False  # Its words do not follow the audio, so alignment cannot tell.
     long = [phrase for phrase in task.phrases if phrase[1] - phrase[0] >= _SKIPPABLE_PHRASE_S]
     apart = any(b[0] - a[1] >= _SKIPPABLE_PAUSE_S for a, b in itertools.pairwise(long))
-    return apart or sum(end - start for start, end in task.phrases) >= _ROOM_TO_SKIP_S
+    return apart or task.speech_seconds >= _ROOM_TO_SKIP_S
 
 
 def find_skipped(words: Sequence[Word], task: TranscribeTask) -> tuple[float, float] | None:
@@ -60,7 +60,7 @@ def is_silent(generation: Generation) -> bool:
 def find_flaw(text: str, generation: Generation, budget: int, task: TranscribeTask) -> Flaw | None:
     if len(generation.tokens) >= budget or compression_ratio(text) > _LOOPING_COMPRESSION:
         return Flaw.RUNAWAY
-    speech_s = sum(end - start for start, end in task.phrases)
+    speech_s = task.speech_seconds
     if speech_s > _SHORTEST_SPARSE_S and len(text.encode()) < speech_s * _SPARSE_BYTES_PER_SECOND:
         return Flaw.SPARSE
     return Flaw.UNSURE if generation.avg_logprob < _UNSURE_LOGPROB else None
