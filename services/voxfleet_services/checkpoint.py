@@ -7,18 +7,22 @@ import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.validation import explain
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+C = TypeVar("C", bound=BaseModel)
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -29,6 +33,10 @@ class Checkpoint:
     source: str
     """The folder's name in messages: as the user gave it."""
     cache_dir: Path
+    parts: Mapping[str, "Checkpoint"] = field(default_factory=dict)
+    """Other checkpoints that this one takes its `tower` or its `decoder` from."""
+    scope: str = ""
+    """Only shards that hold tensors with this prefix are opened, or need to be there."""
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
@@ -44,12 +52,20 @@ class Checkpoint:
             raise SetupError(f"{name} in {self.source} should hold a JSON object")
         return content
 
+    def read_config(self, kind: type[C], name: str = "config.json") -> C:
+        try:
+            return kind.model_validate(self.read_json(name))
+        except ValidationError as error:
+            reason = explain(error, kind, "key").message
+            raise SetupError(f"cannot use the {name} of {self.source}: {reason}") from None
+
     def weight_files(self) -> list[Path]:
         """The files of the first layout that is all there, if any."""
         for name in _WEIGHT_FILES:
             index = f"{name}.index.json"
-            shards = self.read_json(index).get("weight_map", {}).values() if self.has(index) else ()
-            for layout in ([name], sorted(set(shards))):
+            homes = self.read_json(index).get("weight_map", {}) if self.has(index) else {}
+            shards = {shard for tensor, shard in homes.items() if tensor.startswith(self.scope)}
+            for layout in ([name], sorted(shards)):
                 if layout and all(map(self.has, layout)):
                     return [self.folder / each for each in layout]
         return []

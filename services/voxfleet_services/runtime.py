@@ -17,6 +17,8 @@ class Runtime:
     device: str = "cpu"
     dtype: Dtype = "auto"
     fast_path: bool | None = None
+    batch_size: int | None = None
+    memory_gb: float | None = None
     cores: Cores = field(default_factory=Cores)
     # Always the same thread, because each thread that computes gets its own OpenMP team.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
@@ -24,6 +26,13 @@ class Runtime:
     @property
     def on_cpu(self) -> bool:
         return self.device == "cpu"
+
+    def take_share_of_cores(self) -> None:
+        """Call this from within `compute`, as often as the neighbours' load may have changed."""
+        import torch
+
+        if (threads := self.cores.share()) != torch.get_num_threads():
+            torch.set_num_threads(threads)
 
     async def compute(self, work: Callable[[], T]) -> T:
         """Run blocking inference off the event loop, which goes on renewing leases."""

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -50,9 +50,26 @@ class Placement(Section):
     replicas: NonNegativeInt | None = None
     threads: PositiveInt | None = None
     batch_size: PositiveInt | None = None
+    memory_gb: PositiveFloat | None = None
+    """What one replica takes of each GPU that it uses, in GiB."""
 
 
-class ModelConfig(Placement):
+class EngineConfig(Section):
+    """How a language model is run."""
+
+    engine: Literal["vllm", "transformers"] | None = None
+    decoder_source: Annotated[str, Field(min_length=1)] | None = None
+    """A language model to use in place of the checkpoint's own."""
+    context: Annotated[int, Field(ge=16)] | None = None
+    """The most tokens in a prompt and its reply."""
+    cache_gb: PositiveFloat | None = None
+    """Room for attention keys and values, in GiB."""
+    tensor_parallel: PositiveInt | None = None
+    quantization: str | None = None
+    vllm_args: dict[str, Any] | None = None
+
+
+class ModelConfig(Placement, EngineConfig):
     source: Sources
     family: str | None = None
     fast_path: bool | None = None

@@ -2,6 +2,7 @@
 
 VoxfleetError
 ├── SetupError            a process cannot start; the command prints one line
+├── ModelLostError        a worker's model hung or broke; it exits, and its leases lapse
 ├── InvalidRequestError   400
 │   └── UnknownModelError 404
 ├── UnavailableError      503; worth retrying
@@ -22,6 +23,10 @@ class VoxfleetError(Exception):
 
 
 class SetupError(VoxfleetError):
+    pass
+
+
+class ModelLostError(VoxfleetError):
     pass
 
 

@@ -16,6 +16,9 @@ class Role(StrEnum):
 class Capability(StrEnum):
     TRANSCRIPTION = "transcription"
     TRANSLATION = "translation"
+    DIARIZATION = "diarization"
+    CHAT = "chat"
+    EMBEDDING = "embedding"
 
 
 class Priority(StrEnum):
@@ -83,6 +86,32 @@ class EncodeTask(Task):
 
 class Encoded(Message):
     pass
+
+
+class Token(Message):
+    """One step of a language model's output."""
+
+    id: int
+    logprob: float = 0.0
+    """Before temperature and penalties. Only when asked for."""
+    likeliest: tuple[tuple[int, float], ...] = ()
+    """Ids with their log probabilities, the highest first."""
+
+
+class Sampling(Message):
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 is no limit."""
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: dict[int, float] = {}
+    seed: int | None = None
+    logprobs: int | None = None
+    """Report each token's log probability, and so many of the likeliest."""
 
 
 class Decoding(Message):

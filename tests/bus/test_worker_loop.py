@@ -3,9 +3,8 @@ import asyncio
 import pytest
 
 from tests.support.stand_ins import LEASE_S, Shouter, send, texts, until, worker_loop, working
-from voxfleet_services.worker.loop import ModelLostError
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.errors import InvalidRequestError, TaskFailedError
+from voxfleet_shared.errors import InvalidRequestError, ModelLostError, TaskFailedError
 
 
 async def test_a_lone_task_starts_at_once_and_the_rest_form_batches(bus, dispatcher, queued):

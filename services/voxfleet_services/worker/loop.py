@@ -16,16 +16,12 @@ from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import first_of, in_background
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.errors import TaskFailedError, VoxfleetError
+from voxfleet_shared.errors import ModelLostError, TaskFailedError, VoxfleetError
 
 log = logging.getLogger(__name__)
 
 _TASKS = Counter("voxfleet_tasks", "Tasks run", ["model", "role", "outcome"])
 _BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", ["model", "role"])
-
-
-class ModelLostError(VoxfleetError):
-    """The model hung or broke for good, so the process must end and let its leases lapse."""
 
 
 class WorkerLoop:

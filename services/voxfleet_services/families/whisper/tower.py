@@ -42,14 +42,14 @@ class WhisperTower:
         self.variant = f"{dtype}, fast path" if self._fast_path else str(dtype)
         if runtime.on_cpu:
             for layer in self._network.layers:
-                layer.register_forward_pre_hook(lambda *_: self._take_share_of_cores())
+                layer.register_forward_pre_hook(lambda *_: runtime.take_share_of_cores())
 
     def warm_up(self) -> None:
         self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
-        self._take_share_of_cores()
+        self._runtime.take_share_of_cores()
         plans = [self._plan(clip) for clip in clips]
         whole = [clip for clip, plan in zip(clips, plans, strict=True) if not plan]
         whole_results = iter(self._encode_whole(whole))
@@ -84,10 +84,6 @@ class WhisperTower:
         samples = torch.tensor(clip.samples, device=self._runtime.device)
         mel: Tensor = self._log_mel(samples, positions * FRAMES_PER_POSITION)
         return mel.to(self._network.conv1.weight.dtype)
-
-    def _take_share_of_cores(self) -> None:
-        if (threads := self._runtime.cores.share()) != torch.get_num_threads():
-            torch.set_num_threads(threads)
 
 
 def _portable(states: Tensor) -> np.ndarray:

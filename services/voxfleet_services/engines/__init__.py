@@ -1,0 +1,1 @@
+"""Engines run a language model on token ids and embeddings. They know no family."""
