@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness import corpus
+from harness import corpus, reference
 
 
 def missing(reason):
@@ -16,3 +16,21 @@ def recordings(name):
     if not corpus.FOLDER.is_dir():
         missing(f"the speech corpus is not at {corpus.FOLDER}; set SPEECH_CORPUS")
     return corpus.rows(name)
+
+
+def references(family):
+    """The family's folder of reference material."""
+    folder = reference.FOLDER / family
+    if not folder.is_dir():
+        missing(f"the {family} references are not at {folder}; set MODEL_REFERENCES")
+    return folder
+
+
+def reference_cases(family, key="cases"):
+    """Parameters for a test that calls `references`.
+
+    Without the folder there is still one, so that the test is skipped or fails, and is not lost.
+    """
+    if not (reference.FOLDER / family).is_dir():
+        return [pytest.param(None, id="absent")]
+    return [pytest.param(case, id=case["name"]) for case in reference.cases(family)[key]]
