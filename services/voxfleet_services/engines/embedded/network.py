@@ -1,0 +1,78 @@
+"""Loads transformers' own network, and refuses what this engine would not run faithfully."""
+
+import torch
+import transformers
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+
+from voxfleet_services.engines.embedded.attention import packed_attention
+from voxfleet_services.engines.engine import LanguageModel
+from voxfleet_services.nn.loading import choose_dtype
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import EngineConfig
+from voxfleet_shared.errors import SetupError
+
+_ATTENTION = "voxfleet_packed"
+# These rescale every position by the longest in the batch, which would make batch-mates matter.
+_UNSTEADY_ROPE = ("dynamic", "longrope")
+
+
+def load_network(model: LanguageModel, config: EngineConfig, runtime: Runtime) -> PreTrainedModel:
+    transformers.logging.set_verbosity(transformers.logging.ERROR)
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    AttentionInterface.register(_ATTENTION, packed_attention)
+    local = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        architecture = AutoConfig.from_pretrained(model.folder, **local)
+        _refuse_unsupported(model, architecture, config, runtime)
+        network: PreTrainedModel = AutoModelForCausalLM.from_pretrained(
+            model.folder,
+            config=architecture,
+            # The folder's own has no say, and need not be valid.
+            generation_config=GenerationConfig.from_dict({}),
+            dtype=_precision(runtime),
+            attn_implementation=_ATTENTION,
+            **local,
+        )
+        network.requires_grad_(False).to(runtime.device)
+    except SetupError:
+        raise
+    except Exception as error:  # transformers has no one class for a folder that it dislikes.
+        reason = " ".join(str(error).split())
+        raise SetupError(f"cannot load {model.source}: {reason}") from error
+    return network
+
+
+def _refuse_unsupported(
+    model: LanguageModel, architecture: PreTrainedConfig, config: EngineConfig, runtime: Runtime
+) -> None:
+    slides = "sliding_attention" in (getattr(architecture, "layer_types", None) or ())
+    rope = architecture.rope_parameters["rope_type"]
+    features = {
+        "dtype int8": runtime.dtype == "int8",
+        "tensor_parallel": (config.tensor_parallel or 1) > 1,
+        "quantization": config.quantization,
+        "vllm_args": config.vllm_args,
+        "a quantized checkpoint": getattr(architecture, "quantization_config", None),
+        "sliding-window attention": slides and architecture.sliding_window < model.context,
+        f"{rope} rope scaling": rope in _UNSTEADY_ROPE,
+    }
+    for feature, used in features.items():
+        if used:
+            raise SetupError(f"cannot run {model.source}: {feature} needs the vllm engine")
+
+
+def _precision(runtime: Runtime) -> torch.dtype:
+    chosen = choose_dtype(runtime)
+    if runtime.dtype == "auto" and not runtime.on_cpu:
+        # These models are trained in bfloat16, and some overflow float16.
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    precision: torch.dtype = getattr(torch, "float32" if chosen == "int8" else chosen)
+    return precision
