@@ -17,9 +17,8 @@ N = TypeVar("N", bound=nn.Module)
 
 def choose_dtype(runtime: Runtime) -> Dtype:
     """The configured precision, or else the fastest that the device has in hardware."""
+    _require_device(runtime)
     has_int8 = runtime.on_cpu and "fbgemm" in torch.backends.quantized.supported_engines
-    if not runtime.on_cpu and not torch.cuda.is_available():
-        raise SetupError("this build of PyTorch cannot use the GPU: install the vllm extra")
     if runtime.dtype == "int8" and not has_int8:
         raise SetupError("an int8 encoder needs an x86 CPU; set dtype for the decoder's role alone")
     if runtime.dtype != "auto":
@@ -30,6 +29,21 @@ def choose_dtype(runtime: Runtime) -> Dtype:
     if processor.get("amx_bf16") or processor.get("avx512_bf16"):
         return "bfloat16"
     return "int8" if has_int8 and processor.get("avx2") else "float32"
+
+
+def choose_faithful_dtype(runtime: Runtime) -> Dtype:
+    """For a network that must give what its decoder was trained on, whatever the speed."""
+    _require_device(runtime)
+    if runtime.dtype == "int8":
+        raise SetupError(
+            "this model's encoder cannot run in int8: set its dtype to float32 or bfloat16"
+        )
+    if runtime.dtype == "auto":
+        return "float32" if runtime.on_cpu else "bfloat16"
+    if runtime.dtype == "float32" and not runtime.on_cpu:
+        # Otherwise CUDA may round the factors of a product to ten bits.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    return runtime.dtype
 
 
 def load_network(
@@ -49,3 +63,8 @@ def load_network(
     if dtype == "int8":
         quantize_feed_forward(network)
     return network
+
+
+def _require_device(runtime: Runtime) -> None:
+    if not runtime.on_cpu and not torch.cuda.is_available():
+        raise SetupError("this build of PyTorch cannot use the GPU: install the vllm extra")

@@ -13,6 +13,7 @@ HOP_SAMPLES = 160
 
 _SILENCE = 1e-10
 _RANGE_DECADES = 8
+_BLOCK_FRAMES = 3000
 
 
 class LogMel(nn.Module):
@@ -24,17 +25,28 @@ class LogMel(nn.Module):
         self.register_buffer("window", torch.hann_window(FFT_SAMPLES))
         self.register_buffer("filters", _slaney_filters(bins))
 
-    def forward(self, samples: Tensor, frames: int) -> Tensor:
-        """[samples] -> [bins, frames], as if the samples were padded with zeros to fill them."""
+    def forward(self, samples: Tensor, frames: int, keep: int | None = None) -> Tensor:
+        """[samples] -> [bins, frames], as if the samples were padded with zeros to fill them.
+
+        `keep` returns only that many frames. The rest still count toward the floor.
+        """
         # Frames that see only padding are all alike, so they are not transformed.
         heard = min(frames, math.ceil((len(samples) + FFT_SAMPLES) / HOP_SAMPLES))
         samples = F.pad(samples, (0, heard * HOP_SAMPLES - len(samples)))
-        spectrum = torch.stft(
-            samples, FFT_SAMPLES, HOP_SAMPLES, window=self.window, return_complex=True
-        )[:, :heard]
-        power = self.filters @ (spectrum.real.square() + spectrum.imag.square())
-        decades = F.pad(power, (0, frames - heard)).clamp(min=_SILENCE).log10()
-        return (torch.maximum(decades, decades.max() - _RANGE_DECADES) + 4) / 4
+        centred = F.pad(samples[None], (FFT_SAMPLES // 2,) * 2, mode="reflect")[0]
+        # A spectrum is many times the size of its audio, so a long one is never held whole.
+        blocks = centred.unfold(0, FFT_SAMPLES, HOP_SAMPLES)[:heard].split(_BLOCK_FRAMES)
+        decades = torch.cat([self._decades(block) for block in blocks], dim=1)
+        floor = decades.max() - _RANGE_DECADES
+        unheard = (frames if keep is None else keep) - heard
+        decades = F.pad(decades, (0, unheard), value=math.log10(_SILENCE))
+        return decades.clamp_(min=floor).add_(4).div_(4)
+
+    def _decades(self, frames: Tensor) -> Tensor:
+        """[frames, samples] -> [bins, frames]"""
+        spectrum = torch.fft.rfft(frames * self.window).T
+        power: Tensor = self.filters @ (spectrum.real.square() + spectrum.imag.square())
+        return power.clamp(min=_SILENCE).log10()
 
 
 def _slaney_filters(bins: int) -> Tensor:

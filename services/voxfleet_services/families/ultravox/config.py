@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, PositiveInt, field_validator
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.language.backbone import DEFAULT_WIDTH
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND, WhisperEncoderConfig
 
 
@@ -13,7 +14,7 @@ class _Lora(BaseModel):
 
 
 class _Decoder(BaseModel):
-    hidden_size: PositiveInt
+    hidden_size: PositiveInt = DEFAULT_WIDTH
 
 
 class _InlineTower(BaseModel):
@@ -56,7 +57,7 @@ class UltravoxConfig(_OwnSettings):
             audio = tower.read_config(WhisperEncoderConfig)
         else:
             audio = checkpoint.read_config(_InlineTower).audio_config
-        if decoder := checkpoint.parts.get("decoder"):
+        if decoder := checkpoint.parts.get("decoder") or checkpoint.parts.get("text_config"):
             text = decoder.read_config(_Decoder)
         else:
             text = checkpoint.read_config(_InlineDecoder).text_config

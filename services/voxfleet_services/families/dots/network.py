@@ -1,0 +1,87 @@
+"""Dots3-Note's tower, with the published tensor names."""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F  # noqa: N812
+from torch import Tensor, nn
+
+from voxfleet_services.families.dots.config import STEM_STRIDE, AudioConfig
+from voxfleet_services.nn.whisper_blocks import EncoderShape, SelfAttention
+
+_NORM_EPSILON = 1e-6
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.self_attn_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        self.self_attn = SelfAttention(shape.width, shape.heads)
+        self.final_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        self.fc1 = nn.Linear(shape.width, 2 * shape.hidden)
+        self.fc2 = nn.Linear(shape.hidden, shape.width)
+
+    def forward(
+        self, x: Tensor, score_bias: Tensor | None, rotate: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        x = x + self.self_attn(self.self_attn_layer_norm(x), score_bias, rotate)
+        gate, value = self.fc1(self.final_layer_norm(x)).chunk(2, dim=-1)
+        update: Tensor = self.fc2(F.silu(gate) * value)
+        return update.add_(x)
+
+
+class SpeechEncoder(nn.Module):
+    def __init__(self, config: AudioConfig) -> None:
+        super().__init__()
+        shape = EncoderShape.of(config.whisper_config)
+        channels = config.downsample_hidden_size
+        bands = math.ceil(shape.mel_bins / STEM_STRIDE)
+        self.conv2d1 = nn.Conv2d(1, channels, 3, stride=2, padding=1)
+        self.conv2d2 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
+        self.conv2d3 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
+        self.conv_out = nn.Linear(channels * bands, shape.width, bias=False)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        rope = config.rope_parameters
+        self._theta = rope.rope_theta
+        self._pairs = int(shape.width // shape.heads * rope.partial_rotary_factor) // 2
+
+    def stem(self, mel: Tensor) -> Tensor:
+        """[bins, frames] -> [frames / 8, width]"""
+        if not mel.shape[1]:  # A convolution refuses an empty image.
+            return mel.new_zeros(0, self.conv_out.out_features)
+        image = mel[None]
+        for convolution in (self.conv2d1, self.conv2d2, self.conv2d3):
+            image = F.gelu(convolution(image))
+        steps: Tensor = self.conv_out(image.flatten(0, 1).T)
+        return steps
+
+    def attend(self, x: Tensor, score_bias: Tensor | None) -> Tensor:
+        """[batch, positions, width] -> the same"""
+        rotate = self._rotation(x)
+        for layer in self.layers:
+            x = layer(x, score_bias, rotate)
+        output: Tensor = self.layer_norm(x)
+        return output
+
+    def _rotation(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """Turns the first dimensions of each head by its position, and leaves the rest."""
+        pairs = self._pairs
+        rates = 1 / self._theta ** (torch.arange(pairs, device=x.device) / pairs)
+        # In float32, because bfloat16 cannot count past 256.
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] * rates
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+
+        def rotate(heads: Tensor) -> Tensor:
+            a, b, rest = heads.tensor_split([pairs, 2 * pairs], dim=-1)
+            return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
+
+        return rotate
+
+
+def adapter(config: AudioConfig) -> nn.Sequential:
+    narrow, wide = config.whisper_config.d_model, config.whisper_adapter_out_dim
+    return nn.Sequential(
+        nn.LayerNorm(narrow), nn.Linear(narrow, wide), nn.GELU(), nn.Linear(wide, wide)
+    )

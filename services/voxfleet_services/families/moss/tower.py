@@ -1,0 +1,51 @@
+"""MOSS's encoder stage: Whisper on whole windows, then an adaptor."""
+
+import math
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.moss.config import MossConfig
+from voxfleet_services.nn.chunked_tower import Chunk, ChunkedTower, in_groups
+from voxfleet_services.nn.logmel import HOP_SAMPLES
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
+from voxfleet_services.runtime import Runtime
+
+
+class MossTower(ChunkedTower):
+    _encoder: WhisperEncoder
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        config = MossConfig.read(checkpoint)
+        shape = EncoderShape.of(config.audio_config)
+        super().__init__(runtime, shape.mel_bins)
+        self._encoder = self._load(
+            lambda: WhisperEncoder(shape), checkpoint, "model.whisper_encoder."
+        )
+        self._adaptor = self._load(lambda: _adaptor(config), checkpoint, "model.vq_adaptor.layers.")
+        self._window_frames = shape.positions * FRAMES_PER_POSITION
+        self._merged = config.audio_merge_size
+
+    def _cut(self, samples: Tensor) -> Iterator[Chunk]:
+        token_samples = self._merged * FRAMES_PER_POSITION * HOP_SAMPLES
+        for window in samples.split(self._window_frames * HOP_SAMPLES):
+            # The silence that fills a window is attended to, as it was in training.
+            mel = self._mel(window, self._window_frames)
+            yield Chunk(mel, tokens=math.ceil(len(window) / token_samples))
+
+    def _embed(self, chunk: Chunk) -> Tensor:
+        return self._encoder.embed(chunk.mel)
+
+    def _project(self, states: Tensor) -> Tensor:
+        rows: Tensor = self._adaptor(in_groups(states, self._merged).flatten(1))
+        return rows
+
+
+def _adaptor(config: MossConfig) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(config.audio_config.d_model * config.audio_merge_size, config.width),
+        nn.SiLU(),
+        nn.Linear(config.width, config.width),
+        nn.LayerNorm(config.width, config.text_config.rms_norm_eps),
+    )

@@ -1,0 +1,128 @@
+"""What the towers that feed a language model have in common.
+
+Each cuts a clip into chunks that are encoded apart, and whose tokens are then joined. Only the
+layers, which are nearly all of the work, run as a batch. The steps before and after them see one
+chunk without padding, so nothing of its batch-mates can reach a result.
+"""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+import torch.nn.functional as F  # noqa: N812
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.family import Clip
+from voxfleet_services.nn.config import FRAMES_PER_SECOND
+from voxfleet_services.nn.grouping import GroupLimits, group
+from voxfleet_services.nn.loading import N, choose_faithful_dtype, load_network
+from voxfleet_services.nn.logmel import LogMel
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.bus.tensors import Tensors
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import SAMPLE_RATE
+
+_CPU_GROUPS = GroupLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
+_GPU_GROUPS = GroupLimits(frames=480 * FRAMES_PER_SECOND, padding=30 * FRAMES_PER_SECOND)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    mel: Tensor
+    """[bins, frames]"""
+    tokens: int
+    keys: int | None = None
+    """How many of its positions are attended to, if not all."""
+
+
+class Layers(Protocol):
+    def attend(self, x: Tensor, score_bias: Tensor | None) -> Tensor:
+        """[batch, positions, width] -> the same"""
+
+
+class ChunkedTower(ABC):
+    _encoder: Layers
+
+    def __init__(self, runtime: Runtime, mel_bins: int) -> None:
+        self._runtime = runtime
+        self._dtype = choose_faithful_dtype(runtime)
+        self._precision: torch.dtype = getattr(torch, self._dtype)
+        self._log_mel = LogMel(mel_bins).to(runtime.device)
+        self._limits = _CPU_GROUPS if runtime.on_cpu else _GPU_GROUPS
+        self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 16)
+        self.variant: str = self._dtype
+
+    @abstractmethod
+    def _cut(self, samples: Tensor) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def _embed(self, chunk: Chunk) -> Tensor:
+        """The first layer's input, [positions, width]."""
+
+    @abstractmethod
+    def _project(self, states: Tensor) -> Tensor:
+        """[positions, width] -> [at least the chunk's tokens, the decoder's width]"""
+
+    def warm_up(self) -> None:
+        self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
+
+    @torch.inference_mode()
+    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+        if not all(len(clip.samples) for clip in clips):
+            raise InvalidRequestError("the audio is empty", code="invalid_audio")
+        self._runtime.take_share_of_cores()
+        device = self._runtime.device
+        cuts = [list(self._cut(torch.tensor(clip.samples, device=device))) for clip in clips]
+        rows = iter(self._encode_chunks([chunk for cut in cuts for chunk in cut]))
+        joined = (torch.cat(list(itertools.islice(rows, len(cut)))) for cut in cuts)
+        return [{"embeddings": each.cpu().float().numpy()} for each in joined]
+
+    def _encode_chunks(self, chunks: Sequence[Chunk]) -> list[Tensor]:
+        rows: dict[int, Tensor] = {}
+        for members in group([chunk.mel.shape[1] for chunk in chunks], self._limits):
+            rows.update(zip(members, self._encode_group([chunks[i] for i in members]), strict=True))
+        return [rows[index] for index in range(len(chunks))]
+
+    def _encode_group(self, chunks: Sequence[Chunk]) -> list[Tensor]:
+        inputs = [self._embed(chunk) for chunk in chunks]
+        keys = [chunk.keys or len(x) for chunk, x in zip(chunks, inputs, strict=True)]
+        batch = pad_sequence(inputs, batch_first=True)
+        outputs = self._encoder.attend(batch, _hide_padding(batch, keys))
+        return [
+            self._project(states[: len(x)])[: chunk.tokens]
+            for chunk, x, states in zip(chunks, inputs, outputs, strict=True)
+        ]
+
+    def _mel(self, samples: Tensor, frames: int, keep: int | None = None) -> Tensor:
+        """Computed in float32, whatever the network's precision."""
+        mel: Tensor = self._log_mel(samples, frames, keep)
+        return mel.to(self._precision)
+
+    def _load(self, build: Callable[[], N], checkpoint: Checkpoint, prefix: str) -> N:
+        network = load_network(build, checkpoint, prefix, self._runtime, self._dtype)
+        if self._runtime.on_cpu:
+            layers: Sequence[nn.Module] = getattr(network, "layers", ())
+            for layer in layers:
+                layer.register_forward_pre_hook(lambda *_: self._runtime.take_share_of_cores())
+        return network
+
+
+def in_groups(rows: Tensor, size: int) -> Tensor:
+    """[rows, width] -> [groups, size, width], the last group filled with zeros."""
+    return F.pad(rows, (0, 0, 0, -len(rows) % size)).reshape(-1, size, rows.shape[1])
+
+
+def _hide_padding(batch: Tensor, keys: Sequence[int]) -> Tensor | None:
+    """A score bias, or none when it would hide nothing: the fastest kernels do not take one."""
+    positions = batch.shape[1]
+    if min(keys) == positions:
+        return None
+    limits = torch.tensor(keys, device=batch.device)[:, None, None, None]
+    hidden = torch.arange(positions, device=batch.device) >= limits
+    return torch.zeros_like(hidden, dtype=batch.dtype).masked_fill_(hidden, -torch.inf)
