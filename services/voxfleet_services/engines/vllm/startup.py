@@ -1,0 +1,89 @@
+"""Starts vLLM, which blocks for up to minutes, and says why when it cannot."""
+
+import contextlib
+import dataclasses
+import difflib
+import importlib.util
+import os
+import secrets
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from voxfleet_services.engines.engine import LanguageModel
+from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments, engine_environment
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import EngineConfig
+from voxfleet_shared.errors import SetupError
+
+if TYPE_CHECKING:
+    from voxfleet_services.engines.vllm.client import VllmEngine
+
+# An engine's core inherits this process's environment, which suits one engine at a time.
+_ENVIRONMENT_LOCK = threading.Lock()
+
+
+def start_engine(
+    model: LanguageModel, config: EngineConfig, runtime: Runtime, gpu_lock: Path
+) -> "VllmEngine":
+    if not importlib.util.find_spec("vllm"):
+        raise SetupError(
+            "vLLM is not installed: install the vllm extra, or set `engine: transformers`"
+        )
+    arguments = engine_arguments(model, config, runtime, Hardware.of(runtime))
+    with _ENVIRONMENT_LOCK:
+        os.environ.update(engine_environment(arguments, runtime, os.environ))
+        try:
+            _check_device(runtime.device)
+            return _start(_configure(arguments), runtime, gpu_lock)
+        except Exception as error:  # vLLM refuses with errors of every kind.
+            raise SetupError(
+                f"vLLM cannot run {model.source} on {runtime.device}: {str(error) or repr(error)}"
+            ) from error
+
+
+def _check_device(device: str) -> None:
+    from vllm.platforms import current_platform
+
+    if (usable := current_platform.device_type) != device.partition(":")[0]:
+        raise SetupError(
+            f"the installed build can use {f'only {usable}' if usable else 'no device here'}; "
+            "change `device`, or set `engine: transformers`"
+        )
+
+
+def _configure(arguments: Mapping[str, Any]) -> Any:
+    from vllm.engine.arg_utils import AsyncEngineArgs
+
+    valid = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+    for name in arguments:
+        if name not in valid:
+            hints = [f" (did you mean '{it}'?)" for it in difflib.get_close_matches(name, valid, 1)]
+            raise SetupError(f"unknown key {name!r} in `vllm_args`{''.join(hints)}")
+    # With vLLM's fixed seed, every replica and restart would sample the same replies.
+    return AsyncEngineArgs(**{"seed": secrets.randbits(31), **arguments}).create_engine_config()
+
+
+def _start(vllm_config: Any, runtime: Runtime, gpu_lock: Path) -> "VllmEngine":
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    from voxfleet_services.engines.vllm.client import VllmEngine
+    from voxfleet_services.engines.vllm.core import LAST_WORDS, executor_for
+
+    executor = executor_for(vllm_config)
+    # An engine sizes itself by how the card's free memory changes while it starts.
+    turn = contextlib.nullcontext() if runtime.on_cpu else FileLock(gpu_lock)
+    with turn, tempfile.NamedTemporaryFile(prefix="voxfleet-") as note:
+        # Both processes keep the file open, so that it needs a name only for now.
+        os.environ[LAST_WORDS] = note.name
+        last_words = Path(note.name).open(encoding="utf-8")  # noqa: SIM115
+        try:
+            llm = AsyncLLM(vllm_config, executor, log_stats=False, log_requests=False)
+        except Exception as error:
+            with last_words:
+                raise SetupError(last_words.read().strip() or repr(error)) from error
+    return VllmEngine(llm, runtime, last_words)

@@ -1,0 +1,154 @@
+"""How vLLM is started and ended, as far as that can be seen without it."""
+
+import contextlib
+import importlib.util
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from voxfleet_services.cores import Cores
+from voxfleet_services.engines.engine import LanguageModel
+from voxfleet_services.engines.vllm import open_vllm
+from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments, engine_environment
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import EngineConfig
+from voxfleet_shared.errors import SetupError
+
+MODEL = LanguageModel(Path("/models/chat"), "org/chat", context=4096)
+CPU, GPU = Runtime(), Runtime("cuda")
+MACHINE = Hardware(card_gb=24)
+
+
+def arguments(runtime=CPU, model=MODEL, hardware=MACHINE, **config):
+    return engine_arguments(model, EngineConfig(**config), runtime, hardware)
+
+
+@pytest.mark.parametrize("runtime", [CPU, GPU])
+def test_a_folder_gives_only_its_network(runtime):
+    given = arguments(runtime)
+    assert given["skip_tokenizer_init"]
+    assert not given["trust_remote_code"]
+    assert given["generation_config"] == "vllm"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "hardware", "dtype"),
+    [
+        (CPU, MACHINE, "float32"),
+        (CPU, Hardware(cpu_has_bfloat16=True), "auto"),
+        (GPU, MACHINE, "auto"),
+        (Runtime(dtype="bfloat16"), MACHINE, "bfloat16"),
+    ],
+)
+def test_half_precision_is_emulated_only_when_asked_for(runtime, hardware, dtype):
+    assert arguments(runtime, hardware=hardware)["dtype"] == dtype
+
+
+def test_int8_is_refused_in_favour_of_quantization():
+    with pytest.raises(SetupError, match="`quantization`"):
+        arguments(Runtime(dtype="int8"))
+
+
+def test_the_default_cache_on_a_cpu_just_holds_a_long_context():
+    given = arguments(model=LanguageModel(MODEL.folder, MODEL.source, context=20_000))
+    usable = (given["num_gpu_blocks_override"] - 1) * given["block_size"]
+    assert 20_000 <= usable < 20_000 + given["block_size"]
+
+
+@pytest.mark.parametrize("runtime", [CPU, GPU])
+@pytest.mark.parametrize(
+    "config", [{"cache_gb": 0.5}, {"vllm_args": {"kv_cache_memory_bytes": 2**29}}]
+)
+def test_a_stated_cache_size_is_the_only_one(runtime, config):
+    given = arguments(runtime, **config)
+    assert given["kv_cache_memory_bytes"] == 2**29
+    assert "num_gpu_blocks_override" not in given
+
+
+def test_an_engine_claims_only_its_share_of_the_card():
+    assert arguments(Runtime("cuda", memory_gb=6), cache_gb=3)["gpu_memory_utilization"] == 0.25
+    assert arguments(GPU, cache_gb=3)["gpu_memory_utilization"] == 0.125
+    assert "gpu_memory_utilization" not in arguments(GPU)
+
+
+def test_a_share_larger_than_the_card_is_refused():
+    with pytest.raises(SetupError, match=r"cuda has 24\.0 GiB, less than the 30 GiB"):
+        arguments(Runtime("cuda", memory_gb=30))
+
+
+def test_cards_are_counted_from_the_device_and_never_hidden():
+    runtime = Runtime("cuda:2")
+    assert arguments(runtime)["device_ids"] == [2]
+    assert arguments(runtime, tensor_parallel=2)["device_ids"] == [2, 3]
+    assert arguments(runtime, vllm_args={"tensor_parallel_size": 3})["device_ids"] == [2, 3, 4]
+    assert "CUDA_VISIBLE_DEVICES" not in engine_environment(arguments(runtime), runtime, {})
+
+
+def test_the_users_arguments_override_the_models_which_override_ours():
+    needs = {"max_num_seqs": 2, "enforce_eager": False}
+    model = LanguageModel(MODEL.folder, MODEL.source, MODEL.context, needs)
+    given = arguments(Runtime(batch_size=1), model, vllm_args={"max_num_seqs": 3})
+    assert (given["max_num_seqs"], given["enforce_eager"]) == (3, False)
+    assert engine_environment(given, CPU, {})["TORCH_COMPILE_DISABLE"] == "0"
+
+
+@pytest.mark.parametrize("runtime", [CPU, GPU])
+@pytest.mark.parametrize("inherited", [{}, {"VLLM_HOST_IP": ""}])
+def test_vllm_keeps_to_this_machine(runtime, inherited):
+    environment = engine_environment(arguments(runtime), runtime, inherited)
+    assert environment["VLLM_HOST_IP"] == "127.0.0.1"
+    assert environment["GLOO_SOCKET_IFNAME"] in {"lo", "lo0"}
+    assert environment["VLLM_NO_USAGE_STATS"] == "1"
+
+
+def test_a_users_variable_is_kept_but_another_engines_threads_are_not():
+    inherited = {"VLLM_LOGGING_LEVEL": "INFO", "OMP_NUM_THREADS": "7"}
+    environment = engine_environment(arguments(), Runtime(cores=Cores(3)), inherited)
+    assert (environment["VLLM_LOGGING_LEVEL"], environment["OMP_NUM_THREADS"]) == ("INFO", "3")
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("vllm")), reason="vLLM is installed")
+async def test_a_missing_vllm_is_explained():
+    with pytest.raises(SetupError, match="install the vllm extra"):
+        async with open_vllm(MODEL, EngineConfig(), CPU):
+            pass
+
+
+WORKER = """
+import multiprocessing, os, subprocess, time
+from voxfleet_services.engines.vllm.reaper import start_reaper
+
+def core():
+    reaper, child = start_reaper(), subprocess.Popen(["sleep", "60"])
+    print(os.getpid(), reaper.pid, child.pid, flush=True)
+    time.sleep(60)
+
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=core).start()
+    time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("victim", ["worker", "core"])
+def test_no_process_of_a_frozen_core_outlives_it_or_its_worker(tmp_path, victim):
+    script = tmp_path / "worker.py"
+    script.write_text(WORKER)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as worker:
+        try:
+            core, *rest = [psutil.Process(int(pid)) for pid in worker.stdout.readline().split()]
+            core.send_signal(signal.SIGSTOP)
+            (worker if victim == "worker" else core).kill()
+            psutil.wait_procs(rest, timeout=5)
+            assert not any(map(running, [core, *rest]))
+        finally:
+            worker.kill()
+
+
+def running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
