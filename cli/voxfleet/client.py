@@ -18,19 +18,24 @@ async def send_recording(
     path: Path,
     fields: dict[str, Any],
     on_progress: Callable[[float], None],
+    on_warning: Callable[[str], None],
 ) -> Result:
     try:
         with path.open("rb") as file:
             upload = {"file": (f"audio{path.suffix if path.suffix.isascii() else ''}", file)}
             async with client.stream("POST", route, data=fields, files=upload) as response:
-                return await _read(response, on_progress)
+                return await _read(response, on_progress, on_warning)
     except httpx2.HTTPError as error:
         raise VoxfleetError(f"lost the connection to the fleet: {error!r}") from None
     except OSError as error:
         raise VoxfleetError(f"cannot read the file: {error.strerror}") from None
 
 
-async def _read(response: httpx2.Response, on_progress: Callable[[float], None]) -> Result:
+async def _read(
+    response: httpx2.Response,
+    on_progress: Callable[[float], None],
+    on_warning: Callable[[str], None],
+) -> Result:
     content_type = response.headers.get("content-type", "")
     if not content_type.startswith("text/event-stream"):
         await response.aread()
@@ -45,6 +50,8 @@ async def _read(response: httpx2.Response, on_progress: Callable[[float], None])
             raise VoxfleetError(event["error"]["message"])
         if event.get("progress"):
             on_progress(event["progress"])
+        for warning in event.get("warnings", ()):
+            on_warning(warning["message"])
         if "result" in event:
             result: Result = event["result"]
             return result

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voxfleet.commands import processes, pull, serve, status, transcribe
+from voxfleet.commands import check, processes, pull, serve, status, transcribe
 from voxfleet.console import report
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry import configure_logging
@@ -17,6 +17,7 @@ for command in (
     transcribe.transcribe,
     status.status,
     pull.pull,
+    check.check,
     processes.gateway,
     processes.worker,
 ):

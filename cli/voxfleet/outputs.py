@@ -14,12 +14,13 @@ class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     VERBOSE_JSON = "verbose_json"
+    DIARIZED_JSON = "diarized_json"
     SRT = "srt"
     VTT = "vtt"
 
     @property
     def suffix(self) -> str:
-        return {"text": ".txt", "verbose_json": ".json"}.get(self, f".{self}")
+        return ".txt" if self is OutputFormat.TEXT else f".{self.rpartition('_')[2]}"
 
     @classmethod
     def implied_by(cls, output: Path | None) -> "OutputFormat":

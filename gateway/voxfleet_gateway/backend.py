@@ -3,14 +3,20 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from cachetools import TTLCache
+
 from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.kept_clips import KeptClips
+from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
+
+_REMEMBERED_CLIPS = 4096
 
 
 class Backend:
@@ -21,6 +27,9 @@ class Backend:
         self.dispatcher = Dispatcher(self._bus, self.roster, settings.bus.worker_wait_s)
         self.tensors = TensorStore(self._bus)
         self.budget = TensorBudget(self._bus, settings.bus)
+        self.clips = KeptClips(settings.data_dir, settings.embedding_ttl_s)
+        self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.TTL_MS / 1000)
+        """Of the clips that were sent to models that cannot hear."""
         self.vad = load_vad()
 
     @contextlib.asynccontextmanager
@@ -29,6 +38,8 @@ class Backend:
         async with (
             contextlib.aclosing(self._bus),
             contextlib.aclosing(self.dispatcher),
-            in_background(self.roster.follow(), self.dispatcher.read_replies()),
+            in_background(
+                self.roster.follow(), self.dispatcher.read_replies(), self.clips.keep_sweeping()
+            ),
         ):
             yield

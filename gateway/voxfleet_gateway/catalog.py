@@ -35,8 +35,9 @@ class Catalog:
         return list(dict.fromkeys([*self._settings.models, *announced]))
 
     def card(self, name: str) -> ModelCard | None:
+        """A worker that fetched only its own role's files may not know of the others."""
         cards = (each.card for each in self._roster.expected() if each.model == name)
-        return next(filter(None, cards), None)
+        return max(filter(None, cards), key=lambda card: len(card.roles), default=None)
 
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
@@ -44,11 +45,17 @@ class Catalog:
         if requested in names:
             return requested
         if requested in ALIASES:
-            return self._settings.defaults.get(capability) or self._first_able(names, capability)
+            return self.default(capability) or names[0]
         for name in names:
             if (card := self.card(name)) and card.source == requested:
                 return name
         raise UnknownModelError(unknown("model", requested, [*names, *ALIASES]), param="model")
+
+    def default(self, capability: Capability) -> str | None:
+        # One whose workers are absent still counts: a default must not change in an outage.
+        cards = {name: self.card(name) for name in self.names()}
+        able = (name for name, card in cards.items() if not card or capability in card.capabilities)
+        return self._settings.defaults.get(capability) or next(able, None)
 
     def not_ready(self) -> list[str]:
         """What the configured models still lack."""
@@ -85,18 +92,18 @@ class Catalog:
         if not (card := self.card(name)):
             return None
         if capability not in card.capabilities:
-            raise InvalidRequestError(
-                f"The model '{name}' cannot do {capability}, only {', '.join(card.capabilities)}.",
-                param="model",
-                code="unsupported_model",
-            )
-        if absent := [role for role in card.roles if role not in roles]:
+            raise self._unable(name, card, capability)
+        needed = [Role.ENCODER] if capability is Capability.EMBEDDING else card.roles
+        if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
         return Model(name, card)
 
-    def _first_able(self, names: list[str], capability: Capability) -> str:
-        # One whose workers are absent still counts: a default must not change in an outage.
-        for name in names:
-            if not (card := self.card(name)) or capability in card.capabilities:
-                return name
-        return names[0]
+    def _unable(self, name: str, card: ModelCard, capability: Capability) -> InvalidRequestError:
+        task = "tell speakers apart" if capability is Capability.DIARIZATION else f"do {capability}"
+        other = self.default(capability)
+        advice = f"Try '{other}'." if other and other != name else "No model here is set up to."
+        return InvalidRequestError(
+            f"The model '{name}' cannot {task}; it does {', '.join(card.capabilities)}. {advice}",
+            param="model",
+            code="unsupported_model",
+        )

@@ -1,12 +1,14 @@
 """Reads a published model folder as it is, with no remote code and no unrestricted pickle."""
 
+import contextlib
 import hashlib
 import json
 import os
 import pickle
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=BaseModel)
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_HUB_BLOB = re.compile(r"/blobs/([0-9a-f]{64})$")
+"""The hub's cache names a large file by its SHA-256."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Checkpoint:
     """The folder's name in messages: as the user gave it."""
     cache_dir: Path
     parts: Mapping[str, "Checkpoint"] = field(default_factory=dict)
-    """Other checkpoints that this one takes its `tower` or its `decoder` from."""
+    """Other checkpoints that this one takes its `tower`, `decoder` or `text_config` from."""
     scope: str = ""
     """Only shards that hold tensors with this prefix are opened, or need to be there."""
 
@@ -76,23 +80,33 @@ class Checkpoint:
         files = [self.folder / "config.json", *self.weight_files()]
         return hashlib.sha256(" ".join(map(self._file_digest, files)).encode()).hexdigest()[:32]
 
-    def tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, "Tensor"]:
-        """Read exactly the named tensors, each of which must have its given shape."""
-        found: dict[str, Tensor] = {}
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of every stored tensor."""
+        found: dict[str, tuple[int, ...]] = {}
         for path in self.weight_files():
-            try:
-                found |= _read_tensors(path, set(shapes))
-            except (OSError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
-                reason = str(error).partition("\n")[0]
-                raise SetupError(f"cannot read {path.name} in {self.source}: {reason}") from None
+            with self._reading(path):
+                found |= _read_shapes(path)
+        return found
+
+    def require(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Raise unless each named tensor is stored, in its given shape."""
+        stored = self.shapes()
         for name, shape in shapes.items():
-            if name not in found:
+            if name not in stored:
                 raise SetupError(f"{self.source} lacks the tensor {name}")
-            if tuple(found[name].shape) != tuple(shape):
+            if stored[name] != tuple(shape):
                 raise SetupError(
-                    f"the tensor {name} in {self.source} has shape {list(found[name].shape)}, "
+                    f"the tensor {name} in {self.source} has shape {list(stored[name])}, "
                     f"but its config.json implies {list(shape)}"
                 )
+
+    def tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, "Tensor"]:
+        """Read exactly the named tensors, each of which must have its given shape."""
+        self.require(shapes)
+        found: dict[str, Tensor] = {}
+        for path in self.weight_files():
+            with self._reading(path):
+                found |= _read_tensors(path, set(shapes))
         return found
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
@@ -116,7 +130,17 @@ class Checkpoint:
             raise SetupError(f"cannot write to {self.cache_dir}: {error.strerror}") from None
         return target
 
+    @contextlib.contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
+            reason = str(error).partition("\n")[0]
+            raise SetupError(f"cannot read {path.name} in {self.source}: {reason}") from None
+
     def _file_digest(self, path: Path) -> str:
+        if blob := _HUB_BLOB.search(str(path.resolve())):
+            return blob[1]
         # Hashing gigabytes takes seconds, so the answer is kept for as long as the file is.
         stat = path.stat()
         identity = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
@@ -135,11 +159,24 @@ class Checkpoint:
         return digest
 
 
-def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
-    import torch
+def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    if path.suffix == ".safetensors":
+        with safe_open(path, framework="numpy") as file:
+            names = file.keys()
+            return {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    return {name: tuple(tensor.shape) for name, tensor in _unpickled(path, "meta").items()}
 
+
+def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
     if path.suffix == ".safetensors":
         with safe_open(path, framework="pt") as file:
             return {name: file.get_tensor(name) for name in names.intersection(file.keys())}
-    stored = torch.load(path, map_location="cpu", weights_only=True)
+    stored = _unpickled(path, "cpu")
     return {name: stored[name] for name in names.intersection(stored)}
+
+
+def _unpickled(path: Path, device: str) -> dict[str, "Tensor"]:
+    import torch
+
+    stored: dict[str, Tensor] = torch.load(path, map_location=device, weights_only=True)
+    return stored

@@ -1,11 +1,32 @@
 """The model families."""
 
-from voxfleet_services.families.whisper import Whisper
+from pkgutil import resolve_name
+
 from voxfleet_services.family import Family
+from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.validation import unknown
 
-FAMILIES: tuple[Family, ...] = (Whisper(),)
+_CLASSES = (
+    "whisper:Whisper",
+    "moss:Moss",
+    "ultravox:Ultravox",
+    "funaudiochat:FunAudioChat",
+    "dots:Dots",
+    "text:Text",
+)
+
+FAMILIES: list[Family] = [resolve_name(f"{__package__}.families.{each}")() for each in _CLASSES]
+
+
+def possible_roles(config: ModelConfig) -> tuple[Role, ...]:
+    """As far as can be told without the checkpoint."""
+    return family_named(config.family).roles if config.family else tuple(Role)
+
+
+def may_do(config: ModelConfig, capability: Capability) -> bool:
+    return not config.family or capability in family_named(config.family).capabilities
 
 
 def family_named(name: str) -> Family:

@@ -1,6 +1,7 @@
 """Where and how one role of one model runs."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ class Runtime:
     batch_size: int | None = None
     memory_gb: float | None = None
     cores: Cores = field(default_factory=Cores)
+    pulse: threading.Event = field(default_factory=threading.Event)
+    """Set whenever the model gets a step further, which shows that it has not hung."""
     # Always the same thread, because each thread that computes gets its own OpenMP team.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
 
@@ -31,6 +34,7 @@ class Runtime:
         """Call this from within `compute`, as often as the neighbours' load may have changed."""
         import torch
 
+        self.pulse.set()
         if (threads := self.cores.share()) != torch.get_num_threads():
             torch.set_num_threads(threads)
 

@@ -5,53 +5,49 @@ What is cached is used without asking the hub, so a fleet that has started once 
 
 import contextlib
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import httpx2
-import huggingface_hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
-
+from voxfleet_services import hub
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import Family
-from voxfleet_services.registry import family_named, family_of_type
+from voxfleet_services.registry import FAMILIES, family_named, family_of_type
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import ModelCard, Role
 
 log = logging.getLogger(__name__)
-
-_REFUSALS = (401, 403, 404, 451)
 
 
 @dataclass(frozen=True)
 class LocatedModel:
     family: Family
     checkpoint: Checkpoint
+    config: ModelConfig
+
+    @cached_property
+    def card(self) -> ModelCard:
+        return self.family.describe(self.checkpoint, self.config.context)
 
 
-class _RefusedError(SetupError):
-    pass
-
-
-class _UnreachableError(SetupError):
-    pass
-
-
-def locate(config: ModelConfig, cache_dir: Path) -> LocatedModel:
-    """Use the first source that the hub does not refuse, downloading it if need be."""
-    family = family_named(config.family) if config.family else None
+def locate(
+    config: ModelConfig, cache_dir: Path, roles: Collection[Role] = tuple(Role)
+) -> LocatedModel:
+    """Use the first source that the hub does not refuse, downloading what the roles need."""
+    search = _Search(config, cache_dir, roles)
     refusals: list[str] = []
     for position, source in enumerate(config.source):
         try:
-            model = _on_disk(source, family, cache_dir) or _download(source, family, cache_dir)
-        except _RefusedError as error:
+            model = search.on_disk(source) or search.find(source, online=True)
+        except hub.RefusedError as error:
             refusals.append(error.message)
             continue
-        except _UnreachableError:
+        except hub.UnreachableError:
             # Offline, a later source that is here is the one that an earlier run settled on.
-            later = (_on_disk(each, family, cache_dir) for each in config.source[position + 1 :])
+            later = map(search.on_disk, config.source[position + 1 :])
             if fallback := next(filter(None, later), None):
                 return fallback
             raise
@@ -61,67 +57,93 @@ def locate(config: ModelConfig, cache_dir: Path) -> LocatedModel:
     raise SetupError("; ".join(refusals))
 
 
-def _on_disk(source: str, family: Family | None, cache_dir: Path) -> LocatedModel | None:
-    if not is_folder_source(source):
-        with contextlib.suppress(LocalEntryNotFoundError):
-            return _from_hub(source, family, cache_dir, cached_only=True)
+@dataclass(frozen=True)
+class _Search:
+    config: ModelConfig
+    cache_dir: Path
+    roles: Collection[Role]
+
+    def on_disk(self, source: str) -> LocatedModel | None:
+        with contextlib.suppress(hub.NotCachedError):
+            return self.find(source, online=False)
         return None
-    folder = Path(source).expanduser().absolute()
-    if not folder.is_dir():
-        raise SetupError(f"the model folder {source} does not exist")
-    checkpoint = Checkpoint(folder, source, cache_dir)
-    family = family or _inferred_family(checkpoint)
-    if not family.is_complete(checkpoint):
-        raise _incomplete(source, family)
-    return LocatedModel(family, checkpoint)
+
+    def find(self, source: str, online: bool) -> LocatedModel:
+        family = self._family(source, online)
+        _check_settings(self.config, family)
+        checkpoint = self._checkpoint(source, family, online)
+        named = {
+            part: _relative_to(checkpoint, reference)
+            for part, reference in family.references(checkpoint).items()
+        }
+        if self.config.decoder_source:
+            named["decoder"] = self.config.decoder_source
+        parts = {part: self._part(part, reference, online) for part, reference in named.items()}
+        return LocatedModel(family, replace(checkpoint, parts=parts), self.config)
+
+    def _family(self, source: str, online: bool) -> Family:
+        if self.config.family:
+            return family_named(self.config.family)
+        config = self._described(source, online).read_json("config.json")
+        return family_of_type(config.get("model_type", ""), source)
+
+    def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
+        roles = set(self.roles) - ({Role.DECODER} if self.config.decoder_source else set())
+
+        def suffices(checkpoint: Checkpoint) -> bool:
+            if is_folder_source(source):  # It may hold one role alone, and nothing can be added.
+                return any(family.is_complete(checkpoint, role) for role in family.roles)
+            return all(family.is_complete(checkpoint, role) for role in roles or family.roles[:1])
+
+        lack = (
+            f"{source} is not a whole {family.name} checkpoint in the Hugging Face layout: "
+            "it needs config.json, the tokenizer's files and the weights"
+        )
+        return self._fetch(source, family.downloads(roles), suffices, lack, online)
+
+    def _part(self, part: str, source: str, online: bool) -> Checkpoint:
+        if part == "text_config" or (part == "decoder" and Role.DECODER not in self.roles):
+            return self._described(source, online)
+        lack = f"{source}, which is to be the model's {part}, has no weights"
+        files = family_named("text").downloads(self.roles)
+        return self._fetch(source, files, lambda found: bool(found.weight_files()), lack, online)
+
+    def _described(self, source: str, online: bool) -> Checkpoint:
+        """With its config.json, and perhaps no more."""
+        lack = f"{source} has no config.json"
+        return self._fetch(source, [["config.json"]], lambda c: c.has("config.json"), lack, online)
+
+    def _fetch(
+        self,
+        source: str,
+        choices: Sequence[Sequence[str]],
+        suffices: Callable[[Checkpoint], bool],
+        lack: str,
+        online: bool,
+    ) -> Checkpoint:
+        if is_folder_source(source):
+            folder = Path(source).expanduser().absolute()
+            if not folder.is_dir():
+                raise SetupError(f"the model folder {source} does not exist")
+            if suffices(checkpoint := Checkpoint(folder, source, self.cache_dir)):
+                return checkpoint
+            raise SetupError(lack)
+        if online and len(choices[0]) > 1:
+            log.info("downloading %s", source)
+        for patterns in choices:
+            folder = hub.download(source, patterns) if online else hub.cached(source, patterns)
+            if suffices(checkpoint := Checkpoint(folder, source, self.cache_dir)):
+                return checkpoint
+        raise SetupError(lack) if online else hub.NotCachedError(source)
 
 
-def _download(source: str, family: Family | None, cache_dir: Path) -> LocatedModel:
-    try:
-        huggingface_hub.model_info(source, timeout=30)  # Tells a refusal from an outage.
-        log.info("downloading %s", source)
-        return _from_hub(source, family, cache_dir, cached_only=False)
-    except (OSError, httpx2.HTTPError) as error:
-        cause = error if isinstance(error, HfHubHTTPError) else error.__cause__
-        if isinstance(cause, HfHubHTTPError) and cause.response.status_code in _REFUSALS:
-            raise _RefusedError(
-                f"{source} is not a folder, and the hub refused it "
-                f"(HTTP {cause.response.status_code}): check the name, or set HF_TOKEN"
-            ) from None
-        reason = str(error).partition("\n")[0]
-        raise _UnreachableError(f"cannot download {source}: {reason}") from None
+def _relative_to(checkpoint: Checkpoint, reference: str) -> str:
+    """A path in a checkpoint starts at the checkpoint, wherever the command is run."""
+    beside = checkpoint.folder / reference
+    return str(beside) if reference.startswith(".") or beside.is_dir() else reference
 
 
-def _from_hub(
-    source: str, family: Family | None, cache_dir: Path, *, cached_only: bool
-) -> LocatedModel:
-    def fetch(patterns: Sequence[str]) -> Checkpoint:
-        try:
-            folder = huggingface_hub.snapshot_download(
-                source,
-                allow_patterns=list(patterns),
-                ignore_patterns=["*/*"],
-                local_files_only=cached_only,
-            )
-        except HFValidationError:
-            raise SetupError(f"{source} is neither a folder nor a name like owner/model") from None
-        return Checkpoint(Path(str(folder)), source, cache_dir)
-
-    family = family or _inferred_family(fetch(["config.json"]))
-    for patterns in family.downloads:
-        checkpoint = fetch(patterns)
-        if family.is_complete(checkpoint):
-            return LocatedModel(family, checkpoint)
-    raise LocalEntryNotFoundError(source) if cached_only else _incomplete(source, family)
-
-
-def _inferred_family(checkpoint: Checkpoint) -> Family:
-    model_type = checkpoint.read_json("config.json").get("model_type", "")
-    return family_of_type(model_type, checkpoint.source)
-
-
-def _incomplete(source: str, family: Family) -> SetupError:
-    return SetupError(
-        f"{source} is not a whole {family.name} checkpoint in the Hugging Face layout: "
-        "it needs config.json, the tokenizer's files and the weights"
-    )
+def _check_settings(config: ModelConfig, family: Family) -> None:
+    others = {key for each in FAMILIES for key in each.settings}.difference(family.settings)
+    if given := config.model_dump(include=others, exclude_none=True):
+        raise SetupError(f"the {family.name} family has no setting '{min(given)}'")

@@ -2,8 +2,8 @@
 
 from voxfleet_shared.messages import Capability
 
-ALIASES = dict.fromkeys(
-    (
+_NAMES = {
+    Capability.TRANSCRIPTION: (
         "whisper-1",
         "gpt-transcribe",
         "gpt-4o-transcribe",
@@ -14,5 +14,16 @@ ALIASES = dict.fromkeys(
         "gpt-realtime-whisper",
         "gpt-live-transcribe",
     ),
-    Capability.TRANSCRIPTION,
-)
+    Capability.CHAT: (
+        "gpt-audio",
+        "gpt-audio-mini",
+        "gpt-4o-audio-preview",
+        "gpt-4o-mini-audio-preview",
+        "gpt-4o",
+        "gpt-4o-mini",
+        "gpt-4.1",
+        "gpt-4.1-mini",
+    ),
+}
+
+ALIASES = {name: capability for capability, names in _NAMES.items() for name in names}

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import AsyncIterator, Coroutine, Iterable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -53,3 +54,36 @@ async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator
                 task.cancel()
     except BaseExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+class ReadAhead(Generic[T]):
+    """Runs a generator to its end at its own pace, and keeps what it yields for a slower reader."""
+
+    def __init__(self, source: AsyncIterator[T]) -> None:
+        self._items: deque[T] = deque()
+        self._changed = asyncio.Event()
+        self._filling = asyncio.create_task(self._fill(source))
+
+    @property
+    def ended(self) -> bool:
+        return self._filling.done()
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        while self._items or not self.ended:
+            if self._items:
+                yield self._items.popleft()
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+        self._filling.result()
+
+    async def aclose(self) -> None:
+        await cancel_all([self._filling])
+
+    async def _fill(self, source: AsyncIterator[T]) -> None:
+        try:
+            async for item in source:
+                self._items.append(item)
+                self._changed.set()
+        finally:
+            self._changed.set()

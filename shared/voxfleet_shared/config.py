@@ -105,6 +105,8 @@ class Settings(Section):
     redis_url: SecretStr | None = None
     data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("voxfleet"))
     cache_dir: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("voxfleet"))
+    embedding_ttl_s: Annotated[float, Field(gt=0, le=1e9)] = 3600.0
+    """How long an embedding's id, and the audio behind it, is kept."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     bus: BusConfig = BusConfig()
 

@@ -151,6 +151,8 @@ def _anchor_paths(tree: Tree, folder: Path) -> None:
     for model in filter(_has_source, models.values() if isinstance(models, dict) else ()):
         source = model["source"]
         model["source"] = [*map(anchored, source)] if isinstance(source, list) else anchored(source)
+        if "decoder_source" in model:
+            model["decoder_source"] = anchored(model["decoder_source"])
 
 
 class _Loader(yaml.SafeLoader):

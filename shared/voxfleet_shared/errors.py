@@ -4,9 +4,12 @@ VoxfleetError
 ├── SetupError            a process cannot start; the command prints one line
 ├── ModelLostError        a worker's model hung or broke; it exits, and its leases lapse
 ├── InvalidRequestError   400
-│   └── UnknownModelError 404
+│   ├── TooLongError      more than the model's context holds
+│   └── NotFoundError     404
+│       └── UnknownModelError
 ├── UnavailableError      503; worth retrying
 ├── TaskFailedError       500; the same input would fail again
+├── StreamBrokenError     another worker took over a reply; its owner resumes it
 └── TensorMissingError    Redis lost a tensor; its owner recomputes it
 """
 
@@ -35,8 +38,15 @@ class InvalidRequestError(VoxfleetError):
     code = "invalid_value"
 
 
-class UnknownModelError(InvalidRequestError):
+class TooLongError(InvalidRequestError):
+    code = "context_length_exceeded"
+
+
+class NotFoundError(InvalidRequestError):
     status = 404
+
+
+class UnknownModelError(NotFoundError):
     code = "model_not_found"
 
 
@@ -47,6 +57,10 @@ class UnavailableError(VoxfleetError):
 
 class TaskFailedError(VoxfleetError):
     code = "task_failed"
+
+
+class StreamBrokenError(VoxfleetError):
+    pass
 
 
 class TensorMissingError(VoxfleetError):

@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SAMPLE_RATE = 16_000
+LONGEST_CLIP_S = 1800.0
+"""A clip is held in memory whole."""
 
 
 class Role(StrEnum):
@@ -31,61 +33,6 @@ class Priority(StrEnum):
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
-
-
-class ModelCard(Message):
-    """All that the gateway knows of a model."""
-
-    family: str
-    source: str
-    weights: str
-    """A digest of the checkpoint."""
-    roles: tuple[Role, ...]
-    capabilities: tuple[Capability, ...]
-    languages: tuple[str, ...]
-    window_seconds: float
-    window_bytes: int
-    """The most that one window's embeddings can take."""
-
-
-class Announcement(Message):
-    """A worker's periodic word on one model that it serves."""
-
-    worker: str
-    role: Role
-    model: str
-    host: str
-    pid: int
-    state: Literal["loading", "ready", "stopped"] = "loading"
-    card: ModelCard | None = None
-    variant: str = ""
-    """The settings, besides the weights, that change this worker's output."""
-    capacity: int = 0
-    in_flight: int = 0
-
-
-class Task(Message):
-    @property
-    def reads(self) -> tuple[str, ...]:
-        """The tensors that must outlive the task."""
-        return ()
-
-
-class EncodeTask(Task):
-    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`."""
-
-    audio: str
-    embeddings: str
-    exact: bool = False
-    """Take no shortcut, even where the model has one."""
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return (self.audio,)
-
-
-class Encoded(Message):
-    pass
 
 
 class Token(Message):
@@ -114,6 +61,94 @@ class Sampling(Message):
     """Report each token's log probability, and so many of the likeliest."""
 
 
+class ModelCard(Message):
+    """All that the gateway knows of a model."""
+
+    family: str
+    source: str
+    weights: str
+    """A digest of the checkpoint."""
+    decoder_weights: str = ""
+    """A digest of the language model, if it is a checkpoint of its own and this worker has it."""
+    roles: tuple[Role, ...]
+    capabilities: tuple[Capability, ...]
+    languages: tuple[str, ...] = ()
+    """Those that it can be told to expect."""
+    window_seconds: float = 0
+    """The most that it transcribes at once."""
+    clip_seconds: float = LONGEST_CLIP_S
+    """The most that it embeds at once."""
+    tokens_per_second: float = 0
+    width: int = 0
+    context: int = 0
+    """In tokens. Only a language model has one: it is prompted, and streams its replies."""
+    sampling: Sampling = Sampling()
+    """For whatever a chat leaves unset."""
+
+
+class Announcement(Message):
+    """A worker's periodic word on one model that it serves."""
+
+    worker: str
+    role: Role
+    model: str
+    host: str
+    pid: int
+    state: Literal["loading", "ready", "stopped"] = "loading"
+    card: ModelCard | None = None
+    variant: str = ""
+    """The settings, besides the weights, that change this worker's output."""
+    capacity: int = 0
+    in_flight: int = 0
+
+
+class Task(Message):
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The tensors that must outlive the task."""
+        return ()
+
+
+class GenerativeTask(Task):
+    released: tuple[Token, ...] = ()
+    """What earlier attempts have sent. A language model goes on from there."""
+
+
+class Ending(Message):
+    cut_off: bool
+    """The token budget ran out."""
+    prompt_tokens: int
+    audio_tokens: int
+    output_tokens: int
+
+
+class Piece(Message):
+    """Part of a language model's reply."""
+
+    tokens: tuple[Token, ...] = ()
+    ending: Ending | None = None
+    """On the last piece."""
+
+
+class EncodeTask(Task):
+    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`."""
+
+    audio: str
+    embeddings: str
+    exact: bool = False
+    """Take no shortcut, even where the model has one."""
+    whole: bool = False
+    """The audio is a clip of any length, and the result its rows, named `embeddings`."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (self.audio,)
+
+
+class Encoded(Message):
+    pass
+
+
 class Decoding(Message):
     """How to transcribe: the same for every window of a recording."""
 
@@ -127,7 +162,7 @@ class Decoding(Message):
     with_logprobs: bool = False
 
 
-class TranscribeTask(Task):
+class TranscribeTask(GenerativeTask):
     """Turn one window's embeddings into text. Times are seconds from the window's start."""
 
     embeddings: str
@@ -171,6 +206,7 @@ class Flaw(StrEnum):
 class WindowText(Message):
     text: str
     language: str
+    """Empty if the model does not tell."""
     language_probability: float
     words: tuple[Word, ...] = ()
     logprobs: tuple[TokenLogprob, ...] = ()
@@ -183,6 +219,19 @@ class WindowText(Message):
     """A stretch of speech that has next to no text."""
     approximate: bool = False
     """The encoder took a shortcut, so an exact pass may do better."""
+
+
+class Segment(WindowText):
+    """Part of a window's text, timed as a whole and not by the word."""
+
+    start: float
+    end: float
+    speaker: str | None = None
+    tokens: tuple[int, ...] = ()
+
+
+class Segments(Piece):
+    segments: tuple[Segment, ...] = ()
 
 
 class LanguageChanges(Message):

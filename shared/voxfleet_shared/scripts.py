@@ -1,6 +1,7 @@
 """Facts about writing systems."""
 
 import re
+import unicodedata
 
 _UNSPACED = re.compile(
     "["
@@ -17,3 +18,18 @@ _UNSPACED = re.compile(
 def is_unspaced(character: str) -> bool:
     """Whether the character belongs to a script that puts no spaces between words."""
     return bool(_UNSPACED.match(character))
+
+
+def words_of(text: str) -> list[str]:
+    """They join to make the text. Without spaces, a word is a letter with its marks."""
+    words: list[str] = []
+    for character in text.strip():
+        previous = words[-1][-1] if words else ""
+        apart = character.isspace() or (
+            unicodedata.category(character)[0] in "LN"
+            and (is_unspaced(character) or is_unspaced(previous))
+        )
+        if not words or (apart and not previous.isspace()):
+            words.append("")
+        words[-1] += character
+    return words

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import UnionType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
@@ -51,4 +52,8 @@ def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:
             annotation = get_args(annotation)[1]
         else:
             annotation = annotation.model_fields[name].annotation
+        # A section that may be absent is a union with None.
+        annotation = (
+            next(iter(get_args(annotation))) if isinstance(annotation, UnionType) else annotation
+        )
     return list(annotation.model_fields)

@@ -42,13 +42,13 @@ async def test_the_cache_evicts_the_oldest_but_never_what_is_pinned(bus, redis_s
     store, budget = TensorStore(bus), TensorBudget(bus, BusConfig(cache_mb=1))
 
     async def make(name):
-        async with budget.pin(name, MB) as cached:
+        async with budget.pin([name], MB), budget.making(name) as cached:
             assert not cached
             await store.put(name, {"x": np.zeros(400_000, np.uint8)})
         await until(lambda: redis_server.client.zscore(keys.CACHE_ORDER, keys.tensor(name)))
 
     await make("a")
-    async with budget.pin("a", MB) as cached:
+    async with budget.pin(["a"], MB), budget.making("a") as cached:
         assert cached
         for name in "bcd":
             await make(name)
@@ -60,10 +60,10 @@ async def test_work_waits_while_the_pins_fill_their_budget(bus):
     budget = TensorBudget(bus, BusConfig(pinned_mb=2))
 
     async def pin_oversized():
-        async with budget.pin("c", 5 * MB):
+        async with budget.pin(["c"], 5 * MB):
             return True
 
-    async with budget.pin("a", MB), budget.pin("b", MB):
+    async with budget.pin(["a"], MB), budget.pin(["b"], MB):
         waiting = asyncio.create_task(pin_oversized())
         await asyncio.sleep(0.1)
         assert not waiting.done()
@@ -72,7 +72,7 @@ async def test_work_waits_while_the_pins_fill_their_budget(bus):
 
 async def test_a_full_redis_gives_up_its_cache_and_then_says_so(bus, redis_server):
     store, budget = TensorStore(bus), TensorBudget(bus, BusConfig())
-    async with budget.pin("cached", MB):
+    async with budget.pin(["cached"], MB):
         await store.put("cached", {"x": np.zeros(40 * MB, np.uint8)})
     await until(lambda: redis_server.client.exists(keys.CACHE_ORDER))
     redis_server.client.config_set("maxmemory", 60 * MB)

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import io
 
 import numpy as np
 import pytest
 
 from tests.support import audio
 from tests.support.stand_ins import announcement, until, working
+from voxfleet_gateway.audio.decoding import Decoded
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
@@ -49,9 +49,7 @@ async def pipeline(bus, redis_server, answer, *parts):
         backend.running(),
         working(bus, Handler(EncodeTask, encode), Stage("model", Role.ENCODER)),
         working(bus, Handler(TranscribeTask, decode)),
-        contextlib.aclosing(
-            transcribe(backend, request, io.BytesIO(audio.upload(*parts)[1]))
-        ) as events,
+        contextlib.aclosing(transcribe(backend, request, Decoded(np.concatenate(parts)))) as events,
     ):
         yield events
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 from pydantic import TypeAdapter
 
@@ -34,11 +35,11 @@ def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", 
         family="stand-in",
         source=f"owner/{model}",
         weights=weights,
-        roles=tuple(Role),
+        roles=changes.pop("roles", tuple(Role)),
         capabilities=changes.pop("capabilities", ("transcription",)),
         languages=("en", "de"),
         window_seconds=30,
-        window_bytes=1000,
+        decoder_weights=changes.pop("decoder_weights", ""),
     )
     fields = {"state": "ready", "card": card} | changes
     return Announcement(worker=worker, role=role, model=model, host="here", pid=1, **fields)
@@ -70,8 +71,10 @@ class Shouter:
         return [Note(text=text.upper()) for text in texts(batch)]
 
 
-def worker_loop(bus, handler, stage=STAGE, config=CONFIG):
-    return WorkerLoop(Consumer(bus, stage, config.lease_s), handler, config)
+def worker_loop(bus, handler, stage=STAGE, config=CONFIG, pulse=None):
+    return WorkerLoop(
+        Consumer(bus, stage, config.lease_s), handler, config, pulse or threading.Event()
+    )
 
 
 @contextlib.asynccontextmanager

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,17 +16,16 @@ from typer import Argument, Option
 
 from voxfleet import options
 from voxfleet.client import send_recording
-from voxfleet.console import report
+from voxfleet.console import needing_models, report
 from voxfleet.discovery import client_for, find_fleet, is_starting
 from voxfleet.outputs import OutputFormat, as_text, destinations
-from voxfleet.supervisor.fleet import running_fleet
-from voxfleet.supervisor.plan import Plan, make_plan
+from voxfleet.supervisor.plan import Plan
+from voxfleet.supervisor.private import MODEL, private_fleet, private_plan
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.serving import listen, url_of
 
 _DEFAULT_MODEL = "whisper-1"
 
@@ -89,11 +87,17 @@ def transcribe(
     fleet: str | Plan | None = _running_fleet(url, settings, configured=bool(config or profile))
     if not fleet:
         print("No fleet is running, so starting one.", file=sys.stderr)
-        capability = Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
-        fleet = make_plan(_own_fleet(settings, model or _DEFAULT_MODEL, capability))
-        fields["model"] = _DEFAULT_MODEL
+        needed = _capability(kind, translate)
+        fleet = private_plan(settings, _model_named(model or _DEFAULT_MODEL, settings, needed))
+        fields["model"] = MODEL
     if not asyncio.run(_transcribe_all(fleet, work)):
         raise typer.Exit(1)
+
+
+def _capability(kind: OutputFormat, translate: bool) -> Capability:
+    if kind is OutputFormat.DIARIZED_JSON:
+        return Capability.DIARIZATION
+    return Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
 
 
 def _running_fleet(url: str | None, settings: Settings, configured: bool) -> str | None:
@@ -106,29 +110,21 @@ def _running_fleet(url: str | None, settings: Settings, configured: bool) -> str
     return found[0]
 
 
-def _own_fleet(settings: Settings, name: str, capability: Capability) -> Settings:
-    """A quiet, private fleet with the one model that is needed."""
+def _model_named(name: str, settings: Settings, capability: Capability) -> ModelConfig:
     if name in ALIASES and name not in settings.models:
-        name = settings.defaults.get(capability) or next(iter(settings.models))
-    models = {"model": settings.models.get(name) or ModelConfig(source=[name])}
-    private = {"models": models, "defaults": {}, "replicas": {}, "redis_url": None}
-    return settings.model_copy(update=private | {"log_level": "warning"})
+        with needing_models():
+            from voxfleet_services.registry import may_do
 
-
-@contextlib.asynccontextmanager
-async def _address(fleet: str | Plan) -> AsyncIterator[str]:
-    if isinstance(fleet, str):
-        yield fleet
-        return
-    with listen("127.0.0.1", 0) as listener:
-        async with running_fleet(fleet, listener):
-            yield url_of(listener)
+        able = (each for each, config in settings.models.items() if may_do(config, capability))
+        name = settings.defaults.get(capability) or next(able, next(iter(settings.models)))
+    return settings.models.get(name) or ModelConfig(source=[name])
 
 
 async def _transcribe_all(fleet: str | Plan, work: _Work) -> bool:
     """One failure does not stop the other files. Returns whether all succeeded."""
     succeeded = True
-    async with _address(fleet) as url, client_for(url) as client:
+    address = contextlib.nullcontext(fleet) if isinstance(fleet, str) else private_fleet(fleet)
+    async with address as url, client_for(url) as client:
         for file, target in work.targets.items():
             try:
                 text = await _transcribe_one(client, file, work)
@@ -150,7 +146,10 @@ async def _transcribe_one(client: httpx2.AsyncClient, file: Path, work: _Work) -
             if not console.is_terminal:
                 print(f"{file}: {fraction:.0%}", file=sys.stderr)
 
-        return as_text(await send_recording(client, work.route, file, work.fields, show))
+        def warn(message: str) -> None:
+            print(f"warning: {file}: {message}", file=sys.stderr)
+
+        return as_text(await send_recording(client, work.route, file, work.fields, show, warn))
 
 
 def _deliver(text: str, target: Path | None) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import av
 import numpy as np
@@ -18,6 +18,27 @@ _LONGEST_BROADCAST_GAP_S = 10
 """Broadcast streams restart their clocks, so a longer jump in one is not a gap."""
 _MIX_SAMPLES = 4 * SAMPLE_RATE
 _LARGEST_SAMPLE = 2.0**31
+
+
+class Source(Protocol):
+    @property
+    def stated_seconds(self) -> float | None: ...
+
+    @property
+    def decoded_seconds(self) -> float: ...
+
+    def blocks(self, size: int) -> Iterator[Samples]: ...
+
+
+class Decoded:
+    """Samples that are already in memory."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+        self.stated_seconds = self.decoded_seconds = len(samples) / SAMPLE_RATE
+
+    def blocks(self, size: int) -> Iterator[Samples]:
+        return (self._samples[at : at + size] for at in range(0, len(self._samples), size))
 
 
 class Recording:
@@ -51,7 +72,7 @@ class Recording:
                     yield held[:size]
                     held = held[size:]
         if not self._decoded_samples:
-            raise invalid_audio("The file holds no audio samples that can be decoded.")
+            raise invalid_audio("The audio is too short: it has no samples that can be decoded.")
         if len(held):
             yield held
 

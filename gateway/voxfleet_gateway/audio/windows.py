@@ -59,6 +59,10 @@ class Window:
         return len(self.samples) / FRAME_SAMPLES * FRAME_SECONDS
 
     @property
+    def end_seconds(self) -> float:
+        return self.start_seconds + self.seconds
+
+    @property
     def phrase_seconds(self) -> tuple[tuple[float, float], ...]:
         return tuple((start * FRAME_SECONDS, end * FRAME_SECONDS) for start, end in self.phrases)
 
@@ -130,10 +134,13 @@ class Cutter:
             if phrases[0][0] > self._prefix:
                 self._drop(phrases[0][0] - self._prefix)
                 continue
-            end = self._end_of_window(phrases)
-            windows.append(Window(self._first_frame, self._samples, tuple(phrases)).part(0, end))
-            self._drop(end)
+            windows.append(self._take(self._end_of_window(phrases), phrases))
         return windows
+
+    def _take(self, frames: int, phrases: list[Span]) -> Window:
+        window = Window(self._first_frame, self._samples, tuple(phrases)).part(0, frames)
+        self._drop(frames)
+        return window
 
     def _end_of_window(self, phrases: list[Span]) -> int:
         pauses = [pause for pause in _pauses(phrases) if pause[0] <= self._longest]
@@ -152,6 +159,29 @@ class Cutter:
         self._first_frame += frames
         self._samples = self._samples[frames * FRAME_SAMPLES :]
         self._speech = self._speech[frames:]
+
+
+class WholeCutter(Cutter):
+    """Keeps the silences, and cuts only what will not fit. Windows with no speech are left out."""
+
+    def _cut_while_longer_than(self, frames: int) -> list[Window]:
+        windows = []
+        while len(self._speech) > frames:
+            phrases = _phrases(self._speech, self._threshold)
+            windows.append(self._take(self._end_of_window(phrases), phrases))
+        return [window for window in windows if window.phrases]
+
+    def _end_of_window(self, phrases: list[Span]) -> int:
+        length = len(self._speech)
+        if length <= self._longest:
+            return length
+        earliest = self._longest // 2
+        gaps = _pauses([(0, 0), *phrases, (length, length)])
+        late = [(max(start, earliest), min(end, self._longest)) for start, end in gaps]
+        if pauses := [(start, end) for start, end in late if start < end]:
+            start, end = _best_pause(pauses, self._longest)
+            return max((start + end) // 2, end - _TAIL)
+        return _quietest(self._samples, 2 * self._longest // 3, self._longest - _TAIL)
 
 
 def _phrases(speech: Samples, threshold: float) -> list[Span]:

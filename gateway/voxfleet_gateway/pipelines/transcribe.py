@@ -3,23 +3,31 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import TypeVar
 
-from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.decoding import Source
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector
-from voxfleet_gateway.audio.windows import Chunking, Cutter, Window
+from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter, Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.embeddings import Embedder
+from voxfleet_gateway.pipelines.prompted import CutOff, stream_window
 from voxfleet_gateway.pipelines.window import Heard, WindowTranscriber
 from voxfleet_gateway.transcript.languages import ChineseScript
+from voxfleet_gateway.transcript.notices import SPEAKERS_UNLINKED, Notice, cut_off
 from voxfleet_gateway.transcript.passages import Passage, Transcript, to_passage
-from voxfleet_shared.concurrency import cancel_all
+from voxfleet_gateway.transcript.speakers import SpeakerLabels
+from voxfleet_shared.concurrency import ReadAhead
 from voxfleet_shared.messages import Decoding, Priority
+
+T = TypeVar("T")
 
 _BLOCK_SAMPLES = 320 * FRAME_SAMPLES
 _LEAST_AHEAD = 2
+_MOST_AHEAD_S = 7200
+"""A window under way is held in memory."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +36,12 @@ class Transcription:
 
     model: Model
     decoding: Decoding = field(default_factory=Decoding)
-    chunking: Chunking = field(default_factory=Chunking)
+    chunking: Chunking | None = None
+    """None leaves it to the kind of model."""
     script: ChineseScript = ChineseScript.SIMPLIFIED
     priority: Priority = Priority.REQUEST
+    notices: tuple[Notice, ...] = ()
+    """Of whatever the model cannot honour."""
 
 
 @dataclass(frozen=True)
@@ -44,30 +55,96 @@ Event = Progress | Transcript
 
 
 async def transcribe(
-    backend: Backend, request: Transcription, file: BinaryIO, filename: str = ""
+    backend: Backend, request: Transcription, source: Source
 ) -> AsyncGenerator[Event]:
     """Yield each passage as it is ready, and last the whole transcript."""
-    recording = await asyncio.to_thread(Recording, file, filename)
-    stated = recording.stated_seconds
-    transcriber = WindowTranscriber(backend, request.model, request.priority)
+    stated, card = source.stated_seconds, request.model.card
     passages: list[Passage] = []
-    in_order = _in_order(backend, request, transcriber, _windows(backend, request, recording))
-    async with contextlib.aclosing(in_order):
-        async for heard in _with_steady_language(in_order, transcriber, request.decoding):
-            if heard.result.text.strip():
+    speakers = SpeakerLabels()
+    found = list(request.notices)
+    hear = _in_segments if card.context else _by_windows
+    async with contextlib.aclosing(hear(backend, request, source)) as results:
+        async for heard in results:
+            if isinstance(heard, CutOff):
+                start = heard.window.start_seconds
+                found.append(cut_off(start + heard.after_seconds, heard.window.end_seconds))
+            elif heard.result.text.strip():
                 previous = passages[-1] if passages else None
-                passages.append(to_passage(heard.window, heard.result, request.script, previous))
-                yield Progress(passages[-1], min(1, passages[-1].end / stated) if stated else None)
-    yield Transcript(tuple(passages), recording.decoded_seconds, request.decoding)
+                passage = to_passage(heard.window, heard.result, request.script, previous)
+                passages.append(speakers.relabelled(passage, heard.window))
+                yield Progress(passages[-1], min(1, passage.end / stated) if stated else None)
+    found += [SPEAKERS_UNLINKED] * speakers.span_windows
+    yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, tuple(found))
+
+
+def _in_segments(
+    backend: Backend, request: Transcription, source: Source
+) -> AsyncGenerator[Heard | CutOff]:
+    embedder = Embedder(backend, request.model, request.priority)
+    return _in_order(
+        backend, request, source, lambda window: stream_window(embedder, window, request.decoding)
+    )
+
+
+async def _by_windows(
+    backend: Backend, request: Transcription, source: Source
+) -> AsyncGenerator[Heard | CutOff]:
+    transcriber = WindowTranscriber(backend, request.model, request.priority)
+
+    async def parts_of(window: Window) -> AsyncIterator[Heard]:
+        for heard in await transcriber.transcribe(window, request.decoding):
+            yield heard
+
+    settled = None
+    async with contextlib.aclosing(_in_order(backend, request, source, parts_of)) as in_order:
+        async for heard in in_order:
+            if heard.language_is_clear and heard.result.text.strip():
+                settled = heard.result.language
+            for each in await transcriber.steadied(heard, settled, request.decoding):
+                yield each
+
+
+async def _in_order(
+    backend: Backend,
+    request: Transcription,
+    source: Source,
+    hear: Callable[[Window], AsyncIterator[T]],
+) -> AsyncGenerator[T]:
+    """Keep just enough windows under way to fill the workers; a slow reader holds back the rest."""
+    under_way: deque[ReadAhead[T]] = deque()
+    try:
+        async for window in _windows(backend, request, source):
+            under_way.append(ReadAhead(hear(window)))
+            ahead = _windows_ahead(backend, request.model)
+            while under_way and (under_way[0].ended or len(under_way) > ahead):
+                async for result in under_way[0]:
+                    yield result
+                under_way.popleft()
+        for remaining in under_way:
+            async for result in remaining:
+                yield result
+    finally:
+        await asyncio.gather(*(each.aclose() for each in under_way))
+
+
+def _windows_ahead(backend: Backend, model: Model) -> float:
+    workers = (
+        each for role in model.card.roles for each in backend.roster.ready(model.stage(role))
+    )
+    capacity = sum(each.capacity for each in workers)
+    return max(min(capacity, _MOST_AHEAD_S / model.card.window_seconds), _LEAST_AHEAD)
 
 
 async def _windows(
-    backend: Backend, request: Transcription, recording: Recording
+    backend: Backend, request: Transcription, source: Source
 ) -> AsyncIterator[Window]:
+    card = request.model.card
+
     def cut() -> Iterator[list[Window]]:
         detector = VoiceDetector(backend.vad)
-        cutter = Cutter(request.model.card.window_seconds, request.chunking)
-        for block in recording.blocks(_BLOCK_SAMPLES):
+        kind = WholeCutter if card.context and not request.chunking else Cutter
+        cutter = kind(card.window_seconds, request.chunking or Chunking())
+        for block in source.blocks(_BLOCK_SAMPLES):
             yield cutter.feed(block, detector.probabilities(block))
         yield cutter.finish()
 
@@ -76,41 +153,3 @@ async def _windows(
     while (windows := await asyncio.to_thread(next, steps, None)) is not None:
         for window in windows:
             yield window
-
-
-async def _in_order(
-    backend: Backend,
-    request: Transcription,
-    transcriber: WindowTranscriber,
-    windows: AsyncIterator[Window],
-) -> AsyncGenerator[Heard]:
-    """Keep just enough windows under way to fill the workers; a slow reader holds back the rest."""
-    stages = [request.model.stage(role) for role in request.model.card.roles]
-    under_way: deque[asyncio.Task[list[Heard]]] = deque()
-    try:
-        async for window in windows:
-            under_way.append(asyncio.create_task(transcriber.transcribe(window, request.decoding)))
-            capacity = sum(
-                each.capacity for stage in stages for each in backend.roster.ready(stage)
-            )
-            while under_way and (
-                under_way[0].done() or len(under_way) > max(capacity, _LEAST_AHEAD)
-            ):
-                for heard in await under_way.popleft():
-                    yield heard
-        while under_way:
-            for heard in await under_way.popleft():
-                yield heard
-    finally:
-        await cancel_all(under_way)
-
-
-async def _with_steady_language(
-    in_order: AsyncIterator[Heard], transcriber: WindowTranscriber, decoding: Decoding
-) -> AsyncIterator[Heard]:
-    settled = None
-    async for heard in in_order:
-        if heard.language_is_clear and heard.result.text.strip():
-            settled = heard.result.language
-        for each in await transcriber.steadied(heard, settled, decoding):
-            yield each

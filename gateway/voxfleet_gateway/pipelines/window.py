@@ -1,4 +1,4 @@
-"""Transcribes one window, taking more care each time that the result looks wrong."""
+"""Transcribes one window whole, taking more care each time that the result looks wrong."""
 
 import itertools
 from collections.abc import Coroutine, Iterable
@@ -9,7 +9,7 @@ import numpy as np
 from prometheus_client import Counter
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.levels import levelled
+from voxfleet_gateway.audio.levels import Samples, levelled
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
@@ -66,8 +66,8 @@ _FIRST_EFFORT = Effort()
 
 class WindowTranscriber:
     def __init__(self, backend: Backend, model: Model, priority: Priority) -> None:
-        self._dispatcher = backend.dispatcher
-        self._embedder = Embedder(backend, model, priority)
+        self._backend = backend
+        self._model = model
         self._stage = model.stage(Role.DECODER)
         self._priority = priority
 
@@ -135,16 +135,22 @@ class WindowTranscriber:
         self, window: Window, decoding: Decoding, exact: bool
     ) -> WindowText | LanguageChanges:
         async def decode(embeddings: str) -> WindowText | LanguageChanges:
-            task = TranscribeTask(
-                embeddings=embeddings,
-                seconds=window.seconds,
-                phrases=window.phrase_seconds,
-                decoding=decoding,
-            )
-            return await self._dispatcher.run(self._stage, task, _REPLY, self._priority)
+            task = task_for(window, embeddings, decoding)
+            return await self._backend.dispatcher.run(self._stage, task, _REPLY, self._priority)
 
-        samples = np.ascontiguousarray(levelled(window.samples))
-        return await self._embedder.use(samples, exact, decode)
+        embedder = Embedder(self._backend, self._model, self._priority, exact, whole=False)
+        return await embedder.use(audible(window), decode)
+
+
+def audible(window: Window) -> Samples:
+    return np.ascontiguousarray(levelled(window.samples))
+
+
+def task_for(window: Window, embeddings: str, decoding: Decoding) -> TranscribeTask:
+    phrases = window.phrase_seconds
+    return TranscribeTask(
+        embeddings=embeddings, seconds=window.seconds, phrases=phrases, decoding=decoding
+    )
 
 
 def _parts_to_retry(heard: Heard) -> list[Window]:

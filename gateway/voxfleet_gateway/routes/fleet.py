@@ -40,6 +40,7 @@ def _worker(announcements: list[Announcement]) -> dict[str, Any]:
         "id": first.worker,
         "role": first.role,
         "models": [each.model for each in announcements],
+        "variants": {each.model: each.variant for each in announcements},
         "host": first.host,
         "pid": first.pid,
         "in_flight": sum(each.in_flight for each in announcements),

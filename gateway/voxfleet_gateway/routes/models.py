@@ -17,7 +17,8 @@ _STARTED = int(time.time())
 @router.get("")
 async def list_models(request: Request) -> dict[str, Any]:
     catalog: Catalog = request.app.state.backend.catalog
-    ids = dict.fromkeys([*catalog.names(), *ALIASES])
+    aliases = (alias for alias, capability in ALIASES.items() if catalog.default(capability))
+    ids = dict.fromkeys([*catalog.names(), *aliases])
     return {"object": "list", "data": [_entry(catalog, each) for each in ids]}
 
 
@@ -32,5 +33,5 @@ def _entry(catalog: Catalog, model_id: str) -> dict[str, Any]:
     if name != model_id:
         return entry | {"alias_of": name}
     card = catalog.card(name)
-    shown = {"family", "source", "capabilities", "languages"}
+    shown = {"family", "source", "capabilities", "languages", "context"}
     return entry | (card.model_dump(include=shown) if card else {})

@@ -4,36 +4,33 @@ import contextlib
 import json
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from voxfleet_gateway.audio.windows import Chunking
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.transcribe import Transcription
+from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.transcript import notices
 from voxfleet_gateway.transcript.formats import Format, Presentation
 from voxfleet_gateway.transcript.languages import chinese_script, language_codes
 from voxfleet_gateway.transcript.subtitles import CueLimits
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability, Decoding
-from voxfleet_shared.validation import OneOrMore, explain
+from voxfleet_shared.validation import OneOrMore
 
-_ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
 _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")
 _SPEAKER_FIELDS = ("known_speaker_names", "known_speaker_references")
 _MOST_CHARACTERS = 100_000
 
 
-class _Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class ServerVad(_Fields):
+class ServerVad(Fields):
     type: Literal["server_vad"]
     threshold: Annotated[float, Field(ge=0, le=1)] = Chunking.threshold
     prefix_padding_ms: Annotated[int, Field(ge=0, le=5000)] = Chunking.prefix_padding_ms
     silence_duration_ms: Annotated[int, Field(ge=0, le=30_000)] = Chunking.silence_duration_ms
 
 
-class TranslationForm(_Fields):
+class TranslationForm(Fields):
     capability: ClassVar[Capability] = Capability.TRANSLATION
 
     model: str
@@ -43,20 +40,16 @@ class TranslationForm(_Fields):
     keywords: OneOrMore[Annotated[str, Field(max_length=1000)]] = []
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     response_format: Format = Format.JSON
-    chunking_strategy: ServerVad = ServerVad(type="server_vad")
+    chunking_strategy: ServerVad | None = None
     max_line_width: Annotated[int, Field(ge=8, le=200)] = CueLimits.columns
     max_line_count: Annotated[int, Field(ge=1, le=10)] = CueLimits.lines
     max_cue_seconds: Annotated[float, Field(ge=0.5, le=60)] = CueLimits.seconds
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        _refuse_speakers(fields)
-        try:
+        _refuse_known_speakers(fields)
+        with explaining(cls):
             form = cls.model_validate(fields)
-        except ValidationError as error:
-            fault = explain(error, cls, "field")
-            code = _ERROR_CODES.get(fault.kind)
-            raise InvalidRequestError(fault.message, param=fault.path, code=code) from None
         form._check_combinations()
         return form
 
@@ -67,16 +60,22 @@ class TranslationForm(_Fields):
             with contextlib.suppress(ValueError, RecursionError):
                 value = json.loads(value)
         if value == "auto":
-            return {"type": "server_vad"}
+            return None
         if not isinstance(value, dict):
             raise ValueError("should be 'auto', or an object whose type is 'server_vad'")
         return value
+
+    @property
+    def needs(self) -> Capability:
+        diarized = self.response_format is Format.DIARIZED_JSON
+        return Capability.DIARIZATION if diarized else self.capability
 
     def presentation(self) -> Presentation:
         limits = CueLimits(self.max_line_width, self.max_line_count, self.max_cue_seconds)
         return Presentation(self.response_format, self._wants_words, limits)
 
     def transcription(self, model: Model) -> Transcription:
+        vad = self.chunking_strategy
         param = "language" if self.language else "languages"
         given = [self.language] if self.language else self.languages
         tags = [tag for tag in given if tag.strip().lower() != "auto"]
@@ -92,8 +91,12 @@ class TranslationForm(_Fields):
                 with_words=self.response_format.has_times,
                 with_logprobs=self._wants_logprobs,
             ),
-            Chunking(**self.chunking_strategy.model_dump(exclude={"type"})),
+            Chunking(**vad.model_dump(exclude={"type"})) if vad else None,
             chinese_script(tags, "".join([self.prompt, *keywords]), param),
+            notices=(
+                *[notices.LANGUAGE_IGNORED] * bool(tags and not model.card.languages),
+                *[notices.WORDS_ESTIMATED] * bool(self._wants_words and model.card.context),
+            ),
         )
 
     @property
@@ -107,6 +110,8 @@ class TranslationForm(_Fields):
     def _check_combinations(self) -> None:
         if self.language and self.languages:
             raise InvalidRequestError("Send language or languages, not both.", param="languages")
+        if self.needs is Capability.DIARIZATION and self.capability is Capability.TRANSLATION:
+            raise InvalidRequestError("A translation has no speakers.", param="response_format")
         for name in self.model_fields_set.intersection(_CUE_FIELDS):
             if not self.response_format.is_subtitles:
                 raise _needs_format(name, "srt or vtt")
@@ -140,14 +145,8 @@ def _needs_format(name: str, formats: str) -> InvalidRequestError:
     return InvalidRequestError(f"{name} needs response_format {formats}.", param=name)
 
 
-def _refuse_speakers(fields: dict[str, Any]) -> None:
-    asked = [name for name in _SPEAKER_FIELDS if name in fields]
-    if fields.get("response_format") == "diarized_json":
-        asked.append("response_format")
-    if asked:
+def _refuse_known_speakers(fields: dict[str, Any]) -> None:
+    if asked := [name for name in _SPEAKER_FIELDS if name in fields]:
         raise InvalidRequestError(
-            "No model here tells speakers apart, so diarized_json and known speakers are "
-            f"not available. Valid formats: {', '.join(Format)}.",
-            param=asked[-1],
-            code="unsupported_value",
+            "No model here can recognise known speakers.", param=asked[0], code="unsupported_value"
         )

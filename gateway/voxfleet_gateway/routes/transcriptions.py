@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator
-from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.transcribe import Event, Progress, transcribe
-from voxfleet_gateway.routes.responses import event_stream, while_connected
+from voxfleet_gateway.routes.responses import Resources, event_stream, while_connected
 from voxfleet_gateway.routes.transcription_forms import TranscriptionForm, TranslationForm
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.transcript.formats import (
@@ -19,20 +20,12 @@ from voxfleet_gateway.transcript.formats import (
     Presentation,
     logprobs,
     render,
+    speaker_segment,
     summary,
 )
 from voxfleet_gateway.transcript.passages import Transcript
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
-
-
-async def _until_sent() -> AsyncIterator[contextlib.AsyncExitStack]:
-    """Holds the upload and the pipeline until the response is over, however it ends."""
-    async with contextlib.AsyncExitStack() as stack:
-        yield stack
-
-
-Resources = Annotated[contextlib.AsyncExitStack, Depends(_until_sent)]
 
 
 @router.post("/transcriptions")
@@ -53,13 +46,18 @@ async def _answer(
     form = kind.parse(upload.fields)
 
     async def respond() -> Response:
-        model = await backend.catalog.resolve(form.model, form.capability)
-        events = transcribe(backend, form.transcription(model), upload.file, upload.filename)
+        model = await backend.catalog.resolve(form.model, form.needs)
+        transcription = form.transcription(model)
+        recording = await asyncio.to_thread(Recording, upload.file, upload.filename)
+        events = transcribe(backend, transcription, recording)
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
             return await event_stream(_stream_events(events, form))
-        transcripts = [event async for event in events if isinstance(event, Transcript)]
-        return _whole_reply(await _rendered(transcripts[0], form.presentation()), form)
+        [transcript] = [event async for event in events if isinstance(event, Transcript)]
+        response = _whole_reply(await _rendered(transcript, form.presentation()), form)
+        if codes := sorted({notice.code for notice in transcript.notices}):
+            response.headers["x-voxfleet-warnings"] = ", ".join(codes)
+        return response
 
     return await while_connected(request, respond())
 
@@ -80,12 +78,19 @@ def _whole_reply(body: Json | str, form: TranslationForm) -> Response:
 async def _stream_events(
     events: AsyncIterator[Event], form: TranscriptionForm
 ) -> AsyncIterator[Json]:
+    numbers = itertools.count()
     async for event in events:
         if isinstance(event, Progress):
-            body: Json = {"delta": event.passage.text, "progress": event.fraction}
+            passage = event.passage
+            delta: Json = {"delta": passage.text, "progress": event.fraction}
             if form.include:
-                body["logprobs"] = logprobs(event.passage.result.logprobs)
-            yield {"type": "transcript.text.delta", **body}
+                delta["logprobs"] = logprobs(passage.result.logprobs)
+            if form.response_format is Format.DIARIZED_JSON:
+                segment = speaker_segment(next(numbers), passage)
+                yield {"type": "transcript.text.delta", **delta, "segment_id": segment["id"]}
+                yield segment
+            else:
+                yield {"type": "transcript.text.delta", **delta}
         else:
             result = await _rendered(event, form.presentation())
             asked = {"result": result} if "response_format" in form.model_fields_set else {}

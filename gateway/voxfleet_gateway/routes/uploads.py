@@ -1,6 +1,5 @@
 """Reads a request that carries audio: multipart, or JSON with base64 as Open WebUI can send."""
 
-import base64
 import contextlib
 import io
 import json
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
+from voxfleet_gateway.routes.fields import from_base64
 from voxfleet_shared.errors import InvalidRequestError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
@@ -72,9 +72,6 @@ def _from_json(body: bytes) -> Upload:
     audio = fields.pop("input_audio", None) if isinstance(fields, dict) else None
     if not isinstance(audio, dict) or not isinstance(audio.get("data"), str):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
-    try:
-        data = base64.b64decode(audio["data"].rpartition("base64,")[2])
-    except ValueError:
-        raise InvalidRequestError("input_audio.data is not base64.", param="input_audio") from None
+    data = from_base64(audio["data"], "input_audio")
     given = {name: value for name, value in fields.items() if value not in (None, "")}
     return Upload(io.BytesIO(data), f"audio.{audio.get('format')}", given)

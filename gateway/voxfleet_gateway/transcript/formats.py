@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from voxfleet_gateway.transcript.languages import language_name
-from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_gateway.transcript.passages import Passage, Transcript
 from voxfleet_gateway.transcript.segments import segments
 from voxfleet_gateway.transcript.subtitles import CueLimits, to_srt, to_vtt
-from voxfleet_shared.messages import Capability, TokenLogprob
+from voxfleet_shared.messages import Capability, Segment, TokenLogprob
 
 Json = dict[str, Any]
 
@@ -22,6 +22,7 @@ class Format(StrEnum):
     JSON = "json"
     TEXT = "text"
     VERBOSE_JSON = "verbose_json"
+    DIARIZED_JSON = "diarized_json"
     SRT = "srt"
     VTT = "vtt"
 
@@ -49,6 +50,8 @@ def render(transcript: Transcript, presentation: Presentation) -> Json | str:
             return f"{transcript.text}\n"
         case Format.VERBOSE_JSON:
             return _verbose(transcript, presentation.list_words)
+        case Format.DIARIZED_JSON:
+            return _diarized(transcript)
         case Format.SRT:
             return to_srt(transcript, presentation.cue_limits)
         case Format.VTT:
@@ -62,7 +65,20 @@ def summary(transcript: Transcript) -> Json:
     }
     if transcript.decoding.with_logprobs:
         body["logprobs"] = logprobs(transcript.logprobs)
+    if transcript.notices:
+        body["warnings"] = [*map(asdict, transcript.notices)]
     return body
+
+
+def speaker_segment(number: int, passage: Passage) -> Json:
+    return {
+        "type": "transcript.text.segment",
+        "id": f"seg_{number}",
+        "start": passage.start,
+        "end": passage.end,
+        "speaker": passage.speaker,
+        "text": passage.text.strip(),
+    }
 
 
 def logprobs(tokens: Sequence[TokenLogprob]) -> list[Json]:
@@ -90,15 +106,28 @@ def _verbose(transcript: Transcript, list_words: bool) -> Json:
     return body | _usage(transcript)
 
 
+def _diarized(transcript: Transcript) -> Json:
+    return {
+        "task": _TASKS[transcript.decoding.capability],
+        "duration": round(transcript.seconds, 3),
+        **summary(transcript),
+        "segments": [speaker_segment(*each) for each in enumerate(transcript.passages)],
+        **_usage(transcript),
+    }
+
+
 def _segments(transcript: Transcript) -> Iterator[Json]:
     scores = {"temperature", "avg_logprob", "compression_ratio", "no_speech_prob", "language"}
     for passage in transcript.passages:
-        for words in segments(passage.words):
+        result = passage.result
+        own_tokens = result.tokens if isinstance(result, Segment) else ()
+        for words in [passage.words] if isinstance(result, Segment) else segments(passage.words):
             yield {
                 "seek": round(passage.start * _SEEK_PER_SECOND),
                 "start": words[0].start,
                 "end": words[-1].end,
                 "text": "".join(word.text for word in words),
-                "tokens": [token for word in words for token in word.tokens],
-                **passage.result.model_dump(include=scores),
+                "tokens": [*own_tokens, *(token for word in words for token in word.tokens)],
+                **result.model_dump(include=scores),
+                **({"speaker": passage.speaker} if passage.speaker else {}),
             }

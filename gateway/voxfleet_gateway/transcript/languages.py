@@ -54,6 +54,7 @@ def language_name(code: str) -> str:
 
 def language_codes(tags: Sequence[str], known: Sequence[str], param: str) -> tuple[str, ...]:
     """Accepts codes in any case, tags such as `pt-BR`, and English names."""
+    known = known or list(_NAMES)  # A model that names none takes any.
     codes = []
     for tag in tags:
         code = _code(tag, known)

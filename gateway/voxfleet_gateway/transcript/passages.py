@@ -1,4 +1,4 @@
-"""A transcript is a row of passages, one per window, on the recording's clock."""
+"""A transcript is a row of passages, one per window or segment, on the recording's clock."""
 
 import itertools
 from collections import Counter
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.transcript.languages import CHINESE, ChineseScript
-from voxfleet_gateway.transcript.timing import fitted_to_speech
-from voxfleet_shared.messages import Capability, Decoding, TokenLogprob, WindowText, Word
+from voxfleet_gateway.transcript.notices import Notice
+from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
+from voxfleet_shared.messages import Capability, Decoding, Segment, TokenLogprob, WindowText, Word
 from voxfleet_shared.scripts import is_unspaced
 
 
@@ -20,6 +21,7 @@ class Passage:
     end: float
     words: tuple[Word, ...]
     result: WindowText
+    speaker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Transcript:
     passages: tuple[Passage, ...]
     seconds: float
     decoding: Decoding
+    notices: tuple[Notice, ...] = ()
 
     @property
     def text(self) -> str:
@@ -46,7 +49,7 @@ class Transcript:
         seconds: Counter[str] = Counter()
         for passage in self.passages:
             seconds.update({passage.result.language: passage.end - passage.start})
-        return [language for language, _ in seconds.most_common()]
+        return [language for language, _ in seconds.most_common() if language]
 
     @property
     def written_language(self) -> str | None:
@@ -58,22 +61,29 @@ class Transcript:
 def to_passage(
     window: Window, result: WindowText, script: ChineseScript, previous: Passage | None
 ) -> Passage:
-    words = [word for word in result.words if word.text.strip()]
+    if isinstance(result, Segment):
+        first, last, speaker = result.start, result.end, result.speaker
+        words = estimated_words(result.text, first, last)
+        timed = [(word.start, word.end) for word in words]
+    else:
+        first, last, speaker = 0, window.seconds, None
+        words = [word for word in result.words if word.text.strip()]
+        timed = fitted_to_speech(words, window.phrase_seconds, window.seconds)
     pieces = [word.text for word in words] or [result.text]
     if result.language in CHINESE:
         pieces = _converted(pieces, script)
     pieces = _spaced(pieces, previous)
-    timed = fitted_to_speech(words, window.phrase_seconds, window.seconds)
     start = window.start_seconds
     return Passage(
         text="".join(pieces),
-        start=start,
-        end=start + window.seconds,
+        start=round(start + first, 3),
+        end=round(start + last, 3),
         words=tuple(
             Word(text=text, start=round(start + a, 3), end=round(start + b, 3), tokens=word.tokens)
             for word, text, (a, b) in zip(words, pieces, timed, strict=False)
         ),
         result=result,
+        speaker=speaker,
     )
 
 

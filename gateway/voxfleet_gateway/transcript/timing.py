@@ -1,8 +1,10 @@
-"""Tightens word times. Alignment gives every moment to some word, pauses included."""
+"""Word times: tightened where a model aligns words, and estimated where it does not."""
 
+import itertools
 from collections.abc import Sequence
 
 from voxfleet_shared.messages import Word
+from voxfleet_shared.scripts import words_of
 
 Interval = tuple[float, float]
 
@@ -13,7 +15,10 @@ _MARGIN_S = 0.04
 def fitted_to_speech(
     words: Sequence[Word], phrases: Sequence[Interval], seconds: float
 ) -> list[Interval]:
-    """Each word's times: in order, never empty, and within the window's `seconds`."""
+    """Alignment gives every moment to some word, pauses included.
+
+    These times are in order, never empty, and within the window's `seconds`.
+    """
     shortest = min(_SHORTEST_WORD_S, seconds / max(1, len(words)))
     fitted, floor = [], 0.0
     for index, word in enumerate(words):
@@ -23,6 +28,15 @@ def fitted_to_speech(
         floor = min(max(end, start + shortest), ceiling)
         fitted.append((start, floor))
     return fitted
+
+
+def estimated_words(text: str, start: float, end: float) -> list[Word]:
+    """Each takes time in proportion to its length, which is enough to break subtitles by."""
+    words = words_of(text)
+    lengths = [0, *itertools.accumulate(len(word.encode()) for word in words)]
+    times = [start + (end - start) * length / lengths[-1] for length in lengths]
+    spans = itertools.pairwise(times)
+    return [Word(text=word, start=a, end=b) for word, (a, b) in zip(words, spans, strict=True)]
 
 
 def _within_phrase(word: Interval, phrases: Sequence[Interval]) -> Interval:

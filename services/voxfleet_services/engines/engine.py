@@ -51,7 +51,7 @@ class Generation:
 
 
 class Engine(Protocol):
-    """Made by an async context manager, whose block fails with ModelLostError if the engine dies."""
+    """Made by an async context manager, whose block raises ModelLostError if the engine dies."""
 
     capacity: int
     """How many generations are worth running at once."""

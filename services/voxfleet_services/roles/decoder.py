@@ -1,22 +1,29 @@
-"""The decoder role: embeddings in, text out."""
+"""The decoder role: text and embeddings in, text out."""
 
-from collections.abc import Sequence
-from typing import Self
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 
 from voxfleet_services.family import EncodedWindow, Transcribed, Transcriber
-from voxfleet_services.roles.handler import BlockingHandler
-from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import LocatedModel
+from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.messages import TranscribeTask
 
 
-class Decoder(BlockingHandler[Transcriber]):
-    @classmethod
-    def load(cls, model: LocatedModel, runtime: Runtime, store: TensorStore) -> Self:
-        return cls(model.family.load_transcriber(model.checkpoint, runtime), runtime, store)
+@contextlib.asynccontextmanager
+async def open_decoder(place: Workplace) -> AsyncIterator[Handler]:
+    family, checkpoint, runtime = place.model.family, place.model.checkpoint, place.runtime
+    if isinstance(family, LanguageFamily):
+        from voxfleet_services.roles.language import open_language_decoder
 
+        async with open_language_decoder(family, place) as handler:
+            yield handler
+    else:
+        transcriber = await runtime.compute(lambda: family.load_transcriber(checkpoint, runtime))
+        yield WindowDecoder(transcriber, place)
+
+
+class WindowDecoder(BlockingHandler[Transcriber]):
     async def run(self, batch: Sequence[Claim]) -> list[Transcribed]:
         tasks = [TranscribeTask.model_validate_json(claim.payload) for claim in batch]
         windows = [EncodedWindow(task, await self._store.get(task.embeddings)) for task in tasks]

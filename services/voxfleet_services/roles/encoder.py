@@ -1,25 +1,25 @@
 """The encoder role: audio in, embeddings out, both by reference."""
 
-from collections.abc import Sequence
-from typing import Self
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 
 from voxfleet_services.family import Clip, Tower
-from voxfleet_services.roles.handler import BlockingHandler
-from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import LocatedModel
+from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.messages import Encoded, EncodeTask
 
 
-class Encoder(BlockingHandler[Tower]):
-    @classmethod
-    def load(cls, model: LocatedModel, runtime: Runtime, store: TensorStore) -> Self:
-        return cls(model.family.load_tower(model.checkpoint, runtime), runtime, store)
+@contextlib.asynccontextmanager
+async def open_encoder(place: Workplace) -> AsyncIterator[Handler]:
+    model, runtime = place.model, place.runtime
+    tower = await runtime.compute(lambda: model.family.load_tower(model.checkpoint, runtime))
+    yield Encoder(tower, place)
 
+
+class Encoder(BlockingHandler[Tower]):
     async def run(self, batch: Sequence[Claim]) -> list[Encoded]:
         tasks = [EncodeTask.model_validate_json(claim.payload) for claim in batch]
-        clips = [Clip((await self._store.get(t.audio))["samples"], t.exact) for t in tasks]
+        clips = [Clip((await self._store.get(t.audio))["samples"], t.exact, t.whole) for t in tasks]
         results = await self._runtime.compute(lambda: self._network.encode(clips))
         for claim, task, result in zip(batch, tasks, results, strict=True):
             if claim.wanted:

@@ -1,15 +1,29 @@
 """The seam between the worker loop and a role."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from voxfleet_services.family import Network
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.sources import LocatedModel
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.bus.tensors import TensorStore
+from voxfleet_shared.messages import Message
 
 N = TypeVar("N", bound=Network)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a handler is made from."""
+
+    model: LocatedModel
+    runtime: Runtime
+    store: TensorStore
+    release: Callable[[Claim, Message], Awaitable[None]]
+    """Sends part of a reply ahead of its outcome."""
 
 
 class Handler(Protocol):
@@ -30,12 +44,12 @@ class BlockingHandler(Generic[N]):
 
     concurrency = 1
 
-    def __init__(self, network: N, runtime: Runtime, store: TensorStore) -> None:
+    def __init__(self, network: N, place: Workplace) -> None:
         self.batch_size = network.batch_size
         self.variant = network.variant
         self._network = network
-        self._runtime = runtime
-        self._store = store
+        self._runtime = place.runtime
+        self._store = place.store
 
     async def check(self) -> None:
         await self._runtime.compute(self._network.warm_up)

@@ -6,6 +6,7 @@ next batch.
 
 import asyncio
 import logging
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -14,7 +15,7 @@ from prometheus_client import Counter, Histogram
 from voxfleet_services.roles.handler import Handler
 from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.replies import Outcome
-from voxfleet_shared.concurrency import first_of, in_background
+from voxfleet_shared.concurrency import cancel_all, first_of, in_background
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import ModelLostError, TaskFailedError, VoxfleetError
 
@@ -25,7 +26,11 @@ _BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", ["mo
 
 
 class WorkerLoop:
-    def __init__(self, consumer: Consumer, handler: Handler, config: BusConfig) -> None:
+    def __init__(
+        self, consumer: Consumer, handler: Handler, config: BusConfig, pulse: threading.Event
+    ) -> None:
+        """The handler sets `pulse` to show that long work is getting on."""
+        self._pulse = pulse
         self._consumer = consumer
         self._handler = handler
         self._config = config
@@ -34,16 +39,22 @@ class WorkerLoop:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then finish what is in hand."""
-        async with in_background(self._renew_leases()):
-            while not stop.is_set():
-                room = self._room()
-                if room and (batch := await self._consumer.claim(room)):
-                    self._batches.add(asyncio.create_task(self._run_batch(batch)))
-                else:
-                    news = [self._consumer.wait_for_news()] if room else []
-                    await first_of(stop.wait(), self._batch_ended(), *news)
-            while self._batches:
-                await self._batch_ended()
+        try:
+            async with in_background(self._renew_leases(), self._watch_for_hang()):
+                while not stop.is_set():
+                    await self._claim_or_wait(stop)
+                while self._batches:
+                    await self._batch_ended()
+        finally:
+            await cancel_all(self._batches)
+
+    async def _claim_or_wait(self, stop: asyncio.Event) -> None:
+        room = self._room()
+        if room and (batch := await self._consumer.claim(room)):
+            self._batches.add(asyncio.create_task(self._run_batch(batch)))
+        else:
+            news = [self._consumer.wait_for_news()] if room else []
+            await first_of(stop.wait(), self._batch_ended(), *news)
 
     def _room(self) -> int:
         isolating = any(claim.suspect for claim in self._consumer.held)
@@ -64,6 +75,18 @@ class WorkerLoop:
             await asyncio.sleep(self._config.lease_s / 6)
             await self._consumer.renew()
 
+    async def _watch_for_hang(self) -> NoReturn:
+        # Ticks are counted, not timed, so that a pause of the whole machine is no hang.
+        limit, tick_s, stalled_s = self._config.task_deadline_s, self._config.lease_s / 6, 0.0
+        while stalled_s < limit:
+            await asyncio.sleep(tick_s)
+            if self._pulse.is_set():
+                self._pulse.clear()
+                stalled_s = 0
+            elif self._batches:
+                stalled_s += tick_s
+        raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s")
+
     async def _run_batch(self, batch: Sequence[Claim]) -> None:
         for claim, outcome in zip(batch, await self._outcomes(batch), strict=True):
             failed = isinstance(outcome, VoxfleetError)
@@ -73,12 +96,9 @@ class WorkerLoop:
     async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
         if not any(claim.wanted for claim in batch):
             return [TaskFailedError("Cancelled.")] * len(batch)
-        limit = self._config.task_deadline_s
-        try:
-            async with asyncio.timeout(limit):
-                result = await self._attempt(batch)
-        except TimeoutError:
-            raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s") from None
+        result = await self._attempt(batch)
+        if any(claim.wanted for claim in batch):  # Giving up on work says nothing of the model.
+            self._pulse.set()
         if not isinstance(result, VoxfleetError):
             return result
         if len(batch) == 1:
@@ -90,6 +110,8 @@ class WorkerLoop:
         try:
             with _BATCH_SECONDS.labels(*self._labels).time():
                 return await self._handler.run(batch)
+        except ModelLostError:
+            raise
         except VoxfleetError as error:
             return error
         except Exception as error:

@@ -1,5 +1,6 @@
 """A worker process: a small HTTP app for probes around one station per model."""
 
+import asyncio
 import contextlib
 import logging
 import secrets
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from voxfleet_services.worker.station import Station
+from voxfleet_services.registry import possible_roles
+from voxfleet_services.worker.station import RoleLackingError, Station
 from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import http_server, stop_signal, url_of
 from voxfleet_shared.telemetry import probe_routes
@@ -29,15 +32,28 @@ async def run_worker(
     listener: socket.socket,
     busy_marker: Path | None = None,
 ) -> None:
-    """Serve until SIGTERM or SIGINT. Only a supervised worker has a `busy_marker`."""
+    """Serve those of the models that have the role, until SIGTERM or SIGINT.
+
+    Only a supervised worker has a `busy_marker`.
+    """
     stop = stop_signal()
     tune_process()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         await bus.verify()
         stations = [
-            Station(worker, Stage(model, role), settings, bus, busy_marker) for model in models
+            Station(worker, Stage(model, role), settings, bus, busy_marker)
+            for model in models
+            if role in possible_roles(settings.models[model])
         ]
+        one_at_a_time = asyncio.Lock()
+
+        async def run(station: Station) -> None:
+            try:
+                await station.run(stop, one_at_a_time)
+            except RoleLackingError:
+                stations.remove(station)
+                await station.leave()
 
         async def loading() -> list[str]:
             return [str(station.stage) for station in stations if not station.ready]
@@ -48,6 +64,8 @@ async def run_worker(
             log.log(
                 logging.DEBUG if busy_marker else logging.INFO, "probes at %s", url_of(listener)
             )
-            await all_of(station.run(stop) for station in stations)
+            await all_of(map(run, stations))
+            if not stations:
+                raise SetupError(f"there is no {role} to run in {', '.join(models)}")
             if not busy_marker:  # A supervised worker is about to be replaced.
                 await all_of(station.leave() for station in stations)

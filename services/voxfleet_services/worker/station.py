@@ -1,18 +1,20 @@
 """One model's place in a worker process: it loads the model, announces it and runs its loop."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import socket
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NoReturn
 
 from voxfleet_services.cores import Cores
 from voxfleet_services.devices import choose_device
-from voxfleet_services.roles.decoder import Decoder
-from voxfleet_services.roles.encoder import Encoder
-from voxfleet_services.roles.handler import Handler
+from voxfleet_services.roles.decoder import open_decoder
+from voxfleet_services.roles.encoder import open_encoder
+from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import LocatedModel, locate
 from voxfleet_services.worker.loop import WorkerLoop
@@ -21,17 +23,21 @@ from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.roster import announce
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.concurrency import in_background, unless_stopped
+from voxfleet_shared.concurrency import first_of, in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Announcement, Role
 
 log = logging.getLogger(__name__)
 
-_HANDLERS: dict[Role, Callable[[LocatedModel, Runtime, TensorStore], Handler]] = {
-    Role.ENCODER: Encoder.load,
-    Role.DECODER: Decoder.load,
+_HANDLERS: dict[Role, Callable[[Workplace], AbstractAsyncContextManager[Handler]]] = {
+    Role.ENCODER: open_encoder,
+    Role.DECODER: open_decoder,
 }
+
+
+class RoleLackingError(SetupError):
+    pass
 
 
 class Station:
@@ -43,12 +49,14 @@ class Station:
         self._bus = bus
         self._consumer = Consumer(bus, stage, settings.bus.lease_s)
         self._config = settings.models[stage.model]
-        self._placement = self._config.placement(stage.role)
+        placement = self._config.placement(stage.role)
         self._runtime = Runtime(
-            device=choose_device(self._placement.device),
-            dtype=self._placement.dtype or "auto",
+            device=choose_device(placement.device),
+            dtype=placement.dtype or "auto",
             fast_path=self._config.fast_path,
-            cores=Cores(self._placement.threads, busy_marker),
+            batch_size=placement.batch_size,
+            memory_gb=placement.memory_gb,
+            cores=Cores(placement.threads, busy_marker),
         )
         self._announcement = Announcement(
             worker=worker,
@@ -62,36 +70,53 @@ class Station:
     def ready(self) -> bool:
         return self._announcement.state == "ready"
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
+        """A process loads one model at a time, because libraries change global state meanwhile."""
+
+        async def stopped_early() -> None:
+            await stop.wait()
+            if self.ready:
+                await asyncio.Future()
+
         async with in_background(self._keep_announcing()):
-            if handler := await unless_stopped(self._load(), stop):
-                await WorkerLoop(self._consumer, handler, self._settings.bus).run(stop)
+            await first_of(self._serve(stop, loading), stopped_early())
 
     async def leave(self) -> None:
         """Tell gateways not to wait for this worker to come back."""
         self._update(state="stopped")
         await self._bus.if_reachable(self._announce)
 
-    async def _load(self) -> Handler:
-        model = await asyncio.to_thread(locate, self._config, self._settings.cache_dir)
-        self._update(card=await asyncio.to_thread(model.family.describe, model.checkpoint))
+    async def _serve(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
+        model = await self._locate()
+        async with contextlib.AsyncExitStack() as stack:
+            async with loading:
+                handler = await self._load(model, stack)
+            capacity = handler.batch_size * handler.concurrency
+            self._update(state="ready", variant=handler.variant, capacity=capacity)
+            await self._bus.persist(self._announce)
+            source, device = model.checkpoint.source, self._runtime.device
+            log.info("serving %s on %s (%s)", source, device, handler.variant)
+            loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
+            await loop.run(stop)
+
+    async def _locate(self) -> LocatedModel:
+        role, cache_dir = self.stage.role, self._settings.cache_dir
+        model = await asyncio.to_thread(locate, self._config, cache_dir, [role])
+        card = await asyncio.to_thread(lambda: model.card)
+        if role not in card.roles:
+            raise RoleLackingError(f"the model '{self.stage.model}' has no {role}")
+        self._update(card=card)
         await self._bus.persist(self._announce)  # Other weights are refused before the slow part.
-        load = _HANDLERS[self.stage.role]
+        return model
+
+    async def _load(self, model: LocatedModel, stack: contextlib.AsyncExitStack) -> Handler:
+        place = Workplace(model, self._runtime, TensorStore(self._bus), self._consumer.release)
         try:
-            handler = await self._runtime.compute(
-                lambda: load(model, self._runtime, TensorStore(self._bus))
-            )
+            handler = await stack.enter_async_context(_HANDLERS[self.stage.role](place))
             await handler.check()
         except (RuntimeError, MemoryError) as error:  # How the runtimes say that memory ran out.
             where = f"{model.checkpoint.source} on {self._runtime.device}"
             raise SetupError(f"cannot run {where}: {error!r}") from None
-        handler.batch_size = self._placement.batch_size or handler.batch_size
-        capacity = handler.batch_size * handler.concurrency
-        self._update(state="ready", variant=handler.variant, capacity=capacity)
-        await self._bus.persist(self._announce)
-        log.info(
-            "serving %s on %s (%s)", model.checkpoint.source, self._runtime.device, handler.variant
-        )
         return handler
 
     def _update(self, **changes: object) -> None:

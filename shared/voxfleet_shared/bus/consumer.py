@@ -9,17 +9,18 @@ The lease rules, and what would break without each:
   one poisonous input would fail its batch-mates, or take down workers without end.
 """
 
+import asyncio
 import itertools
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from voxfleet_shared.bus import replies
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.messages import Priority
+from voxfleet_shared.messages import Message, Priority
 
 ISOLATE_AFTER_LAPSES = 2
 TRIES_ALONE = 2
@@ -33,8 +34,14 @@ class Claim:
     attempt: str
     payload: bytes
     lapses: int
-    wanted: bool = True
-    """False once the task was cancelled, or handed to another worker."""
+    pieces: int = 0
+    """How many were released."""
+    dropped: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the task was cancelled, or handed to another worker."""
+
+    @property
+    def wanted(self) -> bool:
+        return not self.dropped.is_set()
 
     @property
     def suspect(self) -> bool:
@@ -84,10 +91,18 @@ class Consumer:
             args = [self._name, *(claim.attempt for claim in claims)]
             kept = await self._bus.script("renew", [claim.key for claim in claims], args)
             for claim, still_held in zip(claims, kept, strict=True):
-                claim.wanted = bool(still_held)
+                if not still_held:
+                    claim.dropped.set()
+
+    async def release(self, claim: Claim, piece: Message) -> None:
+        """Send part of the reply ahead of the rest."""
+        args = [claim.attempt, claim.pieces, *replies.pack_piece(piece)]
+        claim.pieces += 1
+        if not await self._bus.persist(lambda: self._bus.script("release", [claim.key], args)):
+            claim.dropped.set()
 
     async def finish(self, claim: Claim, outcome: replies.Outcome) -> None:
-        args = [claim.attempt, *replies.pack(outcome)]
+        args = [claim.attempt, claim.pieces, *replies.pack(outcome)]
         await self._bus.persist(lambda: self._bus.script("finish", [claim.key], args))
         self.held.discard(claim)
 

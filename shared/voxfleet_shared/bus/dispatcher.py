@@ -1,25 +1,30 @@
 """The gateway's end of the queues.
 
-The gateway owns a task until its reply arrives. It keeps the input, and whenever the reply stays
-away for a while it submits the task again, which does nothing unless Redis has lost it.
+The gateway owns a task until its last reply arrives. It keeps the input, and every so often submits
+the task again, which does nothing unless Redis has lost it.
+
+A reply in pieces comes from one attempt. If another takes over, it starts from the input and knows
+nothing of the pieces, so the stream breaks, and its owner sends a new task that carries them.
 """
 
 import asyncio
+import contextlib
 import functools
 import math
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import TypeAdapter
 
-from voxfleet_shared.bus import keys, replies
+from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.replies import Reply
 from voxfleet_shared.bus.roster import Roster
-from voxfleet_shared.errors import UnavailableError
+from voxfleet_shared.errors import StreamBrokenError, UnavailableError
 from voxfleet_shared.messages import Priority, Task
 
 T = TypeVar("T")
@@ -42,12 +47,34 @@ class Dispatcher:
         self._roster = roster
         self._worker_wait_s = worker_wait_s
         self._replies = keys.replies(uuid.uuid4().hex)
-        self._awaited: dict[str, asyncio.Future[tuple[str, bytes]]] = {}
+        self._awaited: dict[str, asyncio.Queue[Reply]] = {}
 
     async def run(self, stage: Stage, task: Task, result: TypeAdapter[T], priority: Priority) -> T:
         """Have a worker do `task`. Cancelling the call cancels the task."""
+        async with contextlib.aclosing(self.stream(stage, task, result, priority)) as results:
+            return await anext(results)
+
+    async def stream(
+        self, stage: Stage, task: Task, piece: TypeAdapter[T], priority: Priority
+    ) -> AsyncGenerator[T]:
+        """Yield each piece of the reply once, in order. Closing the generator cancels the task."""
+        first, expected = None, 0
+        async with contextlib.aclosing(self._replies_to(stage, task, priority)) as replies:
+            async for reply in replies:
+                first = first or reply
+                if reply.attempt != first.attempt or reply.index > expected:
+                    raise StreamBrokenError(f"The {stage} was lost in the middle of a reply.")
+                if reply.index == expected:  # Otherwise a repeat, after a lost connection.
+                    expected += 1
+                    yield piece.validate_json(reply.unpack())
+                    if reply.is_last:
+                        return
+
+    async def _replies_to(
+        self, stage: Stage, task: Task, priority: Priority
+    ) -> AsyncGenerator[Reply]:
         key = keys.task(uuid.uuid4().hex)
-        reply = self._awaited[key] = asyncio.get_running_loop().create_future()
+        inbox = self._awaited[key] = asyncio.Queue()
         submit = functools.partial(
             self._bus.script,
             "submit",
@@ -56,7 +83,7 @@ class Dispatcher:
         )
         try:
             attended_at = time.monotonic()
-            while not reply.done():
+            while True:
                 if self._roster.ready(stage):
                     attended_at = time.monotonic()
                 elif time.monotonic() - attended_at > self._worker_wait_s:
@@ -64,8 +91,9 @@ class Dispatcher:
                         f"No {stage} worker came back within {self._worker_wait_s:g} s."
                     )
                 await self._bus.persist(submit)
-                await asyncio.wait([reply], timeout=_CHECK_S)
-            return result.validate_json(replies.unpack(*reply.result()))
+                check_at = asyncio.get_running_loop().time() + _CHECK_S
+                while reply := await _next_before(check_at, inbox):
+                    yield reply
         finally:
             del self._awaited[key]
             # Also after a reply: a check that crossed it on the way has queued the task again.
@@ -81,9 +109,8 @@ class Dispatcher:
         found: Any = await self._bus.control.xread({self._replies: 0}, count=256, block=_BLOCK_MS)
         for _, entries in found:
             for _, fields in entries:
-                reply = self._awaited.get(fields[b"task"].decode())
-                if reply and not reply.done():
-                    reply.set_result((fields[b"outcome"].decode(), fields[b"body"]))
+                if inbox := self._awaited.get(fields[b"task"].decode()):
+                    inbox.put_nowait(Reply.read(fields))
             await self._bus.control.xdel(self._replies, *(entry for entry, _ in entries))
 
     async def depths(self, stages: Sequence[Stage]) -> list[QueueDepth]:
@@ -94,3 +121,10 @@ class Dispatcher:
 
     async def aclose(self) -> None:
         self._bus.tidy(lambda: self._bus.control.delete(self._replies))
+
+
+async def _next_before(deadline: float, inbox: asyncio.Queue[Reply]) -> Reply | None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            return await inbox.get()
+    return None if inbox.empty() else inbox.get_nowait()

@@ -1,6 +1,8 @@
-"""A task's reply on the wire: an outcome, which is `ok` or an error's name, and a JSON body."""
+"""A task's replies on the wire: any number of pieces, and then a result or an error."""
 
 import json
+from dataclasses import dataclass
+from typing import Self
 
 from voxfleet_shared.errors import (
     InvalidRequestError,
@@ -13,7 +15,7 @@ from voxfleet_shared.messages import Message
 
 Outcome = Message | VoxfleetError
 
-_OK = "ok"
+_OK, _MORE = "ok", "more"
 _ERRORS = {
     error.__name__: error for error in (InvalidRequestError, TensorMissingError, UnavailableError)
 }
@@ -27,8 +29,29 @@ def pack(outcome: Outcome) -> tuple[str, str]:
     return _OK, outcome.model_dump_json()
 
 
-def unpack(outcome: str, body: bytes) -> bytes:
-    """Return a result's JSON, or raise the error that the worker sent."""
-    if outcome == _OK:
-        return body
-    raise _ERRORS.get(outcome, TaskFailedError)(**json.loads(body))
+def pack_piece(piece: Message) -> tuple[str, str]:
+    return _MORE, piece.model_dump_json()
+
+
+@dataclass(frozen=True)
+class Reply:
+    attempt: bytes
+    index: int
+    """How many pieces its attempt sent before it."""
+    outcome: str
+    body: bytes
+
+    @classmethod
+    def read(cls, fields: dict[bytes, bytes]) -> Self:
+        outcome = fields[b"outcome"].decode()
+        return cls(fields[b"attempt"], int(fields[b"index"]), outcome, fields[b"body"])
+
+    @property
+    def is_last(self) -> bool:
+        return self.outcome != _MORE
+
+    def unpack(self) -> bytes:
+        """Return the JSON, or raise the error that the worker sent."""
+        if self.outcome in (_OK, _MORE):
+            return self.body
+        raise _ERRORS.get(self.outcome, TaskFailedError)(**json.loads(self.body))

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import Any
+from weakref import WeakValueDictionary
 
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -101,26 +102,35 @@ class TensorBudget:
         self._budget_bytes = config.pinned_mb * _MB
         self._pinned_bytes = 0
         self._pins: Counter[str] = Counter()
+        self._makers: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def pin(self, name: str, size_bytes: int) -> AsyncIterator[bool]:
-        """Reserve room for a tensor. The block learns whether it exists already."""
-        cache_keys = _cache_keys(name)
-        await self._reserve(size_bytes)
-        self._pins[name] += 1
+    async def pin(self, names: Collection[str], size_bytes: int) -> AsyncIterator[None]:
+        """Reserve room for tensors, all at once, or two requests could each wait for the other."""
+        if names:
+            await self._reserve(size_bytes)
+        self._pins.update(names)
         try:
-            yield bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
+            yield
         finally:
             self._pinned_bytes -= size_bytes
             self._freed.set()
-            self._pins[name] -= 1
-            if not self._pins[name]:
-                del self._pins[name]
-                self._bus.tidy(
-                    lambda: self._bus.script("cache_add", cache_keys, [self._cache_bytes])
-                )
+            self._pins -= Counter(names)
+            for name in set(names).difference(self._pins):
+                self._leave_in_cache(name)
+
+    @contextlib.asynccontextmanager
+    async def making(self, name: str) -> AsyncIterator[bool]:
+        """The block learns whether a pinned tensor exists. Others who need it wait their turn."""
+        cache_keys = _cache_keys(name)
+        async with self._makers.setdefault(name, asyncio.Lock()):
+            yield bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
+
+    def _leave_in_cache(self, name: str) -> None:
+        cache_keys = _cache_keys(name)
+        self._bus.tidy(lambda: self._bus.script("cache_add", cache_keys, [self._cache_bytes]))
 
     async def _reserve(self, size_bytes: int) -> None:
         async with self._turn:  # First come, first served, so a large tensor is not overtaken.

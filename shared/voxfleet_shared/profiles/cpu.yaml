@@ -1,3 +1,4 @@
 # A laptop, or a server without a GPU.
 models:
   whisper-base: {family: whisper, source: openai/whisper-base, device: cpu}
+  chat: {family: text, source: [Qwen/Qwen3-0.6B, HuggingFaceTB/SmolLM2-135M-Instruct], device: cpu}

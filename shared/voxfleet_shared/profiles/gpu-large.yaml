@@ -1,3 +1,21 @@
 # One 48 GB card.
 models:
-  whisper-large-v3-turbo: {family: whisper, source: openai/whisper-large-v3-turbo, device: cuda}
+  whisper-large-v3-turbo:
+    family: whisper
+    source: openai/whisper-large-v3-turbo
+    device: cuda
+    roles: {encoder: {memory_gb: 2}, decoder: {memory_gb: 1.5}}
+  moss:
+    family: moss
+    source: OpenMOSS-Team/MOSS-Transcribe-Diarize
+    device: cuda
+    context: 65536
+    cache_gb: 8
+    roles: {encoder: {memory_gb: 1.5}, decoder: {memory_gb: 10.5}}
+  chat:
+    family: funaudiochat
+    source: FunAudioLLM/Fun-Audio-Chat-8B
+    device: cuda
+    context: 16384
+    cache_gb: 4
+    roles: {encoder: {memory_gb: 2.5}, decoder: {memory_gb: 21.5}}

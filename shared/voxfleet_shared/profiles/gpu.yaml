@@ -1,3 +1,21 @@
 # One 24 GB card.
 models:
-  whisper-large-v3-turbo: {family: whisper, source: openai/whisper-large-v3-turbo, device: cuda}
+  whisper-large-v3-turbo:
+    family: whisper
+    source: openai/whisper-large-v3-turbo
+    device: cuda
+    roles: {encoder: {memory_gb: 2}, decoder: {memory_gb: 1.5}}
+  moss:
+    family: moss
+    source: OpenMOSS-Team/MOSS-Transcribe-Diarize
+    device: cuda
+    context: 16384
+    cache_gb: 2
+    roles: {encoder: {memory_gb: 1.5}, decoder: {memory_gb: 4}}
+  chat:
+    family: text
+    source: Qwen/Qwen3-4B-Instruct-2507
+    device: cuda
+    context: 8192
+    cache_gb: 1.25
+    memory_gb: 10

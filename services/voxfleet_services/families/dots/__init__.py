@@ -1,1 +1,50 @@
-"""Dots3-Note."""
+"""Dots3-Note: a tower small enough for one GPU, and a mixture of experts that needs eight."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.dots.config import DotsConfig
+from voxfleet_services.families.dots.dialect import DotsDialect
+from voxfleet_services.family import Tower
+from voxfleet_services.language.backbone import Backbone
+from voxfleet_services.language.dialect import Dialect
+from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.messages import Role
+
+_TOWER_FILES = ("model.safetensors.index.json", "model-audio.safetensors")
+
+
+class Dots(LanguageFamily):
+    name = "dots"
+    model_types = ("dots3_note",)
+
+    def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
+        whole = Role.DECODER in roles
+        return super().downloads(roles) if whole else [(*self.descriptions, *_TOWER_FILES)]
+
+    def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
+        return super().is_complete(_part_for(role, checkpoint), role)
+
+    def digest(self, checkpoint: Checkpoint) -> str:
+        return _part_for(Role.ENCODER, checkpoint).digest
+
+    def own_backbone(self, checkpoint: Checkpoint) -> Backbone | None:
+        stored = _part_for(Role.DECODER, checkpoint)
+        return Backbone.whole(stored, language_model_only=True) if stored.weight_files() else None
+
+    def dialect(self, checkpoint: Checkpoint) -> Dialect:
+        return DotsDialect(DotsConfig.read(checkpoint))
+
+    def tower_config(self, checkpoint: Checkpoint) -> DotsConfig:
+        return DotsConfig.read(checkpoint)
+
+    def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
+        from voxfleet_services.families.dots.tower import DotsTower
+
+        return DotsTower(checkpoint, runtime)
+
+
+def _part_for(role: Role, checkpoint: Checkpoint) -> Checkpoint:
+    return replace(checkpoint, scope="audio_encoder." if role is Role.ENCODER else "model.")

@@ -1,1 +1,32 @@
-"""Fun-Audio-Chat."""
+"""Fun-Audio-Chat: a windowed Whisper-like tower and a Qwen3, answering in text."""
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.funaudiochat.config import FunAudioChatConfig
+from voxfleet_services.families.funaudiochat.dialect import FunAudioChatDialect
+from voxfleet_services.family import Tower
+from voxfleet_services.language.backbone import Backbone
+from voxfleet_services.language.dialect import Dialect
+from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.runtime import Runtime
+
+
+class FunAudioChat(LanguageFamily):
+    name = "funaudiochat"
+    model_types = ("funaudiochat",)
+
+    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+        return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
+
+    def dialect(self, checkpoint: Checkpoint) -> Dialect:
+        return FunAudioChatDialect()
+
+    def clip_seconds(self, checkpoint: Checkpoint) -> float:
+        return FunAudioChatConfig.read(checkpoint).longest_seconds
+
+    def tower_config(self, checkpoint: Checkpoint) -> FunAudioChatConfig:
+        return FunAudioChatConfig.read(checkpoint)
+
+    def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
+        from voxfleet_services.families.funaudiochat.tower import FunAudioChatTower
+
+        return FunAudioChatTower(checkpoint, runtime)

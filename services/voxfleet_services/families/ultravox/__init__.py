@@ -1,1 +1,39 @@
-"""Ultravox."""
+"""Ultravox: a Whisper encoder and a projector, in front of a chat model that it names."""
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.ultravox.config import UltravoxConfig
+from voxfleet_services.families.ultravox.dialect import UltravoxDialect
+from voxfleet_services.family import Tower
+from voxfleet_services.language.backbone import Backbone
+from voxfleet_services.language.dialect import Dialect
+from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.runtime import Runtime
+
+_REFERENCES = {"tower": "audio_model_id", "decoder": "text_model_id"}
+
+
+class Ultravox(LanguageFamily):
+    name = "ultravox"
+    model_types = ("ultravox",)
+
+    def references(self, checkpoint: Checkpoint) -> dict[str, str]:
+        config = checkpoint.read_json("config.json")
+        named = {part: str(config[key]) for part, key in _REFERENCES.items() if config.get(key)}
+        if "decoder" in named and "language_model.model.norm.weight" in checkpoint.shapes():
+            described_at = named.pop("decoder")
+            named |= {} if config.get("text_config") else {"text_config": described_at}
+        return named
+
+    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+        return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
+
+    def dialect(self, checkpoint: Checkpoint) -> Dialect:
+        return UltravoxDialect()
+
+    def tower_config(self, checkpoint: Checkpoint) -> UltravoxConfig:
+        return UltravoxConfig.read(checkpoint)
+
+    def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
+        from voxfleet_services.families.ultravox.tower import UltravoxTower
+
+        return UltravoxTower(checkpoint, runtime)

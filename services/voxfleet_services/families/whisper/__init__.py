@@ -3,54 +3,42 @@
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
-from voxfleet_services.family import Tower, Transcriber
+from voxfleet_services.family import Family, Tower, Transcriber
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
 
-_DESCRIPTIONS = (
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "vocab.json",
-    "merges.txt",
-    "added_tokens.json",
-)
 
-
-class Whisper:
+class Whisper(Family):
     name = "whisper"
-    model_types: tuple[str, ...] = ("whisper",)
-    downloads: tuple[tuple[str, ...], ...] = (
-        (
-            *_DESCRIPTIONS,
-            "model.safetensors",
-            "model.safetensors.index.json",
-            "model-*.safetensors",
-        ),
-        (
-            *_DESCRIPTIONS,
-            "pytorch_model.bin",
-            "pytorch_model.bin.index.json",
-            "pytorch_model-*.bin",
-        ),
+    model_types = ("whisper",)
+    capabilities = (Capability.TRANSCRIPTION, Capability.TRANSLATION, Capability.EMBEDDING)
+    settings = ("fast_path",)
+    descriptions = (
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "vocab.json",
+        "merges.txt",
+        "added_tokens.json",
     )
 
-    def is_complete(self, checkpoint: Checkpoint) -> bool:
-        has_weights = checkpoint.has("config.json") and bool(checkpoint.weight_files())
-        return has_weights and Vocabulary.is_in(checkpoint)
+    def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
+        return super().is_complete(checkpoint, role) and Vocabulary.is_in(checkpoint)
 
-    def describe(self, checkpoint: Checkpoint) -> ModelCard:
+    def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         config = WhisperConfig.read(checkpoint)
-        capabilities = [Capability.TRANSCRIPTION] + [Capability.TRANSLATION] * config.translates
+        lacking = None if config.translates else Capability.TRANSLATION
         return ModelCard(
             family=self.name,
             source=checkpoint.source,
             weights=checkpoint.digest,
-            roles=(Role.ENCODER, Role.DECODER),
-            capabilities=tuple(capabilities),
+            roles=self.roles,
+            capabilities=tuple(each for each in self.capabilities if each is not lacking),
             languages=tuple(Vocabulary(checkpoint, config).languages),
             window_seconds=config.window_seconds,
-            window_bytes=config.max_source_positions * config.d_model * 4,
+            tokens_per_second=POSITIONS_PER_SECOND,
+            width=config.d_model,
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:

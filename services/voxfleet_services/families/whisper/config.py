@@ -5,10 +5,9 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.validation import explain
-
-POSITIONS_PER_SECOND = 50
 
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51_865
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_services.devices import gpu_index
-from voxfleet_services.families.whisper.config import POSITIONS_PER_SECOND
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
 

@@ -1,12 +1,12 @@
 """Judges a window's text, so that the gateway can redo a doubtful one with more care."""
 
 import itertools
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from voxfleet_services.families.whisper.decoder import Generation
+from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.messages import Capability, Flaw, TranscribeTask, Word
 
 # The first three are the thresholds that Whisper's authors chose.
@@ -45,11 +45,6 @@ def find_skipped(words: Sequence[Word], task: TranscribeTask) -> tuple[float, fl
     span = round(_SKIP_S / step_s)
     thin = np.flatnonzero(written[span:] - written[:-span] < _SKIP_BYTES)
     return (moments[thin[0]], moments[thin[-1] + span]) if len(thin) else None
-
-
-def compression_ratio(text: str) -> float:
-    data = text.encode()
-    return len(data) / len(zlib.compress(data))
 
 
 def is_silent(generation: Generation) -> bool:

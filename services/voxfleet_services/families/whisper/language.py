@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxfleet_services.families.whisper.config import POSITIONS_PER_SECOND
 from voxfleet_services.families.whisper.decoder import Decoder, States
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_shared.messages import TranscribeTask
 
 _SHORTEST_PROBE_S = 2.0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_services.families.whisper.config import POSITIONS_PER_SECOND
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 
 MARGIN_SECONDS = 1
 STRIDE = 7

@@ -1,5 +1,6 @@
 """Whisper's encoder stage. It gives `states`, and `repeats` when the padding was thinned."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,12 +11,15 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.thinning import Thinning, thin
 from voxfleet_services.family import Clip
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.nn.loading import choose_dtype, load_network
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import SAMPLE_RATE
+
+_POSITION_SAMPLES = SAMPLE_RATE // POSITIONS_PER_SECOND
 
 
 class WhisperTower:
@@ -38,7 +42,7 @@ class WhisperTower:
         self._runtime = runtime
         self._fast_path = runtime.on_cpu if runtime.fast_path is None else runtime.fast_path
         # One clip already fills a CPU, and the sooner it is out, the sooner the decoder starts.
-        self.batch_size = 1 if runtime.on_cpu else 16
+        self.batch_size = runtime.batch_size or (1 if runtime.on_cpu else 16)
         self.variant = f"{dtype}, fast path" if self._fast_path else str(dtype)
         if runtime.on_cpu:
             for layer in self._network.layers:
@@ -51,19 +55,29 @@ class WhisperTower:
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
         self._runtime.take_share_of_cores()
         plans = [self._plan(clip) for clip in clips]
-        whole = [clip for clip, plan in zip(clips, plans, strict=True) if not plan]
-        whole_results = iter(self._encode_whole(whole))
-        return [
-            self._encode_thinned(clip, plan) if plan else next(whole_results)
-            for clip, plan in zip(clips, plans, strict=True)
-        ]
+        full = [c for c, plan in zip(clips, plans, strict=True) if not plan and not c.whole]
+        full_results = iter(self._encode_full(full))
+
+        def result(clip: Clip, plan: Thinning | None) -> Tensors:
+            if clip.whole:
+                return {"embeddings": self._rows(clip)}
+            return self._encode_thinned(clip, plan) if plan else next(full_results)
+
+        return list(map(result, clips, plans))
+
+    def _rows(self, clip: Clip) -> np.ndarray:
+        """The states of window after window, without those of the padding."""
+        step = self._positions * _POSITION_SAMPLES
+        windows = (Clip(clip.samples[at : at + step]) for at in range(0, len(clip.samples), step))
+        states = [self._encode_full([window])[0]["states"] for window in windows]
+        return np.concatenate(states)[: math.ceil(len(clip.samples) / _POSITION_SAMPLES)]
 
     def _plan(self, clip: Clip) -> Thinning | None:
         if clip.exact or not self._fast_path:
             return None
         return thin(len(clip.samples) / SAMPLE_RATE, self._positions)
 
-    def _encode_whole(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def _encode_full(self, clips: Sequence[Clip]) -> list[Tensors]:
         if not clips:
             return []
         mels = torch.stack([self._mel(clip, self._positions) for clip in clips])

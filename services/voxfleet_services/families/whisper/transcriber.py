@@ -22,6 +22,7 @@ from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.families.whisper.words import timed_words
 from voxfleet_services.family import EncodedWindow, Transcribed
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.messages import (
     LanguageChanges,
     TokenLogprob,
@@ -53,7 +54,7 @@ class WhisperTranscriber:
         self._detector = LanguageDetector(self._decoder, self._vocabulary)
         self._prompter = Prompter(self._config, self._vocabulary)
         self._no_timestamps = self._vocabulary.control("notimestamps")
-        self.batch_size = 4 if runtime.on_cpu else 16
+        self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 16)
         self.variant = str(self._decoder.dtype)
 
     def warm_up(self) -> None:
@@ -125,7 +126,7 @@ class WhisperTranscriber:
             logprobs=self._logprobs(job, tokens) if spoke and decoding.with_logprobs else (),
             temperature=decoding.temperature,
             avg_logprob=generation.avg_logprob,
-            compression_ratio=guard.compression_ratio(text),
+            compression_ratio=compression_ratio(text),
             no_speech_prob=generation.no_speech_prob,
             flaw=flaw,
             skipped=guard.find_skipped(words, job.task) if checked else None,

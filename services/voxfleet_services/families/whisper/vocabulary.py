@@ -8,20 +8,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
+from voxfleet_services.texts import spelt_bytes
 from voxfleet_shared.errors import SetupError
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _ISO_CODES = {"jw": "jv"}
-
-
-def _byte_of_character() -> dict[str, int]:
-    """Byte-level BPE spells a visible byte as itself, and the others from U+0100 upwards."""
-    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    hidden = [byte for byte in range(256) if byte not in visible]
-    return {chr(b): b for b in visible} | {chr(0x100 + n): b for n, b in enumerate(hidden)}
-
-
-_BYTES = _byte_of_character()
 
 
 class Vocabulary:
@@ -62,7 +53,7 @@ class Vocabulary:
         return list(self._text.encode(text).ids)
 
     def to_bytes(self, ids: Iterable[int]) -> bytes:
-        return bytes(_BYTES[character] for number in ids for character in self.tokens[number])
+        return b"".join(spelt_bytes(self.tokens[number]) for number in ids)
 
 
 def _read(checkpoint: Checkpoint) -> tuple[Tokenizer, dict[str, int]]:

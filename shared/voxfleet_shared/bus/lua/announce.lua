@@ -3,8 +3,13 @@
 local roster = KEYS[1]
 local field, body, lease_ms = ARGV[1], ARGV[2], tonumber(ARGV[3])
 
-local function weights(announcement)
-  return announcement.state ~= 'stopped' and announcement.card ~= cjson.null and announcement.card.weights
+local function card(announcement)
+  return announcement.state ~= 'stopped' and announcement.card ~= cjson.null and announcement.card
+end
+
+local function differ(a, b)
+  local both_decode = a.decoder_weights ~= '' and b.decoder_weights ~= ''
+  return a.weights ~= b.weights or (both_decode and a.decoder_weights ~= b.decoder_weights)
 end
 
 local now, own = now_ms(), cjson.decode(body)
@@ -14,9 +19,9 @@ for i = 1, #records, 2 do
   local age = now - tonumber(time)
   if age > TTL_MS then
     redis.call('HDEL', roster, records[i])
-  elseif age <= lease_ms and weights(own) then
+  elseif age <= lease_ms and card(own) then
     local other = cjson.decode(other_body)
-    if other.model == own.model and weights(other) and weights(other) ~= weights(own) then
+    if other.model == own.model and card(other) and differ(card(other), card(own)) then
       return other_body
     end
   end

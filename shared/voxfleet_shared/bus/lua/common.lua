@@ -29,6 +29,12 @@ local function still_holds(task, attempt)
   return false
 end
 
+local function send(replies, task, attempt, index, outcome, body)
+  redis.call('XADD', replies, '*', 'task', task, 'attempt', attempt, 'index', index,
+    'outcome', outcome, 'body', body)
+  redis.call('PEXPIRE', replies, TTL_MS)
+end
+
 local function now_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)

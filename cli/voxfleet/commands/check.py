@@ -1,0 +1,141 @@
+"""`voxfleet check`"""
+
+import asyncio
+import base64
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import httpx2
+import numpy as np
+import safetensors.numpy
+import typer
+from typer import Argument, Option
+
+from voxfleet import options
+from voxfleet.discovery import client_for
+from voxfleet.supervisor.plan import Plan
+from voxfleet.supervisor.private import MODEL, private_fleet, private_plan
+from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.messages import Capability
+
+_SAMPLE_TEXT = "What is the capital of France?"
+_REPLY_TOKENS = 48
+
+
+def check(
+    model: Annotated[str, Argument(help="A hub name, a folder, or a configured model's name.")],
+    audio: Annotated[Path | None, Option(help="A short recording to use as the sample.")] = None,
+    engine: Annotated[str | None, Option(help="vllm or transformers.")] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
+    dtype: Annotated[str | None, Option(help="bfloat16, float16 or float32.")] = None,
+    profile: options.Profile = None,
+    config: options.Config = None,
+) -> None:
+    """Load a model, run a sample through each of its stages, and report what came out."""
+    try:
+        sample = (audio or files("voxfleet") / "sample.opus").read_bytes()
+    except OSError as error:
+        raise SetupError(f"cannot read {audio}: {error.strerror}") from None
+    chosen = {"engine": engine, "device": device, "dtype": dtype}
+    changes: dict[str, Any] = {key: value for key, value in chosen.items() if value}
+    name = model
+    if model not in load_settings(config=config, profile=profile).models:
+        name, changes = MODEL, changes | {"source": model}
+    with tempfile.TemporaryDirectory() as data_dir:
+        settings = load_settings(
+            config=config, profile=profile, models={name: changes}, data_dir=data_dir
+        )
+        plan = private_plan(settings, settings.models[name])
+        if not asyncio.run(_check(plan, sample, str(audio or repr(_SAMPLE_TEXT)))):
+            raise typer.Exit(1)
+
+
+async def _check(plan: Plan, sample: bytes, sample_name: str) -> bool:
+    started = time.monotonic()
+    async with private_fleet(plan) as url, client_for(url) as client:
+        card = (await client.get(f"/v1/models/{MODEL}")).json()
+        context = f", with a context of {card['context']} tokens" if card["context"] else ""
+        _report("model", f"{card['source']} is of the {card['family']} family{context}")
+        for worker in (await client.get("/v1/fleet")).json()["workers"]:
+            _report(worker["role"], worker["variants"][MODEL])
+        _report("loaded", f"in {time.monotonic() - started:.0f} s")
+        _report("sample", sample_name)
+        trials = _Trials(client, sample, Capability.EMBEDDING in card["capabilities"])
+        steps = {
+            Capability.EMBEDDING: trials.embed,
+            Capability.TRANSCRIPTION: trials.transcribe,
+            Capability.CHAT: trials.chat,
+        }
+        return all(
+            [await _passes(*step) for step in steps.items() if step[0] in card["capabilities"]]
+        )
+
+
+async def _passes(name: str, trial: Callable[[], Awaitable[str]]) -> bool:
+    started = time.monotonic()
+    try:
+        _report(name, f"{await trial()} ({time.monotonic() - started:.2f} s)")
+    except VoxfleetError as error:
+        _report(name, f"FAILED: {error.message}")
+        return False
+    return True
+
+
+def _report(label: str, finding: str) -> None:
+    print(f"{label:<14}{finding}", flush=True)
+
+
+@dataclass(frozen=True)
+class _Trials:
+    client: httpx2.AsyncClient
+    sample: bytes
+    hears: bool
+
+    async def embed(self) -> str:
+        made = await self._upload("/v1/audio/embeddings")
+        download = await self._call("GET", f"/v1/audio/embeddings/{made['id']}")
+        rows = safetensors.numpy.load(download.content)["embeddings"].astype(np.float64)
+        if not np.isfinite(rows).all() or not rows.any():
+            raise VoxfleetError("the rows are all zero or not finite; try another dtype")
+        return f"{len(rows)} rows of {made['dim']}, with an RMS of {np.sqrt(np.mean(rows**2)):.3g}"
+
+    async def transcribe(self) -> str:
+        result = await self._upload("/v1/audio/transcriptions")
+        warnings = "".join(f" {warning['message']}" for warning in result.get("warnings", ()))
+        if not result["text"]:
+            raise VoxfleetError(f"the model wrote nothing.{warnings}")
+        return f"{result['text']!r}{warnings}"
+
+    async def chat(self) -> str:
+        spoken = {
+            "type": "input_audio",
+            "input_audio": {"data": base64.b64encode(self.sample).decode()},
+        }
+        message = {"role": "user", "content": [spoken] if self.hears else _SAMPLE_TEXT}
+        body = {
+            "model": MODEL,
+            "messages": [message],
+            "temperature": 0,
+            "max_tokens": _REPLY_TOKENS,
+        }
+        result = (await self._call("POST", "/v1/chat/completions", json=body)).json()
+        reply = result["choices"][0]["message"]
+        if not (text := reply["content"] or reply.get("reasoning_content")):
+            raise VoxfleetError("the model wrote nothing")
+        return f"{text!r}, {result['usage']['completion_tokens']} tokens"
+
+    async def _upload(self, route: str) -> Any:
+        form = {"data": {"model": MODEL}, "files": {"file": self.sample}}
+        return (await self._call("POST", route, **form)).json()
+
+    async def _call(self, method: str, route: str, **request: Any) -> httpx2.Response:
+        response = await self.client.request(method, route, **request)
+        if not response.is_success:
+            raise VoxfleetError(response.json()["error"]["message"])
+        return response

@@ -1,0 +1,106 @@
+"""The conversation pipeline: turns of text and audio in, a reply out in pieces."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from voxfleet_gateway.audio.decoding import Decoded
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.embeddings import Embedder
+from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
+from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_shared.chat import Audio, ChatPiece, ChatTask, Turn
+from voxfleet_shared.concurrency import ReadAhead, all_of
+from voxfleet_shared.errors import InvalidRequestError, TooLongError
+from voxfleet_shared.messages import SAMPLE_RATE, Capability, Priority, Role
+
+_PIECE = TypeAdapter(ChatPiece)
+_MOST_CHARACTERS_PER_TOKEN = 32
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """What is asked for."""
+
+    model: Model
+    task: ChatTask
+    clips: Sequence[Samples] = ()
+    """One for each `Audio` in the turns."""
+    priority: Priority = Priority.REQUEST
+
+
+async def converse(backend: Backend, request: Conversation) -> AsyncGenerator[ChatPiece]:
+    """The last piece has the ending."""
+    task, clips = request.task, request.clips
+    check_room(request.model, task.turns, clips)
+    if clips and Role.ENCODER not in request.model.card.roles:
+        texts = iter(await _transcripts(backend, request))
+        turns = tuple(_with_transcripts(turn, texts) for turn in task.turns)
+        task, clips = task.model_copy(update={"turns": turns}), ()
+    pieces = Embedder(backend, request.model, request.priority).generate(
+        clips, lambda names: task.model_copy(update={"embeddings": tuple(names)}), _PIECE
+    )
+    # Read ahead, so that a client that stops reading keeps nothing pinned.
+    async with contextlib.aclosing(ReadAhead(pieces)) as reply:
+        async for piece in reply:
+            yield piece
+
+
+def check_room(model: Model, turns: Sequence[Turn], clips: Sequence[Samples]) -> None:
+    """Refuse what cannot possibly fit, before any work. The decoder makes the exact count."""
+    characters = sum(len(part) for turn in turns for part in turn.parts if isinstance(part, str))
+    seconds = sum(map(len, clips)) / SAMPLE_RATE
+    tokens = int(characters / _MOST_CHARACTERS_PER_TOKEN + seconds * model.card.tokens_per_second)
+    if tokens > model.card.context:
+        raise TooLongError(
+            f"The prompt takes at least {tokens} tokens, and the model's context holds "
+            f"{model.card.context}, the reply included.",
+            param="messages",
+        )
+
+
+async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
+    if not (name := backend.catalog.default(Capability.TRANSCRIPTION)):
+        raise InvalidRequestError(
+            f"The model '{request.model.name}' cannot hear, and no model here can do "
+            "transcription for it.",
+            param="messages",
+            code="unsupported_model",
+        )
+    model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
+    transcription = Transcription(model, priority=request.priority)
+
+    async def text_of(samples: Samples) -> str:
+        # Clients send every earlier turn again with each new one.
+        digest = await asyncio.to_thread(hashlib.sha256, samples.data)
+        key = model.card.weights + digest.hexdigest()
+        text = backend.transcripts.get(key)
+        if text is None:
+            events = transcribe(backend, transcription, Decoded(samples))
+            [text] = [event.text async for event in events if isinstance(event, Transcript)]
+            backend.transcripts[key] = text
+        return text
+
+    return await all_of(map(text_of, request.clips))
+
+
+def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
+    parts = (next(texts) if isinstance(part, Audio) else part for part in turn.parts)
+    return turn.model_copy(update={"parts": joined(list(parts))})
+
+
+def joined(parts: Sequence[str | Audio]) -> tuple[str | Audio, ...]:
+    """With neighbouring texts as lines of one."""
+    result: list[str | Audio] = []
+    for part in filter(None, parts):
+        if result and isinstance(part, str) and isinstance(result[-1], str):
+            result[-1] = f"{result[-1]}\n{part}"
+        else:
+            result.append(part)
+    return tuple(result)

@@ -1,0 +1,148 @@
+"""The fields of a chat completion, and what they ask of the pipeline."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic_core import from_json
+
+from voxfleet_gateway.routes.chat_messages import ChatMessage, Part
+from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_shared.chat import ChatTask, Tools
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import Sampling
+from voxfleet_shared.validation import OneOrMore, unknown
+
+_IMMATERIAL = (
+    "metadata",
+    "prediction",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "store",
+    "user",
+)
+"""OpenAI's fields that have no bearing on the reply."""
+_ONLY: dict[str, Any] = {"n": 1, "modalities": ["text"], "response_format": {"type": "text"}}
+"""OpenAI's fields of which one value is served."""
+_UNSERVED = ("audio", "function_call", "functions", "verbosity", "web_search_options")
+
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Named(BaseModel):
+    name: Annotated[str, Field(min_length=1)]
+
+
+class _Tool(BaseModel):
+    type: Literal["function"]
+    function: _Named
+
+
+class _StreamOptions(Fields):
+    include_usage: bool = False
+    include_obfuscation: bool = False
+
+
+class _TemplateOptions(Fields):
+    enable_thinking: bool = False
+
+
+class ChatFields(Fields):
+    model: str
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    max_completion_tokens: PositiveInt | None = None
+    max_tokens: PositiveInt | None = None
+    stop: Annotated[OneOrMore[Annotated[str, Field(max_length=1000)]], Field(max_length=32)] = []
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Share | None = None
+    top_k: Annotated[int, Field(ge=-1, le=10**9)] | None = None
+    min_p: Share | None = None
+    repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] | None = None
+    frequency_penalty: Penalty | None = None
+    presence_penalty: Penalty | None = None
+    logit_bias: Annotated[
+        dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=1024)
+    ] = {}
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    tools: list[dict[str, Any]] = []
+    tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
+    parallel_tool_calls: bool = True
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "none"
+    chat_template_kwargs: _TemplateOptions = _TemplateOptions()
+    enable_thinking: bool = False
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
+        if not isinstance(fields, dict):
+            raise InvalidRequestError("The body should be a JSON object.")
+        given = {name: value for name, value in fields.items() if not _is_moot(name, value)}
+        with explaining(cls):
+            parsed = cls.model_validate(given)
+        if parsed.top_logprobs and not parsed.logprobs:
+            raise InvalidRequestError("top_logprobs needs logprobs.", param="top_logprobs")
+        return parsed
+
+    @field_validator("tools")
+    @classmethod
+    def _are_functions(cls, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for tool in tools:
+            _Tool.model_validate(tool)  # The model is shown each just as it was written.
+        return tools
+
+    @property
+    def audio_parts(self) -> list[Part]:
+        return [part for each in self.messages for part in each.content or () if part.is_audio]
+
+    def task(self, defaults: Sampling) -> ChatTask:
+        reasons = self.reasoning_effort not in ("none", "minimal")
+        return ChatTask(
+            turns=tuple(message.turn() for message in self.messages),
+            tools=self._tools(),
+            thinking=reasons or self.enable_thinking or self.chat_template_kwargs.enable_thinking,
+            sampling=self._sampling(defaults),
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            stop=tuple(filter(None, self.stop)),
+            eager=self.stream,
+        )
+
+    def _sampling(self, defaults: Sampling) -> Sampling:
+        given = self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+        given["logprobs"] = self.top_logprobs if self.logprobs else None
+        if self.top_k == -1:  # How vLLM's clients write that there is no limit.
+            given["top_k"] = 0
+        return defaults.model_copy(update=given)
+
+    def _tools(self) -> Tools:
+        choice, names = self.tool_choice, [tool["function"]["name"] for tool in self.tools]
+        named = choice.function.name if isinstance(choice, _Tool) else None
+        if named and named not in names:
+            raise InvalidRequestError(unknown("tool", named, names), param="tool_choice")
+        if choice == "required" and not names:
+            raise InvalidRequestError("tool_choice needs tools.", param="tool_choice")
+        return Tools(
+            schemas=() if choice == "none" else tuple(self.tools),
+            required=choice == "required",
+            named=named,
+            parallel=self.parallel_tool_calls and not named,
+        )
+
+
+def _is_moot(name: str, value: Any) -> bool:
+    """Whether a field changes nothing. One that asks for what is not served is refused."""
+    if value is None or name in _IMMATERIAL or (name in _ONLY and value == _ONLY[name]):
+        return True
+    if name in _ONLY or name in _UNSERVED:
+        extent = f"can only be {json.dumps(_ONLY[name])}" if name in _ONLY else "is not supported"
+        raise InvalidRequestError(f"{name} {extent}.", param=name, code="unsupported_parameter")
+    return False

@@ -1,0 +1,67 @@
+"""Fetches files from the Hugging Face hub or its cache, and tells a refusal from an outage."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import httpx2
+import huggingface_hub
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+
+from voxfleet_shared.errors import SetupError
+
+_REFUSALS = (401, 403, 404, 451)
+
+
+class RefusedError(SetupError):
+    pass
+
+
+class UnreachableError(SetupError):
+    pass
+
+
+class NotCachedError(SetupError):
+    pass
+
+
+def cached(source: str, patterns: Sequence[str]) -> Path:
+    """The folder may hold only some of the files."""
+    try:
+        return _snapshot(source, patterns, cached_only=True)
+    except LocalEntryNotFoundError:
+        raise NotCachedError(source) from None
+
+
+def download(source: str, patterns: Sequence[str]) -> Path:
+    with _explaining(source):
+        huggingface_hub.model_info(source, timeout=30)  # A download would hide which it was.
+        return _snapshot(source, patterns, cached_only=False)
+
+
+def _snapshot(source: str, patterns: Sequence[str], cached_only: bool) -> Path:
+    try:
+        folder = huggingface_hub.snapshot_download(
+            source,
+            allow_patterns=list(patterns),
+            ignore_patterns=["*/*"],
+            local_files_only=cached_only,
+        )
+    except HFValidationError:
+        raise SetupError(f"{source} is neither a folder nor a name like owner/model") from None
+    return Path(str(folder))
+
+
+@contextlib.contextmanager
+def _explaining(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, httpx2.HTTPError) as error:
+        cause = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        if isinstance(cause, HfHubHTTPError) and cause.response.status_code in _REFUSALS:
+            raise RefusedError(
+                f"{source} is not a folder, and the hub refused it "
+                f"(HTTP {cause.response.status_code}): check the name, or set HF_TOKEN"
+            ) from None
+        reason = str(error).partition("\n")[0]
+        raise UnreachableError(f"cannot download {source}: {reason}") from None

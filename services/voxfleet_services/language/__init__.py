@@ -1,0 +1,1 @@
+"""What the families that decode with a language model share: prompts in, replies out."""

@@ -1,0 +1,126 @@
+"""Writes a conversation as a model's prompt: token ids, with each clip's rows in their place."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.engines.engine import Prompt, Span
+from voxfleet_services.language.dialect import Dialect
+from voxfleet_services.language.template import Json, Template
+from voxfleet_services.language.vocabulary import Vocabulary
+from voxfleet_shared.chat import ToolCall, Tools, Turn
+from voxfleet_shared.errors import InvalidRequestError, SetupError
+
+THINK, END_THINK = "<think>", "</think>"
+CALL, END_CALL = "<tool_call>", "</tool_call>"
+
+Rows = NDArray[np.float32]
+
+_NO_TOOLS = Tools()
+
+
+class Prompter:
+    def __init__(self, checkpoint: Checkpoint, dialect: Dialect, table_size: int) -> None:
+        """`table_size` is how many ids the model has embeddings for."""
+        words = checkpoint
+        if not checkpoint.has("tokenizer.json"):
+            words = checkpoint.parts.get("decoder", checkpoint)
+        self.dialect = dialect
+        self.vocabulary = Vocabulary(words, dialect.placeholder)
+        self.template = Template(words)
+        self.table_size = table_size
+        self.stop_ids = frozenset(each for each in self._stop_ids(words) if each < table_size)
+        if not self.stop_ids:
+            raise SetupError(f"{words.source} names no end-of-turn token that its decoder has")
+        self._placeholder = self.vocabulary.find(dialect.placeholder)
+
+    def write(
+        self,
+        turns: Sequence[Turn],
+        clips: Sequence[Rows] = (),
+        tools: Tools = _NO_TOOLS,
+        thinking: bool = False,
+    ) -> Prompt:
+        self._check_abilities(turns, tools, thinking)
+        schemas = self.vocabulary.guarded(tools.schemas)
+        text = self.template.render([*map(self._message, turns)], schemas, thinking)
+        return self.place(self.vocabulary.encode(text), clips)
+
+    def place(self, written: Sequence[int], clips: Sequence[Rows]) -> Prompt:
+        """Expand each placeholder to its clip."""
+        if written.count(self._placeholder) != len(clips):
+            message = "The model's chat template has no place for audio in that message."
+            raise InvalidRequestError(message, param="messages")
+        ids: list[int] = []
+        spans: list[Span] = []
+        remaining = iter(clips)
+        for number in written:
+            if number == self._placeholder:
+                self._expand(number, next(remaining), ids, spans)
+            else:
+                ids.append(number)
+        if max(ids, default=0) >= self.table_size:
+            message = "The prompt has a token that the model's decoder lacks."
+            raise InvalidRequestError(message, param="messages")
+        return Prompt(ids, spans)
+
+    def forced_opening(self, tools: Tools) -> list[int]:
+        """How a reply begins when it must be a call."""
+        if not tools.required and not tools.named:
+            return []
+        name = json.dumps(self.vocabulary.guarded(tools.named), ensure_ascii=False)
+        rest = f' {name}, "arguments":' if tools.named else ""
+        return self.vocabulary.encode(f'{CALL}\n{{"name":{rest}')
+
+    def _expand(self, placeholder: int, rows: Rows, ids: list[int], spans: list[Span]) -> None:
+        # Any id would do under a span, and some models have no embedding for their placeholder.
+        filler = placeholder if placeholder < self.table_size else min(self.stop_ids)
+        for item in self.dialect.layout(len(rows)):
+            if isinstance(item, str):
+                ids.append(self.vocabulary.id_of(item))
+            elif item:
+                spans.append(Span(len(ids), rows[:item]))
+                ids += [filler] * item
+                rows = rows[item:]
+
+    def _message(self, turn: Turn) -> Json:
+        message: Json = turn.model_dump(include={"role", "name", "tool_call_id"}, exclude_none=True)
+        if turn.tool_calls:
+            message["tool_calls"] = [*map(_call, turn.tool_calls)]
+        content = self.dialect.content(self.vocabulary.guarded(turn.parts))
+        return {**self.vocabulary.guarded(message), "content": content}
+
+    def _check_abilities(self, turns: Sequence[Turn], tools: Tools, thinking: bool) -> None:
+        uses_tools = tools.schemas or any(turn.tool_calls or turn.role == "tool" for turn in turns)
+        if uses_tools and not (CALL in self.template.text and self.vocabulary.find(CALL)):
+            raise InvalidRequestError(
+                "This model cannot call tools: its chat template has none in Qwen's form.",
+                param="tools",
+                code="unsupported_parameter",
+            )
+        if thinking and self.vocabulary.find(THINK) is None:
+            raise InvalidRequestError(
+                "This model cannot think before it answers.",
+                param="reasoning_effort",
+                code="unsupported_parameter",
+            )
+
+    def _stop_ids(self, words: Checkpoint) -> list[int]:
+        name = "generation_config.json" if words.has("generation_config.json") else "config.json"
+        stated = words.read_json(name).get("eos_token_id")
+        tokens = (self.template.named_tokens.get("eos_token", ""), *self.dialect.stop_tokens)
+        found = [*(stated if isinstance(stated, list) else [stated])]
+        return [n for n in (*found, *map(self.vocabulary.find, tokens)) if isinstance(n, int)]
+
+
+def _call(call: ToolCall) -> Json:
+    """Templates expect the arguments parsed."""
+    arguments = call.arguments
+    with contextlib.suppress(ValueError, RecursionError):
+        arguments = json.loads(arguments)
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}

@@ -1,0 +1,78 @@
+"""The decoder role of a language model: each task streams by itself, and the engine batches."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from voxfleet_services.engines.choice import open_engine
+from voxfleet_services.engines.engine import Engine, LanguageModel
+from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.language.jobs import Job, chat_job, transcription_job
+from voxfleet_services.language.prompter import Prompter, Rows
+from voxfleet_services.language.writer import Writer
+from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_shared.bus.consumer import Claim
+from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.chat import Audio, ChatTask, Turn
+from voxfleet_shared.concurrency import unless_stopped
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import Piece, TranscribeTask
+
+_TASK: TypeAdapter[ChatTask | TranscribeTask] = TypeAdapter(ChatTask | TranscribeTask)
+
+
+@contextlib.asynccontextmanager
+async def open_language_decoder(family: LanguageFamily, place: Workplace) -> AsyncIterator[Handler]:
+    checkpoint, compute = place.model.checkpoint, place.runtime.compute
+    backbone = family.backbone(checkpoint)
+    assert backbone  # Or the model would have no such role.
+    dialect = family.dialect(checkpoint)
+    prompter = await compute(lambda: Prompter(checkpoint, dialect, backbone.vocabulary_size))
+    folder = await compute(backbone.loadable_folder)
+    context = place.model.card.context
+    model = LanguageModel(folder, backbone.checkpoint.source, context, backbone.vllm_args)
+    async with open_engine(model, place.model.config, place.runtime) as engine:
+        yield LanguageDecoder(engine, prompter, place)
+
+
+class LanguageDecoder:
+    batch_size = 1
+
+    def __init__(self, engine: Engine, prompter: Prompter, place: Workplace) -> None:
+        self.concurrency = engine.capacity
+        self.variant = engine.variant
+        self._prompter = prompter
+        self._place = place
+        context = place.model.card.context
+        self._writer = Writer(engine, context, prompter.stop_ids, place.runtime.pulse.set)
+
+    async def check(self) -> None:
+        width = self._place.model.card.width
+        task = ChatTask(
+            turns=(Turn(role="user", parts=(Audio() if width else "Hi",)),), max_tokens=2
+        )
+        clips = [np.zeros((1, width), np.float32)] if width else []
+        async for _ in self._writer.write(self._job(task, clips), ()):
+            pass
+
+    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
+        [claim] = batch
+        last = await unless_stopped(self._reply(claim), claim.dropped)
+        return [last or TaskFailedError("Cancelled.")]
+
+    async def _reply(self, claim: Claim) -> Piece:
+        task = _TASK.validate_json(claim.payload)
+        clips = [(await self._place.store.get(name))["embeddings"] for name in task.reads]
+        job = await asyncio.to_thread(self._job, task, clips)
+        async with contextlib.aclosing(self._writer.write(job, task.released)) as pieces:
+            while not (piece := await anext(pieces)).ending:
+                await self._place.release(claim, piece)
+            return piece
+
+    def _job(self, task: ChatTask | TranscribeTask, clips: Sequence[Rows]) -> Job:
+        if isinstance(task, ChatTask):
+            return chat_job(self._prompter, task, clips)
+        return transcription_job(self._prompter, task, clips)
