@@ -41,15 +41,22 @@ class Checkpoint:
     """Other checkpoints that this one takes its `tower`, `decoder` or `text_config` from."""
     scope: str = ""
     """Only shards that hold tensors with this prefix are opened, or need to be there."""
+    config_name: str = "config.json"
+    weight_names: tuple[str, ...] = ()
+    """The weight files of a model that does not have the Hugging Face layout."""
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
-    def read_json(self, name: str) -> dict[str, Any]:
+    def read_bytes(self, name: str) -> bytes:
         try:
-            content = json.loads((self.folder / name).read_bytes())
+            return (self.folder / name).read_bytes()
         except OSError as error:
             raise SetupError(f"cannot read {name} in {self.source}: {error.strerror}") from None
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        try:
+            content = json.loads(self.read_bytes(name))
         except ValueError as error:
             raise SetupError(f"{name} in {self.source} is not valid JSON: {error}") from None
         if not isinstance(content, dict):
@@ -57,14 +64,20 @@ class Checkpoint:
         return content
 
     def read_config(self, kind: type[C], name: str = "config.json") -> C:
+        return self.validate(kind, self.read_json(name), name)
+
+    def validate(self, kind: type[C], content: object, name: str) -> C:
+        """`content` is what was parsed from the file `name`."""
         try:
-            return kind.model_validate(self.read_json(name))
+            return kind.model_validate(content)
         except ValidationError as error:
             reason = explain(error, kind, "key").message
             raise SetupError(f"cannot use the {name} of {self.source}: {reason}") from None
 
     def weight_files(self) -> list[Path]:
         """The files of the first layout that is all there, if any."""
+        if names := self.weight_names:
+            return [self.folder / name for name in names] if all(map(self.has, names)) else []
         for name in _WEIGHT_FILES:
             index = f"{name}.index.json"
             homes = self.read_json(index).get("weight_map", {}) if self.has(index) else {}
@@ -77,11 +90,14 @@ class Checkpoint:
     @cached_property
     def digest(self) -> str:
         """Identifies the weights and their configuration, wherever the folder lies."""
-        files = [self.folder / "config.json", *self.weight_files()]
+        files = [self.folder / self.config_name, *self.weight_files()]
         return hashlib.sha256(" ".join(map(self._file_digest, files)).encode()).hexdigest()[:32]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of every stored tensor."""
+        for name in self.weight_names:
+            if not self.has(name):
+                raise SetupError(f"{self.source} lacks the file {name}")
         found: dict[str, tuple[int, ...]] = {}
         for path in self.weight_files():
             with self._reading(path):
@@ -97,7 +113,7 @@ class Checkpoint:
             if stored[name] != tuple(shape):
                 raise SetupError(
                     f"the tensor {name} in {self.source} has shape {list(stored[name])}, "
-                    f"but its config.json implies {list(shape)}"
+                    f"but its {self.config_name} implies {list(shape)}"
                 )
 
     def tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, "Tensor"]:
@@ -137,6 +153,8 @@ class Checkpoint:
         except (OSError, RuntimeError, SafetensorError, pickle.UnpicklingError) as error:
             reason = str(error).partition("\n")[0]
             raise SetupError(f"cannot read {path.name} in {self.source}: {reason}") from None
+        except EOFError:
+            raise SetupError(f"cannot read {path.name} in {self.source}: it is cut short") from None
 
     def _file_digest(self, path: Path) -> str:
         if blob := _HUB_BLOB.search(str(path.resolve())):
@@ -178,5 +196,6 @@ def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
 def _unpickled(path: Path, device: str) -> dict[str, "Tensor"]:
     import torch
 
-    stored: dict[str, Tensor] = torch.load(path, map_location=device, weights_only=True)
-    return stored
+    stored = torch.load(path, map_location=device, weights_only=True)
+    # A file saved during training also holds numbers, such as its epoch.
+    return {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}
