@@ -13,10 +13,10 @@ from transformers import PreTrainedModel
 
 
 def new_states(network: PreTrainedModel, tokens: int) -> Tensor:
-    """Room for keys and values: [layers, 2, key heads, 1, tokens, head width]."""
+    """Room for keys and values: [layers, 2, key heads, tokens, head width]."""
     config = network.config
     width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-    shape = (config.num_hidden_layers, 2, config.num_key_value_heads, 1, tokens, width)
+    shape = (config.num_hidden_layers, 2, config.num_key_value_heads, tokens, width)
     return torch.empty(shape, dtype=network.dtype, device=network.device)
 
 
@@ -26,25 +26,28 @@ class CacheView:
     def __init__(self, states: Tensor, start: int, end: int) -> None:
         self.tokens = end - start
         self._fresh = states[..., start:end, :].unbind()
-        self._keys = states[:, 0, ..., :end, :].unbind()
-        self._values = states[:, 1, ..., :end, :].unbind()
+        self._keys = states[:, :1, :, :end].unbind()
+        self._values = states[:, 1:, :, :end].unbind()
         self._mask = None
         if self.tokens > 1:
             self._mask = states.new_full((self.tokens, end), -torch.inf).triu_(start + 1)
 
     def attend(self, layer: int, queries: Tensor, fresh: Tensor, scale: float) -> Tensor:
-        """The queries and the result are [key heads, queries per key, tokens, head width]."""
+        """The queries and the result are [tokens, key heads, queries per key, head width]."""
         self._fresh[layer].copy_(fresh)
         keys, values = self._keys[layer], self._values[layer]
         if self._mask is None:
             # A lone token's heads pass for positions, so that each key is read once for them all.
-            return scaled_dot_product_attention(
-                queries.transpose(1, 2), keys, values, scale=scale
-            ).transpose(1, 2)
-        shape = (-1, queries.shape[1], -1, -1)
+            return scaled_dot_product_attention(queries, keys, values, scale=scale)
+        # Here they pass for a batch. With `enable_gqa`, CUDA would hold all the scores at once.
+        shape = (queries.shape[2], -1, -1, -1)
         return scaled_dot_product_attention(
-            queries, keys.expand(shape), values.expand(shape), self._mask, scale=scale
-        )
+            queries.transpose(0, 2),
+            keys.expand(shape),
+            values.expand(shape),
+            self._mask,
+            scale=scale,
+        ).transpose(0, 2)
 
 
 def packed_attention(
@@ -60,10 +63,10 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     """For transformers: takes [1, heads, tokens, width] and gives [1, tokens, heads, width]."""
     sizes = [view.tokens for view in cache_views]
-    queries = query[0].unflatten(0, (key.shape[1], -1)).split_with_sizes(sizes, -2)
-    fresh = torch.cat((key, value)).unsqueeze(2).split_with_sizes(sizes, -2)
+    queries = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1)).split_with_sizes(sizes)
+    fresh = torch.cat((key, value)).split_with_sizes(sizes, -2)
     results = [
         view.attend(module.layer_idx, own_queries, own_fresh, scaling)
         for view, own_queries, own_fresh in zip(cache_views, queries, fresh, strict=True)
     ]
-    return torch.cat(results, -2).view_as(query).transpose(1, 2), None
+    return torch.cat(results).flatten(1, 2)[None], None

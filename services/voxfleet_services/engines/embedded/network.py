@@ -1,5 +1,7 @@
 """Loads transformers' own network, and refuses what this engine would not run faithfully."""
 
+import logging
+
 import torch
 import transformers
 from transformers import (
@@ -24,7 +26,7 @@ _UNSTEADY_ROPE = ("dynamic", "longrope")
 
 
 def load_network(model: LanguageModel, config: EngineConfig, runtime: Runtime) -> PreTrainedModel:
-    transformers.logging.set_verbosity(transformers.logging.ERROR)
+    transformers.logging.set_verbosity(logging.ERROR)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     AttentionInterface.register(_ATTENTION, packed_attention)
     local = {"local_files_only": True, "trust_remote_code": False}
@@ -46,6 +48,8 @@ def load_network(model: LanguageModel, config: EngineConfig, runtime: Runtime) -
     except Exception as error:  # transformers has no one class for a folder that it dislikes.
         reason = " ".join(str(error).split())
         raise SetupError(f"cannot load {model.source}: {reason}") from error
+    if runtime.on_cpu and network.dtype == torch.float32 and torch.backends.mkl.is_available():
+        _store_transposed(network)
     return network
 
 
@@ -76,3 +80,14 @@ def _precision(runtime: Runtime) -> torch.dtype:
         return torch.bfloat16 if native else torch.float16
     precision: torch.dtype = getattr(torch, "float32" if chosen == "int8" else chosen)
     return precision
+
+
+def _store_transposed(network: PreTrainedModel) -> None:
+    """MKL then multiplies 8 rows in two thirds of the time, and one row a little faster too.
+
+    Only the strides change, so tied weights stay tied. oneDNN's packed weights are little faster
+    at 8 rows, and much slower at one.
+    """
+    for module in network.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight.data = module.weight.T.contiguous().T

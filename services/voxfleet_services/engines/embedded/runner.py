@@ -10,7 +10,7 @@ from voxfleet_services.engines.embedded.attention import CacheView, new_states
 from voxfleet_services.engines.embedded.request import Request
 from voxfleet_services.engines.embedded.sampler import sample
 from voxfleet_services.engines.embedded.scheduler import Chunk
-from voxfleet_services.engines.engine import Prompt
+from voxfleet_services.engines.engine import Generation
 from voxfleet_shared.messages import Token
 
 Outcome = Token | Exception | None
@@ -24,10 +24,11 @@ class Runner:
         self.precision = str(network.dtype).removeprefix("torch.")
         self.token_bytes = new_states(network, 1).nbytes
 
-    def check(self, prompt: Prompt) -> None:
+    def check(self, generation: Generation) -> None:
         """Refuse what would fail a whole step, and everyone in it."""
-        config = self._network.config
-        if not prompt.ids or min(prompt.ids) < 0 or max(prompt.ids) >= config.vocab_size:
+        config, prompt = self._network.config, generation.prompt
+        ids = [*prompt.ids, *generation.generated]
+        if not prompt.ids or min(ids) < 0 or max(ids) >= config.vocab_size:
             raise ValueError(f"a prompt needs ids, all from 0 to {config.vocab_size - 1}")
         for span in prompt.spans:
             within = 0 <= span.start <= len(prompt.ids) - len(span.rows)

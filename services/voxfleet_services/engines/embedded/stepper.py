@@ -35,8 +35,8 @@ class Stepper:
         self._closed = False
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Token]]:
+        self._runner.check(generation)
         prompt = generation.prompt
-        self._runner.check(prompt)
         # An hour of audio is hundreds of megabytes to hash.
         marks = (
             await asyncio.to_thread(mark_prompt, prompt) if prompt.spans else mark_prompt(prompt)
