@@ -33,6 +33,14 @@ def test_tokens_are_drawn_as_often_as_the_temperature_implies(temperature):
     assert shares == pytest.approx(weights / weights.sum(), abs=0.03)
 
 
+def test_the_odds_hold_across_a_large_vocabulary():
+    ids = [0, 255, 256, 700, 999]
+    logits = np.full(1000, -np.inf)
+    logits[ids] = LOGITS
+    counts = Counter(choose(logits, seed=seed).id for seed in range(2000))
+    assert [counts[each] / 2000 for each in ids] == pytest.approx(CHANCES, abs=0.03)
+
+
 @pytest.mark.parametrize(
     ("options", "possible"),
     [

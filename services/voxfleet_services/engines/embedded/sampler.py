@@ -12,6 +12,7 @@ Scores = NDArray[np.float64]
 _LOWEST_TEMPERATURE = 0.01
 # Far beyond any logit, yet safe to subtract from its opposite and divide by a temperature.
 _LARGEST_SCORE = 1e300
+_GROUP = 256
 
 
 def sample(
@@ -73,11 +74,17 @@ def _draw(weights: Scores, seed: int | None, position: int) -> int:
     """A race in which each token has its own random time.
 
     Logits are rounded differently in different batches. That changes a race only in a photo
-    finish, whereas it moves every boundary of a cumulative sum.
+    finish, whereas it moves every boundary of a cumulative sum. Groups race first, and then the
+    winning group's tokens, which gives the same odds with far fewer random numbers.
     """
     entropy = None if seed is None else [position, int(seed < 0), abs(seed)]
-    times = np.random.default_rng(entropy).standard_exponential(len(weights))
-    return int((weights / times).argmax())
+    random = np.random.default_rng(entropy)
+
+    def race(speeds: Scores) -> int:
+        return int((speeds / random.standard_exponential(len(speeds))).argmax())
+
+    start = _GROUP * race(np.add.reduceat(weights, np.arange(0, len(weights), _GROUP)))
+    return start + race(weights[start : start + _GROUP])
 
 
 def _with_logprobs(chosen: int, logits: NDArray[np.float32], count: int) -> Token:
