@@ -16,6 +16,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from tests.support.random_models import random_qwen
+from voxfleet_services.cores import Cores
 from voxfleet_services.engines.engine import Engine, Generation, LanguageModel, Prompt, Span
 from voxfleet_services.engines.vllm import open_vllm
 from voxfleet_services.runtime import Runtime
@@ -69,7 +70,7 @@ async def opened(model, network):
     ready = asyncio.get_running_loop().create_future()
 
     async def hold():
-        runtime = Runtime(dtype="float32", batch_size=BATCH)
+        runtime = Runtime(dtype="float32", batch_size=BATCH, cores=Cores(1))
         async with open_vllm(model, EngineConfig(), runtime) as engine:
             ready.set_result(engine)
             await asyncio.Future()

@@ -111,6 +111,12 @@ def test_a_users_variable_is_kept_but_another_engines_threads_are_not():
     assert (environment["VLLM_LOGGING_LEVEL"], environment["OMP_NUM_THREADS"]) == ("INFO", "3")
 
 
+def test_a_supervised_engine_leaves_a_core_to_its_neighbours(tmp_path):
+    cores = Cores(marker=tmp_path / "busy")
+    environment = engine_environment(arguments(), Runtime(cores=cores), {})
+    assert environment["OMP_NUM_THREADS"] == str(max(1, cores.most - 1))
+
+
 @pytest.mark.skipif(bool(importlib.util.find_spec("vllm")), reason="vLLM is installed")
 async def test_a_missing_vllm_is_explained():
     with pytest.raises(SetupError, match="install the vllm extra"):

@@ -59,7 +59,7 @@ class VllmEngine:
         raise ModelLostError(self._cause_of_death)
 
     def close(self) -> None:
-        self.llm.shutdown()
+        self.llm.shutdown(timeout=1)  # Then it is killed. It has nothing to save.
         self._last_words.close()
 
     @functools.cached_property

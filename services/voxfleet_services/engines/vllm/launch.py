@@ -30,7 +30,7 @@ _DEFAULT_ENVIRONMENT = {
     "VLLM_LOGGING_LEVEL": "ERROR",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "TORCH_CPP_LOG_LEVEL": "ERROR",
-    "PYTHONWARNINGS": "ignore::FutureWarning",
+    "PYTHONWARNINGS": "ignore::FutureWarning,ignore:resource_tracker",
     # vLLM inspects a model with `python -m`, which would import from the working directory.
     "PYTHONSAFEPATH": "1",
 }
@@ -90,7 +90,9 @@ def engine_environment(
     defaults = _DEFAULT_ENVIRONMENT | (_DEFAULT_CPU_ENVIRONMENT if runtime.on_cpu else {})
     environment = {name: inherited.get(name) or value for name, value in defaults.items()}
     if runtime.on_cpu:
-        environment["OMP_NUM_THREADS"] = str(runtime.cores.most)
+        # The count is fixed for good, and all threads wait for one that has lost its core.
+        left_to_others = 1 if runtime.cores.shared else 0
+        environment["OMP_NUM_THREADS"] = str(max(1, runtime.cores.most - left_to_others))
         # Even an eager engine compiles at the first request for logprobs, or dies without g++.
         environment["TORCH_COMPILE_DISABLE"] = "1" if arguments["enforce_eager"] else "0"
     return environment
