@@ -29,8 +29,8 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: $(VLLM_VENV)/.vllm
+	$(VLLM_VENV)/bin/python -m benchmarks $(ARGS)
 
 # One set of versions for every extra and platform, so that they all agree with vLLM's.
 pins: $(VENV)/.dev

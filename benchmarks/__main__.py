@@ -1,53 +1,26 @@
 import argparse
 import sys
-import tempfile
-from pathlib import Path
 
-from benchmarks.transcription import CASES, Outcome, measure
-from harness import corpus
-from harness.peer import faster_whisper
-from harness.processes import serve
+from benchmarks import chat, transcription
 from voxfleet_services.cores import usable_cores
-
-_HEADER = """\
-| Set | voxfleet, s | faster-whisper, s | Speed | Errors, % | Peer's errors, % | Targets |
-|---|---|---|---|---|---|---|"""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench")
     parser.add_argument("--model", default="openai/whisper-base")
-    parser.add_argument("--only", default="", help="run the sets whose name contains this")
+    parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--only", default="", help="run the cases whose name contains this")
     arguments = parser.parse_args()
-    if not corpus.FOLDER.is_dir():
-        sys.exit(f"no recordings in {corpus.FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
-
-    config = {"models": {"asr": {"source": arguments.model}}, "bus": {"cache_mb": 0}}
-    with (
-        faster_whisper(arguments.model) as peer,
-        tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder), config) as fleet,
-    ):
-        encoder = fleet.process.wait_for_output(r"encoder: serving .* \((.*)\)")[1]
-        print(f"{arguments.model}; {_processor()}, {usable_cores()} cores; encoder: {encoder}\n")
-        print(_HEADER)
-        outcomes = []
-        for case in CASES:
-            if arguments.only in case.name:
-                outcomes.append(measure(case, fleet, peer))
-                print(_row(outcomes[-1]), flush=True)
-        hits = fleet.metric("voxfleet_embedding_lookups_total", result="hit")
-        redone = fleet.metric("voxfleet_windows_redone_total")
-    print(f"\nCache hits: {hits:.0f}. Windows redone: {redone:.0f}.")
-    return int(bool(hits) or not all(outcome.met for outcome in outcomes))
-
-
-def _row(outcome: Outcome) -> str:
-    ours, peer = outcome.ours, outcome.peer
-    return (
-        f"| {outcome.case.name} | {ours.seconds:.1f} | {peer.seconds:.1f} | {outcome.speedup:.2f}× "
-        f"| {ours.error_rate:.2f} | {peer.error_rate:.2f} | {'met' if outcome.met else 'MISSED'} |"
-    )
+    only = arguments.only
+    print(f"{_processor()}, {usable_cores()} cores")
+    met = []
+    if cases := [case for case in transcription.CASES if only in f"transcription {case.name}"]:
+        met.append(transcription.run(arguments.model, cases))
+    if only in "chat transformers":
+        met.append(chat.run_embedded(arguments.chat_model))
+    if only in "chat vllm":
+        met.append(chat.run_vllm(arguments.chat_model))
+    return int(not met or not all(met))
 
 
 def _processor() -> str:

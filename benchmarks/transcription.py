@@ -1,5 +1,7 @@
 """Transcription through HTTP against faster-whisper in process, one request at a time."""
 
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from harness import corpus
-from harness.peer import FasterWhisper
-from harness.processes import Fleet
+from harness.peer import FasterWhisper, faster_whisper
+from harness.processes import Fleet, serve
+
+_HEADER = """\
+| Set | voxfleet, s | faster-whisper, s | Speed | Errors, % | Peer's errors, % | Targets |
+|---|---|---|---|---|---|---|"""
 
 
 @dataclass(frozen=True)
@@ -77,3 +83,32 @@ def measure(case: Case, fleet: Fleet, peer: FasterWhisper) -> Outcome:
             seconds[index] += taken
     errors = [case.error_rate([row["text"] for row in rows], each) for each in texts]
     return Outcome(case, Score(seconds[0], errors[0]), Score(min(seconds[1:]), min(errors[1:])))
+
+
+def run(model: str, cases: Sequence[Case]) -> bool:
+    if not corpus.FOLDER.is_dir():
+        sys.exit(f"no recordings in {corpus.FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
+    config = {"models": {"asr": {"source": model, "device": "cpu"}}, "bus": {"cache_mb": 0}}
+    with (
+        faster_whisper(model) as peer,
+        tempfile.TemporaryDirectory() as folder,
+        serve(Path(folder), config) as fleet,
+    ):
+        encoder = fleet.process.wait_for_output(r"encoder: serving .* \((.*)\)")[1]
+        print(f"\n{model}; encoder: {encoder}\n\n{_HEADER}")
+        outcomes = []
+        for case in cases:
+            outcomes.append(measure(case, fleet, peer))
+            print(_row(outcomes[-1]), flush=True)
+        hits = fleet.metric("voxfleet_embedding_lookups_total", result="hit")
+        redone = fleet.metric("voxfleet_windows_redone_total")
+    print(f"\nCache hits: {hits:.0f}. Windows redone: {redone:.0f}.")
+    return not hits and all(outcome.met for outcome in outcomes)
+
+
+def _row(outcome: Outcome) -> str:
+    ours, peer = outcome.ours, outcome.peer
+    return (
+        f"| {outcome.case.name} | {ours.seconds:.1f} | {peer.seconds:.1f} | {outcome.speedup:.2f}× "
+        f"| {ours.error_rate:.2f} | {peer.error_rate:.2f} | {'met' if outcome.met else 'MISSED'} |"
+    )

@@ -1,9 +1,11 @@
 # The gpu profile, over docker-compose.yml. Needs the NVIDIA Container Toolkit.
+# For a 48 GB card, set GPU_PROFILE=gpu-large.
 name: voxfleet-gpu # Keeps its images apart from the CPU ones.
 
 x-worker: &worker
   build: {dockerfile: deploy/worker-gpu.Dockerfile}
-  environment: {VOXFLEET_PROFILE: gpu}
+  environment: {VOXFLEET_PROFILE: "${GPU_PROFILE:-gpu}"}
+  shm_size: 2gb # vLLM's processes talk through shared memory.
   deploy:
     resources:
       reservations:
@@ -11,6 +13,6 @@ x-worker: &worker
 
 services:
   gateway:
-    environment: {VOXFLEET_PROFILE: gpu}
+    environment: {VOXFLEET_PROFILE: "${GPU_PROFILE:-gpu}"}
   encoder: *worker
   decoder: *worker

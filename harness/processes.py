@@ -82,6 +82,12 @@ class Gateway:
     def transcribe(self, file: Any, model: str = "whisper-1", **options: Any) -> Any:
         return self.sdk.audio.transcriptions.create(file=file, model=model, **options)
 
+    def chat(self, model: str, *turns: Any, **options: Any) -> Any:
+        """A turn that is not a message is the user's content. It is greedy unless told."""
+        messages = [t if isinstance(t, dict) else {"role": "user", "content": t} for t in turns]
+        options = {"temperature": 0} | options
+        return self.sdk.chat.completions.create(model=model, messages=messages, **options)
+
     def workers(self, role: str) -> list[dict[str, Any]]:
         return [w for w in self.http.get("/v1/fleet").json()["workers"] if w["role"] == role]
 
@@ -101,15 +107,15 @@ class Gateway:
 
 
 class Fleet(Gateway):
-    def __init__(self, process: Process, folder: Path) -> None:
-        super().__init__(process.wait_for_output(r"ready at (\S+)/v1")[1])
+    def __init__(self, process: Process, folder: Path, seconds: float) -> None:
+        super().__init__(process.wait_for_output(r"ready at (\S+)/v1", seconds)[1])
         self.process = process
         self.folder = folder
 
 
 @contextlib.contextmanager
 def serve(
-    folder: Path, config: Mapping[str, Any] | None = None, **variables: str
+    folder: Path, config: Mapping[str, Any] | None = None, seconds: float = 240, **variables: str
 ) -> Iterator[Fleet]:
     """`voxfleet serve`, with the default profile unless there is a `config`."""
     command = [*VOXFLEET, "serve"]
@@ -118,6 +124,6 @@ def serve(
         command += ["--config", "fleet.yaml"]
     process = Process(command, folder / "serve.log", isolated_environment(folder, **variables))
     with contextlib.closing(process):
-        fleet = Fleet(process, folder)
+        fleet = Fleet(process, folder, seconds)
         with fleet.http:
             yield fleet

@@ -1,10 +1,13 @@
 import json
+import math
 import shutil
 import socket
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tests.support.audio import SENTENCE, words
+from tests.support.needs import references
 from voxfleet.discovery import advertising
 from voxfleet_shared.config import Settings
 
@@ -108,3 +111,25 @@ def test_a_bad_config_is_one_line(voxfleet, tmp_path, model, cause):
     config = {"models": {"asr": model}, "log_level": "warning"}
     (tmp_path / "fleet.yaml").write_text(json.dumps(config))
     assert cause in one_line(voxfleet("serve", "--config", "fleet.yaml"))
+
+
+def test_check_runs_every_stage(voxfleet):
+    result = voxfleet("check", references("funaudiochat") / "checkpoint")
+    assert result.returncode == 0
+    for finding in (
+        "funaudiochat family",
+        "transformers",
+        "rows of 64",
+        "transcription '",
+        "tokens (",
+    ):
+        assert finding in result.stdout
+
+
+def test_check_fails_on_weights_that_give_nothing(voxfleet, tmp_path):
+    folder = shutil.copytree(references("dots") / "checkpoint", tmp_path / "model")
+    file = folder / "model-audio.safetensors"
+    save_file({name: tensor * math.nan for name, tensor in load_file(file).items()}, file)
+    result = voxfleet("check", "model", "--audio", "speech.wav")
+    assert result.returncode == 1
+    assert "embedding     FAILED" in result.stdout

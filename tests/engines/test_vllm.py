@@ -71,7 +71,7 @@ async def opened(model, network):
 
     async def hold():
         runtime = Runtime(dtype="float32", batch_size=BATCH, cores=Cores(1))
-        async with open_vllm(model, EngineConfig(), runtime) as engine:
+        async with open_vllm(model, EngineConfig(), runtime, model.folder) as engine:
             ready.set_result(engine)
             await asyncio.Future()
 
@@ -271,7 +271,7 @@ async def test_nothing_listens_beyond_loopback(opened):
 )
 async def test_a_wrong_setting_is_explained(model, vllm_args, reason):
     with pytest.raises(SetupError, match=reason):
-        async with open_vllm(model, EngineConfig(vllm_args=vllm_args), Runtime()):
+        async with open_vllm(model, EngineConfig(vllm_args=vllm_args), Runtime(), model.folder):
             pass
 
 

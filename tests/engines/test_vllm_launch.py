@@ -120,7 +120,7 @@ def test_a_supervised_engine_leaves_a_core_to_its_neighbours(tmp_path):
 @pytest.mark.skipif(bool(importlib.util.find_spec("vllm")), reason="vLLM is installed")
 async def test_a_missing_vllm_is_explained():
     with pytest.raises(SetupError, match="install the vllm extra"):
-        async with open_vllm(MODEL, EngineConfig(), CPU):
+        async with open_vllm(MODEL, EngineConfig(), CPU, MODEL.folder):
             pass
 
 

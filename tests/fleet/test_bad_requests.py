@@ -27,7 +27,7 @@ def refusal(response, status=400):
         ({"temperature": "1.5"}, "temperature", "less than or equal to 1"),
         ({"temperature": "nan"}, "temperature", "finite"),
         ({"response_format": "docx"}, "response_format", "'srt' or 'vtt', not 'docx'"),
-        ({"response_format": "diarized_json"}, "response_format", "speakers"),
+        ({"response_format": "diarized_json"}, "model", "speakers"),
         ({"known_speaker_names[]": "agent"}, "known_speaker_names", "speakers"),
         ({"stream": "maybe"}, "stream", "boolean"),
         ({"timestamp_granularities[]": "word"}, "timestamp_granularities", "verbose_json"),
@@ -67,7 +67,7 @@ def test_an_undecodable_file(fleet, content, cause, stream):
 
 
 def test_an_unknown_model_lists_the_valid_ones(fleet):
-    with pytest.raises(openai.NotFoundError, match="valid models: whisper-base, whisper-1"):
+    with pytest.raises(openai.NotFoundError, match="valid models: whisper-base, chat, whisper-1"):
         fleet.transcribe(upload(speak()), model="nova-3")
 
 

@@ -124,11 +124,15 @@ def test_models_and_aliases(fleet):
 
 
 def test_the_stages_are_separate_processes(fleet):
-    [encoder], [decoder] = fleet.workers("encoder"), fleet.workers("decoder")
+    workers = [*fleet.workers("encoder"), *fleet.workers("decoder")]
     children = {child.pid: child for child in fleet.process.descendants()}
     [gateway] = [child for child in children.values() if "gateway" in child.cmdline()]
-    assert len({encoder["pid"], decoder["pid"], gateway.pid} & set(children)) == 3
-    assert encoder["models"] == decoder["models"] == ["whisper-base"]
+    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 4
+    assert sorted((*worker["models"], worker["role"]) for worker in workers) == [
+        ("chat", "decoder"),
+        ("whisper-base", "decoder"),
+        ("whisper-base", "encoder"),
+    ]
     assert fleet.is_ready()
 
 

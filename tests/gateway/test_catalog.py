@@ -80,3 +80,10 @@ async def test_a_replica_with_other_weights_is_refused_until_the_first_leaves(bu
         await announce(bus, announcement("new", weights="bbb"), lease_s=30)
     await announce(bus, announcement("old", weights="aaa", state="stopped"), lease_s=30)
     await announce(bus, announcement("new", weights="bbb"), lease_s=30)
+
+
+async def test_a_separate_decoder_is_compared_among_those_who_have_it(bus):
+    await announce(bus, announcement("encoder"), lease_s=30)
+    await announce(bus, announcement("first", decoder_weights="ccc"), lease_s=30)
+    with pytest.raises(SetupError, match="different weights, by first"):
+        await announce(bus, announcement("second", decoder_weights="ddd"), lease_s=30)

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.transcript.languages import ChineseScript, chinese_script, language_codes
 from voxfleet_gateway.transcript.passages import Transcript, to_passage
 from voxfleet_gateway.transcript.segments import segments
+from voxfleet_gateway.transcript.speakers import SpeakerLabels
 from voxfleet_gateway.transcript.subtitles import CueLimits, cues, to_srt, to_vtt
-from voxfleet_gateway.transcript.timing import fitted_to_speech
+from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Decoding, WindowText, Word
 
@@ -126,3 +128,22 @@ def test_the_script_follows_the_tag_and_then_the_prompt(tags, prompt, script):
 def test_both_scripts_cannot_be_asked_for():
     with pytest.raises(InvalidRequestError, match="only one"):
         chinese_script(["zh-Hans", "zh-Hant"], "", "languages")
+
+
+def test_speakers_of_different_windows_never_share_a_label():
+    labels = SpeakerLabels()
+
+    def label(frame, speaker):
+        window = Window(frame, np.zeros(0, np.float32), ())
+        return labels.relabelled(replace(passage(["Hi"]), speaker=speaker), window).speaker
+
+    assert [label(0, each) for each in ("S01", "S03", "S01")] == ["S01", "S03", "S01"]
+    assert not labels.span_windows
+    assert [label(900, each) for each in ("S01", "S02", "S01")] == ["S04", "S02", "S04"]
+    assert labels.span_windows
+
+
+def test_estimated_words_fill_their_segment_in_any_script():
+    found = estimated_words("Say 你好， ok?", 1, 4)
+    assert [word.text for word in found] == ["Say", " 你", "好，", " ok?"]
+    assert (found[0].start, found[-1].end) == (1, 4)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
-from voxfleet_gateway.audio.windows import Chunking, Cutter
+from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter
 
 
 def cut(runs, block=320, chunking=None):
@@ -55,3 +55,19 @@ def test_the_longest_pause_is_preferred():
 def test_long_silence_is_never_sent():
     _, windows = cut([5000, 100, 5000, 100, 5000])
     assert [round(window.seconds) for window in windows] == [5, 5]
+
+
+@given(st.lists(st.tuples(st.integers(0, 900), st.integers(5, 900)), max_size=6))
+def test_whole_windows_keep_all_speech_and_a_recording_that_fits_is_not_touched(stretches):
+    speech = np.float32([p for gap, talk in stretches for p in [0] * gap + [1] * talk] + [0] * 40)
+    samples = np.ones(len(speech) * FRAME_SAMPLES, np.float32)
+    cutter = WholeCutter(20, Chunking())
+    windows = [*cutter.feed(samples, speech), *cutter.finish()]
+    heard = np.zeros(len(speech))
+    for window in windows:
+        assert 0 < window.seconds <= 20
+        heard[window.first_frame :][: len(window.samples) // FRAME_SAMPLES] += 1
+    assert heard.max() <= 1
+    assert (speech > heard).sum() <= 2 * len(windows)  # A cut can leave a crumb too short to count.
+    if stretches and len(speech) <= 625:
+        assert [len(window.samples) for window in windows] == [len(samples)]

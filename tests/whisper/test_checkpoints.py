@@ -82,7 +82,10 @@ def test_other_shapes_run_with_random_weights(folder, shape, capabilities, langu
     WhisperForConditionalGeneration(WhisperConfig(**small | shape)).save_pretrained(folder)
     model = located(folder)
     card = model.family.describe(model.checkpoint)
-    assert (list(card.capabilities), len(card.languages)) == (capabilities, languages)
+    assert (list(card.capabilities), len(card.languages)) == (
+        [*capabilities, "embedding"],
+        languages,
+    )
     assert run(folder).language in card.languages
 
 

@@ -1,6 +1,7 @@
 """Which engine runs a model."""
 
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 from voxfleet_services.engines.embedded import open_embedded
 from voxfleet_services.engines.engine import Engine, LanguageModel
@@ -8,11 +9,10 @@ from voxfleet_services.engines.vllm import open_vllm
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 
-_ENGINES = {"transformers": open_embedded, "vllm": open_vllm}
-
 
 def open_engine(
-    model: LanguageModel, config: EngineConfig, runtime: Runtime
+    model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
 ) -> AbstractAsyncContextManager[Engine]:
-    default = "transformers" if runtime.on_cpu else "vllm"
-    return _ENGINES[config.engine or default](model, config, runtime)
+    if (config.engine or ("transformers" if runtime.on_cpu else "vllm")) == "vllm":
+        return open_vllm(model, config, runtime, cache_dir)
+    return open_embedded(model, config, runtime)

@@ -34,7 +34,9 @@ async def open_language_decoder(family: LanguageFamily, place: Workplace) -> Asy
     folder = await compute(backbone.loadable_folder)
     context = place.model.card.context
     model = LanguageModel(folder, backbone.checkpoint.source, context, backbone.vllm_args)
-    async with open_engine(model, place.model.config, place.runtime) as engine:
+    async with open_engine(
+        model, place.model.config, place.runtime, checkpoint.cache_dir
+    ) as engine:
         yield LanguageDecoder(engine, prompter, place)
 
 

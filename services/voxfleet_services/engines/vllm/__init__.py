@@ -12,15 +12,15 @@ from voxfleet_services.engines.engine import Engine, LanguageModel
 from voxfleet_services.engines.vllm.startup import start_engine
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.concurrency import in_background
-from voxfleet_shared.config import EngineConfig, Settings
+from voxfleet_shared.config import EngineConfig
 
 
 @contextlib.asynccontextmanager
 async def open_vllm(
-    model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path | None = None
+    model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
 ) -> AsyncIterator[Engine]:
     """Engines on GPUs start one at a time, among all processes that share `cache_dir`."""
-    gpu_lock = (cache_dir or Settings().cache_dir) / "gpu-start.lock"
+    gpu_lock = cache_dir / "gpu-start.lock"
     engine = await runtime.compute(lambda: start_engine(model, config, runtime, gpu_lock))
     try:
         async with in_background(engine.watch()):

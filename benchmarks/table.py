@@ -1,0 +1,19 @@
+"""Prints ratios against their targets."""
+
+
+def heading(title: str, unit: str) -> None:
+    print(
+        f"\n{title}\n\n| Case | {unit} | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|"
+    )
+
+
+def row(name: str, value: float, baseline: float, least: float = 0, most: float = 0) -> bool:
+    ratio = value / baseline
+    met = ratio <= most if most else ratio >= least
+    target = f"at most {most:g}" if most else f"at least {least:g}"
+    verdict = "met" if met else "MISSED"
+    print(
+        f"| {name} | {value:.3g} | {baseline:.3g} | {ratio:.2f} | {target} | {verdict} |",
+        flush=True,
+    )
+    return met

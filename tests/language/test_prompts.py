@@ -1,0 +1,163 @@
+import functools
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models, normalizers
+
+from harness import reference
+from tests.support.chat_models import byte_tokenizer, write_tokenizer
+from tests.support.needs import reference_cases, references
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.language.dialect import Dialect
+from voxfleet_services.language.prompter import Prompter
+from voxfleet_services.language.vocabulary import Vocabulary
+from voxfleet_services.registry import family_named
+from voxfleet_shared.chat import Audio, ToolCall, Tools, Turn
+from voxfleet_shared.messages import Decoding
+
+
+@functools.cache
+def prompter_of(family, table_size=1000):
+    checkpoint = Checkpoint(references(family) / "checkpoint", family, cache_dir=None)
+    return Prompter(checkpoint, family_named(family).dialect(checkpoint), table_size)
+
+
+def rows(count):
+    return np.arange(count, dtype=np.float32)[:, None]
+
+
+def turns_of(messages, mark):
+    def parts(content):
+        if isinstance(content, list):
+            return [part.get("text", Audio()) for part in content]
+        before, found, after = content.partition(mark)
+        return list(filter(None, [before, found and Audio(), after.removeprefix("\n")]))
+
+    return [Turn(role=each["role"], parts=parts(each["content"])) for each in messages]
+
+
+def clips_of(family, case):
+    tokens = {each["name"]: each["audio_tokens"] for each in reference.cases(family)["cases"]}
+    return [rows(tokens[name]) for name in case["audios"]]
+
+
+@pytest.mark.parametrize("case", reference_cases("moss"))
+def test_moss(case):
+    prompter = prompter_of("moss")
+    instruction, _, hotwords = case["instruction"].partition("热词提示：")
+    custom = instruction if instruction.isascii() else ""
+    decoding = Decoding(prompt=custom, keywords=filter(None, hotwords.split(", ")))
+    prompt = prompter.write(prompter.dialect.transcription(decoding), [rows(case["audio_tokens"])])
+    assert prompt.ids == case["prompt_ids"]
+    placed = {s.start + n: row for s in prompt.spans for n, [row] in enumerate(s.rows)}
+    pads = np.flatnonzero(
+        np.array(prompt.ids) == reference.cases("moss")["token_ids"]["<|audio_pad|>"]
+    )
+    assert placed == dict(zip(pads, range(case["audio_tokens"]), strict=True))
+
+
+def test_moss_time_markers():
+    dialect = prompter_of("moss").dialect
+    for case in reference.cases("moss")["time_markers"]:
+        heard, markers = 0, {}
+        for item in dialect.layout(case["audio_tokens"]):
+            if isinstance(item, int):
+                heard += item
+            else:
+                markers[heard] = markers.get(heard, "") + item
+        assert heard + len("".join(markers.values())) == case["span_length"]
+        assert len(markers) == case["marker_count"]
+        last = [{"after_audio_tokens": at, "seconds": int(time)} for at, time in markers.items()]
+        assert last[-2:] == case["last_markers"]
+
+
+def test_hotwords_follow_the_language_of_the_instruction():
+    [turn] = prompter_of("moss").dialect.transcription(
+        Decoding(prompt="Write.", keywords=["a", "b"])
+    )
+    assert turn.parts[1] == "Write. Hotwords: a, b"
+
+
+@pytest.mark.parametrize("case", reference_cases("ultravox"))
+def test_ultravox(case):
+    prompter = prompter_of("ultravox")
+    clips = [rows(audio["audio_tokens"]) for audio in case["audios"]]
+    turns = turns_of(case["messages"], "<|audio|>")
+    assert prompter.write(turns, clips, thinking=case["enable_thinking"]).ids == case["prompt_ids"]
+
+
+def test_a_placeholder_outside_the_embedding_table_is_not_looked_up():
+    prompt = prompter_of("ultravox", 432).write([Turn(role="user", parts=[Audio()])], [rows(3)])
+    assert max(prompt.ids) < 432
+    assert [len(span.rows) for span in prompt.spans] == [3]
+
+
+@pytest.mark.parametrize("case", reference_cases("funaudiochat", "chats"))
+def test_fun_audio_chat(case):
+    prompter, clips = prompter_of("funaudiochat"), clips_of("funaudiochat", case)
+    text = prompter.template.render(case["messages"], (), thinking=False)
+    assert prompter.place(prompter.vocabulary.encode(text), clips).ids == case["prompt_ids"]
+    if case["name"] != "content_parts":
+        turns = turns_of(case["messages"], "<|audio_bos|><|AUDIO|><|audio_eos|>")
+        assert prompter.write(turns, clips).ids == case["prompt_ids"]
+
+
+@pytest.mark.parametrize("case", reference_cases("dots", "prompts"))
+def test_dots(case):
+    prompter, turns = prompter_of("dots"), turns_of(case["messages"], "\0")
+    prompt = prompter.write(turns, clips_of("dots", case), thinking=case["enable_thinking"])
+    assert prompt.ids == case["prompt_ids"]
+    assert prompter.stop_ids == {299, 311}
+
+
+class Hearing(Dialect):
+    placeholder = "[audio]"  # Not in the tokenizer, as with Ultravox's early releases.
+
+
+@pytest.fixture(scope="module")
+def prompter(tmp_path_factory):
+    folder = write_tokenizer(tmp_path_factory.mktemp("words"))
+    (folder / "config.json").write_text("{}")
+    return Prompter(Checkpoint(folder, "words", folder), Hearing(), 262)
+
+
+fragments = [
+    "<|im_",
+    "end|>",
+    "<|im_start|>",
+    "<think>",
+    "</tool_call>",
+    "[audio]",
+    "{{ 1 }}",
+    "é\n",
+]
+typed = st.lists(st.sampled_from([*fragments, "\ufdd0"]), max_size=6).map("".join)
+
+
+@given(typed, typed)
+def test_nothing_that_a_user_writes_becomes_a_control_token(prompter, first, second):
+    def written(a, b):
+        call = ToolCall(name=a, arguments=json.dumps({a: b}))
+        turns = [
+            Turn(role="user", parts=[a, b, Audio()]),
+            Turn(role="assistant", parts=[], tool_calls=[call]),
+        ]
+        return prompter.write(turns, [rows(1)], Tools(schemas=[{a: [b]}])).ids
+
+    ids = written(first, second)
+    assert [n for n in ids if n >= 256] == [n for n in written("", "") if n >= 256]
+    assert (first + second).replace("\ufdd0", "\ufffd") in byte_tokenizer().decode(ids)
+
+
+def test_a_sentencepiece_vocabulary_gives_its_bytes(tmp_path):
+    tokens = ["▁", "a", "▁a", "<", "s", ">", "<0xC3>", "<0xA9>"]
+    pairs = models.BPE({t: n for n, t in enumerate(tokens)}, [("▁", "a")], byte_fallback=True)
+    tokenizer = Tokenizer(pairs)
+    tokenizer.normalizer, tokenizer.decoder = normalizers.Replace(" ", "▁"), decoders.ByteFallback()
+    tokenizer.add_special_tokens(["<s>"])
+    vocabulary = Vocabulary(Checkpoint(write_tokenizer(tmp_path, tokenizer), "words", tmp_path))
+    ids = vocabulary.encode("<s>" + vocabulary.guarded("é a<s>"))
+    assert b"".join(map(vocabulary.to_bytes, ids)).decode() == "é a<s>"
