@@ -1,0 +1,11 @@
+# Ultravox on one 24 GB card. It names a gated Llama, which needs HF_TOKEN, or a copy of your own.
+models:
+  ultravox:
+    source: fixie-ai/ultravox-v0_6-llama-3_1-8b
+    # decoder_source: ./Llama-3.1-8B-Instruct
+    device: cuda
+    context: 16384
+    cache_gb: 2.25
+    roles:
+      encoder: {memory_gb: 2.5}
+      decoder: {memory_gb: 19}
