@@ -13,6 +13,8 @@ LONGEST_CLIP_S = 1800.0
 class Role(StrEnum):
     ENCODER = "encoder"
     DECODER = "decoder"
+    SPEECH_TOKENS = "speech-tokens"
+    VOCODER = "vocoder"
 
 
 class Capability(StrEnum):
@@ -21,6 +23,7 @@ class Capability(StrEnum):
     DIARIZATION = "diarization"
     CHAT = "chat"
     EMBEDDING = "embedding"
+    SPEECH = "speech"
 
 
 class Priority(StrEnum):
