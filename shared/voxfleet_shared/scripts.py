@@ -1,7 +1,9 @@
 """Facts about writing systems."""
 
+import functools
 import re
 import unicodedata
+from collections import Counter
 
 _UNSPACED = re.compile(
     "["
@@ -13,6 +15,8 @@ _UNSPACED = re.compile(
     "\uff00-\uff9f"  # Full-width forms
     "]"
 )
+# Unicode begins the name of a letter with its script, which has another name only in these.
+_SCRIPT_NAMES = {"Cjk": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
 
 
 def is_unspaced(character: str) -> bool:
@@ -33,3 +37,18 @@ def words_of(text: str) -> list[str]:
             words.append("")
         words[-1] += character
     return words
+
+
+def scripts_of(text: str) -> Counter[str]:
+    """How many letters each script has: "Latin", "Han", "Kana", "Hangul", "Cyrillic" and so on."""
+    return Counter(filter(None, map(_script_of, text)))
+
+
+@functools.lru_cache(maxsize=8192)
+def _script_of(character: str) -> str | None:
+    # Full-width and styled letters count as the plain ones. Modifiers have no one script.
+    letter = unicodedata.normalize("NFKC", character)[0]
+    if not (character.isalpha() and letter.isalpha()) or unicodedata.category(letter) == "Lm":
+        return None
+    name = unicodedata.name(letter, "Unknown").split()[0].title()
+    return _SCRIPT_NAMES.get(name, name)

@@ -1,0 +1,1 @@
+"""From written text to the lines that a voice reads: pauses, lexicon, sentences and numbers."""

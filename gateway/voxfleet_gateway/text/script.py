@@ -1,0 +1,92 @@
+"""Turns text into lines to speak, while the text is still being written.
+
+Each line is decided from a window of fixed width at the start of what is left. So the lines do
+not depend on how the text was chunked, and no pattern ever searches more than a window.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from voxfleet_gateway.text import lengths
+from voxfleet_gateway.text.draft import Draft
+from voxfleet_gateway.text.lexicon import Lexicon
+from voxfleet_gateway.text.normalising import normalise
+from voxfleet_gateway.text.pauses import Pause, PauseFinder
+from voxfleet_gateway.text.sentences import sentence_end
+
+__all__ = ["Line", "Pause", "Script"]
+
+_BLOCK_CHARACTERS = 512
+"""Text is taken in this much at a time, because what is held is copied after every line."""
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    """What to speak."""
+    written: str
+    """The text that it came from, with the space, if any, that joins it to the line before."""
+
+
+class Script:
+    """`language` is "" if unknown. Unless `strict_pauses`, a bad pause tag is only text."""
+
+    def __init__(
+        self,
+        language: str,
+        normalize: bool = True,
+        lexicon: Mapping[str, str] = MappingProxyType({}),
+        *,
+        strict_pauses: bool = True,
+    ) -> None:
+        self._language = language
+        self._normalize = normalize
+        self._pauses = PauseFinder(strict_pauses)
+        self._lexicon = Lexicon(lexicon)
+        self._held = Draft()
+        self._limit = lengths.FIRST_LINE
+
+    def feed(self, text: str) -> list[Line | Pause]:
+        starts = range(0, len(text), _BLOCK_CHARACTERS)
+        blocks = (text[at : at + _BLOCK_CHARACTERS] for at in starts)
+        return [item for block in blocks for item in self._items(block, closing=False)]
+
+    def finish(self) -> list[Line | Pause]:
+        return [*self._items("", closing=True), *self._lines("", closing=True)]
+
+    def _items(self, text: str, closing: bool) -> Iterator[Line | Pause]:
+        for piece in self._pauses.feed(text, closing):
+            if isinstance(piece, Pause):
+                yield from self._lines("", closing=True)
+                yield piece
+            else:
+                yield from self._lines(piece, closing=False)
+
+    def _lines(self, text: str, closing: bool) -> Iterator[Line]:
+        self._held += self._lexicon.feed(text, closing)
+        while drafts := self._take_lines(closing):
+            for draft in drafts:
+                yield from self._spoken(draft)
+
+    def _take_lines(self, closing: bool) -> list[Draft]:
+        """Those of the first sentence, or as many of them as are in view."""
+        window = lengths.fitting(self._held.written, self._limit.width + lengths.LOOKAHEAD)
+        end = sentence_end(self._held.masked[:window])
+        if end is None and window == len(self._held):
+            if not closing:
+                return []
+            end = window
+        sentence = self._held[: end or window]
+        if self._normalize:
+            normalise(sentence, self._language)
+        drafts = list(lengths.cut(sentence, self._limit, whole=end is not None))
+        self._held = self._held[sum(map(len, drafts)) :]
+        return drafts
+
+    def _spoken(self, draft: Draft) -> Iterator[Line]:
+        written = draft.written
+        for part in lengths.wrapped(draft.text, self._limit):
+            if any(character.isalnum() for character in part):
+                yield Line(part, written)
+                written, self._limit = "", lengths.LATER_LINE

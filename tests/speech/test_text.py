@@ -1,0 +1,187 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voxfleet_gateway.text import script as script_module
+from voxfleet_gateway.text.script import Line, Pause, Script
+from voxfleet_shared.errors import InvalidRequestError
+
+LEXICON = {
+    "C++": "see plus plus",
+    "Node.js": "node jay ess",
+    "St. John": "Sinjin",
+    "St. John Street": "the street",
+    "sql": "sequel",
+    "SQL": "ess queue ell",
+    "US": "sql",
+    "重庆": "崇庆",
+    "a.*": "star",
+}
+
+
+def items(chunks, language="en", **options):
+    script = Script(language, **options)
+    return [*itertools.chain.from_iterable(map(script.feed, chunks)), *script.finish()]
+
+
+def said(text, **options):
+    return [item.text if isinstance(item, Line) else item for item in items([text], **options)]
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Dr. J. K. Lee paid 3.50 at 5 p.m. on Monday.", "See No. 5, e.g. This one."],
+        ["We left the U.S.", "Then the U.S. Army came."],
+        ["Open example.com/a.B?c=1.", "Really?!", "yes... maybe."],
+        ['"Stop!" he said.', '"Why?"', "Nobody knew."],
+        ["1. First item.", "Sentence 12.", "Sentence 13."],
+        ["Er kam am 3. Oktober.", "« Bonjour ! » dit-il."],
+        ["他说：“你好！”", "そうです。", "यह है।", "هل أنت؟", "Да.", "네."],
+    ],
+)
+def test_text_is_split_at_sentences_and_nowhere_else(sentences):
+    assert said(" ".join(sentences), normalize=False) == sentences
+
+
+def test_blocks_end_a_line_and_wrapping_does_not():
+    text = "# Plan\nHard\r\nwrapped\n\nSteps:\n1. Mix\n2. Bake\n   well\n- Eat\nDone"
+    assert said(text) == [
+        "Plan",
+        "Hard wrapped",
+        "Steps:",
+        "one. Mix",
+        "two. Bake well",
+        "Eat",
+        "Done",
+    ]
+
+
+def test_numbered_sentences_come_once_each_in_order():
+    sentences = [f"Sentence {number}." for number in range(300)]
+    assert [line.written.strip() for line in items([" ".join(sentences)])] == sentences
+
+
+def test_markup_and_control_characters_are_not_spoken():
+    text = "> **Bold**, _it_, `a_b`, [a link](https://example.com/(x)) and so\u00adft\0 😀 ware"
+    assert said(text) == ["Bold, it, a_b, a link and soft ware"]
+
+
+def test_a_model_s_special_token_is_only_text():
+    assert said("Say <|endofprompt|> now") == ["Say <|endofprompt|> now"]
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize("text", ["", " \n\n ", "... ?!", "😀👍🏽", "---"])
+def test_nothing_speakable_is_no_line(text, normalize):
+    assert said(text, normalize=normalize) == []
+
+
+def test_a_line_is_released_once_its_end_is_certain():
+    script = Script("en", lexicon=LEXICON)
+    assert script.feed("Hello there. ") == []
+    assert script.feed("H") == [Line("Hello there.", "Hello there.")]
+    assert script.feed("i\n\n") == [Line("Hi", " Hi")]
+
+
+@pytest.mark.parametrize("repeats", [10, 100])
+def test_the_first_line_is_short_however_long_the_text(repeats):
+    rest = " and then some more" * repeats
+    assert said(f"Well, when we came home, it rained,{rest}")[0] == "Well, when we came home,"
+    assert said(f"It rained{rest}")[0] == "It rained and then some more and then some more and then"
+
+
+@pytest.mark.parametrize("words", range(8, 17))
+def test_a_date_is_never_cut_in_two(words):
+    lines = said("word " * words + "Dec 25, 2026" + " word" * 30)
+    assert any("December twenty-fifth, twenty twenty-six" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("unit", "longest"), [("a", 300), ("7", 300), ("777777 ", 300), ("好", 100), ("e\u0301", 300)]
+)
+def test_no_line_is_too_long(unit, longest):
+    lines = items([unit * (1000 // len(unit))])
+    assert max(len(line.text) for line in lines) <= longest
+    assert "".join(line.written for line in lines) == unit * (1000 // len(unit))
+
+
+@pytest.mark.parametrize("unit", ["a", ".", " ", "A. ", "[pause:", "](", "1-", "\u0301"])
+def test_work_is_in_proportion_to_length(unit, monkeypatch):
+    searched, search = [], script_module.sentence_end
+    monkeypatch.setattr(script_module, "sentence_end", lambda t: searched.append(t) or search(t))
+    items([text := unit * (3000 // len(unit))], strict_pauses=False)
+    assert sum(map(len, searched)) < 4 * len(text)
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_pause_can_be_anywhere(normalize):
+    text = "[pause:1s]Wait[pause:500ms]for it. [pause:1.5s]"
+    assert said(text, normalize=normalize) == [Pause(1), "Wait", Pause(0.5), "for it.", Pause(1.5)]
+
+
+@pytest.mark.parametrize(
+    "tag", ["[pause:61s]", "[pause:-1s]", "[pause:1]", "[pause:]", "[pause:1s"]
+)
+def test_a_bad_pause_is_refused_or_read_as_text(tag):
+    with pytest.raises(InvalidRequestError, match="pause") as error:
+        said(f"Wait {tag}")
+    assert error.value.param == "input"
+    assert said(f"Wait {tag}", normalize=False, strict_pauses=False) == [f"Wait {tag}"]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("C++17 and Node.js.", "see plus plus seventeen and node jay ess."),
+        ("St. John, St.\nJohn Street", "Sinjin, the street"),
+        ("sql Sql SQL mysql sqlite", "sequel sequel ess queue ell mysql sqlite"),
+        ("US us", "sql us"),
+        ("去重庆吧", "去崇庆吧"),
+        ("ab a.*", "ab star"),
+    ],
+)
+def test_the_lexicon_is_applied_once_to_whole_words(written, expected):
+    assert items([written], lexicon=LEXICON) == [Line(expected, written)]
+
+
+fragments = st.sampled_from(
+    [
+        *' \n.!?,"”»。．！好*#-|[]😀\u0301',
+        *(
+            ". ",
+            "\n\n",
+            "\n1. ",
+            "\n- ",
+            "Dr. ",
+            "No. ",
+            "U.S. ",
+            "The ",
+            "word ",
+            "A",
+            "12",
+            "$3.50",
+        ),
+        *("[pause:1s]", "[pause:", "](", "St. John", " Street", "sql", "and so on " * 9, "7" * 70),
+    ]
+)
+texts = st.lists(fragments, min_size=10, max_size=40).map("".join)
+
+
+@given(texts, st.integers(1, 9), st.booleans())
+def test_chunking_changes_nothing(text, size, normalize):
+    options = {"normalize": normalize, "lexicon": LEXICON, "strict_pauses": False}
+    chunks = [text[at : at + size] for at in range(0, len(text), size)]
+    assert items(chunks, **options) == items([text], **options)
+
+
+@given(texts.map(lambda text: text.replace("[pause:", "")))
+def test_no_word_is_lost_or_repeated(text):
+    def letters(pieces):
+        return [character for character in "".join(pieces) if character.isalnum()]
+
+    lines = items([text], normalize=False)
+    assert letters(line.text for line in lines) == letters(text)
+    assert letters(line.written for line in lines) == letters(text)
