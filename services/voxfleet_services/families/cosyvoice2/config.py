@@ -23,6 +23,8 @@ SAMPLES_PER_FRAME = 480
 FRAMES_PER_TOKEN = 2
 SAMPLES_PER_TOKEN = FRAMES_PER_TOKEN * SAMPLES_PER_FRAME
 TOKENS_PER_SECOND = OUTPUT_RATE // SAMPLES_PER_TOKEN
+MAX_TOKENS = 300 * TOKENS_PER_SECOND
+"""Of a voice and its speech together, which is as far as the flow's table of noise goes."""
 
 _Sizes = Annotated[list[PositiveInt], Field(min_length=1)]
 
@@ -78,6 +80,10 @@ class EstimatorConfig(BaseModel):
     act_fn: Literal["gelu"]
     static_chunk_size: PositiveInt
     """In frames."""
+
+    @property
+    def width(self) -> int:
+        return self.channels[0]
 
 
 class SolverConfig(BaseModel):

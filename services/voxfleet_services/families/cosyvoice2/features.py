@@ -1,0 +1,57 @@
+"""The three spectrograms that are taken of a voice's clip, one for each network that hears it."""
+
+import kaldi_native_fbank as kaldi  # type: ignore[import-untyped]
+import numpy as np
+import torch
+import torch.nn.functional as F  # noqa: N812
+from numpy.typing import NDArray
+from transformers.audio_utils import mel_filter_bank
+
+from voxfleet_services.families.cosyvoice2.config import MelConfig
+from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel
+from voxfleet_shared.messages import SAMPLE_RATE
+
+Floats = NDArray[np.float32]
+
+_TOKENIZER_BINS = 128
+_SPEAKER_BINS = 80
+_POWER_FLOOR = 1e-9
+_MAGNITUDE_FLOOR = 1e-5
+
+
+def tokenizer_mel(samples_16k: Floats) -> Floats:
+    """Whisper's, of whole hops and without the padding to 30 s: [bins, frames]"""
+    log_mel = LogMel(_TOKENIZER_BINS)
+    mel: Floats = log_mel(torch.tensor(samples_16k), len(samples_16k) // HOP_SAMPLES).numpy()
+    return mel
+
+
+def speaker_fbank(samples_16k: Floats) -> Floats:
+    """Kaldi's, of samples that are left within [-1, 1]: [frames, bins]"""
+    options = kaldi.FbankOptions()
+    options.frame_opts.dither = 0
+    options.mel_opts.num_bins = _SPEAKER_BINS
+    fbank = kaldi.OnlineFbank(options)
+    fbank.accept_waveform(SAMPLE_RATE, samples_16k.tolist())
+    return np.stack([fbank.get_frame(index) for index in range(fbank.num_frames_ready)])
+
+
+def flow_mel(samples_24k: Floats, config: MelConfig) -> Floats:
+    """The kind that the flow continues and the vocoder renders: [frames, bins]"""
+    margin = (config.n_fft - config.hop_size) // 2
+    padded = F.pad(torch.tensor(samples_24k)[None], (margin, margin), mode="reflect")[0]
+    frames = padded.unfold(0, config.n_fft, config.hop_size)
+    spectrum = torch.fft.rfft(frames * torch.hann_window(config.n_fft))
+    magnitudes = (spectrum.real.square() + spectrum.imag.square() + _POWER_FLOOR).sqrt()
+    filters = mel_filter_bank(
+        num_frequency_bins=magnitudes.shape[1],
+        num_mel_filters=config.num_mels,
+        min_frequency=config.fmin,
+        max_frequency=config.fmax or config.sampling_rate / 2,
+        sampling_rate=config.sampling_rate,
+        norm="slaney",
+        mel_scale="slaney",
+    )
+    bands = magnitudes @ torch.tensor(filters, dtype=torch.float32)
+    mel: Floats = bands.clamp(min=_MAGNITUDE_FLOOR).log().numpy()
+    return mel

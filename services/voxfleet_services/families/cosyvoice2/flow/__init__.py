@@ -1,0 +1,1 @@
+"""Flow matching, from speech tokens to a mel spectrogram. Modules have the published names."""

@@ -1,0 +1,134 @@
+"""Predicts which way a noisy spectrogram moves: a U-Net in layout, at a single resolution."""
+
+from typing import cast
+
+import torch
+import torch.nn.functional as F  # noqa: N812
+from torch import Tensor, nn
+
+from voxfleet_services.families.cosyvoice2.config import EstimatorConfig
+from voxfleet_services.families.cosyvoice2.flow.layers import (
+    Convolution,
+    hide_later_chunks,
+    join_heads,
+    named,
+    split_heads,
+)
+
+_EXPANSION = 4
+"""How much wider than the channels the time vector and the feed-forward layers are."""
+_TIME_SCALE = 1000
+_TIME_BASE = 10_000
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, head_width: int) -> None:
+        super().__init__()
+        self.to_q = nn.Linear(width, heads * head_width, bias=False)
+        self.to_k = nn.Linear(width, heads * head_width, bias=False)
+        self.to_v = nn.Linear(width, heads * head_width, bias=False)
+        self.to_out = nn.Sequential(nn.Linear(heads * head_width, width))
+        self._heads = heads
+
+    def forward(self, x: Tensor, score_bias: Tensor | None) -> Tensor:
+        q, k, v = (split_heads(to(x), self._heads) for to in (self.to_q, self.to_k, self.to_v))
+        attended = F.scaled_dot_product_attention(q, k, v, score_bias)
+        output: Tensor = self.to_out(join_heads(attended))
+        return output
+
+
+class TransformerBlock(nn.Module):
+    def __init__(self, config: EstimatorConfig) -> None:
+        super().__init__()
+        width, hidden = config.width, _EXPANSION * config.width
+        self.norm1 = nn.LayerNorm(width)
+        self.attn1 = Attention(width, config.num_heads, config.attention_head_dim)
+        self.norm3 = nn.LayerNorm(width)
+        widen = named(proj=nn.Linear(width, hidden))
+        self.ff = named(net=nn.Sequential(widen, nn.GELU(), nn.Linear(hidden, width)))
+
+    def forward(self, x: Tensor, score_bias: Tensor | None) -> Tensor:
+        x = x + self.attn1(self.norm1(x), score_bias)
+        update: Tensor = self.ff(self.norm3(x))
+        return update.add_(x)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.block1 = _convolution_block(inputs, width)
+        self.mlp = nn.Sequential(nn.Mish(), nn.Linear(_EXPANSION * width, width))
+        self.block2 = _convolution_block(width, width)
+        self.res_conv = Convolution(inputs, width, 1)
+
+    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+        update: Tensor = self.block2(self.block1(x) + self.mlp(time))
+        return update.add_(self.res_conv(x))
+
+
+class Stage(nn.ModuleList):
+    def __init__(self, config: EstimatorConfig, inputs: int) -> None:
+        transformers = nn.ModuleList(TransformerBlock(config) for _ in range(config.n_blocks))
+        super().__init__([ResidualBlock(inputs, config.width), transformers])
+
+    def forward(self, x: Tensor, time: Tensor, score_bias: Tensor | None) -> Tensor:
+        residual, transformers, *_ = self
+        output: Tensor = residual(x, time)
+        for block in transformers.children():
+            output = block(output, score_bias)
+        return output
+
+
+class OuterStage(Stage):
+    """Also holds the convolution that stands where a U-Net would change its resolution."""
+
+    def __init__(self, config: EstimatorConfig, inputs: int) -> None:
+        super().__init__(config, inputs)
+        self.append(Convolution(config.width, config.width, 3))
+
+    def leave(self, x: Tensor) -> Tensor:
+        output: Tensor = self[-1](x)
+        return output
+
+
+class Estimator(nn.Module):
+    def __init__(self, config: EstimatorConfig) -> None:
+        super().__init__()
+        inputs, width, time_width = config.in_channels, config.width, _EXPANSION * config.width
+        self.time_mlp = named(
+            linear_1=nn.Linear(inputs, time_width),
+            act=nn.SiLU(),
+            linear_2=nn.Linear(time_width, time_width),
+        )
+        self.down_blocks = nn.ModuleList([OuterStage(config, inputs)])
+        self.mid_blocks = nn.ModuleList(Stage(config, width) for _ in range(config.num_mid_blocks))
+        self.up_blocks = nn.ModuleList([OuterStage(config, 2 * width)])
+        self.final_block = _convolution_block(width, width)
+        self.final_proj = Convolution(width, config.out_channels, 1)
+        self._chunk = config.static_chunk_size
+
+    def forward(self, x: Tensor, t: float, chunked: bool) -> Tensor:
+        """[batch, frames, the spectrogram and its conditions] -> [batch, frames, bins]"""
+        time = self.time_mlp(_sinusoids(t, x))
+        score_bias = hide_later_chunks(x, self._chunk) if chunked else None
+        down, up = (cast(OuterStage, each[0]) for each in (self.down_blocks, self.up_blocks))
+        skip = down(x, time, score_bias)
+        x = down.leave(skip)
+        for stage in self.mid_blocks:
+            x = stage(x, time, score_bias)
+        x = up.leave(up(torch.cat([x, skip], dim=-1), time, score_bias))
+        velocity: Tensor = self.final_proj(self.final_block(x))
+        return velocity
+
+
+def _convolution_block(inputs: int, width: int) -> nn.Sequential:
+    # The identity keeps the norm at its published index.
+    layers = Convolution(inputs, width, 3), nn.Identity(), nn.LayerNorm(width), nn.Mish()
+    return named(block=nn.Sequential(*layers))
+
+
+def _sinusoids(t: float, like: Tensor) -> Tensor:
+    """As wide as `like`."""
+    rates = _TIME_BASE ** -torch.linspace(0, 1, like.shape[-1] // 2, device=like.device)
+    angles = _TIME_SCALE * t * rates
+    return torch.cat([angles.sin(), angles.cos()]).to(like.dtype)
