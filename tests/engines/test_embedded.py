@@ -290,3 +290,22 @@ async def test_loading_is_silent_and_heeds_no_generation_settings(tmp_path, capf
 def test_importing_the_engine_leaves_torch_to_the_compute_thread():
     code = "import sys, voxfleet_services.engines.embedded; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_logits_function_sees_each_whole_reply_and_leaves_logprobs_alone(folder):
+    def count_on(logits, drafts):
+        wanted = [sum(each.ids) + each.arguments["step"] for each in drafts]
+        return torch.nn.functional.one_hot(torch.tensor(wanted), logits.shape[1]).log()
+
+    model = LanguageModel(folder, "tiny", 4096, make_logits_function=lambda _device: count_on)
+    long, short = Prompt(text(600)), Prompt([0], [clip(0, 1)])
+    runtime = Runtime(dtype="float32", cores=Cores(1))
+    async with open_embedded(model, EngineConfig(), runtime) as engine:
+        assert await asyncio.gather(
+            reply(engine, long, 3, logits_arguments={"step": 1}),
+            reply(engine, short, 3, Sampling(), generated=[10], logits_arguments={"step": 2}),
+        ) == [[1, 2, 4], [12, 24, 48]]
+        asking = Generation(short, Sampling(logprobs=0), 1, logits_arguments={"step": 1})
+        [[token]] = [tokens async for tokens in engine.generate(asking)]
+    assert token.id == 1
+    assert token.logprob < -1

@@ -5,6 +5,7 @@ import importlib.util
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -13,7 +14,12 @@ import pytest
 from voxfleet_services.cores import Cores
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm import open_vllm
-from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments, engine_environment
+from voxfleet_services.engines.vllm.launch import (
+    LOGITS_FUNCTION,
+    Hardware,
+    engine_arguments,
+    engine_environment,
+)
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
@@ -33,6 +39,14 @@ def test_a_folder_gives_only_its_network(runtime):
     assert given["skip_tokenizer_init"]
     assert not given["trust_remote_code"]
     assert given["generation_config"] == "vllm"
+
+
+def test_a_logits_function_is_added_only_where_there_is_one_and_survives_vllm_args():
+    assert "logits_processors" not in arguments()
+    own = {"logits_processors": ["my:Processor"], "additional_config": {"mine": 1}}
+    given = arguments(model=replace(MODEL, make_logits_function=print), vllm_args=own)
+    assert given["logits_processors"][1:] == ["my:Processor"]
+    assert given["additional_config"].keys() == {"mine", LOGITS_FUNCTION}
 
 
 @pytest.mark.parametrize(

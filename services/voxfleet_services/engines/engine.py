@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet_services.engines.logits import LogitsFunctionMaker
 from voxfleet_shared.messages import Sampling, Token
 
 
@@ -22,6 +23,7 @@ class LanguageModel:
     """The most tokens in a prompt and its reply."""
     vllm_args: Mapping[str, Any] = field(default_factory=dict)
     """What this model needs vLLM to be started with."""
+    make_logits_function: LogitsFunctionMaker | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Generation:
     stop_ids: frozenset[int] = frozenset()
     generated: Sequence[int] = ()
     """The reply so far, which is continued."""
+    logits_arguments: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for the model's logits function."""
 
 
 class Engine(Protocol):

@@ -31,7 +31,10 @@ class Backbone:
     checkpoint: Checkpoint
     config: Mapping[str, Any]
     prefixes: Mapping[str, str] = field(default_factory=dict)
-    """What stands in the checkpoint for the usual `model.` and `lm_head.`, if it is nested."""
+    """What stands in the checkpoint for the usual `model.` and `lm_head.`, if it is nested.
+
+    Of several that begin a name, the longest counts.
+    """
     vllm_args: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -80,7 +83,7 @@ class Backbone:
         return {name: tensor.shape for name, tensor in model.named_parameters()}
 
     def stored_name(self, name: str) -> str:
-        usual = name.partition(".")[0] + "."
+        usual = max(filter(name.startswith, self.prefixes), key=len, default="")
         return self.prefixes.get(usual, usual) + name.removeprefix(usual)
 
     def loadable_folder(self) -> Path:

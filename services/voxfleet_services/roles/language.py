@@ -1,8 +1,8 @@
-"""The decoder role of a language model: each task streams by itself, and the engine batches."""
+"""The decoder role of a language model: chats and transcripts."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -14,11 +14,9 @@ from voxfleet_services.language.jobs import Job, chat_job, transcription_job
 from voxfleet_services.language.prompter import Prompter, Rows
 from voxfleet_services.language.writer import Writer
 from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.chat import Audio, ChatTask, Turn
-from voxfleet_shared.concurrency import unless_stopped
-from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Piece, TranscribeTask
 
 _TASK: TypeAdapter[ChatTask | TranscribeTask] = TypeAdapter(ChatTask | TranscribeTask)
@@ -40,14 +38,10 @@ async def open_language_decoder(family: LanguageFamily, place: Workplace) -> Asy
         yield LanguageDecoder(engine, prompter, place)
 
 
-class LanguageDecoder:
-    batch_size = 1
-
+class LanguageDecoder(StreamingHandler):
     def __init__(self, engine: Engine, prompter: Prompter, place: Workplace) -> None:
-        self.concurrency = engine.capacity
-        self.variant = engine.variant
+        super().__init__(engine, place)
         self._prompter = prompter
-        self._place = place
         context = place.model.card.context
         self._writer = Writer(engine, context, prompter.stop_ids, place.runtime.pulse.set)
 
@@ -60,19 +54,11 @@ class LanguageDecoder:
         async for _ in self._writer.write(self._job(task, clips), ()):
             pass
 
-    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
-        [claim] = batch
-        last = await unless_stopped(self._reply(claim), claim.dropped)
-        return [last or TaskFailedError("Cancelled.")]
-
-    async def _reply(self, claim: Claim) -> Piece:
+    async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
         task = _TASK.validate_json(claim.payload)
         clips = [(await self._place.store.get(name))["embeddings"] for name in task.reads]
         job = await asyncio.to_thread(self._job, task, clips)
-        async with contextlib.aclosing(self._writer.write(job, task.released)) as pieces:
-            while not (piece := await anext(pieces)).ending:
-                await self._place.release(claim, piece)
-            return piece
+        return self._writer.write(job, task.released)
 
     def _job(self, task: ChatTask | TranscribeTask, clips: Sequence[Rows]) -> Job:
         if isinstance(task, ChatTask):

@@ -46,4 +46,4 @@ def _load(model: LanguageModel, config: EngineConfig, runtime: Runtime) -> "Runn
     from voxfleet_services.engines.embedded.network import load_network
     from voxfleet_services.engines.embedded.runner import Runner
 
-    return Runner(load_network(model, config, runtime))
+    return Runner(load_network(model, config, runtime), model.make_logits_function)

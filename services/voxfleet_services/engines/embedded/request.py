@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from voxfleet_services.engines.embedded.scheduler import Mark, Sequence
 from voxfleet_services.engines.engine import Generation, Prompt
+from voxfleet_services.engines.logits import Draft
 from voxfleet_shared.messages import Token
 
 
@@ -28,6 +29,12 @@ class Request(Sequence):
         self._unread: list[Token] = []
         self._error: Exception | None = None
         self._changed = asyncio.Event()
+
+    @property
+    def draft(self) -> Draft:
+        generation = self.generation
+        reply = self.ids[len(generation.prompt.ids) :]
+        return Draft(reply, generation.logits_arguments, generation.sampling.temperature == 0)
 
     def add(self, token: Token) -> None:
         self.ids.append(token.id)

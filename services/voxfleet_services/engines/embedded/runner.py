@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -11,6 +10,7 @@ from voxfleet_services.engines.embedded.request import Request
 from voxfleet_services.engines.embedded.sampler import sample
 from voxfleet_services.engines.embedded.scheduler import Chunk
 from voxfleet_services.engines.engine import Generation
+from voxfleet_services.engines.logits import LogitsFunctionMaker
 from voxfleet_shared.messages import Token
 
 Outcome = Token | Exception | None
@@ -18,8 +18,10 @@ Outcome = Token | Exception | None
 
 
 class Runner:
-    def __init__(self, network: PreTrainedModel) -> None:
+    def __init__(self, network: PreTrainedModel, make_function: LogitsFunctionMaker | None) -> None:
         self._network = network
+        # Tokens are chosen on the CPU, wherever the network is.
+        self._logits_function = make_function(torch.device("cpu")) if make_function else None
         self._device = network.device
         self.precision = str(network.dtype).removeprefix("torch.")
         self.token_bytes = new_states(network, 1).nbytes
@@ -37,8 +39,12 @@ class Runner:
 
     @torch.inference_mode()
     def run(self, chunks: list[Chunk[Request]]) -> list[Outcome]:
-        rows = iter(self._forward(chunks).float().cpu().numpy())
-        return [_choose(each.sequence, next(rows)) if each.last else None for each in chunks]
+        logits = shaped = self._forward(chunks).float().cpu()
+        if self._logits_function and len(logits):
+            drafts = [each.sequence.draft for each in chunks if each.last]
+            shaped = self._logits_function(logits, drafts)
+        rows = zip(logits, shaped, strict=True)
+        return [_choose(each.sequence, *next(rows)) if each.last else None for each in chunks]
 
     def _forward(self, chunks: list[Chunk[Request]]) -> Tensor:
         """The logits, [rows, vocabulary], of the chunks that have reached their sequence's end."""
@@ -79,9 +85,9 @@ class Runner:
         return torch.tensor(values, dtype=torch.long, device=self._device)
 
 
-def _choose(request: Request, logits: NDArray[np.float32]) -> Token | Exception:
-    generation = request.generation
+def _choose(request: Request, logits: Tensor, shaped: Tensor) -> Token | Exception:
+    sampling, prompt = request.generation.sampling, request.generation.prompt
     try:
-        return sample(logits, generation.sampling, request.ids, len(generation.prompt.ids))
+        return sample(logits.numpy(), sampling, request.ids, len(prompt.ids), shaped.numpy())
     except Exception as error:  # It is this request's alone.
         return error

@@ -16,12 +16,16 @@ _GROUP = 256
 
 
 def sample(
-    logits: NDArray[np.float32], sampling: Sampling, ids: Sequence[int], prompt_tokens: int
+    logits: NDArray[np.float32],
+    sampling: Sampling,
+    ids: Sequence[int],
+    prompt_tokens: int,
+    shaped: NDArray[np.float32] | None = None,
 ) -> Token:
-    """`ids` is the prompt followed by the reply so far."""
+    """`ids` is the prompt followed by the reply so far. `shaped` is from a logits function."""
     if not np.isfinite(logits.max()):
         raise FloatingPointError("the model's logits are not finite")
-    scores = logits.astype(np.float64)
+    scores = (logits if shaped is None else shaped).astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         if _adjust(scores, sampling, ids, prompt_tokens):
             np.nan_to_num(scores, copy=False).clip(-_LARGEST_SCORE, _LARGEST_SCORE, out=scores)

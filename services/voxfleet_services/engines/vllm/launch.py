@@ -1,6 +1,7 @@
 """The arguments and the environment that vLLM is started with. Nothing here needs vLLM."""
 
 import math
+import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
+
+LOGITS_FUNCTION = "voxfleet_logits_function"
+"""The key in `additional_config` for the function's maker, pickled and in hexadecimal."""
+_LOGITS_PROCESSOR = "voxfleet_services.engines.vllm.processor:FunctionProcessor"
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _CPU_CACHE_TOKENS = 8192
@@ -80,7 +85,7 @@ def engine_arguments(
     overrides = {**model.vllm_args, **(config.vllm_args or {})}
     arguments |= overrides
     placed = _on_cpu(arguments, model) if runtime.on_cpu else _on_gpu(arguments, runtime, hardware)
-    return arguments | placed | overrides
+    return arguments | placed | overrides | _with_logits_function(arguments, model)
 
 
 def engine_environment(
@@ -104,6 +109,17 @@ def _dtype(runtime: Runtime, hardware: Hardware) -> str:
     if runtime.dtype == "auto" and runtime.on_cpu and not hardware.cpu_has_bfloat16:
         return "float32"
     return runtime.dtype
+
+
+def _with_logits_function(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any]:
+    """vLLM makes a processor from its configuration alone, which it hashes as JSON."""
+    if not model.make_logits_function:
+        return {}
+    maker = {LOGITS_FUNCTION: pickle.dumps(model.make_logits_function).hex()}
+    return {
+        "logits_processors": [_LOGITS_PROCESSOR, *arguments.get("logits_processors", ())],
+        "additional_config": arguments.get("additional_config", {}) | maker,
+    }
 
 
 def _on_cpu(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any]:

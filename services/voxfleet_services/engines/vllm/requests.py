@@ -61,6 +61,10 @@ def sampling_of(generation: Generation, vocabulary: int) -> dict[str, Any]:
         "logit_bias": _logit_bias(generation) or None,
         "seed": _seed(generation),
         "logprobs": sampling.logprobs and min(sampling.logprobs, vocabulary),
+        "extra_args": {
+            "generated": list(generation.generated),
+            "arguments": dict(generation.logits_arguments),
+        },
     }
 
 

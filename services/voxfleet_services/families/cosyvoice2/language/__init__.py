@@ -1,0 +1,1 @@
+"""The language model, which turns text into speech tokens."""

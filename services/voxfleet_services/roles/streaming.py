@@ -1,0 +1,37 @@
+"""What the roles on an engine share: each task streams by itself, and the engine batches."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+
+from voxfleet_services.engines.engine import Engine
+from voxfleet_services.roles.handler import Workplace
+from voxfleet_shared.bus.consumer import Claim
+from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.concurrency import unless_stopped
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import Piece
+
+
+class StreamingHandler(ABC):
+    batch_size = 1
+
+    def __init__(self, engine: Engine, place: Workplace) -> None:
+        self.concurrency = engine.capacity
+        self.variant = engine.variant
+        self._place = place
+
+    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
+        [claim] = batch
+        last = await unless_stopped(self._reply(claim), claim.dropped)
+        return [last or TaskFailedError("Cancelled.")]
+
+    @abstractmethod
+    async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
+        """Return the reply's pieces, of which the last has the ending."""
+
+    async def _reply(self, claim: Claim) -> Piece:
+        async with contextlib.aclosing(await self._start(claim)) as pieces:
+            while not (piece := await anext(pieces)).ending:
+                await self._place.release(claim, piece)
+            return piece
