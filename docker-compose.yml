@@ -43,6 +43,7 @@ services:
     depends_on: # So that it stops first, and its open requests still have workers.
       encoder: {condition: service_started}
       decoder: {condition: service_started}
+      vocoder: {condition: service_started}
     environment: *environment
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["data:/data"]
@@ -58,6 +59,10 @@ services:
   decoder:
     <<: *worker
     command: [worker, decoder]
+
+  vocoder:
+    <<: *worker
+    command: [worker, vocoder]
 
 volumes:
   data:

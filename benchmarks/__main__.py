@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from benchmarks import chat, transcription
+from benchmarks import chat, speech, transcription
 from voxfleet_services.cores import usable_cores
 
 
@@ -20,6 +20,8 @@ def main() -> int:
         met.append(chat.run_embedded(arguments.chat_model))
     if only in "chat vllm":
         met.append(chat.run_vllm(arguments.chat_model))
+    if only in "speech":
+        met.append(speech.run())
     return int(not met or not all(met))
 
 

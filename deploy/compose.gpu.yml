@@ -13,6 +13,13 @@ x-worker: &worker
 
 services:
   gateway:
+    depends_on:
+      speech-tokens: {condition: service_started}
     environment: {VOXFLEET_PROFILE: "${GPU_PROFILE:-gpu}"}
   encoder: *worker
   decoder: *worker
+  vocoder: *worker
+  speech-tokens:
+    <<: *worker
+    extends: {file: docker-compose.yml, service: decoder}
+    command: [worker, speech-tokens]

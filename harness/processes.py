@@ -88,6 +88,12 @@ class Gateway:
         options = {"temperature": 0} | options
         return self.sdk.chat.completions.create(model=model, messages=messages, **options)
 
+    def speak(self, text: str, voice: Any = "alloy", model: str = "tts-1", **options: Any) -> Any:
+        """`options` are sent as they are. The sound is raw unless they say otherwise."""
+        return self.sdk.audio.speech.with_raw_response.create(
+            input=text, voice=voice, model=model, response_format="pcm", extra_body=options
+        )
+
     def workers(self, role: str) -> list[dict[str, Any]]:
         return [w for w in self.http.get("/v1/fleet").json()["workers"] if w["role"] == role]
 

@@ -47,7 +47,11 @@ def test_every_service_has_a_health_check_and_is_not_root(files):
 
 def small_models(profile, folder):
     """In the place of each of the profile's, on the CPU."""
-    sources = {"whisper": "openai/whisper-tiny", "text": random_chat_model(folder / "chat")}
+    sources = {
+        "whisper": "openai/whisper-tiny",
+        "text": random_chat_model(folder / "chat"),
+        "piper": "rhasspy/piper-voices",
+    }
     return {
         name: {
             "source": str(sources.get(model.family) or references(model.family) / "checkpoint"),
@@ -94,16 +98,20 @@ def test_the_services_commands_make_a_fleet(tmp_path, monkeypatch, files, profil
         assert caught.value.status_code == 503
         assert not gateway.is_ready()
 
-        (_, _, encoder_check), (decoder, _, decoder_check) = start("encoder"), start("decoder")
-        wait_until(lambda: gateway.workers("encoder") and gateway.workers("decoder"))
+        roles = definitions.keys() - {"gateway", "redis"}
+        workers = {role: start(role) for role in roles}
+        wait_until(lambda: all(map(gateway.workers, roles)))
         assert words(gateway.transcribe(upload(speak())).text) == words(SENTENCE)
         assert gateway.chat("gpt-audio", [spoken(speak())], max_tokens=2).model == "chat"
         if "moss" in small:
             assert gateway.transcribe(upload(speak()), response_format="diarized_json").segments
         wait_until(gateway.is_ready)
-        for check in (gateway_check, encoder_check, decoder_check):
+        for model in small.keys() & {"cosyvoice2", "piper"}:
+            assert gateway.speak("Hi", model=model, stream=False).content
+        for check in (gateway_check, *(check for _, _, check in workers.values())):
             assert subprocess.run(check).returncode == 0
 
+        decoder, _, decoder_check = workers["decoder"]
         decoder.close()
         assert subprocess.run(decoder_check).returncode == 1
         wait_until(lambda: not gateway.is_ready())

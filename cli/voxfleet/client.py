@@ -1,9 +1,9 @@
-"""Sends one recording to a fleet."""
+"""Sends one recording to a fleet, or has it speak one text."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import httpx2
 
@@ -31,6 +31,30 @@ async def send_recording(
         raise VoxfleetError(f"cannot read the file: {error.strerror}") from None
 
 
+async def fetch_speech(
+    client: httpx2.AsyncClient, fields: dict[str, Any], file: BinaryIO
+) -> list[str]:
+    """Returns the codes of any warnings."""
+    try:
+        async with client.stream("POST", "/v1/audio/speech", json=fields) as response:
+            if not response.is_success:
+                await response.aread()
+                raise refusal(response)
+            async for part in response.aiter_bytes():
+                file.write(part)
+                file.flush()
+    except httpx2.HTTPError as error:
+        raise VoxfleetError(f"the speech broke off; see the fleet's log: {error!r}") from None
+    return list(response.headers.get_list("x-voxfleet-warnings", split_commas=True))
+
+
+def refusal(response: httpx2.Response) -> VoxfleetError:
+    try:
+        return VoxfleetError(response.json()["error"]["message"])
+    except (KeyError, TypeError, ValueError):
+        return VoxfleetError(f"the fleet answered {response.status_code}")
+
+
 async def _read(
     response: httpx2.Response,
     on_progress: Callable[[float], None],
@@ -39,11 +63,10 @@ async def _read(
     content_type = response.headers.get("content-type", "")
     if not content_type.startswith("text/event-stream"):
         await response.aread()
+        if not response.is_success:
+            raise refusal(response)
         body: Result = response.json() if "json" in content_type else response.text
-        if response.is_success:
-            return body
-        error = body.get("error", {}) if isinstance(body, dict) else {}
-        raise VoxfleetError(error.get("message", f"the fleet answered {response.status_code}"))
+        return body
     async for line in response.aiter_lines():
         event = json.loads(line.removeprefix("data: ")) if line.startswith("data: ") else {}
         if "error" in event:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from voxfleet.commands import check, processes, pull, serve, status, transcribe
+from voxfleet.commands import check, processes, pull, serve, speak, status, transcribe
 from voxfleet.console import report
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry import configure_logging
@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     serve.serve,
     transcribe.transcribe,
+    speak.speak,
     status.status,
     pull.pull,
     check.check,

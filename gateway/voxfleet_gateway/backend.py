@@ -7,7 +7,7 @@ from cachetools import TTLCache
 
 from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.catalog import Catalog
-from voxfleet_gateway.kept_clips import KeptClips
+from voxfleet_gateway.storage.archive import Archive
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.dispatcher import Dispatcher
@@ -21,13 +21,14 @@ _REMEMBERED_CLIPS = 4096
 
 class Backend:
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._bus = Bus(settings.required_redis_url(), settings.bus.worker_wait_s)
         self.roster = Roster(self._bus, settings.bus)
         self.catalog = Catalog(settings, self.roster)
         self.dispatcher = Dispatcher(self._bus, self.roster, settings.bus.worker_wait_s)
         self.tensors = TensorStore(self._bus)
         self.budget = TensorBudget(self._bus, settings.bus)
-        self.clips = KeptClips(settings.data_dir, settings.embedding_ttl_s)
+        self.archive = Archive(settings)
         self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.TTL_MS / 1000)
         """Of the clips that were sent to models that cannot hear."""
         self.vad = load_vad()
@@ -39,7 +40,7 @@ class Backend:
             contextlib.aclosing(self._bus),
             contextlib.aclosing(self.dispatcher),
             in_background(
-                self.roster.follow(), self.dispatcher.read_replies(), self.clips.keep_sweeping()
+                self.roster.follow(), self.dispatcher.read_replies(), self.archive.keep_sweeping()
             ),
         ):
             yield

@@ -28,6 +28,8 @@ class Catalog:
     def __init__(self, settings: Settings, roster: Roster) -> None:
         self._settings = settings
         self._roster = roster
+        self._abilities: dict[str, tuple[Capability, ...]] = {}
+        """They are remembered, because a default must not change in an outage."""
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have brought."""
@@ -52,10 +54,12 @@ class Catalog:
         raise UnknownModelError(unknown("model", requested, [*names, *ALIASES]), param="model")
 
     def default(self, capability: Capability) -> str | None:
-        # One whose workers are absent still counts: a default must not change in an outage.
-        cards = {name: self.card(name) for name in self.names()}
-        able = (name for name, card in cards.items() if not card or capability in card.capabilities)
-        return self._settings.defaults.get(capability) or next(able, None)
+        """The first that is able, or is starting and may be; or else one never yet heard from."""
+        names, starting = self.names(), {each.model for each in self._roster.expected()}
+        self._abilities |= {name: card.capabilities for name in names if (card := self.card(name))}
+        possible = [name for name in names if capability in self._abilities.get(name, [capability])]
+        heard_from = [name for name in possible if name in self._abilities or name in starting]
+        return self._settings.defaults.get(capability) or next(iter(heard_from or possible), None)
 
     def not_ready(self) -> list[str]:
         """What the configured models still lack."""

@@ -8,7 +8,16 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.routes import chat, embeddings, fleet, models, transcriptions
+from voxfleet_gateway.routes import (
+    chat,
+    consents,
+    embeddings,
+    fleet,
+    models,
+    speech,
+    transcriptions,
+    voices,
+)
 from voxfleet_gateway.routes.errors import Envelope, on_http_exception
 from voxfleet_shared.config import Settings
 from voxfleet_shared.serving import http_server, stop_signal, url_of
@@ -27,7 +36,7 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.backend = backend
     app.add_middleware(Envelope)
     app.add_exception_handler(HTTPException, on_http_exception)
-    for routes in (transcriptions, embeddings, chat, models, fleet):
+    for routes in (transcriptions, speech, voices, consents, embeddings, chat, models, fleet):
         app.include_router(routes.router)
     app.include_router(probe_routes(waiting_for))
     return app

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.language.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import (
@@ -19,6 +20,7 @@ from voxfleet_shared.messages import (
     TranscribeTask,
     WindowText,
 )
+from voxfleet_shared.speech import HopTask, Sound
 
 _WEIGHTS = (
     ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
@@ -62,15 +64,44 @@ class Transcriber(Network, Protocol):
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]: ...
 
 
+class LineVocoder(Protocol):
+    """Speaks a line of text whole, in one of its own voices."""
+
+    variant: str
+
+    def warm_up(self) -> None: ...
+
+    def fetch(self, voice: str, or_default: bool) -> str:
+        """Have the voice's files at hand, and name the voice. It runs beside the inference."""
+
+    def say(self, text: str, voice: str) -> Sound: ...
+
+
+@runtime_checkable
+class TokenVocoder(Protocol):
+    """Clones a voice, and turns speech tokens into sound a hop at a time."""
+
+    variant: str
+
+    def warm_up(self) -> None: ...
+
+    def enrol(self, sample: Tensors) -> Tensors: ...
+
+    def hop(self, task: HopTask, voice: Tensors) -> Sound: ...
+
+
 class Family(ABC):
     name: str
-    model_types: tuple[str, ...]
+    model_types: tuple[str, ...] = ()
     """The values of `model_type` in config.json that mean this family."""
+    markers: tuple[str, ...] = ()
+    """Or else, patterns of the files that do."""
     roles: tuple[Role, ...] = (Role.ENCODER, Role.DECODER)
     capabilities: tuple[Capability, ...]
     """The most that one of its checkpoints can do."""
     settings: Collection[str] = ()
     """The keys that it takes, of those that only some families do."""
+    contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
     descriptions: tuple[str, ...] = ("config.json",)
     """The files that it reads besides the weights."""
 
@@ -90,11 +121,21 @@ class Family(ABC):
 
     @abstractmethod
     def prepare(self, checkpoint: Checkpoint) -> None:
-        """Do ahead of time whatever the decoder's first load would otherwise wait for."""
+        """Do ahead of time whatever the first load would otherwise wait for."""
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         raise NotImplementedError
 
     def load_transcriber(self, checkpoint: Checkpoint, runtime: Runtime) -> Transcriber:
         """For a decoder that is not a language model."""
+        raise NotImplementedError
+
+    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechModel:
+        raise NotImplementedError
+
+    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> LineVocoder | TokenVocoder:
+        raise NotImplementedError
+
+    def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
+        """For a family whose own voices are downloaded one by one."""
         raise NotImplementedError

@@ -39,12 +39,19 @@ def download(source: str, patterns: Sequence[str]) -> Path:
         return _snapshot(source, patterns, cached_only=False)
 
 
+def add_file(source: str, snapshot: Path, name: str) -> None:
+    """Download one more file into a folder that `download` gave, from the same revision."""
+    with _explaining(source):
+        huggingface_hub.hf_hub_download(source, name, revision=snapshot.name)
+
+
 def _snapshot(source: str, patterns: Sequence[str], cached_only: bool) -> Path:
     try:
         folder = huggingface_hub.snapshot_download(
             source,
             allow_patterns=list(patterns),
-            ignore_patterns=["*/*"],
+            # A pattern's * would also reach into folders.
+            ignore_patterns=None if any("/" in each for each in patterns) else ["*/*"],
             local_files_only=cached_only,
         )
     except HFValidationError:

@@ -2,6 +2,7 @@
 
 from pkgutil import resolve_name
 
+from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import Family
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
@@ -15,6 +16,8 @@ _CLASSES = (
     "funaudiochat:FunAudioChat",
     "dots:Dots",
     "text:Text",
+    "cosyvoice2:CosyVoice2",
+    "piper:Piper",
 )
 
 FAMILIES: list[Family] = [resolve_name(f"{__package__}.families.{each}")() for each in _CLASSES]
@@ -36,7 +39,14 @@ def family_named(name: str) -> Family:
     raise SetupError(unknown("family name", name, (family.name for family in FAMILIES)))
 
 
-def family_of_type(model_type: str, source: str) -> Family:
+def family_of(checkpoint: Checkpoint) -> Family:
+    for family in FAMILIES:
+        if any(next(checkpoint.folder.glob(marker), None) for marker in family.markers):
+            return family
+    model_type, source = (
+        checkpoint.read_json("config.json").get("model_type", ""),
+        checkpoint.source,
+    )
     for family in FAMILIES:
         if model_type in family.model_types:
             return family

@@ -13,7 +13,7 @@ from pathlib import Path
 from voxfleet_services import hub
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import Family
-from voxfleet_services.registry import FAMILIES, family_named, family_of_type
+from voxfleet_services.registry import FAMILIES, family_named, family_of
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
@@ -84,21 +84,26 @@ class _Search:
     def _family(self, source: str, online: bool) -> Family:
         if self.config.family:
             return family_named(self.config.family)
-        config = self._described(source, online).read_json("config.json")
-        return family_of_type(config.get("model_type", ""), source)
+        telling = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]
+
+        def tells(found: Checkpoint) -> bool:
+            return any(next(found.folder.glob(pattern), None) for pattern in telling)
+
+        lack = f"{source} has no config.json, nor any other file that tells its family"
+        return family_of(self._fetch(source, [telling], tells, lack, online))
 
     def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
-        roles = set(self.roles) - ({Role.DECODER} if self.config.decoder_source else set())
+        roles = set(self.roles).intersection(family.roles)
+        roles -= {Role.DECODER} if self.config.decoder_source else set()
 
         def suffices(checkpoint: Checkpoint) -> bool:
             if is_folder_source(source):  # It may hold one role alone, and nothing can be added.
                 return any(family.is_complete(checkpoint, role) for role in family.roles)
             return all(family.is_complete(checkpoint, role) for role in roles or family.roles[:1])
 
-        lack = (
-            f"{source} is not a whole {family.name} checkpoint in the Hugging Face layout: "
-            "it needs config.json, the tokenizer's files and the weights"
-        )
+        lack = f"{source} is not a whole {family.name} checkpoint: it needs {family.contents}"
+        if online and not is_folder_source(source):
+            log.info("downloading %s", source)
         return self._fetch(source, family.downloads(roles), suffices, lack, online)
 
     def _part(self, part: str, source: str, online: bool) -> Checkpoint:
@@ -128,8 +133,6 @@ class _Search:
             if suffices(checkpoint := Checkpoint(folder, source, self.cache_dir)):
                 return checkpoint
             raise SetupError(lack)
-        if online and len(choices[0]) > 1:
-            log.info("downloading %s", source)
         for patterns in choices:
             folder = hub.download(source, patterns) if online else hub.cached(source, patterns)
             if suffices(checkpoint := Checkpoint(folder, source, self.cache_dir)):

@@ -1,4 +1,4 @@
-"""OpenAI's model names. Each means the default model for whatever is asked of it."""
+"""OpenAI's names. A model's means the default for whatever is asked, and a voice's a kind."""
 
 from voxfleet_shared.messages import Capability
 
@@ -14,6 +14,7 @@ _NAMES = {
         "gpt-realtime-whisper",
         "gpt-live-transcribe",
     ),
+    Capability.SPEECH: ("tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"),
     Capability.CHAT: (
         "gpt-audio",
         "gpt-audio-mini",
@@ -27,3 +28,11 @@ _NAMES = {
 }
 
 ALIASES = {name: capability for capability, names in _NAMES.items() for name in names}
+
+_VOICES = {
+    "woman": ("alloy", "coral", "marin", "nova", "sage", "shimmer"),
+    "man": ("ash", "ballad", "cedar", "echo", "onyx", "verse"),
+    "british": ("fable",),
+}
+
+STOCK_VOICES = {name: kind for kind, names in _VOICES.items() for name in names}

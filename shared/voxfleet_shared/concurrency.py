@@ -3,7 +3,14 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+)
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -87,3 +94,33 @@ class ReadAhead(Generic[T]):
                 self._changed.set()
         finally:
             self._changed.set()
+
+
+async def in_order(
+    sources: AsyncIterable[AsyncIterator[T]], at_once: Callable[[], float]
+) -> AsyncGenerator[T]:
+    """Yield all of each source in turn, while a few of the next run ahead.
+
+    A source counts until it has been read, so a slow reader holds back the rest.
+    """
+    under_way: deque[ReadAhead[T]] = deque()
+    moved = asyncio.Event()
+
+    async def start() -> AsyncIterator[ReadAhead[T]]:
+        async for source in sources:
+            under_way.append(ReadAhead(source))
+            yield under_way[-1]
+            while len(under_way) >= at_once():
+                moved.clear()
+                await moved.wait()
+
+    try:
+        async with contextlib.aclosing(ReadAhead(start())) as started:
+            async for first in started:
+                async for item in first:
+                    yield item
+                    moved.set()
+                under_way.popleft()
+                moved.set()
+    finally:
+        await asyncio.gather(*(each.aclose() for each in under_way))

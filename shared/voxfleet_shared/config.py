@@ -34,6 +34,10 @@ def _matching(pattern: str, description: str) -> AfterValidator:
 Device = Annotated[str, _matching(r"cpu|cuda|cuda:\d+", "cpu, cuda or cuda:N")]
 Dtype = Literal["auto", "int8", "bfloat16", "float16", "float32"]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Lexicon = dict[
+    Annotated[str, Field(max_length=200), _matching(r"(?s)\s*\S.*", "a word or a phrase")],
+    Annotated[str, Field(max_length=200)],
+]
 ModelName = Annotated[str, _matching(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
 Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 
@@ -100,6 +104,9 @@ class Settings(Section):
     models: dict[ModelName, ModelConfig] = {}
     defaults: dict[Capability, str] = {}
     replicas: dict[Role, NonNegativeInt] = {}
+    voices: dict[str, str | dict[str, str]] = {}
+    """Names for voices, each for one or for one per language."""
+    lexicon: Lexicon = {}
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     redis_url: SecretStr | None = None
@@ -123,6 +130,10 @@ class Settings(Section):
     def replica_count(self, model: str, role: Role) -> int:
         own = self.models[model].placement(role).replicas
         return self.replicas.get(role, 1) if own is None else own
+
+    def named_voices(self) -> set[str]:
+        meant = ([it] if isinstance(it, str) else it.values() for it in self.voices.values())
+        return {name for names in meant for name in names}
 
     def required_redis_url(self) -> str:
         if self.redis_url is None:

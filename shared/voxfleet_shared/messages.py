@@ -87,6 +87,10 @@ class ModelCard(Message):
     """In tokens. Only a language model has one: it is prompted, and streams its replies."""
     sampling: Sampling = Sampling()
     """For whatever a chat leaves unset."""
+    voices: dict[str, tuple[str, ...]] = {}
+    """Its own, by language. A model with the role for speech tokens clones voices instead."""
+    stock_voices: dict[str, str] = {}
+    """Which of its own stands for each kind of voice that OpenAI's names mean."""
 
 
 class Announcement(Message):

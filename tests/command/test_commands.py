@@ -133,3 +133,17 @@ def test_check_fails_on_weights_that_give_nothing(voxfleet, tmp_path):
     result = voxfleet("check", "model", "--audio", "speech.wav")
     assert result.returncode == 1
     assert "embedding     FAILED" in result.stdout
+
+
+def test_speak_starts_its_own_fleet_and_reads_any_text_file(voxfleet, fleet, tmp_path):
+    (tmp_path / "text.txt").write_text(SENTENCE, encoding="utf-16")
+    result = voxfleet("speak", "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1")
+    assert "warning: the model cannot honour --seed" in result.stderr
+    assert words(fleet.transcribe(tmp_path / "out" / "said.mp3").text) == words(SENTENCE)
+
+
+def test_a_failure_to_speak_leaves_the_older_file(voxfleet, fleet, tmp_path):
+    before = (tmp_path / "speech.wav").read_bytes()
+    result = voxfleet("speak", "Hello.", "-v", "nobody", "-o", "speech.wav", "--url", fleet.url)
+    assert (result.returncode, "unknown voice 'nobody'" in result.stderr) == (1, True)
+    assert [path.read_bytes() for path in tmp_path.glob("*speech*")] == [before]

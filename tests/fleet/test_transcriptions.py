@@ -124,12 +124,13 @@ def test_models_and_aliases(fleet):
 
 
 def test_the_stages_are_separate_processes(fleet):
-    workers = [*fleet.workers("encoder"), *fleet.workers("decoder")]
+    workers = [*fleet.workers("encoder"), *fleet.workers("decoder"), *fleet.workers("vocoder")]
     children = {child.pid: child for child in fleet.process.descendants()}
     [gateway] = [child for child in children.values() if "gateway" in child.cmdline()]
-    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 4
+    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 5
     assert sorted((*worker["models"], worker["role"]) for worker in workers) == [
         ("chat", "decoder"),
+        ("piper", "vocoder"),
         ("whisper-base", "decoder"),
         ("whisper-base", "encoder"),
     ]

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.stand_ins import announcement
+from tests.support.stand_ins import ROLES, announcement
 from voxfleet_gateway.catalog import Catalog
 from voxfleet_shared.bus.roster import Roster, announce
 from voxfleet_shared.config import Settings
@@ -19,7 +19,7 @@ def catalog_of(bus, lease_s=30, restart_grace_s=30, **settings):
     return Catalog(settings, Roster(bus, settings.bus))
 
 
-async def join(bus, model="model", roles=tuple(Role), **fields):
+async def join(bus, model="model", roles=ROLES, **fields):
     for role in roles:
         await announce(bus, announcement(role, role=role, model=model, **fields), lease_s=30)
 
@@ -35,6 +35,19 @@ async def test_an_alias_means_the_first_able_model_unless_configured(bus):
     assert (await configured.resolve("whisper-1", TRANSCRIPTION)).name == "other"
     with pytest.raises(InvalidRequestError, match="'model' cannot do translation"):
         await catalog.resolve("model", TRANSLATION)
+
+
+async def test_a_default_waits_for_no_stranger_but_stays_through_an_outage(bus):
+    catalog = catalog_of(bus)
+    await join(bus, "other")
+    assert (await catalog.resolve("whisper-1", TRANSCRIPTION)).name == "other"
+    await join(bus, "model")
+    await catalog.resolve("model", TRANSCRIPTION)
+    assert (await catalog.resolve("whisper-1", TRANSCRIPTION)).name == "model"
+    await join(bus, "model", state="stopped")
+    await catalog._roster.refresh()
+    with pytest.raises(UnavailableError, match="'model'"):
+        await catalog.resolve("whisper-1", TRANSCRIPTION)
 
 
 async def test_a_model_needs_every_role(bus):

@@ -41,6 +41,10 @@ def test_the_references_segments_are_all_found():
         ("[1.00[S2 One[2.00 [3,5]S03]Two4.00]", [(1, 2, "S02", "One"), (3.5, 4, "S03", "Two")]),
         ("[00:01.5][s 01]One[99.0]", [(1.5, 60, "S01", "One")]),
         ("[S01][1.0]Fifteen letters[1.2.3][][S", [(1, 2, "S01", "Fifteen letters")]),
+        (
+            "[1.0][S01:]One[2.0O][3.0 - 4.0][S02]Two[4.0]",
+            [(1, 2, "S01", "One"), (3, 4, "S02", "Two")],
+        ),
         ("[1.0][S01][Sighs] See [3] here[2.0]", [(1, 2, "S01", "[Sighs] See [3] here")]),
     ],
 )
@@ -48,17 +52,26 @@ def test_words_survive_missing_and_garbled_tags(output, expected):
     assert [(u.start, u.end, u.speaker, u.text) for u in parse(output)] == expected
 
 
+@pytest.mark.parametrize("said", ["[3.14]", "[1,000]", "[1.5 million]", "[S24]"])
+def test_what_only_looks_like_a_tag_is_words(said):
+    assert [each.text for each in parse(*f"[1.00][S01]It is {said} now[5.00]")] == [
+        f"It is {said} now"
+    ]
+
+
 def test_a_segment_is_out_as_soon_as_it_ends():
     assert [each.text for each in MossParser(60).feed("[0.00][S01]One[1.00]")] == ["One"]
 
 
-scraps = ["[1.50]", "[7]", "[70.00]", "[S01]", "[S02", "[2.", "[", "]", " ", "word ", "你好"]
+scraps = ["[1.50]", "[7]", "[70.00]", "[S01]", "[S02", "[2.", "[", "word", "你好"]
 
 
 @given(st.lists(st.sampled_from(scraps), max_size=14).map("".join))
 def test_any_output_keeps_its_words_however_it_arrives(output):
     found = parse(output)
     assert found == parse(*output)
+    spaced = output.replace("[7", " ] [7").replace("word", " word ")
+    assert parse(spaced) == parse(*spaced)
     text = " ".join(each.text for each in found)
     assert re.findall("word|你好", text) == re.findall("word|你好", output)
     assert not re.search(r"S0|\d\.", text)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from harness import reference
-from tests.support.chat_models import byte_tokenizer, write_tokenizer
+from tests.support.chat_models import TEMPLATE, byte_tokenizer, write_tokenizer
 from tests.support.needs import reference_cases, references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.language.dialect import Dialect
@@ -161,3 +161,24 @@ def test_a_sentencepiece_vocabulary_gives_its_bytes(tmp_path):
     vocabulary = Vocabulary(Checkpoint(write_tokenizer(tmp_path, tokenizer), "words", tmp_path))
     ids = vocabulary.encode("<s>" + vocabulary.guarded("é a<s>"))
     assert b"".join(map(vocabulary.to_bytes, ids)).decode() == "é a<s>"
+
+
+def test_a_thought_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_path):
+    folder = write_tokenizer(tmp_path)
+    (folder / "config.json").write_text("{}")
+    (folder / "chat_template.jinja").write_text(TEMPLATE[:-1] + "<think>\n\n")
+    prompter = Prompter(Checkpoint(folder, "words", folder), Dialect(), 262)
+
+    def ending(**options):
+        ids = prompter.write([Turn(role="user", parts=["Hi"])], **options).ids
+        return byte_tokenizer().decode(ids).partition("assistant\n")[2]
+
+    assert ending(thinking=True) == "<think>\n"
+    forced = Tools(schemas=[{}], required=True)
+    assert ending() == ending(thinking=True, tools=forced) == "<think>\n\n</think>\n\n"
+
+
+def test_half_a_surrogate_pair_in_an_earlier_call_does_no_harm(prompter):
+    call = ToolCall(name="note", arguments=r'{"text": "\ud83d"}')
+    ids = prompter.write([Turn(role="assistant", parts=[], tool_calls=[call])]).ids
+    assert '"\ufffd"' in byte_tokenizer().decode(ids)

@@ -14,6 +14,7 @@ from voxfleet_shared.config import BusConfig
 from voxfleet_shared.messages import Announcement, ModelCard, Priority, Role, Task
 
 STAGE = Stage("model", Role.DECODER)
+ROLES = (Role.ENCODER, Role.DECODER)
 LEASE_S = 0.3
 CONFIG = BusConfig(lease_s=LEASE_S)
 
@@ -35,7 +36,7 @@ def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", 
         family="stand-in",
         source=f"owner/{model}",
         weights=weights,
-        roles=changes.pop("roles", tuple(Role)),
+        roles=ROLES,
         capabilities=changes.pop("capabilities", ("transcription",)),
         languages=("en", "de"),
         window_seconds=30,

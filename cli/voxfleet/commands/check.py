@@ -17,15 +17,16 @@ import typer
 from typer import Argument, Option
 
 from voxfleet import options
-from voxfleet.discovery import client_for
-from voxfleet.supervisor.plan import Plan
-from voxfleet.supervisor.private import MODEL, private_fleet, private_plan
+from voxfleet.client import refusal
+from voxfleet.fleets import PRIVATE_MODEL as MODEL
+from voxfleet.fleets import Fleet, private_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability
 
 _SAMPLE_TEXT = "What is the capital of France?"
 _REPLY_TOKENS = 48
+_PCM_RATE = 24_000
 
 
 def check(
@@ -51,14 +52,14 @@ def check(
         settings = load_settings(
             config=config, profile=profile, models={name: changes}, data_dir=data_dir
         )
-        plan = private_plan(settings, settings.models[name])
-        if not asyncio.run(_check(plan, sample, str(audio or repr(_SAMPLE_TEXT)))):
+        fleet = private_fleet(settings, settings.models[name])
+        if not asyncio.run(_check(fleet, sample, str(audio or repr(_SAMPLE_TEXT)))):
             raise typer.Exit(1)
 
 
-async def _check(plan: Plan, sample: bytes, sample_name: str) -> bool:
+async def _check(fleet: Fleet, sample: bytes, sample_name: str) -> bool:
     started = time.monotonic()
-    async with private_fleet(plan) as url, client_for(url) as client:
+    async with fleet.client() as client:
         card = (await client.get(f"/v1/models/{MODEL}")).json()
         context = f", with a context of {card['context']} tokens" if card["context"] else ""
         _report("model", f"{card['source']} is of the {card['family']} family{context}")
@@ -71,6 +72,7 @@ async def _check(plan: Plan, sample: bytes, sample_name: str) -> bool:
             Capability.EMBEDDING: trials.embed,
             Capability.TRANSCRIPTION: trials.transcribe,
             Capability.CHAT: trials.chat,
+            Capability.SPEECH: trials.speak,
         }
         return all(
             [await _passes(*step) for step in steps.items() if step[0] in card["capabilities"]]
@@ -130,6 +132,14 @@ class _Trials:
             raise VoxfleetError("the model wrote nothing")
         return f"{text!r}, {result['usage']['completion_tokens']} tokens"
 
+    async def speak(self) -> str:
+        body = {"model": MODEL, "input": _SAMPLE_TEXT, "voice": "alloy", "response_format": "pcm"}
+        response = await self._call("POST", "/v1/audio/speech", json=body | {"stream": False})
+        samples = np.frombuffer(response.content, "<i2") / 2**15
+        if not samples.any():
+            raise VoxfleetError("the sound is all silence")
+        return f"{len(samples) / _PCM_RATE:.1f} s of sound, peaking at {abs(samples).max():.2f}"
+
     async def _upload(self, route: str) -> Any:
         form = {"data": {"model": MODEL}, "files": {"file": self.sample}}
         return (await self._call("POST", route, **form)).json()
@@ -137,5 +147,5 @@ class _Trials:
     async def _call(self, method: str, route: str, **request: Any) -> httpx2.Response:
         response = await self.client.request(method, route, **request)
         if not response.is_success:
-            raise VoxfleetError(response.json()["error"]["message"])
+            raise refusal(response)
         return response

@@ -27,4 +27,7 @@ def pull(
     for name, model_config in settings.models.items():
         model = locate(model_config, settings.cache_dir)
         model.family.prepare(model.checkpoint)
+        for voices in model.card.voices.values():
+            for voice in settings.named_voices().intersection(voices):
+                model.family.fetch_voice(model.checkpoint, voice)
         print(f"{name}: {model.checkpoint.source} is ready in {model.checkpoint.folder}")

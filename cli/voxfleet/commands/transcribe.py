@@ -1,7 +1,6 @@
 """`voxfleet transcribe`"""
 
 import asyncio
-import contextlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +15,9 @@ from typer import Argument, Option
 
 from voxfleet import options
 from voxfleet.client import send_recording
-from voxfleet.console import needing_models, report
-from voxfleet.discovery import client_for, find_fleet, is_starting
+from voxfleet.console import report
+from voxfleet.fleets import Fleet, choose_fleet
 from voxfleet.outputs import OutputFormat, as_text, destinations
-from voxfleet.supervisor.plan import Plan
-from voxfleet.supervisor.private import MODEL, private_fleet, private_plan
-from voxfleet_shared.aliases import ALIASES
-from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability
@@ -67,8 +62,7 @@ def transcribe(
         if file.is_dir() or not file.exists():
             raise SetupError(f"{file} {'is a folder' if file.is_dir() else 'does not exist'}")
     kind = kind or OutputFormat.implied_by(output)
-    fields = {
-        "model": model or _DEFAULT_MODEL,
+    fields: dict[str, Any] = {
         "response_format": kind.value,
         "languages[]": language or [],
         "prompt": prompt,
@@ -84,12 +78,9 @@ def transcribe(
     work = _Work(route, fields, destinations(files, output, output_dir, kind), headings)
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir)
-    fleet: str | Plan | None = _running_fleet(url, settings, configured=bool(config or profile))
-    if not fleet:
-        print("No fleet is running, so starting one.", file=sys.stderr)
-        needed = _capability(kind, translate)
-        fleet = private_plan(settings, _model_named(model or _DEFAULT_MODEL, settings, needed))
-        fields["model"] = MODEL
+    needed = _capability(kind, translate)
+    fleet = choose_fleet(url, settings, bool(config or profile), model or _DEFAULT_MODEL, needed)
+    fields["model"] = fleet.model
     if not asyncio.run(_transcribe_all(fleet, work)):
         raise typer.Exit(1)
 
@@ -100,31 +91,10 @@ def _capability(kind: OutputFormat, translate: bool) -> Capability:
     return Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
 
 
-def _running_fleet(url: str | None, settings: Settings, configured: bool) -> str | None:
-    if not url and is_starting(settings):
-        print("Waiting for the fleet that is starting.", file=sys.stderr)
-    if not (found := asyncio.run(find_fleet(url, settings))):
-        return None
-    if configured:
-        print(f"Using the fleet at {found[0]}, which has its own models.", file=sys.stderr)
-    return found[0]
-
-
-def _model_named(name: str, settings: Settings, capability: Capability) -> ModelConfig:
-    if name in ALIASES and name not in settings.models:
-        with needing_models():
-            from voxfleet_services.registry import may_do
-
-        able = (each for each, config in settings.models.items() if may_do(config, capability))
-        name = settings.defaults.get(capability) or next(able, next(iter(settings.models)))
-    return settings.models.get(name) or ModelConfig(source=[name])
-
-
-async def _transcribe_all(fleet: str | Plan, work: _Work) -> bool:
+async def _transcribe_all(fleet: Fleet, work: _Work) -> bool:
     """One failure does not stop the other files. Returns whether all succeeded."""
     succeeded = True
-    address = contextlib.nullcontext(fleet) if isinstance(fleet, str) else private_fleet(fleet)
-    async with address as url, client_for(url) as client:
+    async with fleet.client() as client:
         for file, target in work.targets.items():
             try:
                 text = await _transcribe_one(client, file, work)

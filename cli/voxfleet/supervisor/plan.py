@@ -48,7 +48,7 @@ def gpu_shares(settings: Settings, choose: Callable[[str | None], str]) -> Share
         for role in possible_roles(config):
             placement, replicas = config.placement(role), settings.replica_count(name, role)
             if replicas and (device := choose(placement.device)) != "cpu":
-                cards = (role is Role.DECODER and config.tensor_parallel) or 1
+                cards = (role in (Role.DECODER, Role.SPEECH_TOKENS) and config.tensor_parallel) or 1
                 for index in range(gpu_index(device), gpu_index(device) + cards):
                     shares[f"cuda:{index}"][Stage(name, role)] = replicas * (
                         placement.memory_gb or 0

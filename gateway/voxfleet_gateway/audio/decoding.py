@@ -1,4 +1,4 @@
-"""Decodes a recording of any length to blocks of 16 kHz mono, keeping to the file's own clock."""
+"""Decodes a recording of any length to blocks of mono, keeping to the file's own clock."""
 
 import contextlib
 import itertools
@@ -44,7 +44,8 @@ class Decoded:
 class Recording:
     """Blocks, so use it off the event loop."""
 
-    def __init__(self, file: BinaryIO, filename: str = "") -> None:
+    def __init__(self, file: BinaryIO, filename: str = "", rate: int = SAMPLE_RATE) -> None:
+        self._rate = rate
         self._container = open_container(file, filename)
         stream = self._container.streams.best("audio")
         if not isinstance(stream, av.AudioStream):
@@ -59,7 +60,7 @@ class Recording:
 
     @property
     def decoded_seconds(self) -> float:
-        return self._decoded_samples / SAMPLE_RATE
+        return self._decoded_samples / self._rate
 
     def blocks(self, size: int) -> Iterator[Samples]:
         """Blocks of `size` samples, and then what is left."""
@@ -93,7 +94,7 @@ class Recording:
         for _, frames in itertools.groupby(self._with_gaps_filled(self._frames()), _shape):
             pending: list[Samples] = []
             count = 0
-            for frame in _resampled(frames):
+            for frame in _resampled(frames, self._rate):
                 pending.append(frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32))
                 count += frame.samples
                 if count >= _MIX_SAMPLES:
@@ -125,8 +126,8 @@ def _shape(frame: av.AudioFrame) -> tuple[int, str, str]:
     return frame.sample_rate, frame.layout.name, frame.format.name
 
 
-def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE)
+def _resampled(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[av.AudioFrame]:
+    resampler = av.AudioResampler(format="flt", rate=rate)
     for frame in frames:
         frame.pts = None
         yield from resampler.resample(frame)

@@ -1,5 +1,6 @@
 """Encodes speech, live or as a file, with the FFmpeg that PyAV bundles."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -69,8 +70,12 @@ class _Outbox:
         return b"".join(parts)
 
 
-class _Writer:
-    def __init__(self, recipe: _Recipe, file: BinaryIO | _Outbox, options: dict[str, str]) -> None:
+class Writer:
+    """A file that can seek gets the true lengths in its header."""
+
+    def __init__(self, format: AudioFormat, file: BinaryIO | _Outbox) -> None:
+        recipe = _RECIPES[format]
+        options = {"flush_packets": "1", **recipe.live_options} if isinstance(file, _Outbox) else {}
         # `bitexact` leaves out the encoder's name, so a WAV header has its customary 44 bytes.
         self._container = av.open(
             file, "w", format=recipe.muxer, container_options={"fflags": "bitexact", **options}
@@ -99,9 +104,8 @@ class Encoder:
     """One live stream of mono at `OUTPUT_RATE`. Only the codec's last few frames are held back."""
 
     def __init__(self, format: AudioFormat) -> None:
-        recipe = _RECIPES[format]
         self._outbox = _Outbox()
-        self._writer = _Writer(recipe, self._outbox, {"flush_packets": "1", **recipe.live_options})
+        self._writer = Writer(format, self._outbox)
 
     def feed(self, samples: Samples) -> bytes:
         self._writer.write(samples)
@@ -113,13 +117,9 @@ class Encoder:
 
 
 def encode_whole(format: AudioFormat, blocks: Iterable[Samples], file: BinaryIO) -> None:
-    """The file must be seekable, for its header to get the true lengths."""
-    writer = _Writer(_RECIPES[format], file, {})
-    try:
+    with contextlib.closing(Writer(format, file)) as writer:
         for block in blocks:
             writer.write(block)
-    finally:
-        writer.close()
 
 
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:

@@ -7,25 +7,25 @@ import numpy as np
 
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.catalog import Model
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
-async def read_clip(file: BinaryIO, filename: str, model: Model, param: str) -> Samples:
+async def read_clip(
+    file: BinaryIO, filename: str, param: str, limit_s: float, rate: int = SAMPLE_RATE
+) -> Samples:
     """Decoding stops as soon as the clip is too long."""
-    limit_s = model.card.clip_seconds
     blocks = []
     try:
-        recording = await asyncio.to_thread(Recording, file, filename)
+        recording = await asyncio.to_thread(Recording, file, filename, rate)
         steps = recording.blocks(_BLOCK_SAMPLES)
         while (block := await asyncio.to_thread(next, steps, None)) is not None:
             blocks.append(block)
             if recording.decoded_seconds > limit_s:
                 raise InvalidRequestError(
-                    f"The clip is too long: the model '{model.name}' takes up to {limit_s:g} s.",
+                    f"The clip is too long: it may last up to {limit_s:g} s.",
                     code="audio_too_long",
                 )
     except InvalidRequestError as error:

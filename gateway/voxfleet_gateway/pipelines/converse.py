@@ -1,26 +1,24 @@
 """The conversation pipeline: turns of text and audio in, a reply out in pieces."""
 
-import asyncio
 import contextlib
-import hashlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.decoding import Decoded
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.embeddings import Embedder
-from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
-from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_gateway.pipelines.derived import Supply
+from voxfleet_gateway.pipelines.embeddings import digest_of, embedding_of
+from voxfleet_gateway.pipelines.transcribe import Transcription, text_of
 from voxfleet_shared.chat import Audio, ChatPiece, ChatTask, Turn
 from voxfleet_shared.concurrency import ReadAhead, all_of
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability, Priority, Role
 
 _PIECE = TypeAdapter(ChatPiece)
+_NO_SPEECH = "(The recording has no speech.)"
 _MOST_CHARACTERS_PER_TOKEN = 32
 
 
@@ -43,9 +41,10 @@ async def converse(backend: Backend, request: Conversation) -> AsyncGenerator[Ch
         texts = iter(await _transcripts(backend, request))
         turns = tuple(_with_transcripts(turn, texts) for turn in task.turns)
         task, clips = task.model_copy(update={"turns": turns}), ()
-    pieces = Embedder(backend, request.model, request.priority).generate(
-        clips, lambda names: task.model_copy(update={"embeddings": tuple(names)}), _PIECE
-    )
+    recipes = [await embedding_of(backend, request.model, samples) for samples in clips]
+    task = task.model_copy(update={"embeddings": tuple(recipe.name for recipe in recipes)})
+    decoder = request.model.stage(Role.DECODER)
+    pieces = Supply(backend, recipes, request.priority).generate(decoder, task, _PIECE)
     # Read ahead, so that a client that stops reading keeps nothing pinned.
     async with contextlib.aclosing(ReadAhead(pieces)) as reply:
         async for piece in reply:
@@ -76,22 +75,18 @@ async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
     model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
     transcription = Transcription(model, priority=request.priority)
 
-    async def text_of(samples: Samples) -> str:
+    async def remembered(samples: Samples) -> str:
         # Clients send every earlier turn again with each new one.
-        digest = await asyncio.to_thread(hashlib.sha256, samples.data)
-        key = model.card.weights + digest.hexdigest()
-        text = backend.transcripts.get(key)
-        if text is None:
-            events = transcribe(backend, transcription, Decoded(samples))
-            [text] = [event.text async for event in events if isinstance(event, Transcript)]
-            backend.transcripts[key] = text
+        key = await digest_of(model.card.weights, samples)
+        if (text := backend.transcripts.get(key)) is None:
+            text = backend.transcripts[key] = await text_of(backend, transcription, samples)
         return text
 
-    return await all_of(map(text_of, request.clips))
+    return await all_of(map(remembered, request.clips))
 
 
 def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
-    parts = (next(texts) if isinstance(part, Audio) else part for part in turn.parts)
+    parts = (next(texts) or _NO_SPEECH if isinstance(part, Audio) else part for part in turn.parts)
     return turn.model_copy(update={"parts": joined(list(parts))})
 
 

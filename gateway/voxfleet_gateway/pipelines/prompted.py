@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from voxfleet_gateway.audio.windows import Window
-from voxfleet_gateway.pipelines.embeddings import Embedder
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.derived import Supply
+from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_gateway.pipelines.window import Heard, audible, task_for
-from voxfleet_shared.messages import Decoding, Segments
+from voxfleet_shared.messages import Decoding, Priority, Role, Segments
 
 _SEGMENTS = TypeAdapter(Segments)
 
@@ -23,10 +26,12 @@ class CutOff:
 
 
 async def stream_window(
-    embedder: Embedder, window: Window, decoding: Decoding
+    backend: Backend, model: Model, priority: Priority, decoding: Decoding, window: Window
 ) -> AsyncGenerator[Heard | CutOff]:
-    pieces = embedder.generate(
-        [audible(window)], lambda names: task_for(window, names[0], decoding), _SEGMENTS
+    recipe = await embedding_of(backend, model, audible(window))
+    task = task_for(window, recipe.name, decoding)
+    pieces = Supply(backend, [recipe], priority).generate(
+        model.stage(Role.DECODER), task, _SEGMENTS
     )
     reached = 0.0
     async with contextlib.aclosing(pieces):

@@ -2,32 +2,32 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
-from voxfleet_gateway.audio.decoding import Source
+from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector
 from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter, Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.embeddings import Embedder
 from voxfleet_gateway.pipelines.prompted import CutOff, stream_window
 from voxfleet_gateway.pipelines.window import Heard, WindowTranscriber
 from voxfleet_gateway.transcript.languages import ChineseScript
 from voxfleet_gateway.transcript.notices import SPEAKERS_UNLINKED, Notice, cut_off
 from voxfleet_gateway.transcript.passages import Passage, Transcript, to_passage
 from voxfleet_gateway.transcript.speakers import SpeakerLabels
-from voxfleet_shared.concurrency import ReadAhead
+from voxfleet_shared.concurrency import in_order
 from voxfleet_shared.messages import Decoding, Priority
 
 T = TypeVar("T")
 
 _BLOCK_SAMPLES = 320 * FRAME_SAMPLES
 _LEAST_AHEAD = 2
-_MOST_AHEAD_S = 7200
-"""A window under way is held in memory."""
+_MOST_AHEAD_S = 3600
+"""A window under way is held in memory, and its embeddings in the budget that all share."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,17 @@ async def transcribe(
     yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, tuple(found))
 
 
+async def text_of(backend: Backend, request: Transcription, samples: Samples) -> str:
+    events = transcribe(backend, request, Decoded(samples))
+    [text] = [event.text async for event in events if isinstance(event, Transcript)]
+    return text
+
+
 def _in_segments(
     backend: Backend, request: Transcription, source: Source
 ) -> AsyncGenerator[Heard | CutOff]:
-    embedder = Embedder(backend, request.model, request.priority)
-    return _in_order(
-        backend, request, source, lambda window: stream_window(embedder, window, request.decoding)
-    )
+    hear = partial(stream_window, backend, request.model, request.priority, request.decoding)
+    return _each_window(backend, request, source, hear)
 
 
 async def _by_windows(
@@ -96,43 +100,28 @@ async def _by_windows(
             yield heard
 
     settled = None
-    async with contextlib.aclosing(_in_order(backend, request, source, parts_of)) as in_order:
-        async for heard in in_order:
+    async with contextlib.aclosing(_each_window(backend, request, source, parts_of)) as results:
+        async for heard in results:
             if heard.language_is_clear and heard.result.text.strip():
                 settled = heard.result.language
             for each in await transcriber.steadied(heard, settled, request.decoding):
                 yield each
 
 
-async def _in_order(
+def _each_window(
     backend: Backend,
     request: Transcription,
     source: Source,
     hear: Callable[[Window], AsyncIterator[T]],
 ) -> AsyncGenerator[T]:
-    """Keep just enough windows under way to fill the workers; a slow reader holds back the rest."""
-    under_way: deque[ReadAhead[T]] = deque()
-    try:
-        async for window in _windows(backend, request, source):
-            under_way.append(ReadAhead(hear(window)))
-            ahead = _windows_ahead(backend, request.model)
-            while under_way and (under_way[0].ended or len(under_way) > ahead):
-                async for result in under_way[0]:
-                    yield result
-                under_way.popleft()
-        for remaining in under_way:
-            async for result in remaining:
-                yield result
-    finally:
-        await asyncio.gather(*(each.aclose() for each in under_way))
+    """Keep just enough windows under way to fill the workers."""
+    model = request.model
 
+    def at_once() -> float:
+        capacity = sum(backend.roster.capacity(model.stage(role)) for role in model.card.roles)
+        return 1 + max(min(capacity, _MOST_AHEAD_S / model.card.window_seconds), _LEAST_AHEAD)
 
-def _windows_ahead(backend: Backend, model: Model) -> float:
-    workers = (
-        each for role in model.card.roles for each in backend.roster.ready(model.stage(role))
-    )
-    capacity = sum(each.capacity for each in workers)
-    return max(min(capacity, _MOST_AHEAD_S / model.card.window_seconds), _LEAST_AHEAD)
+    return in_order((hear(each) async for each in _windows(backend, request, source)), at_once)
 
 
 async def _windows(

@@ -13,7 +13,8 @@ from voxfleet_gateway.audio.levels import Samples, levelled
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.embeddings import Embedder
+from voxfleet_gateway.pipelines.derived import Supply
+from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.messages import (
     Decoding,
@@ -134,12 +135,10 @@ class WindowTranscriber:
     async def _attempt(
         self, window: Window, decoding: Decoding, exact: bool
     ) -> WindowText | LanguageChanges:
-        async def decode(embeddings: str) -> WindowText | LanguageChanges:
-            task = task_for(window, embeddings, decoding)
-            return await self._backend.dispatcher.run(self._stage, task, _REPLY, self._priority)
-
-        embedder = Embedder(self._backend, self._model, self._priority, exact, whole=False)
-        return await embedder.use(audible(window), decode)
+        samples = audible(window)
+        recipe = await embedding_of(self._backend, self._model, samples, exact, whole=False)
+        supply = Supply(self._backend, [recipe], self._priority)
+        return await supply.run(self._stage, task_for(window, recipe.name, decoding), _REPLY)
 
 
 def audible(window: Window) -> Samples:

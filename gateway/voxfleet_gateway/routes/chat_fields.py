@@ -3,11 +3,11 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
-from pydantic_core import from_json
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
+from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.routes.chat_messages import ChatMessage, Part
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.fields import Fields, Seed, VoiceName, explaining, json_fields
 from voxfleet_shared.chat import ChatTask, Tools
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Sampling
@@ -17,6 +17,7 @@ _IMMATERIAL = (
     "metadata",
     "prediction",
     "prompt_cache_key",
+    "prompt_cache_options",
     "prompt_cache_retention",
     "safety_identifier",
     "service_tier",
@@ -24,9 +25,10 @@ _IMMATERIAL = (
     "user",
 )
 """OpenAI's fields that have no bearing on the reply."""
-_ONLY: dict[str, Any] = {"n": 1, "modalities": ["text"], "response_format": {"type": "text"}}
+_ONLY: dict[str, Any] = {"n": 1, "response_format": {"type": "text"}}
 """OpenAI's fields of which one value is served."""
-_UNSERVED = ("audio", "function_call", "functions", "verbosity", "web_search_options")
+_UNSERVED = ("function_call", "functions", "moderation", "verbosity", "web_search_options")
+_MOST_DEPTH = 64
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -42,17 +44,24 @@ class _Tool(BaseModel):
 
 
 class _StreamOptions(Fields):
-    include_usage: bool = False
-    include_obfuscation: bool = False
+    include_usage: bool | None = None
+    include_obfuscation: bool | None = None
 
 
 class _TemplateOptions(Fields):
     enable_thinking: bool = False
 
 
+class AudioOptions(Fields):
+    voice: VoiceName
+    format: Annotated[AudioFormat, BeforeValidator(lambda it: "pcm" if it == "pcm16" else it)]
+
+
 class ChatFields(Fields):
     model: str
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    modalities: list[Literal["text", "audio"]] = ["text"]
+    audio: AudioOptions | None = None
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     max_completion_tokens: PositiveInt | None = None
@@ -68,7 +77,7 @@ class ChatFields(Fields):
     logit_bias: Annotated[
         dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=1024)
     ] = {}
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
+    seed: Seed | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
     tools: list[dict[str, Any]] = []
@@ -80,17 +89,15 @@ class ChatFields(Fields):
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        try:
-            fields = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
-        except ValueError as error:
-            raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
-        if not isinstance(fields, dict):
-            raise InvalidRequestError("The body should be a JSON object.")
+        fields = json_fields(body)
         given = {name: value for name, value in fields.items() if not _is_moot(name, value)}
         with explaining(cls):
             parsed = cls.model_validate(given)
         if parsed.top_logprobs and not parsed.logprobs:
             raise InvalidRequestError("top_logprobs needs logprobs.", param="top_logprobs")
+        if ("audio" in parsed.modalities) != bool(parsed.audio):
+            message = "A spoken reply needs both the modality 'audio' and the field 'audio'."
+            raise InvalidRequestError(message, param="audio")
         return parsed
 
     @field_validator("tools")
@@ -98,6 +105,8 @@ class ChatFields(Fields):
     def _are_functions(cls, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for tool in tools:
             _Tool.model_validate(tool)  # The model is shown each just as it was written.
+            if _depth(tool) > _MOST_DEPTH:
+                raise ValueError(f"a tool's schema may be nested {_MOST_DEPTH} deep")
         return tools
 
     @property
@@ -113,7 +122,7 @@ class ChatFields(Fields):
             sampling=self._sampling(defaults),
             max_tokens=self.max_completion_tokens or self.max_tokens,
             stop=tuple(filter(None, self.stop)),
-            eager=self.stream,
+            eager=self.stream or bool(self.audio),
         )
 
     def _sampling(self, defaults: Sampling) -> Sampling:
@@ -138,9 +147,14 @@ class ChatFields(Fields):
         )
 
 
+def _depth(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, inner), default=0)
+
+
 def _is_moot(name: str, value: Any) -> bool:
     """Whether a field changes nothing. One that asks for what is not served is refused."""
-    if value is None or name in _IMMATERIAL or (name in _ONLY and value == _ONLY[name]):
+    if name in _IMMATERIAL or (name in _ONLY and value == _ONLY[name]):
         return True
     if name in _ONLY or name in _UNSERVED:
         extent = f"can only be {json.dumps(_ONLY[name])}" if name in _ONLY else "is not supported"

@@ -45,6 +45,11 @@ class _Call(BaseModel):
     function: _Function
 
 
+class _SpokenReply(BaseModel):
+    id: str
+    transcript: str | None = None
+
+
 def _as_parts(content: Any) -> Any:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
@@ -57,7 +62,7 @@ class ChatMessage(BaseModel):
     name: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
-    audio: None = None
+    audio: _SpokenReply | None = None
     function_call: None = None
 
     @model_validator(mode="after")
@@ -70,6 +75,8 @@ class ChatMessage(BaseModel):
 
     def turn(self) -> Turn:
         parts = [Audio() if p.is_audio else getattr(p, p.type) for p in self.content or ()]
+        if self.audio and not parts:
+            parts = [self.audio.transcript]
         return Turn(
             role="system" if self.role == "developer" else self.role,
             parts=joined(parts),

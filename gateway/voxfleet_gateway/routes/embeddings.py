@@ -10,10 +10,12 @@ from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.clips import read_clip
-from voxfleet_gateway.pipelines.embeddings import Embedder
+from voxfleet_gateway.pipelines.derived import Supply
+from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_gateway.routes.fields import Fields, explaining
 from voxfleet_gateway.routes.responses import Resources, while_connected
 from voxfleet_gateway.routes.uploads import read_upload
+from voxfleet_gateway.storage.shelf import Record
 from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import Capability, Priority
 
@@ -33,13 +35,13 @@ async def create_embedding(request: Request, resources: Resources) -> Response:
 
     async def respond() -> Response:
         model = await backend.catalog.resolve(form.model, Capability.EMBEDDING)
-        samples = await read_clip(upload.file, upload.filename, model, "file")
+        samples = await read_clip(upload.file, upload.filename, "file", model.card.clip_seconds)
         tokens, dim = (await _embedded(backend, model, samples))["embeddings"].shape
-        clip = await backend.clips.keep(model.name, samples)
-        sizes = {"tokens": tokens, "dim": dim, "expires_at": clip.expires_at}
-        return JSONResponse(
-            {"id": clip.id, "object": "audio.embedding", "model": model.name} | sizes
-        )
+        shelf = backend.archive.clips
+        clip = await shelf.add(Record(shelf.new_id(), {"model": model.name}, {"samples": samples}))
+        head = {"id": clip.id, "object": "audio.embedding", "model": model.name}
+        sizes = {"tokens": tokens, "dim": dim, "expires_at": int(clip.fields["expires_at"])}
+        return JSONResponse(head | sizes)
 
     return await while_connected(request, respond())
 
@@ -49,9 +51,9 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
     backend: Backend = request.app.state.backend
 
     async def respond() -> Response:
-        clip = await backend.clips.find(embedding_id, "id")
-        model = await backend.catalog.resolve(clip.model, Capability.EMBEDDING)
-        tensors = await _embedded(backend, model, clip.samples)
+        clip = await backend.archive.clip(embedding_id, "id")
+        model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
+        tensors = await _embedded(backend, model, clip.tensors["samples"])
         content = await asyncio.to_thread(safetensors.numpy.save, tensors)
         return Response(content, media_type="application/octet-stream")
 
@@ -59,4 +61,6 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
 
 
 async def _embedded(backend: Backend, model: Model, samples: Samples) -> Tensors:
-    return await Embedder(backend, model, Priority.REQUEST).use(samples, backend.tensors.get)
+    recipe = await embedding_of(backend, model, samples)
+    supply = Supply(backend, [recipe], Priority.REQUEST)
+    return await supply.use(lambda: backend.tensors.get(recipe.name))

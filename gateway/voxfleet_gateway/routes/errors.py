@@ -65,6 +65,9 @@ class Envelope:
         except ClientDisconnect:
             log.debug("a client went away")
         except Exception as error:
-            if started or scope["type"] != "http":
+            if scope["type"] != "http":
                 raise
-            await error_response(explained(error))(scope, receive, send_with_id)
+            if started:  # Returning in mid-body has the server break the connection.
+                log.warning("a reply failed part-way: %s", explained(error).message)
+            else:
+                await error_response(explained(error))(scope, receive, send_with_id)

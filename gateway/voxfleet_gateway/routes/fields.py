@@ -1,15 +1,25 @@
 """What the routes' field checks have in common."""
 
 import base64
+import codecs
 import contextlib
 from collections.abc import Iterator
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
 
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.validation import explain
 
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
+
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+VoiceName = Annotated[
+    str,
+    BeforeValidator(lambda voice: voice.get("id") if isinstance(voice, dict) else voice),
+    Field(min_length=1, max_length=200),
+]
 
 
 class Fields(BaseModel):
@@ -26,9 +36,21 @@ def explaining(kind: type[BaseModel]) -> Iterator[None]:
         raise InvalidRequestError(fault.message, param=fault.path or None, code=code) from None
 
 
-def from_base64(text: str, param: str) -> bytes:
-    """It may be a data URL."""
+def json_fields(body: bytes) -> dict[str, Any]:
+    """A null counts as absent."""
     try:
-        return base64.b64decode(text.rpartition("base64,")[2])
+        fields = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidRequestError("The body should be a JSON object.")
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def from_base64(text: str, param: str) -> bytes:
+    """It may be a data URL, wrapped, unpadded or in the alphabet for URLs."""
+    data = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
+    try:
+        return base64.b64decode(data + "=" * (-len(data) % 4), b"-_", validate=True)
     except ValueError:
         raise InvalidRequestError("input_audio.data is not base64.", param=param) from None

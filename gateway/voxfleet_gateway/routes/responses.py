@@ -1,8 +1,9 @@
 """Ways of answering that every route shares."""
 
+import base64
 import contextlib
 import json
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import Annotated, Any, NoReturn
 
 from fastapi import Depends, Request, Response
@@ -11,6 +12,10 @@ from starlette.requests import ClientDisconnect
 
 from voxfleet_gateway.routes.errors import error_body, explained
 from voxfleet_shared.concurrency import first_of
+
+_UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
+_EVENT_BYTES = 24_000
+"""Some clients cannot read a line of more than 64 KB."""
 
 
 async def _until_sent() -> AsyncIterator[contextlib.AsyncExitStack]:
@@ -33,8 +38,13 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, Response])
     return await first_of(work, disconnection())
 
 
-async def event_stream(events: AsyncIterator[dict[str, Any] | str]) -> Response:
-    """Server-sent events. A failure before the first gets its status; a later one is an event."""
+async def event_stream(
+    events: AsyncIterator[dict[str, Any] | str], abort: bool = False
+) -> Response:
+    """Server-sent events. A failure before the first gets its status; a later one is an event.
+
+    With `abort`, the connection is then broken too, for clients that pass over such events.
+    """
     first = await anext(events)
 
     async def lines() -> AsyncIterator[str]:
@@ -43,10 +53,37 @@ async def event_stream(events: AsyncIterator[dict[str, Any] | str]) -> Response:
             async for event in events:
                 yield _line(event)
         except Exception as error:
-            yield _line(error_body(explained(error)))
+            yield _line(error_body(failure := explained(error)))
+            if abort:
+                raise failure from None
 
-    headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-    return StreamingResponse(lines(), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(lines(), media_type="text/event-stream", headers=_UNBUFFERED)
+
+
+async def byte_stream(parts: AsyncIterator[bytes], media_type: str) -> Response:
+    """A failure after the first part breaks the connection, so the body is never taken as whole."""
+    first = await anext(parts)
+
+    async def body() -> AsyncIterator[bytes]:
+        yield first
+        async for part in parts:
+            yield part
+
+    return StreamingResponse(body(), media_type=media_type, headers=_UNBUFFERED)
+
+
+def with_warnings(response: Response, codes: Iterable[str]) -> Response:
+    if listed := ", ".join(sorted(set(codes))):
+        response.headers["x-voxfleet-warnings"] = listed
+    return response
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def base64_parts(data: bytes) -> list[str]:
+    return [to_base64(data[at : at + _EVENT_BYTES]) for at in range(0, len(data), _EVENT_BYTES)]
 
 
 def _line(event: dict[str, Any] | str) -> str:

@@ -11,7 +11,12 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.transcribe import Event, Progress, transcribe
-from voxfleet_gateway.routes.responses import Resources, event_stream, while_connected
+from voxfleet_gateway.routes.responses import (
+    Resources,
+    event_stream,
+    while_connected,
+    with_warnings,
+)
 from voxfleet_gateway.routes.transcription_forms import TranscriptionForm, TranslationForm
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.transcript.formats import (
@@ -55,9 +60,7 @@ async def _answer(
             return await event_stream(_stream_events(events, form))
         [transcript] = [event async for event in events if isinstance(event, Transcript)]
         response = _whole_reply(await _rendered(transcript, form.presentation()), form)
-        if codes := sorted({notice.code for notice in transcript.notices}):
-            response.headers["x-voxfleet-warnings"] = ", ".join(codes)
-        return response
+        return with_warnings(response, (notice.code for notice in transcript.notices))
 
     return await while_connected(request, respond())
 

@@ -25,17 +25,18 @@ class Upload:
 
 
 @contextlib.asynccontextmanager
-async def read_upload(request: Request) -> AsyncIterator[Upload]:
-    if request.headers.get("content-type", "").lower().startswith("application/json"):
+async def read_upload(request: Request, field: str = "file") -> AsyncIterator[Upload]:
+    is_json = request.headers.get("content-type", "").lower().startswith("application/json")
+    if is_json and field == "file":
         yield _from_json(await request.body())
         return
     async with request.form() as form:
-        files = form.getlist("file")
+        files = form.getlist(field)
         if len(files) > 1:
-            raise InvalidRequestError("Send one file per request.", param="file")
+            raise InvalidRequestError("Send one file per request.", param=field)
         if not files or not isinstance(files[0], UploadFile):
-            raise _missing("file", "the audio, as a multipart file with a filename")
-        others = ((name, value) for name, value in form.multi_items() if name != "file")
+            raise _missing(field, "the audio, as a multipart file with a filename")
+        others = ((name, value) for name, value in form.multi_items() if name != field)
         yield Upload(files[0].file, files[0].filename or "", _nested(others))
 
 

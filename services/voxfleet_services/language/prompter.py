@@ -45,9 +45,18 @@ class Prompter:
         tools: Tools = _NO_TOOLS,
         thinking: bool = False,
     ) -> Prompt:
-        self._check_abilities(turns, tools, thinking)
+        self._check_tools(turns, tools)
         schemas = self.vocabulary.guarded(tools.schemas)
         text = self.template.render([*map(self._message, turns)], schemas, thinking)
+        always_thinks = text.rstrip().endswith(THINK)
+        if thinking and not always_thinks and "enable_thinking" not in self.template.text:
+            raise InvalidRequestError(
+                "This model cannot think on request: its chat template has no such switch.",
+                param="reasoning_effort",
+                code="unsupported_parameter",
+            )
+        if always_thinks and (not thinking or tools.required or tools.named):
+            text += f"\n{END_THINK}\n\n"
         return self.place(self.vocabulary.encode(text), clips)
 
     def place(self, written: Sequence[int], clips: Sequence[Rows]) -> Prompt:
@@ -94,18 +103,12 @@ class Prompter:
         content = self.dialect.content(self.vocabulary.guarded(turn.parts))
         return {**self.vocabulary.guarded(message), "content": content}
 
-    def _check_abilities(self, turns: Sequence[Turn], tools: Tools, thinking: bool) -> None:
+    def _check_tools(self, turns: Sequence[Turn], tools: Tools) -> None:
         uses_tools = tools.schemas or any(turn.tool_calls or turn.role == "tool" for turn in turns)
         if uses_tools and not (CALL in self.template.text and self.vocabulary.find(CALL)):
             raise InvalidRequestError(
                 "This model cannot call tools: its chat template has none in Qwen's form.",
                 param="tools",
-                code="unsupported_parameter",
-            )
-        if thinking and self.vocabulary.find(THINK) is None:
-            raise InvalidRequestError(
-                "This model cannot think before it answers.",
-                param="reasoning_effort",
                 code="unsupported_parameter",
             )
 

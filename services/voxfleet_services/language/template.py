@@ -26,7 +26,7 @@ class Template:
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], thinking: bool) -> str:
         try:
-            texts, _ = render_jinja_template(
+            rendered = render_jinja_template(
                 conversations=[list(messages)],
                 tools=list(tools) or None,
                 chat_template=self.text,
@@ -38,7 +38,7 @@ class Template:
             raise InvalidRequestError(
                 f"The model's chat template refused the messages: {error}", param="messages"
             ) from None
-        return texts[0]
+        return rendered[0][0]  # Of the one conversation, without the places of its replies.
 
 
 def _read_text(checkpoint: Checkpoint, configured: Any) -> str:

@@ -16,6 +16,7 @@ from voxfleet_services.texts import spelt_bytes
 from voxfleet_shared.errors import SetupError
 
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
+_SURROGATES = [chr(code) for code in range(0xD800, 0xE000)]
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -27,7 +28,7 @@ class Vocabulary:
         controls = [*(token["content"] for token in added), placeholder]
         openers = sorted({control[0] for control in controls if control.strip()})
         swaps = dict(zip(openers, _NONCHARACTERS, strict=False))
-        self._guard = str.maketrans(dict.fromkeys(_NONCHARACTERS, "\ufffd") | swaps)
+        self._guard = str.maketrans(dict.fromkeys(_NONCHARACTERS + _SURROGATES, "\ufffd") | swaps)
         try:
             self._tokenizer = Tokenizer.from_str(json.dumps(_unswapping(description, swaps)))
         except Exception as error:  # The library raises nothing narrower.

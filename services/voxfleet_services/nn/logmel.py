@@ -23,7 +23,7 @@ class LogMel(nn.Module):
     def __init__(self, bins: int) -> None:
         super().__init__()
         self.register_buffer("window", torch.hann_window(FFT_SAMPLES))
-        self.register_buffer("filters", _slaney_filters(bins))
+        self.register_buffer("filters", slaney_filters(bins, SAMPLE_RATE, FFT_SAMPLES))
 
     def forward(self, samples: Tensor, frames: int, keep: int | None = None) -> Tensor:
         """[samples] -> [bins, frames], as if the samples were padded with zeros to fill them.
@@ -49,18 +49,18 @@ class LogMel(nn.Module):
         return power.clamp(min=_SILENCE).log10()
 
 
-def _slaney_filters(bins: int) -> Tensor:
+def slaney_filters(bins: int, rate: int, fft_samples: int, top_hz: float | None = None) -> Tensor:
     """Triangles of equal area, on a scale that is linear below 1 kHz and logarithmic above."""
     knee_hz, knee_mel, log_step = 1000, 15, math.log(6.4) / 27
-    nyquist = SAMPLE_RATE / 2
-    top_mel = knee_mel + math.log(nyquist / knee_hz) / log_step
+    nyquist = rate / 2
+    top_mel = knee_mel + math.log((top_hz or nyquist) / knee_hz) / log_step
     mels = torch.linspace(0, top_mel, bins + 2, dtype=torch.float64)
     edges = torch.where(
         mels < knee_mel,
         mels * knee_hz / knee_mel,
         knee_hz * torch.exp((mels - knee_mel) * log_step),
     )
-    hertz = torch.linspace(0, nyquist, FFT_SAMPLES // 2 + 1, dtype=torch.float64)
+    hertz = torch.linspace(0, nyquist, fft_samples // 2 + 1, dtype=torch.float64)
     low, peak, high = edges[:-2, None], edges[1:-1, None], edges[2:, None]
     triangles = torch.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak))
     return (triangles.clamp(min=0) * 2 / (high - low)).float()

@@ -15,6 +15,8 @@ from voxfleet_services.devices import choose_device
 from voxfleet_services.roles.decoder import open_decoder
 from voxfleet_services.roles.encoder import open_encoder
 from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.roles.speech_tokens import open_speech_tokens
+from voxfleet_services.roles.vocoder import open_vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import LocatedModel, locate
 from voxfleet_services.worker.loop import WorkerLoop
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 _HANDLERS: dict[Role, Callable[[Workplace], AbstractAsyncContextManager[Handler]]] = {
     Role.ENCODER: open_encoder,
     Role.DECODER: open_decoder,
+    Role.SPEECH_TOKENS: open_speech_tokens,
+    Role.VOCODER: open_vocoder,
 }
 
 

@@ -55,6 +55,9 @@ class Roster:
             if Stage(each.model, each.role) == stage and each.state == "ready"
         ]
 
+    def capacity(self, stage: Stage) -> int:
+        return sum(each.capacity for each in self.ready(stage))
+
     async def follow(self) -> NoReturn:
         while True:
             await self.refresh()

@@ -109,7 +109,7 @@ class TensorBudget:
     @contextlib.asynccontextmanager
     async def pin(self, names: Collection[str], size_bytes: int) -> AsyncIterator[None]:
         """Reserve room for tensors, all at once, or two requests could each wait for the other."""
-        if names:
+        if size_bytes:
             await self._reserve(size_bytes)
         self._pins.update(names)
         try:
@@ -124,9 +124,15 @@ class TensorBudget:
     @contextlib.asynccontextmanager
     async def making(self, name: str) -> AsyncIterator[bool]:
         """The block learns whether a pinned tensor exists. Others who need it wait their turn."""
-        cache_keys = _cache_keys(name)
         async with self._makers.setdefault(name, asyncio.Lock()):
-            yield bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
+            exists = await self._take(name)
+            yield exists
+            if not exists:  # It must last while the others of its request are made.
+                await self._take(name)
+
+    async def _take(self, name: str) -> bool:
+        cache_keys = _cache_keys(name)
+        return bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
 
     def _leave_in_cache(self, name: str) -> None:
         cache_keys = _cache_keys(name)

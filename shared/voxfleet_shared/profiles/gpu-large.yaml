@@ -19,3 +19,11 @@ models:
     context: 16384
     cache_gb: 4
     roles: {encoder: {memory_gb: 2.5}, decoder: {memory_gb: 21.5}}
+  cosyvoice2:
+    family: cosyvoice2
+    source: FunAudioLLM/CosyVoice2-0.5B
+    device: cuda
+    context: 4096
+    cache_gb: 0.25
+    roles: {speech-tokens: {memory_gb: 1.6}, vocoder: {memory_gb: 1.4}}
+  piper: {family: piper, source: rhasspy/piper-voices, device: cpu}

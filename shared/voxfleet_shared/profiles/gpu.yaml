@@ -19,3 +19,11 @@ models:
     context: 8192
     cache_gb: 1.25
     memory_gb: 10
+  cosyvoice2:
+    family: cosyvoice2
+    source: FunAudioLLM/CosyVoice2-0.5B
+    device: cuda
+    context: 4096
+    cache_gb: 0.25
+    roles: {speech-tokens: {memory_gb: 1.6}, vocoder: {memory_gb: 1.4}}
+  piper: {family: piper, source: rhasspy/piper-voices, device: cpu}

@@ -1,1 +1,62 @@
-"""CosyVoice2: a language model that writes speech tokens, and a flow and vocoder to voice them."""
+"""CosyVoice2: a Qwen2 writes speech tokens, and a flow and HiFT voice them as a given sample."""
+
+from collections.abc import Collection
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.cosyvoice2 import config
+from voxfleet_services.families.cosyvoice2.language.files import LANGUAGE_FILES
+from voxfleet_services.family import Family, TokenVocoder
+from voxfleet_services.language.speech import SpeechModel
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import EngineConfig
+from voxfleet_shared.messages import Capability, ModelCard, Role
+
+_WEIGHTS = (
+    config.LLM_FILE,
+    config.FLOW_FILE,
+    config.HIFT_FILE,
+    config.SPEECH_TOKENIZER_FILE,
+    config.SPEAKER_FILE,
+)
+_FILES = tuple(dict.fromkeys([config.CONFIG_FILE, *_WEIGHTS, *LANGUAGE_FILES]))
+
+
+class CosyVoice2(Family):
+    name = "cosyvoice2"
+    markers = (config.CONFIG_FILE,)
+    roles = (Role.SPEECH_TOKENS, Role.VOCODER)
+    capabilities = (Capability.SPEECH,)
+    settings = set(EngineConfig.model_fields) - {"decoder_source"}
+    contents = ", ".join(_FILES)
+
+    def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
+        return [_FILES]
+
+    def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
+        return all(map(checkpoint.has, _FILES))
+
+    def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
+        config.CosyVoice2Config.read(checkpoint)
+        return ModelCard(
+            family=self.name,
+            source=checkpoint.source,
+            weights=config.with_weights(checkpoint, *_WEIGHTS).digest,
+            roles=self.roles,
+            capabilities=self.capabilities,
+            languages=("en", "zh", "ja", "ko"),
+        )
+
+    def prepare(self, checkpoint: Checkpoint) -> None:
+        from voxfleet_services.families.cosyvoice2.language.weights import export_speech_model
+
+        export_speech_model(checkpoint)
+
+    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechModel:
+        from voxfleet_services.families.cosyvoice2.language.model import CosyVoice2SpeechModel
+
+        return CosyVoice2SpeechModel(checkpoint)
+
+    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> TokenVocoder:
+        from voxfleet_services.families.cosyvoice2.vocoder import CosyVoice2Vocoder
+
+        return CosyVoice2Vocoder(checkpoint, runtime)

@@ -5,10 +5,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
 from numpy.typing import NDArray
-from transformers.audio_utils import mel_filter_bank
 
 from voxfleet_services.families.cosyvoice2.config import MelConfig
-from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel
+from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel, slaney_filters
 from voxfleet_shared.messages import SAMPLE_RATE
 
 Floats = NDArray[np.float32]
@@ -43,15 +42,7 @@ def flow_mel(samples_24k: Floats, config: MelConfig) -> Floats:
     frames = padded.unfold(0, config.n_fft, config.hop_size)
     spectrum = torch.fft.rfft(frames * torch.hann_window(config.n_fft))
     magnitudes = (spectrum.real.square() + spectrum.imag.square() + _POWER_FLOOR).sqrt()
-    filters = mel_filter_bank(
-        num_frequency_bins=magnitudes.shape[1],
-        num_mel_filters=config.num_mels,
-        min_frequency=config.fmin,
-        max_frequency=config.fmax or config.sampling_rate / 2,
-        sampling_rate=config.sampling_rate,
-        norm="slaney",
-        mel_scale="slaney",
-    )
-    bands = magnitudes @ torch.tensor(filters, dtype=torch.float32)
+    filters = slaney_filters(config.num_mels, config.sampling_rate, config.n_fft, config.fmax)
+    bands = magnitudes @ filters.T
     mel: Floats = bands.clamp(min=_MAGNITUDE_FLOOR).log().numpy()
     return mel

@@ -10,17 +10,20 @@ from voxfleet_services.language.dialect import Utterance
 
 _TAG = re.compile(
     r"""
-      \[ \s* (?:S|SPK|SPEAKER) [ _]? (?P<speaker>\d{1,4}) (?: \s*\] | (?!\d) )
+      \[ \s* (?:S|SPK|SPEAKER) [ _]? (?P<speaker>\d{1,4})
+         (?: [^\w\[\]]{0,3} \] | (?! \d | [^\[\]]* \] ) )
     | S (?P<unopened_speaker>\d\d) \]
     | \[ \s* (?P<whole>\d{1,6}) \s* \]
-    | \[ \s* (?P<time> -? (?: \d{1,6} [.,:] | \.(?=\d) ) [\d.,:]{0,12} ) (?: \s*s?\] )?
+    | \[ \s* (?P<time> -? (?: \d{1,6} [.,:] | \.(?=\d) ) [\d.,:]{0,12} )
+         (?: (?: [\d.,:\s>~-]{0,16} | \s? [a-z] ) \] | (?! [^\[\]]* \] ) )
     | (?P<unopened_time> \d{1,5} \.\d\d ) \]
     | \[ \s* S? \s* \] | \[ S? \d{0,6} \s* (?= \[ | \Z )
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _NUMBER = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*\.?\d+)")
-_FIRST_SPEAKER = "S01"
+_SPEAKERS_AHEAD = 3
+"""Speakers are numbered as they appear, so a number far beyond the highest is not one."""
 _BYTES_PER_SECOND = 15
 """Of ordinary speech."""
 
@@ -31,7 +34,7 @@ class MossParser:
         self._unread = ""
         self._text = ""
         self._start = 0.0
-        self._speaker = _FIRST_SPEAKER
+        self._speaker = self._highest_speaker = 1
 
     def feed(self, text: str) -> list[Utterance]:
         self._unread += text
@@ -46,8 +49,7 @@ class MossParser:
         for tag in _TAG.finditer(self._unread, 0, length):
             self._text += self._unread[position : tag.start()]
             position = tag.end()
-            if tag["whole"] and self._text.strip():
-                # Within a sentence, a whole number is a time only if a tag or the end follows.
+            if self._may_be_words(tag):
                 following = self._unread[position:].lstrip()
                 if not following and not is_last:
                     self._unread = self._unread[tag.start() :]
@@ -60,13 +62,22 @@ class MossParser:
         self._unread = self._unread[length:]
         return utterances
 
+    def _may_be_words(self, tag: re.Match[str]) -> bool:
+        """As in `see note [12]`. It is a tag after all if another, or the end, follows."""
+        if not self._text.strip() or not tag[0].endswith("]"):
+            return False
+        if tag["speaker"]:
+            return int(tag["speaker"]) > self._highest_speaker + _SPEAKERS_AHEAD
+        return bool(tag["whole"] or (tag["time"] and self._text[-1].isspace()))
+
     def _obey(self, tag: re.Match[str]) -> list[Utterance]:
         time = _seconds(tag["whole"] or tag["time"] or tag["unopened_time"] or "")
         utterances = self._close(time)
         if time is not None:
             self._start = min(time, self._seconds)
         if number := tag["speaker"] or tag["unopened_speaker"]:
-            self._speaker = f"S{int(number):02}"
+            self._speaker = int(number)
+            self._highest_speaker = max(self._highest_speaker, self._speaker)
         return utterances
 
     def _close(self, end: float | None) -> list[Utterance]:
@@ -77,7 +88,7 @@ class MossParser:
         if end is None or end < start:
             end = start + len(text.encode()) / _BYTES_PER_SECOND
         self._start = min(end, self._seconds)
-        return [Utterance(text, start, self._start, self._speaker)]
+        return [Utterance(text, start, self._start, f"S{self._speaker:02}")]
 
 
 def _seconds(written: str) -> float | None:

@@ -1,0 +1,124 @@
+"""`voxfleet speak`"""
+
+import asyncio
+import codecs
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+from typer import Argument, Option
+
+from voxfleet import options
+from voxfleet.client import fetch_speech
+from voxfleet.fleets import Fleet, choose_fleet
+from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Capability
+from voxfleet_shared.validation import unknown
+
+_FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
+_SUFFIXES = {"ogg": "opus", "raw": "pcm"}
+_STANDARD = "-"
+
+
+def speak(
+    text: Annotated[str | None, Argument(help="What to say. Default: standard input.")] = None,
+    file: Annotated[Path | None, Option("--file", "-i", help="Read the text from here.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write to this file. Default: standard output.")
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option("--format", "-f", help="Default: as --output's extension says, else wav."),
+    ] = None,
+    voice: Annotated[str, Option("--voice", "-v", help="A voice's name or id.")] = "alloy",
+    model: Annotated[
+        str, Option("--model", "-m", help="A model's name, hub name or folder.")
+    ] = "tts-1",
+    speed: Annotated[float, Option(min=0.25, max=4)] = 1,
+    language: Annotated[str, Option("--language", "-l", help="The text's.")] = "",
+    instructions: Annotated[str, Option(help="How to say it, for a model that can be told.")] = "",
+    seed: Annotated[int | None, Option(help="Repeats a result, for a model that can.")] = None,
+    normalize: Annotated[bool, Option(help="Write out numbers, money and dates.")] = True,
+    url: options.Url = None,
+    profile: options.Profile = None,
+    config: options.Config = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Speak a text, with the running fleet or else with one started for the purpose."""
+    output = None if str(output) == _STANDARD else output
+    if not output and sys.stdout.isatty():
+        raise SetupError("give --output FILE, or pipe the sound to a player")
+    if output and file and output.resolve() == file.resolve():
+        raise SetupError(f"the sound would overwrite the text {file}")
+    fields = {
+        "input": _text(text, file),
+        "voice": voice,
+        "response_format": _format(kind, output),
+        "speed": speed,
+        "language": language,
+        "instructions": instructions,
+        "seed": seed,
+        "normalize": normalize,
+        "stream": not output,  # A file's header gets its true length.
+    }
+    settings = load_settings(config=config, profile=profile, data_dir=data_dir)
+    with _destination(output) as sink:
+        fleet = choose_fleet(url, settings, bool(config or profile), model, Capability.SPEECH)
+        for code in asyncio.run(_fetch(fleet, fields, sink)):
+            print(
+                f"warning: the model cannot honour --{code.removesuffix('_ignored')}",
+                file=sys.stderr,
+            )
+    if output:
+        print(f"wrote {output}", file=sys.stderr)
+
+
+async def _fetch(fleet: Fleet, fields: dict[str, Any], sink: BinaryIO) -> list[str]:
+    async with fleet.client() as client:
+        return await fetch_speech(client, fields | {"model": fleet.model}, sink)
+
+
+def _text(text: str | None, file: Path | None) -> str:
+    if text not in (None, _STANDARD) and file:
+        raise SetupError("give either a text or --file, not both")
+    try:
+        if text is not None and text != _STANDARD:
+            return text.encode().decode()
+        data = file.read_bytes() if file else sys.stdin.buffer.read()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_wide else "utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError(f"{file or 'the text'} is not UTF-8 or UTF-16") from None
+
+
+def _format(kind: str | None, output: Path | None) -> str:
+    name = (kind or (output.suffix[1:] if output else "") or "wav").lower()
+    if (name := _SUFFIXES.get(name, name)) not in _FORMATS:
+        raise SetupError(unknown("format", name, _FORMATS))
+    return name
+
+
+@contextlib.contextmanager
+def _destination(output: Path | None) -> Iterator[BinaryIO]:
+    """A file appears only once it is whole, so a failure leaves an older one as it was."""
+    if not output:
+        yield sys.stdout.buffer
+        return
+    is_device = output.exists() and not output.is_file()
+    draft = output if is_device else output.with_name(f".{output.name}.part")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(output)
+    except OSError as error:
+        raise SetupError(f"cannot write {output}: {error.strerror}") from None
+    finally:
+        if not is_device:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,0 +1,128 @@
+"""The speech pipeline: text in, as it is written, and sound out, in order."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.tempo import Tempo
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.pipelines.voicing import Voicing, voiced
+from voxfleet_gateway.text.script import Line, Pause, Script
+from voxfleet_gateway.voices.cast import Cast
+from voxfleet_shared.chat import ChatPiece
+from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.messages import Priority, Role
+from voxfleet_shared.speech import Sound
+
+_BLOCK_CHARACTERS = 512
+_EAGER_LINES = 2
+"""Later ones are made ahead of the listener, so they can wait to be sure of ending well."""
+
+
+@dataclass(frozen=True)
+class Speech:
+    """What is asked for."""
+
+    cast: Cast
+    speed: float = 1
+    instructions: str = ""
+    seed: int | None = None
+    normalize: bool = True
+    lexicon: Mapping[str, str] = field(default_factory=dict)
+    live: bool = True
+    """Someone is listening, so the first sound matters more than the last."""
+    priority: Priority = Priority.REQUEST
+
+
+async def speak(
+    backend: Backend, request: Speech, texts: AsyncIterator[str]
+) -> AsyncGenerator[Samples]:
+    """Blocks at `OUTPUT_RATE`, none of them empty."""
+    seed = secrets.randbits(63) if request.seed is None else request.seed
+    numbers = itertools.count()
+    has_begun = False
+
+    async def sound_of(item: Line | Pause) -> AsyncIterator[Samples]:
+        nonlocal has_begun
+        if isinstance(item, Pause):
+            yield np.zeros(round(item.seconds * OUTPUT_RATE), np.float32)
+            return
+        number = next(numbers)
+        line = Voicing(
+            item.text,
+            request.cast.voice_for(item.text),
+            request.instructions,
+            seed + number,
+            eager=request.live and number < _EAGER_LINES,
+            priority=request.priority,
+        )
+        tempo = Tempo(request.speed)
+        async with contextlib.aclosing(voiced(backend, line)) as sounds:
+            async for sound in sounds:
+                has_begun = True
+                yield await asyncio.to_thread(_adjusted, sound, tempo)
+        yield tempo.finish()
+
+    def at_once() -> int:
+        if request.live and not has_begun:  # The first line has the workers to itself.
+            return 1
+        vocoders = {voice.model.stage(Role.VOCODER) for voice in request.cast.voices}
+        return 1 + max(1, sum(map(backend.roster.capacity, vocoders)))
+
+    blocks = in_order((sound_of(item) async for item in _script(request, texts)), at_once)
+    async with contextlib.aclosing(blocks):
+        async for block in blocks:
+            if len(block):
+                yield block
+
+
+async def speak_reply(
+    backend: Backend, request: Speech, pieces: AsyncIterator[ChatPiece]
+) -> AsyncGenerator[ChatPiece | Samples]:
+    """Every piece, each ahead of its sound. Speech begins while the rest is being written."""
+    written: list[ChatPiece] = []
+
+    async def contents() -> AsyncIterator[str]:
+        async for piece in pieces:
+            written.append(piece)
+            yield piece.content
+
+    async with contextlib.aclosing(speak(backend, request, contents())) as blocks:
+        async for block in blocks:
+            while written:
+                yield written.pop(0)
+            yield block
+    for piece in written:
+        yield piece
+
+
+async def _script(request: Speech, texts: AsyncIterator[str]) -> AsyncIterator[Line | Pause]:
+    """Only as much is read as is asked for, so a long text starts as soon as a short one."""
+    cast = request.cast
+    script = Script(cast.language, request.normalize, request.lexicon, strict_pauses=False)
+
+    async def items() -> AsyncIterator[list[Line | Pause]]:
+        async for text in texts:
+            for at in range(0, len(text), _BLOCK_CHARACTERS):
+                yield script.feed(text[at : at + _BLOCK_CHARACTERS])
+                await asyncio.sleep(0)  # Other requests get a turn, even if no line has come of it.
+        yield script.finish()
+
+    is_first = True
+    async for batch in items():
+        for item in batch:
+            if is_first and isinstance(item, Line):
+                is_first = False
+                cast.audition(item.text)  # All that is known of a reply that is being written.
+            yield item
+
+
+def _adjusted(sound: Sound, tempo: Tempo) -> Samples:
+    return tempo.feed(resample(sound.samples, sound.rate, OUTPUT_RATE))

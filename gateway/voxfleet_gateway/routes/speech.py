@@ -1,0 +1,99 @@
+"""POST /v1/audio/speech."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, Encoder, Writer
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.pipelines.speak import speak
+from voxfleet_gateway.routes.responses import (
+    Resources,
+    base64_parts,
+    byte_stream,
+    event_stream,
+    while_connected,
+    with_warnings,
+)
+from voxfleet_gateway.routes.speech_fields import SpeechFields, nothing_to_say
+from voxfleet_gateway.voices.directory import Directory
+
+router = APIRouter(prefix="/v1/audio", tags=["audio"])
+
+_TOKENS_PER_SECOND = 25
+_READ_BYTES = 1 << 20
+
+
+@router.post("/speech")
+async def create_speech(request: Request, resources: Resources) -> Response:
+    backend: Backend = request.app.state.backend
+    fields = SpeechFields.parse(await request.body())
+
+    async def text() -> AsyncIterator[str]:
+        yield fields.input
+
+    async def respond() -> Response:
+        cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
+        sound = speak(backend, fields.speech(cast, backend.settings.lexicon), text())
+        await resources.enter_async_context(contextlib.aclosing(sound))
+        blocks, format = _Counted(sound), fields.response_format
+        if fields.stream_format == "sse":
+            response = await event_stream(_events(blocks, fields), abort=True)
+        elif fields.stream:
+            response = await byte_stream(_encoded(blocks, format), format.media_type)
+        else:
+            response = await _whole(blocks, format, resources)
+        return with_warnings(response, (f"{name}_ignored" for name in fields.ignored(cast)))
+
+    return await while_connected(request, respond())
+
+
+class _Counted:
+    def __init__(self, blocks: AsyncIterator[Samples]) -> None:
+        self.seconds = 0.0
+        self._blocks = blocks
+
+    async def __aiter__(self) -> AsyncIterator[Samples]:
+        async for block in self._blocks:
+            self.seconds += len(block) / OUTPUT_RATE
+            yield block
+        if not self.seconds:
+            raise nothing_to_say()
+
+
+async def _encoded(blocks: _Counted, format: AudioFormat) -> AsyncIterator[bytes]:
+    encoder = Encoder(format)
+    async for block in blocks:
+        yield await asyncio.to_thread(encoder.feed, block)
+    yield encoder.finish()
+
+
+async def _events(blocks: _Counted, fields: SpeechFields) -> AsyncIterator[dict[str, Any]]:
+    async for data in _encoded(blocks, fields.response_format):
+        for part in base64_parts(data):
+            yield {"type": "speech.audio.delta", "audio": part}
+    read, spoken = len(fields.input), round(blocks.seconds * _TOKENS_PER_SECOND)
+    usage = {"input_tokens": read, "output_tokens": spoken, "total_tokens": read + spoken}
+    yield {"type": "speech.audio.done", "usage": usage}
+
+
+async def _whole(
+    blocks: _Counted, format: AudioFormat, resources: contextlib.AsyncExitStack
+) -> Response:
+    """Through a file, since a long text makes hundreds of megabytes."""
+    file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    writer = Writer(format, file)
+    async for block in blocks:
+        await asyncio.to_thread(writer.write, block)
+    writer.close()
+    headers = {"content-length": str(file.seek(0, os.SEEK_END))}
+    file.seek(0)
+    parts = iter(lambda: file.read(_READ_BYTES), b"")
+    return StreamingResponse(parts, headers=headers, media_type=format.media_type)

@@ -1,0 +1,1 @@
+"""Which voice a name means, and which text it can read."""

@@ -1,0 +1,109 @@
+"""Finds the voices that a request's model and voice name mean."""
+
+from collections.abc import Iterator
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.storage.shelf import Record
+from voxfleet_gateway.text.languages import guess_language, primary_code
+from voxfleet_gateway.voices.cast import Cast
+from voxfleet_gateway.voices.voice import Sample, Voice, clones, starter
+from voxfleet_shared.aliases import ALIASES, STOCK_VOICES
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import Capability
+from voxfleet_shared.validation import unknown
+
+_SUGGESTIONS = 3
+
+
+class Directory:
+    def __init__(self, backend: Backend) -> None:
+        self._catalog = backend.catalog
+        self._configured = backend.settings.voices
+        self._shelf = backend.archive.voices
+
+    def speakers(self) -> list[Model]:
+        """The models that speak."""
+        cards = ((name, self._catalog.card(name)) for name in self._catalog.names())
+        return [
+            Model(n, card) for n, card in cards if card and Capability.SPEECH in card.capabilities
+        ]
+
+    def names(self) -> list[str]:
+        """That need no model's own list."""
+        return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
+
+    async def cast(self, requested_model: str, name: str, language: str = "") -> Cast:
+        """One voice, or one per language. An alias for the model means whichever has the voice."""
+        first = await self._catalog.resolve(requested_model, Capability.SPEECH)
+        is_alias = requested_model in ALIASES and requested_model != first.name
+        models = [first, *self.speakers()] if is_alias else [first]
+        meant = self._configured.get(name, name)
+        targets = meant if isinstance(meant, dict) else {"": meant}
+        found = [await self._find(target, language, models) for language, target in targets.items()]
+        voices = list(filter(None, found))
+        # OpenAI's names always work: in the languages that are not mapped, and on any model.
+        is_covered = voices and (not isinstance(meant, dict) or "en" in map(primary_code, meant))
+        if name in STOCK_VOICES and not is_covered:
+            voices.insert(0, _stock(name, first))
+        if not voices:
+            raise await self._refusal(name, next(iter(targets.values()), name), first)
+        for model in {voice.model.name for voice in voices} - {first.name}:
+            await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
+        return Cast(voices, self._readers_of, language)
+
+    def _readers_of(self, text: str) -> str:
+        """Advice on voices that can read it."""
+        able = [each for model in self.speakers() for each in _readers(model, text)]
+        if able:
+            return f"Voices that can: {', '.join(able)}."
+        return "No voice here can; add a Piper voice for its language."
+
+    async def _find(self, name: str, language: str, models: list[Model]) -> Voice | None:
+        only = (primary_code(language),) if language else ()
+        if name in STOCK_VOICES:
+            return _stock(name, models[0], only)
+        for model in models:
+            for own_language, names in model.card.voices.items():
+                if name in names:
+                    return Voice(name, model, only or (own_language,))
+        cloner = next((model for model in models if clones(model.card)), None)
+        if cloner and (record := await self._custom(name)):
+            sample = Sample(record.tensors["samples"], record.fields["transcript"])
+            return Voice(name, cloner, only or cloner.card.languages, sample)
+        return None
+
+    async def _custom(self, name: str) -> Record | None:
+        if record := await self._shelf.find(name):
+            return record
+        named = [each.id for each in await self._shelf.all() if each.fields["name"] == name]
+        return await self._shelf.find(named[0]) if named else None
+
+    async def _refusal(self, name: str, target: str, model: Model) -> InvalidRequestError:
+        if other := await self._find(target, "", self.speakers()):
+            message = (
+                f"The voice {name!r} needs the model '{other.model.name}', not '{model.name}'."
+            )
+        elif await self._custom(target):
+            message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
+        else:
+            message = f"{unknown('voice', target, self.names())}, and those at /v1/audio/voices"
+        return InvalidRequestError(message, param="voice", code="invalid_voice")
+
+
+def _stock(name: str, model: Model, only: tuple[str, ...] = ()) -> Voice:
+    card, kind = model.card, STOCK_VOICES[name]
+    if clones(card):
+        return Voice(name, model, only or card.languages, starter(kind))
+    own = card.stock_voices[kind]
+    languages = tuple(language for language, names in card.voices.items() if own in names)
+    return Voice(own, model, only or languages, is_stock=True)
+
+
+def _readers(model: Model, text: str) -> Iterator[str]:
+    if clones(model.card) and guess_language(text, model.card.languages):
+        yield f"alloy or any other of the model '{model.name}'"
+    # The language with the most voices is the likeliest, where the words do not tell.
+    languages = sorted(model.card.voices, key=lambda each: -len(model.card.voices[each]))
+    if language := guess_language(text, languages):
+        yield from model.card.voices[language][:_SUGGESTIONS]

@@ -1,0 +1,47 @@
+"""Piper: small voices that each turn text into sound in one step, on the CPU."""
+
+from collections.abc import Collection
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.piper.library import INDEX, VoiceLibrary
+from voxfleet_services.family import Family, LineVocoder
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.messages import Capability, ModelCard, Role
+
+
+class Piper(Family):
+    name = "piper"
+    markers = (INDEX, "*.onnx.json")
+    roles = (Role.VOCODER,)
+    capabilities = (Capability.SPEECH,)
+    contents = "a voice's .onnx file with its .onnx.json"
+
+    def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
+        return [(INDEX,), ("*.onnx", "*.onnx.json")]
+
+    def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
+        return bool(VoiceLibrary(checkpoint).voices)
+
+    def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
+        library = VoiceLibrary(checkpoint)
+        return ModelCard(
+            family=self.name,
+            source=checkpoint.source,
+            weights=library.digest(),
+            roles=self.roles,
+            capabilities=self.capabilities,
+            voices=library.by_language(),
+            stock_voices=library.stock,
+        )
+
+    def prepare(self, checkpoint: Checkpoint) -> None:
+        library = VoiceLibrary(checkpoint)
+        library.fetch(library.default)
+
+    def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
+        VoiceLibrary(checkpoint).fetch(voice)
+
+    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> LineVocoder:
+        from voxfleet_services.families.piper.vocoder import PiperVocoder
+
+        return PiperVocoder(checkpoint, runtime)

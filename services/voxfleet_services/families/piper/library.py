@@ -1,0 +1,104 @@
+"""Piper's voices: those that a repository's index lists, or those that lie in a folder."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import BaseModel, RootModel
+
+from voxfleet_services import hub
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_shared.config_loading import is_folder_source
+
+INDEX = "voices.json"
+
+_STOCK = {
+    "woman": "en_US-ljspeech-medium",
+    "man": "en_US-john-medium",
+    "british": "en_GB-cori-high",
+}
+"""All made from recordings in the public domain."""
+
+
+class _Language(BaseModel):
+    family: str = ""
+
+
+class _Entry(BaseModel):
+    language: _Language
+    files: dict[str, object]
+
+
+class _Espeak(BaseModel):
+    voice: str = ""
+
+
+class _VoiceConfig(BaseModel):
+    language: _Language = _Language()
+    espeak: _Espeak = _Espeak()
+
+
+@dataclass(frozen=True)
+class Voice:
+    file: str
+    """Its network, within the checkpoint. Its settings are in this name with `.json` added."""
+    language: str
+
+
+class VoiceLibrary:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._is_on_demand = checkpoint.has(INDEX) and not is_folder_source(checkpoint.source)
+        self.voices = self._listed() if self._is_on_demand else self._present()
+
+    @property
+    def default(self) -> str:
+        english = [name for name, voice in self.voices.items() if voice.language == "en"]
+        return next(
+            name for name in (*_STOCK.values(), *english, *self.voices) if name in self.voices
+        )
+
+    @property
+    def stock(self) -> dict[str, str]:
+        return {
+            kind: name if name in self.voices else self.default for kind, name in _STOCK.items()
+        }
+
+    def by_language(self) -> dict[str, tuple[str, ...]]:
+        """Medium voices first, which are the usual choice."""
+        found: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        for name in sorted(self.voices, key=lambda each: not each.endswith("-medium")):
+            found[self.voices[name].language] += (name,)
+        return dict(found)
+
+    def digest(self) -> str:
+        if self._is_on_demand:  # Workers may have any of its voices, and so no weights in common.
+            return self._checkpoint.source
+        files = tuple(voice.file for voice in self.voices.values())
+        return replace(self._checkpoint, config_name=f"{files[0]}.json", weight_names=files).digest
+
+    def fetch(self, name: str) -> Path:
+        """A name only ever picks an entry: it is never part of a path."""
+        checkpoint, file = self._checkpoint, self.voices[name].file
+        for each in (f"{file}.json", file):
+            if self._is_on_demand and not checkpoint.has(each):
+                hub.add_file(checkpoint.source, checkpoint.folder, each)
+        return checkpoint.folder / file
+
+    def _listed(self) -> dict[str, Voice]:
+        entries = self._checkpoint.read_config(RootModel[dict[str, _Entry]], INDEX).root
+        return {
+            name: Voice(file, entry.language.family)
+            for name, entry in entries.items()
+            for file in entry.files
+            if file.endswith(".onnx")
+        }
+
+    def _present(self) -> dict[str, Voice]:
+        checkpoint, voices = self._checkpoint, {}
+        for path in sorted(checkpoint.folder.rglob("*.onnx")):
+            if checkpoint.has(settings := f"{(file := path.relative_to(checkpoint.folder))}.json"):
+                config = checkpoint.read_config(_VoiceConfig, settings)
+                language = config.language.family or config.espeak.voice.partition("-")[0]
+                voices[path.stem] = Voice(str(file), "zh" if language == "cmn" else language)
+        return voices

@@ -1,0 +1,90 @@
+"""Piper's vocoder stage."""
+
+import functools
+import json
+import logging
+import re
+
+import numpy as np
+import onnxruntime
+from cachetools import TTLCache
+from piper import PiperConfig, PiperVoice, SynthesisConfig
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.piper.library import VoiceLibrary
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
+from voxfleet_shared.speech import Sound
+from voxfleet_shared.validation import unknown
+
+log = logging.getLogger(__name__)
+
+_LOADED_VOICES = 8
+_RETRY_S = 300
+_SENTENCE_GAP_S = 0.15
+_SYNTHESIS = SynthesisConfig(volume=0.9)  # Room for the peaks that resampling adds.
+_COMMANDS = re.compile(r"[\x00-\x1f]|(?<=\[)(?=\[)")
+"""eSpeak takes orders from control characters, and Piper takes phonemes from double brackets."""
+
+
+class PiperVocoder:
+    variant = "float32, always on the CPU"
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        if runtime.dtype not in ("auto", "float32"):
+            raise SetupError(f"Piper's voices are float32, not {runtime.dtype}")
+        logging.getLogger("piper").setLevel(logging.ERROR)  # Its warnings quote the text.
+        self._library = VoiceLibrary(checkpoint)
+        self._library.fetch(self._library.default)
+        self._checkpoint = checkpoint
+        self._threads = runtime.cores.most
+        self._loaded = functools.lru_cache(_LOADED_VOICES)(self._load)
+        self._out_of_reach = TTLCache[str, bool](len(self._library.voices), _RETRY_S)
+
+    def warm_up(self) -> None:
+        self.say("1, 2.", self._library.default)
+
+    def fetch(self, voice: str, or_default: bool) -> str:
+        if voice not in self._library.voices:
+            raise InvalidRequestError(unknown("voice", voice, self._library.voices), param="voice")
+        if or_default and voice in self._out_of_reach:
+            return self._library.default
+        try:
+            self._library.fetch(voice)
+        except SetupError as error:
+            if not or_default:
+                raise UnavailableError(f"Cannot get the voice '{voice}': {error}") from None
+            log.warning("using %s in place of %s: %s", self._library.default, voice, error)
+            self._out_of_reach[voice] = True
+            return self._library.default
+        return voice
+
+    def say(self, text: str, voice: str) -> Sound:
+        speaker = self._loaded(voice)
+        rate = speaker.config.sample_rate
+        try:
+            sentences = list(speaker.synthesize(_COMMANDS.sub(" ", text), _SYNTHESIS))
+        except ImportError as error:
+            raise InvalidRequestError(
+                f"The voice '{voice}' needs {error.name}, from one of piper-tts's extras.",
+                param="voice",
+            ) from None
+        gap = np.zeros(round(_SENTENCE_GAP_S * rate), np.float32)
+        parts = [part for each in sentences for part in (each.audio_float_array, gap)]
+        return Sound.of(np.concatenate(parts or [gap]), rate)
+
+    def _load(self, voice: str) -> PiperVoice:
+        path = self._library.fetch(voice)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        # Threads that spin on after a line would take time from the neighbours.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            config = PiperConfig.from_dict(json.loads(path.with_suffix(".onnx.json").read_bytes()))
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors have no narrower base.
+            reason = repr(error)[:200]
+            raise SetupError(
+                f"cannot load {path.name} in {self._checkpoint.source}: {reason}"
+            ) from None
+        return PiperVoice(session, config, download_dir=self._checkpoint.cache_dir)

@@ -1,0 +1,67 @@
+"""The vocoder role: speech tokens, or text, in and sound out."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from voxfleet_services.family import LineVocoder, TokenVocoder
+from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_shared.bus.consumer import Claim
+from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import Encoded
+from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
+
+T = TypeVar("T")
+
+_TASK: TypeAdapter[EnrolTask | HopTask] = TypeAdapter(EnrolTask | HopTask)
+
+
+@contextlib.asynccontextmanager
+async def open_vocoder(place: Workplace) -> AsyncIterator[Handler]:
+    model, runtime = place.model, place.runtime
+    network = await runtime.compute(lambda: model.family.load_vocoder(model.checkpoint, runtime))
+    yield Vocoder(network, place)
+
+
+class Vocoder:
+    batch_size = 1
+    concurrency = 2  # One computes while the next is fetched and the last is sent.
+
+    def __init__(self, network: LineVocoder | TokenVocoder, place: Workplace) -> None:
+        self.variant = network.variant
+        self._network = network
+        self._place = place
+
+    async def check(self) -> None:
+        await self._place.runtime.compute(self._network.warm_up)
+
+    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
+        [claim] = batch
+        if isinstance(self._network, TokenVocoder):
+            return [await self._from_tokens(self._network, claim)]
+        return [await self._from_text(self._network, claim)]
+
+    async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
+        task = LineTask.model_validate_json(claim.payload)
+        voice = await asyncio.to_thread(network.fetch, task.voice, task.or_default)
+        return await self._compute(claim, lambda: network.say(task.text, voice))
+
+    async def _from_tokens(self, network: TokenVocoder, claim: Claim) -> Outcome:
+        task, store = _TASK.validate_json(claim.payload), self._place.store
+        given = await store.get(*task.reads)
+        if isinstance(task, HopTask):
+            return await self._compute(claim, lambda: network.hop(task, given))
+        await store.put(task.voice, await self._compute(claim, lambda: network.enrol(given)))
+        return Encoded()
+
+    async def _compute(self, claim: Claim, work: Callable[[], T]) -> T:
+        def if_still_wanted() -> T:
+            if not claim.wanted:
+                raise TaskFailedError("Cancelled.")
+            return work()
+
+        return await self._place.runtime.compute(if_still_wanted)

@@ -1,0 +1,81 @@
+"""CosyVoice2 through HTTP. The tiny checkpoint makes noise, so lengths and repeats are checked."""
+
+import openai
+import pytest
+
+from harness import reference
+from harness.processes import wait_until
+from tests.support.fleets import compact_fleet
+from tests.support.needs import references
+from tests.support.speech import enrol, samples
+
+SAMPLES_PER_TOKEN = 960
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    model = {
+        "source": str(references("cosyvoice2") / "checkpoint"),
+        "dtype": "float32",
+        "threads": 1,
+    }
+    config = {"models": {"cosy": model}, "voices": {"nova": "Me"}, "bus": {"lease_s": 1.2}}
+    roles = ["speech-tokens", "vocoder"]
+    with compact_fleet(tmp_path_factory.mktemp("cosy"), config, roles) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def voice(fleet):
+    transcript = reference.cases("cosyvoice2")["voice"]["transcript"]
+    return enrol(fleet, references("cosyvoice2") / "reference.wav", transcript=transcript)
+
+
+def case(name):
+    return reference.cases("cosyvoice2")["lm"][name]
+
+
+def length_of(name):
+    return len([token for token in case(name)["greedy_tokens"] if token < 6561]) * SAMPLES_PER_TOKEN
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_cloned_voice_says_the_memorised_line_and_a_seed_repeats_it(fleet, voice, stream):
+    def said(name):
+        return fleet.speak(case("zero_shot")["text"], name, stream=stream, seed=3)
+
+    first = said({"id": voice.id})
+    assert len(samples(first)) == length_of("zero_shot")
+    assert "x-voxfleet-warnings" not in first.headers
+    assert said("nova").content == first.content
+
+
+def test_instructions_reach_the_model(fleet, voice):
+    line = case("instruct")
+    instructions = line["prompt_text"].removesuffix("<|endofprompt|>")
+    response = fleet.speak(line["text"], voice.id, instructions=instructions, stream=False)
+    assert len(samples(response)) == length_of("instruct")
+
+
+def test_a_starter_voice_speaks_and_refuses_a_script_it_cannot_read(fleet):
+    assert samples(fleet.speak("Hi", "ash", stream=False)).any()
+    with pytest.raises(openai.BadRequestError, match="cannot read Cyrillic"):
+        fleet.speak("Привет", "ash")
+
+
+def test_a_voice_outlives_everything_and_another_vocoder_takes_over_mid_reply(fleet, voice):
+    text = case("zero_shot")["text"]
+    unbroken = fleet.speak(text, voice.id, seed=5).content
+    fleet.processes.pop("gateway").close()
+    fleet.redis.client.flushall()
+    fleet.start_gateway()
+
+    vocoder = fleet.processes["vocoder-1"].popen
+    body = {"model": "cosy", "voice": voice.id, "input": text, "response_format": "pcm", "seed": 5}
+    with fleet.http.stream("POST", "/v1/audio/speech", json=body) as response:
+        parts = response.iter_bytes()
+        begun = next(parts)
+        vocoder.kill()
+        assert wait_until(lambda: fleet.tasks("running") or fleet.tasks("waiting"), 5)
+        fleet.start("another", "worker", "vocoder")
+        assert begun + b"".join(parts) == unbroken

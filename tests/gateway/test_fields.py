@@ -1,0 +1,25 @@
+import base64
+
+import pytest
+
+from voxfleet_gateway.routes.fields import from_base64
+from voxfleet_shared.errors import InvalidRequestError
+
+DATA = bytes(range(256))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        base64.urlsafe_b64encode(DATA).decode().rstrip("="),
+        base64.encodebytes(DATA).decode(),
+        "data:audio/wav;base64," + base64.b64encode(DATA).decode(),
+    ],
+)
+def test_every_usual_form_of_base64_gives_the_same_bytes(text):
+    assert from_base64(text, "file") == DATA
+
+
+def test_a_stray_character_is_not_passed_over():
+    with pytest.raises(InvalidRequestError, match="not base64"):
+        from_base64("AAAA*AAAA", "file")

@@ -1,0 +1,132 @@
+"""The pipeline's order, pace and failures. A stand-in vocoder provokes them."""
+
+import asyncio
+import contextlib
+import json
+import random
+import re
+
+import httpx2
+import numpy as np
+import pytest
+
+from tests.support.stand_ins import announcement, until, working
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.process import create_app
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.serving import http_server, listen, url_of
+from voxfleet_shared.speech import LineTask, Sound
+
+VOICES = {"en": ("anna", "bob"), "de": ("dora",), "ru": ("rita",)}
+NUMBERED = " ".join(f"This is sentence {number}." for number in range(1, 301))
+
+
+class Counter:
+    """Says the number in each line as that sample value, after a while."""
+
+    batch_size, concurrency = 1, 4
+
+    def __init__(self, samples):
+        self.lines, self._samples, self._delays = [], samples, random.Random(0)
+
+    async def run(self, batch):
+        task = LineTask.model_validate_json(batch[0].payload)
+        self.lines.append(task)
+        await asyncio.sleep(self._delays.uniform(0, 0.004))
+        if "fail" in task.text:
+            raise TaskFailedError("It broke.")
+        number = int(found[0]) if (found := re.search(r"\d+", task.text)) else 1
+        return [Sound(pcm=np.full(self._samples, number, "<i2").tobytes(), rate=24_000)]
+
+
+@pytest.fixture
+def speaking(bus, redis_server, tmp_path):
+    @contextlib.asynccontextmanager
+    async def start(samples=1, **settings):
+        worker = announcement(role=Role.VOCODER, capacity=4)
+        own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,), "voices": VOICES}
+        card = worker.card.model_copy(update=own | {"stock_voices": {"woman": "anna"}})
+        await announce(bus, worker.model_copy(update={"card": card}), lease_s=60)
+        backend = Backend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **settings))
+        with listen("127.0.0.1", 0) as listener:
+            async with (
+                backend.running(),
+                working(bus, Counter(samples), Stage("model", Role.VOCODER)) as vocoder,
+                http_server(create_app(backend), listener),
+                httpx2.AsyncClient(base_url=url_of(listener), trust_env=False) as client,
+            ):
+                usual = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
+                yield (
+                    vocoder,
+                    lambda **fields: client.stream("POST", "/v1/audio/speech", json=usual | fields),
+                )
+
+    return start
+
+
+async def test_lines_that_finish_out_of_order_come_back_once_each_in_order(speaking):
+    async with speaking() as (_, post), post(input=NUMBERED, normalize=False) as response:
+        assert np.frombuffer(await response.aread(), "<i2").tolist() == list(range(1, 301))
+
+
+async def test_a_client_that_stops_reading_holds_back_its_own_text_and_leaving_ends_it(
+    speaking, redis_server
+):
+    async with speaking(samples=500_000) as (vocoder, post):
+        async with post(input=NUMBERED):
+            await asyncio.sleep(1)
+            assert len(vocoder.lines) < 30
+        await until(lambda: not redis_server.client.keys("voxfleet:task:*"))
+
+
+@pytest.mark.parametrize("stream_format", ["audio", "sse"])
+async def test_a_failure_part_way_is_never_a_short_success(speaking, stream_format):
+    received = bytearray()
+
+    async def read(response):
+        async for part in response.aiter_bytes():
+            received.extend(part)
+
+    async with speaking() as (_, post):
+        async with post(
+            input="One is fine. Two will fail.", stream_format=stream_format
+        ) as response:
+            with pytest.raises(httpx2.RemoteProtocolError):
+                await read(response)
+        assert (b"It broke." in received) == (stream_format == "sse")
+        for fields in ({"input": "I fail."}, {"input": "Fine. I fail.", "stream": False}):
+            async with post(**fields) as response:
+                assert json.loads(await response.aread())["error"]["message"] == "It broke."
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"input": "It is 3 metres to the door."}, [("anna", "It is three metres to the door.")]),
+        (
+            {"input": "Das sind 3,5 Prozent und nicht mehr."},
+            [("dora", "Das sind 3,5 Prozent und nicht mehr.")],
+        ),
+        ({"input": "Hotel 3", "language": "de-AT"}, [("dora", "Hotel 3")]),
+        (
+            {"input": "This is what he said to us. Привет."},
+            [("anna", "This is what he said to us."), ("rita", "Привет.")],
+        ),
+        (
+            {"input": "Use SQL in Москва.", "voice": "boss", "lexicon": {"Москва": "Moscow"}},
+            [("bob", "Use sequel in Moscow.")],
+        ),
+    ],
+)
+async def test_a_name_maps_to_a_voice_for_each_language(speaking, fields, expected):
+    voices = {"alloy": {"de": "dora", "ru": "rita"}, "boss": "bob"}
+    async with (
+        speaking(voices=voices, lexicon={"SQL": "sequel"}) as (vocoder, post),
+        post(**fields) as response,
+    ):
+        await response.aread()
+    assert [(line.voice, line.text) for line in vocoder.lines] == expected
