@@ -5,19 +5,23 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
 
-.PHONY: run test test-accuracy test-install test-vllm lint format bench pins check-pins
+.PHONY: run test test-accuracy test-commands test-install test-vllm bytecode lint format bench pins check-pins
 
 run: $(VENV)/.cpu
 	$(BIN)/voxfleet serve $(ARGS)
 
-test: $(VENV)/.dev
+test: bytecode
 	$(BIN)/pytest $(ARGS)
 
-test-accuracy test-install: $(VENV)/.dev
+test-accuracy test-commands test-install: bytecode
 	$(BIN)/pytest -m $(@:test-%=%) $(ARGS)
 
 test-vllm: $(VLLM_VENV)/.vllm
 	$(VLLM_VENV)/bin/pytest -m vllm $(ARGS)
+
+# The tests start hundreds of processes, which need not each compile the source.
+bytecode: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q cli gateway services shared
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -20,6 +20,8 @@ from tests.support.needs import missing, references
 from tests.support.redis import RedisServer
 from voxfleet_shared.config_loading import load_settings
 
+pytestmark = pytest.mark.commands
+
 ROOT = Path(__file__).parents[1]
 CPU = ["docker-compose.yml"]
 GPU = [*CPU, "deploy/compose.gpu.yml"]

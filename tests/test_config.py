@@ -44,8 +44,9 @@ def test_a_role_inherits_from_its_model(load):
     text += "\n  other: {source: y}\nreplicas: {encoder: 3}"
     assert load(text, replicas={"decoder": 5}).replica_count("asr", Role.DECODER) == 5
     settings = load(text)
-    assert [settings.models["asr"].placement(role).device for role in Role] == ["cuda", "cpu"]
-    counts = [settings.replica_count(name, role) for name in settings.models for role in Role]
+    roles = Role.ENCODER, Role.DECODER
+    assert [settings.models["asr"].placement(role).device for role in roles] == ["cuda", "cpu"]
+    counts = [settings.replica_count(name, role) for name in settings.models for role in roles]
     assert counts == [2, 2, 3, 1]
 
 

@@ -44,19 +44,23 @@ def repository(folder):
     return f"git+file://localhost{folder / 'repository'}"
 
 
-@pytest.mark.parametrize(
-    "requirement",
-    [lambda at: f"{wheel(at)}[cpu]", lambda at: f"voxfleet[cpu] @ {repository(at)}"],
-    ids=["wheel", "git"],
-)
-def test_an_installed_copy_transcribes_with_no_other_program(tmp_path, programs, requirement):
-    run(programs / "pip", "install", "--no-compile", *PINNED, requirement(tmp_path))
-    (tmp_path / "speech.wav").write_bytes(upload(speak())[1])
+def test_an_installed_copy_speaks_and_transcribes_with_no_other_program(tmp_path, programs):
     environment = isolated_environment(
-        tmp_path, PATH=str(programs), VOXFLEET_CACHE_DIR=str(tmp_path / "cache")
+        tmp_path,
+        PATH=str(programs),
+        VOXFLEET_CACHE_DIR=str(tmp_path / "cache"),
+        PYTHONDONTWRITEBYTECODE="",
     )
-    text = run(programs / "voxfleet", "transcribe", "speech.wav", cwd=tmp_path, env=environment)
-    assert words(text) == words(SENTENCE)
+    (tmp_path / "speech.wav").write_bytes(upload(speak())[1])
+
+    def voxfleet(*arguments):
+        return run(programs / "voxfleet", *arguments, cwd=tmp_path, env=environment)
+
+    for requirement in (f"{wheel(tmp_path)}[cpu]", f"voxfleet[cpu] @ {repository(tmp_path)}"):
+        run(programs / "pip", "uninstall", "--yes", "voxfleet")
+        run(programs / "pip", "install", "--no-compile", *PINNED, requirement)
+        assert words(voxfleet("transcribe", "speech.wav")) == words(SENTENCE)
+    assert "s of sound" in voxfleet("check", "piper")
 
 
 def test_the_gateway_runs_as_its_image_installs_it(tmp_path, programs, redis_server):

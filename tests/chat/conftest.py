@@ -33,7 +33,8 @@ def checkpoints(tmp_path_factory):
 def zoo(request, tmp_path_factory, checkpoints):
     """Every family on one engine. Those from the references are there if the references are."""
     engine, folder = request.param, tmp_path_factory.mktemp("zoo")
-    models = {name: {"source": str(checkpoints[name])} for name in ("random", "scripted")}
+    own = ["random"] if engine == "vllm" else ["random", "scripted"]  # Each takes vLLM a minute.
+    models = {name: {"source": str(checkpoints[name])} for name in own}
     models["smol"] = {"source": SMOL, "context": 2048}
     if reference.FOLDER.is_dir():
         for family in ("moss", "ultravox", "funaudiochat", "dots"):

@@ -75,6 +75,7 @@ def test_a_reply_ends_where_the_context_does(zoo):
     assert (reply.usage.total_tokens, reply.choices[0].finish_reason) == (1024, "length")
 
 
+@one_engine
 def test_a_tool_is_called_and_its_result_is_taken(zoo):
     options = {"tools": [WEATHER], "logit_bias": choosing("call")}
     reply = zoo.chat("scripted", "Weather?", **options)

@@ -11,6 +11,8 @@ from tests.support.needs import references
 from voxfleet.discovery import advertising
 from voxfleet_shared.config import Settings
 
+pytestmark = pytest.mark.commands
+
 
 def one_line(result):
     assert result.returncode == 1
@@ -69,7 +71,7 @@ def test_status(voxfleet, fleet):
         ("serve --model ./absent", "the model folder ./absent does not exist"),
         ("serve --model a/b/c", "neither a folder nor a name"),
         ("serve --profile laptop", "valid profiles: cpu, gpu, gpu-large"),
-        ("serve --replicas decoders=2", "should be 'encoder' or 'decoder', not 'decoders'"),
+        ("serve --replicas decoders=2", "'speech-tokens' or 'vocoder', not 'decoders'"),
         ("serve --redis-url unix:///absent.sock", "cannot use the Redis"),
         ("serve --redis-url localhost", "redis_url: Redis URL must specify"),
         ("worker decoder --model absent", "valid models: whisper-base"),

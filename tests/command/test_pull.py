@@ -7,6 +7,8 @@ import pytest
 from tests.support.audio import SENTENCE, words
 from tests.support.hub import BROKEN, GATED, OPEN, TOKEN, Hub
 
+pytestmark = pytest.mark.commands
+
 
 @pytest.fixture
 def hub(tiny):

@@ -11,6 +11,8 @@ from harness.peer import faster_whisper
 from tests.support.audio import RATE, decode, silence, upload, words
 from tests.support.needs import recordings
 
+pytestmark = pytest.mark.accuracy
+
 
 @pytest.fixture(scope="module")
 def peer():
@@ -34,7 +36,6 @@ def test_every_format_behaves_as_its_row_says(fleet, subtests):
                 assert words(fleet.transcribe(row["audio"]).text) == words(row.get("text", ""))
 
 
-@pytest.mark.accuracy
 @pytest.mark.parametrize(
     ("name", "options", "error_rate", "margin"),
     [

@@ -1,6 +1,7 @@
 """`voxfleet serve`"""
 
 import asyncio
+import contextlib
 import logging
 import socket
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from voxfleet import options
 from voxfleet.discovery import advertising
 from voxfleet.supervisor.fleet import running_fleet
 from voxfleet.supervisor.plan import Plan, make_plan
+from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import first_of
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -46,6 +48,8 @@ def serve(
     )
     configure_logging(settings.log_level, "voxfleet")
     with listen(settings.host, settings.port) as listener, advertising(settings) as advertise:
+        if settings.redis_url:  # Before any download.
+            asyncio.run(_check_redis(settings.required_redis_url()))
         asyncio.run(_serve(make_plan(settings), listener, advertise))
 
 
@@ -54,6 +58,11 @@ def _role_and_count(text: str) -> tuple[str, str]:
     if not equals:
         raise SetupError(f"--replicas takes ROLE=N, such as decoder=2, not '{text}'")
     return role, count
+
+
+async def _check_redis(url: str) -> None:
+    async with contextlib.aclosing(Bus(url)) as bus:
+        await bus.verify(must_answer=True)
 
 
 async def _serve(plan: Plan, listener: socket.socket, advertise: Callable[[str], object]) -> None:

@@ -37,13 +37,9 @@ async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[No
 
         settings = plan.settings
         if not settings.redis_url:
-            settings = settings.model_copy(update={"redis_url": SecretStr(private_url(folder))})
-        bus = await stack.enter_async_context(
-            contextlib.aclosing(Bus(settings.required_redis_url()))
-        )
-        if plan.settings.redis_url:
-            await bus.verify(must_answer=True)
-        else:
+            url = private_url(folder)
+            settings = settings.model_copy(update={"redis_url": SecretStr(url)})
+            bus = await stack.enter_async_context(contextlib.aclosing(Bus(url)))
             redis = Child(private_redis(folder, bus), group)
             await stack.enter_async_context(_running([redis]))
             await redis.was_ready.wait()

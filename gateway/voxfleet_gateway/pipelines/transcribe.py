@@ -72,7 +72,9 @@ async def transcribe(
                 previous = passages[-1] if passages else None
                 passage = to_passage(heard.window, heard.result, request.script, previous)
                 passages.append(speakers.relabelled(passage, heard.window))
-                yield Progress(passages[-1], min(1, passage.end / stated) if stated else None)
+                yield Progress(
+                    passages[-1], min(1, round(passage.end / stated, 3)) if stated else None
+                )
     found += [SPEAKERS_UNLINKED] * speakers.span_windows
     yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, tuple(found))
 
