@@ -64,7 +64,7 @@ CHINESE = {
 
 
 def spoken(text, language, **options):
-    script = Script(language, **options)
+    script = Script(lambda _: language, **options)
     return " ".join(line.text for line in script.feed(text) + script.finish())
 
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voxfleet_gateway.text import script as script_module
+from voxfleet_gateway.text.pauses import PauseFinder
 from voxfleet_gateway.text.script import Line, Pause, Script
 from voxfleet_shared.errors import InvalidRequestError
 
@@ -22,7 +23,7 @@ LEXICON = {
 
 
 def items(chunks, language="en", **options):
-    script = Script(language, **options)
+    script = Script(lambda _: language, **options)
     return [*itertools.chain.from_iterable(map(script.feed, chunks)), *script.finish()]
 
 
@@ -61,7 +62,16 @@ def test_blocks_end_a_line_and_wrapping_does_not():
 
 def test_numbered_sentences_come_once_each_in_order():
     sentences = [f"Sentence {number}." for number in range(300)]
-    assert [line.written.strip() for line in items([" ".join(sentences)])] == sentences
+    assert said(" ".join(sentences), normalize=False) == sentences
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_the_language_is_asked_once_for_each_sentence(normalize):
+    asked = []
+    script = Script(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
+    script.feed(f"Pay $5. It goes {'on and ' * 200}on. Bye.[pause:1s] ")
+    script.finish()
+    assert asked == ["Pay $5.", "It goes ", "Bye."]
 
 
 def test_markup_and_control_characters_are_not_spoken():
@@ -80,10 +90,10 @@ def test_nothing_speakable_is_no_line(text, normalize):
 
 
 def test_a_line_is_released_once_its_end_is_certain():
-    script = Script("en", lexicon=LEXICON)
+    script = Script(lambda _: "en", lexicon=LEXICON)
     assert script.feed("Hello there. ") == []
-    assert script.feed("H") == [Line("Hello there.", "Hello there.")]
-    assert script.feed("i\n\n") == [Line("Hi", " Hi")]
+    assert script.feed("H") == [Line("Hello there.")]
+    assert script.feed("i\n\n") == [Line("Hi")]
 
 
 @pytest.mark.parametrize("repeats", [10, 100])
@@ -105,14 +115,15 @@ def test_a_date_is_never_cut_in_two(words):
 def test_no_line_is_too_long(unit, longest):
     lines = items([unit * (1000 // len(unit))])
     assert max(len(line.text) for line in lines) <= longest
-    assert "".join(line.written for line in lines) == unit * (1000 // len(unit))
+    spoken = "".join(line.text for line in lines)
+    assert spoken.replace(" ", "") == said(unit)[0].replace(" ", "") * (1000 // len(unit))
 
 
 @pytest.mark.parametrize("unit", ["a", ".", " ", "A. ", "[pause:", "](", "1-", "\u0301"])
 def test_work_is_in_proportion_to_length(unit, monkeypatch):
     searched, search = [], script_module.sentence_end
     monkeypatch.setattr(script_module, "sentence_end", lambda t: searched.append(t) or search(t))
-    items([text := unit * (3000 // len(unit))], strict_pauses=False)
+    items([text := unit * (3000 // len(unit))])
     assert sum(map(len, searched)) < 4 * len(text)
 
 
@@ -127,9 +138,9 @@ def test_a_pause_can_be_anywhere(normalize):
 )
 def test_a_bad_pause_is_refused_or_read_as_text(tag):
     with pytest.raises(InvalidRequestError, match="pause") as error:
-        said(f"Wait {tag}")
+        list(PauseFinder(strict=True).feed(f"Wait {tag}", closing=True))
     assert error.value.param == "input"
-    assert said(f"Wait {tag}", normalize=False, strict_pauses=False) == [f"Wait {tag}"]
+    assert said(f"Wait {tag}", normalize=False) == [f"Wait {tag}"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +155,7 @@ def test_a_bad_pause_is_refused_or_read_as_text(tag):
     ],
 )
 def test_the_lexicon_is_applied_once_to_whole_words(written, expected):
-    assert items([written], lexicon=LEXICON) == [Line(expected, written)]
+    assert items([written], lexicon=LEXICON) == [Line(expected)]
 
 
 fragments = st.sampled_from(
@@ -172,7 +183,7 @@ texts = st.lists(fragments, min_size=10, max_size=40).map("".join)
 
 @given(texts, st.integers(1, 9), st.booleans())
 def test_chunking_changes_nothing(text, size, normalize):
-    options = {"normalize": normalize, "lexicon": LEXICON, "strict_pauses": False}
+    options = {"normalize": normalize, "lexicon": LEXICON}
     chunks = [text[at : at + size] for at in range(0, len(text), size)]
     assert items(chunks, **options) == items([text], **options)
 
@@ -184,4 +195,3 @@ def test_no_word_is_lost_or_repeated(text):
 
     lines = items([text], normalize=False)
     assert letters(line.text for line in lines) == letters(text)
-    assert letters(line.written for line in lines) == letters(text)

@@ -51,12 +51,24 @@ def main_script(scripts: Counter[str]) -> str | None:
 
 def guess_language(text: str, candidates: Sequence[str]) -> str | None:
     """The likeliest of the candidates written in the text's script. A tie goes to the earliest."""
+    return next(iter(_likeliest(text, candidates)), None)
+
+
+def clear_language(text: str, candidates: Sequence[str]) -> str | None:
+    """As `guess_language`, but a tie goes to none, unless it is between regions of one language."""
+    likeliest = _likeliest(text, candidates)
+    return likeliest[0] if len(set(map(primary_code, likeliest))) == 1 else None
+
+
+def _likeliest(text: str, candidates: Sequence[str]) -> list[str]:
     script = main_script(scripts_of(text))
     able = [each for each in candidates if script in scripts_for(each)]
     if script == "Han":
-        able.sort(key=lambda each: "Kana" in scripts_for(each))
+        able = [each for each in able if "Kana" not in scripts_for(each)] or able
     scores = _scores(text[:_SAMPLE_CHARACTERS])
-    return max(able, key=lambda each: scores.get(primary_code(each), 0), default=None)
+    ranks = {each: scores.get(primary_code(each), 0) for each in able}
+    best = max(ranks.values(), default=0)
+    return [each for each in able if ranks[each] == best]
 
 
 def english_lead(text: str) -> float:

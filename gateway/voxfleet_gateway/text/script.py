@@ -4,7 +4,7 @@ Each line is decided from a window of fixed width at the start of what is left. 
 not depend on how the text was chunked, and no pattern ever searches more than a window.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -25,24 +25,24 @@ _BLOCK_CHARACTERS = 512
 class Line:
     text: str
     """What to speak."""
-    written: str
-    """The text that it came from, with the space, if any, that joins it to the line before."""
 
 
 class Script:
-    """`language` is "" if unknown. Unless `strict_pauses`, a bad pause tag is only text."""
+    """`language` is given each sentence once, as written, and returns a code, or "" if unknown.
+
+    Of a long sentence it is given the beginning. A bad pause tag is only text.
+    """
 
     def __init__(
         self,
-        language: str,
+        language: Callable[[str], str],
         normalize: bool = True,
         lexicon: Mapping[str, str] = MappingProxyType({}),
-        *,
-        strict_pauses: bool = True,
     ) -> None:
-        self._language = language
+        self._language_of = language
+        self._language: str | None = None  # Of the sentence under way.
         self._normalize = normalize
-        self._pauses = PauseFinder(strict_pauses)
+        self._pauses = PauseFinder(strict=False)
         self._lexicon = Lexicon(lexicon)
         self._held = Draft()
         self._limit = lengths.FIRST_LINE
@@ -78,15 +78,21 @@ class Script:
                 return []
             end = window
         sentence = self._held[: end or window]
-        if self._normalize:
-            normalise(sentence, self._language)
+        self._prepare(sentence)
+        if end is not None:
+            self._language = None
         drafts = list(lengths.cut(sentence, self._limit, whole=end is not None))
         self._held = self._held[sum(map(len, drafts)) :]
         return drafts
 
+    def _prepare(self, sentence: Draft) -> None:
+        if self._language is None and sentence.written.strip():
+            self._language = self._language_of(sentence.written.strip())
+        if self._normalize:
+            normalise(sentence, self._language or "")
+
     def _spoken(self, draft: Draft) -> Iterator[Line]:
-        written = draft.written
         for part in lengths.wrapped(draft.text, self._limit):
             if any(character.isalnum() for character in part):
-                yield Line(part, written)
-                written, self._limit = "", lengths.LATER_LINE
+                yield Line(part)
+                self._limit = lengths.LATER_LINE
