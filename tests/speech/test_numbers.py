@@ -42,6 +42,37 @@ ENGLISH = {
     "Dr. Lee, e.g., of Elm Dr. etc.": "Doctor Lee, for example, of Elm Drive et cetera.",
     "See https://example.com/a_1?b=2.": "See https://example.com/a_1?b=2.",
     "我有2个": "我有两个",
+    "555 123 4567": "five five five, one two three, four five six seven",
+    "415 555-1234": "four one five, five five five, one two three four",
+    "1.800.555.1234": "one, eight zero zero, five five five, one two three four",
+    "1-800-FLOWERS": "one, eight zero zero, FLOWERS",
+    "Call 911 now": "Call nine one one now",
+    "Call 5551234": "Call five five five one two three four",
+    "The code is 482913.": "The code is four eight two nine one three.",
+    "PIN: 1984": "PIN: one nine eight four",
+    "My ZIP is 90210": "My ZIP is nine zero two one zero",
+    "call 20 people or call 250 shops": "call twenty people or call two hundred fifty shops",
+    "On 12/25": "On December twenty-fifth",
+    "due 25/12": "due the twenty-fifth of December",
+    "on 1/2 of it, by 1/4": "on one half of it, by one quarter",
+    "1 000 000 or $2 000 000 000": "one million or two billion dollars",
+    "100 200 300": "one hundred two hundred three hundred",
+    "Boeing 747s and F-16s": "Boeing seven forty-sevens and F-sixteens",
+    "iPhone 5s": "iPhone five S",
+    "Wait 5s, then 30s": "Wait five seconds, then thirty seconds",
+    "2048 tokens": "two thousand forty-eight tokens",
+    "a limit of 2048 tokens": "a limit of two thousand forty-eight tokens",
+    "1500-2000 people": "one thousand five hundred to two thousand people",
+    "In 1984 people left": "In nineteen eighty-four people left",
+    "1984 was cold": "nineteen eighty-four was cold",
+    "the 2024 election": "the twenty twenty-four election",
+    "the 2024 elections": "the twenty twenty-four elections",
+    "Plan A $5": "Plan A five dollars",
+    "A $5 bill": "A five dollar bill",
+    "Call Dr. smith": "Call Doctor smith",
+    "Elm Dr. runs north": "Elm Drive runs north",
+    "Visit 天安门 in 2020": "Visit 天安门 in twenty twenty",
+    "We ate 2 bowls of ラーメン": "We ate two bowls of ラーメン",
 }
 CHINESE = {
     "2026年12月25日": "二零二六年十二月二十五日",
@@ -59,6 +90,13 @@ CHINESE = {
     "60km/h": "每小时六十公里",
     "电话13812345678": "电话幺三八，幺二三四，五六七八",
     "版本1.2.3，007": "版本一点二点三，零零七",
+    "电话是138 1234 5678": "电话是幺三八，幺二三四，五六七八",
+    "1000年历史，2000年前": "一千年历史，两千年前",
+    "2020年前完成，2000年以来": "二零二零年前完成，二零零零年以来",
+    "验证码是482913，邮编100080": "验证码是四八二九一三，邮编一零零零八零",
+    "第2000名，第2-3名": "第二千名，第二到三名",
+    "比分是3-2，以2-1获胜，2-3天": "比分是三比二，以二比一获胜，两到三天",
+    "3/15开会，1/3的人": "三月十五日开会，三分之一的人",
     "It is 5 km.": "It is five kilometers.",
 }
 
@@ -96,6 +134,23 @@ def test_other_languages_are_left_undamaged(text, language):
 
 def test_an_unknown_language_is_decided_line_by_line():
     assert spoken("We have 3. Hotel 4. 我有5个。", "") == "We have three. Hotel 4. 我有五个。"
+
+
+@pytest.mark.parametrize("language", ["en", "zh", ""])
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (
+            "The Forbidden City (故宫) was built in 1420 and costs $9",
+            "The Forbidden City (故宫) was built in fourteen twenty and costs nine dollars",
+        ),
+        ("The 北京 has 2", "The Beijing has two"),
+        ("我用 iPhone Pro 和 MacBook Air 2年了", "我用 iPhone Pro 和 MacBook Air 两年了"),
+        ("请把 the end of the world 播放2遍。", "请把 the end of the world 播放两遍。"),
+    ],
+)
+def test_a_mixed_sentence_is_read_in_its_main_language(written, expected, language):
+    assert spoken(written, language, lexicon={"北京": "Beijing"}) == expected
 
 
 def test_a_japanese_voice_keeps_a_line_of_kanji():

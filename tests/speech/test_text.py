@@ -60,6 +60,32 @@ def test_blocks_end_a_line_and_wrapping_does_not():
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["Chapter 1\nIt was late", "Pay 5\n10 apples", "Getting started\nRun it", "第一章\n天亮了"],
+)
+def test_a_line_break_ends_a_heading_and_parts_numbers(text):
+    assert said(text, normalize=False) == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "After a long week at sea we came to New\nYork",
+        "We went to\nParis",
+        "It rained for days and days. We met\nJohn there",
+    ],
+)
+def test_wrapped_prose_runs_on(text):
+    assert said(text) == said(text.replace("\n", " "))
+
+
+@pytest.mark.parametrize("number", ["1-800-555-1234", "+44 20 7946 0958", "7777 7777 7777 7777"])
+@pytest.mark.parametrize("rest", ["", " or write to us" * 3, " or write to us" * 30])
+def test_a_long_reading_leaves_no_word_alone(number, rest):
+    assert all(" " in line for line in said(f"Call {number}{rest}"))
+
+
 def test_numbered_sentences_come_once_each_in_order():
     sentences = [f"Sentence {number}." for number in range(300)]
     assert said(" ".join(sentences), normalize=False) == sentences

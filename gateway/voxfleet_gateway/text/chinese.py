@@ -21,6 +21,31 @@ _MEASURE = any_of(_MEASURE_WORDS.split()) + "(?![级級])"
 _LEADING_TWO = regex.compile("^二(?=[千万亿])|(?<=[万亿])二(?=千)")
 _TRAILING_ZEROS = regex.compile("(?:点零++|(?<=点.)零++)(?![一二三四五六七八九])")
 _BEFORE_PHONE = r"(?:电话|電話|手机|手機|号码|號碼|热线|熱線|拨打|撥打|致电|致電)[是为為:： ]{0,2}"
+_BEFORE_CODE = (
+    r"(?:(?:验证|驗證|校验|密|代|编|編|取件|邀请|邀請)[码碼]|邮编|郵編|(?:编|編|单|單|账|帳|卡|尾|工|学|學)[号號])"
+    r"[是为為:： ]{0,2}"
+)
+_DIGIT_GROUPS = rf"\d{{3,}}+(?: \d{{3,}}+)*(?!\.?\d|{_MEASURE})"
+_SCORE = r"(\d{1,3}) ?[-–] ?(\d{1,3})(?![-.]?\d)"
+_BEFORE_SCORE = r"(?:比分|比数|比數|战成|戰成|打成|战绩|戰績)[是为為:： ]{0,2}"
+_AFTER_SCORE = (
+    r" ?(?:[战戰获獲险險大完取]?[胜勝]|[击擊惜][败敗]|不[敌敵]|[领領]先|落[后後]|[战戰]平"
+    r"|[负負]于|[输輸赢贏])"
+)
+_SHORT_DATE = rf"(?<![\d/.]){numbers.MONTH}/{numbers.DAY}(?![/.]?\d)"
+_BEFORE_DAY = (
+    r"(?:日期|生日|截至|截止|定[于於在]|(?:周|週|星期)[一二三四五六日天])[是为為:： ]{0,2}"
+)
+_AFTER_DAY = (
+    r"(?:[日号號]|(?= ?(?:[上中下]午|[早晚]上|当天|當天|[(（]?(?:周|週|星期)[一二三四五六日天]"
+    r"|之?前|起|[见見]|截止|[开開][会會始幕学學]|出[发發]|[发發]布|上[线線]|[举舉]行|放假|到期)))"
+)
+# "2020年前完成" has a date, so it takes a round number for 年前 to mean "years ago".
+_SPAN_OF_YEARS = (
+    r"(?<=距今|长达|長達|已有|历经|歷經|超过|超過)\d{4}(?=年)"
+    r"|(?<!公元前?|\d)(?:\d{4}(?=年(?:的?[历歷]史(?!上)|之久|以上))"
+    r"|\d\d00(?=年[以之]?前(?![后後]))|1[0-5]00(?=年(?:[以之]?[后後]|[来來])))"
+)
 _YEAR = r"(?:1\d|20)\d\d"
 _SCALE = r"(?P<scale>[百千]?[万萬亿億]+|千)?"
 
@@ -51,8 +76,12 @@ def _money(match: Match) -> str:
 
 
 def _date(match: Match) -> str:
+    return f"{_SPELL.digits(match['year'])}年{_day(match)}"
+
+
+def _day(match: Match) -> str:
     month, day = _SPELL.whole(match["month"]), _SPELL.whole(match["day"])
-    return f"{_SPELL.digits(match['year'])}年{month}月{day}日"
+    return f"{month}月{day}日"
 
 
 def _years(match: Match) -> str:
@@ -75,6 +104,10 @@ def _ratio(match: Match) -> str:
     return "比".join(map(_SPELL.number, match.groups()))
 
 
+def _ordinals(match: Match) -> str:
+    return "到".join(_SPELL.number(end) for end in (match["low"], match["high"]) if end)
+
+
 def _phone(match: Match) -> str:
     grouped = regex.sub(r"(?a)\b(1\d\d)(\d{4})(\d{4})\b", r"\1 \2 \3", match[0])
     return "加" * grouped.startswith("+") + "，".join(_DIAL.groups(grouped))
@@ -85,9 +118,14 @@ def _bare_number(match: Match) -> str:
 
 
 RULES = [
+    # Ordinals and scores
+    rule(rf"(?<=第 ?){AMOUNT}(?![-./:]?\d)", _ordinals),
+    rule(rf"(?|(?<={_BEFORE_SCORE}){_SCORE}|(?<![\d.-]){_SCORE}(?={_AFTER_SCORE}))", _ratio),
     # Dates and times
     rule(rf"{numbers.ISO_DATE}[日号]?", _date),
     rule(rf"\b{numbers.MONTH}/{numbers.DAY}/{numbers.YEAR}\b", _date),
+    rule(rf"{_SHORT_DATE}{_AFTER_DAY}|(?<={_BEFORE_DAY}){_SHORT_DATE}", _day),
+    rule(_SPAN_OF_YEARS, lambda m: _quantity(m[0])),
     rule(rf"\b({_YEAR})(?:{DASH}({_YEAR}))? ?(?=[年届屆])", _years),
     rule(r"(?<![\d.:])\d0(?=[后後])", lambda m: _SPELL.digits(m[0])),
     rule(r"(?<![\d.])0[1-9](?= ?[月日号號点點时時])", lambda m: _SPELL.whole(m[0])),
@@ -96,7 +134,8 @@ RULES = [
     rule(r"(?<![\d.])(\d{1,3})[:：](\d{1,3})(?!\d)", _ratio),
     # Phone numbers and versions
     rule(rf"(?<![$€£¥]){numbers.PHONE}(?! ?(?:{_MEASURE}|{numbers.UNIT}))", _phone),
-    rule(rf"(?:\b1[3-9]\d{{9}}|(?<={_BEFORE_PHONE})\d{{3,}}+)(?!\.?\d|{_MEASURE})", _phone),
+    rule(rf"(?:\b(?=1[3-9]\d{{9}}\b)|(?<={_BEFORE_PHONE})){_DIGIT_GROUPS}", _phone),
+    rule(rf"(?<={_BEFORE_CODE}){_DIGIT_GROUPS}", lambda m: "，".join(_SPELL.groups(m[0]))),
     rule(numbers.VERSION, lambda m: _SPELL.version(m[0])),
     # Amounts
     rule(rf"{numbers.MINUS}(?=[\d.]+ ?(?:°|℃|度|摄氏))", "零下"),
@@ -104,7 +143,7 @@ RULES = [
     rule(numbers.MONEY + _SCALE, _money),
     rule(numbers.FRACTION, lambda m: f"{_SPELL.whole(m['below'])}分之{_SPELL.whole(m['above'])}"),
     rule(rf"(?<![A-Za-z]){AMOUNT} ?{numbers.UNIT}", lambda m: _amount(m, UNITS[m["unit"]].chinese)),
-    rule(rf"(?<!第 ?|[A-Za-z]){AMOUNT} ?(?={_MEASURE})", lambda m: _amount(m, "")),
+    rule(rf"(?<![A-Za-z]){AMOUNT} ?(?={_MEASURE})", lambda m: _amount(m, "")),
     rule(rf"(?<=\d){DASH}(?=\d)", "到"),
     rule(NUMBER, _bare_number),
 ]

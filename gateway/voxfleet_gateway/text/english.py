@@ -1,6 +1,7 @@
 """English readings of numbers, amounts, dates, times and abbreviations."""
 
-from babel.dates import get_month_names
+import regex
+from babel.dates import get_day_names, get_month_names
 
 from voxfleet_gateway.text import numbers
 from voxfleet_gateway.text.draft import Match, as_written
@@ -16,6 +17,7 @@ from voxfleet_gateway.text.numbers import (
     any_of,
     rule,
 )
+from voxfleet_gateway.text.stop_words import STOP_WORDS
 from voxfleet_gateway.text.units import CURRENCIES, UNITS, Unit
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -63,6 +65,29 @@ _ABBREVIATIONS = {
     "ltd": "Limited",
 }
 
+# Words that tell one reading of a number or an abbreviation from another.
+_MEASURES = """
+    tokens bytes bits pixels samples words characters lines pages rows items steps points votes
+    times years days hours minutes seconds miles meters metres feet pounds dollars euros calories
+"""
+_NOT_PLURALS = """
+    was has its does always perhaps sometimes towards afterwards says seems looks feels means
+    marks brings begins starts ends expires works gets remains comes goes
+"""
+_DIALLING_WORDS = "call calling called dial dialing dialed text phone telephone tel fax mobile"
+_CODE_WORDS = "code pin zip zipcode postcode passcode password otp cvv id ext extension"
+_NUMBERED_THINGS = "phone account card order serial tracking confirmation reference ticket my your"
+_TIMING_WORDS = """
+    wait waited sleep pause hold rest take takes took lasts every after within about around under
+    over timeout delay latency duration interval time ttl
+"""
+_ADDRESSING_WORDS = "call ask see tell meet visit contact email phone text dear hi hello thanks"
+
+
+def _any_case(*words: str) -> str:
+    return rf"\b(?i:{any_of(' '.join(words).split())})\b"
+
+
 _DOT = r"(?:\.(?!\W*$))?"
 """The full stop of an abbreviation, unless it also ends the sentence."""
 _NAMED_MONTH = rf"\b(?P<name>{any_of(_MONTH_NAMES)})\b{_DOT}"
@@ -73,6 +98,26 @@ _SCALE = rf"(?:(?: (?=[a-z]{{2}}))?(?P<scale>{any_of(_SCALES)})\b)?"
 _MIXED = r"(?:\b(?P<whole>\d{1,3}) ?)?"
 _BEFORE_YEAR = r"(?i:\b(?:in|since|from|until|by|year|of|circa|between|before|after|AD) )"
 _BEFORE_DECADE = r"(?i:\b(?:the|my|your|his|her|our|their|early|mid|late|and)[ -])"
+_ARTICLE = regex.compile(r"(?r)(?:\ban?|\bAn|(?<![\w,] *)A) +$")
+"""Not the letter of "Plan A"."""
+_PLURAL = rf"(?!{_any_case(_NOT_PLURALS)})(?:[a-z]{{2,}}[^\Wsui]s|people|(?:wo)?men|children)\b"
+_COUNTING = rf" (?:(?:more|other|new) )?{_PLURAL}"
+_DATING = rf"(?:{_BEFORE_YEAR}|{_any_case('the a his her its our their')} |'s )"
+_NO_COUNT = rf"(?! {_any_case(_MEASURES)}|(?<!{_DATING}[\d–-]+){_COUNTING})"
+"""After a year. "In 1984 people left" has one, but "2000 people left" has not."""
+_BEFORE_CODE = (
+    rf"(?:{_any_case(_DIALLING_WORDS)}(?: (?:me|us|him|her|them))?(?: at| on)?"
+    rf"|{_any_case(_CODE_WORDS)}|{_any_case(_NUMBERED_THINGS)} number)(?: is| was)?[.:]? "
+)
+_CODE = rf"(?!(?:\d{{3,4}}|\d+00){_COUNTING})\d{{3,}}+(?:[ -]\d{{3,}}+)*+(?![.,:/]\d|\w)"
+_BEFORE_DAY = _any_case("on due until till since dated", *get_day_names(locale="en").values())
+_NOT_FRACTION = rf"(?![/.]?\d|(?<=/\d|/16) (?:of|an?|cup|inch|mile|tank|{_PLURAL})\b)"
+_SHORT_DATE = (
+    rf"(?:(?<={_BEFORE_DAY},? )|(?<={_any_case('by from before after')} )(?=\d+/(?!16)\d\d))"
+    rf"(?!{any_of(_SAYINGS)})"
+)
+_NAME = rf"\b(?!{_any_case(_TIMING_WORDS, *STOP_WORDS['en'])} )[a-z]?[A-Z][A-Za-z]*"
+_STREET_NAME = rf"\b(?!{_any_case(_ADDRESSING_WORDS, *STOP_WORDS['en'])})[A-Z\d]\w*"
 
 
 def _year(written: str) -> str:
@@ -94,7 +139,7 @@ def _date(match: Match) -> str:
     day_first = match.start("day") == match.start()
     article = "" if match.string[: match.start()].lower().endswith("the ") else "the "
     date = f"{article}{days} of {month}" if day_first else f"{month} {days}"
-    if not (year := match["year"]):
+    if not (year := parts.get("year")):
         return date
     return f"{date}, {_two_digits(year) if len(year) == 2 else _year(year)}"
 
@@ -125,7 +170,7 @@ def _counted(written: str, unit: Unit) -> str:
 def _amount(match: Match, unit: Unit, scale: str | None = None) -> str:
     ends = [end for end in (match["low"], match["high"]) if end]
     # "A 5 km run", and "a $5 bill".
-    describes = match.string[: match.start()].lower().split()[-1:] in (["a"], ["an"])
+    describes = _ARTICLE.search(match.string, 0, match.start())
     name = unit.one if describes or (ends == ["1"] and not scale) else unit.many
     return " ".join(filter(None, [" to ".join(map(_SPELL.number, ends)), scale, name]))
 
@@ -157,8 +202,21 @@ def _fraction(match: Match) -> str:
 
 
 def _decade(match: Match) -> str:
-    words = _year(match["number"]).removeprefix("one ")
-    return words[:-1] + "ies" if words.endswith("y") else words + "s"
+    return _plural(_year(match["number"]).removeprefix("one "))
+
+
+def _plural(words: str) -> str:
+    return words[:-1] + "ies" if words.endswith("y") else words + "e" * words.endswith("x") + "s"
+
+
+def _model(match: Match) -> str:
+    """The s is a letter in "iPhone 5s", and a plural in "Boeing 747s"."""
+    number = match[1]
+    if len(number) == 1:
+        return f"{_SPELL.whole(number)} S"
+    if len(number) == 2 or number.endswith("00"):
+        return _plural(_SPELL.whole(number))
+    return _plural(f"{_SPELL.whole(number[0])} {_two_digits(number[1:])}")
 
 
 def _years(match: Match) -> str:
@@ -174,7 +232,8 @@ def _abbreviation(match: Match) -> str:
 RULES = [
     # Abbreviations
     rule(rf"\b(?|({any_of(_TITLES)})\.|(Mrs?|Ms|Dr))(?= +[^\sa-z\d])", lambda m: _TITLES[m[1]]),
-    rule(rf"(?<=\b[A-Z\d]\w* )({any_of(_STREETS)})\b{_DOT}", lambda m: _STREETS[m[1]]),
+    rule(rf"(?<={_STREET_NAME} )({any_of(_STREETS)})\b{_DOT}", lambda m: _STREETS[m[1]]),
+    rule(r"\b(Mrs?|Ms|Dr|Prof)\.(?= +[a-z])", lambda m: _TITLES[m[1]]),
     rule(rf"\b(?!no)((?i:{any_of(_LABELS)}))\.(?= ?\d)", lambda m: _LABELS[m[1].lower()]),
     rule(rf"\b(?![A-Z]{{2}})((?i:{any_of(_ABBREVIATIONS)}))(?=[. ])(?!\.\w){_DOT}", _abbreviation),
     rule(r"(?<= )&(?= )", "and"),
@@ -186,6 +245,7 @@ RULES = [
     rule(rf"{_NAMED_MONTH} {_DAYS}(?:,? {YEAR}\b)?", _date),
     rule(rf"(?<![\w.,:]){_DAYS} (?:of )?{_NAMED_MONTH}(?:,? {YEAR}\b)?", _date),
     rule(rf"{_NAMED_MONTH} {YEAR}\b", lambda m: f"{_MONTH_NAMES[m['name']]} {_year(m['year'])}"),
+    rule(rf"{_SHORT_DATE}(?:{MONTH}/{DAY}|{DAY}/{MONTH})\b{_NOT_FRACTION}", _date),
     # Signs, before the numbers beside them are hidden
     rule(rf"(?<=\d(?::\d\d| ?[AaPp][Mm]|%|°[CF]?|[a-z]{{1,2}}(?=[–~]))){DASH}(?=-?\d)", "to"),
     rule(rf"(?<=\b\d\d?){DASH}(?=\d\d?(?::\d\d| ?[AaPp]\.?[Mm]\b))", "to"),
@@ -194,6 +254,8 @@ RULES = [
     rule(rf"{numbers.CLOCK}(?:{_HALF_DAY})?", _time),
     rule(rf"(?<![\w.])(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF_DAY}", _time),
     rule(rf"(?<![$€£¥]){numbers.PHONE}(?! ?{numbers.UNIT})", _phone),
+    rule(r"\b(?:1-\d{3}|800|888)(?:-\d{3})?-(?=[A-Z]{2})", lambda m: _phone(m) + ", "),
+    rule(rf"(?=\d)(?<={_BEFORE_CODE}){_CODE}(?! ?{numbers.UNIT})", _phone),
     rule(r"\bv(\d+(?:\.\d+)+)", lambda m: f"version {_SPELL.version(m[1])}"),
     rule(rf"{numbers.VERSION}|(?<=\b[Vv]ersion )\d+\.\d+", lambda m: _SPELL.version(m[0])),
     # A decimal comma is the mark of some other language.
@@ -204,12 +266,16 @@ RULES = [
     rule(r"\b(?P<number>(?:1\d|20)\d0|100)['’]?s\b", _decade),
     rule(rf"(?:['’]|(?<={_BEFORE_DECADE}))(?P<number>[2-9]0)['’]?s\b", _decade),
     rule(rf"{_MIXED}(?P<fraction>{numbers.FRACTION}|[¼½¾])(?:(?:nd|rd|th)s?\b)?", _fraction),
+    rule(rf"(?=[1-9])(?:(?<={_NAME}[ -]?)|\b(?=7\d7s))(\d{{1,3}})s\b", _model),
     # "5m" is as often million as meters.
     rule(rf"(?<![A-Za-z]){AMOUNT}(?!m\b(?!/)) ?{numbers.UNIT}", _measure),
     rule(r"\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b", lambda m: _ordinal(m[1])),
     # Years, and then any other number
-    rule(rf"\b(?=1[1-9]|20){YEAR}{DASH}(?P<last>(?:1\d|20)?\d\d)\b(?![.,]\d)", _years),
+    rule(rf"\b(?=1[1-9]|20){YEAR}{DASH}(?P<last>(?:1\d|20)?\d\d)\b(?![.,]\d){_NO_COUNT}", _years),
     rule(rf"(?<=\d)(?:{DASH}|:)(?=\d)", "to"),
-    rule(rf"(?<![\w.,])(?:19|20|(?<={_BEFORE_YEAR})1\d)\d\d\b(?![.,]\d)", lambda m: _year(m[0])),
+    rule(
+        rf"(?<![\w.,])(?:19|20|(?<={_BEFORE_YEAR})1\d)\d\d\b(?![.,]\d){_NO_COUNT}",
+        lambda m: _year(m[0]),
+    ),
     rule(NUMBER, lambda m: _SPELL.bare_number(m[0])),
 ]

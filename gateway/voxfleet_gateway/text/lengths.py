@@ -17,6 +17,7 @@ LOOKAHEAD = 40
 """How far past a cut the text must be known, to be sure that no date or amount lies across it."""
 
 _SHORTEST_CLAUSE = 12
+_LONGEST_FRAGMENT = 20
 _CLAUSE_END = regex.compile(
     r"[\p{Terminal_Punctuation}--.][\p{Pe}\p{Pf}\"']*+(?=\s)|(?<=\w{5})\.(?=\s)"
     r"|(?<!\d)[，：]|[、；]|[—–…]++|\S(?=\s+[-(]\D)",
@@ -48,7 +49,7 @@ def cut(sentence: Draft, limit: Limit, whole: bool) -> Iterator[Draft]:
     certain = len(sentence) if whole else fitting(sentence.written, limit.width)
     room = fitting(sentence.spoken, limit.width)
     while sentence:
-        end = _line_end(sentence, min(room, certain), limit)
+        end = _line_end(sentence, min(room, certain), certain, limit)
         yield sentence[:end]
         sentence, certain, limit = sentence[end:], certain - end, LATER_LINE
         room = fitting(sentence.spoken, limit.width)
@@ -60,20 +61,30 @@ def wrapped(text: str, limit: Limit) -> Iterator[str]:
     """Cuts a line that is still too wide, because one written word has so long a reading."""
     width = limit.width
     while (room := fitting(text, width)) < len(text):
-        end = _gap(text[:room], room)
+        end = _gap(text[:room], room * 3 // 4)
         yield text[:end]
         text, width = text[end:].lstrip(), LATER_LINE.width
     yield text
 
 
-def _line_end(sentence: Draft, room: int, limit: Limit) -> int:
+def _line_end(sentence: Draft, room: int, certain: int, limit: Limit) -> int:
     if room == len(sentence):
         return room
     shortest = fitting(sentence.spoken, _SHORTEST_CLAUSE - 1)
     if clauses := [end for end in _ends(_CLAUSE_END, sentence.masked, room) if end > shortest]:
         return clauses[0 if limit.eager else -1]
     # Short of the limit, so that the next line is not left with one stray word.
-    return _gap(sentence.masked, min(room, fitting(sentence.spoken, limit.width * 3 // 4)))
+    end = _gap(sentence.masked, min(room, fitting(sentence.spoken, limit.width * 3 // 4)))
+    return _past_fragment(sentence, end, certain)
+
+
+def _past_fragment(sentence: Draft, end: int, certain: int) -> int:
+    """A word or two before a long reading, such as a phone number's, take it with them."""
+    fragment = fitting(sentence.spoken, _LONGEST_FRAGMENT)
+    if end > fragment:
+        return end
+    later = (each for each in _ends(_WORD_END, sentence.masked, certain) if each > fragment)
+    return next(later, certain if certain == len(sentence) else end)
 
 
 def _gap(text: str, room: int) -> int:

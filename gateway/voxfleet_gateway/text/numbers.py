@@ -29,8 +29,10 @@ def rule(pattern: str, reading: Reading) -> Rule:
     return Rule(regex.compile(pattern, regex.ASCII), reading)
 
 
+_SPACED = r"(?=\d+(?: \d{3})* 0\d\d(?!\d)|(?<!\d )\d\d?(?: \d{3}){2})[1-9]\d{0,2}(?: \d{3})+"
+"""Thousands set apart by spaces, where they are unlikely to be a list of numbers."""
 NUMBER = (
-    r"(?:(?<!\d)(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?"
+    rf"(?:(?<!\d)(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|{_SPACED})(?!\d)|\d++)(?:\.\d++)?"
     r"|(?<=^|[ ($=-])\.\d++)"
 )
 DASH = r"(?:-| ?[–~] ?)"
@@ -53,8 +55,9 @@ PHONE = (
     r"(?<![\w.])(?:"
     r"\+\d{1,3}(?=(?:[ ().-]{0,2}\d){7})(?:[ -]?(?:\(\d{1,4}\)|\d++)){1,6}"
     r"|(?:1[ -])?\(\d{2,4}\) ?\d{3,4}[ -]?\d{4}"
-    r"|\d{3}\.\d{3}\.\d{4}"
-    r"|0\d{2,4}[ -]\d{3,4}[ -]?\d{3,4}"
+    r"|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}"
+    r"|1[3-9]\d \d{4} \d{4}"
+    r"|(?<!\d )0\d{2,4}[ -]\d{3,4}[ -]?\d{3,4}"
     r"|\d{4}(?: \d{4}){3}"  # A card's number is read in the same way.
     r"|\d++(?:-\d++){2,}"
     r"|\d{5}-\d{4}"  # And so is a postal code.
@@ -78,7 +81,7 @@ class Speller:
 
     def number(self, written: str) -> str:
         """A match of `NUMBER`. Leading zeros and endless digits are read one by one."""
-        whole, _, decimals = written.replace(",", "").partition(".")
+        whole, _, decimals = re.sub("[, ]", "", written).partition(".")
         one_by_one = not whole or whole.startswith("0") or len(whole) > _LONGEST_NUMBER
         words = [self.digits(whole) if one_by_one else self.whole(whole)]
         if decimals:

@@ -6,6 +6,8 @@ is also the first end in the whole of it. That is what makes chunks of any size 
 
 import regex
 
+from voxfleet_gateway.text.stop_words import STOP_WORDS
+
 _LEADING_ABBREVIATIONS = """
     Mr Mrs Ms Mx Messrs Prof Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
     e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Sra Srta Dra Sig Dott
@@ -40,17 +42,23 @@ _END = regex.compile(
       (?: [{_CLOSERS}\p{{Pi}}\p{{So}}\ufe0f] | \s» )*+
       (?= {_BLANK} \n | \s++ [^\p{{Ll}}.] )
 
-    # Blank lines, list items, headings and table rows. Any other line break is only wrapping.
+    # Blank lines, list items, headings and table rows. Most line breaks are only wrapping.
     | \S (?=\s) (?:
         (?= {_BLANK} \n {_BLANK} (?: \n | {_BULLET} | \#{{1,6}}[ ] | \| | ``` ) | \u2029 )
       | (?= {_BLANK} \n ) (?<= (?:^|\n) \#{{1,6}}[ ] [^\n]* )
       | (?= {_BLANK} \n [^\s\p{{Ll}}] ) (?<= (?:^|\n) [ ]* {_BULLET} [^\n]* )
+      | (?<=\d) (?= {_BLANK} \n {_BLANK} \d )  # Or two numbers would run into one.
+      # A line too short to have been wrapped is a heading, unless it plainly goes on.
+      | (?= {_BLANK} \n {_BLANK} ["“]? [\p{{Lu}}\d] ) (?<= [\w:)] ) (?<! \b\L<common> )
+        (?<= (?:^|\n[ ]*) [\p{{Lu}}\d] [^\n]{{0,29}} )
+      | (?= {_BLANK} \n ) (?<= (?:^|\n) 第 \w{{1,6}} [章节節回] (?:[ ：][^\n]{{0,20}})? )
     )
     """,
     regex.VERBOSE | regex.DOTALL | regex.V1,
     leading=_LEADING_ABBREVIATIONS.split(),
     trailing=_TRAILING_ABBREVIATIONS.split(),
     before_numbers=_ABBREVIATIONS_BEFORE_NUMBERS.split(),
+    common=STOP_WORDS["en"],
     opening=_OPENING_WORDS.split(),
 )
 
