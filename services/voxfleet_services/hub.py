@@ -34,14 +34,14 @@ def cached(source: str, patterns: Sequence[str]) -> Path:
 
 
 def download(source: str, patterns: Sequence[str]) -> Path:
-    with _explaining(source):
+    with _explaining(source, f"{source} is not a folder, and the hub refused it"):
         huggingface_hub.model_info(source, timeout=30)  # A download would hide which it was.
         return _snapshot(source, patterns, cached_only=False)
 
 
 def add_file(source: str, snapshot: Path, name: str) -> None:
     """Download one more file into a folder that `download` gave, from the same revision."""
-    with _explaining(source):
+    with _explaining(source, f"the hub refused {name} of {source}"):
         huggingface_hub.hf_hub_download(source, name, revision=snapshot.name)
 
 
@@ -60,15 +60,14 @@ def _snapshot(source: str, patterns: Sequence[str], cached_only: bool) -> Path:
 
 
 @contextlib.contextmanager
-def _explaining(source: str) -> Iterator[None]:
+def _explaining(source: str, refusal: str) -> Iterator[None]:
     try:
         yield
     except (OSError, httpx2.HTTPError) as error:
         cause = error if isinstance(error, HfHubHTTPError) else error.__cause__
         if isinstance(cause, HfHubHTTPError) and cause.response.status_code in _REFUSALS:
             raise RefusedError(
-                f"{source} is not a folder, and the hub refused it "
-                f"(HTTP {cause.response.status_code}): check the name, or set HF_TOKEN"
+                f"{refusal} (HTTP {cause.response.status_code}): check the name, or set HF_TOKEN"
             ) from None
         reason = str(error).partition("\n")[0]
         raise UnreachableError(f"cannot download {source}: {reason}") from None

@@ -30,8 +30,8 @@ class Runtime:
     def on_cpu(self) -> bool:
         return self.device == "cpu"
 
-    def take_share_of_cores(self) -> None:
-        """Call this from within `compute`, as often as the neighbours' load may have changed."""
+    def between_steps(self) -> None:
+        """Call this often within `compute`. It shows progress, and takes a share of the cores."""
         import torch
 
         self.pulse.set()

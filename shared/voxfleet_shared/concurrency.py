@@ -69,11 +69,11 @@ class ReadAhead(Generic[T]):
     def __init__(self, source: AsyncIterator[T]) -> None:
         self._items: deque[T] = deque()
         self._changed = asyncio.Event()
-        self._filling = asyncio.create_task(self._fill(source))
+        self.task = asyncio.create_task(self._fill(source))
 
     @property
     def ended(self) -> bool:
-        return self._filling.done()
+        return self.task.done()
 
     async def __aiter__(self) -> AsyncIterator[T]:
         while self._items or not self.ended:
@@ -82,10 +82,10 @@ class ReadAhead(Generic[T]):
             else:
                 self._changed.clear()
                 await self._changed.wait()
-        self._filling.result()
+        self.task.result()
 
     async def aclose(self) -> None:
-        await cancel_all([self._filling])
+        await cancel_all([self.task])
 
     async def _fill(self, source: AsyncIterator[T]) -> None:
         try:
@@ -123,4 +123,5 @@ async def in_order(
                 under_way.popleft()
                 moved.set()
     finally:
-        await asyncio.gather(*(each.aclose() for each in under_way))
+        # All before any wait, which a server that is cancelling the reader would cut short.
+        await cancel_all(each.task for each in under_way)

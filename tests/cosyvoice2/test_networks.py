@@ -11,7 +11,7 @@ from voxfleet_services.families.cosyvoice2.loading import load_flow
 
 @pytest.fixture(scope="module")
 def flow():
-    model.runtime().take_share_of_cores()
+    model.runtime().between_steps()
     return load_flow(model.config().flow, model.checkpoint(), model.runtime())
 
 

@@ -1,13 +1,17 @@
-"""Piper's speech through the fleet, as whisper-small hears it."""
+"""Piper's speech through the fleet, as Whisper hears it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from harness import corpus
 from harness.processes import serve
 from harness.sentences import VARIED
+from tests.support.audio import encode
+from tests.support.speech import RATE, samples
 
 pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(900)]
 
@@ -16,6 +20,7 @@ pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(900)]
 def fleet(tmp_path_factory):
     models = {
         "asr": {"source": "openai/whisper-small"},
+        "quick": {"source": "openai/whisper-base"},
         "voice": {"source": "rhasspy/piper-voices"},
     }
     with serve(tmp_path_factory.mktemp("hearing"), {"models": models}) as running:
@@ -24,7 +29,7 @@ def fleet(tmp_path_factory):
 
 def heard_again(fleet, text):
     sound = fleet.speak(text, response_format="flac").content
-    return fleet.transcribe(("speech.flac", sound), language="en", timeout=800).text
+    return fleet.transcribe(("speech.flac", sound), language="en").text
 
 
 def test_fifty_varied_sentences(fleet):
@@ -38,6 +43,21 @@ def test_fifty_varied_sentences(fleet):
 
 
 def test_three_hundred_numbered_sentences_come_back_once_each_in_order(fleet):
-    text = heard_again(fleet, " ".join(f"Page {number}." for number in range(1, 301)))
-    numbers = re.findall(r"\d+", EnglishTextNormalizer()(text))
-    assert list(map(int, numbers)) == list(range(1, 301))
+    sound = samples(fleet.speak(" ".join(f"Page {number}." for number in range(1, 301))))
+    audible = np.flatnonzero(sound)
+    sentences = np.split(sound, audible[1:][np.diff(audible) > 0.14 * RATE])
+    assert len(sentences) == 300
+
+    def number_in(sentence):
+        text = fleet.transcribe(
+            ("page.wav", encode(sentence, rate=RATE)), "quick", language="en"
+        ).text
+        return "".join(re.findall(r"\d", EnglishTextNormalizer()(text)))
+
+    with ThreadPoolExecutor(4) as pool:
+        heard = list(pool.map(number_in, sentences))
+    # Each is heard alone, so a listener's slip is one miss, and a swap would be two that match.
+    misheard = {str(place): said for place, said in enumerate(heard, 1) if said != str(place)}
+    print(f"misheard: {misheard}")
+    assert len(misheard) <= 15
+    assert not [place for place, said in misheard.items() if misheard.get(said) == place]

@@ -108,7 +108,7 @@ def test_double_brackets_are_not_taken_for_phonemes(fleet):
         ({"speed": 4.1}, "speed", "less than or equal to 4"),
         ({"speed": 0}, "speed", "greater than or equal to 0.25"),
         ({"response_format": "midi"}, "response_format", "'wav' or 'pcm'"),
-        ({"language": "de"}, "language", "speaks en"),
+        ({"language": "de"}, "language", "speaks en.*de_DE-"),
         ({"lexicon": {" ": "space"}}, "lexicon. ", "a word or a phrase"),
         ({"model": "whisper-base"}, "model", "cannot do speech.*Try 'piper'"),
     ],

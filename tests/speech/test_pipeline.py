@@ -37,6 +37,8 @@ class Counter:
         task = LineTask.model_validate_json(batch[0].payload)
         self.lines.append(task)
         await asyncio.sleep(self._delays.uniform(0, 0.004))
+        if "hang" in task.text:
+            await batch[0].dropped.wait()
         if "fail" in task.text:
             raise TaskFailedError("It broke.")
         number = int(found[0]) if (found := re.search(r"\d+", task.text)) else 1
@@ -83,6 +85,13 @@ async def test_a_client_that_stops_reading_holds_back_its_own_text_and_leaving_e
         await until(lambda: not redis_server.client.keys("voxfleet:task:*"))
 
 
+async def test_hanging_up_cancels_the_lines_under_way(speaking, redis_server):
+    async with speaking() as (vocoder, post):
+        async with post(input="Hello. " + "Now we hang. " * 9):
+            await until(lambda: len(vocoder.lines) > 3)
+        await until(lambda: not redis_server.client.keys("voxfleet:task:*"))
+
+
 @pytest.mark.parametrize("stream_format", ["audio", "sse"])
 async def test_a_failure_part_way_is_never_a_short_success(speaking, stream_format):
     received = bytearray()
@@ -98,7 +107,10 @@ async def test_a_failure_part_way_is_never_a_short_success(speaking, stream_form
             with pytest.raises(httpx2.RemoteProtocolError):
                 await read(response)
         assert (b"It broke." in received) == (stream_format == "sse")
-        for fields in ({"input": "I fail."}, {"input": "Fine. I fail.", "stream": False}):
+        for fields in (
+            {"input": "[pause:1s] I fail."},
+            {"input": "Fine. I fail.", "stream": False},
+        ):
             async with post(**fields) as response:
                 assert json.loads(await response.aread())["error"]["message"] == "It broke."
 
@@ -111,6 +123,7 @@ async def test_a_failure_part_way_is_never_a_short_success(speaking, stream_form
             {"input": "Das sind 3,5 Prozent und nicht mehr."},
             [("dora", "Das sind 3,5 Prozent und nicht mehr.")],
         ),
+        ({"input": "$3", "language": "auto"}, [("anna", "three dollars")]),
         ({"input": "Hotel 3", "language": "de-AT"}, [("dora", "Hotel 3")]),
         (
             {"input": "This is what he said to us. Привет."},

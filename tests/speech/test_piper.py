@@ -1,13 +1,24 @@
+import asyncio
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
+from tests.support.stand_ins import CONFIG, STAGE, until, working
 from voxfleet_services import hub
+from voxfleet_services.roles.handler import Workplace
+from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
+from voxfleet_shared.bus.dispatcher import Dispatcher
+from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError
+from voxfleet_shared.messages import Priority
+from voxfleet_shared.speech import LineTask, Sound
 
 DEFAULT = "en_US-ljspeech-medium"
 
@@ -50,3 +61,35 @@ def test_a_folder_of_voices_serves_every_stock_name(piper, tmp_path):
     assert (
         model.family.load_vocoder(model.checkpoint, Runtime()).say("Hi.", "my voice").samples.any()
     )
+
+
+async def test_a_download_holds_up_no_other_voice(bus):
+    arrived, fetches = threading.Event(), []
+
+    class Slow:
+        variant = ""
+
+        def fetch(self, voice, or_default):
+            if voice == "new":
+                fetches.append(arrived.wait(20))
+            return voice
+
+        def say(self, text, voice):
+            return Sound(pcm=voice.encode(), rate=1)
+
+    dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)
+
+    def say(voice):
+        line = LineTask(text="Hi", voice=voice)
+        return asyncio.create_task(
+            dispatcher.run(STAGE, line, TypeAdapter(Sound), Priority.REQUEST)
+        )
+
+    vocoder = Vocoder(Slow(), Workplace(None, Runtime(), None, None))
+    async with in_background(dispatcher.read_replies()), working(bus, vocoder):
+        waiting = [say("new") for _ in range(3)]
+        await until(lambda: vocoder.concurrency == 5)
+        assert (await say("old")).pcm == b"old"
+        arrived.set()
+        assert [each.pcm for each in await asyncio.gather(*waiting)] == [b"new"] * 3
+    assert fetches == [True]

@@ -21,7 +21,8 @@ from voxfleet_shared.concurrency import in_order
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import Sound
 
-_BLOCK_CHARACTERS = 512
+_TURN_CHARACTERS = 256
+"""So much text is read in one turn of the event loop."""
 _EAGER_LINES = 2
 """Later ones are made ahead of the listener, so they can wait to be sure of ending well."""
 
@@ -77,10 +78,13 @@ async def speak(
         return 1 + max(1, sum(map(backend.roster.capacity, vocoders)))
 
     blocks = in_order((sound_of(item) async for item in _script(request, texts)), at_once)
+    held: list[Samples] = []
     async with contextlib.aclosing(blocks):
         async for block in blocks:
-            if len(block):
-                yield block
+            held += [block] if len(block) else []
+            # An opening pause waits too, so that a voice that fails does so before any sound.
+            while held and has_begun:
+                yield held.pop(0)
 
 
 async def speak_reply(
@@ -106,12 +110,12 @@ async def speak_reply(
 async def _script(request: Speech, texts: AsyncIterator[str]) -> AsyncIterator[Line | Pause]:
     """Only as much is read as is asked for, so a long text starts as soon as a short one."""
     cast = request.cast
-    script = Script(cast.language, request.normalize, request.lexicon, strict_pauses=False)
+    script = Script(cast.language_of, request.normalize, request.lexicon)
 
     async def items() -> AsyncIterator[list[Line | Pause]]:
         async for text in texts:
-            for at in range(0, len(text), _BLOCK_CHARACTERS):
-                yield script.feed(text[at : at + _BLOCK_CHARACTERS])
+            for at in range(0, len(text), _TURN_CHARACTERS):
+                yield script.feed(text[at : at + _TURN_CHARACTERS])
                 await asyncio.sleep(0)  # Other requests get a turn, even if no line has come of it.
         yield script.finish()
 

@@ -25,7 +25,11 @@ class Upload:
 
 
 @contextlib.asynccontextmanager
-async def read_upload(request: Request, field: str = "file") -> AsyncIterator[Upload]:
+async def read_upload(
+    request: Request,
+    field: str = "file",
+    needed: str = "the audio, as a multipart file with a filename",
+) -> AsyncIterator[Upload]:
     is_json = request.headers.get("content-type", "").lower().startswith("application/json")
     if is_json and field == "file":
         yield _from_json(await request.body())
@@ -35,7 +39,7 @@ async def read_upload(request: Request, field: str = "file") -> AsyncIterator[Up
         if len(files) > 1:
             raise InvalidRequestError("Send one file per request.", param=field)
         if not files or not isinstance(files[0], UploadFile):
-            raise _missing(field, "the audio, as a multipart file with a filename")
+            raise _missing(field, needed)
         others = ((name, value) for name, value in form.multi_items() if name != field)
         yield Upload(files[0].file, files[0].filename or "", _nested(others))
 

@@ -40,9 +40,13 @@ class VoiceForm(Fields):
 @router.post("/voices")
 async def create_voice(request: Request, resources: Resources) -> Json:
     backend: Backend = request.app.state.backend
-    upload = await resources.enter_async_context(read_upload(request, _SAMPLE))
+    needed = "the audio, as a multipart file; a voice cannot be made from a prompt"
+    upload = await resources.enter_async_context(read_upload(request, _SAMPLE, needed))
     with explaining(VoiceForm):
         form = VoiceForm.model_validate(upload.fields)
+    if form.name in Directory(backend).names():
+        message = f"The name {form.name!r} is taken; use another, and map that to it in `voices`."
+        raise InvalidRequestError(message, param="name")
     await find_consent(backend, form.consent, "consent")
     samples = await read_clip(upload.file, upload.filename, _SAMPLE, _LONGEST_S, OUTPUT_RATE)
     heard = await asyncio.to_thread(_checked, backend, samples)

@@ -1,10 +1,11 @@
 """Which of a name's voices reads each line."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import regex
 
-from voxfleet_gateway.text.languages import guess_language, primary_code
+from voxfleet_gateway.text.languages import clear_language, primary_code
+from voxfleet_gateway.voices.advice import Advisor
 from voxfleet_gateway.voices.voice import Voice
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.scripts import scripts_of
@@ -19,25 +20,27 @@ _FOREIGN_WORD = regex.compile(
 class Cast:
     """The text's language picks the lead. Another voice reads only the scripts it cannot."""
 
-    def __init__(
-        self, voices: Sequence[Voice], advice: Callable[[str], str], language: str = ""
-    ) -> None:
+    def __init__(self, voices: Sequence[Voice], advisor: Advisor, language: str = "") -> None:
         self.voices = voices
-        self._advice = advice
+        self._advisor = advisor
         self._languages = [each for voice in voices for each in voice.languages]
-        only = self._languages[0] if len(self._languages) == 1 else ""
-        self.language = primary_code(language) or only
-        """Empty until it is known."""
-        if self.language not in ("", *self._languages):
+        self._language = "" if language.lower() == "auto" else primary_code(language)
+        if self._language not in ("", *self._languages):
             raise InvalidRequestError(
-                f"The voice speaks {', '.join(self._languages)}, not {language!r}.",
+                f"The voice speaks {', '.join(self._languages)}, not {language!r}. "
+                + advisor.on_language(self._language),
                 param="language",
             )
 
-    def audition(self, text: str, exempt: Iterable[str] = ()) -> None:
-        """Settle the language, and refuse a text with a word that none of the voices can read."""
+    def language_of(self, text: str) -> str:
+        """The first text that shows a language settles it. Until then it is the first voice's."""
         opening = text[:_OPENING_CHARACTERS]
-        self.language = self.language or guess_language(opening, self._languages) or ""
+        self._language = self._language or clear_language(opening, self._languages) or ""
+        return self._language or self._languages[0]
+
+    def audition(self, text: str, exempt: Iterable[str] = ()) -> None:
+        """Refuse a text with a word that none of the voices can read."""
+        self.language_of(text)
         if text.isascii():
             return
         for phrase in exempt:
@@ -51,12 +54,12 @@ class Cast:
                 foreign = " ".join(_FOREIGN_WORD.findall(passage))
                 raise InvalidRequestError(
                     f"The voice cannot read {min(strange)} script, as in {word[0][:20]!r}. "
-                    + self._advice(foreign),
+                    + self._advisor.on_text(foreign),
                     param="voice",
                     code="unsupported_script",
                 )
 
     def voice_for(self, line: str) -> Voice:
-        voices = sorted(self.voices, key=lambda voice: self.language not in voice.languages)
+        voices = sorted(self.voices, key=lambda voice: self._language not in voice.languages)
         needed = scripts_of("".join(_FOREIGN_WORD.findall(line))) or scripts_of(line)
         return max(voices, key=lambda voice: sum(needed[script] for script in voice.scripts))

@@ -1,11 +1,12 @@
 """Finds the voices that a request's model and voice name mean."""
 
-from collections.abc import Iterator
+import logging
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.storage.shelf import Record
-from voxfleet_gateway.text.languages import guess_language, primary_code
+from voxfleet_gateway.text.languages import primary_code
+from voxfleet_gateway.voices.advice import Advisor
 from voxfleet_gateway.voices.cast import Cast
 from voxfleet_gateway.voices.voice import Sample, Voice, clones, starter
 from voxfleet_shared.aliases import ALIASES, STOCK_VOICES
@@ -13,7 +14,7 @@ from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import unknown
 
-_SUGGESTIONS = 3
+log = logging.getLogger(__name__)
 
 
 class Directory:
@@ -42,6 +43,11 @@ class Directory:
         targets = meant if isinstance(meant, dict) else {"": meant}
         found = [await self._find(target, language, models) for language, target in targets.items()]
         voices = list(filter(None, found))
+        if name in self._configured and not all(found):
+            absent = [
+                target for target, voice in zip(targets.values(), found, strict=True) if not voice
+            ]
+            log.warning("voices.%s: the model '%s' has no voice %s", name, first.name, absent)
         # OpenAI's names always work: in the languages that are not mapped, and on any model.
         is_covered = voices and (not isinstance(meant, dict) or "en" in map(primary_code, meant))
         if name in STOCK_VOICES and not is_covered:
@@ -50,14 +56,7 @@ class Directory:
             raise await self._refusal(name, next(iter(targets.values()), name), first)
         for model in {voice.model.name for voice in voices} - {first.name}:
             await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
-        return Cast(voices, self._readers_of, language)
-
-    def _readers_of(self, text: str) -> str:
-        """Advice on voices that can read it."""
-        able = [each for model in self.speakers() for each in _readers(model, text)]
-        if able:
-            return f"Voices that can: {', '.join(able)}."
-        return "No voice here can; add a Piper voice for its language."
+        return Cast(voices, Advisor(self.speakers()), language)
 
     async def _find(self, name: str, language: str, models: list[Model]) -> Voice | None:
         only = (primary_code(language),) if language else ()
@@ -98,12 +97,3 @@ def _stock(name: str, model: Model, only: tuple[str, ...] = ()) -> Voice:
     own = card.stock_voices[kind]
     languages = tuple(language for language, names in card.voices.items() if own in names)
     return Voice(own, model, only or languages, is_stock=True)
-
-
-def _readers(model: Model, text: str) -> Iterator[str]:
-    if clones(model.card) and guess_language(text, model.card.languages):
-        yield f"alloy or any other of the model '{model.name}'"
-    # The language with the most voices is the likeliest, where the words do not tell.
-    languages = sorted(model.card.voices, key=lambda each: -len(model.card.voices[each]))
-    if language := guess_language(text, languages):
-        yield from model.card.voices[language][:_SUGGESTIONS]

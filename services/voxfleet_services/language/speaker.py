@@ -5,6 +5,7 @@ back, so the tokens that are most in doubt are held until the line has ended.
 """
 
 import contextlib
+import logging
 import random
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from voxfleet_services.language.speech import Line
 from voxfleet_shared.errors import TooLongError
 from voxfleet_shared.messages import Ending, Sampling, Token
 from voxfleet_shared.speech import SpeechTokens, SpeechTokensTask
+
+log = logging.getLogger(__name__)
 
 _RETRIES = Counter("voxfleet_speech_retries", "Lines begun again after overrunning their budget")
 _TRIES = 3
@@ -50,6 +53,7 @@ class Speaker:
                     if ready >= released + _GROUP_TOKENS or released < ready == trusted:
                         yield SpeechTokens(tokens=tuple(tokens[released:ready]))
                         released = ready
+        log.warning("a line overran its %d tokens %d times, and is cut off", budget, _TRIES)
         yield _last_piece(line, tokens, released, cut_off=True)
 
     def _budget(self, line: Line) -> int:

@@ -76,7 +76,7 @@ class ChunkedTower(ABC):
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
         if not all(len(clip.samples) for clip in clips):
             raise InvalidRequestError("the audio is empty", code="invalid_audio")
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         device = self._runtime.device
         cuts = [list(self._cut(torch.tensor(clip.samples, device=device))) for clip in clips]
         rows = iter(self._encode_chunks([chunk for cut in cuts for chunk in cut]))
@@ -109,7 +109,7 @@ class ChunkedTower(ABC):
         if self._runtime.on_cpu:
             layers: Sequence[nn.Module] = getattr(network, "layers", ())
             for layer in layers:
-                layer.register_forward_pre_hook(lambda *_: self._runtime.take_share_of_cores())
+                layer.register_forward_pre_hook(lambda *_: self._runtime.between_steps())
         return network
 
 

@@ -17,6 +17,8 @@ from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
 
 T = TypeVar("T")
 
+_DOWNLOAD_S = 0.2
+"""Finding a voice takes longer only when it is being downloaded."""
 _TASK: TypeAdapter[EnrolTask | HopTask] = TypeAdapter(EnrolTask | HopTask)
 
 
@@ -35,6 +37,7 @@ class Vocoder:
         self.variant = network.variant
         self._network = network
         self._place = place
+        self._fetching: dict[tuple[str, bool], asyncio.Task[str]] = {}
 
     async def check(self) -> None:
         await self._place.runtime.compute(self._network.warm_up)
@@ -47,8 +50,24 @@ class Vocoder:
 
     async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
         task = LineTask.model_validate_json(claim.payload)
-        voice = await asyncio.to_thread(network.fetch, task.voice, task.or_default)
+        voice = await self._fetched(network, task)
         return await self._compute(claim, lambda: network.say(task.text, voice))
+
+    async def _fetched(self, network: LineVocoder, task: LineTask) -> str:
+        wanted = task.voice, task.or_default
+        if not (fetching := self._fetching.get(wanted)):
+            fetching = asyncio.create_task(asyncio.to_thread(network.fetch, *wanted))
+            fetching.add_done_callback(lambda _: self._fetching.pop(wanted))
+            self._fetching[wanted] = fetching
+        await asyncio.wait([fetching], timeout=_DOWNLOAD_S)
+        while not fetching.done():  # A download is no hang, and must not hold up other voices.
+            self._place.runtime.pulse.set()
+            self.concurrency += 1
+            try:
+                await asyncio.wait([fetching], timeout=_DOWNLOAD_S)
+            finally:
+                self.concurrency -= 1
+        return fetching.result()
 
     async def _from_tokens(self, network: TokenVocoder, claim: Claim) -> Outcome:
         task, store = _TASK.validate_json(claim.payload), self._place.store

@@ -53,8 +53,11 @@ class WorkerLoop:
         if room and (batch := await self._consumer.claim(room)):
             self._batches.add(asyncio.create_task(self._run_batch(batch)))
         else:
-            news = [self._consumer.wait_for_news()] if room else []
-            await first_of(stop.wait(), self._batch_ended(), *news)
+            # A handler that is full may also make room by raising its concurrency.
+            news = (
+                self._consumer.wait_for_news() if room else asyncio.sleep(self._config.lease_s / 6)
+            )
+            await first_of(stop.wait(), self._batch_ended(), news)
 
     def _room(self) -> int:
         isolating = any(claim.suspect for claim in self._consumer.held)

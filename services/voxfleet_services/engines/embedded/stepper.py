@@ -81,7 +81,7 @@ class Stepper:
                 chunk.sequence.fail(outcome)
 
     def _compute(self, chunks: list[Chunk[Request]]) -> "list[Outcome]":
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         return self._runner.run(chunks)
 
 

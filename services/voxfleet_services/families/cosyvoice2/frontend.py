@@ -53,7 +53,7 @@ class VoiceEncoder:
                 f"not {seconds:g} s",
                 code="invalid_audio",
             )
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         tokens = self._tokenize(samples_16k)
         mel = flow_mel(samples_24k, self._mel_config)
         count = min(len(tokens), len(mel) // FRAMES_PER_TOKEN)

@@ -30,7 +30,7 @@ def flow_dtype(runtime: Runtime) -> Dtype:
 
 def load_flow(config: FlowConfig, checkpoint: Checkpoint, runtime: Runtime) -> Flow:
     def build() -> Flow:
-        return Flow(config, before_step=runtime.take_share_of_cores)
+        return Flow(config, before_step=runtime.between_steps)
 
     stored = with_weights(checkpoint, FLOW_FILE)
     return load_network(build, stored, "", runtime, flow_dtype(runtime))

@@ -169,7 +169,7 @@ class Synthesizer:
         ids = np.concatenate([voice["tokens"], tokens], dtype=np.int64)
         lookahead = self._lookahead if streaming else 0
         self._check(ids, lookahead)
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         inputs = map(self._tensor, (ids, voice["mel"], voice["speaker"]))
         mel: Tensor = self._flow(*inputs, lookahead, chunked=streaming)
         return mel[past.offset * FRAMES_PER_TOKEN :]
@@ -186,7 +186,7 @@ class Synthesizer:
 
     def _render(self, new: Tensor, past: _State, seed: int) -> tuple[Tensor, Tensor, Floats]:
         """The frames, excitation and speech of the overlap and then of the new frames."""
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         mel = torch.cat([self._tensor(past.mel), new])
         shape = len(mel) * SAMPLES_PER_FRAME, self._hift.m_source.tones
         source = self._hift.excite(mel, self._tensor(self._noise(seed, past.offset, shape)))

@@ -12,6 +12,7 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.piper.library import VoiceLibrary
+from voxfleet_services.hub import RefusedError
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
 from voxfleet_shared.speech import Sound
@@ -53,7 +54,8 @@ class PiperVocoder:
             self._library.fetch(voice)
         except SetupError as error:
             if not or_default:
-                raise UnavailableError(f"Cannot get the voice '{voice}': {error}") from None
+                kind = InvalidRequestError if isinstance(error, RefusedError) else UnavailableError
+                raise kind(f"Cannot get the voice '{voice}': {error}", param="voice") from None
             log.warning("using %s in place of %s: %s", self._library.default, voice, error)
             self._out_of_reach[voice] = True
             return self._library.default

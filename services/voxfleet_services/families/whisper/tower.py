@@ -46,14 +46,14 @@ class WhisperTower:
         self.variant = f"{dtype}, fast path" if self._fast_path else str(dtype)
         if runtime.on_cpu:
             for layer in self._network.layers:
-                layer.register_forward_pre_hook(lambda *_: runtime.take_share_of_cores())
+                layer.register_forward_pre_hook(lambda *_: runtime.between_steps())
 
     def warm_up(self) -> None:
         self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
-        self._runtime.take_share_of_cores()
+        self._runtime.between_steps()
         plans = [self._plan(clip) for clip in clips]
         full = [c for c, plan in zip(clips, plans, strict=True) if not plan and not c.whole]
         full_results = iter(self._encode_full(full))

@@ -13,6 +13,7 @@ from voxfleet_services.families.cosyvoice2.language.tokenizer import END_OF_PROM
 from voxfleet_services.families.cosyvoice2.language.weights import STOP_IDS, Weights
 from voxfleet_services.language.speech import Line
 from voxfleet_shared.errors import InvalidRequestError, SetupError
+from voxfleet_shared.scripts import is_unspaced
 from voxfleet_shared.speech import SpeechTokensTask
 
 _LEAST_PER_TEXT_TOKEN = 2
@@ -43,7 +44,7 @@ class CosyVoice2SpeechModel:
         )
 
     def line(self, task: SpeechTokensTask, voice_tokens: Sequence[int]) -> Line:
-        if not (text := self._encode(task.text)):
+        if not (text := self._encode(_with_stop(task.text))):
             raise InvalidRequestError("There is no text to speak.")
         preamble, speech = self._preamble(task, voice_tokens)
         start, end = self._tables.markers
@@ -70,3 +71,9 @@ class CosyVoice2SpeechModel:
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+def _with_stop(text: str) -> str:
+    """The model learnt to end its speech at a mark."""
+    last = text[-1:]
+    return text + ("。" if is_unspaced(last) else ".") if last.isalnum() else text
