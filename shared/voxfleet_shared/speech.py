@@ -91,4 +91,6 @@ class Sound(Message):
 
     @property
     def samples(self) -> NDArray[np.float32]:
-        return np.divide(np.frombuffer(self.pcm, "<i2"), _FULL_SCALE, dtype=np.float32)
+        samples = np.frombuffer(self.pcm, "<i2").astype(np.float32)
+        samples /= _FULL_SCALE
+        return samples

@@ -126,7 +126,7 @@ def test_a_line_is_released_once_its_end_is_certain():
 def test_the_first_line_is_short_however_long_the_text(repeats):
     rest = " and then some more" * repeats
     assert said(f"Well, when we came home, it rained,{rest}")[0] == "Well, when we came home,"
-    assert said(f"It rained{rest}")[0] == "It rained and then some more and then some more and then"
+    assert said(f"It rained{rest}")[0] == "It rained and then some more and then some more"
 
 
 @pytest.mark.parametrize("words", range(8, 17))

@@ -34,7 +34,7 @@ class Limit:
     """Whether to cut at the first clause, rather than the last that fits."""
 
 
-FIRST_LINE = Limit(80, eager=True)
+FIRST_LINE = Limit(64, eager=True)
 LATER_LINE = Limit(300, eager=False)
 
 

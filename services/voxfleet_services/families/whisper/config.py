@@ -2,25 +2,15 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
-
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.config import POSITIONS_PER_SECOND
-from voxfleet_shared.errors import SetupError
-from voxfleet_shared.validation import explain
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND, EncoderConfig
 
 _SMALLEST_MULTILINGUAL_VOCABULARY = 51_865
 
 
-class WhisperConfig(BaseModel):
-    d_model: int
-    num_mel_bins: int
+class WhisperConfig(EncoderConfig):
     vocab_size: int
-    max_source_positions: int
     max_target_positions: int
-    encoder_layers: int
-    encoder_attention_heads: int
-    encoder_ffn_dim: int
     decoder_layers: int
     decoder_attention_heads: int
     decoder_ffn_dim: int
@@ -34,11 +24,7 @@ class WhisperConfig(BaseModel):
         values = checkpoint.read_json("config.json")
         if checkpoint.has("generation_config.json"):
             values |= checkpoint.read_json("generation_config.json")
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            reason = explain(error, cls, "key").message
-            raise SetupError(f"{checkpoint.source} is not a Whisper model: {reason}") from None
+        return checkpoint.validate(cls, values, "config.json")
 
     @property
     def window_seconds(self) -> float:

@@ -24,15 +24,7 @@ _POSITION_SAMPLES = SAMPLE_RATE // POSITIONS_PER_SECOND
 
 class WhisperTower:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        config = WhisperConfig.read(checkpoint)
-        shape = EncoderShape(
-            mel_bins=config.num_mel_bins,
-            positions=config.max_source_positions,
-            width=config.d_model,
-            heads=config.encoder_attention_heads,
-            hidden=config.encoder_ffn_dim,
-            layers=config.encoder_layers,
-        )
+        shape = EncoderShape.of(WhisperConfig.read(checkpoint))
         dtype = choose_dtype(runtime)
         self._network = load_network(
             lambda: WhisperEncoder(shape), checkpoint, "model.encoder.", runtime, dtype
