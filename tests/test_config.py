@@ -39,6 +39,12 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     assert settings.models["asr"].dtype == "float32"
 
 
+def test_a_key_is_taken_as_it_is_written(load):
+    settings = load(MINIMAL + "voices: {alloy: {no: Kari}}\nlexicon: {3.10: three ten, 007: bond}")
+    assert settings.voices == {"alloy": {"no": "Kari"}}
+    assert list(settings.lexicon) == ["3.10", "007"]
+
+
 def test_a_role_inherits_from_its_model(load):
     text = "models:\n  asr: {source: x, device: cuda, replicas: 2, roles: {decoder: {device: cpu}}}"
     text += "\n  other: {source: y}\nreplicas: {encoder: 3}"

@@ -156,7 +156,7 @@ def _anchor_paths(tree: Tree, folder: Path) -> None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML's default is to drop the first silently."""
+    """Keys are taken as written, so that `no` is not false, and a repeated one is not dropped."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -164,6 +164,8 @@ class _Loader(yaml.SafeLoader):
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
             seen.add(str(key.value))
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                key.tag = self.DEFAULT_SCALAR_TAG
         return super().construct_mapping(node, deep)
 
 

@@ -221,3 +221,8 @@ def test_no_word_is_lost_or_repeated(text):
 
     lines = items([text], normalize=False)
     assert letters(line.text for line in lines) == letters(text)
+
+
+def test_unbreakable_spaces_padding_and_colours_change_nothing():
+    saved = "\x1b[1;32mIt\xa0is\u202f5\xa0km.\x1b[0m Go on.\0 Stop."
+    assert " ".join(said(saved)) == "It is five kilometers. Go on. Stop."

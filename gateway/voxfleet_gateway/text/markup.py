@@ -13,6 +13,7 @@ def _rule(pattern: str, reading: Reading) -> Rule:
 _IN_ADDRESS = r"[[!-~]--[<>()\[\]\"*`]]"
 
 RULES = [
+    _rule(r"\x1b\[[\d;]{0,24}m", ""),  # A terminal's colours.
     # A link keeps its label. Its target may run on past the text in view.
     _rule(r"!?\[(?=[^\[\]]*\]\()", ""),
     _rule(r"\]\((?:[^\s()]|\([^\s()]*\))*+(?: \"[^\"]*\")?(?:\)|\Z)", ""),

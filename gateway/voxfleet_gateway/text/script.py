@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+import regex
+
 from voxfleet_gateway.text import lengths
 from voxfleet_gateway.text.draft import Draft
 from voxfleet_gateway.text.lexicon import Lexicon
@@ -17,6 +19,7 @@ from voxfleet_gateway.text.sentences import sentence_end
 
 __all__ = ["Line", "Pause", "Script"]
 
+_ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
 _BLOCK_CHARACTERS = 512
 """Text is taken in this much at a time, because what is held is copied after every line."""
 
@@ -48,6 +51,7 @@ class Script:
         self._limit = lengths.FIRST_LINE
 
     def feed(self, text: str) -> list[Line | Pause]:
+        text = _ODD_SPACE.sub(" ", text)
         starts = range(0, len(text), _BLOCK_CHARACTERS)
         blocks = (text[at : at + _BLOCK_CHARACTERS] for at in starts)
         return [item for block in blocks for item in self._items(block, closing=False)]
