@@ -12,15 +12,9 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.language.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.tensors import Tensors
-from voxfleet_shared.messages import (
-    Capability,
-    LanguageChanges,
-    ModelCard,
-    Role,
-    TranscribeTask,
-    WindowText,
-)
+from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.speech import HopTask, Sound
+from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText
 
 _WEIGHTS = (
     ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),

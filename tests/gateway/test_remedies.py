@@ -15,7 +15,8 @@ from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.config import Settings
-from voxfleet_shared.messages import Encoded, EncodeTask, Flaw, Role, TranscribeTask, WindowText
+from voxfleet_shared.messages import Encoded, EncodeTask, Role
+from voxfleet_shared.transcription import Flaw, TranscribeTask, WindowText
 
 
 class Handler:

@@ -15,7 +15,7 @@ from voxfleet_gateway.transcript.speakers import SpeakerLabels
 from voxfleet_gateway.transcript.subtitles import CueLimits, cues, to_srt, to_vtt
 from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Decoding, WindowText, Word
+from voxfleet_shared.transcription import Decoding, WindowText, Word
 
 
 def passage(texts, step=0.3, language="en", script=ChineseScript.SIMPLIFIED, at=0, previous=None):

@@ -16,7 +16,7 @@ from voxfleet_services.language.prompter import Prompter
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_services.registry import family_named
 from voxfleet_shared.chat import Audio, ToolCall, Tools, Turn
-from voxfleet_shared.messages import Decoding
+from voxfleet_shared.transcription import Decoding
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import Decoding, TranscribeTask
+from voxfleet_shared.transcription import Decoding, TranscribeTask
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.support import audio
 from voxfleet_services.family import Clip, EncodedWindow
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.messages import Decoding, TranscribeTask
+from voxfleet_shared.transcription import Decoding, TranscribeTask
 
 
 def features(samples, bins=80):

@@ -8,7 +8,7 @@ from voxfleet_services.families.whisper.decoder import Generation
 from voxfleet_services.families.whisper.prompt import Prompter
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.families.whisper.words import timed_words
-from voxfleet_shared.messages import Decoding, Flaw, TranscribeTask, Word
+from voxfleet_shared.transcription import Decoding, Flaw, TranscribeTask, Word
 
 
 @pytest.fixture(scope="module")

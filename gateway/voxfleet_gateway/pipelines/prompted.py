@@ -12,7 +12,8 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_gateway.pipelines.window import Heard, audible, task_for
-from voxfleet_shared.messages import Decoding, Priority, Role, Segments
+from voxfleet_shared.messages import Priority, Role
+from voxfleet_shared.transcription import Decoding, Segments
 
 _SEGMENTS = TypeAdapter(Segments)
 

@@ -20,7 +20,8 @@ from voxfleet_gateway.transcript.notices import SPEAKERS_UNLINKED, Notice, cut_o
 from voxfleet_gateway.transcript.passages import Passage, Transcript, to_passage
 from voxfleet_gateway.transcript.speakers import SpeakerLabels
 from voxfleet_shared.concurrency import in_order
-from voxfleet_shared.messages import Decoding, Priority
+from voxfleet_shared.messages import Priority
+from voxfleet_shared.transcription import Decoding
 
 T = TypeVar("T")
 

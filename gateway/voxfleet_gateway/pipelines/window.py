@@ -16,12 +16,11 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_shared.concurrency import all_of
-from voxfleet_shared.messages import (
+from voxfleet_shared.messages import Priority, Role
+from voxfleet_shared.transcription import (
     Decoding,
     Flaw,
     LanguageChanges,
-    Priority,
-    Role,
     TranscribeTask,
     WindowText,
 )

@@ -15,7 +15,8 @@ from voxfleet_gateway.transcript.formats import Format, Presentation
 from voxfleet_gateway.transcript.languages import chinese_script, language_codes
 from voxfleet_gateway.transcript.subtitles import CueLimits
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability, Decoding
+from voxfleet_shared.messages import Capability
+from voxfleet_shared.transcription import Decoding
 from voxfleet_shared.validation import OneOrMore
 
 _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")

@@ -10,7 +10,8 @@ from voxfleet_gateway.transcript.languages import language_name
 from voxfleet_gateway.transcript.passages import Passage, Transcript
 from voxfleet_gateway.transcript.segments import segments
 from voxfleet_gateway.transcript.subtitles import CueLimits, to_srt, to_vtt
-from voxfleet_shared.messages import Capability, Segment, TokenLogprob
+from voxfleet_shared.messages import Capability, TokenLogprob
+from voxfleet_shared.transcription import Segment
 
 Json = dict[str, Any]
 

@@ -9,8 +9,9 @@ from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.transcript.languages import CHINESE, ChineseScript
 from voxfleet_gateway.transcript.notices import Notice
 from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
-from voxfleet_shared.messages import Capability, Decoding, Segment, TokenLogprob, WindowText, Word
+from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.transcription import Decoding, Segment, WindowText, Word
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from voxfleet_shared.messages import Word
+from voxfleet_shared.transcription import Word
 
 _LONG_PAUSE_S = 1.0
 _LONGEST_S = 15.0

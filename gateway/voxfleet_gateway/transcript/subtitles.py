@@ -9,7 +9,7 @@ from wcwidth import wcswidth
 
 from voxfleet_gateway.transcript.passages import Transcript
 from voxfleet_gateway.transcript.segments import best_break, segments
-from voxfleet_shared.messages import Word
+from voxfleet_shared.transcription import Word
 
 _SHORTEST_CUE_S = 1.0
 """A briefer cue stays up this long, if the next one leaves room."""

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from voxfleet_shared.messages import Word
 from voxfleet_shared.scripts import words_of
+from voxfleet_shared.transcription import Word
 
 Interval = tuple[float, float]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from voxfleet_shared.chat import Audio, Turn
-from voxfleet_shared.messages import Decoding, TranscribeTask
+from voxfleet_shared.transcription import Decoding, TranscribeTask
 
 _SPARE_TOKENS = 128
 

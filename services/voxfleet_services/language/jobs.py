@@ -10,7 +10,8 @@ from voxfleet_services.language.reply import ReplyReader
 from voxfleet_services.language.transcript import TranscriptReader
 from voxfleet_shared.chat import ChatTask
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Ending, Piece, Sampling, Token, TranscribeTask
+from voxfleet_shared.messages import Ending, Piece, Sampling, Token
+from voxfleet_shared.transcription import TranscribeTask
 
 
 class Reader(Protocol):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from voxfleet_services.language.dialect import TranscriptParser, Utterance
 from voxfleet_services.language.reply import ReplyReader
 from voxfleet_services.texts import compression_ratio
-from voxfleet_shared.messages import Decoding, Ending, Segment, Segments, Token, TokenLogprob
+from voxfleet_shared.messages import Ending, Token, TokenLogprob
+from voxfleet_shared.transcription import Decoding, Segment, Segments
 
 
 class TranscriptReader:

@@ -7,7 +7,7 @@ from voxfleet_services.family import EncodedWindow, Transcribed, Transcriber
 from voxfleet_services.language.family import LanguageFamily
 from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.messages import TranscribeTask
+from voxfleet_shared.transcription import TranscribeTask
 
 
 @contextlib.asynccontextmanager

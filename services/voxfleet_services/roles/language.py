@@ -17,7 +17,8 @@ from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.chat import Audio, ChatTask, Turn
-from voxfleet_shared.messages import Piece, TranscribeTask
+from voxfleet_shared.messages import Piece
+from voxfleet_shared.transcription import TranscribeTask
 
 _TASK: TypeAdapter[ChatTask | TranscribeTask] = TypeAdapter(ChatTask | TranscribeTask)
 

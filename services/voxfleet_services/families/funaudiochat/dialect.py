@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from voxfleet_services.language.dialect import Dialect
 from voxfleet_shared.chat import Audio, Turn
-from voxfleet_shared.messages import Decoding
+from voxfleet_shared.transcription import Decoding
 
 _WRITTEN_REPLY = Turn(role="system", parts=("You are asked to generate text tokens.",))
 

@@ -6,8 +6,8 @@ from voxfleet_services.families.moss.config import MossConfig
 from voxfleet_services.families.moss.parser import MossParser
 from voxfleet_services.language.dialect import Dialect, TranscriptParser
 from voxfleet_shared.chat import Audio, Turn
-from voxfleet_shared.messages import Decoding, TranscribeTask
 from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.transcription import Decoding, TranscribeTask
 
 # The words that the model was trained on, whatever the language spoken.
 _INSTRUCTION = (

@@ -2,7 +2,7 @@
 
 from voxfleet_services.language.dialect import Dialect, hints
 from voxfleet_shared.chat import Audio, Turn
-from voxfleet_shared.messages import Decoding
+from voxfleet_shared.transcription import Decoding
 
 
 class UltravoxDialect(Dialect):

@@ -7,7 +7,8 @@ import numpy as np
 
 from voxfleet_services.families.whisper.decoder import Generation
 from voxfleet_services.texts import compression_ratio
-from voxfleet_shared.messages import Capability, Flaw, TranscribeTask, Word
+from voxfleet_shared.messages import Capability
+from voxfleet_shared.transcription import Flaw, TranscribeTask, Word
 
 # The first three are the thresholds that Whisper's authors chose.
 _LOOPING_COMPRESSION = 2.4

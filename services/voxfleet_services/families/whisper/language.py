@@ -13,7 +13,7 @@ import numpy as np
 from voxfleet_services.families.whisper.decoder import Decoder, States
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
-from voxfleet_shared.messages import TranscribeTask
+from voxfleet_shared.transcription import TranscribeTask
 
 _SHORTEST_PROBE_S = 2.0
 _CLEAR_PAUSE_S, _SHORTEST_AFTER_CLEAR_PAUSE_S = 0.5, 1.0

@@ -3,7 +3,8 @@
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability, Decoding
+from voxfleet_shared.messages import Capability
+from voxfleet_shared.transcription import Decoding
 
 
 class Prompter:

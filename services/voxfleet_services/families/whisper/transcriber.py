@@ -23,13 +23,8 @@ from voxfleet_services.families.whisper.words import timed_words
 from voxfleet_services.family import EncodedWindow, Transcribed
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.texts import compression_ratio
-from voxfleet_shared.messages import (
-    LanguageChanges,
-    TokenLogprob,
-    TranscribeTask,
-    WindowText,
-    Word,
-)
+from voxfleet_shared.messages import TokenLogprob
+from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText, Word
 
 _LEAST_PROBABILITY = 1e-30
 

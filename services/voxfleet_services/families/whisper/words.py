@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from voxfleet_shared.messages import Word
 from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.transcription import Word
 
 _OPENING = ("Ps", "Pi")
 
