@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
 
-.PHONY: run test test-accuracy test-commands test-install test-vllm bytecode lint format bench pins check-pins
+SUITES := test-accuracy test-commands test-install test-listening
+
+.PHONY: run test $(SUITES) test-vllm bytecode lint format bench pins check-pins
 
 run: $(VENV)/.cpu
 	$(BIN)/voxfleet serve $(ARGS)
@@ -13,7 +15,7 @@ run: $(VENV)/.cpu
 test: bytecode
 	$(BIN)/pytest $(ARGS)
 
-test-accuracy test-commands test-install: bytecode
+$(SUITES): bytecode
 	$(BIN)/pytest -m $(@:test-%=%) $(ARGS)
 
 test-vllm: $(VLLM_VENV)/.vllm

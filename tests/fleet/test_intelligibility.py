@@ -13,7 +13,7 @@ from harness.sentences import VARIED
 from tests.support.audio import encode
 from tests.support.speech import RATE, samples
 
-pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.listening, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

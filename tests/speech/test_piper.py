@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError
-from voxfleet_shared.messages import Priority
+from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import LineTask, Sound
 
 DEFAULT = "en_US-ljspeech-medium"
@@ -49,6 +50,14 @@ def test_only_the_voices_in_use_are_downloaded_and_a_stock_name_survives_an_outa
         vocoder.fetch("de_DE-mls-medium", or_default=False)
     with pytest.raises(InvalidRequestError, match="unknown voice"):
         vocoder.fetch(f"../{DEFAULT}", or_default=True)
+
+
+def test_a_voice_that_another_program_cached_is_not_taken_for_the_whole_repository(piper, tmp_path):
+    piper.family.prepare(piper.checkpoint)
+    (tmp_path / "en").mkdir()
+    for path in piper.checkpoint.folder.rglob(f"{DEFAULT}.onnx*"):
+        (tmp_path / "en" / path.name).symlink_to(path)
+    assert not piper.family.is_complete(replace(piper.checkpoint, folder=tmp_path), Role.VOCODER)
 
 
 def test_a_folder_of_voices_serves_every_stock_name(piper, tmp_path):

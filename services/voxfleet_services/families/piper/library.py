@@ -96,7 +96,9 @@ class VoiceLibrary:
 
     def _present(self) -> dict[str, Voice]:
         checkpoint, voices = self._checkpoint, {}
-        for path in sorted(checkpoint.folder.rglob("*.onnx")):
+        # In the hub's cache, a voice in a folder is a stray one, whose index is yet to be fetched.
+        pattern = "**/*.onnx" if is_folder_source(checkpoint.source) else "*.onnx"
+        for path in sorted(checkpoint.folder.glob(pattern)):
             if checkpoint.has(settings := f"{(file := path.relative_to(checkpoint.folder))}.json"):
                 config = checkpoint.read_config(_VoiceConfig, settings)
                 language = config.language.family or config.espeak.voice.partition("-")[0]
