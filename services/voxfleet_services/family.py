@@ -68,7 +68,8 @@ class LineVocoder(Protocol):
     def fetch(self, voice: str, or_default: bool) -> str:
         """Have the voice's files at hand, and name the voice. It runs beside the inference."""
 
-    def say(self, text: str, voice: str) -> Sound: ...
+    def say(self, text: str, voice: str, shared: bool = False) -> Sound:
+        """Two lines may run at once. One that is `shared` leaves half the cores to the other."""
 
 
 @runtime_checkable

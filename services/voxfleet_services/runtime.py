@@ -38,8 +38,11 @@ class Runtime:
         if (threads := self.cores.share()) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        """Run blocking inference off the event loop, which goes on renewing leases."""
+    async def compute(self, work: Callable[[], T], at_once: bool = False) -> T:
+        """Run blocking inference off the event loop, which goes on renewing leases.
+
+        It takes its turn, unless it is to start `at_once` in a thread of its own.
+        """
 
         def counted() -> T:
             if not self.on_cpu:
@@ -47,4 +50,6 @@ class Runtime:
             with self.cores.busy():
                 return work()
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, counted)
+        return await asyncio.get_running_loop().run_in_executor(
+            None if at_once else self._thread, counted
+        )

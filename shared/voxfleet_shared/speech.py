@@ -19,6 +19,8 @@ class LineTask(Task):
     voice: str
     or_default: bool = False
     """Any voice is better than none, if that one cannot be had."""
+    ahead: bool = False
+    """It is made ahead of the listener, so it may share the cores with another line."""
 
 
 class EnrolTask(Task):

@@ -83,7 +83,7 @@ async def test_a_download_holds_up_no_other_voice(bus):
                 fetches.append(arrived.wait(20))
             return voice
 
-        def say(self, text, voice):
+        def say(self, text, voice, shared):
             return Sound(pcm=voice.encode(), rate=1)
 
     dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)

@@ -61,6 +61,7 @@ async def speak(
             request.cast.voice_for(item.text),
             request.instructions,
             seed + number,
+            is_first=not number,
             eager=request.live and number < _EAGER_LINES,
             priority=request.priority,
         )

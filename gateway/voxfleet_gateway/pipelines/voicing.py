@@ -34,6 +34,7 @@ class Voicing:
     voice: Voice
     instructions: str
     seed: int
+    is_first: bool
     eager: bool
     """Sound is wanted before the line's tokens are all made."""
     priority: Priority
@@ -42,7 +43,9 @@ class Voicing:
 async def voiced(backend: Backend, line: Voicing) -> AsyncGenerator[Sound]:
     voice = line.voice
     if not voice.sample:
-        task = LineTask(text=line.text, voice=voice.name, or_default=voice.is_stock)
+        task = LineTask(
+            text=line.text, voice=voice.name, or_default=voice.is_stock, ahead=not line.is_first
+        )
         vocoder = voice.model.stage(Role.VOCODER)
         yield await backend.dispatcher.run(vocoder, task, _SOUND, line.priority)
         return

@@ -31,7 +31,7 @@ async def open_vocoder(place: Workplace) -> AsyncIterator[Handler]:
 
 class Vocoder:
     batch_size = 1
-    concurrency = 2  # One computes while the next is fetched and the last is sent.
+    concurrency = 2  # Lines run side by side. Hops take turns, but the next is fetched meanwhile.
 
     def __init__(self, network: LineVocoder | TokenVocoder, place: Workplace) -> None:
         self.variant = network.variant
@@ -51,7 +51,12 @@ class Vocoder:
     async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
         task = LineTask.model_validate_json(claim.payload)
         voice = await self._fetched(network, task)
-        return await self._compute(claim, lambda: network.say(task.text, voice))
+        if not claim.wanted:
+            return TaskFailedError("Cancelled.")
+        runtime = self._place.runtime
+        return await runtime.compute(
+            lambda: network.say(task.text, voice, task.ahead), at_once=True
+        )
 
     async def _fetched(self, network: LineVocoder, task: LineTask) -> str:
         wanted = task.voice, task.or_default

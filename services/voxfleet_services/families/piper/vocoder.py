@@ -20,7 +20,7 @@ from voxfleet_shared.validation import unknown
 
 log = logging.getLogger(__name__)
 
-_LOADED_VOICES = 8
+_LOADED_SESSIONS = 12
 _RETRY_S = 300
 _SENTENCE_GAP_S = 0.15
 _SYNTHESIS = SynthesisConfig(volume=0.9)  # Room for the peaks that resampling adds.
@@ -39,11 +39,12 @@ class PiperVocoder:
         self._library.fetch(self._library.default)
         self._checkpoint = checkpoint
         self._threads = runtime.cores.most
-        self._loaded = functools.lru_cache(_LOADED_VOICES)(self._load)
+        self._loaded = functools.lru_cache(_LOADED_SESSIONS)(self._load)
         self._out_of_reach = TTLCache[str, bool](len(self._library.voices), _RETRY_S)
 
     def warm_up(self) -> None:
-        self.say("1, 2.", self._library.default)
+        for shared in (False, True):
+            self.say("1, 2.", self._library.default, shared)
 
     def fetch(self, voice: str, or_default: bool) -> str:
         if voice not in self._library.voices:
@@ -61,8 +62,9 @@ class PiperVocoder:
             return self._library.default
         return voice
 
-    def say(self, text: str, voice: str) -> Sound:
-        speaker = self._loaded(voice)
+    def say(self, text: str, voice: str, shared: bool = False) -> Sound:
+        # Two lines on half the threads each take less time than one after the other on all.
+        speaker = self._loaded(voice, max(1, self._threads // 2) if shared else self._threads)
         rate = speaker.config.sample_rate
         try:
             sentences = list(speaker.synthesize(_COMMANDS.sub(" ", text), _SYNTHESIS))
@@ -75,10 +77,10 @@ class PiperVocoder:
         parts = [part for each in sentences for part in (each.audio_float_array, gap)]
         return Sound.of(np.concatenate(parts or [gap]), rate)
 
-    def _load(self, voice: str) -> PiperVoice:
+    def _load(self, voice: str, threads: int) -> PiperVoice:
         path = self._library.fetch(voice)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
+        options.intra_op_num_threads = threads
         # Threads that spin on after a line would take time from the neighbours.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
