@@ -48,6 +48,9 @@ class Checkpoint:
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
+    def has_any(self, patterns: Sequence[str]) -> bool:
+        return any(next(self.folder.glob(pattern), None) for pattern in patterns)
+
     def read_bytes(self, name: str) -> bytes:
         try:
             return (self.folder / name).read_bytes()

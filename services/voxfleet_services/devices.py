@@ -45,3 +45,11 @@ def _driver() -> ctypes.CDLL | None:
     except OSError:
         return None
     return None if driver.cuInit(0) else driver
+
+
+def cpu_has_bfloat16() -> bool:
+    """This one loads PyTorch."""
+    import torch
+
+    processor = torch.cpu.get_capabilities()
+    return bool(processor.get("amx_bf16") or processor.get("avx512_bf16"))

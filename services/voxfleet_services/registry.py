@@ -41,16 +41,14 @@ def family_named(name: str) -> Family:
 
 def family_of(checkpoint: Checkpoint) -> Family:
     for family in FAMILIES:
-        if any(next(checkpoint.folder.glob(marker), None) for marker in family.markers):
+        if checkpoint.has_any(family.markers):
             return family
-    model_type, source = (
-        checkpoint.read_json("config.json").get("model_type", ""),
-        checkpoint.source,
-    )
+    model_type = checkpoint.read_json("config.json").get("model_type", "")
     for family in FAMILIES:
         if model_type in family.model_types:
             return family
     supported = ", ".join(each for family in FAMILIES for each in family.model_types)
     raise SetupError(
-        f"{source} has model_type '{model_type}' in its config.json; supported: {supported}"
+        f"{checkpoint.source} has model_type '{model_type}' in its config.json; "
+        f"supported: {supported}"
     )

@@ -85,12 +85,8 @@ class _Search:
         if self.config.family:
             return family_named(self.config.family)
         telling = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]
-
-        def tells(found: Checkpoint) -> bool:
-            return any(next(found.folder.glob(pattern), None) for pattern in telling)
-
         lack = f"{source} has no config.json, nor any other file that tells its family"
-        return family_of(self._fetch(source, [telling], tells, lack, online))
+        return family_of(self._fetch(source, [telling], lambda c: c.has_any(telling), lack, online))
 
     def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
         roles = set(self.roles).intersection(family.roles)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.devices import cpu_has_bfloat16
 from voxfleet_services.nn.int8 import quantize_feed_forward
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import Dtype
@@ -25,10 +26,9 @@ def choose_dtype(runtime: Runtime) -> Dtype:
         return runtime.dtype
     if not runtime.on_cpu:
         return "float16"
-    processor = torch.cpu.get_capabilities()
-    if processor.get("amx_bf16") or processor.get("avx512_bf16"):
+    if cpu_has_bfloat16():
         return "bfloat16"
-    return "int8" if has_int8 and processor.get("avx2") else "float32"
+    return "int8" if has_int8 and torch.cpu.get_capabilities().get("avx2") else "float32"
 
 
 def choose_faithful_dtype(runtime: Runtime) -> Dtype:

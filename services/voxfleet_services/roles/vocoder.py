@@ -51,11 +51,8 @@ class Vocoder:
     async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
         task = LineTask.model_validate_json(claim.payload)
         voice = await self._fetched(network, task)
-        if not claim.wanted:
-            return TaskFailedError("Cancelled.")
-        runtime = self._place.runtime
-        return await runtime.compute(
-            lambda: network.say(task.text, voice, task.ahead), at_once=True
+        return await self._compute(
+            claim, lambda: network.say(task.text, voice, task.ahead), at_once=True
         )
 
     async def _fetched(self, network: LineVocoder, task: LineTask) -> str:
@@ -82,10 +79,10 @@ class Vocoder:
         await store.put(task.voice, await self._compute(claim, lambda: network.enrol(given)))
         return Encoded()
 
-    async def _compute(self, claim: Claim, work: Callable[[], T]) -> T:
+    async def _compute(self, claim: Claim, work: Callable[[], T], at_once: bool = False) -> T:
         def if_still_wanted() -> T:
             if not claim.wanted:
                 raise TaskFailedError("Cancelled.")
             return work()
 
-        return await self._place.runtime.compute(if_still_wanted)
+        return await self._place.runtime.compute(if_still_wanted, at_once)

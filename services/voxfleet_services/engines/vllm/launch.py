@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from voxfleet_services.devices import gpu_index, gpu_memory_gb
+from voxfleet_services.devices import cpu_has_bfloat16, gpu_index, gpu_memory_gb
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
@@ -56,10 +56,7 @@ class Hardware:
     def of(cls, runtime: Runtime) -> Self:
         if not runtime.on_cpu:
             return cls(card_gb=gpu_memory_gb(runtime.device))
-        import torch
-
-        processor = torch.cpu.get_capabilities()
-        return cls(cpu_has_bfloat16=bool(processor.get("amx_bf16") or processor.get("avx512_bf16")))
+        return cls(cpu_has_bfloat16=cpu_has_bfloat16())
 
 
 def engine_arguments(
