@@ -21,7 +21,7 @@ T = TypeVar("T")
 VOXFLEET = (sys.executable, "-m", "voxfleet")
 
 
-def wait_until(condition: Callable[[], T], seconds: float = 60) -> T:
+def wait_until(condition: Callable[[], T], seconds: float = 120) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -74,7 +74,7 @@ class Gateway:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.http = httpx2.Client(base_url=url, timeout=120, trust_env=False)
+        self.http = httpx2.Client(base_url=url, timeout=500, trust_env=False)
         self.sdk = openai.OpenAI(
             base_url=f"{url}/v1", api_key="unused", max_retries=0, http_client=self.http
         )

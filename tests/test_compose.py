@@ -109,7 +109,7 @@ def test_the_services_commands_make_a_fleet(tmp_path, monkeypatch, files, profil
             assert gateway.transcribe(upload(speak()), response_format="diarized_json").segments
         wait_until(gateway.is_ready)
         for model in small.keys() & {"cosyvoice2", "piper"}:
-            assert gateway.speak("Hi", model=model, stream=False).content
+            assert gateway.speak("Hi", model=model, stream=False, seed=3).content
         for check in (gateway_check, *(check for _, _, check in workers.values())):
             assert subprocess.run(check).returncode == 0
 

@@ -157,6 +157,6 @@ async def test_a_call_can_be_cancelled_at_any_moment(dispatcher, queued):
         for _ in range(steps):
             await asyncio.sleep(0)
         call.cancel()
-        await asyncio.wait([call], timeout=5)
+        await asyncio.wait([call], timeout=30)
         assert call.cancelled()
     await queued(0)

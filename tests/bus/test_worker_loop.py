@@ -46,8 +46,9 @@ async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queu
 
 
 async def test_work_longer_than_a_lease_runs_once(bus, dispatcher):
-    handler = Shouter(lambda _: asyncio.sleep(LEASE_S * 4))
-    async with working(bus, handler), working(bus, handler):
+    config = BusConfig(lease_s=2)  # Longer than a busy machine keeps a process waiting.
+    handler = Shouter(lambda _: asyncio.sleep(config.lease_s * 2))
+    async with working(bus, handler, config=config), working(bus, handler, config=config):
         assert (await send(dispatcher, "slow")).text == "SLOW"
     assert handler.batches == [["slow"]]
 

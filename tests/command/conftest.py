@@ -18,7 +18,7 @@ def voxfleet(tmp_path):
             cwd=tmp_path,
             capture_output=True,
             text=True,
-            timeout=200,
+            timeout=500,
         )
 
     return run

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.audio import SENTENCE, words
 from tests.support.needs import references
+from tests.support.speech import holds
 from voxfleet.discovery import advertising
 from voxfleet_shared.config import Settings
 
@@ -137,11 +138,16 @@ def test_check_fails_on_weights_that_give_nothing(voxfleet, tmp_path):
     assert "embedding     FAILED" in result.stdout
 
 
-def test_speak_starts_its_own_fleet_and_reads_any_text_file(voxfleet, fleet, tmp_path):
+def test_speak_starts_its_own_fleet_and_reads_any_text_file(
+    voxfleet, fleet, steady_voices, tmp_path
+):
     (tmp_path / "text.txt").write_text(SENTENCE, encoding="utf-16")
-    result = voxfleet("speak", "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1")
+    options = "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1"
+    result = voxfleet("speak", *options, **steady_voices)
     assert "warning: the model cannot honour --seed" in result.stderr
-    assert words(fleet.transcribe(tmp_path / "out" / "said.mp3").text) == words(SENTENCE)
+    said = tmp_path / "out" / "said.mp3"
+    assert holds(said.read_bytes(), "mp3", fleet.speak(SENTENCE, stream=False).content)
+    assert words(fleet.transcribe(said).text) == words(SENTENCE)
 
 
 def test_a_failure_to_speak_leaves_the_older_file(voxfleet, fleet, tmp_path):

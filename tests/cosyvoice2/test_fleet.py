@@ -53,12 +53,12 @@ def test_a_cloned_voice_says_the_memorised_line_and_a_seed_repeats_it(fleet, voi
 def test_instructions_reach_the_model(fleet, voice):
     line = case("instruct")
     instructions = line["prompt_text"].removesuffix("<|endofprompt|>")
-    response = fleet.speak(line["text"], voice.id, instructions=instructions, stream=False)
+    response = fleet.speak(line["text"], voice.id, instructions=instructions, stream=False, seed=3)
     assert len(samples(response)) == length_of("instruct")
 
 
 def test_a_starter_voice_speaks_and_refuses_a_script_it_cannot_read(fleet):
-    assert samples(fleet.speak("Hi", "ash", stream=False)).any()
+    assert samples(fleet.speak("Hi", "ash", stream=False, seed=3)).any()
     with pytest.raises(openai.BadRequestError, match="cannot read Cyrillic"):
         fleet.speak("Привет", "ash")
 
@@ -76,6 +76,6 @@ def test_a_voice_outlives_everything_and_another_vocoder_takes_over_mid_reply(fl
         parts = response.iter_bytes()
         begun = next(parts)
         vocoder.kill()
-        assert wait_until(lambda: fleet.tasks("running") or fleet.tasks("waiting"), 5)
+        assert wait_until(lambda: fleet.tasks("running") or fleet.tasks("waiting"))
         fleet.start("another", "worker", "vocoder")
         assert begun + b"".join(parts) == unbroken

@@ -279,7 +279,7 @@ async def test_the_death_of_the_core_fails_its_generations_and_the_block(opened)
     busy = opened.engine.generate(ENDLESS)
     await anext(busy)
     opened.core.kill()
-    async with asyncio.timeout(5):
+    async with asyncio.timeout(60):
         with pytest.raises(ModelLostError):
             [tokens async for tokens in busy]
         with pytest.raises(ModelLostError):

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.processes import wait_until
 from voxfleet_services.cores import Cores
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm import open_vllm
@@ -143,13 +144,13 @@ import multiprocessing, os, subprocess, time
 from voxfleet_services.engines.vllm.reaper import start_reaper
 
 def core():
-    reaper, child = start_reaper(), subprocess.Popen(["sleep", "60"])
+    reaper, child = start_reaper(), subprocess.Popen(["sleep", "600"])
     print(os.getpid(), reaper.pid, child.pid, flush=True)
-    time.sleep(60)
+    time.sleep(600)
 
 if __name__ == "__main__":
     multiprocessing.get_context("spawn").Process(target=core).start()
-    time.sleep(60)
+    time.sleep(600)
 """
 
 
@@ -162,8 +163,7 @@ def test_no_process_of_a_frozen_core_outlives_it_or_its_worker(tmp_path, victim)
             core, *rest = [psutil.Process(int(pid)) for pid in worker.stdout.readline().split()]
             core.send_signal(signal.SIGSTOP)
             (worker if victim == "worker" else core).kill()
-            psutil.wait_procs(rest, timeout=5)
-            assert not any(map(running, [core, *rest]))
+            wait_until(lambda: not any(map(running, [core, *rest])))
         finally:
             worker.kill()
 

@@ -1,5 +1,7 @@
+import contextlib
 import itertools
 import re
+from http.client import HTTPConnection
 
 import pytest
 
@@ -52,6 +54,16 @@ def test_every_format_has_the_same_words(fleet, recording, verbose, response_for
     assert "".join(segment.text for segment in verbose.segments) == verbose.text
 
 
+@contextlib.contextmanager
+def unanswered_request(fleet, file):
+    """The client hangs up when the block ends."""
+    form = {"data": {"model": "whisper-1"}, "files": {"file": file}}
+    request = fleet.http.build_request("POST", "/v1/audio/transcriptions", **form)
+    with contextlib.closing(HTTPConnection(request.url.host, request.url.port)) as connection:
+        connection.request("POST", request.url.path, request.read(), request.headers)
+        yield
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_frees_its_work(fleet, stream):
     def windows_begun():
@@ -63,8 +75,8 @@ def test_a_client_that_leaves_frees_its_work(fleet, stream):
         with fleet.transcribe(file, stream=True) as events:
             next(events)
     else:
-        with pytest.raises(Exception, match="timed out"):
-            fleet.transcribe(file, timeout=2)
+        with unanswered_request(fleet, file):
+            wait_until(lambda: windows_begun() > before)
     wait_until(lambda: not fleet.tasks("waiting") and not fleet.tasks("running"))
     fleet.transcribe(upload(speak()))
     assert windows_begun() - before < 60

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from tests.support.audio import SENTENCE
-from tests.support.speech import RATE, samples, says, seconds
+from tests.support.speech import RATE, holds, samples, says, seconds
 from voxfleet_shared.aliases import STOCK_VOICES
 
 ROUTE = "/v1/audio/speech"
@@ -35,6 +35,7 @@ def test_each_format_is_one_stream_of_the_words(fleet, format, media_type, heade
     )
     assert not header or response.content.count(header) == 1
     assert says(fleet, response.content, TWO, format)
+    assert holds(response.content, format, fleet.speak(TWO).content)
 
 
 def test_a_buffered_wav_has_true_lengths(fleet):
@@ -53,6 +54,7 @@ def test_server_sent_events_join_to_the_same_mp3(fleet):
     assert (done["type"], done["usage"]["input_tokens"]) == ("speech.audio.done", len(TWO))
     mp3 = b"".join(base64.b64decode(each["audio"]) for each in deltas)
     assert says(fleet, mp3, TWO, "mp3")
+    assert holds(mp3, "mp3", fleet.speak(TWO).content)
 
 
 def test_speed_changes_the_length_and_not_the_pitch(fleet):

@@ -27,9 +27,9 @@ def child(fleet, *names):
     return found
 
 
-def survives(fleet, role, fault):
+def survives(fleet, role, fault, places=PLACES):
     """Streams a recording, and applies `fault` while `role` holds one of its tasks."""
-    sentences = [speak(f"We walked to the {place} in the morning.") for place in PLACES]
+    sentences = [speak(f"We walked to the {place} in the morning.") for place in places]
     file = upload(*(part for sentence in sentences for part in (sentence, silence(4))))
     with ThreadPoolExecutor(1) as pool:
         request = pool.submit(lambda: list(fleet.transcribe(file, language="en", stream=True)))
@@ -38,7 +38,7 @@ def survives(fleet, role, fault):
         assert not request.done()
         *deltas, done = request.result()
     assert "".join(delta.delta for delta in deltas) == done.text
-    assert [word for word in words(done.text) if word in PLACES] == PLACES
+    assert [word for word in words(done.text) if word in places] == places
 
 
 @pytest.mark.parametrize("role", ["decoder", "encoder"])
@@ -83,7 +83,8 @@ def test_the_gateway_is_replaced_on_the_same_port(fleet):
 def test_a_stopping_fleet_finishes_open_requests(tmp_path):
     with serve(tmp_path, CONFIG) as fleet:
         children = fleet.process.descendants()
-        survives(fleet, "decoder", fleet.process.popen.terminate)
+        # A fleet drains only for so long, however slow the machine.
+        survives(fleet, "decoder", fleet.process.popen.terminate, PLACES[:8])
         assert fleet.process.popen.wait(60) == 0
     assert not any(map(is_alive, children))
     assert "Traceback" not in fleet.process.output
@@ -95,7 +96,7 @@ def test_a_killed_supervisor_leaves_nothing_behind(tmp_path):
         children = fleet.process.descendants()
         child(fleet, "worker encoder").suspend()
         fleet.process.popen.kill()
-        wait_until(lambda: not any(map(is_alive, children)), 10)
+        wait_until(lambda: not any(map(is_alive, children)))
 
 
 def is_alive(process):

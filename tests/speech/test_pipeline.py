@@ -53,13 +53,16 @@ def speaking(bus, redis_server, tmp_path):
         own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,), "voices": VOICES}
         card = worker.card.model_copy(update=own | {"stock_voices": {"woman": "anna"}})
         await announce(bus, worker.model_copy(update={"card": card}), lease_s=60)
+        settings["bus"] = {"lease_s": 60}  # The worker is announced only once.
         backend = Backend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **settings))
         with listen("127.0.0.1", 0) as listener:
             async with (
                 backend.running(),
                 working(bus, Counter(samples), Stage("model", Role.VOCODER)) as vocoder,
                 http_server(create_app(backend), listener),
-                httpx2.AsyncClient(base_url=url_of(listener), trust_env=False) as client,
+                httpx2.AsyncClient(
+                    base_url=url_of(listener), timeout=60, trust_env=False
+                ) as client,
             ):
                 usual = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
                 yield (

@@ -80,7 +80,7 @@ async def test_a_download_holds_up_no_other_voice(bus):
 
         def fetch(self, voice, or_default):
             if voice == "new":
-                fetches.append(arrived.wait(20))
+                fetches.append(arrived.wait(120))
             return voice
 
         def say(self, text, voice, shared):

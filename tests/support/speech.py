@@ -3,9 +3,13 @@
 import numpy as np
 
 from harness import corpus
-from tests.support.audio import encode
+from tests.support.audio import decode, encode
+from voxfleet_shared.messages import SAMPLE_RATE
 
 RATE = 24_000
+
+_CODEC_PADDING = SAMPLE_RATE // 8
+_FRAME = SAMPLE_RATE // 25
 
 
 def samples(response):
@@ -17,11 +21,29 @@ def seconds(response):
 
 
 def says(fleet, content, text, format="pcm"):
-    """Piper never says a line the same way twice, so a small listener may miss a word or two."""
-    if format == "pcm":
-        content = encode(np.frombuffer(content, "<i2") / 2**15, rate=RATE)
-    heard = fleet.transcribe(("speech", content), language="en").text
+    """A small listener may miss a word or two."""
+    heard = fleet.transcribe(("speech", _as_file(content, format)), language="en").text
     return corpus.character_error_rate([text], [heard]) < 20
+
+
+def holds(content, format, pcm):
+    """Whether it is the sound of `pcm` from the first sample to the last, after a codec's delay."""
+    found, wanted = decode(_as_file(content, format)), decode(_as_file(pcm, "pcm"))
+    if abs(len(found) - len(wanted)) > _CODEC_PADDING:
+        return False
+    found = np.pad(found, (0, _CODEC_PADDING))
+    delay = np.correlate(found, wanted).argmax()
+    heard = _loudness(found[delay : delay + len(wanted)])
+    return np.allclose(heard, _loudness(wanted), rtol=0.5, atol=0.01)
+
+
+def _loudness(sound):
+    """Lossy codecs keep this, where they may not keep the waveform."""
+    return sound[: len(sound) // _FRAME * _FRAME].reshape(-1, _FRAME).std(axis=1)
+
+
+def _as_file(content, format):
+    return encode(np.frombuffer(content, "<i2") / 2**15, rate=RATE) if format == "pcm" else content
 
 
 def consent(fleet, recording):

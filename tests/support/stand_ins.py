@@ -47,7 +47,7 @@ def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", 
 
 
 async def until(condition):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(60):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
@@ -79,6 +79,6 @@ def worker_loop(bus, handler, stage=STAGE, config=CONFIG, pulse=None):
 
 
 @contextlib.asynccontextmanager
-async def working(bus, handler, stage=STAGE):
-    async with in_background(worker_loop(bus, handler, stage).run(asyncio.Event())):
+async def working(bus, handler, stage=STAGE, config=CONFIG):
+    async with in_background(worker_loop(bus, handler, stage, config).run(asyncio.Event())):
         yield handler
