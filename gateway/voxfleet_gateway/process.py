@@ -11,6 +11,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.routes import (
     chat,
     consents,
+    console,
     embeddings,
     fleet,
     models,
@@ -38,6 +39,7 @@ def create_app(backend: Backend) -> FastAPI:
     app.add_exception_handler(HTTPException, on_http_exception)
     for routes in (transcriptions, speech, voices, consents, embeddings, chat, models, fleet):
         app.include_router(routes.router)
+    app.include_router(console.router)
     app.include_router(probe_routes(waiting_for))
     return app
 

@@ -1,0 +1,33 @@
+// Sound is Float32Array in the page, and 16-bit mono at RATE on the wire.
+
+export const RATE = 24_000;
+
+const FULL_SCALE = 2 ** 15;
+
+export function fromBase64(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return Float32Array.from(new Int16Array(bytes.buffer), (value) => value / FULL_SCALE);
+}
+
+export function toBase64(samples) {
+  const bytes = new Uint8Array(toIntegers(samples).buffer);
+  return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
+}
+
+export function toWav(blocks, name) {
+  const size = 2 * blocks.reduce((sum, block) => sum + block.length, 0);
+  const u16 = (...values) => new Uint16Array(values);
+  const u32 = (...values) => new Uint32Array(values);
+  const format = ["fmt ", u32(16), u16(1, 1), u32(RATE, 2 * RATE), u16(2, 16)];
+  const header = ["RIFF", u32(36 + size), "WAVE", ...format, "data", u32(size)];
+  return new File([...header, ...blocks.map(toIntegers)], name, { type: "audio/wav" });
+}
+
+export function loudness(samples) {
+  return Math.sqrt(samples.reduce((sum, value) => sum + value * value, 0) / (samples.length || 1));
+}
+
+function toIntegers(samples) {
+  const clipped = (value) => Math.max(-FULL_SCALE, Math.min(FULL_SCALE - 1, value));
+  return Int16Array.from(samples, (value) => clipped(Math.round(value * FULL_SCALE)));
+}

@@ -1,0 +1,93 @@
+import { catalog, fleet } from "../api/catalog.js";
+import { badge, facts } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { Notices } from "../ui/notices.js";
+import { table } from "../ui/table.js";
+import { serving } from "./health.js";
+
+export default {
+  id: "fleet",
+  title: "Fleet",
+  summary: "The workers, and the work that waits for them.",
+  route: "GET /v1/fleet",
+  build,
+};
+
+const WORKER_COLUMNS = {
+  Role: ({ role }) => role,
+  State: ({ state }) => badge(state, state === "ready" ? "good" : "warning"),
+  Models: ({ models, variants }) =>
+    models.map((name) => h("div", {}, name, " ", h("small", {}, variants[name]))),
+  Process: ({ host, pid }) => h("code", {}, `${host}:${pid}`),
+  "In flight": ({ in_flight }) => in_flight,
+};
+
+const QUEUE_COLUMNS = {
+  Model: ({ model }) => model,
+  Role: ({ role }) => role,
+  Workers: ({ workers }) => workers || badge("none ready", "bad"),
+  Live: ({ live }) => depth(live),
+  Request: ({ request }) => depth(request),
+  Background: ({ background }) => depth(background),
+};
+
+const MODEL_COLUMNS = {
+  Name: ({ id }) => id,
+  Family: ({ family }) => family,
+  Source: ({ source }) => source && h("code", {}, source),
+  Does: ({ capabilities }) => capabilities.join(", ") || badge("not loaded", "warning"),
+};
+
+function build() {
+  const notices = new Notices();
+  const totals = h("div.totals");
+  const workers = table("Workers", WORKER_COLUMNS);
+  const queues = table("Queues", QUEUE_COLUMNS);
+  const models = table("Models", MODEL_COLUMNS);
+  const figures = h(
+    "div.stack.figures",
+    {},
+    totals,
+    workers.element,
+    queues.element,
+    models.element,
+  );
+  catalog.watch((now) => models.show(now.models));
+  fleet.watch((state) => {
+    notices.clear();
+    figures.classList.toggle("stale", Boolean(state.error));
+    if (state.error) return notices.error(new Error(`${state.error} The console keeps trying.`));
+    totals.replaceChildren(facts(totalsOf(state)));
+    workers.show(state.workers);
+    queues.show(stagesOf(state));
+  });
+  return h("div.stack", {}, notices.element, figures);
+}
+
+function totalsOf({ workers, queues }) {
+  const sum = (name) => queues.reduce((total, queue) => total + queue[name], 0);
+  const ready = workers.filter(({ state }) => state === "ready");
+  return [
+    ["Workers ready", `${ready.length} of ${workers.length}`],
+    ["Hosts", new Set(workers.map(({ host }) => host)).size],
+    ["Tasks running", sum("running")],
+    ["Tasks waiting", sum("waiting")],
+  ];
+}
+
+/** One row for each role of each model, with its queues under their priorities. */
+function stagesOf({ workers, queues }) {
+  const stages = new Map();
+  for (const queue of queues) {
+    const { model, role, priority } = queue;
+    const key = `${role} ${model}`;
+    const stage = stages.get(key) ?? { model, role, workers: serving(workers, queue).length };
+    stages.set(key, { ...stage, [priority]: queue });
+  }
+  return [...stages.values()];
+}
+
+function depth({ running, waiting }) {
+  if (!running && !waiting) return h("span.note", {}, "idle");
+  return badge(`${running} running, ${waiting} waiting`, waiting ? "warning" : "good");
+}

@@ -1,0 +1,15 @@
+// The console's tabs, in order. A tab is {id, title, summary, route, build}.
+
+import { watchFleet } from "./api/catalog.js";
+import { showHealth } from "./fleet/health.js";
+import fleet from "./fleet/tab.js";
+import speak from "./speak/tab.js";
+import talk from "./talk/tab.js";
+import transcribe from "./transcribe/tab.js";
+import { showTabs } from "./ui/tabs.js";
+
+const part = (id) => document.getElementById(id);
+
+showTabs([transcribe, speak, talk, fleet], part("tabs"), part("panels"));
+showHealth(part("health"));
+watchFleet();

@@ -1,0 +1,120 @@
+import { events, postJson, request, warningsOf } from "../api/http.js";
+import { GrowingSound } from "../audio/growing-sound.js";
+import { levelsOf } from "../audio/levels.js";
+import { RATE, fromBase64, toWav } from "../audio/pcm.js";
+import { Activity } from "../ui/activity.js";
+import { button, card, facts, field, workspace } from "../ui/controls.js";
+import { h, saveFile } from "../ui/dom.js";
+import { elapsed } from "../ui/format.js";
+import { choose, modelPicker, voicePicker } from "../ui/pickers.js";
+import { Player } from "../ui/player.js";
+import { voicesCard } from "./voices.js";
+
+const EXAMPLE =
+  "Good morning! Your order of $12.50 ships on March 3rd, and should reach you by 9:30 am. " +
+  "[pause:500ms] Is there anything else I can do for you?";
+const STREAMED = { response_format: "pcm", stream_format: "sse" };
+
+export default {
+  id: "speak",
+  title: "Speak",
+  summary: "Text in, speech out, playing as it is made.",
+  route: "POST /v1/audio/speech",
+  build: () => new SpeakTab().element,
+};
+
+class SpeakTab {
+  #activity = new Activity();
+  #player = new Player();
+  #text = h("textarea.script", { "aria-label": "Text to speak", dir: "auto" }, EXAMPLE);
+  #model = modelPicker("speech", "tts-1");
+  #voice = voicePicker(this.#model);
+  #speed = h("input", { type: "number", min: 0.25, max: 4, step: 0.05, value: 1 });
+  #instructions = h("input", { type: "text", placeholder: "Warm and unhurried" });
+  #result = h("div.toolbar.footer", { hidden: true });
+
+  constructor() {
+    const speak = button("Speak", { symbol: "speak", kind: "primary", onclick: () => this.#run() });
+    this.#text.placeholder = "Type what to say.";
+    this.#text.onkeydown = ({ key, ctrlKey, metaKey }) => {
+      if (key === "Enter" && (ctrlKey || metaKey)) this.#run();
+    };
+    const stage = h(
+      "div.card.stage",
+      {},
+      h("div.toolbar", {}, h("h2.title", {}, "Text"), speak),
+      this.#text,
+      this.#activity.element,
+      this.#player.element,
+      this.#result,
+    );
+    const settings = card(
+      "Settings",
+      field("Model", this.#model),
+      h("div.pair", {}, field("Voice", this.#voice), field("Speed", this.#speed)),
+      field("Instructions", this.#instructions, "Not every model takes them."),
+    );
+    const voices = voicesCard((model, voice) => this.#use(model, voice));
+    this.element = workspace(stage, settings, voices);
+  }
+
+  #use(model, voice) {
+    choose(this.#model, model);
+    choose(this.#voice, voice);
+  }
+
+  #fields() {
+    return {
+      model: this.#model.value,
+      voice: this.#voice.value,
+      input: this.#text.value,
+      speed: Number(this.#speed.value || 1),
+      instructions: this.#instructions.value,
+    };
+  }
+
+  #run() {
+    const sound = new GrowingSound();
+    this.#result.hidden = true;
+    this.#player.load(sound);
+    this.#player.play();
+    this.#activity.run("Making speech", async (signal) => {
+      try {
+        this.#finish(sound, await this.#receive(sound, signal));
+      } finally {
+        sound.complete();
+      }
+    });
+  }
+
+  /** Resolves to the milliseconds until the first sound, and until the last. */
+  async #receive(sound, signal) {
+    const began = performance.now();
+    const body = postJson({ ...this.#fields(), ...STREAMED }, signal);
+    const response = await request("v1/audio/speech", body);
+    warningsOf(response).forEach((warning) => this.#activity.notices.warn(warning));
+    const levels = [];
+    let firstMs;
+    for await (const { audio } of events(response, "speech.audio.done")) {
+      if (!audio) continue;
+      firstMs ??= performance.now() - began;
+      const block = fromBase64(audio);
+      sound.append(block);
+      levels.push(...levelsOf(block, RATE));
+      this.#player.waveform.draw(levels);
+    }
+    return { firstMs, lastMs: performance.now() - began };
+  }
+
+  #finish(sound, { firstMs, lastMs }) {
+    const onclick = () => saveFile(toWav(sound.blocks, "speech.wav"), "speech.wav");
+    this.#result.replaceChildren(
+      facts([
+        ["First sound", elapsed(firstMs)],
+        ["All of it", elapsed(lastMs)],
+      ]),
+      button("Download WAV", { symbol: "download", onclick }),
+    );
+    this.#result.hidden = false;
+  }
+}

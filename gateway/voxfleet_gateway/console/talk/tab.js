@@ -1,0 +1,135 @@
+import { button, card, emptyState, field, workspace } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { MicrophoneButton } from "../ui/microphone-button.js";
+import { Notices } from "../ui/notices.js";
+import { modelPicker, voicePicker } from "../ui/pickers.js";
+import { Call } from "./call.js";
+import { Captions } from "./captions.js";
+import { Latency } from "./latency.js";
+
+const INSTRUCTIONS = "You are a friendly voice assistant. Answer in one or two short sentences.";
+const STATES = {
+  off: "Not connected",
+  idle: "Microphone off",
+  listening: "Listening",
+  hearing: "Hearing you",
+  thinking: "Thinking",
+  speaking: "Speaking",
+};
+
+export default {
+  id: "talk",
+  title: "Talk",
+  summary: "A live conversation. Speak over a reply to interrupt it.",
+  route: "WebSocket /v1/realtime",
+  build: () => new TalkTab().element,
+};
+
+class TalkTab {
+  #call = null;
+  #notices = new Notices();
+  #captions = new Captions();
+  #latency = new Latency();
+  #state = h("h2.title.state");
+  #empty = emptyState("talk", "Say something", "Turn on the microphone, or type a message below.");
+  #model = modelPicker("chat", "gpt-audio");
+  #voice = voicePicker();
+  #instructions = h("textarea", { rows: 3, dir: "auto" }, INSTRUCTIONS);
+  #interrupt = button("Interrupt", { onclick: () => this.#call.interrupt() });
+  #hangUp = button("End call", { onclick: () => this.#end() });
+  #microphone = new MicrophoneButton(["Start talking", "Mute"], this.#notices, {
+    onOn: () => this.#connect(),
+    onSound: (block) => this.#call?.hear(block),
+    onOff: () => this.#mute(),
+  });
+
+  constructor() {
+    const controls = h("div.row", {}, this.#interrupt, this.#hangUp, this.#microphone.element);
+    // The other two go away once pressed, which would lose a keyboard's place.
+    controls.onclick = () => this.#microphone.element.focus();
+    const stage = h(
+      "div.card.stage",
+      {},
+      h("div.toolbar", {}, this.#state, controls),
+      h("div.activity", {}, this.#notices.element),
+      this.#empty,
+      this.#captions.element,
+      this.#composer(),
+    );
+    const settings = card(
+      "Settings",
+      field("Model", this.#model),
+      field("Voice", this.#voice),
+      field("Instructions", this.#instructions),
+    );
+    settings.onchange = () => this.#configure();
+    this.element = workspace(stage, card("Latency", this.#latency.element), settings);
+    this.#microphone.element.classList.add("primary");
+    this.#captions.element.hidden = true;
+    this.#showState();
+  }
+
+  #composer() {
+    const input = h("input", { type: "text", "aria-label": "Message", dir: "auto" });
+    input.placeholder = "Type a message";
+    const onsubmit = (event) => {
+      event.preventDefault();
+      if (!input.value.trim()) return;
+      this.#notices.clear();
+      this.#connect();
+      this.#call.say(input.value);
+      input.value = "";
+    };
+    const send = button("Send", { symbol: "send", type: "submit" });
+    return h("form.toolbar.footer.composer", { onsubmit }, input, send);
+  }
+
+  #connect() {
+    if (!this.#call) this.#begin();
+    this.#showState();
+  }
+
+  #begin() {
+    this.#captions.clear();
+    this.#latency.clear();
+    this.#empty.hidden = true;
+    this.#captions.element.hidden = false;
+    this.#call = new Call(this.#model.value, {
+      captions: this.#captions,
+      latency: this.#latency,
+      notices: this.#notices,
+      onChange: () => this.#showState(),
+      onLost: (error) => this.#end(error),
+    });
+    this.#configure();
+  }
+
+  #configure() {
+    const voice = this.#voice.value || undefined;
+    this.#call?.configure({ instructions: this.#instructions.value, voice });
+  }
+
+  #mute() {
+    this.#call?.closeTurn();
+    this.#showState();
+  }
+
+  #end(error) {
+    this.#call.end();
+    this.#call = null;
+    this.#microphone.turnOff();
+    if (error) this.#notices.error(error);
+    this.#showState();
+  }
+
+  #showState() {
+    let state = this.#call?.state ?? "off";
+    if (state === "idle" && this.#microphone.isOn) state = "listening";
+    if (this.#state.dataset.state === state) return;
+    this.#state.dataset.state = state;
+    this.#state.textContent = STATES[state];
+    this.#model.disabled = Boolean(this.#call);
+    this.#hangUp.hidden = this.#interrupt.hidden = !this.#call;
+    this.#interrupt.disabled = state !== "thinking" && state !== "speaking";
+  }
+}

@@ -1,0 +1,47 @@
+import { button } from "./controls.js";
+import { h } from "./dom.js";
+import { Notices } from "./notices.js";
+
+/** Runs one piece of work at a time, and shows its progress, its failure and a way to cancel. */
+export class Activity {
+  notices = new Notices();
+  #controller = null;
+  #status = h("span", { role: "status" });
+  #bar = h("progress", { "aria-label": "Progress" });
+  #cancel = button("Cancel", { kind: "quiet", onclick: () => this.cancel() });
+  #busy = h("div.busy", { "data-idle": true }, this.#status, this.#bar, this.#cancel);
+  element = h("div.activity", {}, this.#busy, this.notices.element);
+
+  /** `work` gets a signal, which is aborted by Cancel and by the next run. */
+  async run(label, work) {
+    this.#controller?.abort();
+    const { signal } = (this.#controller = new AbortController());
+    this.notices.clear();
+    this.progress(null);
+    this.#show(label, true);
+    try {
+      await work(signal);
+      if (!signal.aborted) this.#show("Done", false);
+    } catch (error) {
+      if (signal.aborted) return;
+      this.#show("", false);
+      this.notices.error(error);
+    }
+  }
+
+  cancel() {
+    this.#controller?.abort();
+    this.#show("", false);
+  }
+
+  /** From 0 to 1, or null if it is not known. */
+  progress(fraction) {
+    if (fraction === null) this.#bar.removeAttribute("value");
+    else this.#bar.value = fraction;
+  }
+
+  #show(status, isBusy) {
+    this.#status.textContent = status;
+    this.#busy.toggleAttribute("data-idle", !isBusy);
+  }
+}

@@ -1,0 +1,80 @@
+// Menus that follow the catalog, and keep the user's choice while it is still offered.
+
+import { catalog } from "../api/catalog.js";
+import { h } from "./dom.js";
+import { languageName } from "./format.js";
+
+/** The models with a capability. It starts on the one that `alias` means. */
+export function modelPicker(capability, alias) {
+  const select = h("select");
+  catalog.watch(({ models, aliases }) => {
+    const able = models.filter((model) => model.capabilities.includes(capability));
+    const options = able.map(({ id }) => option(id, id));
+    // The server answers the alias with the reason why there is none.
+    const fallback = option(alias, `No ${capability} model is ready`);
+    refill(select, options.length ? options : [fallback], aliases[alias]);
+  });
+  return select;
+}
+
+export function languagePicker(models) {
+  const select = h("select");
+  follow(models, (model) => {
+    const options = (model?.languages ?? []).map((code) => option(code, languageName(code)));
+    options.sort((a, b) => a.text.localeCompare(b.text));
+    refill(select, [option("", "Detect"), ...options], "");
+  });
+  return select;
+}
+
+/** The voices of the model chosen in `models`; without that menu, those of every model. */
+export function voicePicker(models) {
+  const select = h("select");
+  follow(models, (model) => {
+    const speakers = model ? [model] : catalog.value.models;
+    const groups = new Map();
+    for (const voice of catalog.value.voices.filter((each) => canUse(speakers, each))) {
+      const label = groupOf(voice);
+      if (!groups.has(label)) groups.set(label, h("optgroup", { label }));
+      groups.get(label).append(option(voice.id, voice.name));
+    }
+    refill(select, [...groups.values()], "alloy");
+  });
+  return select;
+}
+
+export function isCloned(voice) {
+  return voice.type === "audio_sample";
+}
+
+export function choose(select, value) {
+  select.value = value;
+  select.dispatchEvent(new Event("change"));
+}
+
+function canUse(models, voice) {
+  if (isCloned(voice)) return models.some((model) => model.clones);
+  return !voice.model || models.some((model) => model.id === voice.model);
+}
+
+function groupOf(voice) {
+  if (isCloned(voice)) return "Your voices";
+  return voice.model ? languageName(voice.language) : "Standard";
+}
+
+function follow(models, update) {
+  const run = () => update(catalog.value.models.find(({ id }) => id === models?.value));
+  models?.addEventListener("change", run);
+  catalog.watch(run);
+}
+
+function option(value, text) {
+  return h("option", { value }, text);
+}
+
+function refill(select, children, preferred) {
+  const chosen = select.value;
+  select.replaceChildren(...children);
+  const values = [...select.options].map(({ value }) => value);
+  select.value = [chosen, preferred].find((value) => values.includes(value)) ?? values[0];
+}

@@ -1,0 +1,47 @@
+// The tab bar. The address's fragment names the open tab, so links and Back work.
+
+import { h } from "./dom.js";
+import { icon } from "./icons.js";
+
+export function showTabs(tabs, bar, main) {
+  const views = tabs.map((tab) => ({ tab, handle: handleFor(tab), panel: panelFor(tab) }));
+  const current = () => views.find(({ tab }) => `#${tab.id}` === location.hash) ?? views[0];
+
+  function show() {
+    for (const view of views) {
+      const isOpen = view === current();
+      view.panel.hidden = !isOpen;
+      view.handle.ariaSelected = String(isOpen);
+      view.handle.tabIndex = isOpen ? 0 : -1;
+    }
+    document.title = `${current().tab.title} · voxfleet`;
+  }
+
+  function onkeydown(event) {
+    const at = views.indexOf(current());
+    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: -1 }[event.key];
+    if (to === undefined || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const { handle } = views.at(to % views.length);
+    handle.click();
+    handle.focus();
+  }
+
+  const handles = views.map((view) => view.handle);
+  bar.append(h("div", { role: "tablist", onkeydown }, handles));
+  main.append(...views.map((view) => view.panel));
+  addEventListener("hashchange", show);
+  show();
+}
+
+function handleFor({ id, title }) {
+  const onclick = () => (location.hash = id);
+  const attributes = { role: "tab", id: `${id}-tab`, "aria-controls": `${id}-panel`, onclick };
+  return h("button", attributes, icon(id), title);
+}
+
+function panelFor({ id, title, summary, route, build }) {
+  const heading = h("header", {}, h("h1", {}, title), h("p", {}, summary), h("code", {}, route));
+  const attributes = { role: "tabpanel", id: `${id}-panel`, "aria-labelledby": `${id}-tab` };
+  return h("section", attributes, heading, build());
+}
