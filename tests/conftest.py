@@ -7,6 +7,7 @@ from harness.processes import serve
 from tests.support.redis import RedisServer
 from tests.support.voices import steady_hub_cache
 from voxfleet_services.sources import locate
+from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import load_settings
@@ -20,6 +21,22 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+tune_process()  # Models that run inside the tests share the cores too.
+
+_SLOW_FOLDERS = ("fleet", "chat", "realtime", "cosyvoice2")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """In parallel, a folder's tests stay together for their fleet, and slow folders go first."""
+    if not config.getoption("loadgroup", False):
+        return
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+    rank = {name: place for place, name in enumerate(_SLOW_FOLDERS)}
+    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
+
 
 collect_ignore = ["clients"]  # They have an environment of their own: make test-clients.
 

@@ -28,6 +28,11 @@ def programs(tmp_path):
     shutil.rmtree(tmp_path / "venv")
 
 
+def install(programs, requirement):
+    """As `make` does. What the requirement does not name stays absent."""
+    run(programs / "python", ROOT / "scripts" / "install.py", *PINNED, requirement)
+
+
 def wheel(folder):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
     [built] = folder.glob("*.whl")
@@ -56,7 +61,10 @@ def test_an_installed_copy_speaks_and_transcribes_with_no_other_program(tmp_path
     def voxfleet(*arguments):
         return run(programs / "voxfleet", *arguments, cwd=tmp_path, env=environment)
 
-    for requirement in (f"{wheel(tmp_path)}[cpu]", f"voxfleet[cpu] @ {repository(tmp_path)}"):
+    requirements = f"{wheel(tmp_path)}[cpu]", f"voxfleet[cpu] @ {repository(tmp_path)}"
+    run(programs / "pip", "install", "--no-compile", "--no-deps", *PINNED, "torch==2.13.0")
+    install(programs, requirements[0])  # pip is slow to unpack what the package depends on.
+    for requirement in requirements:
         run(programs / "pip", "uninstall", "--yes", "voxfleet")
         run(programs / "pip", "install", "--no-compile", *PINNED, requirement)
         assert words(voxfleet("transcribe", "speech.wav")) == words(SENTENCE)
@@ -64,7 +72,7 @@ def test_an_installed_copy_speaks_and_transcribes_with_no_other_program(tmp_path
 
 
 def test_the_gateway_runs_as_its_image_installs_it(tmp_path, programs, redis_server):
-    run(programs / "pip", "install", "--no-compile", *PINNED, ROOT)
+    install(programs, ROOT)
     run(programs / "pip", "install", *PINNED, "--no-deps", "silero-vad")
     assert "torch" not in run(programs / "pip", "freeze")
     environment = isolated_environment(tmp_path, VOXFLEET_REDIS_URL=redis_server.url)

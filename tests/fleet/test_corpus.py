@@ -11,7 +11,7 @@ from harness.peer import faster_whisper
 from tests.support.audio import RATE, decode, silence, upload, words
 from tests.support.needs import recordings
 
-pytestmark = pytest.mark.accuracy
+pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")
