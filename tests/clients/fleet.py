@@ -1,0 +1,59 @@
+"""Runs the clients' fleet until its input closes. It alone here needs voxfleet's environment."""
+
+import io
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import load_file, save_file
+
+from tests.clients.support import QUESTION, RATE, REQUEST, recording_path
+from tests.support.audio import encode, speak
+from tests.support.chat_models import TEMPLATE, choosing, scripted_chat_model
+from tests.support.chats import SMOL
+from tests.support.fleets import compact_fleet
+from tests.support.voices import steady_hub_cache
+from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_shared.config import ModelConfig
+
+
+def tool_user(folder):
+    """Says "Let me look." and asks for the weather in Paris. Given that, it says "Forty-two."."""
+    weights = load_file(scripted_chat_model(folder) / "model.safetensors")
+    [thinking] = choosing("think")
+    weights["lm_head.weight"][int(thinking)] = 0
+    weights = {name: tensor.clone() for name, tensor in weights.items()}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    answering = '{% if messages[-1].role == "tool" %}</think>{% endif %}'
+    (folder / "chat_template.jinja").write_text(TEMPLATE.removesuffix("\n") + answering)
+    return folder
+
+
+def record(folder, line):
+    blocks = Recording(io.BytesIO(encode(speak(line))), "").blocks(RATE)
+    samples = np.concatenate(list(blocks))
+    recording_path(folder, line).write_bytes((samples * 32767).astype("<i2").tobytes())
+
+
+def main(folder):
+    models = {
+        "whisper": {"source": "openai/whisper-base"},
+        "smol": {"source": SMOL, "context": 2048},
+        "tool-user": {"source": str(tool_user(folder / "tool-user"))},
+        "piper": {"family": "piper", "source": "rhasspy/piper-voices"},
+    }
+    downloaded = [ModelConfig(**models[name]) for name in ("whisper", "smol")]
+    os.environ["HF_HUB_CACHE"] = str(steady_hub_cache(folder / "hub", downloaded))
+    config = {"models": models, "defaults": {"chat": "smol"}}
+    with compact_fleet(folder, config, ("encoder", "decoder", "vocoder")) as fleet:
+        for line in (QUESTION, REQUEST):
+            record(folder, line)
+        for voice in ("alloy", "ash"):  # The clients would not wait for one to load.
+            fleet.speak("Hello.", voice)
+        print(fleet.url, flush=True)
+        sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
