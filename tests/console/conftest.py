@@ -1,0 +1,64 @@
+"""One fleet and one Chromium, whose microphone says REQUEST once each time it is opened."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness import reference
+from tests.console.pages import REQUEST, Visit
+from tests.support.audio import silence, speak, upload
+from tests.support.fleets import compact_fleet
+from tests.support.needs import missing
+
+PATIENCE_MS = 120_000
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="package")
+def fleet(browser, tmp_path_factory):
+    models = {
+        "whisper-base": {"source": "openai/whisper-base"},
+        "chat": {"source": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        "piper": {"family": "piper", "source": "rhasspy/piper-voices"},
+    }
+    roles = ["encoder", "decoder", "vocoder"]
+    if (checkpoint := reference.FOLDER / "cosyvoice2" / "checkpoint").is_dir():
+        models["cosy"] = {"source": str(checkpoint), "dtype": "float32", "threads": 1}
+        roles.append("speech-tokens")
+    with compact_fleet(tmp_path_factory.mktemp("console"), {"models": models}, roles) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def browser(tmp_path_factory):
+    if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
+        missing("Chromium is not on PATH")
+    microphone = tmp_path_factory.mktemp("microphone") / "question.wav"
+    microphone.write_bytes(upload(silence(0.5), speak(REQUEST), silence(2))[1])
+    flags = [
+        "--disable-background-networking",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--use-fake-device-for-media-stream",
+        f"--use-file-for-fake-audio-capture={microphone}%noloop",
+    ]
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """A blank page that may use the microphone."""
+    with browser.new_context(permissions=["microphone"], reduced_motion="reduce") as context:
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()
+
+
+@pytest.fixture
+def visit(page, fleet):
+    """Call it to open a tab. Any page error, policy violation or foreign request fails the test."""
+    watched = Visit(page, fleet.url)
+    yield watched
+    assert not watched.faults

@@ -1,0 +1,79 @@
+"""Ways of driving and watching the console."""
+
+import re
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect
+
+from harness import corpus
+
+REQUEST = "Please tell me about the city of London."
+MARKUP = "<img src=x onerror=alert(1)><b>bold"
+
+_REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
+    (event) => console.error(`${event.violatedDirective} refused ${event.blockedURI}`))"""
+# Chromium logs every refusal by the server, and some tests provoke one.
+_REFUSAL = re.compile(r"Failed to load resource.*/v1/")
+
+
+class Visit:
+    def __init__(self, page, url):
+        self.faults = []
+        self._page, self._url = page, url
+        page.add_init_script(_REPORT_VIOLATIONS)
+        page.on("pageerror", lambda error: self.faults.append(error.stack))
+        page.on("console", self._on_message)
+        page.on("request", lambda request: self._on_address(request.url))
+        page.on("websocket", lambda socket: self._on_address(socket.url))
+
+    def __call__(self, tab, url=None):
+        self._url = url or self._url
+        self._page.goto(f"{self._url}/#{tab}")
+        expect(self._page.locator("#health")).not_to_have_text("Connecting")
+        return self._page.locator(f"#{tab}-panel")
+
+    def _on_message(self, message):
+        text = f"{message.text} at {message.location['url']}"
+        if message.type == "error" and not _REFUSAL.match(text):
+            self.faults.append(text)
+
+    def _on_address(self, address):
+        if urlsplit(address.removeprefix("blob:")).netloc != urlsplit(self._url).netloc:
+            self.faults.append(f"a request to {address}")
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def choose_file(scope, name, content):
+    with scope.page.expect_file_chooser() as chooser:
+        button(scope, "Choose a file").click()
+    chooser.value.set_files({"name": name, "mimeType": "audio/wav", "buffer": content})
+
+
+def record(scope, seconds):
+    button(scope, "Record").click()
+    expect(button(scope, "Stop")).to_contain_text(re.compile(rf"0:(?!0[0-{seconds - 1}])"))
+    button(scope, "Stop").click()
+
+
+def download(scope, name):
+    """The file's name and content."""
+    with scope.page.expect_download() as saved:
+        button(scope, f"Download {name}").click()
+    return saved.value.suggested_filename, saved.value.path().read_bytes()
+
+
+def resembles(heard, text):
+    """A browser's microphone drops samples on a busy machine, which may cost a word."""
+    return corpus.character_error_rate([text], [heard]) < 30
+
+
+def wait_for(page, condition):
+    """Playwright delivers events only while it is being called."""
+    for _ in range(2400):
+        if result := condition():
+            return result
+        page.wait_for_timeout(50)
+    raise TimeoutError(f"still false: {condition}")

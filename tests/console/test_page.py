@@ -1,0 +1,98 @@
+"""What all the tabs share, and the Fleet tab."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.pages import MARKUP, button
+
+pytestmark = pytest.mark.console
+
+TABS = ("transcribe", "speak", "talk", "fleet")
+
+
+def test_the_page_has_a_strict_policy_and_unknown_paths_stay_json(fleet):
+    for path in ("/", "/console/main.js"):
+        policy = fleet.http.get(path).headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy
+    for path in ("/nothing", "/console/nothing.js", "/console/ui", "/console/%2e%2e/process.py"):
+        response = fleet.http.get(path)
+        assert response.status_code == 404
+        assert "Not Found" in response.json()["error"]["message"]
+
+
+def test_keys_move_between_tabs_and_back_returns(page, visit):
+    visit("transcribe")
+    page.get_by_role("tab", name="Transcribe").focus()
+    for key, title in (("ArrowRight", "Speak"), ("End", "Fleet"), ("ArrowRight", "Transcribe")):
+        page.keyboard.press(key)
+        expect(page.get_by_role("tab", selected=True)).to_have_text(title)
+        expect(page.get_by_role("tab", name=title)).to_be_focused()
+    page.go_back()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Fleet")
+
+
+def test_every_tab_fits_a_phone_and_names_its_controls(page, visit):
+    page.set_viewport_size({"width": 360, "height": 740})
+    for tab in TABS:
+        expect(panel := visit(tab)).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        unnamed = r"- (button|combobox|textbox|slider|spinbutton)(?! \")"
+        assert not re.search(unnamed, panel.aria_snapshot())
+
+
+def test_it_works_behind_a_path_prefix(page, visit, fleet):
+    asked = []
+
+    def proxy(route):
+        asked.append(route.request.url.removeprefix(fleet.url))
+        route.fulfill(response=route.fetch(url=route.request.url.replace("/voice/", "/", 1)))
+
+    page.route("**/*", proxy)
+    visit("fleet", f"{fleet.url}/voice")
+    expect(page.locator("#health")).to_contain_text("workers ready")
+    page.unroute_all(behavior="ignoreErrors")
+    assert "/voice/v1/models" in asked
+    assert all(path.startswith("/voice/") for path in asked)
+
+
+def test_a_refused_microphone_is_explained(page, visit):
+    page.context.clear_permissions()
+    page.context.grant_permissions([])
+    panel = visit("transcribe")
+    button(panel, "Record").click()
+    expect(panel.get_by_role("alert")).to_contain_text("The microphone was refused")
+
+
+def test_a_page_that_is_not_secure_says_why_it_has_no_microphone(visit, fleet):
+    panel = visit("talk", fleet.url.replace("127.0.0.1", "console.test"))
+    button(panel, "Start talking").click()
+    expect(panel.get_by_role("alert")).to_contain_text("over HTTPS, or at localhost")
+
+
+def test_the_fleet_lists_each_worker_and_queue(visit, fleet):
+    panel, state = visit("fleet"), fleet.http.get("/v1/fleet").json()
+    workers = panel.get_by_role("table", name="Workers").locator("tbody tr")
+    expect(workers).to_contain_text([f"{w['host']}:{w['pid']}" for w in state["workers"]])
+    stages = {(queue["model"], queue["role"]) for queue in state["queues"]}
+    expect(panel.get_by_role("table", name="Queues").locator("tbody tr")).to_have_count(len(stages))
+
+
+def test_the_fleet_shows_a_backlog_a_lost_worker_and_an_outage(page, visit, fleet):
+    state = fleet.http.get("/v1/fleet").json()
+    state["workers"] = [w | {"host": MARKUP} for w in state["workers"] if w["role"] != "encoder"]
+    next(queue for queue in state["queues"] if queue["role"] == "encoder")["waiting"] = 7
+    panel = visit("fleet")
+
+    page.route("**/v1/fleet", lambda route: route.fulfill(json=state))
+    expect(page.locator("#health")).to_have_text("A worker is missing")
+    expect(panel.get_by_role("row").filter(has_text="none ready")).to_contain_text("7 waiting")
+    expect(panel.get_by_role("table", name="Workers")).to_contain_text(MARKUP)
+
+    page.route("**/v1/fleet", lambda route: route.abort())
+    expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.unroute_all()
+    expect(page.locator("#health")).to_contain_text("workers ready")
+    expect(panel.get_by_role("alert")).to_be_empty()
