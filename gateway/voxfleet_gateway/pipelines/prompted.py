@@ -11,6 +11,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
+from voxfleet_gateway.pipelines.memory import Memory
 from voxfleet_gateway.pipelines.window import Heard, audible, task_for
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.transcription import Decoding, Segments
@@ -27,13 +28,24 @@ class CutOff:
 
 
 async def stream_window(
-    backend: Backend, model: Model, priority: Priority, decoding: Decoding, window: Window
+    backend: Backend,
+    model: Model,
+    priority: Priority,
+    memory: Memory,
+    decoding: Decoding,
+    window: Window,
 ) -> AsyncGenerator[Heard | CutOff]:
-    recipe = await embedding_of(backend, model, audible(window))
-    task = task_for(window, recipe.name, decoding)
-    pieces = Supply(backend, [recipe], priority).generate(
-        model.stage(Role.DECODER), task, _SEGMENTS
-    )
+    async def ask() -> AsyncGenerator[Segments]:
+        recipe = await embedding_of(backend, model, audible(window))
+        task = task_for(window, recipe.name, decoding)
+        supply = Supply(backend, [recipe], priority)
+        reply = supply.generate(model.stage(Role.DECODER), task, _SEGMENTS)
+        async with contextlib.aclosing(reply):
+            async for piece in reply:
+                yield piece
+
+    question = f"segments {model.card.weights} {decoding.model_dump_json()}"
+    pieces = memory.each(window, question, _SEGMENTS, ask)
     reached = 0.0
     async with contextlib.aclosing(pieces):
         async for piece in pieces:

@@ -13,6 +13,7 @@ from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector
 from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter, Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.memory import NO_MEMORY, Memory
 from voxfleet_gateway.pipelines.prompted import CutOff, stream_window
 from voxfleet_gateway.pipelines.window import Heard, WindowTranscriber
 from voxfleet_gateway.transcript.languages import ChineseScript
@@ -43,6 +44,7 @@ class Transcription:
     priority: Priority = Priority.REQUEST
     notices: tuple[Notice, ...] = ()
     """Of whatever the model cannot honour."""
+    memory: Memory = NO_MEMORY
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ async def transcribe(
                 yield Progress(
                     passages[-1], min(1, round(passage.end / stated, 3)) if stated else None
                 )
+    found += [Notice("damaged_audio", message) for message in source.damage]
     found += [SPEAKERS_UNLINKED] * speakers.span_windows
     yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, tuple(found))
 
@@ -89,14 +92,16 @@ async def text_of(backend: Backend, request: Transcription, samples: Samples) ->
 def _in_segments(
     backend: Backend, request: Transcription, source: Source
 ) -> AsyncGenerator[Heard | CutOff]:
-    hear = partial(stream_window, backend, request.model, request.priority, request.decoding)
+    hear = partial(
+        stream_window, backend, request.model, request.priority, request.memory, request.decoding
+    )
     return _each_window(backend, request, source, hear)
 
 
 async def _by_windows(
     backend: Backend, request: Transcription, source: Source
 ) -> AsyncGenerator[Heard | CutOff]:
-    transcriber = WindowTranscriber(backend, request.model, request.priority)
+    transcriber = WindowTranscriber(backend, request.model, request.priority, request.memory)
 
     async def parts_of(window: Window) -> AsyncIterator[Heard]:
         for heard in await transcriber.transcribe(window, request.decoding):

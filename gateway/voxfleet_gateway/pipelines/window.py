@@ -15,6 +15,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
+from voxfleet_gateway.pipelines.memory import Memory
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.transcription import (
@@ -65,11 +66,12 @@ _FIRST_EFFORT = Effort()
 
 
 class WindowTranscriber:
-    def __init__(self, backend: Backend, model: Model, priority: Priority) -> None:
+    def __init__(self, backend: Backend, model: Model, priority: Priority, memory: Memory) -> None:
         self._backend = backend
         self._model = model
         self._stage = model.stage(Role.DECODER)
         self._priority = priority
+        self._memory = memory
 
     async def transcribe(
         self, window: Window, decoding: Decoding, effort: Effort = _FIRST_EFFORT
@@ -134,10 +136,14 @@ class WindowTranscriber:
     async def _attempt(
         self, window: Window, decoding: Decoding, exact: bool
     ) -> WindowText | LanguageChanges:
-        samples = audible(window)
-        recipe = await embedding_of(self._backend, self._model, samples, exact, whole=False)
-        supply = Supply(self._backend, [recipe], self._priority)
-        return await supply.run(self._stage, task_for(window, recipe.name, decoding), _REPLY)
+        async def ask() -> WindowText | LanguageChanges:
+            samples = audible(window)
+            recipe = await embedding_of(self._backend, self._model, samples, exact, whole=False)
+            supply = Supply(self._backend, [recipe], self._priority)
+            return await supply.run(self._stage, task_for(window, recipe.name, decoding), _REPLY)
+
+        question = f"text {self._model.card.weights} {exact} {decoding.model_dump_json()}"
+        return await self._memory.once(window, question, _REPLY, ask)
 
 
 def audible(window: Window) -> Samples:
