@@ -3,7 +3,8 @@ FROM python:3.12-slim
 # PyPI's torch for Linux brings gigabytes of CUDA. Name an index of CPU builds here to avoid them.
 ARG PIP_EXTRA_INDEX_URL
 RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
-    pip install --constraint /source/constraints.txt '/source[cpu]'
+    pip install --constraint /source/constraints.txt '/source[cpu]' && \
+    pip install --no-deps resemblyzer==0.1.4
 
 RUN useradd --uid 10001 --create-home voxfleet && install -d -o voxfleet /models
 USER 10001

@@ -2,7 +2,8 @@ FROM vllm/vllm-openai:v0.32.0
 
 # Without constraints.txt: the image's own versions are the ones that its vLLM was built with.
 RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
-    python3 -m pip install '/source[vllm]'
+    python3 -m pip install '/source[vllm]' && \
+    python3 -m pip install --no-deps resemblyzer==0.1.4
 
 RUN useradd --uid 10001 --create-home voxfleet && install -d -o voxfleet /models
 USER 10001

@@ -53,6 +53,7 @@ def small_models(profile, folder):
         "whisper": "openai/whisper-tiny",
         "text": random_chat_model(folder / "chat"),
         "piper": "rhasspy/piper-voices",
+        "speaker": "resemblyzer",
     }
     return {
         name: {

@@ -59,6 +59,8 @@ class Catalog:
         self._abilities |= {name: card.capabilities for name in names if (card := self.card(name))}
         possible = [name for name in names if capability in self._abilities.get(name, [capability])]
         heard_from = [name for name in possible if name in self._abilities or name in starting]
+        if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
+            heard_from += filter(None, [self.default(Capability.TRANSCRIPTION)])
         return self._settings.defaults.get(capability) or next(iter(heard_from or possible), None)
 
     def not_ready(self) -> list[str]:
@@ -87,6 +89,19 @@ class Catalog:
                 await asyncio.sleep(_LOADING_CHECK_S)
         return model
 
+    async def speaker_model(self, is_needed: bool) -> Model | None:
+        """Unless it is needed, a model that has never been heard from is not taken for one."""
+        while name := self.default(Capability.SPEAKER_EMBEDDING):
+            is_expected = any(each.model == name for each in self._roster.expected())
+            if not (is_needed or is_expected or name in self._abilities):
+                break
+            try:
+                return await self.resolve(name, Capability.SPEAKER_EMBEDDING)
+            except InvalidRequestError:  # It was still starting, and is something else.
+                if name == self.default(Capability.SPEAKER_EMBEDDING):
+                    raise
+        return None
+
     def _find(self, requested: str, capability: Capability) -> Model | None:
         """None means that a worker is still fetching the model."""
         name = self.name_of(requested, capability)
@@ -95,17 +110,25 @@ class Catalog:
             raise UnavailableError(f"No worker is serving the model '{name}'.", param="model")
         if not (card := self.card(name)):
             return None
-        if capability not in card.capabilities:
+        if not self._can(card, capability):
             raise self._unable(name, card, capability)
         needed = [Role.ENCODER] if capability is Capability.EMBEDDING else card.roles
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
         return Model(name, card)
 
+    def _can(self, card: ModelCard, capability: Capability) -> bool:
+        """With a speaker model beside it, whatever transcribes can diarize."""
+        if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
+            capability = Capability.TRANSCRIPTION
+        return capability in card.capabilities
+
     def _unable(self, name: str, card: ModelCard, capability: Capability) -> InvalidRequestError:
         task = "tell speakers apart" if capability is Capability.DIARIZATION else f"do {capability}"
         other = self.default(capability)
         advice = f"Try '{other}'." if other and other != name else "No model here is set up to."
+        if capability is Capability.DIARIZATION and Capability.TRANSCRIPTION in card.capabilities:
+            advice += " A speaker model would let it."
         return InvalidRequestError(
             f"The model '{name}' cannot {task}; it does {', '.join(card.capabilities)}. {advice}",
             param="model",

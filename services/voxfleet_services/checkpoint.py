@@ -200,5 +200,6 @@ def _unpickled(path: Path, device: str) -> dict[str, "Tensor"]:
     import torch
 
     stored = torch.load(path, map_location=device, weights_only=True)
-    # A file saved during training also holds numbers, such as its epoch.
+    # A file saved during training also holds numbers, such as its epoch, or the optimiser's state.
+    stored = stored.get("model_state", stored)
     return {name: value for name, value in stored.items() if isinstance(value, torch.Tensor)}

@@ -24,11 +24,12 @@ _WEIGHTS = (
 
 @dataclass(frozen=True)
 class Clip:
-    """The fields are those of `EncodeTask`."""
+    """The fields are those of `EncodeTask`, and of the tensors that it names."""
 
     samples: NDArray[np.float32]
     exact: bool = False
     whole: bool = False
+    spans: NDArray[np.int64] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Family(ABC):
     """The values of `model_type` in config.json that mean this family."""
     markers: tuple[str, ...] = ()
     """Or else, patterns of the files that do."""
+    packages: tuple[str, ...] = ()
+    """Python packages that hold a checkpoint, and whose names are therefore sources."""
     roles: tuple[Role, ...] = (Role.ENCODER, Role.DECODER)
     capabilities: tuple[Capability, ...]
     """The most that one of its checkpoints can do."""

@@ -18,6 +18,7 @@ _CLASSES = (
     "text:Text",
     "cosyvoice2:CosyVoice2",
     "piper:Piper",
+    "speaker:Speaker",
 )
 
 FAMILIES: list[Family] = [resolve_name(f"{__package__}.families.{each}")() for each in _CLASSES]

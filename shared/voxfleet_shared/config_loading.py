@@ -1,5 +1,6 @@
 """Gathers settings. Flags win over `VOXFLEET_*` variables, which win over the file or profile."""
 
+import importlib.util
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -123,7 +124,11 @@ def _read_variables() -> Tree:
 def _read_profile(name: str) -> Tree:
     if name not in profile_names():
         raise SetupError(unknown("profile", name, profile_names()))
-    return _parse((_PROFILES / f"{name}.yaml").read_bytes(), name)
+    tree = _parse((_PROFILES / f"{name}.yaml").read_bytes(), name)
+    for model, config in list(tree["models"].items()):
+        if (package := config.pop("if_installed", None)) and not importlib.util.find_spec(package):
+            del tree["models"][model]
+    return tree
 
 
 def _read_file(path: Path) -> Tree:

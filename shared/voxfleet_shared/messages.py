@@ -23,6 +23,7 @@ class Capability(StrEnum):
     DIARIZATION = "diarization"
     CHAT = "chat"
     EMBEDDING = "embedding"
+    SPEAKER_EMBEDDING = "speaker_embedding"
     SPEECH = "speech"
 
 
@@ -78,11 +79,13 @@ class ModelCard(Message):
     languages: tuple[str, ...] = ()
     """Those that it can be told to expect."""
     window_seconds: float = 0
-    """The most that it transcribes at once."""
+    """The most that it transcribes at once, or that it takes a voice from."""
     clip_seconds: float = LONGEST_CLIP_S
     """The most that it embeds at once."""
     tokens_per_second: float = 0
     width: int = 0
+    same_voice: float = 0
+    """For a speaker model: how alike two voices must be to count as one person's."""
     context: int = 0
     """In tokens. Only a language model has one: it is prompted, and streams its replies."""
     sampling: Sampling = Sampling()
@@ -138,7 +141,10 @@ class Piece(Message):
 
 
 class EncodeTask(Task):
-    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`."""
+    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`.
+
+    A speaker model also finds `spans` there, [rows, 2] in samples, and makes a row of each.
+    """
 
     audio: str
     embeddings: str

@@ -4,6 +4,17 @@ from enum import StrEnum
 
 from voxfleet_shared.messages import Capability, GenerativeTask, Message, Piece, TokenLogprob
 
+LOOPING_COMPRESSION = 2.4
+"""Text that compresses further repeats itself. Whisper's authors chose the figure."""
+# Ordinary speech makes 12 to 30 bytes of text a second, depending on its script.
+_SPARSE_BYTES_PER_SECOND = 6
+_SHORTEST_SPARSE_S = 3
+
+
+def is_sparse(text: str, speech_seconds: float) -> bool:
+    too_few = len(text.encode()) < speech_seconds * _SPARSE_BYTES_PER_SECOND
+    return too_few and speech_seconds > _SHORTEST_SPARSE_S
+
 
 class Decoding(Message):
     """How to transcribe: the same for every window of a recording."""

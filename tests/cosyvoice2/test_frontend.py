@@ -7,8 +7,9 @@ from safetensors.numpy import load, save
 from harness import reference
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
-from voxfleet_services.families.cosyvoice2.features import flow_mel, speaker_fbank, tokenizer_mel
+from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
 from voxfleet_services.families.cosyvoice2.frontend import VoiceEncoder
+from voxfleet_services.nn.fbank import kaldi_fbank
 from voxfleet_shared.errors import InvalidRequestError, SetupError
 
 
@@ -28,7 +29,7 @@ def silence(seconds):
 
 def test_the_features_are_upstreams(clip):
     samples_16k, samples_24k = clip
-    fbank = speaker_fbank(samples_16k)
+    fbank = kaldi_fbank(samples_16k)
     features = {
         "whisper_log_mel": tokenizer_mel(samples_16k),
         "fbank": fbank,

@@ -70,6 +70,16 @@ class Window:
     def speech_seconds(self) -> float:
         return sum(end - start for start, end in self.phrases) * FRAME_SECONDS
 
+    @property
+    def speech(self) -> list[tuple[float, float]]:
+        """The phrases, on the recording's clock."""
+        return [(self.start_seconds + a, self.start_seconds + b) for a, b in self.phrase_seconds]
+
+    def between(self, start_s: float, end_s: float) -> "Window":
+        """The part between two times from the window's start."""
+        start = max(0, round(start_s / FRAME_SECONDS))
+        return self.part(start, max(start, round(end_s / FRAME_SECONDS)))
+
     def split_before(self, phrases: Sequence[int]) -> list["Window"]:
         return self._split([(self.phrases[n - 1][1] + self.phrases[n][0]) // 2 for n in phrases])
 

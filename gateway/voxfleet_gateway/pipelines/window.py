@@ -16,6 +16,7 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
 from voxfleet_gateway.pipelines.memory import Memory
+from voxfleet_gateway.transcript.gaps import SHORTEST_GAP_S, Cause, Gap
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.transcription import (
@@ -33,7 +34,7 @@ _BRIEF_S, _AMPLE_S = 1.5, 5.0
 _LIKELY, _SURE = 0.5, 0.9
 _FLUENT_LOGPROB = -0.5
 _REPLY: TypeAdapter[WindowText | LanguageChanges] = TypeAdapter(WindowText | LanguageChanges)
-_REDONE = Counter("voxfleet_windows_redone", "Windows transcribed again", ["remedy"])
+REDONE = Counter("voxfleet_windows_redone", "Windows transcribed again", ["remedy"])
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,18 @@ class Heard:
     def language_is_certain(self) -> bool:
         """However poorly the model then writes it."""
         return self.window.speech_seconds >= _AMPLE_S and self.result.language_probability >= _SURE
+
+    @property
+    def gap(self) -> Gap | None:
+        """What is still wrong with a whole window's text."""
+        result, window = self.result, self.window
+        if result.flaw is Flaw.RUNAWAY:
+            return gap_over(window, Cause.LOOP)
+        if result.skipped:
+            start, end = (window.start_seconds + each for each in result.skipped)
+            return Gap(start, end, Cause.MISSED)
+        is_empty = not result.text.strip() and window.speech_seconds >= SHORTEST_GAP_S
+        return gap_over(window, Cause.MISSED) if is_empty or result.flaw is Flaw.SPARSE else None
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,7 @@ class WindowTranscriber:
         """The window's text, in several parts if it had to be cut again."""
         result = await self._attempt(window, decoding, effort.exact)
         if isinstance(result, WindowText) and result.flaw and result.approximate:
-            _REDONE.labels("exact").inc()
+            REDONE.labels("exact").inc()
             effort = replace(effort, exact=True)
             result = await self._attempt(window, decoding, exact=True)
         if isinstance(result, LanguageChanges):
@@ -89,7 +102,9 @@ class WindowTranscriber:
         if parts:
             effort = replace(effort, splits_left=effort.splits_left - 1)
             heard = await self._in_parts(parts, result.language, decoding, effort)
-            return heard if _is_better(heard, whole) else [whole]
+            if _is_better(heard, whole):
+                return heard
+            return [whole if any(each.gap for each in heard) else _acquitted(whole)]
         if result.flaw is Flaw.RUNAWAY:
             return [await self._warmer(whole, decoding, effort.exact)]
         return [whole]
@@ -100,7 +115,7 @@ class WindowTranscriber:
         fluent = heard.language_is_clear and result.avg_logprob >= _FLUENT_LOGPROB
         if heard.language_is_certain or fluent or language is None or language == result.language:
             return [heard]
-        _REDONE.labels("language").inc()
+        REDONE.labels("language").inc()
         redone = await self.transcribe(heard.window, _only_in(language, decoding))
         worse = all(each.result.avg_logprob < result.avg_logprob for each in redone)
         return [heard] if heard.language_is_clear and worse else redone
@@ -118,14 +133,14 @@ class WindowTranscriber:
     async def _in_parts(
         self, parts: list[Window], language: str, decoding: Decoding, effort: Effort
     ) -> list[Heard]:
-        _REDONE.labels("split").inc()
+        REDONE.labels("split").inc()
         heard = await _joined(self.transcribe(part, decoding, effort) for part in parts)
         return await _joined(self.steadied(each, language, decoding) for each in heard)
 
     async def _warmer(self, heard: Heard, decoding: Decoding, exact: bool) -> Heard:
         for temperature in _FALLBACK_TEMPERATURES:
             if temperature > decoding.temperature:
-                _REDONE.labels("temperature").inc()
+                REDONE.labels("temperature").inc()
                 warmer = _only_in(heard.result.language, decoding)
                 warmer = warmer.model_copy(update={"temperature": temperature})
                 result = await self._attempt(heard.window, warmer, exact)
@@ -155,6 +170,15 @@ def task_for(window: Window, embeddings: str, decoding: Decoding) -> TranscribeT
     return TranscribeTask(
         embeddings=embeddings, seconds=window.seconds, phrases=phrases, decoding=decoding
     )
+
+
+def gap_over(window: Window, cause: Cause) -> Gap:
+    return Gap(window.speech[0][0], window.speech[-1][1], cause)
+
+
+def _acquitted(heard: Heard) -> Heard:
+    """Its parts had no gap and no more words, so it was slow speech that looked like one."""
+    return Heard(heard.window, heard.result.model_copy(update={"skipped": None}))
 
 
 def _parts_to_retry(heard: Heard) -> list[Window]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
@@ -10,6 +11,7 @@ from voxfleet_gateway.audio.windows import Chunking
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.transcribe import Transcription
 from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.speaker_fields import SpeakerFields
 from voxfleet_gateway.transcript import notices
 from voxfleet_gateway.transcript.formats import Format, Presentation
 from voxfleet_gateway.transcript.languages import chinese_script, language_codes
@@ -20,7 +22,6 @@ from voxfleet_shared.transcription import Decoding
 from voxfleet_shared.validation import OneOrMore
 
 _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")
-_SPEAKER_FIELDS = ("known_speaker_names", "known_speaker_references")
 _MOST_CHARACTERS = 100_000
 
 
@@ -48,7 +49,6 @@ class TranslationForm(Fields):
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        _refuse_known_speakers(fields)
         with explaining(cls):
             form = cls.model_validate(fields)
         form._check_combinations()
@@ -68,8 +68,7 @@ class TranslationForm(Fields):
 
     @property
     def needs(self) -> Capability:
-        diarized = self.response_format is Format.DIARIZED_JSON
-        return Capability.DIARIZATION if diarized else self.capability
+        return self.capability
 
     def presentation(self) -> Presentation:
         limits = CueLimits(self.max_line_width, self.max_line_count, self.max_cue_seconds)
@@ -111,19 +110,47 @@ class TranslationForm(Fields):
     def _check_combinations(self) -> None:
         if self.language and self.languages:
             raise InvalidRequestError("Send language or languages, not both.", param="languages")
-        if self.needs is Capability.DIARIZATION and self.capability is Capability.TRANSLATION:
+        diarized = self.response_format is Format.DIARIZED_JSON
+        if diarized and self.capability is Capability.TRANSLATION:
             raise InvalidRequestError("A translation has no speakers.", param="response_format")
         for name in self.model_fields_set.intersection(_CUE_FIELDS):
             if not self.response_format.is_subtitles:
                 raise _needs_format(name, "srt or vtt")
 
 
-class TranscriptionForm(TranslationForm):
+class TranscriptionForm(TranslationForm, SpeakerFields):
     capability = Capability.TRANSCRIPTION
 
     stream: bool = False
     timestamp_granularities: OneOrMore[Literal["word", "segment"]] = []
     include: OneOrMore[Literal["logprobs"]] = []
+
+    @property
+    def needs(self) -> Capability:
+        by_voice = self._wants_speakers and not self.by_channel
+        return Capability.DIARIZATION if by_voice else self.capability
+
+    def presentation(self) -> Presentation:
+        return replace(super().presentation(), show_speakers=self._wants_speakers)
+
+    def transcription(self, model: Model) -> Transcription:
+        request = replace(super().transcription(model), streamed=self.stream)
+        if not self._wants_speakers:
+            return request
+        is_rough = model.card.context and Capability.DIARIZATION not in model.card.capabilities
+        return replace(
+            request,
+            decoding=request.decoding.model_copy(update={"with_words": True}),
+            speakers=self.hints(),
+            notices=tuple(
+                dict.fromkeys([*request.notices, *[notices.WORDS_ESTIMATED] * bool(is_rough)])
+            ),
+        )
+
+    @property
+    def _wants_speakers(self) -> bool:
+        diarized = self.response_format is Format.DIARIZED_JSON
+        return diarized or self.diarize or self.by_channel or bool(self.hinted)
 
     @property
     def _wants_words(self) -> bool:
@@ -140,14 +167,11 @@ class TranscriptionForm(TranslationForm):
         in_json = self.stream or self.response_format in (Format.JSON, Format.VERBOSE_JSON)
         if self.include and not in_json:
             raise _needs_format("include", "json or verbose_json")
+        self._check_speakers()
+        if "diarize" in self.model_fields_set and not self.diarize and self._wants_speakers:
+            message = "diarize is false, but other fields ask for speakers."
+            raise InvalidRequestError(message, param="diarize")
 
 
 def _needs_format(name: str, formats: str) -> InvalidRequestError:
     return InvalidRequestError(f"{name} needs response_format {formats}.", param=name)
-
-
-def _refuse_known_speakers(fields: dict[str, Any]) -> None:
-    if asked := [name for name in _SPEAKER_FIELDS if name in fields]:
-        raise InvalidRequestError(
-            "No model here can recognise known speakers.", param=asked[0], code="unsupported_value"
-        )

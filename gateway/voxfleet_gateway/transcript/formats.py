@@ -1,5 +1,6 @@
 """A transcript in each of OpenAI's response formats."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -41,6 +42,8 @@ class Presentation:
     format: Format = Format.JSON
     list_words: bool = False
     cue_limits: CueLimits = field(default_factory=CueLimits)
+    show_speakers: bool = False
+    """In plain text, which is otherwise the words alone. The timed formats always show them."""
 
 
 def render(transcript: Transcript, presentation: Presentation) -> Json | str:
@@ -48,7 +51,7 @@ def render(transcript: Transcript, presentation: Presentation) -> Json | str:
         case Format.JSON:
             return summary(transcript) | _usage(transcript)
         case Format.TEXT:
-            return f"{transcript.text}\n"
+            return _plain(transcript, presentation.show_speakers)
         case Format.VERBOSE_JSON:
             return _verbose(transcript, presentation.list_words)
         case Format.DIARIZED_JSON:
@@ -86,6 +89,16 @@ def logprobs(tokens: Sequence[TokenLogprob]) -> list[Json]:
     return [token.model_dump() for token in tokens]
 
 
+def _plain(transcript: Transcript, show_speakers: bool) -> str:
+    if not (show_speakers and transcript.speakers):
+        return f"{transcript.text}\n"
+    turns = itertools.groupby(transcript.passages, lambda passage: passage.speaker)
+    return "".join(
+        f"{speaker}: {''.join(each.text for each in passages).strip()}\n"
+        for speaker, passages in turns
+    )
+
+
 def _usage(transcript: Transcript) -> Json:
     return {"usage": {"type": "duration", "seconds": math.ceil(transcript.seconds)}}
 
@@ -101,8 +114,9 @@ def _verbose(transcript: Transcript, list_words: bool) -> Json:
     }
     if list_words:
         body["words"] = [
-            {"word": word.text.strip(), "start": word.start, "end": word.end}
-            for word in transcript.words
+            {"word": word.text.strip(), "start": word.start, "end": word.end} | _speaker(passage)
+            for passage in transcript.passages
+            for word in passage.words
         ]
     return body | _usage(transcript)
 
@@ -130,5 +144,9 @@ def _segments(transcript: Transcript) -> Iterator[Json]:
                 "text": "".join(word.text for word in words),
                 "tokens": [*own_tokens, *(token for word in words for token in word.tokens)],
                 **result.model_dump(include=scores),
-                **({"speaker": passage.speaker} if passage.speaker else {}),
+                **_speaker(passage),
             }
+
+
+def _speaker(passage: Passage) -> Json:
+    return {"speaker": passage.speaker} if passage.speaker else {}

@@ -19,11 +19,12 @@ SPEAKERS_UNLINKED = Notice(
     "speakers_unlinked",
     "The recording took more than one window, and a speaker gets a new label in each.",
 )
+ONE_CHANNEL = Notice("one_channel", "The recording has one channel, so all of it has one label.")
 
 
-def cut_off(start_s: float, end_s: float) -> Notice:
-    return Notice(
-        "cut_off",
-        f"The model ran out of tokens, so the text from {start_s:.1f} s to {end_s:.1f} s "
-        "is incomplete.",
-    )
+def speaker_count(found: int) -> Notice:
+    return Notice("speaker_count", f"The number of speakers found, {found}, is not as hinted.")
+
+
+def speaker_not_found(name: str) -> Notice:
+    return Notice("speaker_not_found", f"No voice matches the reference for '{name}'.")

@@ -3,12 +3,12 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.transcript.languages import CHINESE, ChineseScript
 from voxfleet_gateway.transcript.notices import Notice
-from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
+from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech, skipping_pauses
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.scripts import is_unspaced
 from voxfleet_shared.transcription import Decoding, Segment, WindowText, Word
@@ -39,6 +39,11 @@ class Transcript:
     @property
     def words(self) -> list[Word]:
         return [word for passage in self.passages for word in passage.words]
+
+    @property
+    def speakers(self) -> list[str]:
+        """In the order that they first speak."""
+        return list(dict.fromkeys(each.speaker for each in self.passages if each.speaker))
 
     @property
     def logprobs(self) -> list[TokenLogprob]:
@@ -86,6 +91,21 @@ def to_passage(
         result=result,
         speaker=speaker,
     )
+
+
+def following(passage: Passage, previous: Passage | None) -> Passage:
+    """Spaced to come after another passage than it did."""
+    first, *others = passage.words
+    [text] = _spaced([first.text], previous)
+    words = (first.model_copy(update={"text": text}), *others)
+    return replace(passage, text="".join(word.text for word in words), words=words)
+
+
+def spread_over_speech(passage: Passage, window: Window) -> Passage:
+    """Estimated words are moved out of the pauses, which is where speakers change."""
+    if not isinstance(passage.result, Segment) or passage.speaker:
+        return passage
+    return replace(passage, words=tuple(skipping_pauses(passage.words, window.speech)))
 
 
 def _converted(pieces: Sequence[str], script: ChineseScript) -> list[str]:

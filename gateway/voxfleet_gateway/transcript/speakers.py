@@ -1,9 +1,36 @@
 """Speakers' labels across a recording."""
 
+import unicodedata
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Annotated
+
+from pydantic import AfterValidator, StringConstraints
 
 from voxfleet_gateway.audio.windows import Window
-from voxfleet_gateway.transcript.passages import Passage
+from voxfleet_gateway.transcript.passages import Passage, Transcript
+
+
+def _on_one_line(name: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+        raise ValueError("should have no line breaks or other control characters")
+    return name
+
+
+SpeakerName = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
+    AfterValidator(_on_one_line),
+]
+
+
+def renamed(transcript: Transcript, names: Mapping[str, str]) -> Transcript:
+    """`names` is by label. Two labels may get one name, which mends a person who was split."""
+    passages = (
+        replace(passage, speaker=names.get(passage.speaker or "", passage.speaker))
+        for passage in transcript.passages
+    )
+    return replace(transcript, passages=tuple(passages))
 
 
 class SpeakerLabels:

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wcwidth import wcswidth
@@ -13,6 +13,8 @@ from voxfleet_shared.transcription import Word
 
 _SHORTEST_CUE_S = 1.0
 """A briefer cue stays up this long, if the next one leaves room."""
+_SRT_MARKUP = str.maketrans("<>{}", "‹›()")
+"""SubRip has tags and no way to escape them, so a name gets the nearest harmless signs."""
 
 
 @dataclass(frozen=True)
@@ -27,42 +29,58 @@ class Cue:
     start: float
     end: float
     text: str
+    speaker: str | None = None
 
 
 def to_srt(transcript: Transcript, limits: CueLimits) -> str:
     return "".join(
         f"{number}\n{_period(cue, ',')}\n{cue.text}\n\n"
-        for number, cue in enumerate(cues(transcript, limits), 1)
+        for number, cue in enumerate(cues(transcript, limits, _srt_label), 1)
     )
 
 
 def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
     return "WEBVTT\n\n" + "".join(
-        f"{_period(cue, '.')}\n{html.escape(cue.text, quote=False)}\n\n"
+        f"{_period(cue, '.')}\n{_voice_tag(cue)}{html.escape(cue.text, quote=False)}\n\n"
         for cue in cues(transcript, limits)
     )
 
 
-def cues(transcript: Transcript, limits: CueLimits) -> Iterator[Cue]:
+def cues(
+    transcript: Transcript, limits: CueLimits, label: Callable[[str], str] = lambda _: ""
+) -> Iterator[Cue]:
+    """`label` writes a speaker into the text, where it takes room like a word."""
     groups = [
-        group
+        (group, passage.speaker)
         for passage in transcript.passages
         for segment in segments(passage.words)
-        for group in _fitting(segment, limits)
+        for group in _fitting(segment, limits, label(passage.speaker) if passage.speaker else "")
     ]
-    next_starts = [group[0].start for group in groups[1:]] + [transcript.seconds]
-    for words, next_start in zip(groups, next_starts, strict=False):
+    groups.sort(key=lambda group: group[0][0].start)  # Speakers may overlap.
+    next_starts = [words[0].start for words, _ in groups[1:]] + [transcript.seconds]
+    for (words, speaker), next_start in zip(groups, next_starts, strict=False):
         start = words[0].start
         end = max(words[-1].end, min(start + _SHORTEST_CUE_S, next_start))
-        yield Cue(start, min(end, start + limits.seconds), "\n".join(_balanced(words, limits)))
+        text = "\n".join(_balanced(words, limits))
+        yield Cue(start, min(end, start + limits.seconds), text, speaker)
 
 
-def _fitting(words: Sequence[Word], limits: CueLimits) -> list[Sequence[Word]]:
+def _srt_label(speaker: str) -> str:
+    return f"{speaker.translate(_SRT_MARKUP)}:"
+
+
+def _voice_tag(cue: Cue) -> str:
+    return f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+
+
+def _fitting(words: Sequence[Word], limits: CueLimits, label: str) -> list[Sequence[Word]]:
+    first = words[0].model_copy(update={"text": f"{label} {words[0].text.lstrip()}"})
+    shown = [first, *words[1:]] if label else words
     brief = words[-1].end - words[0].start <= limits.seconds
-    if len(words) == 1 or (brief and len(_wrapped(words, limits.columns)) <= limits.lines):
-        return [words]
+    if len(words) == 1 or (brief and len(_wrapped(shown, limits.columns)) <= limits.lines):
+        return [shown]
     stop = best_break(words)
-    return _fitting(words[:stop], limits) + _fitting(words[stop:], limits)
+    return _fitting(words[:stop], limits, label) + _fitting(words[stop:], limits, label)
 
 
 def _balanced(words: Sequence[Word], limits: CueLimits) -> list[str]:

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from voxfleet_shared.scripts import words_of
 from voxfleet_shared.transcription import Word
 
@@ -37,6 +39,19 @@ def estimated_words(text: str, start: float, end: float) -> list[Word]:
     times = [start + (end - start) * length / lengths[-1] for length in lengths]
     spans = itertools.pairwise(times)
     return [Word(text=word, start=a, end=b) for word, (a, b) in zip(words, spans, strict=True)]
+
+
+def skipping_pauses(words: Sequence[Word], phrases: Sequence[Interval]) -> list[Word]:
+    """Words that were spread evenly over some time, spread over only the speech in it."""
+    spoken = np.cumsum([0, *(end - start for start, end in phrases)])
+    evenly = np.array([(word.start, word.end) for word in words])
+    shares = np.interp(evenly, (words[0].start, words[-1].end), (0, spoken[-1]))
+    times = np.interp(shares, spoken.repeat(2)[1:-1], np.ravel(phrases)).tolist()
+    trimmed = (_within_phrase((start, end), phrases) for start, end in times)
+    return [
+        word.model_copy(update={"start": round(start, 3), "end": round(end, 3)})
+        for word, (start, end) in zip(words, trimmed, strict=True)
+    ]
 
 
 def _within_phrase(word: Interval, phrases: Sequence[Interval]) -> Interval:

@@ -19,9 +19,13 @@ async def open_encoder(place: Workplace) -> AsyncIterator[Handler]:
 class Encoder(BlockingHandler[Tower]):
     async def run(self, batch: Sequence[Claim]) -> list[Encoded]:
         tasks = [EncodeTask.model_validate_json(claim.payload) for claim in batch]
-        clips = [Clip((await self._store.get(t.audio))["samples"], t.exact, t.whole) for t in tasks]
+        clips = [await self._clip(task) for task in tasks]
         results = await self._runtime.compute(lambda: self._network.encode(clips))
         for claim, task, result in zip(batch, tasks, results, strict=True):
             if claim.wanted:
                 await self._store.put(task.embeddings, result)
         return [Encoded()] * len(batch)
+
+    async def _clip(self, task: EncodeTask) -> Clip:
+        audio = await self._store.get(task.audio)
+        return Clip(audio["samples"], task.exact, task.whole, audio.get("spans"))

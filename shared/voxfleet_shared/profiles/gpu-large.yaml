@@ -27,3 +27,4 @@ models:
     cache_gb: 0.25
     roles: {speech-tokens: {memory_gb: 1.6}, vocoder: {memory_gb: 1.4}}
   piper: {family: piper, source: rhasspy/piper-voices, device: cpu}
+  speaker: {family: speaker, source: resemblyzer, device: cpu, if_installed: resemblyzer}

@@ -1,19 +1,13 @@
-"""The three spectrograms that are taken of a voice's clip, one for each network that hears it."""
+"""The spectrograms that the speech tokenizer and the flow take of a voice's clip."""
 
-import kaldi_native_fbank as kaldi  # type: ignore[import-untyped]
-import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
-from numpy.typing import NDArray
 
 from voxfleet_services.families.cosyvoice2.config import MelConfig
+from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel, slaney_filters
-from voxfleet_shared.messages import SAMPLE_RATE
-
-Floats = NDArray[np.float32]
 
 _TOKENIZER_BINS = 128
-_SPEAKER_BINS = 80
 _POWER_FLOOR = 1e-9
 _MAGNITUDE_FLOOR = 1e-5
 
@@ -23,16 +17,6 @@ def tokenizer_mel(samples_16k: Floats) -> Floats:
     log_mel = LogMel(_TOKENIZER_BINS)
     mel: Floats = log_mel(torch.tensor(samples_16k), len(samples_16k) // HOP_SAMPLES).numpy()
     return mel
-
-
-def speaker_fbank(samples_16k: Floats) -> Floats:
-    """Kaldi's, of samples that are left within [-1, 1]: [frames, bins]"""
-    options = kaldi.FbankOptions()
-    options.frame_opts.dither = 0
-    options.mel_opts.num_bins = _SPEAKER_BINS
-    fbank = kaldi.OnlineFbank(options)
-    fbank.accept_waveform(SAMPLE_RATE, samples_16k.tolist())
-    return np.stack([fbank.get_frame(index) for index in range(fbank.num_frames_ready)])
 
 
 def flow_mel(samples_24k: Floats, config: MelConfig) -> Floats:

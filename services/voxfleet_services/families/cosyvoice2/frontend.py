@@ -1,9 +1,6 @@
 """Reduces a clip of someone speaking to a voice. This is done once, and always on the CPU."""
 
-from typing import Any
-
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
@@ -14,15 +11,12 @@ from voxfleet_services.families.cosyvoice2.config import (
     SPEECH_TOKENIZER_FILE,
     CosyVoice2Config,
 )
-from voxfleet_services.families.cosyvoice2.features import (
-    Floats,
-    flow_mel,
-    speaker_fbank,
-    tokenizer_mel,
-)
+from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
+from voxfleet_services.nn.fbank import Floats, kaldi_fbank
+from voxfleet_services.nn.graph import Graph
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.tensors import Tensors
-from voxfleet_shared.errors import InvalidRequestError, SetupError
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 
 MIN_SECONDS = 0.5
@@ -37,8 +31,8 @@ class VoiceEncoder:
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._mel_config = CosyVoice2Config.read(checkpoint).feat_extractor
-        self._tokenizer = _Graph(checkpoint, SPEECH_TOKENIZER_FILE, runtime)
-        self._speaker = _Graph(checkpoint, SPEAKER_FILE, runtime)
+        self._tokenizer = Graph(checkpoint, SPEECH_TOKENIZER_FILE, runtime)
+        self._speaker = Graph(checkpoint, SPEAKER_FILE, runtime)
         self._runtime = runtime
 
     def warm_up(self) -> None:
@@ -68,28 +62,5 @@ class VoiceEncoder:
         return self._tokenizer.run(mel, np.array(mel.shape[1], np.int32)).astype(np.int32)
 
     def _identify(self, samples_16k: Floats) -> Floats:
-        fbank = speaker_fbank(samples_16k)
+        fbank = kaldi_fbank(samples_16k)
         return self._speaker.run(fbank - fbank.mean(axis=0))
-
-
-class _Graph:
-    def __init__(self, checkpoint: Checkpoint, name: str, runtime: Runtime) -> None:
-        if not checkpoint.has(name):
-            raise SetupError(f"{checkpoint.source} lacks the file {name}")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = runtime.cores.most
-        # Its threads cannot be fewer when the neighbours are busy, so they must at least sleep.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self._session = onnxruntime.InferenceSession(
-                checkpoint.folder / name, options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # onnxruntime's errors have no narrower base.
-            reason = str(error).partition("\n")[0]
-            raise SetupError(f"cannot read {name} in {checkpoint.source}: {reason}") from None
-
-    def run(self, *inputs: NDArray[Any]) -> NDArray[Any]:
-        """As a batch of one. Inputs go by position, because exports differ in their names."""
-        slots = zip(self._session.get_inputs(), inputs, strict=True)
-        outputs = self._session.run(None, {slot.name: value[None] for slot, value in slots})
-        return np.ravel(outputs[0])

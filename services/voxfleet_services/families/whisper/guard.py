@@ -8,15 +8,11 @@ import numpy as np
 from voxfleet_services.families.whisper.decoder import Generation
 from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.transcription import Flaw, TranscribeTask, Word
+from voxfleet_shared.transcription import LOOPING_COMPRESSION, Flaw, TranscribeTask, Word, is_sparse
 
-# The first three are the thresholds that Whisper's authors chose.
-_LOOPING_COMPRESSION = 2.4
+# The first two are the thresholds that Whisper's authors chose.
 _UNSURE_LOGPROB = -1.0
 _SILENT_PROBABILITY = 0.6
-# Ordinary speech makes 12 to 30 bytes of text a second, depending on its script.
-_SPARSE_BYTES_PER_SECOND = 6
-_SHORTEST_SPARSE_S = 3
 _SKIP_S, _SKIP_BYTES = 1.5, 5
 _ROOM_TO_SKIP_S, _SKIPPABLE_PHRASE_S, _SKIPPABLE_PAUSE_S = 10, 1, 0.3
 # Enough for most languages, and a loop ends early. Text that needs more is decoded again.
@@ -54,10 +50,9 @@ def is_silent(generation: Generation) -> bool:
 
 
 def find_flaw(text: str, generation: Generation, budget: int, task: TranscribeTask) -> Flaw | None:
-    if len(generation.tokens) >= budget or compression_ratio(text) > _LOOPING_COMPRESSION:
+    if len(generation.tokens) >= budget or compression_ratio(text) > LOOPING_COMPRESSION:
         return Flaw.RUNAWAY
-    speech_s = task.speech_seconds
-    if speech_s > _SHORTEST_SPARSE_S and len(text.encode()) < speech_s * _SPARSE_BYTES_PER_SECOND:
+    if is_sparse(text, task.speech_seconds):
         return Flaw.SPARSE
     return Flaw.UNSURE if generation.avg_logprob < _UNSURE_LOGPROB else None
 

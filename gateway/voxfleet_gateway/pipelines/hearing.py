@@ -1,0 +1,127 @@
+"""Cuts a recording into windows and has the workers hear them, in order."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from voxfleet_gateway.audio.decoding import Source
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector
+from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter, Window
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.memory import NO_MEMORY, Memory
+from voxfleet_gateway.pipelines.prompted import PromptedTranscriber
+from voxfleet_gateway.pipelines.window import Heard, WindowTranscriber
+from voxfleet_gateway.speakers.hints import Hints
+from voxfleet_gateway.transcript.gaps import Gap
+from voxfleet_gateway.transcript.languages import ChineseScript
+from voxfleet_gateway.transcript.notices import Notice
+from voxfleet_gateway.transcript.passages import Passage, to_passage
+from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.messages import Priority
+from voxfleet_shared.transcription import Decoding
+
+T = TypeVar("T")
+
+_BLOCK_SAMPLES = 320 * FRAME_SAMPLES
+_LEAST_AHEAD = 2
+_MOST_AHEAD_S = 3600
+"""A window under way is held in memory, and its embeddings in the budget that all share."""
+
+
+@dataclass(frozen=True)
+class Transcription:
+    """What is asked for."""
+
+    model: Model
+    decoding: Decoding = field(default_factory=Decoding)
+    chunking: Chunking | None = None
+    """None leaves it to the kind of model."""
+    script: ChineseScript = ChineseScript.SIMPLIFIED
+    priority: Priority = Priority.REQUEST
+    notices: tuple[Notice, ...] = ()
+    """Of whatever the model cannot honour."""
+    memory: Memory = NO_MEMORY
+    speakers: Hints | None = None
+    """Set if they are wanted. `decoding` must then ask for words."""
+    streamed: bool = False
+    """Speakers are then labelled along the way, and not once all has been heard."""
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """One request's way from audio to passages. It gathers what the caller is to be warned of."""
+
+    backend: Backend
+    request: Transcription
+    gaps: list[Gap] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+    async def passages(self, source: Source) -> AsyncGenerator[tuple[Passage, Window]]:
+        hear = self._in_segments if self.request.model.card.context else self._by_windows
+        passage = None
+        async with contextlib.aclosing(hear(source)) as results:
+            async for heard in results:
+                if isinstance(heard, Gap):
+                    self.gaps.append(heard)
+                elif heard.result.text.strip():
+                    passage = to_passage(heard.window, heard.result, self.request.script, passage)
+                    yield passage, heard.window
+
+    def _in_segments(self, source: Source) -> AsyncGenerator[Heard | Gap]:
+        request = self.request
+        transcriber = PromptedTranscriber(
+            self.backend, request.model, request.priority, request.memory, request.decoding
+        )
+        return self._each_window(source, transcriber.transcribe)
+
+    async def _by_windows(self, source: Source) -> AsyncGenerator[Heard | Gap]:
+        request = self.request
+        transcriber = WindowTranscriber(
+            self.backend, request.model, request.priority, request.memory
+        )
+
+        async def parts_of(window: Window) -> AsyncIterator[Heard]:
+            for heard in await transcriber.transcribe(window, request.decoding):
+                yield heard
+
+        settled = None
+        async with contextlib.aclosing(self._each_window(source, parts_of)) as results:
+            async for heard in results:
+                if heard.language_is_clear and heard.result.text.strip():
+                    settled = heard.result.language
+                for each in await transcriber.steadied(heard, settled, request.decoding):
+                    yield each
+                    if gap := each.gap:
+                        yield gap
+
+    def _each_window(
+        self, source: Source, hear: Callable[[Window], AsyncIterator[T]]
+    ) -> AsyncGenerator[T]:
+        """Keep just enough windows under way to fill the workers."""
+        model, roster = self.request.model, self.backend.roster
+
+        def at_once() -> float:
+            capacity = sum(roster.capacity(model.stage(role)) for role in model.card.roles)
+            return 1 + max(min(capacity, _MOST_AHEAD_S / model.card.window_seconds), _LEAST_AHEAD)
+
+        return in_order((hear(each) async for each in self._windows(source)), at_once)
+
+    async def _windows(self, source: Source) -> AsyncIterator[Window]:
+        card, chunking = self.request.model.card, self.request.chunking
+
+        def cut() -> Iterator[list[Window]]:
+            detector = VoiceDetector(self.backend.vad)
+            kind = WholeCutter if card.context and not chunking else Cutter
+            cutter = kind(card.window_seconds, chunking or Chunking())
+            for block in source.blocks(_BLOCK_SAMPLES):
+                yield cutter.feed(block, detector.probabilities(block))
+            yield cutter.finish()
+
+        # One block per call, so that cancellation is noticed even in hours of silence.
+        steps = cut()
+        while (windows := await asyncio.to_thread(next, steps, None)) is not None:
+            for window in windows:
+                yield window

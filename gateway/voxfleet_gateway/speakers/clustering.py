@@ -1,0 +1,79 @@
+"""Finds the speakers of a transcript whose model does not."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from voxfleet_gateway.speakers.attribution import attribute
+from voxfleet_gateway.speakers.grouping import Judge
+from voxfleet_gateway.speakers.hints import MOST_SPEAKERS, Hints
+from voxfleet_gateway.speakers.names import Names, letters
+from voxfleet_gateway.speakers.utterances import Sampled
+from voxfleet_gateway.speakers.voices import Values, Voice
+from voxfleet_gateway.transcript.passages import Passage
+from voxfleet_gateway.transcript.turns import turns
+
+_SHORTEST_TO_GROUP_S = 1.0
+"""Briefer utterances resemble each other more than their speakers, so they only get attributed."""
+_REPLAY_COSINE = 0.95
+_REMEMBERED = 1000
+
+
+class Clusterer:
+    """It keeps a fixed number of groups, finer than people, so that time is linear in length."""
+
+    def __init__(self, same_voice: float, hints: Hints, names: Names) -> None:
+        self._judge = Judge(same_voice)
+        self._hints = hints
+        self._names = names
+        self._groups: list[Voice] = []
+        self._recent: list[Values] = []
+
+    def hear(self, sampled: Sampled) -> None:
+        for utterance in sampled.utterances:
+            if (voice := utterance.voice).seconds >= _SHORTEST_TO_GROUP_S:
+                self._add(voice)
+
+    def is_sure_of(self, held: Sequence[Sampled]) -> bool:
+        return False
+
+    def labelled(self, held: Sequence[Sampled], is_last: bool) -> list[Passage]:
+        utterances = [utterance for each in held for utterance in each.utterances]
+        least = self._hints.least if is_last else 1  # Until then, some may not have spoken.
+        if len(self._groups) < least:
+            brief = (each.voice for each in utterances)
+            for voice in sorted(brief, key=lambda voice: -voice.seconds):
+                if voice.seconds < _SHORTEST_TO_GROUP_S:
+                    self._add(voice)
+        people = self._judge.grouped(self._groups, least, self._hints.most)
+        chosen = attribute(utterances, people)
+        labels = self._labels(people, chosen)
+        self._groups = [replace(person, label=labels[at]) for at, person in enumerate(people)]
+        by_word = (labels[person] or "" for person in chosen)
+        return [
+            turn
+            for each in held
+            for turn in turns(
+                each.passage, list(itertools.islice(by_word, len(each.passage.words))), each.phrases
+            )
+        ]
+
+    def _add(self, voice: Voice) -> None:
+        # A jingle or a hold message is no more evidence for being played again.
+        cosines = np.einsum("ij,j->i", self._recent, voice.direction) if self._recent else [0]
+        if np.max(cosines) >= _REPLAY_COSINE:
+            return
+        self._recent = [*self._recent[-_REMEMBERED:], voice.direction]
+        self._judge = replace(self._judge, heard_seconds=self._judge.heard_seconds + voice.seconds)
+        self._groups = self._judge.grouped([*self._groups, voice], MOST_SPEAKERS, MOST_SPEAKERS)
+
+    def _labels(self, people: Sequence[Voice], chosen: Sequence[int]) -> list[str | None]:
+        """Those who are new get theirs in the order that they speak."""
+        labels = [person.label for person in people]
+        new = [person for person in dict.fromkeys(chosen) if not labels[person]]
+        known = self._names.recognised([people[person] for person in new])
+        for place, person in enumerate(new):
+            labels[person] = self._names.claim(known.get(place), letters())
+        return labels

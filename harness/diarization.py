@@ -1,0 +1,72 @@
+"""Scores who spoke when, and joins recordings of single speakers into dialogues."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxfleet_shared.messages import SAMPLE_RATE
+
+Turn = Mapping[str, Any]
+"""Has `start`, `end` and `speaker`."""
+
+_STEP_S = 0.01
+_COLLAR_S = 0.25
+_BRIDGED_S = 2.0
+_QUIET = 0.1
+
+
+def error_rate(pairs: Iterable[tuple[Sequence[Turn], Sequence[Turn]]]) -> float:
+    """In percent, over references and their hypotheses: missed, false and confused time."""
+    wrong, spoken = np.sum([errors(*pair) for pair in pairs], axis=0)
+    return float(100 * wrong / spoken)
+
+
+def errors(reference: Sequence[Turn], hypothesis: Sequence[Turn]) -> tuple[float, float]:
+    """Seconds wrong and seconds of speech, outside the collars and the reference's overlaps."""
+    moments = np.arange(_STEP_S / 2, max(t["end"] for t in [*reference, *hypothesis]), _STEP_S)
+    true, said = _activity(reference, moments), _activity(hypothesis, moments)
+    scored = true.sum(axis=0) <= 1
+    for edge in np.nonzero(np.diff(true, prepend=False, append=False))[1]:
+        scored &= np.abs(moments - edge * _STEP_S) > _COLLAR_S
+    true, said = true[:, scored].astype(int), said[:, scored].astype(int)
+    wrong = np.maximum(true.sum(axis=0), said.sum(axis=0)).sum() - _best_match(true @ said.T)
+    return wrong * _STEP_S, true.sum() * _STEP_S
+
+
+def _activity(turns: Sequence[Turn], moments: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """[speakers, moments], with each speaker's short pauses bridged."""
+    speakers = sorted({turn["speaker"] for turn in turns})
+    active = np.zeros((len(speakers), len(moments)), bool)
+    for row, speaker in zip(active, speakers, strict=True):
+        reached = -np.inf
+        for start, end in sorted((t["start"], t["end"]) for t in turns if t["speaker"] == speaker):
+            start = reached if start - reached <= _BRIDGED_S else start
+            row[slice(*np.searchsorted(moments, (start, end)))] = True
+            reached = max(reached, end)
+    return active
+
+
+def _best_match(shared: NDArray[np.int64]) -> int:
+    """The most that a one-to-one pairing of rows with columns can add up to."""
+    best = {0: 0}  # By the set of rows used.
+    for column in shared.T:
+        for (used, total), row in itertools.product(list(best.items()), np.flatnonzero(column)):
+            if not used >> row & 1:
+                best[used | 1 << row] = max(best.get(used | 1 << row, 0), total + column[row])
+    return max(best.values())
+
+
+def dialogue(
+    clips: Iterable[tuple[str, NDArray[np.float32]]], pause_s: float = 0.5
+) -> tuple[NDArray[np.float32], list[Turn]]:
+    """Each clip is a speaker and their samples. The quiet at its ends is left out."""
+    parts, turns, at = [], [], 0.0
+    for speaker, samples in clips:
+        loud = np.flatnonzero(np.abs(samples) > _QUIET * np.abs(samples).max())
+        parts += [samples[loud[0] : loud[-1]], np.zeros(round(pause_s * SAMPLE_RATE), np.float32)]
+        turns.append({"start": at, "end": at + len(parts[-2]) / SAMPLE_RATE, "speaker": speaker})
+        at = turns[-1]["end"] + pause_s
+    return np.concatenate(parts), turns

@@ -1,0 +1,69 @@
+"""Networks that turn a second or two of speech into a vector that stands for the voice."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.family import Family, Tower
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Capability, ModelCard, Role
+
+_RESEMBLYZER = "pretrained.pt"
+_SPAN_S = 1.6
+"""What Resemblyzer was trained on, and about what the others are given to diarize."""
+_SAME_IN_RESEMBLYZER, _SAME_IN_OTHERS = 0.91, 0.8
+"""Resemblyzer's values are never negative, so all its voices are somewhat alike."""
+
+
+class Speaker(Family):
+    name = "speaker"
+    markers = (_RESEMBLYZER,)
+    packages = ("resemblyzer",)
+    roles = (Role.ENCODER,)
+    capabilities = (Capability.SPEAKER_EMBEDDING,)
+    contents = f"Resemblyzer's {_RESEMBLYZER}, or one .onnx file"
+
+    def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
+        return [("*.onnx",), (_RESEMBLYZER,)]
+
+    def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
+        return checkpoint.has_any([_RESEMBLYZER, "*.onnx"])
+
+    def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
+        return ModelCard(
+            family=self.name,
+            source=checkpoint.source,
+            weights=_of_one_file(checkpoint).digest,
+            roles=self.roles,
+            capabilities=self.capabilities,
+            window_seconds=_SPAN_S,
+            same_voice=_SAME_IN_RESEMBLYZER if checkpoint.has(_RESEMBLYZER) else _SAME_IN_OTHERS,
+        )
+
+    def prepare(self, checkpoint: Checkpoint) -> None:
+        from voxfleet_services.families.speaker.resemblyzer import converted
+
+        if checkpoint.has(_RESEMBLYZER):
+            converted(_of_one_file(checkpoint))
+
+    def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
+        from voxfleet_services.families.speaker.kaldi import KaldiNetwork
+        from voxfleet_services.families.speaker.resemblyzer import Resemblyzer
+        from voxfleet_services.families.speaker.tower import SpeakerTower
+
+        if runtime.dtype not in ("auto", "float32"):
+            raise SetupError(f"a speaker model runs in float32, not {runtime.dtype}")
+        kind = Resemblyzer if checkpoint.has(_RESEMBLYZER) else KaldiNetwork
+        return SpeakerTower(kind(_of_one_file(checkpoint), runtime), _SPAN_S, runtime)
+
+
+def _of_one_file(checkpoint: Checkpoint) -> Checkpoint:
+    graphs = sorted(path.name for path in checkpoint.folder.glob("*.onnx"))
+    name, *others = [_RESEMBLYZER] if checkpoint.has(_RESEMBLYZER) else graphs
+    if others:
+        raise SetupError(
+            f"{checkpoint.source} has several models ({', '.join(graphs)}); "
+            "put the speaker model in a folder of its own"
+        )
+    return replace(checkpoint, config_name=name, weight_names=(name,))
