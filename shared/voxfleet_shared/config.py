@@ -100,6 +100,17 @@ class BusConfig(Section):
     """Per fleet: room for tensors kept in case the same audio comes again."""
 
 
+class JobsConfig(Section):
+    at_once: NonNegativeInt = 4
+    """How many jobs a gateway runs together. With 0 it leaves them to other gateways."""
+    lease_s: Annotated[float, Field(ge=1, le=1e9)] = 10.0
+    """How long a silent gateway keeps its jobs."""
+    retention_s: Annotated[float, Field(gt=0, le=1e9)] = 7 * 24 * 3600.0
+    """How long a job is kept after its result was last fetched, or after it ended without one."""
+    min_free_mb: NonNegativeInt = 128
+    """A new job must leave this much of the disk for those that were accepted before it."""
+
+
 class Settings(Section):
     models: dict[ModelName, ModelConfig] = {}
     defaults: dict[Capability, str] = {}
@@ -114,8 +125,13 @@ class Settings(Section):
     cache_dir: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("voxfleet"))
     embedding_ttl_s: Annotated[float, Field(gt=0, le=1e9)] = 3600.0
     """How long an embedding's id, and the audio behind it, is kept."""
+    max_upload_mb: PositiveInt = 2048
+    max_json_mb: PositiveInt = 256
+    """For a body that is not multipart, and so is held in memory."""
+    max_audio_s: Annotated[float, Field(gt=0, le=1e9)] = 8 * 3600.0
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     bus: BusConfig = BusConfig()
+    jobs: JobsConfig = JobsConfig()
 
     @model_validator(mode="after")
     def _defaults_are_models(self) -> Self:

@@ -5,9 +5,13 @@ VoxfleetError
 ├── ModelLostError        a worker's model hung or broke; it exits, and its leases lapse
 ├── InvalidRequestError   400
 │   ├── TooLongError      more than the model's context holds
+│   ├── TooLargeError     413
+│   ├── ConflictError     409
 │   └── NotFoundError     404
 │       └── UnknownModelError
 ├── UnavailableError      503; worth retrying
+├── DiskFullError         507
+├── DamagedJobError       500; what was stored cannot be read
 ├── TaskFailedError       500; the same input would fail again
 ├── StreamBrokenError     another worker took over a reply; its owner resumes it
 └── TensorMissingError    Redis lost a tensor; its owner recomputes it
@@ -42,6 +46,15 @@ class TooLongError(InvalidRequestError):
     code = "context_length_exceeded"
 
 
+class TooLargeError(InvalidRequestError):
+    status = 413
+    code = "request_too_large"
+
+
+class ConflictError(InvalidRequestError):
+    status = 409
+
+
 class NotFoundError(InvalidRequestError):
     status = 404
 
@@ -53,6 +66,15 @@ class UnknownModelError(NotFoundError):
 class UnavailableError(VoxfleetError):
     status = 503
     code = "service_unavailable"
+
+
+class DiskFullError(VoxfleetError):
+    status = 507
+    code = "insufficient_storage"
+
+
+class DamagedJobError(VoxfleetError):
+    code = "job_damaged"
 
 
 class TaskFailedError(VoxfleetError):

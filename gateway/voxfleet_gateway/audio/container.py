@@ -1,6 +1,7 @@
 """Opens an upload with PyAV, which bundles FFmpeg: by its content, and with no way out of it."""
 
 import os
+import threading
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
@@ -32,35 +33,66 @@ _CONFINEMENT = {
     # The second lock: with no protocol allowed, not even `file`, any other opening fails.
     "protocol_whitelist": "none",
 }
+_OPEN_ENDED_BYTES = 0x7FFF_0000
+"""A WAV that was written as a stream claims about the most that it can."""
+_SLACK_BYTES = 4096
 
 
 def invalid_audio(reason: str) -> InvalidRequestError:
     return InvalidRequestError(reason, param="file", code="invalid_audio")
 
 
-class _Content:
-    """A file without its name, which FFmpeg would otherwise trust. A bad seek is not fatal."""
+class SharedFile:
+    """A file that several threads may read, each at its own place."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.read, self.tell = file.read, file.tell
+        self._lock = threading.Lock()
+        self.size = file.seek(0, os.SEEK_END)
+
+    def read(self, offset: int, count: int) -> bytes:
+        with self._lock:
+            self._file.seek(min(offset, self.size))
+            return self._file.read(count)
+
+    def lacks_part_of_riff(self) -> bool:
+        """FFmpeg reports the length of a WAV that was cut short as if it were whole."""
+        header = self.read(0, 8)
+        claimed = int.from_bytes(header[4:], "little")
+        return header[:4] == b"RIFF" and self.size + _SLACK_BYTES < claimed < _OPEN_ENDED_BYTES
+
+
+class _Cursor:
+    """A file without its name, which FFmpeg would otherwise trust. A bad seek is not fatal."""
+
+    def __init__(self, file: SharedFile) -> None:
+        self._file = file
+        self._offset = 0
+
+    def read(self, count: int) -> bytes:
+        data = self._file.read(self._offset, count)
+        self._offset += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self._offset
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, OverflowError, ValueError):
+        offset += {os.SEEK_CUR: self._offset, os.SEEK_END: self._file.size}.get(whence, 0)
+        if not 0 <= offset < 2**63:
             return -1
+        self._offset = offset
+        return offset
 
 
-def open_container(file: BinaryIO, filename: str) -> InputContainer:
-    if not file.seek(0, os.SEEK_END):
+def open_container(file: SharedFile, filename: str) -> InputContainer:
+    if not file.size:
         raise invalid_audio("The file is empty.")
     by_name = _HEADERLESS.get(PurePosixPath(filename).suffix.lower())
     for format_name, options in [(None, {}), *([by_name] if by_name else [])]:
-        file.seek(0)
         try:
             container = av.open(
-                _Content(file),
+                _Cursor(file),
                 "r",
                 format=format_name,
                 container_options=_CONFINEMENT | options,

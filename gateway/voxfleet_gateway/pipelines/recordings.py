@@ -1,0 +1,13 @@
+"""Recordings: audio of any length up to the limit, of which whatever can be read is used."""
+
+import asyncio
+from typing import BinaryIO
+
+from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.backend import Backend
+
+
+async def open_recording(backend: Backend, file: BinaryIO, filename: str) -> Recording:
+    """One that is too long is refused before any of it is decoded."""
+    longest_s = backend.settings.max_audio_s
+    return await asyncio.to_thread(Recording, file, filename, salvage=True, longest_s=longest_s)
