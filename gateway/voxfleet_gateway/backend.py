@@ -7,6 +7,7 @@ from cachetools import TTLCache
 
 from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.jobs.store import JobStore
 from voxfleet_gateway.storage.archive import Archive
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
@@ -29,6 +30,7 @@ class Backend:
         self.tensors = TensorStore(self._bus)
         self.budget = TensorBudget(self._bus, settings.bus)
         self.archive = Archive(settings)
+        self.jobs = JobStore(settings)
         self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.TTL_MS / 1000)
         """Of the clips that were sent to models that cannot hear."""
         self.vad = load_vad()

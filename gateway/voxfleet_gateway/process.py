@@ -8,17 +8,22 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.runner import Runner
 from voxfleet_gateway.routes import (
     chat,
     consents,
     embeddings,
     fleet,
+    job_results,
+    jobs,
     models,
     speech,
     transcriptions,
     voices,
 )
 from voxfleet_gateway.routes.errors import Envelope, on_http_exception
+from voxfleet_gateway.routes.limits import BodyLimit
+from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.serving import http_server, stop_signal, url_of
 from voxfleet_shared.telemetry import probe_routes
@@ -34,19 +39,23 @@ def create_app(backend: Backend) -> FastAPI:
     # The stock documentation pages load scripts from elsewhere.
     app = FastAPI(title="voxfleet", version=version("voxfleet"), docs_url=None, redoc_url=None)
     app.state.backend = backend
+    app.add_middleware(BodyLimit, settings=backend.settings)
     app.add_middleware(Envelope)
     app.add_exception_handler(HTTPException, on_http_exception)
     for routes in (transcriptions, speech, voices, consents, embeddings, chat, models, fleet):
         app.include_router(routes.router)
+    app.include_router(jobs.router)
+    app.include_router(job_results.router)
     app.include_router(probe_routes(waiting_for))
     return app
 
 
 async def run_gateway(settings: Settings, listener: socket.socket, announce: bool = True) -> None:
-    """Serve until SIGTERM or SIGINT, then let open requests finish."""
+    """Serve until SIGTERM or SIGINT, then let go of jobs and let open requests finish."""
     stop = stop_signal()
     backend = Backend(settings)
     async with backend.running(), http_server(create_app(backend), listener):
         if announce:
             log.info("listening at %s", url_of(listener))
-        await stop.wait()
+        async with in_background(Runner(backend).run(), backend.jobs.keep_sweeping()):
+            await stop.wait()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +40,8 @@ class Speech:
     live: bool = True
     """Someone is listening, so the first sound matters more than the last."""
     priority: Priority = Priority.REQUEST
+    voicer: Callable[[Backend, Voicing], AsyncGenerator[Sound]] = voiced
+    """A job's recalls the lines that it has finished."""
 
 
 async def speak(
@@ -66,7 +68,7 @@ async def speak(
             priority=request.priority,
         )
         tempo = Tempo(request.speed)
-        async with contextlib.aclosing(voiced(backend, line)) as sounds:
+        async with contextlib.aclosing(request.voicer(backend, line)) as sounds:
             async for sound in sounds:
                 has_begun = True
                 yield await asyncio.to_thread(_adjusted, sound, tempo)

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Coroutine, Iterable
 from typing import Annotated, Any, NoReturn
 
 from fastapi import Depends, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from voxfleet_gateway.routes.errors import error_body, explained
+from voxfleet_gateway.transcript.formats import Format, Presentation, render
+from voxfleet_gateway.transcript.passages import Transcript
 from voxfleet_shared.concurrency import first_of
 
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
@@ -70,6 +72,17 @@ async def byte_stream(parts: AsyncIterator[bytes], media_type: str) -> Response:
             yield part
 
     return StreamingResponse(body(), media_type=media_type, headers=_UNBUFFERED)
+
+
+def transcript_reply(transcript: Transcript, presentation: Presentation) -> Response:
+    body = render(transcript, presentation)
+    response: Response
+    if isinstance(body, dict):
+        response = JSONResponse(body)
+    else:
+        is_vtt = presentation.format is Format.VTT
+        response = PlainTextResponse(body, media_type="text/vtt" if is_vtt else "text/plain")
+    return with_warnings(response, (notice.code for notice in transcript.notices))
 
 
 def with_warnings(response: Response, codes: Iterable[str]) -> Response:

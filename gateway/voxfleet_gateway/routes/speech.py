@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, Encoder, Writer
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.pipelines.speak import speak
 from voxfleet_gateway.routes.responses import (
     Resources,
@@ -23,18 +24,22 @@ from voxfleet_gateway.routes.responses import (
     with_warnings,
 )
 from voxfleet_gateway.routes.speech_fields import SpeechFields, nothing_to_say
+from voxfleet_gateway.routes.submissions import Submission, cannot_stream, submit
 from voxfleet_gateway.voices.directory import Directory
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
 _TOKENS_PER_SECOND = 25
 _READ_BYTES = 1 << 20
+_NAME_CHARACTERS = 60
 
 
 @router.post("/speech")
 async def create_speech(request: Request, resources: Resources) -> Response:
     backend: Backend = request.app.state.backend
     fields = SpeechFields.parse(await request.body())
+    if fields.background:
+        return await _as_job(request, fields)
 
     async def text() -> AsyncIterator[str]:
         yield fields.input
@@ -53,6 +58,24 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         return with_warnings(response, (f"{name}_ignored" for name in fields.ignored(cast)))
 
     return await while_connected(request, respond())
+
+
+async def _as_job(request: Request, fields: SpeechFields) -> Response:
+    backend: Backend = request.app.state.backend
+    if fields.stream_format == "sse":
+        raise cannot_stream("stream_format")
+    if fields.stream and "stream" in fields.model_fields_set:
+        raise cannot_stream("stream")
+
+    async def accept() -> str:
+        cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
+        fields.speech(cast, backend.settings.lexicon)
+        return cast.voices[0].model.name
+
+    name = " ".join(fields.input.split())[:_NAME_CHARACTERS]
+    given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
+    options = {"response_format": fields.response_format}
+    return await submit(request, Submission(Kind.SPEECH, name, given, options), accept)
 
 
 class _Counted:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -32,6 +32,7 @@ class SpeechFields(Fields):
     response_format: AudioFormat = AudioFormat.MP3
     stream_format: Literal["audio", "sse"] = "audio"
     stream: bool = True
+    background: bool = False
     seed: Seed | None = None
     language: Annotated[str, Field(max_length=35)] = ""
     normalize: bool = True
@@ -39,8 +40,12 @@ class SpeechFields(Fields):
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
+        return cls.of(json_fields(body))
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
         with explaining(cls):
-            fields = cls.model_validate(json_fields(body))
+            fields = cls.model_validate(given)
         if fields.stream_format == "sse" and not fields.stream:
             raise InvalidRequestError("stream_format 'sse' needs a stream.", param="stream")
         _check_text(fields.input)

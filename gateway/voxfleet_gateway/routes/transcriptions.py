@@ -6,23 +6,26 @@ import itertools
 from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
+from pydantic import BaseModel
 
-from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.pipelines.transcribe import Event, Progress, transcribe
+from voxfleet_gateway.jobs.records import Kind
+from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.pipelines.recordings import open_recording
+from voxfleet_gateway.pipelines.transcribe import Event, Progress, check, transcribe
+from voxfleet_gateway.routes.fields import explaining
+from voxfleet_gateway.routes.job_results import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.routes.responses import (
     Resources,
     event_stream,
+    transcript_reply,
     while_connected,
-    with_warnings,
 )
+from voxfleet_gateway.routes.submissions import Submission, cannot_stream, submit
 from voxfleet_gateway.routes.transcription_forms import TranscriptionForm, TranslationForm
-from voxfleet_gateway.routes.uploads import read_upload
+from voxfleet_gateway.routes.uploads import Upload, read_upload
 from voxfleet_gateway.transcript.formats import (
-    Format,
     Json,
-    Presentation,
     logprobs,
     render,
     speaker_segment,
@@ -33,49 +36,59 @@ from voxfleet_gateway.transcript.passages import Transcript
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
 
+class _Mode(BaseModel):
+    background: bool = False
+
+
 @router.post("/transcriptions")
 async def create_transcription(request: Request, resources: Resources) -> Response:
-    return await _answer(request, resources, TranscriptionForm)
+    return await _answer(request, resources, Kind.TRANSCRIPTION)
 
 
 @router.post("/translations")
 async def create_translation(request: Request, resources: Resources) -> Response:
-    return await _answer(request, resources, TranslationForm)
+    return await _answer(request, resources, Kind.TRANSLATION)
 
 
-async def _answer(
-    request: Request, resources: contextlib.AsyncExitStack, kind: type[TranslationForm]
-) -> Response:
+async def _answer(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
     backend: Backend = request.app.state.backend
     upload = await resources.enter_async_context(read_upload(request))
-    form = kind.parse(upload.fields)
+    with explaining(_Mode):
+        mode = _Mode(background=upload.fields.pop("background", False))
+    form = FORMS[kind].parse(upload.fields)
 
     async def respond() -> Response:
-        model = await backend.catalog.resolve(form.model, form.needs)
-        transcription = form.transcription(model)
-        recording = await asyncio.to_thread(Recording, upload.file, upload.filename)
+        transcription = form.transcription(await backend.catalog.resolve(form.model, form.needs))
+        recording = await open_recording(backend, upload.file, upload.filename)
         events = transcribe(backend, transcription, recording)
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
             return await event_stream(_stream_events(events, form))
         [transcript] = [event async for event in events if isinstance(event, Transcript)]
-        response = _whole_reply(await _rendered(transcript, form.presentation()), form)
-        return with_warnings(response, (notice.code for notice in transcript.notices))
+        # Hours of words take a while to lay out.
+        return await asyncio.to_thread(transcript_reply, transcript, form.presentation())
 
+    if mode.background:
+        return await _as_job(request, kind, upload, form)
     return await while_connected(request, respond())
 
 
-async def _rendered(transcript: Transcript, presentation: Presentation) -> Json | str:
-    if presentation.format.has_times:  # Hours of words take a while to lay out.
-        return await asyncio.to_thread(render, transcript, presentation)
-    return render(transcript, presentation)
+async def _as_job(request: Request, kind: Kind, upload: Upload, form: TranslationForm) -> Response:
+    backend: Backend = request.app.state.backend
+    if isinstance(form, TranscriptionForm) and form.stream:
+        raise cannot_stream("stream")
 
+    async def accept() -> str:
+        model = await backend.catalog.resolve(form.model, form.needs)
+        await check(backend, form.transcription(model))
+        await open_recording(backend, upload.file, upload.filename)
+        return model.name
 
-def _whole_reply(body: Json | str, form: TranslationForm) -> Response:
-    if isinstance(body, dict):
-        return JSONResponse(body)
-    is_vtt = form.response_format is Format.VTT
-    return PlainTextResponse(body, media_type="text/vtt" if is_vtt else "text/plain")
+    given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
+    options = {"response_format": form.response_format, **given}
+    options |= {"diarize": True} if form.presentation().show_speakers else {}
+    submission = Submission(kind, upload.filename, upload.fields, options, upload.file)
+    return await submit(request, submission, accept)
 
 
 async def _stream_events(
@@ -88,13 +101,13 @@ async def _stream_events(
             delta: Json = {"delta": passage.text, "progress": event.fraction}
             if form.include:
                 delta["logprobs"] = logprobs(passage.result.logprobs)
-            if form.response_format is Format.DIARIZED_JSON:
+            if passage.speaker:
                 segment = speaker_segment(next(numbers), passage)
                 yield {"type": "transcript.text.delta", **delta, "segment_id": segment["id"]}
                 yield segment
             else:
                 yield {"type": "transcript.text.delta", **delta}
         else:
-            result = await _rendered(event, form.presentation())
+            result = await asyncio.to_thread(render, event, form.presentation())
             asked = {"result": result} if "response_format" in form.model_fields_set else {}
             yield {"type": "transcript.text.done", **summary(event), **asked}

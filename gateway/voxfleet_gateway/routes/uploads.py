@@ -12,9 +12,13 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 
 from voxfleet_gateway.routes.fields import from_base64
+from voxfleet_gateway.routes.limits import MB, too_large
+from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.errors import InvalidRequestError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
+_FIELD_BYTES = 8 * MB
+"""A field may hold a clip of a known speaker."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,20 @@ async def read_upload(
     if is_json and field == "file":
         yield _from_json(await request.body())
         return
-    async with request.form() as form:
+    with writing_to("the folder for temporary files"):
+        form = await request.form(max_part_size=_FIELD_BYTES)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(form.close)
         files = form.getlist(field)
         if len(files) > 1:
             raise InvalidRequestError("Send one file per request.", param=field)
         if not files or not isinstance(files[0], UploadFile):
             raise _missing(field, needed)
+        limit = request.app.state.backend.settings.max_upload_mb
+        if (files[0].size or 0) > limit * MB:
+            raise too_large("max_upload_mb", limit)
         others = ((name, value) for name, value in form.multi_items() if name != field)
-        yield Upload(files[0].file, files[0].filename or "", _nested(others))
+        yield Upload(files[0].file, files[0].filename or "", nested(others))
 
 
 def _missing(name: str, what: str) -> InvalidRequestError:
@@ -49,7 +59,7 @@ def _missing(name: str, what: str) -> InvalidRequestError:
     return InvalidRequestError(message, param=name, code="missing_required_parameter")
 
 
-def _nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
+def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
     """`a[]`, `a[0]` and a repeated `a` make a list, and `a[b]` an object. Empty means absent."""
     lists: dict[str, list[Any]] = {}
     objects: dict[str, dict[str, Any]] = {}

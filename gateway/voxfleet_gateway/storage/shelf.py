@@ -8,26 +8,22 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from voxfleet_gateway.storage.files import ABANDONED_S, DRAFTS, replace_file, writing_to
 from voxfleet_shared.bus.tensors import Tensors
-from voxfleet_shared.errors import UnavailableError
 
 log = logging.getLogger(__name__)
 
 FORMAT = "1"
-
-_ABANDONED_S = 3600
-"""A draft this old was left by a gateway that died."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Shelf:
         if self._ttl_s:
             fields["expires_at"] = str(math.ceil(time.time() + self._ttl_s))
         record = Record(record.id, fields, record.tensors)
-        with _explaining():
+        with writing_to():
             await asyncio.to_thread(self._write, record)
         return record
 
@@ -77,7 +73,7 @@ class Shelf:
     async def remove(self, record_id: str) -> bool:
         """Returns whether it was there."""
         if path := self._path(record_id):
-            with _explaining(), contextlib.suppress(FileNotFoundError):
+            with writing_to(), contextlib.suppress(FileNotFoundError):
                 await asyncio.to_thread(path.unlink)
                 return True
         return False
@@ -87,8 +83,8 @@ class Shelf:
             for record in self._read_all() if self._ttl_s else ():
                 if record.has_expired and (path := self._path(record.id)):
                     path.unlink()
-            for draft in self._folder.glob("*.draft"):
-                if draft.stat().st_mtime + _ABANDONED_S < time.time():
+            for draft in self._folder.glob(DRAFTS):
+                if draft.stat().st_mtime + ABANDONED_S < time.time():
                     draft.unlink()
 
     def _path(self, record_id: str) -> Path | None:
@@ -104,28 +100,7 @@ class Shelf:
         path = self._path(record.id)
         assert path
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._folder / f"{secrets.token_hex(16)}.draft"
-        try:
-            with draft.open("wb") as file:
-                file.write(safetensors.numpy.save(record.tensors, dict(record.fields)))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)  # Or a power cut could undo the renaming.
-        finally:
-            os.close(folder)
-
-
-@contextlib.contextmanager
-def _explaining() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UnavailableError(f"Cannot write to data_dir: {error.strerror}.") from None
+        replace_file(path, safetensors.numpy.save(record.tensors, dict(record.fields)))
 
 
 def _read(path: Path, with_tensors: bool) -> Record | None:

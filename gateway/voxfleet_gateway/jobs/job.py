@@ -1,0 +1,116 @@
+"""One job's folder. Everything here blocks, so use it off the event loop.
+
+job.json, request.json, input    appear together when the job is accepted
+work/                            its lease, progress and finished pieces; only ever a saving
+result/                          outcome.json and the result; appears once, whoever ends the job
+names.json, fetched              come later
+"""
+
+import contextlib
+import fcntl
+import logging
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.progress import Progress
+from voxfleet_gateway.jobs.records import Header, Names, Outcome, Remark, Request, Status
+from voxfleet_gateway.storage.files import draft_folder, publish, replace_file
+from voxfleet_shared.errors import DamagedJobError
+
+log = logging.getLogger(__name__)
+
+HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
+RESULT, TRANSCRIPT, SPEECH = "result", "transcript.json", "speech"
+_OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
+
+
+class Job:
+    def __init__(self, folder: Path) -> None:
+        """Raises `DamagedJobError` if not even its header can be read."""
+        self.id = folder.name
+        self.folder = folder
+        self.work = folder / "work"
+        self.result = folder / RESULT
+        self.header = records.read_often(folder / HEADER, Header)
+
+    def fields(self) -> dict[str, Any]:
+        return records.read(self.folder / REQUEST, Request).fields
+
+    def open_input(self) -> BinaryIO:
+        path = self.folder / INPUT
+        if not path.is_file() or path.stat().st_size != self.header.input_bytes:
+            raise DamagedJobError("The job's recording is missing or incomplete.")
+        return path.open("rb")
+
+    def is_pending(self) -> bool:
+        """An idempotency key can give a deleted job's folder to a new one, which is not this."""
+        with contextlib.suppress(DamagedJobError):
+            return not self.result.exists() and Job(self.folder).header == self.header
+        return False
+
+    def outcome(self) -> Outcome | None:
+        return records.read_often(self.result / _OUTCOME, Outcome) if self.result.exists() else None
+
+    def progress(self) -> Progress:
+        with contextlib.suppress(DamagedJobError, OSError):
+            return records.read(self.work / "progress.json", Progress)
+        return Progress()
+
+    def report(self, progress: Progress) -> None:
+        with contextlib.suppress(OSError):
+            replace_file(self.work / "progress.json", records.encoded(progress))
+
+    def end(self, outcome: Outcome, draft: Path) -> bool:
+        """`draft` holds any result. Returns whether this was the first ending, which stands."""
+        (draft / _OUTCOME).write_bytes(records.encoded(outcome))
+        if is_first := self.is_pending() and publish(draft, self.result):
+            self.tidy()
+        return is_first
+
+    def fail(self, error: Remark) -> bool:
+        return self._end_early({"status": Status.FAILED, "error": error})
+
+    def cancel(self) -> bool:
+        return self._end_early({"status": Status.CANCELLED})
+
+    def tidy(self) -> None:
+        """Remove what only an unfinished job needs."""
+        for name in (INPUT, REQUEST):
+            with contextlib.suppress(OSError):
+                (self.folder / name).unlink()
+        shutil.rmtree(self.work, ignore_errors=True)
+
+    def names(self) -> dict[str, str]:
+        path = self.folder / _NAMES
+        try:
+            return records.read(path, Names).speakers if path.exists() else {}
+        except DamagedJobError as error:
+            log.warning("%s: %s", self.id, error.message)
+            return {}
+
+    def rename_speakers(self, changes: Mapping[str, str | None]) -> None:
+        with (self.folder / HEADER).open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Or one of two renamings at once would be lost.
+            names = {label: name for label, name in {**self.names(), **changes}.items() if name}
+            replace_file(self.folder / _NAMES, records.encoded(Names(speakers=names)))
+
+    def mark_fetched(self) -> None:
+        with contextlib.suppress(OSError):  # It is then only kept longer.
+            (self.folder / _FETCHED).touch()
+
+    def unwanted_since(self, outcome: Outcome) -> float | None:
+        """None for a result that nobody has fetched."""
+        if outcome.status is not Status.COMPLETED:
+            return outcome.finished_at
+        with contextlib.suppress(OSError):
+            return (self.folder / _FETCHED).stat().st_mtime
+        return None
+
+    def _end_early(self, fields: dict[str, Any]) -> bool:
+        outcome = Outcome(finished_at=time.time(), progress=self.progress().fraction, **fields)
+        with draft_folder(self.folder.parent) as draft:
+            return self.end(outcome, draft)

@@ -1,0 +1,131 @@
+"""Finds the jobs that no gateway is running, and runs them."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import Counter
+from typing import NoReturn
+
+import prometheus_client
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.job import Job
+from voxfleet_gateway.jobs.journal import Journal
+from voxfleet_gateway.jobs.lease import Lease, Tenure, Watch, tenure_of
+from voxfleet_gateway.jobs.progress import Meter
+from voxfleet_gateway.jobs.records import Remark
+from voxfleet_gateway.jobs.work import has_workers, perform
+from voxfleet_gateway.routes.errors import explained
+from voxfleet_gateway.storage.files import DRAFTS, discard, draft_folder
+from voxfleet_shared.concurrency import cancel_all, first_of
+from voxfleet_shared.errors import TaskFailedError, UnavailableError, UnknownModelError
+
+log = logging.getLogger(__name__)
+
+_PASSING = (UnavailableError, UnknownModelError, OSError)
+"""A worker, Redis or room on the disk will come back, however long that takes."""
+_LONGEST_REST_S = 60
+_ALONE_AFTER_DEATHS, _MOST_DEATHS = 2, 6
+_STARTS = prometheus_client.Counter("voxfleet_job_starts", "Jobs that were begun or resumed")
+
+
+class Runner:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._store = backend.jobs
+        self._config = backend.settings.jobs
+        self._beat_s = min(self._config.lease_s / 5, 1)
+        self._watch = Watch(self._config.lease_s)
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._setbacks: Counter[str] = Counter()
+        self._resting_until: dict[str, float] = {}
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                self._store.changed.clear()
+                try:
+                    self._start_some(await asyncio.to_thread(self._scan))
+                except OSError as error:
+                    log.warning("cannot look for jobs: %s", error)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._beat_s):
+                        await self._store.changed.wait()
+        finally:
+            await cancel_all(self._running.values())
+
+    def _scan(self) -> list[tuple[Job, Tenure]]:
+        found = []
+        for job in self._store.pending():
+            with contextlib.suppress(OSError):
+                found.append((job, tenure_of(job.work)))
+        return found
+
+    def _start_some(self, pending: list[tuple[Job, Tenure]]) -> None:
+        tenures = {job.id: tenure for job, tenure in pending}
+        free = self._watch.ownerless(tenures) - self._running.keys()
+        for ended in self._setbacks.keys() - tenures.keys():
+            del self._setbacks[ended], self._resting_until[ended]
+        # A job that may be killing gateways runs alone, so that no other takes the blame.
+        if any(tenures.get(id, Tenure()).unreleased > _ALONE_AFTER_DEATHS for id in self._running):
+            return
+        for job, tenure in pending:
+            is_due = job.id in free and self._resting_until.get(job.id, 0) <= time.monotonic()
+            if is_due and has_workers(self._backend, job.header):
+                is_suspect = tenure.unreleased >= _ALONE_AFTER_DEATHS
+                if len(self._running) < min(self._config.at_once, 1 if is_suspect else math.inf):
+                    self._running[job.id] = asyncio.create_task(self._attend(job, tenure))
+                if is_suspect:
+                    return
+
+    async def _attend(self, job: Job, tenure: Tenure) -> None:
+        lease = Lease(job.work, tenure)
+        try:
+            if await asyncio.to_thread(lambda: job.is_pending() and lease.take()):
+                with contextlib.ExitStack() as stack:
+                    stack.callback(lease.release)
+                    meter = Meter(await asyncio.to_thread(job.progress))
+                    await first_of(self._finish(job, tenure, meter), self._hold(job, lease, meter))
+                self._store.changed.set()
+        except Exception as error:
+            self._rest(job, error)
+        finally:
+            del self._running[job.id]
+
+    async def _finish(self, job: Job, tenure: Tenure, meter: Meter) -> None:
+        _STARTS.inc()
+        try:
+            if tenure.unreleased >= _MOST_DEATHS:
+                raise TaskFailedError(f"{_MOST_DEATHS} gateways in a row died running this job.")
+            for stale in list(job.work.glob(DRAFTS)):  # An earlier holder's.
+                await asyncio.to_thread(discard, stale)
+            with draft_folder(job.work) as draft:
+                outcome = await perform(self._backend, job, Journal(job.work, meter), draft)
+                await asyncio.to_thread(job.end, outcome, draft)
+        except _PASSING:
+            raise
+        except Exception as error:
+            failure = explained(error)
+            if await asyncio.to_thread(
+                job.fail, Remark(code=failure.code, message=failure.message)
+            ):
+                log.warning("%s failed: %s", job.id, failure.message)
+
+    async def _hold(self, job: Job, lease: Lease, meter: Meter) -> None:
+        """Returns when the job has been cancelled, or taken over."""
+        reported = None
+        while await asyncio.to_thread(lambda: job.is_pending() and lease.renew()):
+            if meter.progress != reported:
+                await asyncio.to_thread(job.report, reported := meter.progress)
+            if meter.has_new_work:
+                await asyncio.to_thread(lease.forget_earlier)
+            await asyncio.sleep(self._beat_s)
+
+    def _rest(self, job: Job, error: Exception) -> None:
+        self._setbacks[job.id] += 1
+        seconds = min(self._beat_s * 2 ** min(self._setbacks[job.id], 10), _LONGEST_REST_S)
+        self._resting_until[job.id] = time.monotonic() + seconds
+        if job.is_pending():
+            log.warning("%s will go on later: %s", job.id, error)

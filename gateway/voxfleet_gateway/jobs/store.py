@@ -1,0 +1,133 @@
+"""The jobs in the data directory. All but `keep_sweeping` blocks, so use it off the event loop."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import re
+import secrets
+import shutil
+import time
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, Job
+from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.storage import files
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import (
+    DamagedJobError,
+    DiskFullError,
+    NotFoundError,
+    UnavailableError,
+    VoxfleetError,
+)
+
+log = logging.getLogger(__name__)
+
+_ID = re.compile(r"job_[0-9a-f]{32}")
+_MB = 1 << 20
+_SWEEP_S = 60
+
+
+def id_for(idempotency_key: str | None) -> str:
+    """A key names its job's folder, so that two gateways cannot both accept it."""
+    if idempotency_key is None:
+        return f"job_{secrets.token_hex(16)}"
+    return f"job_{hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]}"
+
+
+class JobStore:
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.data_dir / "jobs"
+        self._config = settings.jobs
+        self._passed_over: set[str] = set()
+        self.changed = asyncio.Event()
+        """Set it when there may be a job to start."""
+
+    def add(self, job_id: str, header: Header, request: Request, audio: BinaryIO | None) -> Job:
+        """Returns once it is on disk. If the id is taken, the job that has it stays."""
+        with files.writing_to():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            files.sync(self._folder.parent)
+            self._check_room(header.input_bytes)
+            with files.draft_folder(self._folder) as draft:
+                (draft / HEADER).write_bytes(records.encoded(header))
+                (draft / REQUEST).write_bytes(records.encoded(request))
+                if audio:
+                    audio.seek(0)
+                    with (draft / INPUT).open("wb") as copy:
+                        shutil.copyfileobj(audio, copy, _MB)
+                files.publish(draft, self._folder / job_id)
+        return self.find(job_id)
+
+    def folder_of(self, job_id: str) -> Path:
+        """Only an id of our own making is ever part of a path."""
+        if _ID.fullmatch(job_id) and (self._folder / job_id).is_dir():
+            return self._folder / job_id
+        raise NotFoundError(
+            f"The job {job_id[:80]!r} has expired, was deleted or never existed.",
+            code="job_not_found",
+        )
+
+    def find(self, job_id: str) -> Job:
+        return Job(self.folder_of(job_id))
+
+    def folders(self) -> list[Path]:
+        return [path for path in self._folder.glob("job_*") if _ID.fullmatch(path.name)]
+
+    def pending(self) -> list[Job]:
+        """The oldest first."""
+        jobs = []
+        for folder in self.folders():
+            try:
+                if not (folder / RESULT).exists():
+                    jobs.append(Job(folder))
+            except (DamagedJobError, OSError) as error:
+                if folder.name not in self._passed_over:
+                    log.warning("passing over %s: %s", folder, error)
+                self._passed_over.add(folder.name)
+        return sorted(jobs, key=lambda job: job.header.created_at)
+
+    def remove(self, job_id: str) -> None:
+        folder = self.folder_of(job_id)
+        files.discard(folder)
+        if folder.exists():
+            raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
+
+    def expiry(self, job: Job, outcome: Outcome) -> float | None:
+        since = job.unwanted_since(outcome)
+        return None if since is None else since + self._config.retention_s
+
+    async def keep_sweeping(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self.sweep)
+            await asyncio.sleep(min(_SWEEP_S, max(self._config.retention_s, 1)))
+
+    def sweep(self) -> None:
+        """A job that cannot be read is left alone. Another gateway may be sweeping too."""
+        for folder in self.folders():
+            with contextlib.suppress(VoxfleetError, OSError):
+                self._sweep_job(Job(folder))
+        for draft in self._folder.glob(files.DRAFTS):
+            with contextlib.suppress(OSError):
+                if draft.stat().st_mtime + files.ABANDONED_S < time.time():
+                    files.discard(draft)
+
+    def _sweep_job(self, job: Job) -> None:
+        if outcome := job.outcome():
+            expiry = self.expiry(job, outcome)
+            if expiry is not None and expiry <= time.time():
+                self.remove(job.id)
+            elif job.work.exists() or (job.folder / REQUEST).exists():
+                job.tidy()  # Whoever ended it died before doing so.
+
+    def _check_room(self, size: int) -> None:
+        free, kept = shutil.disk_usage(self._folder).free, self._config.min_free_mb
+        if free - size < kept * _MB:
+            raise DiskFullError(
+                f"The disk of data_dir is too full for a new job: it has {free // _MB} MB free, "
+                f"the job needs {size // _MB + 1}, and {kept} are kept (jobs.min_free_mb)."
+            )

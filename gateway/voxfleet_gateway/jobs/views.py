@@ -1,0 +1,112 @@
+"""A job as the routes show it. These block, so use them off the event loop."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
+from voxfleet_gateway.jobs.lease import tenure_of
+from voxfleet_gateway.jobs.records import Outcome, Status
+from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
+from voxfleet_gateway.jobs.work import has_workers
+from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_shared.errors import ConflictError, DamagedJobError
+
+Json = dict[str, Any]
+Place = tuple[float, str]
+"""When a job was made, and its id."""
+
+_UNKNOWN: Json = {
+    "kind": None,
+    "model": None,
+    "name": None,
+    "response_format": None,
+    "progress": 0,
+    "remaining_seconds": None,
+    "waiting_for": None,
+    "finished_at": None,
+    "expires_at": None,
+    "duration": None,
+    "speakers": {},
+    "warnings": [],
+    "error": None,
+}
+
+
+def view(backend: Backend, folder: Path) -> Json:
+    """A job that cannot be read shows as failed, so that it can be found and deleted."""
+    body = {"id": folder.name, "object": "job", "created_at": int(place_of(folder)[0]), **_UNKNOWN}
+    try:
+        job = Job(folder)
+        body |= job.header.model_dump(include={"kind", "model", "name"})
+        body["response_format"] = job.header.result_options.get("response_format")
+        pending = {} if job.result.exists() else _pending(backend, job)
+        outcome = job.outcome()  # Last, because ending a job removes its lease and its progress.
+        return body | (_ended(backend, job, outcome) if outcome else pending)
+    except (DamagedJobError, OSError) as error:
+        message = f"The job cannot be read: {error.strerror}." if isinstance(error, OSError) else ""
+        fault = {"code": DamagedJobError.code, "message": message or str(error)}
+        return body | {"status": Status.FAILED, "error": fault}
+
+
+def views(
+    backend: Backend, folders: list[Path], before: Place | None
+) -> Iterator[tuple[Place, Json]]:
+    """The newest first."""
+    places = {place_of(folder): folder for folder in folders}
+    for place in sorted(places, reverse=True):
+        if not before or place < before:
+            yield place, view(backend, places[place])
+
+
+def place_of(folder: Path) -> Place:
+    with contextlib.suppress(DamagedJobError):
+        return Job(folder).header.created_at, folder.name
+    with contextlib.suppress(OSError):
+        return folder.stat().st_mtime, folder.name
+    return 0, folder.name
+
+
+def completed(job: Job) -> Outcome:
+    if not (outcome := job.outcome()):
+        raise ConflictError("The job has not finished yet.", code="job_not_finished")
+    if outcome.error:
+        raise ConflictError(f"The job failed: {outcome.error.message}", code="job_failed")
+    if outcome.status is not Status.COMPLETED:
+        raise ConflictError("The job was cancelled.", code="job_cancelled")
+    return outcome
+
+
+def transcript_of(job: Job) -> Transcript:
+    outcome = completed(job)
+    stored = records.read(job.result / TRANSCRIPT, StoredTranscript)
+    return from_stored(stored, job.header.kind, outcome)
+
+
+def _ended(backend: Backend, job: Job, outcome: Outcome) -> Json:
+    expiry, names = backend.jobs.expiry(job, outcome), job.names()
+    return outcome.model_dump(include={"status", "warnings", "error"}) | {
+        "progress": round(outcome.progress, 3),
+        "remaining_seconds": 0 if outcome.status is Status.COMPLETED else None,
+        "finished_at": int(outcome.finished_at),
+        "expires_at": expiry and int(expiry),
+        "duration": outcome.duration and round(outcome.duration, 3),
+        "speakers": {label: names.get(label) for label in outcome.speakers},
+    }
+
+
+def _pending(backend: Backend, job: Job) -> Json:
+    progress = job.progress()
+    is_held = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
+    is_served = has_workers(backend, job.header)
+    remaining = progress.remaining_s if is_held and is_served else None
+    return {
+        "status": Status.RUNNING if is_held else Status.QUEUED,
+        "progress": round(progress.fraction, 3),
+        "remaining_seconds": remaining and round(remaining, 1),
+        "waiting_for": None if is_served else "workers",
+    }

@@ -1,0 +1,131 @@
+"""What each kind of job does: the same as its route, at background priority and with a journal."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, Writer
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.job import SPEECH, TRANSCRIPT, Job
+from voxfleet_gateway.jobs.journal import Journal, WindowMemory
+from voxfleet_gateway.jobs.records import Header, Kind, Outcome, Remark, Status
+from voxfleet_gateway.jobs.stored_transcript import to_stored
+from voxfleet_gateway.pipelines.recordings import open_recording
+from voxfleet_gateway.pipelines.speak import speak
+from voxfleet_gateway.pipelines.transcribe import transcribe
+from voxfleet_gateway.pipelines.voicing import Voicing, voiced
+from voxfleet_gateway.routes.speech_fields import SpeechFields, nothing_to_say
+from voxfleet_gateway.routes.transcription_forms import TranscriptionForm, TranslationForm
+from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_gateway.voices.directory import Directory
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.messages import Capability, Priority
+from voxfleet_shared.speech import Sound
+
+FORMS = {Kind.TRANSCRIPTION: TranscriptionForm, Kind.TRANSLATION: TranslationForm}
+
+_SOUND = TypeAdapter(Sound)
+_FED_CHARACTERS = 256
+
+
+def has_workers(backend: Backend, header: Header) -> bool:
+    card = backend.catalog.card(header.model)
+    if not card or Capability(header.kind) not in card.capabilities:
+        return False
+    return all(backend.roster.ready(Stage(header.model, role)) for role in card.roles)
+
+
+async def perform(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
+    """Write the job's result into `draft`."""
+    work = _speak if job.header.kind is Kind.SPEECH else _transcribe
+    return await work(backend, job, journal, draft)
+
+
+async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
+    form = FORMS[job.header.kind].parse(await asyncio.to_thread(job.fields))
+    request = form.transcription(await backend.catalog.resolve(job.header.model, form.needs))
+    with job.open_input() as file:
+        recording = await open_recording(backend, file, job.header.name)
+        request = replace(
+            request,
+            decoding=request.decoding.model_copy(update={"with_words": True}),  # For any format.
+            priority=Priority.BACKGROUND,
+            memory=WindowMemory(journal, recording.stated_seconds),
+        )
+        async with contextlib.aclosing(transcribe(backend, request, recording)) as events:
+            [transcript] = [event async for event in events if isinstance(event, Transcript)]
+    stored = await asyncio.to_thread(lambda: records.encoded(to_stored(transcript)))
+    await asyncio.to_thread((draft / TRANSCRIPT).write_bytes, stored)
+    return Outcome(
+        status=Status.COMPLETED,
+        finished_at=time.time(),
+        duration=transcript.seconds,
+        speakers=tuple(transcript.speakers),
+        warnings=tuple(Remark(code=each.code, message=each.message) for each in transcript.notices),
+    )
+
+
+async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
+    fields = SpeechFields.of(await asyncio.to_thread(job.fields))
+    cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
+    reading = _Reading(fields.input, journal)
+    request = replace(
+        fields.speech(cast, backend.settings.lexicon),
+        seed=_seed_of(job) if fields.seed is None else fields.seed,
+        live=False,
+        priority=Priority.BACKGROUND,
+        voicer=reading.voiced,
+    )
+    samples = 0
+    with (draft / SPEECH).open("wb") as file:
+        writer = Writer(fields.response_format, file)
+        async with contextlib.aclosing(speak(backend, request, reading.texts())) as blocks:
+            async for block in blocks:
+                await asyncio.to_thread(writer.write, block)
+                samples += len(block)
+        writer.close()
+    if not samples:
+        raise nothing_to_say()
+    ignored = ((f"{name}_ignored", f"'{name}' has no effect.") for name in fields.ignored(cast))
+    return Outcome(
+        status=Status.COMPLETED,
+        finished_at=time.time(),
+        duration=samples / OUTPUT_RATE,
+        warnings=tuple(Remark(code=code, message=message) for code, message in ignored),
+    )
+
+
+def _seed_of(job: Job) -> int:
+    """The same on resuming, when it tells the lines apart."""
+    digest = hashlib.sha256(f"{job.id} {job.header.created_at}".encode()).digest()
+    return int.from_bytes(digest[:7])
+
+
+class _Reading:
+    """Keeps the sound of each line, and follows how much of the text that makes."""
+
+    def __init__(self, text: str, journal: Journal) -> None:
+        self._text = text
+        self._journal = journal
+        self._fed = self._spoken = 0
+
+    async def texts(self) -> AsyncIterator[str]:
+        for at in range(0, len(self._text), _FED_CHARACTERS):
+            self._fed = at + _FED_CHARACTERS
+            yield self._text[at : self._fed]
+
+    def voiced(self, backend: Backend, line: Voicing) -> AsyncGenerator[Sound]:
+        def finished() -> float:
+            # A line can be longer than it was written, with its numbers in words.
+            self._spoken = min(self._spoken + len(line.text) + 1, self._fed)
+            return self._spoken / len(self._text)
+
+        question = f"{line.voice.model.card.weights} {line.voice.name} {line.seed} {line.text}"
+        return self._journal.answer(question, _SOUND, lambda: voiced(backend, line), finished)

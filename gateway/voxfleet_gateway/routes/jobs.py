@@ -1,0 +1,109 @@
+"""/v1/jobs: listing, following, naming speakers, cancelling and deleting.
+
+These read the disk, so they are plain functions, which the framework runs in threads.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.records import Status
+from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.views import Json, Place, completed, place_of, view, views
+from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
+from voxfleet_gateway.routes.uploads import nested
+from voxfleet_gateway.storage.files import writing_to
+from voxfleet_gateway.transcript.speakers import SpeakerName
+from voxfleet_shared.errors import DamagedJobError, DiskFullError, InvalidRequestError
+from voxfleet_shared.validation import OneOrMore, unknown
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+_CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
+
+
+class _Page(Fields):
+    limit: Annotated[int, Field(ge=1, le=100)] = 20
+    after: str | None = None
+    status: OneOrMore[Status] = list(Status)
+    idempotency_key: str | None = None
+
+
+class _Renaming(Fields):
+    speakers: dict[str, SpeakerName | None]
+
+
+@router.get("")
+def list_jobs(request: Request) -> Json:
+    backend: Backend = request.app.state.backend
+    with explaining(_Page):
+        page = _Page.model_validate(nested(request.query_params.multi_items()))
+    only = page.idempotency_key and id_for(page.idempotency_key)
+    folders = [each for each in backend.jobs.folders() if only in (None, each.name)]
+    jobs = views(backend, folders, _place(backend, page.after) if page.after else None)
+    wanted = ((place, job) for place, job in jobs if job["status"] in page.status)
+    found = list(itertools.islice(wanted, page.limit + 1))
+    data, has_more = [job for _, job in found[: page.limit]], len(found) > page.limit
+    return {
+        "object": "list",
+        "data": data,
+        "first_id": data[0]["id"] if data else None,
+        "last_id": data[-1]["id"] if data else None,
+        "has_more": has_more,
+        "next": _cursor(found[-2][0]) if has_more else None,
+    }
+
+
+@router.get("/{job_id}")
+def retrieve_job(job_id: str, request: Request) -> Json:
+    backend: Backend = request.app.state.backend
+    return view(backend, backend.jobs.folder_of(job_id))
+
+
+@router.patch("/{job_id}")
+async def name_speakers(job_id: str, request: Request) -> Json:
+    with explaining(_Renaming):
+        names = _Renaming.model_validate(json_fields(await request.body())).speakers
+    return await asyncio.to_thread(_renamed, request.app.state.backend, job_id, names)
+
+
+@router.delete("/{job_id}")
+def delete_job(job_id: str, request: Request) -> Json:
+    """Cancels a job that has not ended, and removes one that has."""
+    backend: Backend = request.app.state.backend
+    # On a full disk not even a cancellation can be written, and removing the job makes room.
+    with contextlib.suppress(DamagedJobError, DiskFullError), writing_to():
+        job = backend.jobs.find(job_id)
+        if not job.outcome():
+            job.cancel()
+            return view(backend, job.folder)
+    backend.jobs.remove(job_id)
+    return {"id": job_id, "object": "job.deleted", "deleted": True}
+
+
+def _renamed(backend: Backend, job_id: str, names: dict[str, str | None]) -> Json:
+    job = backend.jobs.find(job_id)
+    labels = completed(job).speakers
+    if strange := [label for label in names if label not in labels]:
+        message = unknown("speaker", strange[0], labels) if labels else "The job has no speakers."
+        raise InvalidRequestError(message, param="speakers")
+    with writing_to():
+        job.rename_speakers(names)
+    return view(backend, job.folder)
+
+
+def _cursor(place: Place) -> str:
+    """Unlike an id, it keeps its meaning when the job is deleted."""
+    return f"{place[1]}@{place[0]!r}"
+
+
+def _place(backend: Backend, after: str) -> Place:
+    if cursor := _CURSOR.fullmatch(after):
+        return float(cursor[2]), cursor[1]
+    return place_of(backend.jobs.folder_of(after))

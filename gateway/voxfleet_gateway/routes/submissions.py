@@ -1,0 +1,100 @@
+"""Turns a request with `background=true` into a job."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.job import Job
+from voxfleet_gateway.jobs.records import Header, Kind
+from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.views import view
+from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
+
+_LONGEST_KEY = 255
+_NAME_CHARACTERS = 255
+
+
+@dataclass(frozen=True)
+class Submission:
+    kind: Kind
+    name: str
+    fields: dict[str, Any]
+    result_options: dict[str, Any]
+    audio: BinaryIO | None = None
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.kind, self.fields], sort_keys=True).encode())
+        if self.audio:
+            self.audio.seek(0)
+            while part := self.audio.read(1 << 20):
+                digest.update(part)
+        return digest.hexdigest()
+
+    def header(self, model: str, fingerprint: str | None) -> Header:
+        return Header(
+            format=1,
+            kind=self.kind,
+            created_at=time.time(),
+            model=model,
+            # Its end is kept, because a headerless recording is known by its extension.
+            name=self.name[-_NAME_CHARACTERS:].encode(errors="replace").decode(),
+            result_options=self.result_options,
+            input_bytes=self.audio.seek(0, os.SEEK_END) if self.audio else 0,
+            fingerprint=fingerprint,
+        )
+
+
+async def submit(
+    request: Request, submission: Submission, check: Callable[[], Awaitable[str]]
+) -> Response:
+    """`check` refuses what could never be done, and returns the name of the model.
+
+    A repeat is not checked again, so it finds its job even while the workers are away.
+    """
+    backend: Backend = request.app.state.backend
+    key = _idempotency_key(request)
+    fingerprint = await asyncio.to_thread(submission.fingerprint) if key else None
+    job_id, job = id_for(key), None
+    with contextlib.suppress(NotFoundError):
+        job = await asyncio.to_thread(backend.jobs.find, job_id)
+    job = job or await _add(backend, job_id, submission, await check(), fingerprint)
+    if job.header.fingerprint != fingerprint:
+        raise ConflictError(
+            f"This Idempotency-Key was used for another request, which made {job.id}.",
+            code="idempotency_conflict",
+        )
+    body = await asyncio.to_thread(view, backend, job.folder)
+    backend.jobs.changed.set()
+    return JSONResponse(body, 202, {"location": f"/v1/jobs/{job.id}"})
+
+
+def cannot_stream(param: str) -> InvalidRequestError:
+    return InvalidRequestError("A job cannot be streamed: fetch its result instead.", param=param)
+
+
+async def _add(
+    backend: Backend, job_id: str, submission: Submission, model: str, fingerprint: str | None
+) -> Job:
+    header, stored = (
+        submission.header(model, fingerprint),
+        records.Request(fields=submission.fields),
+    )
+    return await asyncio.to_thread(backend.jobs.add, job_id, header, stored, submission.audio)
+
+
+def _idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key", "").strip()
+    if len(key) > _LONGEST_KEY:
+        raise InvalidRequestError(f"An Idempotency-Key may have up to {_LONGEST_KEY} characters.")
+    return key or None

@@ -1,0 +1,170 @@
+"""The runner's answers to faults, which stand-ins for the workers provoke."""
+
+import asyncio
+import contextlib
+import errno
+import io
+import os
+import time
+
+import numpy as np
+import pytest
+
+from tests.support import audio
+from tests.support.stand_ins import LEASE_S, ROLES, announcement, until, working
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs import journal
+from voxfleet_gateway.jobs.lease import Lease, Tenure, tenure_of
+from voxfleet_gateway.jobs.progress import Meter, Progress
+from voxfleet_gateway.jobs.records import Header, Request
+from voxfleet_gateway.jobs.runner import Runner
+from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.views import transcript_of, view
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.bus.tensors import TensorStore
+from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.config import Settings
+from voxfleet_shared.messages import Encoded, EncodeTask, Role
+from voxfleet_shared.transcription import WindowText
+
+SCORES = {"avg_logprob": 0, "compression_ratio": 1, "no_speech_prob": 0, "temperature": 0}
+
+
+class Handler:
+    batch_size = concurrency = 1
+
+    def __init__(self, handle):
+        self._handle = handle
+
+    async def run(self, batch):
+        return [await self._handle(batch[0].payload)]
+
+
+@contextlib.asynccontextmanager
+async def workers(bus, most=100):
+    """They answer `most` windows, and then stall."""
+    answered = []
+
+    async def encode(payload):
+        name = EncodeTask.model_validate_json(payload).embeddings
+        await TensorStore(bus).put(name, {"states": np.zeros(1)})
+        return Encoded()
+
+    async def decode(payload):
+        await until(lambda: len(answered) < most)
+        answered.append(payload)
+        return WindowText(text="Yes.", language="en", language_probability=1, **SCORES)
+
+    async def keep_announcing():
+        while True:
+            for role in ROLES:
+                await announce(bus, announcement(role, role=role), 1)
+            await asyncio.sleep(LEASE_S / 3)
+
+    async with (
+        working(bus, Handler(encode), Stage("model", Role.ENCODER)),
+        working(bus, Handler(decode)),
+        in_background(keep_announcing()),
+    ):
+        yield answered
+
+
+@pytest.fixture
+async def backend(redis_server, tmp_path):
+    times = {"bus": {"lease_s": 1, "worker_wait_s": 0.1}, "jobs": {"lease_s": 1}}
+    backend = Backend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **times))
+    backend.runner = in_background(Runner(backend).run())
+    return backend
+
+
+def add(backend, windows=1, model="model"):
+    _, data = audio.upload(*[audio.speak(), audio.silence(4)] * windows)
+    fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
+    header = Header(format=1, created_at=time.time(), **fields)
+    request = Request(fields={"model": model})
+    return backend.jobs.add(id_for(None), header, request, io.BytesIO(data))
+
+
+async def text_of(job):
+    await until(job.outcome)
+    return transcript_of(job).text
+
+
+def answers(job):
+    return [path for path in (job.work / "answers").glob("*") if not path.suffix]
+
+
+async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
+    job = add(backend, windows=4)
+    async with backend.running(), backend.runner:
+        async with workers(bus, most=2):
+            await until(lambda: len(answers(job)) == 2 and job.progress().remaining_s)
+        await until(lambda: view(backend, job.folder)["status"] == "queued")
+        redis_server.kill()
+        assert 0 < view(backend, job.folder)["progress"] < 1
+        answers(job)[0].write_text("damaged")
+        redis_server.start()
+        async with workers(bus) as answered:
+            assert await text_of(job) == "Yes. Yes. Yes. Yes."
+    assert len(answered) == 3
+
+
+async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
+    unserved = [add(backend, model="absent") for _ in range(4)]
+    no_header, no_request, no_input, sound = (add(backend) for _ in range(4))
+    (no_header.folder / "job.json").write_text("{")
+    (no_request.folder / "request.json").write_text("{")
+    (no_input.folder / "input").write_text("RIFF")
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(sound) == "Yes."
+        await until(lambda: no_request.outcome() and no_input.outcome())
+    assert no_request.outcome().error.code == no_input.outcome().error.code == "job_damaged"
+    assert all(job.is_pending() for job in unserved)
+
+
+async def test_a_job_pauses_while_the_disk_is_full(backend, bus, monkeypatch):
+    refused = []
+
+    def full(path, _):
+        refused.append(path)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    job = add(backend)
+    monkeypatch.setattr(journal, "replace_file", full)
+    async with backend.running(), backend.runner, workers(bus):
+        await until(lambda: len(refused) > 1)
+        monkeypatch.undo()
+        assert await text_of(job) == "Yes."
+
+
+async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
+    poison, bystander = add(backend), add(backend)
+    for job, deaths in ((poison, 6), (bystander, 2)):
+        for _ in range(deaths):
+            assert Lease(job.work, tenure_of(job.work)).take()
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(bystander) == "Yes."
+        await until(poison.outcome)
+    assert "6 gateways in a row died" in poison.outcome().error.message
+
+
+def test_a_lease_has_one_holder(tmp_path):
+    first, rival = Lease(tmp_path, Tenure()), Lease(tmp_path, Tenure())
+    assert (first.take(), rival.take()) == (True, False)
+    heir = Lease(tmp_path, tenure_of(tmp_path))
+    assert (heir.take(), first.renew()) == (True, False)
+    first.release()
+    heir.forget_earlier()
+    assert (rival.take(), heir.renew()) == (False, True)
+
+
+def test_only_new_work_sets_the_pace(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", iter([0, 100, 110]).__next__)
+    meter = Meter(Progress(fraction=0.4, remaining_s=5))
+    meter.reached(0.5, is_recalled=True)
+    assert meter.progress == Progress(fraction=0.5)
+    meter.reached(0.6)
+    meter.reached(0.55)
+    monkeypatch.undo()
+    assert (meter.progress.fraction, meter.progress.remaining_s) == (0.6, pytest.approx(40))

@@ -1,0 +1,224 @@
+"""Jobs on disk. The literal files here are format 1: add to them, but never change them."""
+
+import errno
+import io
+import os
+import time
+
+import pytest
+
+from tests.support.jobs import code_of
+from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.jobs.store import JobStore, id_for
+from voxfleet_gateway.jobs.stored_transcript import to_stored
+from voxfleet_gateway.jobs.views import transcript_of
+from voxfleet_gateway.storage.files import draft_folder
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import DiskFullError
+
+MEETING = {
+    "job.json": '{"format":1,"kind":"transcription","created_at":1700000000.5,"model":"asr",'
+    '"name":"meeting.mp3","result_options":{"response_format":"srt"},"input_bytes":9}',
+    "result/outcome.json": '{"status":"completed","finished_at":1700000060.5,"duration":4.0,'
+    '"speakers":["A","B"],"warnings":[{"code":"damaged_audio","message":"It is cut short."}]}',
+    "result/transcript.json": '{"passages":['
+    '{"text":"Good morning.","start":0.5,"end":1.5,"speaker":"A","language":"en",'
+    '"words":[["Good",0.5,0.9,[2205]],[" morning.",0.9,1.5,[2446,13]]],'
+    '"scores":[0.0,-0.25,1.5,0.01],"logprobs":[["Good",[71,111,111,100],-0.5]]},'
+    '{"text":" Hallo.","start":3.0,"end":3.5,"speaker":"B","language":"de",'
+    '"words":[[" Hallo.",3.0,3.5,[]]],"scores":[0.0,-0.5,1.0,0.0],"tokens":[7]}],'
+    '"languages":["en","de"],"with_logprobs":true}',
+    "names.json": '{"speakers":{"A":"Ada"}}',
+}
+SPEECH = {
+    "job.json": '{"format":1,"kind":"speech","created_at":1700000001.5,"model":"voice",'
+    '"name":"Hello.","result_options":{"response_format":"pcm"},"fingerprint":"00ff"}',
+    "result/outcome.json": '{"status":"completed","finished_at":1700000002.0,"duration":0.5}',
+    "result/speech": "sound!",
+}
+FAILED = {
+    "job.json": MEETING["job.json"],
+    "result/outcome.json": '{"status":"failed","finished_at":1700000060.5,"progress":0.25,'
+    '"error":{"code":"task_failed","message":"It broke."}}',
+}
+QUEUED = {
+    "job.json": MEETING["job.json"],
+    "request.json": '{"fields":{"model":"whisper-1","response_format":"srt"}}',
+    "input": "recording",
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def store(files, job_id=None):
+        job_id = job_id or id_for(None)
+        for name, content in files.items():
+            path = tmp_path / "jobs" / job_id / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content)
+        return job_id
+
+    return store
+
+
+def add(store, data=b"recording"):
+    fields = {"kind": "transcription", "model": "asr", "name": "a.wav", "input_bytes": len(data)}
+    header = Header(format=1, created_at=time.time(), **fields)
+    return store.add(id_for(None), header, Request(fields={}), io.BytesIO(data))
+
+
+def listed(http, **query):
+    return [job["id"] for job in http.get("/v1/jobs", params=query).json()["data"]]
+
+
+def test_a_stored_transcript_opens(http, backend, stored):
+    job = stored(MEETING)
+    assert http.get(f"/v1/jobs/{job}").json() == {
+        "id": job,
+        "object": "job",
+        "status": "completed",
+        "kind": "transcription",
+        "model": "asr",
+        "name": "meeting.mp3",
+        "response_format": "srt",
+        "progress": 1,
+        "remaining_seconds": 0,
+        "waiting_for": None,
+        "created_at": 1700000000,
+        "finished_at": 1700000060,
+        "expires_at": None,
+        "duration": 4,
+        "speakers": {"A": "Ada", "B": None},
+        "warnings": [{"code": "damaged_audio", "message": "It is cut short."}],
+        "error": None,
+    }
+    assert http.get(f"/v1/jobs/{job}/result").text.startswith("1\n00:00:00,500 --> ")
+    body = http.get(f"/v1/jobs/{job}/result?response_format=verbose_json").json()
+    assert (body["text"], body["language"]) == ("Good morning. Hallo.", "english")
+    assert body["logprobs"] == [{"token": "Good", "bytes": list(b"Good"), "logprob": -0.5}]
+    assert [
+        (each["tokens"], each["avg_logprob"], each["speaker"]) for each in body["segments"]
+    ] == [
+        ([2205, 2446, 13], -0.25, "Ada"),
+        ([7], -0.5, "B"),
+    ]
+    rewritten = records.encoded(to_stored(transcript_of(backend.jobs.find(job))))
+    assert rewritten.decode() == MEETING["result/transcript.json"]
+
+
+def test_the_other_stored_jobs_open(http, backend, stored):
+    speech, failed, queued = map(stored, (SPEECH, FAILED, QUEUED))
+    assert http.get(f"/v1/jobs/{speech}/result").content == b"sound!"
+    assert http.get(f"/v1/jobs/{speech}/result", headers={"range": "bytes=5-"}).content == b"!"
+    assert http.get(f"/v1/jobs/{failed}").json()["error"]["message"] == "It broke."
+    assert http.get(f"/v1/jobs/{queued}").json()["waiting_for"] == "workers"
+    [job] = backend.jobs.pending()
+    with job.open_input() as file:
+        assert (job.id, job.fields()["model"], file.read()) == (queued, "whisper-1", b"recording")
+
+
+def test_an_idempotency_key_always_names_the_same_job(http, stored):
+    job, _ = stored(SPEECH, "job_ba7816bf8f01cfea414140de5dae2223"), stored(SPEECH)
+    assert listed(http, idempotency_key="abc") == [job]
+    assert listed(http, idempotency_key="abd") == []
+
+
+def test_names_reach_every_format(http, stored):
+    job = f"/v1/jobs/{stored(MEETING)}"
+
+    def speakers(query=""):
+        body = http.get(f"{job}/result?response_format=diarized_json{query}").json()
+        return [segment["speaker"] for segment in body["segments"]]
+
+    named = http.patch(job, json={"speakers": {"B": "Zoë"}})
+    assert named.json()["speakers"] == {"A": "Ada", "B": "Zoë"}
+    assert (speakers(), speakers("&names=false")) == (["Ada", "Zoë"], ["A", "B"])
+    for kind in ("text", "srt", "vtt", "verbose_json"):
+        assert "Zoë" in http.get(f"{job}/result?response_format={kind}").text
+    http.patch(job, json={"speakers": {"A": None}})
+    assert speakers() == ["A", "Zoë"]
+
+
+@pytest.mark.parametrize("names", [{"C": "Cy"}, {"A": 3}, {"A": ""}, ["Ada"]])
+def test_bad_names_change_nothing(http, stored, names):
+    job = f"/v1/jobs/{stored(MEETING)}"
+    assert http.patch(job, json={"speakers": names}).status_code == 400
+    assert http.get(job).json()["speakers"] == {"A": "Ada", "B": None}
+
+
+@pytest.mark.parametrize("query", ["response_format=docx", "max_line_width=1", "colour=red"])
+def test_a_bad_parameter_is_named_and_is_no_fetch(http, stored, query):
+    job = f"/v1/jobs/{stored(MEETING)}"
+    assert http.get(f"{job}/result?{query}").json()["error"]["param"] == query.partition("=")[0]
+    assert http.get(job).json()["expires_at"] is None
+
+
+def test_pages_survive_deletion(http, backend):
+    jobs = [add(backend.jobs).id for _ in range(5)][::-1]
+    page = http.get("/v1/jobs?limit=2").json()
+    assert (page["first_id"], page["last_id"], page["has_more"]) == (*jobs[:2], True)
+    assert listed(http, after=jobs[1], limit=2) == jobs[2:4]
+    http.delete(f"/v1/jobs/{jobs[1]}")
+    assert listed(http, status="cancelled") == [jobs[1]]
+    http.delete(f"/v1/jobs/{jobs[1]}")
+    assert listed(http, after=page["next"]) == jobs[2:]
+    assert not http.get("/v1/jobs?limit=4").json()["has_more"]
+
+
+def test_retention_spares_what_nobody_has_fetched(http, backend, stored, tmp_path):
+    unfetched, fetched, long_ago, _, queued = map(stored, (*[MEETING] * 3, FAILED, QUEUED))
+    for job in (fetched, long_ago):
+        http.get(f"/v1/jobs/{job}/result")
+    os.utime(tmp_path / "jobs" / long_ago / "fetched", (1700000100, 1700000100))
+    backend.jobs.sweep()
+    assert set(listed(http)) == {unfetched, fetched, queued}
+    assert http.get(f"/v1/jobs/{fetched}").json()["expires_at"] > time.time() + 6 * 24 * 3600
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (QUEUED | {"job.json": "\0\0"}, "job.json is damaged"),
+        (QUEUED | {"job.json": '{"format":2}'}, "this release cannot read"),
+        ({"input": "recording"}, "job.json cannot be read"),
+        (MEETING | {"result/outcome.json": "[]"}, "outcome.json is damaged"),
+    ],
+)
+def test_a_corrupt_job_is_shown_and_harms_no_other(http, backend, stored, files, cause):
+    corrupt, sound = stored(files), stored(QUEUED)
+    backend.jobs.sweep()
+    assert [job.id for job in backend.jobs.pending()] == [sound]
+    [shown] = http.get("/v1/jobs?status=failed").json()["data"]
+    assert (shown["id"], cause in shown["error"]["message"]) == (corrupt, True)
+    assert code_of(http.get(f"/v1/jobs/{corrupt}/result")) == (500, "job_damaged")
+    assert http.delete(f"/v1/jobs/{corrupt}").json()["deleted"]
+    assert listed(http) == [sound]
+
+
+def test_the_first_ending_stands(backend):
+    job = add(backend.jobs)
+    assert job.cancel()
+    job.is_pending = lambda: True  # As for a gateway that looked just before.
+    with draft_folder(job.folder) as draft:
+        assert not job.end(Outcome(status="completed", finished_at=1), draft)
+    assert job.outcome().status == "cancelled"
+
+
+def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
+    http, backend, stored, tmp_path, monkeypatch
+):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    meeting, queued = stored(MEETING), stored(QUEUED)
+    with pytest.raises(DiskFullError, match="min_free_mb"):
+        add(JobStore(Settings(data_dir=tmp_path, jobs={"min_free_mb": 1 << 40})))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(DiskFullError, match="No space left"):
+        add(backend.jobs)
+    renaming = http.patch(f"/v1/jobs/{meeting}", json={"speakers": {"A": "Al"}})
+    assert code_of(renaming) == (507, "insufficient_storage")
+    assert {path.name for path in (tmp_path / "jobs").iterdir()} == {meeting, queued}
+    assert "Ada" in http.get(f"/v1/jobs/{meeting}/result").text
+    assert http.delete(f"/v1/jobs/{queued}").json()["deleted"]
