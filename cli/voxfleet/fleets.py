@@ -5,6 +5,7 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx2
 
@@ -18,6 +19,9 @@ from voxfleet_shared.messages import Capability
 from voxfleet_shared.serving import listen, url_of
 
 PRIVATE_MODEL = "model"
+
+_OWN_JOBS = {"at_once": 4, "lease_s": 2}
+"""An interruption kills the gateway, and the next need not wait long for its leases."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,23 @@ class Fleet:
             yield await stack.enter_async_context(client_for(url))
 
 
-def private_fleet(settings: Settings, model: ModelConfig) -> Fleet:
-    own = {"models": {PRIVATE_MODEL: model}, "defaults": {}, "replicas": {}, "redis_url": None}
+def private_fleet(settings: Settings, model: ModelConfig, **others: ModelConfig) -> Fleet:
+    models = {PRIVATE_MODEL: model} | others
+    own = {"models": models, "defaults": {}, "replicas": {}, "redis_url": None}
     return Fleet(
         make_plan(settings.model_copy(update=own | {"log_level": "warning"})), PRIVATE_MODEL
     )
 
 
 def choose_fleet(
-    url: str | None, settings: Settings, configured: bool, model: str, capability: Capability
+    url: str | None,
+    settings: Settings,
+    configured: bool,
+    model: str,
+    capability: Capability,
+    private_dir: Path | None = None,
 ) -> Fleet:
+    """A private fleet keeps its jobs in `private_dir`, where no other fleet will take them up."""
     if not url and is_starting(settings):
         print("Waiting for the fleet that is starting.", file=sys.stderr)
     if found := asyncio.run(find_fleet(url, settings)):
@@ -54,14 +65,38 @@ def choose_fleet(
             print(f"Using the fleet at {found[0]}, which has its own models.", file=sys.stderr)
         return Fleet(found[0], model)
     print("No fleet is running, so starting one.", file=sys.stderr)
-    return private_fleet(settings, _model_named(model, settings, capability))
+    jobs = settings.jobs.model_copy(update=_OWN_JOBS if private_dir else {"at_once": 0})
+    own = settings.model_copy(update={"data_dir": private_dir or settings.data_dir, "jobs": jobs})
+    others = _speaker_model(settings) if capability is Capability.DIARIZATION else {}
+    return private_fleet(own, _model_named(model, settings, capability), **others)
 
 
 def _model_named(name: str, settings: Settings, capability: Capability) -> ModelConfig:
     if name in ALIASES and name not in settings.models:
-        with needing_models():
-            from voxfleet_services.registry import may_do
-
-        able = (each for each, config in settings.models.items() if may_do(config, capability))
-        name = settings.defaults.get(capability) or next(able, next(iter(settings.models)))
+        name = _default(settings, capability) or ""
+        if capability is Capability.DIARIZATION:  # A speaker model makes any other able to.
+            name = name or _default(settings, Capability.TRANSCRIPTION) or ""
+        name = name or next(iter(settings.models))
     return settings.models.get(name) or ModelConfig(source=[name])
+
+
+def _default(settings: Settings, capability: Capability) -> str | None:
+    with needing_models():
+        from voxfleet_services.registry import may_do
+
+    able = (name for name, config in settings.models.items() if may_do(config, capability))
+    return settings.defaults.get(capability) or next(able, None)
+
+
+def _speaker_model(settings: Settings) -> dict[str, ModelConfig]:
+    with needing_models():
+        from voxfleet_services.registry import may_do
+        from voxfleet_services.sources import locate
+
+    needed = Capability.SPEAKER_EMBEDDING
+    chosen = [settings.models[name]] if (name := settings.defaults.get(needed)) else []
+    for config in [*chosen, *settings.models.values()]:
+        family = may_do(config, needed) and locate(config, settings.cache_dir, roles=()).family
+        if family and needed in family.capabilities:
+            return {"speaker": config}
+    return {}

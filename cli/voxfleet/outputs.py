@@ -1,11 +1,13 @@
-"""Where `voxfleet transcribe` puts each result."""
+"""Where the commands put their results."""
 
+import contextlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from voxfleet_shared.errors import SetupError
 
@@ -22,24 +24,89 @@ class OutputFormat(StrEnum):
     def suffix(self) -> str:
         return ".txt" if self is OutputFormat.TEXT else f".{self.rpartition('_')[2]}"
 
+    @property
+    def is_json(self) -> bool:
+        return self.suffix == ".json"
+
+    def suffix_among(self, kinds: Sequence["OutputFormat"]) -> str:
+        """`.verbose.json` and `.diarized.json`, where `.json` alone would clash."""
+        clashes = self.is_json and sum(kind.is_json for kind in kinds) > 1
+        return f".{self.replace('_', '.')}" if clashes else self.suffix
+
     @classmethod
     def implied_by(cls, output: Path | None) -> "OutputFormat":
         suffix = output.suffix.lower() if output else ""
         return next((each for each in cls if each.suffix == suffix), cls.TEXT)
 
 
-def destinations(
-    files: Sequence[Path], output: Path | None, folder: Path | None, kind: OutputFormat
-) -> dict[Path, Path | None]:
-    """Each file's destination, where None is standard output. Checked before any work is done."""
+@dataclass(frozen=True)
+class Delivery:
+    recording: Path
+    targets: Mapping[OutputFormat, Path | None]
+    """What is yet to be written, where None is standard output."""
+    done: tuple[Path, ...] = ()
+    heading: str = ""
+
+
+def plan_deliveries(
+    files: Mapping[Path, Path],
+    kinds: Sequence[OutputFormat],
+    output: Path | None,
+    folder: Path | None,
+    force: bool,
+) -> list[Delivery]:
+    """`files` gives each one's place below `folder`. All is checked before any work is done."""
     if output and output.is_dir():
         output, folder = None, output
     if output and (folder or len(files) > 1):
         raise SetupError("--output takes one file's result; use --output-dir alone for several")
-    targets: dict[Path, Path | None]
-    targets = _in_folder(files, folder, kind) if folder else dict.fromkeys(files, output)
+    if len(kinds) > 1 and not folder:
+        raise SetupError("several formats need --output-dir")
+    if not folder:
+        _prepare([output] if output else [], files)
+        # Several results in JSON are JSON Lines, which headings would break.
+        headed = len(files) > 1 and not kinds[0].is_json
+        return [Delivery(f, {kinds[0]: output}, heading=f"==> {f} <==\n" * headed) for f in files]
+    targets = {
+        file: {kind: folder / f"{stem}{kind.suffix_among(kinds)}" for kind in kinds}
+        for file, stem in _stems(files).items()
+    }
+    _prepare([target for each in targets.values() for target in each.values()], files)
+    return [_remaining(file, each, force) for file, each in targets.items()]
+
+
+def as_text(result: str | dict[str, Any]) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False) + "\n"
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file appears only once it is whole, so a failure leaves an older one as it was."""
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if in_place else path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not in_place:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _stems(files: Mapping[Path, Path]) -> dict[Path, Path]:
+    """`talk.mp3` gives `talk.srt`, or `talk.mp3.srt` if there is a `talk.wav` too."""
+    stems = {file: place.with_suffix("") for file, place in files.items()}
+    counts = Counter(str(stem).casefold() for stem in stems.values())
+    return {f: stem if counts[str(stem).casefold()] == 1 else files[f] for f, stem in stems.items()}
+
+
+def _prepare(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
     inputs = {file.resolve() for file in files}
-    for target, count in Counter(filter(None, targets.values())).items():
+    for target, count in Counter(targets).items():
         if count > 1:
             raise SetupError(f"{count} of the files would be written to {target}")
         if target.resolve() in inputs:
@@ -48,18 +115,13 @@ def destinations(
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(f"cannot create {target.parent}: {error.strerror}") from None
-    return targets
 
 
-def as_text(result: str | dict[str, Any]) -> str:
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False) + "\n"
+def _remaining(file: Path, targets: Mapping[OutputFormat, Path], force: bool) -> Delivery:
+    done = tuple(each for each in targets.values() if not force and _is_newer(each, file))
+    return Delivery(file, {kind: each for kind, each in targets.items() if each not in done}, done)
 
 
-def _in_folder(files: Sequence[Path], folder: Path, kind: OutputFormat) -> dict[Path, Path | None]:
-    """`talk.mp3` gives `talk.srt`, or `talk.mp3.srt` if there is a `talk.wav` too."""
-    stems = Counter(file.stem.casefold() for file in files)
-    return {
-        file: folder
-        / ((file.stem if stems[file.stem.casefold()] == 1 else file.name) + kind.suffix)
-        for file in files
-    }
+def _is_newer(result: Path, recording: Path) -> bool:
+    both = result.is_file() and recording.is_file()
+    return both and result.stat().st_mtime >= recording.stat().st_mtime

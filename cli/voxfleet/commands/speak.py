@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import contextlib
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -13,6 +12,7 @@ from typer import Argument, Option
 from voxfleet import options
 from voxfleet.client import fetch_speech
 from voxfleet.fleets import Fleet, choose_fleet
+from voxfleet.outputs import whole_file
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability
@@ -65,7 +65,7 @@ def speak(
         "stream": not output,  # A file's header gets its true length.
     }
     settings = load_settings(config=config, profile=profile, data_dir=data_dir)
-    with _destination(output) as sink:
+    with whole_file(output) if output else contextlib.nullcontext(sys.stdout.buffer) as sink:
         fleet = choose_fleet(url, settings, bool(config or profile), model, Capability.SPEECH)
         for code in asyncio.run(_fetch(fleet, fields, sink)):
             print(
@@ -101,24 +101,3 @@ def _format(kind: str | None, output: Path | None) -> str:
     if (name := _SUFFIXES.get(name, name)) not in _FORMATS:
         raise SetupError(unknown("format", name, _FORMATS))
     return name
-
-
-@contextlib.contextmanager
-def _destination(output: Path | None) -> Iterator[BinaryIO]:
-    """A file appears only once it is whole, so a failure leaves an older one as it was."""
-    if not output:
-        yield sys.stdout.buffer
-        return
-    is_device = output.exists() and not output.is_file()
-    draft = output if is_device else output.with_name(f".{output.name}.part")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(output)
-    except OSError as error:
-        raise SetupError(f"cannot write {output}: {error.strerror}") from None
-    finally:
-        if not is_device:
-            with contextlib.suppress(OSError):
-                draft.unlink()

@@ -1,46 +1,51 @@
 """`voxfleet transcribe`"""
 
 import asyncio
+import base64
+import contextlib
+import hashlib
+import shutil
 import sys
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import httpx2
 import typer
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
 from typer import Argument, Option
 
 from voxfleet import options
-from voxfleet.client import send_recording
-from voxfleet.console import report
+from voxfleet.batch import Batch
 from voxfleet.fleets import Fleet, choose_fleet
-from voxfleet.outputs import OutputFormat, as_text, destinations
+from voxfleet.inputs import recordings
+from voxfleet.jobs import Jobs, Order
+from voxfleet.outputs import Delivery, OutputFormat, plan_deliveries
+from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
-from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability
+from voxfleet_shared.validation import unknown
 
 _DEFAULT_MODEL = "whisper-1"
-
-
-@dataclass(frozen=True)
-class _Work:
-    route: str
-    fields: dict[str, Any]
-    targets: dict[Path, Path | None]
-    headings: bool
+_INTERRUPTED = 130
 
 
 def transcribe(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Audio or video.")],
-    kind: Annotated[
-        OutputFormat | None,
-        Option("--format", "-f", help="Default: as --output's extension says, else text."),
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Audio, video or folders.")],
+    formats: Annotated[
+        list[str] | None,
+        Option(
+            "--format",
+            "-f",
+            help=f"One or more of {', '.join(OutputFormat)}. "
+            "Default: as --output's extension says, else text.",
+        ),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
-    output_dir: Annotated[Path | None, Option(help="Write one file per recording here.")] = None,
+    output_dir: Annotated[
+        Path | None, Option(help="Write the files of each recording here, unless they exist.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Redo what is in --output-dir.")] = False,
     model: Annotated[
         str | None, Option("--model", "-m", help="A model's name, hub name or folder.")
     ] = None,
@@ -51,84 +56,98 @@ def transcribe(
     keyword: Annotated[list[str] | None, Option(help="A term to expect. May be repeated.")] = None,
     temperature: Annotated[float, Option(min=0, max=1, help="0 is greedy.")] = 0,
     translate: Annotated[bool, Option("--translate", help="Write English.")] = False,
+    diarize: Annotated[bool, Option("--diarize", help="Say who is speaking.")] = False,
+    speakers: Annotated[int | None, Option(min=1, help="The same, given their number.")] = None,
+    known_speaker: Annotated[
+        list[str] | None, Option(metavar="NAME=CLIP", help="A voice to name. May be repeated.")
+    ] = None,
+    by_channel: Annotated[
+        bool, Option("--by-channel", help="Each channel is one speaker, as in a call.")
+    ] = False,
     url: options.Url = None,
     profile: options.Profile = None,
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
     """Transcribe recordings, with the running fleet or else with one started for the purpose."""
-    files = list(dict.fromkeys(files))
-    for file in files:
-        if file.is_dir() or not file.exists():
-            raise SetupError(f"{file} {'is a folder' if file.is_dir() else 'does not exist'}")
-    kind = kind or OutputFormat.implied_by(output)
-    fields: dict[str, Any] = {
-        "response_format": kind.value,
+    kinds = _formats(formats or []) or [OutputFormat.implied_by(output)]
+    deliveries = _unfinished(plan_deliveries(recordings(files), kinds, output, output_dir, force))
+    if not deliveries:
+        return
+    diarize |= bool(speakers or known_speaker or OutputFormat.DIARIZED_JSON in kinds)
+    fields = {
         "languages[]": language or [],
         "prompt": prompt,
         "keywords[]": keyword or [],
         "temperature": temperature,
+        **({"channels": "separate"} if by_channel else {"diarize": "true"} if diarize else {}),
+        **({"num_speakers": speakers} if speakers else {}),
+        **_known_speakers(known_speaker or []),
     }
-    if not translate:
-        fields["stream"] = "true"
-        fields["timestamp_granularities[]"] = ["word"] if kind is OutputFormat.VERBOSE_JSON else []
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
-    # Several results in JSON are JSON Lines, which headings would break.
-    headings = len(files) > 1 and kind.suffix != ".json"
-    work = _Work(route, fields, destinations(files, output, output_dir, kind), headings)
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir)
-    needed = _capability(kind, translate)
-    fleet = choose_fleet(url, settings, bool(config or profile), model or _DEFAULT_MODEL, needed)
-    fields["model"] = fleet.model
-    if not asyncio.run(_transcribe_all(fleet, work)):
-        raise typer.Exit(1)
-
-
-def _capability(kind: OutputFormat, translate: bool) -> Capability:
-    if kind is OutputFormat.DIARIZED_JSON:
-        return Capability.DIARIZATION
-    return Capability.TRANSLATION if translate else Capability.TRANSCRIPTION
-
-
-async def _transcribe_all(fleet: Fleet, work: _Work) -> bool:
-    """One failure does not stop the other files. Returns whether all succeeded."""
-    succeeded = True
-    async with fleet.client() as client:
-        for file, target in work.targets.items():
-            try:
-                text = await _transcribe_one(client, file, work)
-                heading = f"==> {file} <==\n" if work.headings and not target else ""
-                _deliver(heading + text, target)
-            except VoxfleetError as error:
-                report(f"{file}: {error.message}")
-                succeeded = False
-    return succeeded
-
-
-async def _transcribe_one(client: httpx2.AsyncClient, file: Path, work: _Work) -> str:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
-        bar = bars.add_task(escape(file.name), total=None)
-
-        def show(fraction: float) -> None:
-            bars.update(bar, total=1, completed=fraction)
-            if not console.is_terminal:
-                print(f"{file}: {fraction:.0%}", file=sys.stderr)
-
-        def warn(message: str) -> None:
-            print(f"warning: {file}: {message}", file=sys.stderr)
-
-        return as_text(await send_recording(client, work.route, file, work.fields, show, warn))
-
-
-def _deliver(text: str, target: Path | None) -> None:
-    if not target:
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-        sys.stdout.flush()
-        return
+    model, needed = model or _DEFAULT_MODEL, _capability(diarize and not by_channel, translate)
+    run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
+    fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run)
+    order = Order(route, fields | {"model": fleet.model})
     try:
-        target.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise VoxfleetError(f"cannot write {target}: {error.strerror}") from None
-    print(f"wrote {target}", file=sys.stderr)
+        succeeded = asyncio.run(_transcribe_all(fleet, order, deliveries, force))
+    except KeyboardInterrupt:
+        print("Interrupted. The same command will take up its jobs again.", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED) from None
+    if not succeeded:
+        raise typer.Exit(1)
+    shutil.rmtree(run, ignore_errors=True)
+
+
+def _formats(given: Sequence[str]) -> list[OutputFormat]:
+    names = dict.fromkeys(name.strip() for each in given for name in each.split(","))
+    if strange := [name for name in names if name not in list(OutputFormat)]:
+        raise typer.BadParameter(unknown("format", strange[0], OutputFormat), param_hint="--format")
+    return [*map(OutputFormat, names)]
+
+
+def _unfinished(deliveries: list[Delivery]) -> list[Delivery]:
+    for each in deliveries:
+        if not each.targets:
+            print(f"{each.recording}: already done; --force redoes it", file=sys.stderr)
+    return [each for each in deliveries if each.targets]
+
+
+def _known_speakers(pairs: Sequence[str]) -> dict[str, Any]:
+    names, clips = [], []
+    for name, _, clip in (pair.partition("=") for pair in pairs):
+        if not name or not clip:
+            raise SetupError("--known-speaker takes a name and a clip, as in Ada=ada.wav")
+        try:
+            data = base64.b64encode(Path(clip).expanduser().read_bytes()).decode()
+        except OSError as error:
+            raise SetupError(f"cannot read {clip}: {error.strerror}") from None
+        names.append(name)
+        clips.append(f"data:application/octet-stream;base64,{data}")
+    return {"known_speaker_names[]": names, "known_speaker_references[]": clips}
+
+
+def _capability(diarize: bool, translate: bool) -> Capability:
+    if translate:
+        return Capability.TRANSLATION
+    return Capability.DIARIZATION if diarize else Capability.TRANSCRIPTION
+
+
+def _run_folder(settings: Settings, *command: Any) -> Path:
+    """For a private fleet's jobs: only the same command resumes them, and not for ever."""
+    runs = settings.data_dir / "runs"
+    folder = runs / hashlib.sha256(ascii([*command, settings.models]).encode()).hexdigest()[:32]
+    for other in set(runs.glob("*")) - {folder}:
+        with contextlib.suppress(OSError):
+            if (other / "jobs").stat().st_mtime + settings.jobs.retention_s < time.time():
+                shutil.rmtree(other)
+    return folder
+
+
+async def _transcribe_all(
+    fleet: Fleet, order: Order, deliveries: Sequence[Delivery], force: bool
+) -> bool:
+    async with fleet.client() as client:
+        return await Batch(Jobs(client, order), force).run(deliveries)

@@ -1,0 +1,124 @@
+"""Transcribes many recordings, a few at a time, and delivers each as it finishes."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+from voxfleet.console import report
+from voxfleet.jobs import Job, Jobs
+from voxfleet.outputs import Delivery, as_text, whole_file
+from voxfleet_shared.concurrency import cancel_all
+from voxfleet_shared.errors import VoxfleetError
+
+_AT_ONCE = 3
+"""One fewer than a gateway runs by default, so that a large folder does not shut others out."""
+_PRINTED_STEP = 0.05
+
+
+class Batch:
+    def __init__(self, jobs: Jobs, force: bool) -> None:
+        self._jobs = jobs
+        self._force = force
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        console = Console(stderr=True)
+        self._bars = Progress(
+            "{task.description}",
+            BarColumn(),
+            TaskProgressColumn(),
+            "{task.fields[note]}",
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not console.is_terminal,
+        )
+
+    async def run(self, deliveries: Sequence[Delivery]) -> bool:
+        """One failure does not stop the other files. Returns whether all succeeded."""
+        tasks = [asyncio.create_task(self._attempt(each)) for each in deliveries]
+        try:
+            with contextlib.nullcontext() if self._bars.disable else self._bars:
+                for task in tasks:  # Standard output keeps the order of the files.
+                    if text := await task:
+                        self._print(text)
+        finally:
+            await cancel_all(tasks)
+        return all(task.result() is not None for task in tasks)
+
+    async def _attempt(self, delivery: Delivery) -> str | None:
+        """What is for standard output, or None if it failed."""
+        try:
+            async with self._turns:
+                job = await self._follow(delivery.recording, await self._job_for(delivery))
+                return await self._deliver(job, delivery)
+        except VoxfleetError as error:
+            report(f"{delivery.recording}: {error.message}")
+        except OSError as error:
+            report(f"{delivery.recording}: cannot read the file: {error.strerror}")
+        return None
+
+    async def _job_for(self, delivery: Delivery) -> Job:
+        if job := await self._jobs.find(delivery.recording):
+            # A result that was fetched is used again only to complete its set of files.
+            is_spent = job["expires_at"] and (self._force or not delivery.done)
+            if job["status"] not in ("failed", "cancelled") and not is_spent:
+                _say(f"{delivery.recording}: reattached to {job['id']}")
+                return job
+            await self._jobs.remove(job)
+        return await self._jobs.submit(delivery.recording)
+
+    async def _follow(self, file: Path, first: Job) -> Job:
+        bar = self._bars.add_task(escape(file.name), total=1, note="")
+        printed, was_waiting = 0.0, False
+        try:
+            async for job in self._jobs.follow(first):
+                done = job["progress"]
+                self._bars.update(bar, completed=done, note=_note(job))
+                if job["waiting_for"] and not was_waiting:
+                    _say(f"{file}: waiting for {job['waiting_for']}")
+                was_waiting = bool(job["waiting_for"])
+                is_news = done == 1 or printed + _PRINTED_STEP <= done <= 1 - _PRINTED_STEP
+                if self._bars.disable and is_news:
+                    _say(f"{file}: {(printed := done):.0%}")
+        finally:
+            self._bars.remove_task(bar)
+        return job
+
+    async def _deliver(self, job: Job, delivery: Delivery) -> str:
+        warnings, printed = list(job["warnings"]), ""
+        for kind, target in delivery.targets.items():
+            result = await self._jobs.result(job, kind)
+            warnings += result.get("warnings", ()) if isinstance(result, dict) else ()
+            if target:
+                with whole_file(target) as file:
+                    file.write(as_text(result).encode())
+                _say(f"wrote {target}")
+            else:
+                printed = delivery.heading + as_text(result)
+        for message in dict.fromkeys(each["message"] for each in warnings):
+            _say(f"warning: {delivery.recording}: {message}")
+        return printed
+
+    def _print(self, text: str) -> None:
+        was_shown = self._bars.live.is_started
+        self._bars.live.stop()
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+        sys.stdout.flush()
+        if was_shown:
+            self._bars.live.start()
+
+
+def _note(job: Job) -> str:
+    if remaining := job["remaining_seconds"]:
+        return f"{timedelta(seconds=round(remaining))} left"
+    return "queued" if job["status"] == "queued" else ""
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,76 @@
+import contextlib
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from harness.processes import VOXFLEET, Process, isolated_environment, wait_until
+from tests.support.audio import SENTENCE, silence, speak, upload, words
+from voxfleet.inputs import recordings
+from voxfleet.outputs import OutputFormat, plan_deliveries
+from voxfleet_shared.errors import SetupError
+
+
+def job_ids(fleet):
+    return {job["id"] for job in fleet.http.get("/v1/jobs?limit=100").json()["data"]}
+
+
+def below(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_folders_are_mirrored_and_names_never_clash(tmp_path):
+    for name in ("a/x.WAV", "a/x.mp3", "a/notes.txt", "a/._x.mp3", "a/.git/y.wav", "b/deep/x.mp3"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    files, out = recordings([tmp_path / "a", tmp_path / "b"]), tmp_path / "out"
+    kinds = [OutputFormat.JSON, OutputFormat.VERBOSE_JSON]
+    deliveries = plan_deliveries(files, kinds, None, out, force=False)
+    assert [str(path.relative_to(out)) for d in deliveries for path in d.targets.values()] == [
+        f"{stem}{suffix}"
+        for stem in ("a/x.WAV", "a/x.mp3", "b/deep/x")
+        for suffix in (".json", ".verbose.json")
+    ]
+    with pytest.raises(SetupError, match="several formats need --output-dir"):
+        plan_deliveries(files, kinds, None, None, force=False)
+    with pytest.raises(SetupError, match="holds no audio"):
+        recordings([out])
+
+
+@pytest.mark.commands
+def test_a_folder_is_done_once_in_several_formats(voxfleet, fleet, tmp_path):
+    (tmp_path / "calls" / "may").mkdir(parents=True)
+    for name in ("one.wav", "may/two.wav"):
+        shutil.copy(tmp_path / "speech.wav", tmp_path / "calls" / name)
+    command, before = ("transcribe", "calls", "--output-dir", "out"), job_ids(fleet)
+    assert voxfleet(*command, "-f", "srt,text", "--url", fleet.url).returncode == 0
+    assert below(tmp_path / "out") == {"one.srt", "one.txt", "may/two.srt", "may/two.txt"}
+    assert words((tmp_path / "out" / "may" / "two.txt").read_text()) == words(SENTENCE)
+
+    again = voxfleet(*command, "-f", "srt", "-f", "text")
+    assert (again.stderr.count("already done"), "starting" in again.stderr) == (2, False)
+
+    os.utime(tmp_path / "calls" / "one.wav")
+    (tmp_path / "out" / "one.txt").write_text("Stale.")
+    os.utime(tmp_path / "out" / "one.txt", (1, 1))
+    voxfleet(*command, "-f", "text,json", "--url", fleet.url)
+    assert words((tmp_path / "out" / "one.txt").read_text()) == words(SENTENCE)
+    assert json.loads((tmp_path / "out" / "may" / "two.json").read_text())["text"]
+    assert len(job_ids(fleet) - before) == 3  # Only the file that changed was heard again.
+
+
+@pytest.mark.commands
+def test_an_interrupted_command_reattaches(voxfleet, fleet, tmp_path):
+    (tmp_path / "long.wav").write_bytes(upload(*[speak(), silence(4)] * 6)[1])
+    arguments, before = ("transcribe", "long.wav", "--url", fleet.url), job_ids(fleet)
+    first = Process([*VOXFLEET, *arguments], tmp_path / "log", isolated_environment(tmp_path))
+    with contextlib.closing(first):
+        [job] = wait_until(lambda: job_ids(fleet) - before)
+        first.popen.send_signal(signal.SIGINT)
+        assert first.popen.wait() == 130
+    second = voxfleet(*arguments)
+    assert f"reattached to {job}" in second.stderr
+    assert words(second.stdout) == words(SENTENCE) * 6
+    assert job_ids(fleet) - before == {job}
