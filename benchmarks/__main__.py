@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from benchmarks import chat, speech, transcription
+from benchmarks import chat, length, speech, transcription
 from voxfleet_services.cores import usable_cores
 
 
@@ -10,6 +10,7 @@ def main() -> int:
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    parser.add_argument("--length", type=float, default=150, help="seconds in the short recording")
     arguments = parser.parse_args()
     only = arguments.only
     print(f"{_processor()}, {usable_cores()} cores")
@@ -22,6 +23,8 @@ def main() -> int:
         met.append(chat.run_vllm(arguments.chat_model))
     if only in "speech":
         met.append(speech.run())
+    if only in "length":
+        met.append(length.run(arguments.model, arguments.length))
     return int(not met or not all(met))
 
 

@@ -13,7 +13,11 @@ def row(name: str, value: float, baseline: float, least: float = 0, most: float 
     target = f"at most {most:g}" if most else f"at least {least:g}"
     verdict = "met" if met else "MISSED"
     print(
-        f"| {name} | {value:.3g} | {baseline:.3g} | {ratio:.2f} | {target} | {verdict} |",
+        f"| {name} | {_short(value)} | {_short(baseline)} | {ratio:.2f} | {target} | {verdict} |",
         flush=True,
     )
     return met
+
+
+def _short(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"

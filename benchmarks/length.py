@@ -1,0 +1,109 @@
+"""A recording against one ten times as long: each as a job, from its upload to its subtitles."""
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.table import heading, row
+from harness import corpus
+from harness.processes import Fleet, serve
+from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
+from voxfleet_gateway.audio.levels import Samples
+
+_TIMES = 10
+_POLL_S = 0.1
+_MB = 1 << 20
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    gateway_mb: float = 0
+    fleet_mb: float = 0
+    words: int = 0
+
+
+def run(model: str, seconds: float) -> bool:
+    if not corpus.FOLDER.is_dir():
+        sys.exit(f"no recordings in {corpus.FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
+    config = {"models": {"asr": {"source": model, "device": "cpu"}}, "bus": {"cache_mb": 0}}
+    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config) as fleet:
+        speech = _reading(seconds)
+        short, long = (_repeated(speech, times, Path(folder)) for times in (1, _TIMES))
+        _measure(fleet, short)  # Warm-up.
+        # The short one goes either side, so that a slow spell does not fall on one alone.
+        before, ten, after = (_measure(fleet, path) for path in (short, long, short))
+        hits = fleet.metric("voxfleet_embedding_lookups_total", result="hit")
+    heading(f"{model}: {_TIMES * seconds:g} s of speech against {seconds:g} s", "Ten times")
+    met = [
+        row("Seconds", ten.seconds, statistics.mean([before.seconds, after.seconds]), most=11),
+        # A process keeps memory that it has freed, so only the run before is a fair baseline.
+        row("Peak MB, gateway", ten.gateway_mb, before.gateway_mb, most=1.25),
+        row("Peak MB, all processes", ten.fleet_mb, before.fleet_mb, most=1.25),
+        row("Words", ten.words, before.words, least=9.5),
+    ]
+    print(f"\nCache hits: {hits:.0f}.")
+    return all(met) and not hits
+
+
+def _reading(seconds: float) -> Samples:
+    with corpus.rows("long")[0]["audio"].open("rb") as file:
+        whole = np.concatenate(list(Recording(file, rate=OUTPUT_RATE).blocks(OUTPUT_RATE)))
+    return np.resize(whole, round(seconds * OUTPUT_RATE))
+
+
+def _repeated(speech: Samples, times: int, folder: Path) -> Path:
+    """Each time a little quieter, so that no two windows are the same."""
+    path = folder / f"{times}.wav"
+    with path.open("wb") as file:
+        encode_whole(AudioFormat.WAV, (speech * (1 - n / 100) for n in range(times)), file)
+    return path
+
+
+def _measure(fleet: Fleet, path: Path) -> Cost:
+    fields = {"model": "asr", "language": "en", "response_format": "srt", "background": "true"}
+    with _watching(fleet) as cost, path.open("rb") as file:
+        started = time.perf_counter()
+        accepted = fleet.http.post("/v1/audio/transcriptions", data=fields, files={"file": file})
+        job = accepted.raise_for_status().headers["location"]
+        while fleet.http.get(job).json()["status"] in ("queued", "running"):
+            time.sleep(_POLL_S)
+        fleet.http.get(f"{job}/result").raise_for_status()
+        cost.seconds = time.perf_counter() - started
+    cost.words = len(fleet.http.get(f"{job}/result?response_format=text").text.split())
+    return cost
+
+
+@contextlib.contextmanager
+def _watching(fleet: Fleet) -> Iterator[Cost]:
+    """Samples the resident memory of the fleet's processes during the block."""
+    processes = [psutil.Process(fleet.process.popen.pid), *fleet.process.descendants()]
+    [gateway] = [each for each in processes if "gateway" in each.cmdline()]
+    cost, over = Cost(), threading.Event()
+
+    def watch() -> None:
+        while True:
+            is_last = over.wait(_POLL_S / 2)
+            sizes = {each: each.memory_info().rss / _MB for each in processes}
+            cost.gateway_mb = max(cost.gateway_mb, sizes[gateway])
+            cost.fleet_mb = max(cost.fleet_mb, sum(sizes.values()))
+            if is_last:
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield cost
+    finally:
+        over.set()
+        watcher.join()
