@@ -100,3 +100,18 @@ async def test_a_separate_decoder_is_compared_among_those_who_have_it(bus):
     await announce(bus, announcement("first", decoder_weights="ccc"), lease_s=30)
     with pytest.raises(SetupError, match="different weights, by first"):
         await announce(bus, announcement("second", decoder_weights="ddd"), lease_s=30)
+
+
+async def test_a_speaker_model_lets_any_model_diarize_but_is_second_to_one_that_can(bus):
+    diarization = Capability.DIARIZATION
+    await join(bus, "model")
+    await join(bus, "other", capabilities=(Capability.CHAT,))
+    catalog = catalog_of(bus)
+    with pytest.raises(InvalidRequestError, match="A speaker model would let it"):
+        await catalog.resolve("whisper-1", diarization)
+    await join(bus, "voices", capabilities=(Capability.SPEAKER_EMBEDDING,))
+    assert (await catalog_of(bus).resolve("whisper-1", diarization)).name == "model"
+    await join(bus, "own", capabilities=(TRANSCRIPTION, diarization))
+    catalog = catalog_of(bus)
+    assert (await catalog.resolve("whisper-1", diarization)).name == "own"
+    assert (await catalog.speaker_model(is_needed=False)).name == "voices"

@@ -104,6 +104,22 @@ async def test_audio_that_always_fails_takes_bounded_work(bus, redis_server):
     assert sum(attempts) <= 6 * attempts[0] + 0.01
 
 
+@pytest.mark.parametrize(
+    ("fields", "codes"),
+    [
+        ({"text": "loop", "flaw": Flaw.RUNAWAY}, ["repetition"]),
+        ({"text": "few", "flaw": Flaw.SPARSE}, ["speech_missed"]),
+        ({"text": "some", "skipped": (0.5, 2.5)}, ["speech_missed"]),
+        ({"text": ""}, ["speech_missed"]),
+        ({"text": "hard to hear", "flaw": Flaw.UNSURE}, []),
+    ],
+)
+async def test_what_no_remedy_mends_is_reported(bus, redis_server, fields, codes):
+    async with pipeline(bus, redis_server, lambda *_: fields, audio.speak()) as events:
+        transcript = [event async for event in events][-1]
+    assert [notice.code for notice in transcript.notices] == codes
+
+
 async def test_a_single_phrase_that_loops_is_sampled(bus, redis_server):
     def answer(task, exact):
         temperature = task.decoding.temperature

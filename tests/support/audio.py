@@ -13,18 +13,22 @@ from voxfleet_gateway.audio.decoding import Recording
 
 RATE = 16_000
 SENTENCE = "The weather was cold, so the children stayed inside and played a game."
-_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_VOICES = {
+    "woman": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+    "man": "en/en_US/john/medium/en_US-john-medium.onnx",
+    "british": "en/en_GB/cori/high/en_GB-cori-high.onnx",
+}
 
 
 @functools.cache
-def _voice():
-    paths = [hf_hub_download("rhasspy/piper-voices", _VOICE + end) for end in ("", ".json")]
+def _voice(kind):
+    paths = [hf_hub_download("rhasspy/piper-voices", _VOICES[kind] + end) for end in ("", ".json")]
     return PiperVoice.load(*paths)
 
 
 @functools.cache
-def speak(text=SENTENCE):
-    chunks = list(_voice().synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
+def speak(text=SENTENCE, voice="woman"):
+    chunks = list(_voice(voice).synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
     samples = np.concatenate([chunk.audio_float_array for chunk in chunks]) * 0.5
     return decode(encode(samples, rate=chunks[0].sample_rate))
 

@@ -16,6 +16,7 @@ from voxfleet_gateway.speakers.linking import Linker
 from voxfleet_gateway.speakers.names import Names
 from voxfleet_gateway.speakers.utterances import Sampled
 from voxfleet_gateway.transcript import notices
+from voxfleet_gateway.transcript.gaps import Cause, Gap
 from voxfleet_gateway.transcript.passages import Passage, spread_over_speech
 from voxfleet_shared.concurrency import in_order
 from voxfleet_shared.errors import InvalidRequestError
@@ -56,7 +57,10 @@ async def by_voice(hearing: Hearing, model: Model, source: Source) -> AsyncGener
         contextlib.aclosing(_sampled(hearing, sampler, passages)) as samples,
     ):
         async for passage in _labelled(labeller, samples, request.streamed):
-            found.add(passage.speaker)
+            if passage.speaker:
+                found.add(passage.speaker)
+            else:
+                hearing.gaps.append(Gap(passage.start, passage.end, Cause.BACKGROUND))
             yield passage
     if found and not hints.least <= len(found) <= hints.most:
         hearing.notices.append(notices.speaker_count(len(found)))

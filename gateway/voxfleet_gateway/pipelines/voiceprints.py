@@ -17,6 +17,7 @@ from voxfleet_gateway.pipelines.clips import read_clip
 from voxfleet_gateway.pipelines.derived import Recipe, Supply
 from voxfleet_gateway.pipelines.embeddings import digest_of
 from voxfleet_gateway.pipelines.memory import Memory
+from voxfleet_gateway.speakers.background import Level
 from voxfleet_gateway.speakers.utterances import Rows, Sampled, Utterance, runs, spans_over
 from voxfleet_gateway.speakers.voices import Values, Voice
 from voxfleet_gateway.transcript.passages import Passage
@@ -43,8 +44,8 @@ class Sampler:
         rows = await self._remembered(window, np.concatenate(spans))
         by_group = np.split(rows, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
         utterances = [Utterance(*each) for each in zip(groups, spans, by_group, strict=True)]
-        phrases = window.between(*_within(window, passage.start, passage.end)).speech
-        return Sampled(passage, utterances, phrases, window.first_frame)
+        part = window.between(*_within(window, passage.start, passage.end))
+        return Sampled(passage, utterances, part.speech, Level.of(part), window.first_frame)
 
     async def voice_of(self, speech: Samples) -> Voice:
         spans = spans_over(0, len(speech) / SAMPLE_RATE, self.model.card.window_seconds)

@@ -1,16 +1,16 @@
 """Finds the speakers of a transcript whose model does not."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from voxfleet_gateway.speakers.attribution import attribute
+from voxfleet_gateway.speakers.background import Level
 from voxfleet_gateway.speakers.grouping import Judge
 from voxfleet_gateway.speakers.hints import MOST_SPEAKERS, Hints
 from voxfleet_gateway.speakers.names import Names, letters
-from voxfleet_gateway.speakers.utterances import Sampled
+from voxfleet_gateway.speakers.utterances import Sampled, Utterance
 from voxfleet_gateway.speakers.voices import Values, Voice
 from voxfleet_gateway.transcript.passages import Passage
 from voxfleet_gateway.transcript.turns import turns
@@ -30,35 +30,50 @@ class Clusterer:
         self._names = names
         self._groups: list[Voice] = []
         self._recent: list[Values] = []
+        self._level = Level()
 
     def hear(self, sampled: Sampled) -> None:
-        for utterance in sampled.utterances:
-            if (voice := utterance.voice).seconds >= _SHORTEST_TO_GROUP_S:
-                self._add(voice)
+        self._level += sampled.level
+        if not sampled.level.is_murky:  # Or else it waits until the rest can be compared with it.
+            self._add_telling(sampled)
 
     def is_sure_of(self, held: Sequence[Sampled]) -> bool:
         return False
 
     def labelled(self, held: Sequence[Sampled], is_last: bool) -> list[Passage]:
-        utterances = [utterance for each in held for utterance in each.utterances]
+        """Talk in the background is nobody's."""
+        near = [each for each in held if not each.level.is_background_to(self._level)]
+        for each in near:
+            if each.level.is_murky:
+                self._add_telling(each)
+        utterances = [utterance for each in near for utterance in each.utterances]
         least = self._hints.least if is_last else 1  # Until then, some may not have spoken.
+        speakers = iter(self._speakers(utterances, least) if near else ())
+        passages = []
+        for each in held:
+            passage = each.passage
+            if each.level.is_background_to(self._level):
+                passages.append(passage)
+            else:
+                passages += turns(passage, [next(speakers) for _ in passage.words], each.phrases)
+        return passages
+
+    def _speakers(self, utterances: Sequence[Utterance], least: int) -> list[str]:
+        """One for each word."""
         if len(self._groups) < least:
-            brief = (each.voice for each in utterances)
-            for voice in sorted(brief, key=lambda voice: -voice.seconds):
+            for voice in (each.voice for each in utterances):
                 if voice.seconds < _SHORTEST_TO_GROUP_S:
                     self._add(voice)
         people = self._judge.grouped(self._groups, least, self._hints.most)
         chosen = attribute(utterances, people)
         labels = self._labels(people, chosen)
         self._groups = [replace(person, label=labels[at]) for at, person in enumerate(people)]
-        by_word = (labels[person] or "" for person in chosen)
-        return [
-            turn
-            for each in held
-            for turn in turns(
-                each.passage, list(itertools.islice(by_word, len(each.passage.words))), each.phrases
-            )
-        ]
+        return [labels[person] or "" for person in chosen]
+
+    def _add_telling(self, sampled: Sampled) -> None:
+        for utterance in sampled.utterances:
+            if (voice := utterance.voice).seconds >= _SHORTEST_TO_GROUP_S:
+                self._add(voice)
 
     def _add(self, voice: Voice) -> None:
         # A jingle or a hold message is no more evidence for being played again.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet_gateway.speakers.background import Level
 from voxfleet_gateway.speakers.voices import Values, Voice
 from voxfleet_gateway.transcript.passages import Passage
 from voxfleet_gateway.transcript.segments import segments
@@ -39,6 +40,7 @@ class Sampled:
     utterances: Sequence[Utterance]
     phrases: Sequence[Interval]
     """Where there is speech, on the recording's clock."""
+    level: Level
     window: int
     """A model's own labels hold only within it."""
 

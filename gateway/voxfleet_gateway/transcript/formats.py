@@ -93,10 +93,8 @@ def _plain(transcript: Transcript, show_speakers: bool) -> str:
     if not (show_speakers and transcript.speakers):
         return f"{transcript.text}\n"
     turns = itertools.groupby(transcript.passages, lambda passage: passage.speaker)
-    return "".join(
-        f"{speaker}: {''.join(each.text for each in passages).strip()}\n"
-        for speaker, passages in turns
-    )
+    texts = ((speaker, "".join(each.text for each in turn).strip()) for speaker, turn in turns)
+    return "".join(f"{speaker}: {text}\n" if speaker else f"{text}\n" for speaker, text in texts)
 
 
 def _usage(transcript: Transcript) -> Json:
@@ -122,11 +120,12 @@ def _verbose(transcript: Transcript, list_words: bool) -> Json:
 
 
 def _diarized(transcript: Transcript) -> Json:
+    labelled = (passage for passage in transcript.passages if passage.speaker)
     return {
         "task": _TASKS[transcript.decoding.capability],
         "duration": round(transcript.seconds, 3),
         **summary(transcript),
-        "segments": [speaker_segment(*each) for each in enumerate(transcript.passages)],
+        "segments": [speaker_segment(*each) for each in enumerate(labelled)],
         **_usage(transcript),
     }
 

@@ -1,4 +1,4 @@
-"""Stretches of speech whose text is still missing or wrong after every remedy."""
+"""Stretches of speech whose text or speaker is still missing or wrong after every remedy."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,12 +18,14 @@ class Cause(StrEnum):
     MISSED = "speech_missed"
     LOOP = "repetition"
     CUT_OFF = "cut_off"
+    BACKGROUND = "background_speech"
 
 
 _MESSAGES = {
     Cause.MISSED: "There is speech {}, but the model wrote little or nothing for it.",
     Cause.LOOP: "The model kept repeating itself, so the text {} may be wrong or incomplete.",
     Cause.CUT_OFF: "The model ran out of tokens, so the text {} is incomplete.",
+    Cause.BACKGROUND: "The speech {} is far fainter than the rest, so its text has no speaker.",
 }
 
 

@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.runtime import Runtime
+from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _FFT_SAMPLES, _HOP_SAMPLES, _BINS = 400, 160, 40
@@ -48,6 +49,7 @@ def _shapes() -> dict[str, tuple[int, ...]]:
 class Resemblyzer:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._weights = safetensors.numpy.load_file(converted(checkpoint))
+        self._layers = [_Lstm(self._weights, layer) for layer in range(_LAYERS)]
         self._blas = ThreadpoolController().select(user_api="blas")
 
     def __call__(self, spans: Floats) -> Floats:
@@ -55,35 +57,41 @@ class Resemblyzer:
         # Each step is so small that more threads would mostly spin, at the neighbours' expense.
         with self._blas.limit(limits=1):
             states = self._mel(spans)
-            for layer in range(_LAYERS):
-                states = self._lstm(states, layer)
-            rows = self._weights["linear.weight"] @ states[-1]
-        return np.maximum(np.ascontiguousarray(rows.T) + self._weights["linear.bias"], 0)
+            for layer in self._layers:
+                states = layer(states)
+            rows = states[-1].T @ self._weights["linear.weight"].T + self._weights["linear.bias"]
+        return np.maximum(rows, 0, dtype=np.float32)
 
     def _mel(self, spans: Floats) -> Floats:
         """Power, with no logarithm: [spans, samples] -> [frames, bins, spans]"""
         centred = np.pad(spans, ((0, 0), (_FFT_SAMPLES // 2,) * 2))
         frames = np.lib.stride_tricks.sliding_window_view(centred, _FFT_SAMPLES, axis=1)
         hann = np.hanning(_FFT_SAMPLES + 1)[:-1].astype(np.float32)
-        power = np.abs(np.fft.rfft(frames[:, :-1:_HOP_SAMPLES] * hann)) ** 2
-        return np.ascontiguousarray((power @ self._weights["filters"].T).transpose(1, 2, 0))
+        spectrum = np.fft.rfft(frames[:, :-1:_HOP_SAMPLES] * hann)
+        mel: Floats = (spectrum.real**2 + spectrum.imag**2) @ self._weights["filters"].T
+        return np.ascontiguousarray(mel.transpose(1, 2, 0))
 
-    def _lstm(self, inputs: Floats, layer: int) -> Floats:
-        """[frames, values, spans] -> [frames, width, spans]"""
-        from_input, from_state, *biases = (
-            self._weights[f"lstm.{name}_l{layer}"]
-            for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-        )
-        bias = np.add(*biases)[:, None]
-        state = cell = np.zeros((_WIDTH, inputs.shape[2]), np.float32)
-        states = np.empty((len(inputs), *state.shape), np.float32)
+
+class _Lstm:
+    """A sigmoid is (1 + tanh(x / 2)) / 2, so with some weights halved one tanh does all gates."""
+
+    def __init__(self, weights: Tensors, layer: int) -> None:
+        def scaled(name: str) -> Floats:
+            return weights[f"lstm.{name}_l{layer}"].reshape(4 * _WIDTH, -1) * self._scale
+
+        self._scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), _WIDTH)[:, None]
+        self._from_input, self._from_state = scaled("weight_ih"), scaled("weight_hh")
+        self._bias = scaled("bias_ih") + scaled("bias_hh")
+
+    def __call__(self, inputs: Floats) -> Floats:
+        """[frames, values, spans] -> [frames, width, spans]. BLAS is quickest with spans last."""
+        frames, _, spans = inputs.shape
+        states = np.empty((frames, _WIDTH, spans), np.float32)
+        state = cell = np.zeros_like(states[0])
         for frame, values in enumerate(inputs):
-            admit, keep, news, show = np.split(from_input @ values + from_state @ state + bias, 4)
-            cell = _sigmoid(keep) * cell + _sigmoid(admit) * np.tanh(news)
-            states[frame] = state = _sigmoid(show) * np.tanh(cell)
+            gates = np.tanh(self._from_input @ values + self._from_state @ state + self._bias)
+            gates = gates.reshape(4, _WIDTH, spans)
+            admit, keep, show = (gates[[0, 1, 3]] + 1) / 2
+            cell = keep * cell + admit * gates[2]
+            states[frame] = state = show * np.tanh(cell)
         return states
-
-
-def _sigmoid(values: Floats) -> Floats:
-    """By way of tanh, which cannot overflow."""
-    return 0.5 + 0.5 * np.tanh(0.5 * values)

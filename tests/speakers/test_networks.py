@@ -1,0 +1,107 @@
+import importlib.util
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
+
+from tests.support.audio import RATE, speak
+from tests.support.needs import references
+from tests.support.voices import speaker_model, tower_of
+from voxfleet_services.family import Clip
+from voxfleet_services.nn.fbank import kaldi_fbank
+from voxfleet_services.nn.graph import Graph
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.errors import SetupError
+
+SPAN = round(1.6 * RATE)
+
+
+def rows_of(model, samples, *spans):
+    return tower_of(model).encode([Clip(samples, spans=np.array(spans))])[0]["embeddings"]
+
+
+def test_resemblyzer_agrees_with_pytorch():
+    model, samples = speaker_model(), speak()[:SPAN]
+    stored = torch.load(model.checkpoint.folder / "pretrained.pt", "cpu", weights_only=True)
+    layers = {"lstm": torch.nn.LSTM(40, 256, 3), "linear": torch.nn.Linear(256, 256)}
+    network = torch.nn.ModuleDict(layers)
+    network.load_state_dict(stored["model_state"], strict=False)
+    mel = spectrogram(
+        samples * 10 ** (-24 / 20) / samples.std(),
+        window_function(400),
+        frame_length=400,
+        hop_length=160,
+        power=2,
+        pad_mode="constant",
+        mel_filters=mel_filter_bank(201, 40, 0, RATE / 2, RATE, "slaney", "slaney"),
+    )
+    with torch.no_grad():
+        row = network.linear(network.lstm(torch.tensor(mel.T[:160]).float())[0][-1]).relu()
+    np.testing.assert_allclose(rows_of(model, samples, (0, SPAN))[0], row / row.norm(), atol=1e-4)
+
+
+def test_a_row_depends_on_neither_gain_nor_its_batch():
+    spans = np.array([(0, SPAN), (RATE, RATE + 4000), (0, 0)])
+    clips = [Clip(speak(), spans=spans), Clip(speak() / 100, spans=spans[1:2])]
+    loud, quiet = (each["embeddings"] for each in tower_of(speaker_model()).encode(clips))
+    assert loud.shape == (3, 256)
+    assert np.isfinite(loud).all()
+    np.testing.assert_allclose(quiet[0], loud[1], atol=1e-4)
+
+
+def test_a_prepared_model_runs_without_pytorch_or_its_package():
+    model = speaker_model()
+    model.family.prepare(model.checkpoint)
+    program = """
+import sys
+import voxfleet_services.worker.process
+from tests.support.voices import speaker_model, tower_of
+tower_of(speaker_model()).warm_up()
+sys.exit(bool({"torch", "resemblyzer"} & sys.modules.keys()))
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_an_onnx_model_reads_filter_banks_less_their_mean(tmp_path):
+    shutil.copy(references("cosyvoice2") / "checkpoint" / "campplus.onnx", tmp_path)
+    model, samples = speaker_model(str(tmp_path), "speaker"), speak()[RATE : RATE + SPAN]
+    fbank = kaldi_fbank(samples * 10 ** (-24 / 20) / samples.std())
+    row = Graph(model.checkpoint, "campplus.onnx", Runtime()).run(fbank - fbank.mean(axis=0))
+    [found] = rows_of(model, samples, (0, SPAN))
+    np.testing.assert_allclose(found, row / np.linalg.norm(row), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["campplus.onnx", "speech_tokenizer_v2.onnx"], "has several models"),
+        (["speech_tokenizer_v2.onnx"], r"should take one input of \[batch, frames, 80\]"),
+        ([], "not a whole speaker checkpoint"),
+    ],
+)
+def test_a_folder_without_one_speaker_model_is_refused(tmp_path, files, message):
+    for name in files:
+        shutil.copy(references("cosyvoice2") / "checkpoint" / name, tmp_path)
+    with pytest.raises(SetupError, match=message):
+        tower_of(speaker_model(str(tmp_path), "speaker"))
+
+
+def test_a_missing_tensor_is_named(tmp_path):
+    torch.save(
+        {"model_state": {"linear.weight": torch.zeros(256, 256)}}, tmp_path / "pretrained.pt"
+    )
+    with pytest.raises(SetupError, match=r"lacks the tensor linear\.bias"):
+        tower_of(speaker_model(str(tmp_path)))
+
+
+def test_without_the_package_a_profile_leaves_it_out_and_a_file_is_told(monkeypatch):
+    assert "speaker" in load_settings(profile="cpu").models
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert "speaker" not in load_settings(profile="cpu").models
+    with pytest.raises(SetupError, match="pip install --no-deps resemblyzer"):
+        speaker_model.__wrapped__()

@@ -1,0 +1,37 @@
+import pytest
+
+from harness.diarization import dialogue, error_rate
+from tests.support.audio import decode, upload
+from tests.support.needs import recordings
+
+pytestmark = pytest.mark.accuracy
+
+
+def turns_in(fleet, file):
+    return fleet.transcribe(file, response_format="diarized_json").model_dump()["segments"]
+
+
+def count(turns):
+    return len({turn["speaker"] for turn in turns})
+
+
+def scored(fleet, made):
+    rows = [row for row in recordings("speakers") if row["made"] == made]
+    return [(row["turns"], turns_in(fleet, row["audio"])) for row in rows]
+
+
+def test_joined_dialogues(fleet):
+    results = scored(fleet, "joined")
+    assert [count(found) for _, found in results] == [count(turns) for turns, _ in results]
+    assert error_rate(results) <= 3
+
+
+def test_recorded_conversations(fleet):
+    assert error_rate(scored(fleet, "recorded")) <= 20
+
+
+@pytest.mark.parametrize("reader", ["librispeech-3331", "librispeech-1688"])
+def test_a_single_reader_has_one_label(fleet, reader):
+    rows = [row for row in recordings("short") if row["speaker"] == reader]
+    samples, _ = dialogue((reader, decode(row["audio"].read_bytes())) for row in rows)
+    assert count(turns_in(fleet, upload(samples))) == 1

@@ -1,0 +1,137 @@
+"""Speakers through the API, with Whisper and the default speaker model."""
+
+import base64
+
+import numpy as np
+import pytest
+
+from harness.diarization import error_rate
+from tests.support.audio import RATE, encode, silence, speak, upload, words
+from tests.support.voices import LINES, conversation
+
+TWO = ("woman", "man", "woman", "man")
+
+
+def diarized(fleet, file, **fields):
+    reply = fleet.transcribe(file, response_format="diarized_json", extra_body=fields)
+    return reply.model_dump(warnings=False)
+
+
+def speakers(reply):
+    return [segment["speaker"] for segment in reply["segments"]]
+
+
+def codes(reply):
+    return [warning["code"] for warning in reply.get("warnings", ())]
+
+
+def data_url(samples):
+    return f"data:audio/wav;base64,{base64.b64encode(encode(samples)).decode()}"
+
+
+@pytest.fixture(scope="module")
+def talk():
+    return upload(conversation(*TWO)[0])
+
+
+def test_three_voices_get_three_labels_and_the_text_is_unchanged(fleet):
+    samples, turns = conversation("woman", "man", "british", "man", "woman", "british")
+    reply = diarized(fleet, upload(samples))
+    assert speakers(reply) == list("ABCBAC")
+    assert error_rate([(turns, reply["segments"])]) <= 3
+    assert " ".join(segment["text"] for segment in reply["segments"]) == reply["text"]
+    assert reply["text"] == fleet.transcribe(upload(samples)).text
+    assert not codes(reply)
+
+
+def test_speakers_appear_in_every_format_when_asked_for(fleet, talk):
+    def written(format, **options):
+        return fleet.transcribe(
+            talk, response_format=format, extra_body={"diarize": True}, **options
+        )
+
+    assert "\nB: I have read" in written("srt")
+    assert "\n<v B>I have read" in written("vtt")
+    assert [line[:3] for line in written("text").splitlines()] == ["A: ", "B: "] * 2
+    verbose = written("verbose_json", timestamp_granularities=["word"])
+    assert [verbose.words[0].speaker, verbose.segments[-1].speaker] == ["A", "B"]
+    assert "B:" not in fleet.transcribe(talk, response_format="srt")
+
+
+def test_a_stream_has_the_same_segments(fleet, talk):
+    *events, done = fleet.transcribe(talk, response_format="diarized_json", stream=True)
+    assert [each.model_dump() for each in events[1::2]] == diarized(fleet, talk)["segments"]
+    assert "".join(each.delta for each in events[::2]) == done.text
+
+
+def test_a_hint_sets_the_number_of_speakers(fleet, talk):
+    assert speakers(diarized(fleet, talk, num_speakers=2)) == list("ABAB")
+    assert set(speakers(diarized(fleet, talk, max_speakers=1))) == {"A"}
+    assert set(speakers(diarized(fleet, talk, min_speakers=3))) == set("ABC")
+    assert codes(diarized(fleet, upload(speak("Good morning.")), num_speakers=2)) == [
+        "speaker_count"
+    ]
+
+
+def test_known_speakers_get_their_names_and_strangers_do_not(fleet, talk):
+    reply = diarized(
+        fleet,
+        talk,
+        known_speaker_names=["Cori", "A"],
+        known_speaker_references=[data_url(speak(voice=each)) for each in ("british", "man")],
+    )
+    assert speakers(reply) == ["B", "A"] * 2
+    assert [each["message"] for each in reply["warnings"]] == [
+        "No voice matches the reference for 'Cori'."
+    ]
+
+
+def test_channels_tell_apart_even_one_voice_talking_over_itself(fleet):
+    call = np.zeros((2, 12 * RATE), np.float32)
+    for channel, start, line in [(1, 0, LINES[0]), (0, 2, LINES[1]), (1, 7, LINES[2])]:
+        call[channel, start * RATE :][: len(speak(line))] = speak(line)
+    file = "call.wav", encode(call)
+    reply = diarized(fleet, file, channels="separate")
+    assert speakers(reply) == list("BAB")
+    assert words(reply["text"]) == words(" ".join(LINES[:3]))
+    assert reply["duration"] == 12
+    named = diarized(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
+    assert speakers(named) == ["Caller", "Agent", "Caller"]
+    assert codes(diarized(fleet, upload(speak()), channels="separate")) == ["one_channel"]
+
+
+def test_silence_has_no_speakers(fleet):
+    assert diarized(fleet, upload(silence(2)), num_speakers=2)["segments"] == []
+
+
+def known(reference, *names):
+    return {"known_speaker_names[]": list(names or "x"), "known_speaker_references[]": reference}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "message"),
+    [
+        ({"num_speakers": 0}, "num_speakers", "1"),
+        ({"num_speakers": 2, "max_speakers": 3}, "num_speakers", "not both"),
+        ({"min_speakers": 3, "max_speakers": 2}, "min_speakers", "exceeds"),
+        ({"diarize": "false", "num_speakers": 2}, "diarize", "false"),
+        ({"channels": "separate", "num_speakers": 2}, "num_speakers", "a speaker is a channel"),
+        (
+            {"channels": "separate", "known_speaker_names[]": ["x", "y"]},
+            "known_speaker_names",
+            "has 1",
+        ),
+        (known(["AAAA"] * 2, "x", "x"), "known_speaker_names", "same name"),
+        (known("AAAA", "x\ny"), "known_speaker_names", "line breaks"),
+        (known("AAAA", "x", "y"), "known_speaker_references", "2 names and 1 references"),
+        (known("voice.wav"), "known_speaker_references", "data URL"),
+        (known("AAAA"), "known_speaker_references", "reference for 'x'"),
+        (known(data_url(silence(3))), "known_speaker_references", "under 1 s of speech"),
+    ],
+)
+def test_a_bad_hint_is_explained(fleet, fields, param, message):
+    form = {"data": {"model": "whisper-1"} | fields, "files": {"file": upload(silence(1))}}
+    reply = fleet.http.post("/v1/audio/transcriptions", **form)
+    assert reply.status_code == 400
+    assert reply.json()["error"]["param"].startswith(param)
+    assert message in reply.json()["error"]["message"]
