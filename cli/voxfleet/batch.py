@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -20,6 +21,8 @@ from voxfleet_shared.errors import VoxfleetError
 _AT_ONCE = 3
 """One fewer than a gateway runs by default, so that a large folder does not shut others out."""
 _PRINTED_STEP = 0.05
+_SETTLING_S = 5
+"""A gateway that has just started takes a moment to hear of its workers."""
 
 
 class Batch:
@@ -75,14 +78,15 @@ class Batch:
 
     async def _follow(self, file: Path, first: Job) -> Job:
         bar = self._bars.add_task(escape(file.name), total=1, note="")
-        printed, was_waiting = 0.0, False
+        printed, was_waiting, started = 0.0, False, time.monotonic()
         try:
             async for job in self._jobs.follow(first):
                 done = job["progress"]
                 self._bars.update(bar, completed=done, note=_note(job))
-                if job["waiting_for"] and not was_waiting:
+                is_waiting = job["waiting_for"] and time.monotonic() - started > _SETTLING_S
+                if is_waiting and not was_waiting:
                     _say(f"{file}: waiting for {job['waiting_for']}")
-                was_waiting = bool(job["waiting_for"])
+                was_waiting = bool(is_waiting)
                 is_news = done == 1 or printed + _PRINTED_STEP <= done <= 1 - _PRINTED_STEP
                 if self._bars.disable and is_news:
                     _say(f"{file}: {(printed := done):.0%}")

@@ -74,3 +74,17 @@ def test_an_interrupted_command_reattaches(voxfleet, fleet, tmp_path):
     assert f"reattached to {job}" in second.stderr
     assert words(second.stdout) == words(SENTENCE) * 6
     assert job_ids(fleet) - before == {job}
+
+
+@pytest.mark.commands
+def test_a_private_fleet_resumes_too(voxfleet, tmp_path):
+    (tmp_path / "long.wav").write_bytes(upload(*[speak(), silence(4)] * 6)[1])
+    arguments = "transcribe", "long.wav", "--model", "openai/whisper-tiny"
+    first = Process([*VOXFLEET, *arguments], tmp_path / "log", isolated_environment(tmp_path))
+    with contextlib.closing(first):
+        [job] = wait_until(lambda: list(tmp_path.glob("data/runs/*/jobs/job_*")), 240)
+        first.popen.kill()
+    second = voxfleet(*arguments)
+    assert f"reattached to {job.name}" in second.stderr
+    assert words(second.stdout) == words(SENTENCE) * 6
+    assert not list(tmp_path.glob("data/runs/*"))

@@ -69,7 +69,8 @@ class Runner:
         for ended in self._setbacks.keys() - tenures.keys():
             del self._setbacks[ended], self._resting_until[ended]
         # A job that may be killing gateways runs alone, so that no other takes the blame.
-        if any(tenures.get(id, Tenure()).unreleased > _ALONE_AFTER_DEATHS for id in self._running):
+        held = (tenures[job_id] for job_id in self._running if job_id in tenures)
+        if any(tenure.unreleased > _ALONE_AFTER_DEATHS for tenure in held):
             return
         for job, tenure in pending:
             is_due = job.id in free and self._resting_until.get(job.id, 0) <= time.monotonic()
@@ -108,9 +109,8 @@ class Runner:
             raise
         except Exception as error:
             failure = explained(error)
-            if await asyncio.to_thread(
-                job.fail, Remark(code=failure.code, message=failure.message)
-            ):
+            remark = Remark(code=failure.code, message=failure.message)
+            if await asyncio.to_thread(job.fail, remark):
                 log.warning("%s failed: %s", job.id, failure.message)
 
     async def _hold(self, job: Job, lease: Lease, meter: Meter) -> None:
