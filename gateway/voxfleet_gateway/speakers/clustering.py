@@ -7,11 +7,11 @@ import numpy as np
 
 from voxfleet_gateway.speakers.attribution import attribute
 from voxfleet_gateway.speakers.background import Level
-from voxfleet_gateway.speakers.grouping import Judge
+from voxfleet_gateway.speakers.grouping import Judge, pairs
 from voxfleet_gateway.speakers.hints import MOST_SPEAKERS, Hints
 from voxfleet_gateway.speakers.names import Names, letters
 from voxfleet_gateway.speakers.utterances import Sampled, Utterance
-from voxfleet_gateway.speakers.voices import Values, Voice
+from voxfleet_gateway.speakers.voices import Values, Voice, products
 from voxfleet_gateway.transcript.passages import Passage
 from voxfleet_gateway.transcript.turns import turns
 
@@ -30,6 +30,7 @@ class Clusterer:
         self._names = names
         self._groups: list[Voice] = []
         self._recent: list[Values] = []
+        self._labelled: dict[str, Voice] = {}
         self._level = Level()
 
     def hear(self, sampled: Sampled) -> None:
@@ -67,8 +68,7 @@ class Clusterer:
         people = self._judge.grouped(self._groups, least, self._hints.most)
         chosen = attribute(utterances, people)
         labels = self._labels(people, chosen)
-        self._groups = [replace(person, label=labels[at]) for at, person in enumerate(people)]
-        return [labels[person] or "" for person in chosen]
+        return [labels[person] for person in chosen]
 
     def _add_telling(self, sampled: Sampled) -> None:
         for utterance in sampled.utterances:
@@ -84,11 +84,17 @@ class Clusterer:
         self._judge = replace(self._judge, heard_seconds=self._judge.heard_seconds + voice.seconds)
         self._groups = self._judge.grouped([*self._groups, voice], MOST_SPEAKERS, MOST_SPEAKERS)
 
-    def _labels(self, people: Sequence[Voice], chosen: Sequence[int]) -> list[str | None]:
-        """Those who are new get theirs in the order that they speak."""
-        labels = [person.label for person in people]
-        new = [person for person in dict.fromkeys(chosen) if not labels[person]]
+    def _labels(self, people: Sequence[Voice], chosen: Sequence[int]) -> dict[int, str]:
+        """A label stays with the group most like the one that had it. New ones go in turn."""
+        given = list(self._labelled)
+        voices = [*people, *self._labelled.values()]
+        directions = np.array([voice.direction for voice in voices])
+        closeness = np.where(self._judge.margins(voices) >= 0, products(directions, directions), -1)
+        kept = pairs(closeness[: len(people), len(people) :])
+        labels = {person: given[column] for person, column in kept.items()}
+        new = [person for person in dict.fromkeys(chosen) if person not in labels]
         known = self._names.recognised([people[person] for person in new])
         for place, person in enumerate(new):
             labels[person] = self._names.claim(known.get(place), letters())
+        self._labelled |= {label: people[person] for person, label in labels.items()}
         return labels

@@ -24,7 +24,6 @@ class Voice:
     """Its seconds, discounted where they repeat what the others say."""
     echo: Values
     """Over the pairs of rows that share audio: the sums of their products, and of their weights."""
-    label: str | None = None
 
     @classmethod
     def of(cls, rows: NDArray[np.floating], spans: Values) -> "Voice":
@@ -39,13 +38,11 @@ class Voice:
         return cls(weighted.sum(axis=0), seconds, evidence, np.array(echo))
 
     def __add__(self, other: "Voice") -> "Voice":
-        major, minor = (self, other) if self.seconds >= other.seconds else (other, self)
         return Voice(
             self.total + other.total,
             self.seconds + other.seconds,
             self.evidence + other.evidence,
             self.echo + other.echo,
-            major.label or minor.label,
         )
 
     @property
