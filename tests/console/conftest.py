@@ -20,6 +20,7 @@ def fleet(browser, tmp_path_factory):
     models = {
         "whisper-base": {"source": "openai/whisper-base"},
         "chat": {"source": "HuggingFaceTB/SmolLM2-135M-Instruct"},
+        "speaker": {"source": "resemblyzer"},
         "piper": {"family": "piper", "source": "rhasspy/piper-voices"},
     }
     roles = ["encoder", "decoder", "vocoder"]

@@ -46,9 +46,9 @@ def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
 
-def choose_file(scope, name, content):
+def choose_file(scope, name, content, label="Choose a file"):
     with scope.page.expect_file_chooser() as chooser:
-        button(scope, "Choose a file").click()
+        button(scope, label).click()
     chooser.value.set_files({"name": name, "mimeType": "audio/wav", "buffer": content})
 
 

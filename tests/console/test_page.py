@@ -9,7 +9,7 @@ from tests.console.pages import MARKUP, button
 
 pytestmark = pytest.mark.console
 
-TABS = ("transcribe", "speak", "talk", "fleet")
+TABS = ("transcribe", "speak", "talk", "jobs", "fleet")
 
 
 def test_the_page_has_a_strict_policy_and_unknown_paths_stay_json(fleet):
@@ -88,7 +88,7 @@ def test_the_fleet_shows_a_backlog_a_lost_worker_and_an_outage(page, visit, flee
 
     page.route("**/v1/fleet", lambda route: route.fulfill(json=state))
     expect(page.locator("#health")).to_have_text("A worker is missing")
-    expect(panel.get_by_role("row").filter(has_text="none ready")).to_contain_text("7 waiting")
+    expect(panel.get_by_role("row").filter(has_text="7 waiting")).to_contain_text("none ready")
     expect(panel.get_by_role("table", name="Workers")).to_contain_text(MARKUP)
 
     page.route("**/v1/fleet", lambda route: route.abort())

@@ -10,6 +10,7 @@ from tests.support.audio import SENTENCE, silence, speak, upload, words
 pytestmark = pytest.mark.console
 
 ROUTE = "**/v1/audio/transcriptions"
+WORD = {"text": " Hello", "start": 0, "end": 1}
 
 
 def answer_with(page, *events):
@@ -27,9 +28,10 @@ def drop(target, name, content):
     target.dispatch_event("drop", {"dataTransfer": transfer})
 
 
-def test_a_transcript_follows_playback_and_downloads_as_the_api_writes_it(visit, fleet):
+def test_a_transcript_follows_playback_and_downloads_as_the_api_writes_it(page, visit, fleet):
     file = upload(speak(), silence(1.5), speak(REQUEST))
-    panel = visit("transcribe")
+    panel, sent = visit("transcribe"), []
+    page.on("request", lambda request: sent.append(request.url))
     expect(panel.get_by_label("Model").locator("option")).to_have_text(["whisper-base"])
     choose_file(panel, *file)
     expect(lines := panel.locator(".line")).to_have_count(2)
@@ -54,6 +56,25 @@ def test_a_transcript_follows_playback_and_downloads_as_the_api_writes_it(visit,
         name, content = download(panel, format.upper())
         assert name == f"speech.{format}"
         assert content.decode() == fleet.transcribe(file, response_format=format)
+    assert sent.count(fleet.url + ROUTE[2:]) == 1
+
+
+@pytest.mark.parametrize(
+    ("changed", "param"),
+    [
+        ({"response_format": "json"}, "response_format"),
+        ({"lines": [{"words": []}]}, "words"),
+        ({"lines": [{"words": [WORD] * 501}]}, "words"),
+        ({"lines": [{"words": [WORD | {"end": -1}]}]}, "end"),
+        ({"lines": [{"words": [WORD], "speaker": "two\nlines"}]}, "speaker"),
+    ],
+)
+def test_words_that_cannot_be_subtitles_are_refused(fleet, changed, param):
+    good = {"response_format": "srt", "duration": 1, "lines": [{"words": [WORD]}]}
+    assert fleet.http.post("/console/subtitles", json=good).text.endswith("01,000\nHello\n\n")
+    refusal = fleet.http.post("/console/subtitles", json=good | changed)
+    assert refusal.status_code == 400
+    assert refusal.json()["error"]["param"].endswith(param)
 
 
 def test_a_recording_from_the_microphone_is_transcribed(visit):
@@ -79,14 +100,15 @@ def test_words_speakers_and_warnings_stay_text(page, visit):
     result = {
         "duration": 1,
         "languages": [{"code": MARKUP}],
-        "segments": [{"start": 0, "text": f" {MARKUP}你好", "speaker": MARKUP}],
+        "segments": [{"start": 0, "end": 1, "text": f" {MARKUP}你好", "speaker": MARKUP}],
         "words": [{"word": word, "start": 0, "end": 1} for word in pieces],
         "warnings": [{"code": "cut_off", "message": MARKUP}],
     }
     answer_with(page, {"type": "transcript.text.done", "result": result})
     choose_file(panel := visit("transcribe"), *upload(silence(1)))
     expect(panel.locator(".word")).to_have_text(pieces)
-    expect(panel.locator(".line p")).to_have_text(f"{MARKUP} {MARKUP}你好")
+    expect(panel.locator(".line p")).to_have_text(f"{MARKUP}你好")
+    expect(panel.locator(".speaker, .who b")).to_have_text([MARKUP, MARKUP])
     expect(panel.get_by_role("alert")).to_contain_text(MARKUP)
     expect(panel.locator("img")).to_have_count(0)
 

@@ -3,6 +3,7 @@
 import { watchFleet } from "./api/catalog.js";
 import { showHealth } from "./fleet/health.js";
 import fleet from "./fleet/tab.js";
+import jobs from "./jobs/tab.js";
 import speak from "./speak/tab.js";
 import talk from "./talk/tab.js";
 import transcribe from "./transcribe/tab.js";
@@ -10,6 +11,6 @@ import { showTabs } from "./ui/tabs.js";
 
 const part = (id) => document.getElementById(id);
 
-showTabs([transcribe, speak, talk, fleet], part("tabs"), part("panels"));
+showTabs([transcribe, speak, talk, jobs, fleet], part("tabs"), part("panels"));
 showHealth(part("health"));
 watchFleet();

@@ -1,9 +1,19 @@
-"""GET /: the console, a page of static files that uses the same routes as any client."""
+"""The console: a page of static files, and the one route that it needs beyond the API."""
 
+import asyncio
 from pathlib import Path
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
+from pydantic import Field
 from starlette.staticfiles import StaticFiles
+
+from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
+from voxfleet_gateway.routes.responses import transcript_reply
+from voxfleet_gateway.transcript.formats import Format, Presentation
+from voxfleet_gateway.transcript.passages import Passage, Transcript
+from voxfleet_gateway.transcript.speakers import SpeakerName
+from voxfleet_shared.transcription import Decoding, WindowText, Word
 
 router = APIRouter(include_in_schema=False)
 
@@ -27,6 +37,41 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",  # An upgrade must not mix old modules with new.
 }
+_MOST_WORDS = 500
+"""In a line. A window holds fewer, and cutting a line into cues takes quadratic time."""
+_UNSCORED = WindowText(
+    text="",
+    language="",
+    language_probability=0,
+    temperature=0,
+    avg_logprob=0,
+    compression_ratio=0,
+    no_speech_prob=0,
+)
+
+_Seconds = Annotated[float, Field(ge=0, le=1e7)]
+
+
+class _Word(Fields):
+    text: Annotated[str, Field(min_length=1)]
+    start: _Seconds
+    end: _Seconds
+
+
+class _Line(Fields):
+    words: Annotated[list[_Word], Field(min_length=1, max_length=_MOST_WORDS)]
+    speaker: SpeakerName | None = None
+
+    def passage(self) -> Passage:
+        words = tuple(Word(**word.model_dump()) for word in self.words)
+        text = "".join(word.text for word in words)
+        return Passage(text, words[0].start, words[-1].end, words, _UNSCORED, self.speaker)
+
+
+class _Subtitling(Fields):
+    response_format: Literal["srt", "vtt"]
+    duration: _Seconds
+    lines: list[_Line]
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -39,3 +84,17 @@ async def asset(request: Request, path: str) -> Response:
     response = await _FILES.get_response(path, request.scope)
     response.headers.update(_HEADERS)
     return response
+
+
+@router.post("/console/subtitles")
+async def subtitles(request: Request) -> Response:
+    """A stream ends in one format and is not kept, so the page brings its words back for cues."""
+    return await asyncio.to_thread(_subtitled, await request.body())
+
+
+def _subtitled(body: bytes) -> Response:
+    with explaining(_Subtitling):
+        asked = _Subtitling.model_validate(json_fields(body))
+    passages = tuple(line.passage() for line in asked.lines)
+    transcript = Transcript(passages, asked.duration, Decoding())
+    return transcript_reply(transcript, Presentation(Format(asked.response_format)))

@@ -1,13 +1,36 @@
 // Requests to the gateway. Paths are relative to the page, so a path prefix works.
 
-/** Throws the server's own message if it refuses. */
+const UNREACHABLE = "The server cannot be reached.";
+
+/** If the server refuses, it throws an error with the server's own message and its `status`. */
 export async function request(path, options = {}) {
   const response = await fetch(path, options).catch((error) => {
-    throw options.signal?.aborted ? error : new Error("The server cannot be reached.");
+    throw options.signal?.aborted ? error : new Error(UNREACHABLE);
   });
   if (response.ok) return response;
-  const body = await response.json().catch(() => null);
-  throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+  throw refusal(response.status, await response.json().catch(() => null));
+}
+
+function refusal(status, body) {
+  const message = body?.error?.message ?? `The server answered with status ${status}.`;
+  return Object.assign(new Error(message), { status });
+}
+
+/** Like `json`, but it tells `onProgress` what fraction has been sent, which fetch cannot. */
+export function upload(path, { method, body, signal }, onProgress) {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const call = new XMLHttpRequest();
+    call.open(method, path);
+    call.responseType = "json";
+    call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+    call.onload = () =>
+      call.status < 300 ? resolve(call.response) : reject(refusal(call.status, call.response));
+    call.onerror = () => reject(new Error(UNREACHABLE));
+    call.onabort = () => reject(signal.reason);
+    signal.addEventListener("abort", () => call.abort());
+    call.send(body);
+  });
 }
 
 export async function json(path, options) {

@@ -119,7 +119,8 @@ export class Call {
     if (status === "failed") {
       (caption ?? this.#view.captions.add("assistant")).fail(status_details.error.message);
     }
-    if ("first_audio" in latency_ms || status === "completed") this.#view.latency.add(latency_ms);
+    const wasHeard = Number.isFinite(latency_ms.first_audio);
+    if (wasHeard || status === "completed") this.#view.latency.add(latency_ms);
   }
 
   #caption(itemId) {

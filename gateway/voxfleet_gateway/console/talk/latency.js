@@ -23,8 +23,9 @@ export class Latency {
     this.add({});
   }
 
+  /** A stage that the reply did not have is null. */
   add(milliseconds) {
-    if ("first_audio" in milliseconds) this.#firstSounds.push(milliseconds.first_audio);
+    if (Number.isFinite(milliseconds.first_audio)) this.#firstSounds.push(milliseconds.first_audio);
     const longest = Math.max(1, ...Object.values(milliseconds));
     const rows = Object.entries(STAGES).map(([key, name]) => row(name, milliseconds[key], longest));
     this.element.replaceChildren(h("dl", {}, rows), h("p.note", {}, MEANING, this.#summary()));
@@ -39,7 +40,7 @@ export class Latency {
 }
 
 function row(name, ms, longest) {
-  const value = ms === undefined ? "–" : elapsed(ms);
+  const value = Number.isFinite(ms) ? elapsed(ms) : "–";
   const element = h("div", {}, h("dt", {}, name), h("dd", {}, value));
   element.style.setProperty("--share", `${(100 * (ms ?? 0)) / longest}%`);
   return element;

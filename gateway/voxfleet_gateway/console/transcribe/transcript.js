@@ -6,21 +6,36 @@ const LINGER_SECONDS = 0.6;
 /** A seek lands on a sample, which may be just before the time asked for. */
 const SEEK_SLACK_SECONDS = 0.002;
 
-/** Text as it arrives, and then timed lines that follow a Player and steer it. */
+/** Text as it arrives, and then timed lines, in which a moment can be marked or picked. */
 export class Transcript {
   element = h("div.transcript", { role: "region", "aria-label": "Transcript", tabindex: 0 });
-  #player;
-  #words = [];
+  #onPick;
+  /** Each is {start, end, element, words}, and each word {start, end, element}. */
+  #lines = [];
   #lit = null;
   #line = null;
 
-  constructor(player) {
-    this.#player = player;
-    player.addEventListener("time", () => this.#follow());
+  /** `onPick` is called with the seconds of a word or a line that was clicked. */
+  constructor(onPick) {
+    this.#onPick = onPick;
+  }
+
+  set seconds(exact) {
+    const seconds = exact + SEEK_SLACK_SECONDS;
+    const hasBegun = ({ start }) => start <= seconds;
+    // Lines may overlap, so one that is still going comes before one that began later.
+    const line =
+      this.#lines.findLast((each) => hasBegun(each) && seconds < each.end) ??
+      this.#lines.findLast(hasBegun);
+    const word = line?.words.findLast(hasBegun);
+    const lit = word && seconds < word.end + LINGER_SECONDS ? word.element : null;
+    if (line && line.element !== this.#line) this.#keepInView(line.element);
+    this.#lit = moveMark(this.#lit, lit);
+    this.#line = moveMark(this.#line, line?.element);
   }
 
   clear() {
-    this.#words = [];
+    this.#lines = [];
     this.#line = null;
     this.element.replaceChildren();
   }
@@ -30,51 +45,30 @@ export class Transcript {
     this.element.scrollTop = this.element.scrollHeight;
   }
 
-  /** Takes a reply in verbose_json. */
-  show({ segments, words = [] }) {
+  show(lines, cast) {
     this.clear();
-    const remaining = words.toReversed();
-    for (const segment of segments) this.element.append(this.#lineFor(segment, remaining));
-    if (!segments.length) this.element.append(h("p.draft", {}, "No speech was heard."));
+    this.#lines = lines.map((line, at) => this.#lineFor(line, lines[at - 1], cast));
+    for (const { element } of this.#lines) this.element.append(element);
+    if (!lines.length) this.addDraft("No speech was heard.");
     this.element.scrollTop = 0;
-    this.#follow();
   }
 
-  #lineFor({ start, text, speaker }, remaining) {
+  #lineFor({ start, end, speaker, words, rest }, previous, cast) {
     const time = clock(start);
-    const onclick = () => this.#playFrom(start);
+    const onclick = () => this.#onPick(start);
     const stamp = h("button.stamp", { "aria-label": `Play from ${time}`, onclick }, time);
-    const label = speaker ? h("b.speaker", {}, speaker) : null;
-    return h("div.line", {}, stamp, h("p", { dir: "auto" }, label, this.#timed(text, remaining)));
+    const name = cast.labels.length > 0 && nameTag(speaker !== previous?.speaker && speaker, cast);
+    const timed = words.map((word) => this.#wordFor(word));
+    const parts = timed.flatMap(({ space, element }) => [space, element]);
+    const text = h("p", { dir: "auto" }, parts, rest);
+    const colour = { "data-colour": speaker && cast.colourOf(speaker) };
+    return { start, end, words: timed, element: h("div.line", colour, stamp, name, text) };
   }
 
-  /** Words come without their spaces, which some scripts lack; the segment's text has them. */
-  #timed(text, remaining) {
-    const parts = [];
-    while (text && remaining.length && text.trimStart().startsWith(remaining.at(-1).word)) {
-      const { word, start, end } = remaining.pop();
-      const element = h("span.word", { onclick: () => this.#playFrom(start) }, word);
-      const at = text.indexOf(word);
-      parts.push(text.slice(0, at), element);
-      text = text.slice(at + word.length);
-      this.#words.push({ start, end, element });
-    }
-    return [...parts, text];
-  }
-
-  #playFrom(seconds) {
-    this.#player.seek(seconds);
-    this.#player.play();
-  }
-
-  #follow() {
-    const seconds = this.#player.seconds + SEEK_SLACK_SECONDS;
-    const word = this.#words.findLast(({ start }) => start <= seconds);
-    const lit = word && seconds < word.end + LINGER_SECONDS ? word.element : null;
-    const line = word?.element.closest(".line") ?? null;
-    if (line && line !== this.#line) this.#keepInView(line);
-    this.#lit = moveMark(this.#lit, lit);
-    this.#line = moveMark(this.#line, line);
+  #wordFor({ text, start, end }) {
+    const word = text.trimStart();
+    const element = h("span.word", { onclick: () => this.#onPick(start) }, word);
+    return { start, end, element, space: text.slice(0, text.length - word.length) };
   }
 
   /** A reader who has scrolled away is left there, unless playback jumps. */
@@ -86,6 +80,17 @@ export class Transcript {
     if (isWhole || (isFar && this.#line?.nextElementSibling === line)) return;
     this.element.scrollTop = line.offsetTop - clientHeight / 4;
   }
+}
+
+/** Without a label it is blank, and only keeps the text in its column. */
+function nameTag(label, cast) {
+  const tag = h("b.speaker", { dir: "auto" });
+  const write = () => (tag.title = tag.textContent = cast.nameOf(label));
+  if (label) {
+    write();
+    cast.addEventListener("change", write);
+  }
+  return tag;
 }
 
 function moveMark(from, to) {

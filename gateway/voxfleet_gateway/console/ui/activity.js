@@ -6,15 +6,18 @@ import { Notices } from "./notices.js";
 export class Activity {
   notices = new Notices();
   #controller = null;
+  #onCancel = null;
+  #detail = h("span.clock");
   #status = h("span", { role: "status" });
   #bar = h("progress", { "aria-label": "Progress" });
   #cancel = button("Cancel", { kind: "quiet", onclick: () => this.cancel() });
-  #busy = h("div.busy", { "data-idle": true }, this.#status, this.#bar, this.#cancel);
+  #busy = h("div.busy", { "data-idle": true }, this.#status, this.#bar, this.#detail, this.#cancel);
   element = h("div.activity", {}, this.#busy, this.notices.element);
 
-  /** `work` gets a signal, which is aborted by Cancel and by the next run. */
-  async run(label, work) {
+  /** `work` gets a signal, which Cancel and the next run abort. Only Cancel calls `onCancel`. */
+  async run(label, work, onCancel) {
     this.#controller?.abort();
+    this.#onCancel = onCancel;
     const { signal } = (this.#controller = new AbortController());
     this.notices.clear();
     this.progress(null);
@@ -32,10 +35,12 @@ export class Activity {
   cancel() {
     this.#controller?.abort();
     this.#show("", false);
+    this.#onCancel?.().catch((error) => this.notices.error(error));
   }
 
-  /** From 0 to 1, or null if it is not known. */
-  progress(fraction) {
+  /** From 0 to 1, or null if it is not known. Screen readers do not announce the `detail`. */
+  progress(fraction, detail = "") {
+    this.#detail.textContent = detail;
     if (fraction === null) this.#bar.removeAttribute("value");
     else this.#bar.value = fraction;
   }

@@ -8,10 +8,10 @@ import { MicrophoneButton } from "./microphone-button.js";
 
 /** The signal `closing`, if there is one, turns the microphone off. */
 export function audioInput(onFile, notices, closing) {
-  return h("div.row", {}, fileChooser(onFile), recorder(onFile, notices, closing));
+  return h("div.row", {}, fileChooser("Choose a file", onFile), recorder(onFile, notices, closing));
 }
 
-/** Takes files dropped anywhere on `element`. */
+/** Takes files dropped anywhere on `element`. Any after the first are further arguments. */
 export function acceptDrops(element, onFile) {
   const mark = (isOver) => element.classList.toggle("dropping", isOver);
   const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
@@ -25,17 +25,17 @@ export function acceptDrops(element, onFile) {
     if (!carriesFiles(event)) return;
     event.preventDefault();
     mark(false);
-    onFile(event.dataTransfer.files[0]);
+    if (event.dataTransfer.files.length) onFile(...event.dataTransfer.files);
   });
 }
 
-function fileChooser(onFile) {
-  const input = h("input", { type: "file", hidden: true });
+export function fileChooser(label, onFile, { multiple, kind } = {}) {
+  const input = h("input", { type: "file", hidden: true, multiple });
   input.onchange = () => {
-    if (input.files.length) onFile(input.files[0]);
+    if (input.files.length) onFile(...input.files);
     input.value = ""; // Or the same file could not be chosen again.
   };
-  return [button("Choose a file", { symbol: "upload", onclick: () => input.click() }), input];
+  return [button(label, { kind, symbol: "upload", onclick: () => input.click() }), input];
 }
 
 function recorder(onFile, notices, closing) {

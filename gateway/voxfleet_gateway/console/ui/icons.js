@@ -5,6 +5,8 @@ const PATHS = {
   transcribe: "M4 6h16M4 12h16M4 18h9",
   speak: "M4 10v4M8 7v10M12 4v16M16 8v8M20 11v2",
   talk: "M7 4h10a4 4 0 0 1 4 4v5a4 4 0 0 1-4 4h-5l-5 4v-4a4 4 0 0 1-4-4V8a4 4 0 0 1 4-4z",
+  jobs: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 7v5l3 2",
+  pencil: "M4 20l1-5L16 4l4 4L9 19z",
   fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   microphone: "M9 6a3 3 0 0 1 6 0v5a3 3 0 0 1-6 0zM5.5 11a6.5 6.5 0 0 0 13 0M12 18v3",
   upload: "M12 16V4M7 9l5-5 5 5M5 20h14",

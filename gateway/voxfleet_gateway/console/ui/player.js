@@ -6,6 +6,7 @@ import { Waveform } from "./waveform.js";
 
 const KEY_STEP_SECONDS = 5;
 const KEY_DIRECTIONS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+const METADATA_PATIENCE_MS = 10_000;
 const UNPLAYABLE = "This browser cannot play the file.";
 
 /** Play, pause and a waveform to seek in. It fires "time" whenever `seconds` moves. */
@@ -34,6 +35,10 @@ export class Player extends EventTarget {
     return this.#sound?.currentTime ?? 0;
   }
 
+  get canPlay() {
+    return Boolean(this.#sound && !this.#sound.error);
+  }
+
   /** `sound` is an audio element, or acts as one. */
   load(sound) {
     this.unload();
@@ -45,6 +50,7 @@ export class Player extends EventTarget {
     this.#update();
   }
 
+  /** Resolves to the file's length in seconds, or NaN if the browser cannot tell. */
   loadFile(file) {
     const sound = new Audio(URL.createObjectURL(file));
     sound.onloadedmetadata = async () => {
@@ -52,6 +58,12 @@ export class Player extends EventTarget {
       if (this.#sound === sound) this.waveform.draw(levels);
     };
     this.load(sound);
+    return new Promise((resolve) => {
+      const tell = () => resolve(Number.isFinite(sound.duration) ? sound.duration : NaN);
+      // Some browsers read nothing until they are told to play.
+      setTimeout(tell, METADATA_PATIENCE_MS);
+      for (const type of ["loadedmetadata", "error"]) sound.addEventListener(type, tell);
+    });
   }
 
   unload() {

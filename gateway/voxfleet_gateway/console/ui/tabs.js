@@ -1,11 +1,17 @@
 // The tab bar. The address's fragment names the open tab, so links and Back work.
+// What follows a slash is for the tab to read, as in #transcribe/job_1.
 
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
+export function place() {
+  const [tab, item] = location.hash.slice(1).split("/");
+  return { tab, item };
+}
+
 export function showTabs(tabs, bar, main) {
   const views = tabs.map((tab) => ({ tab, handle: handleFor(tab), panel: panelFor(tab) }));
-  const current = () => views.find(({ tab }) => `#${tab.id}` === location.hash) ?? views[0];
+  const current = () => views.find(({ tab }) => tab.id === place().tab) ?? views[0];
 
   function show() {
     for (const view of views) {

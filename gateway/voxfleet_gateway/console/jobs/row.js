@@ -1,0 +1,95 @@
+import { cancelJob, deleteJob, isUnderWay } from "../api/jobs.js";
+import { badge, button } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { downloadButtons } from "../ui/downloads.js";
+import { clock, counted, moment } from "../ui/format.js";
+import { exportsOf } from "./exports.js";
+import { progressOf, titleOf } from "./status.js";
+
+const TONES = { completed: "good", running: "good", queued: "warning", failed: "bad" };
+
+/** One job in the list. Its controls are kept while its status holds, and so is their focus. */
+export class JobRow {
+  element = h("li.job");
+  #status = null;
+  #about = h("small");
+  #note = h("small");
+  #bar = h("progress", { "aria-label": "Progress" });
+  #notices;
+  #onChange;
+
+  constructor(notices, onChange) {
+    this.#notices = notices;
+    this.#onChange = onChange;
+  }
+
+  show(job) {
+    if (job.status !== this.#status) this.#build(job);
+    this.#status = job.status;
+    this.#bar.value = job.progress;
+    this.#about.textContent = about(job);
+    this.#note.textContent = note(job);
+  }
+
+  #build(job) {
+    const state = h("div.standing", {}, badge(job.status, TONES[job.status]), this.#note);
+    const files = job.status === "completed" ? exportsOf(job) : [];
+    const downloads = downloadButtons(files, this.#notices, { kind: "small" });
+    const remarks = [
+      ...job.warnings.map(({ message }) => remark("warning", message)),
+      job.error && remark("bad", job.error.message),
+    ];
+    const parts = [
+      h("div.subject", {}, title(job), this.#about),
+      state,
+      h("div.actions", {}, isUnderWay(job) ? this.#bar : downloads, this.#ender(job)),
+      ...remarks,
+    ];
+    this.element.replaceChildren(...parts.filter(Boolean));
+  }
+
+  #ender(job) {
+    const [label, end] = isUnderWay(job) ? ["Cancel", cancelJob] : ["Delete", deleteJob];
+    const question = `Delete “${titleOf(job)}” and its result?`;
+    const onclick = async () => {
+      if (job.status === "completed" && !confirm(question)) return;
+      element.disabled = true; // A second Cancel would remove the job.
+      this.#notices.clear();
+      await end(job.id).catch((error) => {
+        element.disabled = false;
+        this.#notices.error(error);
+      });
+      this.#onChange();
+    };
+    const attributes = { kind: "quiet", "aria-label": `${label} ${titleOf(job)}`, onclick };
+    const element = button(label, attributes);
+    return element;
+  }
+}
+
+function title(job) {
+  const opens = job.kind !== "speech" && (job.status === "completed" || isUnderWay(job));
+  const attributes = { dir: "auto", title: titleOf(job), href: opens && `#transcribe/${job.id}` };
+  return h(opens ? "a.title" : "span.title", attributes, titleOf(job));
+}
+
+function about({ kind, model, duration, speakers, created_at }) {
+  const count = Object.keys(speakers).length;
+  const parts = [
+    moment(created_at),
+    kind !== "transcription" && kind,
+    model,
+    duration && clock(duration),
+    count && counted(count, "speaker"),
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+function note(job) {
+  if (isUnderWay(job)) return progressOf(job);
+  return job.expires_at ? `Kept until ${moment(job.expires_at)}` : "";
+}
+
+function remark(tone, message) {
+  return h("p.remark", { "data-tone": tone }, message);
+}

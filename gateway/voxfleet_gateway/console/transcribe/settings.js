@@ -1,0 +1,42 @@
+import { field } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { languagePicker, modelPicker } from "../ui/pickers.js";
+
+const HEAD_COUNTS = [2, 3, 4, 5, 6, 7, 8, 9, 10];
+/** Each choice, with the fields that it sends. */
+const SPEAKERS = new Map([
+  ["No labels", {}],
+  ["Detect", { diarize: true }],
+  ...HEAD_COUNTS.map((count) => [`${count} people`, { num_speakers: count }]),
+  ["By channel", { channels: "separate" }],
+]);
+
+/** How to transcribe, whether live or as a job. */
+export class Settings {
+  #model = modelPicker("transcription", "whisper-1");
+  #language = languagePicker(this.#model);
+  #keywords = h("input", { type: "text", placeholder: "Names and terms, with commas" });
+  #speakers = h(
+    "select",
+    {},
+    [...SPEAKERS.keys()].map((name) => h("option", {}, name)),
+  );
+  elements = [
+    field("Model", this.#model),
+    h("div.halves", {}, field("Language", this.#language), field("Speakers", this.#speakers)),
+    field("Keywords", this.#keywords),
+  ];
+
+  get wantsSpeakers() {
+    return this.#speakers.selectedIndex > 0;
+  }
+
+  fields() {
+    return {
+      model: this.#model.value,
+      language: this.#language.value,
+      keywords: this.#keywords.value.split(/[,，、]/).filter((each) => each.trim()),
+      ...SPEAKERS.get(this.#speakers.value),
+    };
+  }
+}
