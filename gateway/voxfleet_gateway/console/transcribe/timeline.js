@@ -10,6 +10,7 @@ const LONGEST_NAME = 100;
 export class Timeline {
   element = h("div.timeline", { role: "group", "aria-label": "Speaker timeline", hidden: true });
   #duration = 0;
+  #playheads = [];
   #notices;
   #onPick;
 
@@ -20,7 +21,8 @@ export class Timeline {
   }
 
   set seconds(seconds) {
-    this.element.style.setProperty("--played", this.#place(Math.min(seconds, this.#duration)));
+    const left = this.#place(Math.min(seconds, this.#duration));
+    for (const playhead of this.#playheads) playhead.style.left = left;
   }
 
   clear() {
@@ -42,6 +44,7 @@ export class Timeline {
       return h("div.lane", { "data-colour": cast.colourOf(label) }, who, this.#track(own));
     });
     this.element.replaceChildren(...lanes);
+    this.#playheads = this.element.querySelectorAll(".playhead");
     this.element.hidden = !lanes.length;
   }
 
@@ -76,7 +79,7 @@ export class Timeline {
       const { left, width } = currentTarget.getBoundingClientRect();
       this.#onPick(((clientX - left) / width) * this.#duration);
     };
-    return h("div.track", { onclick }, svg("svg", { "aria-hidden": "true" }, bars));
+    return h("div.track", { onclick }, svg("svg", { "aria-hidden": "true" }, bars), h("div.playhead"));
   }
 
   #place(seconds) {
