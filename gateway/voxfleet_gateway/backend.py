@@ -34,6 +34,9 @@ class Backend:
         self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.TTL_MS / 1000)
         """Of the clips that were sent to models that cannot hear."""
         self.vad = load_vad()
+        self.sessions: set[int] = set()
+        self.live_hearings: set[object] = set()
+        """The transcriptions that those sessions have under way."""
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -41,6 +41,11 @@ class Catalog:
         cards = (each.card for each in self._roster.expected() if each.model == name)
         return max(filter(None, cards), key=lambda card: len(card.roles), default=None)
 
+    def capacity(self, name: str) -> int:
+        """How many tasks its narrowest stage takes at once."""
+        roles = card.roles if (card := self.card(name)) else ()
+        return min((self._roster.capacity(Stage(name, role)) for role in roles), default=0)
+
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
         names = self.names()

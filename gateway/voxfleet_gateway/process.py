@@ -11,6 +11,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.runner import Runner
 from voxfleet_gateway.routes import (
     chat,
+    client_secrets,
     consents,
     console,
     embeddings,
@@ -18,6 +19,7 @@ from voxfleet_gateway.routes import (
     job_results,
     jobs,
     models,
+    realtime,
     speech,
     transcriptions,
     voices,
@@ -38,6 +40,8 @@ ROUTES = (
     consents,
     embeddings,
     chat,
+    realtime,
+    client_secrets,
     jobs,
     job_results,
     models,

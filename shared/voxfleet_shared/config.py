@@ -1,5 +1,6 @@
 """The settings of a fleet. `config_loading` gathers them from files, variables and flags."""
 
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -8,6 +9,7 @@ import platformdirs
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -16,6 +18,7 @@ from pydantic import (
     SecretStr,
     model_validator,
 )
+from pydantic_settings import NoDecode
 
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, Role
@@ -31,6 +34,13 @@ def _matching(pattern: str, description: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _listed(value: Any) -> Any:
+    """A variable holds JSON, or values with commas between them."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
+
+
 Device = Annotated[str, _matching(r"cpu|cuda|cuda:\d+", "cpu, cuda or cuda:N")]
 Dtype = Literal["auto", "int8", "bfloat16", "float16", "float32"]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -39,6 +49,11 @@ Lexicon = dict[
     Annotated[str, Field(max_length=200)],
 ]
 ModelName = Annotated[str, _matching(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
+Origin = Annotated[
+    str,
+    AfterValidator(lambda origin: origin.lower().removesuffix("/")),
+    _matching(r"\*|[a-z][\w+.-]*://[^/\s*,]+", "* or an origin such as https://example.com"),
+]
 Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 
 
@@ -129,6 +144,10 @@ class Settings(Section):
     max_json_mb: PositiveInt = 256
     """For a body that is not multipart, and so is held in memory."""
     max_audio_s: Annotated[float, Field(gt=0, le=1e9)] = 8 * 3600.0
+    max_sessions: NonNegativeInt = 64
+    """Realtime sessions, per gateway."""
+    allowed_origins: Annotated[list[Origin], NoDecode, BeforeValidator(_listed)] = []
+    """Whose pages may open one, besides the gateway's own."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     bus: BusConfig = BusConfig()
     jobs: JobsConfig = JobsConfig()

@@ -6,6 +6,9 @@ VoxfleetError
 ├── InvalidRequestError   400
 │   ├── TooLongError      more than the model's context holds
 │   ├── TooLargeError     413
+│   ├── UnauthorizedError 401
+│   ├── ForbiddenError    403
+│   ├── BusyError         429; worth retrying
 │   ├── ConflictError     409
 │   └── NotFoundError     404
 │       └── UnknownModelError
@@ -49,6 +52,20 @@ class TooLongError(InvalidRequestError):
 class TooLargeError(InvalidRequestError):
     status = 413
     code = "request_too_large"
+
+
+class UnauthorizedError(InvalidRequestError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class ForbiddenError(InvalidRequestError):
+    status = 403
+
+
+class BusyError(InvalidRequestError):
+    status = 429
+    code = "rate_limit_exceeded"
 
 
 class ConflictError(InvalidRequestError):

@@ -16,6 +16,7 @@ from voxfleet_shared.errors import SetupError
 DRAIN_S = 30
 """How long a stopping process may spend on the work that it has accepted."""
 
+_LARGEST_MESSAGE = 32 << 20
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -67,6 +68,10 @@ async def http_server(app: FastAPI, listener: socket.socket) -> AsyncIterator[No
         server_header=False,
         timeout_keep_alive=75,  # Longer than clients keep theirs, so they never reuse a closed one.
         timeout_graceful_shutdown=DRAIN_S,
+        ws="websockets-sansio",
+        ws_max_size=_LARGEST_MESSAGE,
+        ws_per_message_deflate=False,  # Audio hardly shrinks, and it would take the loop's time.
+        ws_ping_timeout=120,  # A client that sends a file may not read for a while.
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

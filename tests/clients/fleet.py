@@ -6,28 +6,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 
 from tests.clients.support import QUESTION, RATE, REQUEST, recording_path
 from tests.support.audio import encode, speak
-from tests.support.chat_models import TEMPLATE, choosing, scripted_chat_model
+from tests.support.chat_models import tool_user
 from tests.support.chats import SMOL
 from tests.support.fleets import compact_fleet
 from tests.support.voices import steady_hub_cache
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_shared.config import ModelConfig
-
-
-def tool_user(folder):
-    """Says "Let me look." and asks for the weather in Paris. Given that, it says "Forty-two."."""
-    weights = load_file(scripted_chat_model(folder) / "model.safetensors")
-    [thinking] = choosing("think")
-    weights["lm_head.weight"][int(thinking)] = 0
-    weights = {name: tensor.clone() for name, tensor in weights.items()}
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    answering = '{% if messages[-1].role == "tool" %}</think>{% endif %}'
-    (folder / "chat_template.jinja").write_text(TEMPLATE.removesuffix("\n") + answering)
-    return folder
 
 
 def record(folder, line):

@@ -88,3 +88,15 @@ def scripted_chat_model(folder):
     weights |= {"model.embed_tokens.weight": torch.eye(size), "lm_head.weight": head}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return write_tokenizer(folder, byte_tokenizer(_PHRASES))
+
+
+def tool_user(folder):
+    """Says "Let me look." and asks for the weather in Paris. Given that, it says "Forty-two."."""
+    weights = load_file(scripted_chat_model(folder) / "model.safetensors")
+    [thinking] = choosing("think")
+    weights["lm_head.weight"][int(thinking)] = 0
+    weights = {name: tensor.clone() for name, tensor in weights.items()}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    answering = '{% if messages[-1].role == "tool" %}</think>{% endif %}'
+    (folder / "chat_template.jinja").write_text(TEMPLATE.removesuffix("\n") + answering)
+    return folder

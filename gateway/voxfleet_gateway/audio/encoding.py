@@ -90,7 +90,7 @@ class Writer:
 
     def write(self, samples: Samples) -> None:
         if len(samples):
-            frame = to_frame(_quantised(samples), OUTPUT_RATE)
+            frame = to_frame(quantised(samples), OUTPUT_RATE)
             frame.pts = self._written_samples
             self._written_samples += len(samples)
             self._container.mux(self._stream.encode(frame))
@@ -145,7 +145,7 @@ def from_frames(frames: Iterable[av.AudioFrame]) -> Samples:
     return np.concatenate([np.empty(0, np.float32), *blocks], dtype=np.float32)
 
 
-def _quantised(samples: Samples) -> NDArray[np.int16]:
+def quantised(samples: Samples) -> NDArray[np.int16]:
     bounded = np.clip(np.nan_to_num(samples), -1, 1 - 1 / _FULL_SCALE)
-    quantised: NDArray[np.int16] = np.rint(bounded * _FULL_SCALE).astype(np.int16)
-    return quantised
+    levels: NDArray[np.int16] = np.rint(bounded * _FULL_SCALE).astype(np.int16)
+    return levels

@@ -12,6 +12,8 @@ from voxfleet_shared.messages import SAMPLE_RATE
 
 FRAME_SAMPLES = 512
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
+HYSTERESIS = 0.7
+"""Speech goes on while its probability stays above this part of the threshold."""
 
 _CONTEXT_SAMPLES = 64
 _STATE_SHAPE = (1, 1, 128)
@@ -40,8 +42,12 @@ class VoiceDetector:
 
     def probabilities(self, block: Samples) -> Samples:
         """The chance of speech in each frame. Only the last block may end inside a frame."""
+        return self.as_it_is(levelled(block))
+
+    def as_it_is(self, block: Samples) -> Samples:
+        """For a block too short to show its speaker's level, in which noise would be raised."""
         padding = np.zeros(-len(block) % FRAME_SAMPLES, np.float32)
-        samples = np.concatenate([self._context, levelled(block), padding])
+        samples = np.concatenate([self._context, block, padding])
         self._context = samples[-_CONTEXT_SAMPLES:]
         spans = np.lib.stride_tricks.sliding_window_view(samples, _CONTEXT_SAMPLES + FRAME_SAMPLES)
         inputs = {"input": spans[::FRAME_SAMPLES].copy(), "h": self._hidden, "c": self._cell}

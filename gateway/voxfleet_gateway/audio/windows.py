@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxfleet_gateway.audio.levels import Samples, loudness
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, HYSTERESIS
 
 Span = tuple[int, int]
 """A first frame, and the frame after the last."""
@@ -21,8 +21,6 @@ def _frames(seconds: float) -> int:
     return int(seconds / FRAME_SECONDS)
 
 
-_HYSTERESIS = 0.7
-"""Speech goes on while its probability stays above this part of the threshold."""
 _SHORTEST_PHRASE = _frames(0.1)
 _SHORTEST_PAUSE = _frames(0.13)
 _TAIL = _frames(1.0)
@@ -195,7 +193,7 @@ class WholeCutter(Cutter):
 
 
 def _phrases(speech: Samples, threshold: float) -> list[Span]:
-    edges = np.flatnonzero(np.diff(speech >= threshold * _HYSTERESIS, prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(speech >= threshold * HYSTERESIS, prepend=False, append=False))
     phrases: list[Span] = []
     for start, end in edges.reshape(-1, 2).tolist():
         if phrases and start - phrases[-1][1] < _SHORTEST_PAUSE:

@@ -18,7 +18,7 @@ from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability, Priority, Role
 
 _PIECE = TypeAdapter(ChatPiece)
-_NO_SPEECH = "(The recording has no speech.)"
+NO_SPEECH = "(The recording has no speech.)"
 _MOST_CHARACTERS_PER_TOKEN = 32
 
 
@@ -86,7 +86,7 @@ async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
 
 
 def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
-    parts = (next(texts) or _NO_SPEECH if isinstance(part, Audio) else part for part in turn.parts)
+    parts = (next(texts) or NO_SPEECH if isinstance(part, Audio) else part for part in turn.parts)
     return turn.model_copy(update={"parts": joined(list(parts))})
 
 

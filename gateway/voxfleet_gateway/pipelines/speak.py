@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.audio.tempo import Tempo
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.voicing import Voicing, voiced
+from voxfleet_gateway.text.pacing import Pacer
 from voxfleet_gateway.text.script import Line, Pause, Script
 from voxfleet_gateway.voices.cast import Cast
 from voxfleet_shared.chat import ChatPiece
@@ -23,6 +24,7 @@ from voxfleet_shared.speech import Sound
 
 _TURN_CHARACTERS = 256
 """So much text is read in one turn of the event loop."""
+_PACED_CHARACTERS = 24
 _EAGER_LINES = 2
 """Later ones are made ahead of the listener, so they can wait to be sure of ending well."""
 
@@ -39,6 +41,8 @@ class Speech:
     lexicon: Mapping[str, str] = field(default_factory=dict)
     live: bool = True
     """Someone is listening, so the first sound matters more than the last."""
+    paced: bool = False
+    """Lines are cut by the clock, to keep playback fed. So a seed does not repeat them."""
     priority: Priority = Priority.REQUEST
     voicer: Callable[[Backend, Voicing], AsyncGenerator[Sound]] = voiced
     """A job's recalls the lines that it has finished."""
@@ -48,11 +52,21 @@ async def speak(
     backend: Backend, request: Speech, texts: AsyncIterator[str]
 ) -> AsyncGenerator[Samples]:
     """Blocks at `OUTPUT_RATE`, none of them empty."""
+    async with contextlib.aclosing(perform(backend, request, texts)) as steps:
+        async for step in steps:
+            if not isinstance(step, Line):
+                yield step
+
+
+async def perform(
+    backend: Backend, request: Speech, texts: AsyncIterator[str]
+) -> AsyncGenerator[Line | Samples]:
+    """As `speak`, with each line just ahead of its first block."""
     seed = secrets.randbits(63) if request.seed is None else request.seed
     numbers = itertools.count()
     has_begun = False
 
-    async def sound_of(item: Line | Pause) -> AsyncIterator[Samples]:
+    async def sound_of(item: Line | Pause) -> AsyncIterator[Line | Samples]:
         nonlocal has_begun
         if isinstance(item, Pause):
             yield np.zeros(round(item.seconds * OUTPUT_RATE), np.float32)
@@ -67,11 +81,14 @@ async def speak(
             eager=request.live and number < _EAGER_LINES,
             priority=request.priority,
         )
-        tempo = Tempo(request.speed)
+        tempo, cue = Tempo(request.speed), [item]
         async with contextlib.aclosing(request.voicer(backend, line)) as sounds:
             async for sound in sounds:
                 has_begun = True
-                yield await asyncio.to_thread(_adjusted, sound, tempo)
+                block = await asyncio.to_thread(_adjusted, sound, tempo)
+                if cue:
+                    yield cue.pop()
+                yield block
         yield tempo.finish()
 
     def at_once() -> int:
@@ -81,10 +98,10 @@ async def speak(
         return 1 + max(1, sum(map(backend.roster.capacity, vocoders)))
 
     blocks = in_order((sound_of(item) async for item in _script(request, texts)), at_once)
-    held: list[Samples] = []
+    held: list[Line | Samples] = []
     async with contextlib.aclosing(blocks):
         async for block in blocks:
-            held += [block] if len(block) else []
+            held += [block] if isinstance(block, Line) or len(block) else []
             # An opening pause waits too, so that a voice that fails does so before any sound.
             while held and has_begun:
                 yield held.pop(0)
@@ -112,13 +129,16 @@ async def speak_reply(
 
 async def _script(request: Speech, texts: AsyncIterator[str]) -> AsyncIterator[Line | Pause]:
     """Only as much is read as is asked for, so a long text starts as soon as a short one."""
-    cast = request.cast
+    cast, pacer = request.cast, Pacer(request.speed)
     script = Script(cast.language_of, request.normalize, request.lexicon)
+    step = _PACED_CHARACTERS if request.paced else _TURN_CHARACTERS
 
-    async def items() -> AsyncIterator[list[Line | Pause]]:
+    async def items() -> AsyncIterator[Sequence[Line | Pause]]:
         async for text in texts:
-            for at in range(0, len(text), _TURN_CHARACTERS):
-                yield script.feed(text[at : at + _TURN_CHARACTERS])
+            for at in range(0, len(text), step):
+                yield script.feed(text[at : at + step])
+                if request.paced:
+                    yield pacer.due(script)
                 await asyncio.sleep(0)  # Other requests get a turn, even if no line has come of it.
         yield script.finish()
 
@@ -129,6 +149,7 @@ async def _script(request: Speech, texts: AsyncIterator[str]) -> AsyncIterator[L
                 is_first = False
                 cast.audition(item.text)  # All that is known of a reply that is being written.
             yield item
+            pacer.count(item)
 
 
 def _adjusted(sound: Sound, tempo: Tempo) -> Samples:

@@ -49,10 +49,14 @@ async def transcribe(
     yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, found)
 
 
-async def text_of(backend: Backend, request: Transcription, samples: Samples) -> str:
+async def transcript_of(backend: Backend, request: Transcription, samples: Samples) -> Transcript:
     events = transcribe(backend, request, Decoded(samples))
-    [text] = [event.text async for event in events if isinstance(event, Transcript)]
-    return text
+    [transcript] = [event async for event in events if isinstance(event, Transcript)]
+    return transcript
+
+
+async def text_of(backend: Backend, request: Transcription, samples: Samples) -> str:
+    return (await transcript_of(backend, request, samples)).text
 
 
 async def _passages(hearing: Hearing, source: Source) -> AsyncGenerator[Passage]:

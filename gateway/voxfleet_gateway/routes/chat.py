@@ -17,14 +17,11 @@ from voxfleet_gateway.routes.chat_messages import Part
 from voxfleet_gateway.routes.chat_replies import Events, SpokenReply, chunks, completion
 from voxfleet_gateway.routes.fields import from_base64
 from voxfleet_gateway.routes.responses import Resources, event_stream, while_connected
-from voxfleet_gateway.voices.directory import Directory
+from voxfleet_gateway.voices.directory import ANY_SPEAKER, Directory
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
 from voxfleet_shared.messages import Capability
 
 router = APIRouter(prefix="/v1/chat", tags=["chat"])
-
-_SPEECH_MODEL = "tts-1"
-"""As an alias, it means the default, or whichever has the voice."""
 
 
 @router.post("/completions")
@@ -44,7 +41,7 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
         events: Events = await resources.enter_async_context(contextlib.aclosing(pieces))
         spoken = None
         if audio := fields.audio:
-            cast = await Directory(backend).cast(_SPEECH_MODEL, audio.voice)
+            cast = await Directory(backend).cast(ANY_SPEAKER, audio.voice)
             speech = Speech(
                 cast, seed=fields.seed, lexicon=backend.settings.lexicon, live=fields.stream
             )

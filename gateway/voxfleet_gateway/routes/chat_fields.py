@@ -8,10 +8,11 @@ from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, Positive
 from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.routes.chat_messages import ChatMessage, Part
 from voxfleet_gateway.routes.fields import Fields, Seed, VoiceName, explaining, json_fields
+from voxfleet_gateway.routes.tools import check_depth, offered
 from voxfleet_shared.chat import ChatTask, Tools
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Sampling
-from voxfleet_shared.validation import OneOrMore, unknown
+from voxfleet_shared.validation import OneOrMore
 
 _IMMATERIAL = (
     "metadata",
@@ -28,7 +29,6 @@ _IMMATERIAL = (
 _ONLY: dict[str, Any] = {"n": 1, "response_format": {"type": "text"}}
 """OpenAI's fields of which one value is served."""
 _UNSERVED = ("function_call", "functions", "moderation", "verbosity", "web_search_options")
-_MOST_DEPTH = 64
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -105,8 +105,7 @@ class ChatFields(Fields):
     def _are_functions(cls, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for tool in tools:
             _Tool.model_validate(tool)  # The model is shown each just as it was written.
-            if _depth(tool) > _MOST_DEPTH:
-                raise ValueError(f"a tool's schema may be nested {_MOST_DEPTH} deep")
+            check_depth(tool)
         return tools
 
     @property
@@ -133,23 +132,9 @@ class ChatFields(Fields):
         return defaults.model_copy(update=given)
 
     def _tools(self) -> Tools:
-        choice, names = self.tool_choice, [tool["function"]["name"] for tool in self.tools]
-        named = choice.function.name if isinstance(choice, _Tool) else None
-        if named and named not in names:
-            raise InvalidRequestError(unknown("tool", named, names), param="tool_choice")
-        if choice == "required" and not names:
-            raise InvalidRequestError("tool_choice needs tools.", param="tool_choice")
-        return Tools(
-            schemas=() if choice == "none" else tuple(self.tools),
-            required=choice == "required",
-            named=named,
-            parallel=self.parallel_tool_calls and not named,
-        )
-
-
-def _depth(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, inner), default=0)
+        if isinstance(choice := self.tool_choice, _Tool):
+            return offered(self.tools, choice.type, choice.function.name, parallel=False)
+        return offered(self.tools, choice, None, self.parallel_tool_calls)
 
 
 def _is_moot(name: str, value: Any) -> bool:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voxfleet_shared.errors import UnavailableError, VoxfleetError
+from voxfleet_shared.errors import BusyError, UnavailableError, VoxfleetError
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def error_body(error: VoxfleetError) -> dict[str, Any]:
 
 
 def error_response(error: VoxfleetError) -> Response:
-    passing = isinstance(error, UnavailableError)
+    passing = isinstance(error, BusyError | UnavailableError)
     headers = {"retry-after": "1"} if passing else {"x-should-retry": "false"}
     # Escaped to ASCII, because a message may quote input that is not valid Unicode.
     return Response(json.dumps(error_body(error)), error.status, headers, "application/json")

@@ -36,21 +36,21 @@ def explaining(kind: type[BaseModel]) -> Iterator[None]:
         raise InvalidRequestError(fault.message, param=fault.path or None, code=code) from None
 
 
-def json_fields(body: bytes) -> dict[str, Any]:
+def json_fields(body: bytes, noun: str = "The body", code: str | None = None) -> dict[str, Any]:
     """A null counts as absent."""
     try:
         fields = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
-        raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
+        raise InvalidRequestError(f"{noun} is not valid JSON: {error}", code=code) from None
     if not isinstance(fields, dict):
-        raise InvalidRequestError("The body should be a JSON object.")
+        raise InvalidRequestError(f"{noun} should be a JSON object.", code=code)
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def from_base64(text: str, param: str) -> bytes:
+def from_base64(text: str, param: str, noun: str = "input_audio.data") -> bytes:
     """It may be a data URL, wrapped, unpadded or in the alphabet for URLs."""
     data = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
     try:
         return base64.b64decode(data + "=" * (-len(data) % 4), b"-_", validate=True)
     except ValueError:
-        raise InvalidRequestError("input_audio.data is not base64.", param=param) from None
+        raise InvalidRequestError(f"{noun} is not base64.", param=param) from None

@@ -7,6 +7,8 @@ from voxfleet_gateway.storage.shelf import Record, Shelf
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import NotFoundError
 
+LONGEST_SECRET_S = 7200
+
 _SWEEP_S = 60
 
 
@@ -21,6 +23,8 @@ class Archive:
         """`name`, `consent`, `transcript`, and `samples` at 24 kHz."""
         self.consents = Shelf(folder / "consents", "cons")
         """`name`, `language`, and the `recording` as it was uploaded."""
+        self.secrets = Shelf(folder / "secrets", "secret", LONGEST_SECRET_S)
+        """`session`, as JSON."""
 
     async def clip(self, embedding_id: str, param: str) -> Record:
         if record := await self.clips.find(embedding_id):
@@ -33,6 +37,12 @@ class Archive:
 
     async def keep_sweeping(self) -> NoReturn:
         while True:
-            for shelf in (self.clips, self.spoken_replies, self.voices, self.consents):
+            for shelf in (
+                self.clips,
+                self.spoken_replies,
+                self.voices,
+                self.consents,
+                self.secrets,
+            ):
                 await asyncio.to_thread(shelf.sweep)
             await asyncio.sleep(min(_SWEEP_S, max(self._ttl_s, 1)))

@@ -54,7 +54,7 @@ class Shelf:
         """It replaces any record of the same id."""
         fields = {"created_at": str(time.time()), **record.fields, "format": FORMAT}
         if self._ttl_s:
-            fields["expires_at"] = str(math.ceil(time.time() + self._ttl_s))
+            fields.setdefault("expires_at", str(math.ceil(time.time() + self._ttl_s)))
         record = Record(record.id, fields, record.tensors)
         with writing_to():
             await asyncio.to_thread(self._write, record)

@@ -24,6 +24,12 @@ _CLAUSE_END = regex.compile(
     regex.V1,
 )
 _WORD_END = regex.compile(r"\S(?<!\b\p{Lu}\p{L}{0,3}\.)(?=[\s\u200b])")
+_SHORTEST_PHRASE = 24
+# No number, date or amount can lie across these, whatever follows. Nor do they end on a small word.
+_SAFE_CLAUSE_END = regex.compile(
+    r"(?<=\p{L}[\p{M}\p{Pe}\p{Pf}\"']*)(?:[,;:](?=\s+\p{L})|[，；：、](?=\p{L}))"
+)
+_SAFE_WORD_END = regex.compile(r"(?<=(?:^|\s)[\p{L}\p{M}]{3,})[\p{L}\p{M}](?=\s+\p{L})")
 _GRAPHEME = regex.compile(r"\X")
 
 
@@ -36,6 +42,10 @@ class Limit:
 
 FIRST_LINE = Limit(64, eager=True)
 LATER_LINE = Limit(300, eager=False)
+
+
+def width_of(text: str) -> int:
+    return sum(map(_width, text))
 
 
 def fitting(pieces: Iterable[str], width: int) -> int:
@@ -55,6 +65,17 @@ def cut(sentence: Draft, limit: Limit, whole: bool) -> Iterator[Draft]:
         room = fitting(sentence.spoken, limit.width)
         if not whole and room >= certain:
             return
+
+
+def early_end(sentence: Draft, mid_clause: bool) -> int | None:
+    """The last place where a sentence can be cut without knowing how it goes on."""
+    places = [(_SAFE_CLAUSE_END, _SHORTEST_CLAUSE), (_SAFE_WORD_END, _SHORTEST_PHRASE)]
+    plain = len(sentence.masked.partition("[")[0])  # A link is read whole.
+    for pattern, shortest in places[: 1 + mid_clause]:
+        ends = _ends(pattern, sentence.masked, plain)
+        if ends and width_of(sentence.written[: ends[-1]]) >= shortest:
+            return ends[-1]
+    return None
 
 
 def wrapped(text: str, limit: Limit) -> Iterator[str]:

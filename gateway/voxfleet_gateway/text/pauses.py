@@ -1,7 +1,7 @@
 """Tags such as `[pause:1.5s]` and `[pause:500ms]`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import regex
 
@@ -18,6 +18,8 @@ _DURATION = regex.compile(r"(?ai)\[pause: *(\d*\.?\d+) *(m?s) *\]")
 @dataclass(frozen=True)
 class Pause:
     seconds: float
+    characters: int = field(default=0, compare=False)
+    """The length of its tag."""
 
 
 class PauseFinder:
@@ -60,4 +62,4 @@ def _pause(tag: str) -> Pause:
         raise InvalidRequestError(
             f"{tag!r} is too long: a pause can last up to {LONGEST_PAUSE_S} s.", param="input"
         )
-    return Pause(seconds)
+    return Pause(seconds, len(tag))

@@ -5,7 +5,7 @@ not depend on how the text was chunked, and no pattern ever searches more than a
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 import regex
@@ -28,6 +28,8 @@ _BLOCK_CHARACTERS = 512
 class Line:
     text: str
     """What to speak."""
+    end: int = field(default=0, compare=False)
+    """How much of the written text has been read by its end."""
 
 
 class Script:
@@ -49,6 +51,11 @@ class Script:
         self._lexicon = Lexicon(lexicon)
         self._held = Draft()
         self._limit = lengths.FIRST_LINE
+        self._read = 0
+
+    @property
+    def held_width(self) -> int:
+        return lengths.width_of(self._held.written)
 
     def feed(self, text: str) -> list[Line | Pause]:
         text = _ODD_SPACE.sub(" ", text)
@@ -59,10 +66,19 @@ class Script:
     def finish(self) -> list[Line | Pause]:
         return [*self._items("", closing=True), *self._lines("", closing=True)]
 
+    def hurry(self, mid_clause: bool) -> list[Line]:
+        """The start of the unfinished sentence, if it has a place to cut."""
+        if not (end := lengths.early_end(self._held, mid_clause)):
+            return []
+        opening, self._held = self._held[:end], self._held[end:]
+        self._prepare(opening)
+        return list(self._spoken(opening))
+
     def _items(self, text: str, closing: bool) -> Iterator[Line | Pause]:
         for piece in self._pauses.feed(text, closing):
             if isinstance(piece, Pause):
                 yield from self._lines("", closing=True)
+                self._read += piece.characters
                 yield piece
             else:
                 yield from self._lines(piece, closing=False)
@@ -96,7 +112,8 @@ class Script:
             normalise(sentence, self._language or "")
 
     def _spoken(self, draft: Draft) -> Iterator[Line]:
+        self._read += len(draft)
         for part in lengths.wrapped(draft.text, self._limit):
             if any(character.isalnum() for character in part):
-                yield Line(part)
+                yield Line(part, self._read)
                 self._limit = lengths.LATER_LINE

@@ -93,6 +93,16 @@ def to_passage(
     )
 
 
+def in_sequence(pieces: Sequence[Transcript]) -> Transcript:
+    """The text of recordings that follow one another. Times stay on each one's own clock."""
+    passages: list[Passage] = []
+    for piece in pieces:
+        for passage in piece.passages:
+            [text] = _spaced([passage.text], passages[-1] if passages else None)
+            passages.append(replace(passage, text=text))
+    return Transcript(tuple(passages), sum(each.seconds for each in pieces), pieces[0].decoding)
+
+
 def following(passage: Passage, previous: Passage | None) -> Passage:
     """Spaced to come after another passage than it did."""
     first, *others = passage.words

@@ -16,6 +16,9 @@ from voxfleet_shared.validation import unknown
 
 log = logging.getLogger(__name__)
 
+ANY_SPEAKER = "tts-1"
+"""As an alias, it means the default, or whichever has the voice."""
+
 
 class Directory:
     def __init__(self, backend: Backend) -> None:

@@ -1,0 +1,60 @@
+"""The bare samples that a live call carries, in blocks of any size."""
+
+from enum import StrEnum
+
+import av
+
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, from_frames, quantised, to_frame
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_shared.messages import SAMPLE_RATE
+
+
+class WireFormat(StrEnum):
+    PCM = "audio/pcm"
+    PCMU = "audio/pcmu"
+    PCMA = "audio/pcma"
+
+    @property
+    def rate(self) -> int:
+        return OUTPUT_RATE if self is WireFormat.PCM else 8000
+
+    @property
+    def sample_bytes(self) -> int:
+        return 2 if self is WireFormat.PCM else 1
+
+
+_CODECS = {WireFormat.PCM: "pcm_s16le", WireFormat.PCMU: "pcm_mulaw", WireFormat.PCMA: "pcm_alaw"}
+
+
+class WireDecoder:
+    """Gives samples at `SAMPLE_RATE`, about a millisecond behind."""
+
+    def __init__(self, format: WireFormat) -> None:
+        self.format = format
+        self._codec = _codec(format, av.CodecContext.create(_CODECS[format], "r"))
+        self._resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
+        self._half_sample = b""
+
+    def feed(self, data: bytes) -> Samples:
+        data = self._half_sample + data
+        whole = len(data) - len(data) % self.format.sample_bytes
+        self._half_sample = data[whole:]
+        frames = self._codec.decode(av.Packet(data[:whole])) if whole else []
+        return from_frames(each for frame in frames for each in self._resampler.resample(frame))
+
+
+class WireEncoder:
+    """Takes samples at `OUTPUT_RATE`."""
+
+    def __init__(self, format: WireFormat) -> None:
+        self._codec = _codec(format, av.CodecContext.create(_CODECS[format], "w"))
+        self._codec.format = av.AudioFormat("s16")
+
+    def feed(self, samples: Samples) -> bytes:
+        return b"".join(map(bytes, self._codec.encode(to_frame(quantised(samples), OUTPUT_RATE))))
+
+
+def _codec(format: WireFormat, codec: av.CodecContext) -> av.AudioCodecContext:
+    assert isinstance(codec, av.AudioCodecContext)
+    codec.sample_rate, codec.layout = format.rate, av.AudioLayout("mono")
+    return codec

@@ -1,0 +1,99 @@
+"""A conversation's items, in order and in bounded memory."""
+
+from voxfleet_gateway.realtime.items import FunctionCall, FunctionOutput, Item, Message
+from voxfleet_gateway.realtime.outbox import Outbox, new_id
+from voxfleet_gateway.realtime.parts import Said
+from voxfleet_shared.errors import InvalidRequestError
+
+_MOST_ITEMS = 4000
+_MOST_BYTES = 32 << 20
+
+
+class History:
+    def __init__(self, outbox: Outbox) -> None:
+        self.id = new_id("conv")
+        self.items: list[Item] = []
+        self.revision = 0
+        """An answer that was begun at another is stale."""
+        self._outbox = outbox
+
+    def add(self, item: Item, after: str | None = None) -> None:
+        """At the end, or after an item, or first if that is "root"."""
+        self._check(item)
+        place = len(self.items)
+        if after:
+            place = 0 if after == "root" else self.items.index(self._previous(after)) + 1
+        self.items.insert(place, item)
+        self._tell("added", item)
+        if item.status != "in_progress":
+            self.finish(item)
+        self._forget_oldest(sparing=item)
+
+    def finish(self, item: Item) -> None:
+        if item in self.items:
+            self._tell("done", item)
+
+    def find(self, item_id: str, code: str, param: str = "item_id") -> Item:
+        for item in reversed(self.items):
+            if item.id == item_id:
+                return item
+        raise InvalidRequestError(f"There is no item {item_id!r}.", param=param, code=code)
+
+    def retrieve(self, item_id: str) -> None:
+        item = self.find(item_id, "item_retrieve_invalid_item_id")
+        self._outbox.emit("conversation.item.retrieved", item=item.view())
+
+    def delete(self, item_id: str) -> None:
+        self.items.remove(self.find(item_id, "item_delete_invalid_item_id"))
+        self.revision += 1
+        self._outbox.emit("conversation.item.deleted", item_id=item_id)
+
+    def truncate(self, item_id: str, content_index: int, audio_end_ms: int) -> None:
+        """Clients time playback by the clock, so a time past the end means the end."""
+        item = self.find(item_id, "item_truncate_invalid_item_id")
+        if not isinstance(item, Message) or item.role != "assistant":
+            message = "Only an assistant's message can be truncated."
+            raise InvalidRequestError(message, param="item_id", code="unsupported_content_type")
+        if content_index >= len(item.parts):
+            raise InvalidRequestError("The item has no such part.", param="content_index")
+        if isinstance(said := item.parts[content_index], Said):
+            audio_end_ms = min(audio_end_ms, round(said.seconds * 1000))
+            said.heard_until((audio_end_ms + 1) / 1000 if audio_end_ms else 0)
+            self.revision += 1
+        place = {"item_id": item_id, "content_index": content_index}
+        self._outbox.emit("conversation.item.truncated", **place, audio_end_ms=audio_end_ms)
+
+    def _previous(self, item_id: str) -> Item:
+        return self.find(item_id, "item_create_invalid_previous_item_id", "previous_item_id")
+
+    def _check(self, item: Item) -> None:
+        if any(other.id == item.id for other in self.items):
+            message = f"There is already an item {item.id!r}."
+            raise InvalidRequestError(
+                message, param="item.id", code="item_create_duplicate_item_id"
+            )
+        calls = (other.call_id for other in self.items if isinstance(other, FunctionCall))
+        if isinstance(item, FunctionOutput) and item.call_id not in calls:
+            message = f"There is no function call {item.call_id!r}."
+            raise InvalidRequestError(message, param="item.call_id", code="invalid_tool_call_id")
+
+    def _tell(self, stage: str, item: Item) -> None:
+        self.revision += 1
+        place = self.items.index(item)
+        previous = self.items[place - 1].id if place else None
+        self._outbox.emit(f"conversation.item.{stage}", previous_item_id=previous, item=item.view())
+
+    def _forget_oldest(self, sparing: Item) -> None:
+        """Half at a time, because a model must read anew a conversation whose start has moved."""
+        size = sum(item.size_bytes for item in self.items)
+        if len(self.items) <= _MOST_ITEMS and size <= _MOST_BYTES:
+            return
+        # Opening instructions go last.
+        first = self.items[0]
+        is_instruction = isinstance(first, Message) and first.role == "system"
+        for item in [*self.items[is_instruction:], *self.items[:is_instruction]]:
+            if item is not sparing and (
+                2 * len(self.items) > _MOST_ITEMS or 2 * size > _MOST_BYTES
+            ):
+                self.items.remove(item)
+                size -= item.size_bytes

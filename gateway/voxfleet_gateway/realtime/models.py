@@ -1,0 +1,59 @@
+"""Finds the models and the voice that a session's options mean."""
+
+import contextlib
+from dataclasses import replace
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.pipelines.speak import Speech
+from voxfleet_gateway.pipelines.transcribe import Transcription
+from voxfleet_gateway.realtime.audio_options import TranscriptionOptions
+from voxfleet_gateway.realtime.client_events import within
+from voxfleet_gateway.realtime.options import Options
+from voxfleet_gateway.routes.transcription_forms import TranscriptionForm
+from voxfleet_gateway.transcript.notices import Notice
+from voxfleet_gateway.voices.directory import ANY_SPEAKER, Directory
+from voxfleet_shared.errors import UnavailableError
+from voxfleet_shared.messages import Capability, ModelCard, Priority, Role
+
+_NOISE_REDUCTION = Notice(
+    "noise_reduction_ignored", "There is no noise reduction; the models hear the audio as it is."
+)
+
+
+async def transcription_for(backend: Backend, options: Options) -> Transcription:
+    asked = options.transcription or TranscriptionOptions()
+    fields = asked.model_dump(exclude={"delay"}) | {"include": ["logprobs"] * len(options.include)}
+    form = TranscriptionForm.parse(fields)
+    model = await backend.catalog.resolve(form.model, Capability.TRANSCRIPTION)
+    return replace(form.transcription(model), priority=Priority.LIVE)
+
+
+async def speech_for(backend: Backend, options: Options) -> Speech:
+    output, card = options.audio.output, _card(backend, options.model, Capability.SPEECH)
+    model = options.model if card and Capability.SPEECH in card.capabilities else ANY_SPEAKER
+    cast = await Directory(backend).cast(model, output.voice)
+    lexicon = backend.settings.lexicon
+    return Speech(cast, output.speed, lexicon=lexicon, paced=True, priority=Priority.LIVE)
+
+
+def model_hears(backend: Backend, options: Options) -> bool:
+    """Whether the session's model takes the user's audio, and needs no transcript."""
+    card = _card(backend, options.model, Capability.CHAT)
+    return options.converses and card is not None and Role.ENCODER in card.roles
+
+
+async def check(backend: Backend, options: Options) -> list[Notice]:
+    """Refuse what can never work, and name what has no effect. Absent workers may yet return."""
+    backend.catalog.name_of(options.model, Capability.CHAT)
+    notices = [_NOISE_REDUCTION] if options.audio.input.noise_reduction else []
+    if options.transcription:
+        with contextlib.suppress(UnavailableError), within("audio.input.transcription"):
+            notices += (await transcription_for(backend, options)).notices
+    if options.converses and options.speaks and backend.catalog.default(Capability.SPEECH):
+        with contextlib.suppress(UnavailableError), within("audio.output"):
+            await speech_for(backend, options)
+    return notices
+
+
+def _card(backend: Backend, requested: str, capability: Capability) -> ModelCard | None:
+    return backend.catalog.card(backend.catalog.name_of(requested, capability))

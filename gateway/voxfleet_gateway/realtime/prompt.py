@@ -1,0 +1,126 @@
+"""Turns a conversation's items into as many turns as a model has room for."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.converse import Conversation, joined
+from voxfleet_gateway.realtime.items import FunctionCall, FunctionOutput, Item
+from voxfleet_gateway.realtime.options import Options
+from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Turn
+from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
+
+_BYTES_PER_TOKEN = 3.5
+_TOKENS_PER_TURN = 6
+_REPLY_SHARE = 0.25
+"""Of the context, unless the reply's own limit is less."""
+_HOTTEST = 0.8
+"""A call's default temperature, unless the model's own is lower."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    turn: Turn
+    clips: list[Samples] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    model: Model
+    options: Options
+    opening: Turn
+    entries: Sequence[_Entry]
+
+    @classmethod
+    async def of(cls, model: Model, options: Options, items: Sequence[Item]) -> "Prompt":
+        """It waits for the transcripts that the model needs."""
+        hears = Role.ENCODER in model.card.roles
+        entries = [await _entry(item, hears) for item in items]
+        entries = [entry for entry in entries if entry.turn.parts or entry.turn.tool_calls]
+        leading = list(itertools.takewhile(lambda entry: entry.turn.role == "system", entries))
+        texts = [options.instructions, *(part for entry in leading for part in entry.turn.parts)]
+        return cls(
+            model, options, Turn(role="system", parts=joined(texts)), entries[len(leading) :]
+        )
+
+    def conversation(self, share: float = 1) -> Conversation:
+        """With the history cut to fit a `share` of its room."""
+        options, sampling = self.options, self.model.card.sampling
+        entries = self.entries[self._first_kept(share * self._room()) :]
+        turns = [self.opening] * bool(self.opening.parts or not entries)
+        temperature = options.temperature
+        if temperature is None:
+            temperature = min(sampling.temperature, _HOTTEST)
+        task = ChatTask(
+            turns=(*turns, *_merged(entry.turn for entry in entries)),
+            tools=options.offered_tools(),
+            thinking=options.thinks,
+            sampling=sampling.model_copy(update={"temperature": temperature}),
+            max_tokens=options.max_output_tokens,
+            eager=True,
+        )
+        clips = [clip for entry in entries for clip in entry.clips]
+        return Conversation(self.model, task, clips, Priority.LIVE)
+
+    def _room(self) -> float:
+        context, options = self.model.card.context, self.options
+        reply = min(options.max_output_tokens or context, _REPLY_SHARE * context)
+        fixed = (
+            self._tokens(_Entry(self.opening)) + len(json.dumps(options.tools)) / _BYTES_PER_TOKEN
+        )
+        limit = options.truncation.token_limits.post_instructions
+        return min(context - reply - fixed, limit or context)
+
+    def _first_kept(self, room: float) -> int:
+        """The cut is replayed from the beginning, so it stays put until the room is full again.
+
+        Meanwhile the engine reuses all that it has read.
+        """
+        truncation = self.options.truncation
+        if truncation.type == "disabled":
+            return 0
+        totals = [0.0, *itertools.accumulate(map(self._tokens, self.entries))]
+        starts = [at for at, entry in enumerate(self.entries) if entry.turn.role == "user"]
+        first = 0
+        for end, total in enumerate(totals):
+            if total - totals[first] > room:
+                for start in (at for at in starts if first < at < end):
+                    first = start
+                    if total - totals[first] <= truncation.retention_ratio * room:
+                        break
+        return first
+
+    def _tokens(self, entry: _Entry) -> float:
+        """An estimate. Only the decoder has the tokenizer."""
+        texts = [part for part in entry.turn.parts if isinstance(part, str)]
+        texts += (call.name + call.arguments for call in entry.turn.tool_calls)
+        written = sum(len(text.encode()) for text in texts) / _BYTES_PER_TOKEN
+        heard = sum(map(len, entry.clips)) / SAMPLE_RATE * self.model.card.tokens_per_second
+        return _TOKENS_PER_TURN + written + heard
+
+
+async def _entry(item: Item, hears: bool) -> _Entry:
+    if isinstance(item, FunctionOutput):
+        return _Entry(Turn(role="tool", parts=(item.output,), tool_call_id=item.call_id))
+    if isinstance(item, FunctionCall):
+        call = ToolCall(name=item.name, arguments=item.arguments, id=item.call_id)
+        return _Entry(Turn(role="assistant", parts=(), tool_calls=(call,)))
+    values = [await part.for_model(hears) for part in item.parts]
+    parts = joined([value if isinstance(value, str) else Audio() for value in values])
+    clips = [value for value in values if not isinstance(value, str)]
+    return _Entry(Turn(role=item.role, parts=parts), clips)
+
+
+def _merged(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Neighbours of one role become one turn, since some templates demand that roles alternate."""
+    for role, group in itertools.groupby(turns, lambda turn: turn.role):
+        alike = list(group)
+        if role == "tool":
+            yield from alike
+        else:
+            parts = joined([part for turn in alike for part in turn.parts])
+            calls = tuple(call for turn in alike for call in turn.tool_calls)
+            yield Turn(role=role, parts=parts, tool_calls=calls)

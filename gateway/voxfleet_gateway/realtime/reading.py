@@ -1,0 +1,39 @@
+"""Recognises a response that is asked to read its input aloud, and not to answer it."""
+
+from dataclasses import dataclass
+
+import regex
+
+from voxfleet_gateway.realtime.client_events import ResponseFields
+from voxfleet_gateway.realtime.options import Options
+
+_ORDER = regex.compile(
+    r"""(?xi)
+    \b text[-\s]to[-\s]speech \b | \b TTS \b
+    | \b (?:read|say|speak|repeat|recite) \b [^.!?\n]{0,80}
+      \b (?: aloud | out\s+loud | verbatim | word[-\s]for[-\s]word | exactly\s+as\s+written ) \b
+    """
+)
+_GUARD = regex.compile(r"(?i)\b(?:do not|don't|never)\b.*\b(?:answer|add|follow|respond)")
+_SENTENCE_BREAK = regex.compile(r"(?<=[.!?])\s+")
+_MOST_STYLE = 4096
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    style: str
+    """What the instructions say besides, for a voice that takes direction."""
+
+
+def reading_in(fields: ResponseFields, options: Options) -> Reading | None:
+    if not options.speaks or not fields.input or len(fields.input) > 1:
+        return None
+    [item] = fields.input
+    parts = item.content or []
+    is_text = item.role == "user" and all(part.type.endswith("text") for part in parts)
+    if not is_text or not _ORDER.search(options.instructions):
+        return None
+    sentences = _SENTENCE_BREAK.split(options.instructions[:_MOST_STYLE])
+    style = [each for each in sentences if not _ORDER.search(each) and not _GUARD.search(each)]
+    return Reading("\n".join(part.text or "" for part in parts), " ".join(style).strip())

@@ -1,0 +1,71 @@
+"""The user's speech, as a part of a message."""
+
+import asyncio
+from collections.abc import Sequence
+
+import numpy as np
+
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.pipelines.converse import NO_SPEECH
+from voxfleet_gateway.realtime.options import Json
+from voxfleet_gateway.transcript.passages import Transcript, in_sequence
+from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.messages import SAMPLE_RATE
+
+Hearing = asyncio.Task[Transcript | VoxfleetError]
+
+
+class Stretch:
+    """Speech that is transcribed in one go, if its text is needed."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples = samples
+        self.seconds = len(samples) / SAMPLE_RATE
+        self.hearing: Hearing | None = None
+
+    def cancel(self) -> None:
+        if self.hearing:
+            self.hearing.cancel()
+
+    def drop_samples(self) -> None:
+        self.samples = np.empty(0, np.float32)
+
+
+class Utterance:
+    def __init__(self, stretches: Sequence[Stretch]) -> None:
+        self.seconds = sum(stretch.seconds for stretch in stretches)
+        self.is_transcribed = all(stretch.hearing for stretch in stretches)
+        self.shown: str | None = None
+        """The transcript, once the client has had it."""
+        self._stretches = stretches
+        self._text: str | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self._text or "") + sum(each.samples.nbytes for each in self._stretches)
+
+    def view(self) -> Json:
+        return {"type": "input_audio", "transcript": self.shown}
+
+    async def transcript(self) -> Transcript | VoxfleetError:
+        pieces = []
+        for hearing in [stretch.hearing for stretch in self._stretches if stretch.hearing]:
+            piece = await asyncio.shield(hearing)  # Others wait for it too.
+            if isinstance(piece, VoxfleetError):
+                return piece
+            pieces.append(piece)
+        transcript = in_sequence(pieces)
+        self._text = transcript.text
+        return transcript
+
+    def keep_only_text(self) -> None:
+        if self._text is not None:
+            self._stretches = ()
+
+    async def for_model(self, hears: bool) -> str | Samples:
+        """If transcription failed, the conversation pipeline gets the samples and tries again."""
+        if not hears and self.is_transcribed and self._text is None:
+            await self.transcript()
+        if self._stretches and (hears or self._text is None):
+            return np.concatenate([stretch.samples for stretch in self._stretches])
+        return self._text or NO_SPEECH

@@ -1,0 +1,26 @@
+import pytest
+
+from harness import reference
+from tests.support.chat_models import random_chat_model, tool_user
+from tests.support.fleets import compact_fleet
+
+
+@pytest.fixture(scope="session")
+def switchboard(tmp_path_factory):
+    """Small models that do what the default ones cannot, and tight limits."""
+    folder = tmp_path_factory.mktemp("switchboard")
+    sources = {
+        "asr": "openai/whisper-tiny",
+        "tool-user": tool_user(folder / "tool-user"),
+        "random": random_chat_model(folder / "random", max_position_embeddings=512),
+        "piper": "rhasspy/piper-voices",
+    }
+    if reference.FOLDER.is_dir():
+        sources["ultravox"] = reference.FOLDER / "ultravox" / "checkpoint"
+    config = {
+        "models": {name: {"source": str(source), "threads": 1} for name, source in sources.items()},
+        "max_sessions": 2,
+        "allowed_origins": ["https://App.example/"],
+    }
+    with compact_fleet(folder, config, ("encoder", "decoder", "vocoder")) as running:
+        yield running

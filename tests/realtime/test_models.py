@@ -1,0 +1,98 @@
+"""Calls with a model that hears, one that calls tools, and one with a small context."""
+
+import json
+
+from harness.calls import call, message
+from tests.support.audio import SENTENCE
+from tests.support.calls import TRANSCRIPTION, kinds, refused, said, turn
+from tests.support.needs import references
+
+WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
+TEXT = {"output_modalities": ["text"]}
+
+
+async def test_a_function_is_called_and_its_result_answered(switchboard):
+    async with call(switchboard.url, model="tool-user") as caller:
+        await caller.update(tools=[WEATHER], temperature=0)
+        await caller.type_in("Is it warm in Paris?")
+        asking = await caller.respond()
+        spoken, function = asking["output"]
+        result = {"type": "function_call_output", "call_id": function["call_id"], "output": "42"}
+        error = await refused(caller, "conversation.item.create", item=result | {"call_id": "no"})
+        await caller.send("conversation.item.create", item=result)
+        answer = await caller.respond()
+        forced = await caller.respond(tool_choice={"type": "function", "name": "weather"}, **TEXT)
+    assert (said(spoken), said(answer).strip()) == ("Let me look.", "Forty-two.")
+    assert (function["name"], json.loads(function["arguments"])) == ("weather", {"city": "Paris"})
+    assert json.loads(forced["output"][0]["arguments"]) == {"city": "Rome"}
+    assert error["code"] == "invalid_tool_call_id"
+    about_it = [e for e in caller.events if function["id"] in (e.get("item_id"), _id_of_item(e))]
+    assert kinds(about_it) == [
+        "response.output_item.added",
+        "conversation.item.added",
+        "response.function_call_arguments.delta",
+        "response.function_call_arguments.done",
+        "conversation.item.done",
+        "response.output_item.done",
+    ]
+
+
+def _id_of_item(event):
+    return event.get("item", {}).get("id")
+
+
+async def test_an_audio_model_hears_each_turn_and_it_is_encoded_once(switchboard):
+    def encoded():
+        return switchboard.metric("voxfleet_embedding_lookups_total", result="miss")
+
+    references("ultravox")
+    before, heard = encoded(), []
+    async with call(switchboard.url, model="ultravox") as caller:
+        manual = {"input": {"turn_detection": None}}
+        await caller.update(audio=manual, instructions="", max_output_tokens=2, **TEXT)
+        for text in ("Hello there.", "How are you?", "Good night."):
+            await caller.play(turn(text, pause_s=0.3))
+            await caller.send("input_audio_buffer.commit")
+            heard.append((await caller.respond())["usage"]["input_token_details"]["audio_tokens"])
+    assert 0 < heard[0] < heard[1] < heard[2]
+    assert encoded() == before + 3
+    assert not caller.of(f"{TRANSCRIPTION}.completed")
+
+
+async def test_a_conversation_outgrows_the_context_and_goes_on(switchboard):
+    async with call(switchboard.url, model="random") as caller:
+        await caller.update(instructions="Be brief.", max_output_tokens=8, temperature=0, **TEXT)
+        for _ in range(12):
+            await caller.type_in(SENTENCE)
+            response = await caller.respond()
+            assert response["status"] != "failed", response
+        await caller.update(truncation="disabled")
+        failed = await caller.respond()
+    assert failed["status_details"]["error"]["code"] == "context_length_exceeded"
+    assert not caller.of("error")
+
+
+async def test_items_are_inserted_referred_to_and_deleted(switchboard):
+    async def read(**fields):
+        response = await caller.respond(conversation="none", metadata={"a": "b"}, **fields)
+        assert (response["conversation_id"], response["metadata"]) == (None, {"a": "b"})
+        return response["usage"]["input_tokens"]
+
+    async with call(switchboard.url, model="random") as caller:
+        await caller.update(max_output_tokens=1, **TEXT)
+        await caller.send("conversation.item.create", item=message("last") | {"id": "z"})
+        await caller.next("conversation.item.done")
+        only_last = await read()
+        first = await caller.type_in("first", previous_item_id="root")
+        middle = await caller.type_in("reply", "assistant", previous_item_id=first["item"]["id"])
+        assert (first["previous_item_id"], middle["previous_item_id"]) == (
+            None,
+            first["item"]["id"],
+        )
+        assert await read(input=[{"type": "item_reference", "id": "z"}]) == only_last < await read()
+        assert said(await caller.item("z")) == "last"
+        for event in (first, middle):
+            await caller.send("conversation.item.delete", item_id=event["item"]["id"])
+        assert await read() == only_last
+    assert len(caller.of("conversation.item.added")) == 3
+    assert len(caller.of("conversation.item.deleted")) == 2

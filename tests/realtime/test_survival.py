@@ -1,0 +1,39 @@
+"""A worker's death does not end a call."""
+
+from harness.calls import call
+from harness.processes import wait_until
+from harness.sentences import VARIED
+from tests.support.audio import SENTENCE
+from tests.support.calls import TRANSCRIPTION, reading, said, turn
+from tests.support.fleets import compact_fleet
+
+TEXT = " ".join(VARIED[:10])
+
+
+async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(tmp_path):
+    config = {
+        "models": {"piper": {"source": "rhasspy/piper-voices", "threads": 1}},
+        "bus": {"lease_s": 1.5, "worker_wait_s": 3},
+    }
+    with compact_fleet(tmp_path, config, ("vocoder", "vocoder")) as fleet:
+        async with call(fleet.url) as caller:
+            await caller.send("response.create", response=reading(TEXT))
+            await caller.next("response.output_audio.delta")
+            fleet.processes["vocoder-0"].popen.kill()
+            moved = await caller.response()
+
+            fleet.processes["vocoder-1"].popen.kill()
+            failed = await caller.respond(**reading(SENTENCE))
+
+            fleet.start("vocoder-2", "worker", "vocoder")
+            wait_until(fleet.is_ready)
+            again = await caller.respond(**reading(SENTENCE))
+
+            await caller.play(turn(SENTENCE))
+            deaf = await caller.response()
+    assert (moved["status"], said(moved)) == ("completed", TEXT)
+    assert failed["status_details"]["error"]["code"] == "service_unavailable"
+    assert (again["status"], said(again)) == ("completed", SENTENCE)
+    assert deaf["status_details"]["error"]["code"] == "unsupported_model"
+    assert not caller.of("error")
+    assert not caller.of(f"{TRANSCRIPTION}.completed")
