@@ -68,7 +68,7 @@ def test_an_undecodable_file(fleet, content, cause, stream):
 
 def test_an_unknown_model_lists_the_valid_ones(fleet):
     with pytest.raises(
-        openai.NotFoundError, match="valid models: whisper-base, chat, piper, whisper-1"
+        openai.NotFoundError, match="valid models: whisper-base, chat, piper, speaker, whisper-1"
     ):
         fleet.transcribe(upload(speak()), model="nova-3")
 

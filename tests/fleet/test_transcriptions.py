@@ -127,10 +127,11 @@ def test_the_stages_are_separate_processes(fleet):
     workers = [*fleet.workers("encoder"), *fleet.workers("decoder"), *fleet.workers("vocoder")]
     children = {child.pid: child for child in fleet.process.descendants()}
     [gateway] = [child for child in children.values() if "gateway" in child.cmdline()]
-    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 5
+    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 6
     assert sorted((*worker["models"], worker["role"]) for worker in workers) == [
         ("chat", "decoder"),
         ("piper", "vocoder"),
+        ("speaker", "encoder"),
         ("whisper-base", "decoder"),
         ("whisper-base", "encoder"),
     ]

@@ -6,8 +6,8 @@ import numpy as np
 
 from tests.gateway.test_remedies import Handler
 from tests.support import audio
-from tests.support.stand_ins import announcement, working
 from tests.support.speakers import LINES, conversation, speaker_model, tower_of
+from tests.support.stand_ins import announcement, working
 from voxfleet_gateway.audio.decoding import Decoded
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model

@@ -51,7 +51,7 @@ class Voice:
 
     @property
     def direction(self) -> Values:
-        return self.total / (np.linalg.norm(self.total) + _TINY)
+        return self.total / (float(np.linalg.norm(self.total)) + _TINY)
 
 
 def likeness(voices: Sequence[Voice]) -> Values:
@@ -61,7 +61,8 @@ def likeness(voices: Sequence[Voice]) -> Values:
     """
     means = np.array([voice.mean for voice in voices])
     steadiness = _steadiness(voices)
-    return products(means, means) / np.sqrt(np.outer(steadiness, steadiness))
+    alike: Values = products(means, means) / np.sqrt(np.outer(steadiness, steadiness))
+    return alike
 
 
 def products(some: Values, others: Values) -> Values:

@@ -60,7 +60,8 @@ class Resemblyzer:
             for layer in self._layers:
                 states = layer(states)
             rows = states[-1].T @ self._weights["linear.weight"].T + self._weights["linear.bias"]
-        return np.maximum(rows, 0, dtype=np.float32)
+        rectified: Floats = np.maximum(rows, 0, dtype=np.float32)
+        return rectified
 
     def _mel(self, spans: Floats) -> Floats:
         """Power, with no logarithm: [spans, samples] -> [frames, bins, spans]"""
