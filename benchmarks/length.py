@@ -1,8 +1,7 @@
-"""A recording against one ten times as long: each as a job, from its upload to its subtitles."""
+"""A recording against one ten times as long, as jobs with speakers, from upload to subtitles."""
 
 import contextlib
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -23,6 +22,13 @@ from voxfleet_gateway.audio.levels import Samples
 _TIMES = 10
 _POLL_S = 0.1
 _MB = 1 << 20
+_FIELDS = {
+    "model": "asr",
+    "language": "en",
+    "response_format": "srt",
+    "diarize": "true",
+    "background": "true",
+}
 
 
 @dataclass
@@ -34,9 +40,9 @@ class Cost:
 
 
 def run(model: str, seconds: float) -> bool:
-    if not corpus.FOLDER.is_dir():
-        sys.exit(f"no recordings in {corpus.FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
-    config = {"models": {"asr": {"source": model, "device": "cpu"}}, "bus": {"cache_mb": 0}}
+    corpus.require()
+    models = {"asr": {"source": model, "device": "cpu"}, "speaker": {"source": "resemblyzer"}}
+    config = {"models": models, "bus": {"cache_mb": 0}}
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config) as fleet:
         speech = _reading(seconds)
         short, long = (_repeated(speech, times, Path(folder)) for times in (1, _TIMES))
@@ -71,10 +77,9 @@ def _repeated(speech: Samples, times: int, folder: Path) -> Path:
 
 
 def _measure(fleet: Fleet, path: Path) -> Cost:
-    fields = {"model": "asr", "language": "en", "response_format": "srt", "background": "true"}
     with _watching(fleet) as cost, path.open("rb") as file:
         started = time.perf_counter()
-        accepted = fleet.http.post("/v1/audio/transcriptions", data=fields, files={"file": file})
+        accepted = fleet.http.post("/v1/audio/transcriptions", data=_FIELDS, files={"file": file})
         job = accepted.raise_for_status().headers["location"]
         while fleet.http.get(job).json()["status"] in ("queued", "running"):
             time.sleep(_POLL_S)

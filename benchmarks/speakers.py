@@ -3,20 +3,29 @@
 import random
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness import corpus
 from harness.diarization import Turn, dialogue, error_rate
 from harness.processes import Gateway, serve
-from tests.support.audio import decode, encode
+from tests.support.audio import RATE, decode, encode
 
 Sample = tuple[bytes, Sequence[Turn]]
 
 _HEADER = """\
 | Set | Error, % | Target | Right number of speakers | |
 |---|---|---|---|---|"""
-_HALF_AN_HOUR_S = 1800
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    samples: Callable[[], Iterator[Sample]]
+    most_error: float = 3
+    must_count: bool = True
+    """Whether the number of speakers must be right."""
+    streamed: bool = False
 
 
 def given(made: str) -> Iterator[Sample]:
@@ -24,9 +33,11 @@ def given(made: str) -> Iterator[Sample]:
     return ((row["audio"].read_bytes(), row["turns"]) for row in rows)
 
 
-def readers(sizes: Sequence[int], rate: int = 16_000, least_s: float = 0) -> Iterator[Sample]:
+def readers(
+    *sizes: int, seed: int, rate: int = RATE, pause_s: float = 0.5, least_s: float = 0
+) -> Iterator[Sample]:
     """Dialogues of so many readers each, whose clips are shuffled anew until there is enough."""
-    rows, chance = corpus.rows("short"), random.Random(0)
+    rows, chance = corpus.rows("short"), random.Random(seed)
     everyone = sorted({row["speaker"] for row in rows})
     chance.shuffle(everyone)
     for size in sizes:
@@ -34,7 +45,8 @@ def readers(sizes: Sequence[int], rate: int = 16_000, least_s: float = 0) -> Ite
         own = [row for row in rows if row["speaker"] in cast]
         rounds = 1 + int(least_s / sum(row["seconds"] for row in own))
         order = [row for _ in range(rounds) for row in chance.sample(own, len(own))]
-        samples, turns = dialogue((r["speaker"], decode(r["audio"].read_bytes())) for r in order)
+        clips = ((row["speaker"], decode(row["audio"].read_bytes())) for row in order)
+        samples, turns = dialogue(clips, pause_s)
         yield encode(samples, output_rate=rate), turns
 
 
@@ -43,37 +55,40 @@ def one_reader() -> Iterator[Sample]:
         yield row["audio"].read_bytes(), [{"start": 0, "end": row["seconds"], "speaker": "reader"}]
 
 
-# With the most error allowed, and whether the number of speakers must be right.
-CASES: dict[str, tuple[Callable[[], Iterator[Sample]], float, bool]] = {
-    "joined": (lambda: given("joined"), 3, True),
-    "recorded": (lambda: given("recorded"), 20, False),
-    "2, 4 and 6 readers": (lambda: readers([2, 4, 6]), 3, True),
-    "2, 4 and 6 readers at 8 kHz": (lambda: readers([2, 4, 6], rate=8000), 10, False),
-    "one reader": (one_reader, 3, True),
-    "4 readers for 30 minutes": (lambda: readers([4], least_s=_HALF_AN_HOUR_S), 3, True),
-}
+CASES = (
+    Case("joined", lambda: given("joined")),
+    Case("recorded", lambda: given("recorded"), 20, must_count=False),
+    Case("2, 4 and 6 readers", lambda: readers(2, 4, 6, seed=0)),
+    Case("3, 4 and 5, 0.1 s apart", lambda: readers(3, 4, 5, seed=1, pause_s=0.1)),
+    Case("2, 4 and 6 at 8 kHz", lambda: readers(2, 4, 6, seed=2, rate=8000), 10, must_count=False),
+    Case("12 readers, streamed", lambda: readers(12, seed=3), 10, must_count=False, streamed=True),
+    Case("1 reader for 5 minutes", one_reader),
+    Case("4 readers for 30 minutes", lambda: readers(4, seed=0, least_s=1800)),
+)
 
 
 def run(model: str) -> bool:
+    corpus.require()
     models = {"asr": {"source": model}, "speaker": {"source": "resemblyzer"}}
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder), {"models": models}) as fleet:
         print(f"\nSpeakers, with {model} and Resemblyzer\n\n{_HEADER}")
-        return all([measure(fleet, name) for name in CASES])
+        met = [_measure(fleet, case) for case in CASES]
+    return all(met)
 
 
-def measure(gateway: Gateway, name: str) -> bool:
-    samples, most, must_count = CASES[name]
-    results = [(turns, _turns_in(gateway, file)) for file, turns in samples()]
+def _measure(gateway: Gateway, case: Case) -> bool:
+    results = [(turns, _turns_in(gateway, file, case.streamed)) for file, turns in case.samples()]
     error, right = error_rate(results), sum(_count(a) == _count(b) for a, b in results)
-    met = error <= most and (right == len(results) or not must_count)
-    verdict = "met" if met else "MISSED"
-    print(f"| {name} | {error:.1f} | {most} | {right} of {len(results)} | {verdict} |", flush=True)
+    met = error <= case.most_error and (right == len(results) or not case.must_count)
+    figures = f"{error:.1f} | {case.most_error} | {right} of {len(results)}"
+    print(f"| {case.name} | {figures} | {'met' if met else 'MISSED'} |", flush=True)
     return met
 
 
-def _turns_in(gateway: Gateway, file: bytes) -> Any:
-    reply = gateway.transcribe(file, response_format="diarized_json", timeout=3600)
-    return reply.model_dump()["segments"]
+def _turns_in(gateway: Gateway, file: bytes, streamed: bool) -> list[Turn]:
+    reply = gateway.transcribe(file, response_format="diarized_json", stream=streamed, timeout=3600)
+    events = reply if streamed else reply.segments
+    return [each.model_dump() for each in events if each.type == "transcript.text.segment"]
 
 
 def _count(turns: Sequence[Turn]) -> int:

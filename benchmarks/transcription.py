@@ -1,6 +1,5 @@
 """Transcription through HTTP against faster-whisper in process, one request at a time."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -86,8 +85,7 @@ def measure(case: Case, fleet: Fleet, peer: FasterWhisper) -> Outcome:
 
 
 def run(model: str, cases: Sequence[Case]) -> bool:
-    if not corpus.FOLDER.is_dir():
-        sys.exit(f"no recordings in {corpus.FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
+    corpus.require()
     config = {"models": {"asr": {"source": model, "device": "cpu"}}, "bus": {"cache_mb": 0}}
     with (
         faster_whisper(model) as peer,

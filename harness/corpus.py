@@ -5,6 +5,7 @@ Each set is a JSON Lines file. A line has `audio` (relative to the file), `text`
 
 import json
 import os
+import sys
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,11 @@ FOLDER = Path(os.environ.get("SPEECH_CORPUS") or Path(__file__).parents[2] / "sh
 
 _english = EnglishTextNormalizer()
 _simplified = opencc.OpenCC("t2s").convert
+
+
+def require() -> None:
+    if not FOLDER.is_dir():
+        sys.exit(f"no recordings in {FOLDER}; set SPEECH_CORPUS (see docs/development.md)")
 
 
 def rows(name: str) -> list[dict[str, Any]]:

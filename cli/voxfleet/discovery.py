@@ -7,8 +7,9 @@ it is ready. A file that nobody has locked is stale.
 import asyncio
 import contextlib
 import fcntl
+import logging
 from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -16,6 +17,8 @@ import httpx2
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.serving import local_url
+
+log = logging.getLogger(__name__)
 
 _ADDRESS_FILE = "fleet.url"
 _STARTING = ""
@@ -26,13 +29,13 @@ def advertising(settings: Settings) -> Iterator[Callable[[str], object]]:
     """Gives a function that publishes the address, unless another fleet was here first."""
     try:
         settings.data_dir.mkdir(parents=True, exist_ok=True)
-        file = (settings.data_dir / _ADDRESS_FILE).open("a", buffering=1)
+        file = (settings.data_dir / _ADDRESS_FILE).open("ab", buffering=0)
     except OSError as error:
         raise SetupError(f"cannot write to {settings.data_dir}: {error.strerror}") from None
     with file:
         if first := _lock(file, fcntl.LOCK_EX):
             file.truncate(0)
-        yield lambda url: first and file.write(f"{url}\n")
+        yield lambda url: first and _publish(file, url)
 
 
 def is_starting(settings: Settings) -> bool:
@@ -68,7 +71,15 @@ def _advertised(settings: Settings) -> str | None:
     return None
 
 
-def _lock(file: TextIO, kind: int) -> bool:
+def _publish(file: IO[bytes], url: str) -> None:
+    try:
+        file.write(f"{url}\n".encode())
+    except OSError as error:  # On a full disk, the fleet must still hand over its jobs' results.
+        fcntl.flock(file, fcntl.LOCK_UN)  # Or it would seem to be starting for ever.
+        log.warning("cannot write %s, so commands may need --url: %s", file.name, error.strerror)
+
+
+def _lock(file: IO[Any], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:

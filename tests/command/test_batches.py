@@ -4,10 +4,12 @@ import os
 import shutil
 import signal
 
+import numpy as np
 import pytest
 
 from harness.processes import VOXFLEET, Process, isolated_environment, wait_until
-from tests.support.audio import SENTENCE, silence, speak, upload, words
+from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, words
+from tests.support.speakers import conversation
 from voxfleet.inputs import recordings
 from voxfleet.outputs import OutputFormat, plan_deliveries
 from voxfleet_shared.errors import SetupError
@@ -59,6 +61,21 @@ def test_a_folder_is_done_once_in_several_formats(voxfleet, fleet, tmp_path):
     assert words((tmp_path / "out" / "one.txt").read_text()) == words(SENTENCE)
     assert json.loads((tmp_path / "out" / "may" / "two.json").read_text())["text"]
     assert len(job_ids(fleet) - before) == 3  # Only the file that changed was heard again.
+
+
+@pytest.mark.commands
+def test_speakers_are_named_by_voice_or_by_channel(voxfleet, fleet, tmp_path):
+    def names(*arguments):
+        result = voxfleet("transcribe", *arguments, "--url", fleet.url)
+        return [line.partition(": ")[0] for line in result.stdout.splitlines()]
+
+    samples, turns = conversation("woman", "man", "woman", "man")
+    is_first = np.arange(len(samples)) < turns[1]["start"] * RATE
+    (tmp_path / "talk.wav").write_bytes(encode(samples))
+    (tmp_path / "call.wav").write_bytes(encode([samples * ~is_first, samples * is_first]))
+    assert names("talk.wav", "--known-speaker", "Ada L=speech.wav") == ["Ada L", "A"] * 2
+    channels = "--known-speaker", "Left", "--known-speaker", "Right"
+    assert names("call.wav", "--by-channel", *channels) == ["Right", "Left"]
 
 
 @pytest.mark.commands

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import shutil
 import time
 
 import pytest
@@ -134,7 +135,7 @@ def test_names_reach_every_format(http, stored):
     named = http.patch(job, json={"speakers": {"B": "Zoë"}})
     assert named.json()["speakers"] == {"A": "Ada", "B": "Zoë"}
     assert (speakers(), speakers("&names=false")) == (["Ada", "Zoë"], ["A", "B"])
-    for kind in ("text", "srt", "vtt", "verbose_json"):
+    for kind in ("text", "srt", "vtt", "json", "verbose_json"):
         assert "Zoë" in http.get(f"{job}/result?response_format={kind}").text
     http.patch(job, json={"speakers": {"A": None}})
     assert speakers() == ["A", "Zoë"]
@@ -221,4 +222,7 @@ def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
     assert code_of(renaming) == (507, "insufficient_storage")
     assert {path.name for path in (tmp_path / "jobs").iterdir()} == {meeting, queued}
     assert "Ada" in http.get(f"/v1/jobs/{meeting}/result").text
+    usage = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert http.get(f"/v1/jobs/{queued}").json()["waiting_for"] == "disk"
     assert http.delete(f"/v1/jobs/{queued}").json()["deleted"]

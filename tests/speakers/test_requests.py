@@ -55,6 +55,7 @@ def test_speakers_appear_in_every_format_when_asked_for(fleet, talk):
     assert [line[:3] for line in written("text").splitlines()] == ["A: ", "B: "] * 2
     verbose = written("verbose_json", timestamp_granularities=["word"])
     assert [verbose.words[0].speaker, verbose.segments[-1].speaker] == ["A", "B"]
+    assert [each["speaker"] for each in written("json").segments] == list("ABAB")
     assert "B:" not in fleet.transcribe(talk, response_format="srt")
 
 

@@ -59,7 +59,11 @@ def transcribe(
     diarize: Annotated[bool, Option("--diarize", help="Say who is speaking.")] = False,
     speakers: Annotated[int | None, Option(min=1, help="The same, given their number.")] = None,
     known_speaker: Annotated[
-        list[str] | None, Option(metavar="NAME=CLIP", help="A voice to name. May be repeated.")
+        list[str] | None,
+        Option(
+            metavar="NAME=CLIP",
+            help="A voice to name, or with --by-channel only a channel's name. May be repeated.",
+        ),
     ] = None,
     by_channel: Annotated[
         bool, Option("--by-channel", help="Each channel is one speaker, as in a call.")
@@ -71,10 +75,15 @@ def transcribe(
 ) -> None:
     """Transcribe recordings, with the running fleet or else with one started for the purpose."""
     kinds = _formats(formats or []) or [OutputFormat.implied_by(output)]
+    diarize |= bool(speakers or known_speaker or OutputFormat.DIARIZED_JSON in kinds)
+    if translate and (diarize or by_channel):
+        raise SetupError("a translation has no speakers: leave out --translate, or the speakers")
+    if by_channel and speakers:
+        raise SetupError("with --by-channel a speaker is a channel, so --speakers does not apply")
+    known = _channel_names(known_speaker or []) if by_channel else _voices(known_speaker or [])
     deliveries = _unfinished(plan_deliveries(recordings(files), kinds, output, output_dir, force))
     if not deliveries:
         return
-    diarize |= bool(speakers or known_speaker or OutputFormat.DIARIZED_JSON in kinds)
     fields = {
         "languages[]": language or [],
         "prompt": prompt,
@@ -82,7 +91,7 @@ def transcribe(
         "temperature": temperature,
         **({"channels": "separate"} if by_channel else {"diarize": "true"} if diarize else {}),
         **({"num_speakers": speakers} if speakers else {}),
-        **_known_speakers(known_speaker or []),
+        **known,
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
 
@@ -115,7 +124,13 @@ def _unfinished(deliveries: list[Delivery]) -> list[Delivery]:
     return [each for each in deliveries if each.targets]
 
 
-def _known_speakers(pairs: Sequence[str]) -> dict[str, Any]:
+def _channel_names(names: Sequence[str]) -> dict[str, Any]:
+    if any("=" in name for name in names):
+        raise SetupError("with --by-channel, --known-speaker takes only a name, once a channel")
+    return {"known_speaker_names[]": names}
+
+
+def _voices(pairs: Sequence[str]) -> dict[str, Any]:
     names, clips = [], []
     for name, _, clip in (pair.partition("=") for pair in pairs):
         if not name or not clip:

@@ -96,6 +96,10 @@ class JobStore:
         if folder.exists():
             raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
 
+    def is_full(self) -> bool:
+        """So full that jobs pause."""
+        return shutil.disk_usage(self._folder).free < _MB
+
     def expiry(self, job: Job, outcome: Outcome) -> float | None:
         since = job.unwanted_since(outcome)
         return None if since is None else since + self._config.retention_s

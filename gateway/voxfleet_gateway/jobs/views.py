@@ -102,11 +102,17 @@ def _ended(backend: Backend, job: Job, outcome: Outcome) -> Json:
 def _pending(backend: Backend, job: Job) -> Json:
     progress = job.progress()
     is_held = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
-    is_served = has_workers(backend, job.header)
-    remaining = progress.remaining_s if is_held and is_served else None
+    waiting_for = _lacking(backend, job)
+    remaining = progress.remaining_s if is_held and not waiting_for else None
     return {
         "status": Status.RUNNING if is_held else Status.QUEUED,
         "progress": round(progress.fraction, 3),
         "remaining_seconds": remaining and round(remaining, 1),
-        "waiting_for": None if is_served else "workers",
+        "waiting_for": waiting_for,
     }
+
+
+def _lacking(backend: Backend, job: Job) -> str | None:
+    if backend.jobs.is_full():
+        return "disk"
+    return None if has_workers(backend, job.header) else "workers"

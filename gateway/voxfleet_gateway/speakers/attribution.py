@@ -7,7 +7,7 @@ import numpy as np
 from voxfleet_gateway.speakers.utterances import Utterance
 from voxfleet_gateway.speakers.voices import Values, Voice, products
 
-_CHANGE_BETWEEN, _CHANGE_WITHIN = 0.02, 0.15
+_CHANGE_BETWEEN, _CHANGE_WITHIN = 0.03, 0.07
 """What a change of speaker costs, between utterances and within one, in cosine times seconds."""
 _TINY = 1e-6
 

@@ -15,7 +15,7 @@ from voxfleet_gateway.speakers.voices import Values, Voice, products
 from voxfleet_gateway.transcript.passages import Passage
 from voxfleet_gateway.transcript.turns import turns
 
-_SHORTEST_TO_GROUP_S = 1.0
+_SHORTEST_TO_GROUP_S = 0.5
 """Briefer utterances resemble each other more than their speakers, so they only get attributed."""
 _REPLAY_COSINE = 0.95
 _REMEMBERED = 1000

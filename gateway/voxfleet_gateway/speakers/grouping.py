@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from voxfleet_gateway.speakers.voices import Values, Voice, likeness, products
 
-_CHANCE = 3.0
+_CHANCE = 3.25
 """How far one person's voices may fall short of each other on one second's evidence. The unit is
 how far they may on any amount: from 1 to the model's `same_voice`."""
 _CHANCE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05

@@ -43,13 +43,14 @@ class Presentation:
     list_words: bool = False
     cue_limits: CueLimits = field(default_factory=CueLimits)
     show_speakers: bool = False
-    """In plain text, which is otherwise the words alone. The timed formats always show them."""
+    """In `text` and `json`, which are otherwise the words alone. The others always show them."""
 
 
 def render(transcript: Transcript, presentation: Presentation) -> Json | str:
     match presentation.format:
         case Format.JSON:
-            return summary(transcript) | _usage(transcript)
+            turns = _turns(transcript) if presentation.show_speakers else {}
+            return summary(transcript) | turns | _usage(transcript)
         case Format.TEXT:
             return _plain(transcript, presentation.show_speakers)
         case Format.VERBOSE_JSON:
@@ -120,14 +121,18 @@ def _verbose(transcript: Transcript, list_words: bool) -> Json:
 
 
 def _diarized(transcript: Transcript) -> Json:
-    labelled = (passage for passage in transcript.passages if passage.speaker)
     return {
         "task": _TASKS[transcript.decoding.capability],
         "duration": round(transcript.seconds, 3),
         **summary(transcript),
-        "segments": [speaker_segment(*each) for each in enumerate(labelled)],
+        **_turns(transcript),
         **_usage(transcript),
     }
+
+
+def _turns(transcript: Transcript) -> Json:
+    labelled = (passage for passage in transcript.passages if passage.speaker)
+    return {"segments": [speaker_segment(*each) for each in enumerate(labelled)]}
 
 
 def _segments(transcript: Transcript) -> Iterator[Json]:
