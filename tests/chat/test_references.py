@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 from harness import reference
+from tests.support import jobs
 from tests.support.chats import content, deltas, one_engine, spoken, token_bytes, wav, written
 from tests.support.needs import reference_cases, references
 from voxfleet_services.texts import spelt_bytes
@@ -131,6 +132,16 @@ def test_moss_streams_its_speakers(zoo):
         assert [each.model_dump(include=fields) for each in segments] == case["segments"]
     assert [each.segment_id for each in events[::2]] == [each.id for each in whole.segments]
     assert "".join(each.delta for each in events[::2]) == done.text == whole.text
+
+
+@one_engine
+def test_moss_as_a_job_keeps_its_speakers(zoo):
+    references("moss")
+    [case] = [each for each in reference.cases("moss")["cases"] if each["name"] == "meeting"]
+    job = zoo.transcribe(**moss_request(case), extra_body={"background": True})
+    segments = jobs.result(zoo, job.id, response_format="diarized_json").json()["segments"]
+    fields = "start", "end", "speaker", "text"
+    assert [{name: each[name] for name in fields} for each in segments] == case["segments"]
 
 
 @one_engine
