@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from benchmarks import chat, length, speakers, speech, transcription
+from benchmarks import chat, length, realtime, speakers, speech, transcription
 from voxfleet_services.cores import usable_cores
 
 
@@ -23,6 +23,8 @@ def main() -> int:
         met.append(chat.run_vllm(arguments.chat_model))
     if only in "speech":
         met.append(speech.run())
+    if only in "realtime":
+        met.append(realtime.run(arguments.model, arguments.chat_model))
     if only in "speakers":
         met.append(speakers.run(arguments.model))
     if only in "length":

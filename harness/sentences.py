@@ -52,3 +52,17 @@ The river is too wide and too fast to swim across.
 I have lived in this city for 15 years.
 Although the journey was long and the weather was terrible, they arrived in good spirits.
 """.splitlines()
+
+QUESTIONS = """\
+How do I bake a loaf of bread at home?
+Why is the sky blue during the day?
+What should I see on a first visit to Rome?
+How does a bicycle stay upright?
+Can you explain how bees make honey?
+What is the best way to learn a new language?
+Tell me about the history of the piano.
+How should I look after a young apple tree?
+Why do we have four seasons in a year?
+What do I need for a weekend in the mountains?
+Describe how a letter gets from one country to another.
+How can I sleep better at night?""".splitlines()
