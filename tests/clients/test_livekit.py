@@ -71,7 +71,8 @@ async def livekit(fleet):
 
 @contextlib.asynccontextmanager
 async def call(errors, llm, speaker, tools=()):
-    async with AgentSession(llm=llm) as session:
+    # By default it would mute the microphone during the first three seconds of a reply.
+    async with AgentSession(llm=llm, aec_warmup_duration=None) as session:
         session.on("error", errors.append)
         session.input.audio, session.output.audio = Microphone(), speaker
         await session.start(Agent(instructions=INSTRUCTIONS, tools=list(tools)), record=False)

@@ -8,6 +8,7 @@ from voxfleet_shared.errors import (
     InvalidRequestError,
     TaskFailedError,
     TensorMissingError,
+    TooLongError,
     UnavailableError,
     VoxfleetError,
 )
@@ -16,9 +17,8 @@ from voxfleet_shared.messages import Message
 Outcome = Message | VoxfleetError
 
 _OK, _MORE = "ok", "more"
-_ERRORS = {
-    error.__name__: error for error in (InvalidRequestError, TensorMissingError, UnavailableError)
-}
+_KINDS = (TooLongError, InvalidRequestError, TensorMissingError, UnavailableError)  # Narrow first.
+_ERRORS = {error.__name__: error for error in _KINDS}
 
 
 def pack(outcome: Outcome) -> tuple[str, str]:
