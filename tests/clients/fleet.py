@@ -1,26 +1,21 @@
 """Runs the clients' fleet until its input closes. It alone here needs voxfleet's environment."""
 
-import io
 import os
 import sys
 from pathlib import Path
 
-import numpy as np
-
-from tests.clients.support import QUESTION, RATE, REQUEST, recording_path
-from tests.support.audio import encode, speak
+from harness.calls import on_the_wire
+from tests.clients.support import QUESTION, REQUEST, recording_path
+from tests.support.audio import speak
 from tests.support.chat_models import tool_user
 from tests.support.chats import SMOL
 from tests.support.fleets import compact_fleet
 from tests.support.voices import steady_hub_cache
-from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_shared.config import ModelConfig
 
 
 def record(folder, line):
-    blocks = Recording(io.BytesIO(encode(speak(line))), "").blocks(RATE)
-    samples = np.concatenate(list(blocks))
-    recording_path(folder, line).write_bytes((samples * 32767).astype("<i2").tobytes())
+    recording_path(folder, line).write_bytes(on_the_wire(speak(line)))
 
 
 def main(folder):
