@@ -27,7 +27,10 @@ class Microphone(io.AudioInput):
             self._frames.put_nowait(frame(packet))
 
     async def __anext__(self):
-        return await self._frames.get()
+        # In real time, or LiveKit's cancellation of one reply would arrive during the next.
+        frame = await self._frames.get()
+        await asyncio.sleep(frame.duration)
+        return frame
 
 
 class Speaker(io.AudioOutput):

@@ -45,6 +45,12 @@ class Call:
     def of(self, kind):
         return [event for event in self.events if event.type == kind]
 
+    def retrieved(self, item_id):
+        """As the server last gave it. The SDK's history never takes an empty transcript."""
+        raw = (e.data.data for e in self.of("raw_model_event") if e.data.type == "raw_server_event")
+        items = (event["item"] for event in raw if event["type"] == "conversation.item.retrieved")
+        return [item for item in items if item["id"] == item_id][-1]
+
     def said(self, role):
         history = self.of("history_updated")[-1].history if self.of("history_updated") else []
         items = [item for item in history if item.type == "message" and item.role == role]
@@ -124,10 +130,10 @@ async def test_a_conversation_keeps_only_what_was_played(fleet, agents, errors):
         await call.session.send_audio(fleet.recording(QUESTION))
         await until(lambda: len(call.of("agent_end")) == 2, errors)
 
-    cut, answer = call.said("assistant")
+    _, answer = call.said("assistant")
     assert [words(text) for text in call.said("user")] == [words(REQUEST), words(QUESTION)]
     assert [event.item_id for event in call.of("audio_interrupted")] == [first.item_id]
-    assert len(words(cut)) <= 1
+    assert len(words(call.retrieved(first.item_id)["content"][0]["transcript"])) <= 1
     assert words(answer)
     assert call.of("audio")[-1].item_id != first.item_id
 
