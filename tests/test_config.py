@@ -27,6 +27,14 @@ def load(tmp_path):
     return from_text
 
 
+@pytest.mark.parametrize(
+    "value", ["https://a.example, HTTP://b:81/", '["https://a.example", "http://b:81"]']
+)
+def test_origins_are_listed_in_a_variable_with_commas_or_as_json(load, monkeypatch, value):
+    monkeypatch.setenv("VOXFLEET_ALLOWED_ORIGINS", value)
+    assert load(MINIMAL).allowed_origins == ["https://a.example", "http://b:81"]
+
+
 def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     monkeypatch.setenv("VOXFLEET_PROFILE", "gpu")
     monkeypatch.setenv("VOXFLEET_PORT", "2")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import NoReturn
 
 from cachetools import TTLCache
 
@@ -10,6 +11,7 @@ from voxfleet_gateway.catalog import Catalog
 from voxfleet_gateway.jobs.store import JobStore
 from voxfleet_gateway.storage.archive import Archive
 from voxfleet_shared.bus import keys
+from voxfleet_shared.bus.calls import keep_announcing_call
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.roster import Roster
@@ -37,6 +39,10 @@ class Backend:
         self.sessions: set[int] = set()
         self.live_hearings: set[object] = set()
         """The transcriptions that those sessions have under way."""
+
+    async def keep_files_back(self) -> NoReturn:
+        """Runs for as long as a call is open."""
+        await keep_announcing_call(self._bus, self.settings.bus.lease_s)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -3,12 +3,20 @@
 import contextlib
 import math
 import os
+import sys
+import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
 
+GIVING_WAY = ContextVar("giving_way", default=False)
+"""The work in hand runs in a thread that has stepped back, and takes what live calls leave."""
+
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_NICENESS = 10
+"""About a tenth of a contested core, so that a file still gets on."""
 
 
 def usable_cores() -> int:
@@ -20,6 +28,13 @@ def usable_cores() -> int:
         quota, period = _CGROUP_QUOTA.read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
     return min(limits)
+
+
+def step_back() -> None:
+    """Lower the priority of this thread and of those that it starts. It cannot be raised again."""
+    if sys.platform == "linux":  # Elsewhere a priority is the whole process's.
+        with contextlib.suppress(PermissionError):  # It is lower already.
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
 
 
 class Cores:
@@ -40,6 +55,8 @@ class Cores:
 
     def share(self) -> int:
         """How many threads to use now."""
+        if GIVING_WAY.get():
+            return max(1, self.most // 2)
         busy = len(list(self._marker.parent.glob("*"))) if self._marker else 1
         return max(1, self.most // max(1, busy))
 

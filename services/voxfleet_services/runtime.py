@@ -1,13 +1,14 @@
 """Where and how one role of one model runs."""
 
 import asyncio
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from voxfleet_services.cores import Cores
+from voxfleet_services.cores import GIVING_WAY, Cores, step_back
 from voxfleet_shared.config import Dtype
 
 T = TypeVar("T")
@@ -25,6 +26,9 @@ class Runtime:
     """Set whenever the model gets a step further, which shows that it has not hung."""
     # Always the same thread, because each thread that computes gets its own OpenMP team.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    _patient_thread: ThreadPoolExecutor = field(
+        default_factory=lambda: ThreadPoolExecutor(1, initializer=step_back)
+    )
 
     @property
     def on_cpu(self) -> bool:
@@ -50,6 +54,7 @@ class Runtime:
             with self.cores.busy():
                 return work()
 
-        return await asyncio.get_running_loop().run_in_executor(
-            None if at_once else self._thread, counted
-        )
+        run = asyncio.get_running_loop().run_in_executor
+        if GIVING_WAY.get():  # Not counted, so the others keep all the cores.
+            return await run(self._patient_thread, contextvars.copy_context().run, work)
+        return await run(None if at_once else self._thread, counted)

@@ -1,10 +1,30 @@
 import asyncio
+import os
+import sys
+import threading
 
 import pytest
 
-from tests.support.stand_ins import LEASE_S, Shouter, send, texts, until, worker_loop, working
+from tests.support.stand_ins import (
+    CONFIG,
+    LEASE_S,
+    STAGE,
+    Shouter,
+    send,
+    texts,
+    until,
+    worker_loop,
+    working,
+)
+from voxfleet_services.runtime import Runtime
+from voxfleet_services.worker.loop import WorkerLoop
+from voxfleet_shared.bus import keys
+from voxfleet_shared.bus.calls import keep_announcing_call
+from voxfleet_shared.bus.consumer import Consumer
+from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError, TaskFailedError
+from voxfleet_shared.messages import Priority
 
 
 async def test_a_lone_task_starts_at_once_and_the_rest_form_batches(bus, dispatcher, queued):
@@ -25,6 +45,52 @@ async def test_a_handler_may_run_several_batches_at_once(bus, dispatcher):
     async with working(bus, Shouter(lambda _: together.wait(), batch_size=1, concurrency=3)):
         replies = await asyncio.gather(*(send(dispatcher, text) for text in "abcdef"))
     assert [note.text for note in replies] == list("ABCDEF")
+
+
+async def test_a_live_task_does_not_wait_for_a_file_that_has_begun(bus, dispatcher):
+    release = asyncio.Event()
+
+    async def slow_with_files(batch):
+        if texts(batch) != ["live"]:
+            await release.wait()
+
+    async with in_background(keep_announcing_call(bus, 30)):
+        consumer = Consumer(bus, STAGE, LEASE_S)
+        handler = Shouter(slow_with_files, batch_size=1)
+        loop = WorkerLoop(consumer, handler, CONFIG, threading.Event())
+        async with in_background(loop.run(asyncio.Event())):
+            await until(lambda: consumer.calls_are_open)
+            files = [send(dispatcher, "file"), send(dispatcher, "file")]
+            await until(lambda: handler.batches)
+            assert (await send(dispatcher, "live", Priority.LIVE)).text == "LIVE"
+            assert handler.batches == [["file"], ["live"]]
+            release.set()
+            await asyncio.gather(*files)
+    await bus.control.delete(keys.CALLS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread its own priority")
+async def test_files_compute_at_a_low_priority_only_while_a_call_is_open(bus, dispatcher):
+    runtime, seen = Runtime(), []
+
+    def niceness():
+        return os.getpriority(os.PRIO_PROCESS, threading.get_native_id())
+
+    async def look(_):
+        seen.append(await runtime.compute(niceness))
+
+    consumer = Consumer(bus, STAGE, LEASE_S)
+    loop = WorkerLoop(consumer, Shouter(look), CONFIG, threading.Event())
+    async with in_background(loop.run(asyncio.Event())):
+        async with in_background(keep_announcing_call(bus, 30)):
+            await until(lambda: consumer.calls_are_open)
+            await send(dispatcher, "live", Priority.LIVE)
+            await send(dispatcher, "file")
+        await bus.control.delete(keys.CALLS)
+        await until(lambda: not consumer.calls_are_open)
+        await send(dispatcher, "live", Priority.LIVE)
+        await send(dispatcher, "file")
+    assert seen == [niceness(), max(niceness(), 10), niceness(), niceness()]
 
 
 async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queued):

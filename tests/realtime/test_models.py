@@ -2,7 +2,7 @@
 
 import json
 
-from harness.calls import call, message
+from harness.calls import G711_BYTES_PER_SECOND, call, in_format, message
 from tests.support.audio import SENTENCE
 from tests.support.calls import TRANSCRIPTION, kinds, refused, said, turn
 from tests.support.needs import references
@@ -70,6 +70,19 @@ async def test_a_conversation_outgrows_the_context_and_goes_on(switchboard):
         failed = await caller.respond()
     assert failed["status_details"]["error"]["code"] == "context_length_exceeded"
     assert not caller.of("error")
+
+
+async def test_an_hour_long_call_keeps_its_memory_and_its_prompt_bounded(switchboard):
+    minute = turn("Is anybody there?", "audio/pcmu").ljust(60 * G711_BYTES_PER_SECOND, b"\xff")
+    sizes, responses = [], []
+    async with call(switchboard.url, model="random") as caller:
+        await caller.update(audio=in_format("audio/pcmu"), max_output_tokens=2, **TEXT)
+        for _ in range(60):
+            await caller.append(minute)
+            responses.append(await caller.response())
+            sizes.append(switchboard.metric("process_resident_memory_bytes"))
+    assert all(0 < each["usage"]["input_tokens"] < 512 for each in responses)
+    assert sizes[-1] - sizes[9] < 40 << 20  # Fifty minutes of samples would be 180 MB.
 
 
 async def test_items_are_inserted_referred_to_and_deleted(switchboard):

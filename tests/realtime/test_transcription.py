@@ -51,6 +51,18 @@ async def test_each_commit_gets_one_final_in_order_even_if_it_is_silent(fleet):
     )
 
 
+async def test_partial_results_are_dropped_before_any_final_is(fleet):
+    before = fleet.metric("voxfleet_partials_dropped_total")
+    async with call(fleet.url, **INTENT) as caller:
+        await caller.update("transcription", audio=MANUAL)
+        for text in PLAIN[:8]:  # Much faster than it can be heard.
+            await caller.play(turn(text))
+            await caller.send("input_audio_buffer.commit")
+        finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(8)]
+    assert is_close(" ".join(final["transcript"] for final in finals), " ".join(PLAIN[:8]))
+    assert fleet.metric("voxfleet_partials_dropped_total") > before
+
+
 async def test_the_server_finds_each_turn_and_answers_none(fleet):
     async with call(fleet.url, **INTENT) as caller:
         await caller.play(b"".join(map(turn, PLAIN[:3])))

@@ -56,6 +56,7 @@ class Shouter:
     """Answers in capitals. `before` runs first on each batch, and may stall or raise."""
 
     variant = ""
+    gives_way = (Priority.REQUEST, Priority.BACKGROUND)
 
     def __init__(self, before=None, batch_size=4, concurrency=1):
         self.batch_size, self.concurrency = batch_size, concurrency

@@ -83,7 +83,8 @@ class Supply:
             raise UnavailableError("Redis keeps losing data; it must run with noeviction.")
         distinct = {recipe.name: recipe for recipe in self.recipes}
         size = sum(recipe.size_bytes for recipe in distinct.values())
-        async with self.backend.budget.pin(distinct.keys(), size):
+        is_live = self.priority is Priority.LIVE  # A call does not wait for files to make room.
+        async with self.backend.budget.pin(distinct.keys(), 0 if is_live else size):
             await all_of(map(self._make, distinct.values()))
             yield
 

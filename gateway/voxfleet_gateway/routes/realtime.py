@@ -67,6 +67,7 @@ async def _hold_call(socket: WebSocket, backend: Backend, settings: Json) -> Non
         session = Session(backend, options, outbox, tasks)
         session.greet(notices)
         tasks.create_task(outbox.deliver(socket.send_text))
+        tasks.create_task(backend.keep_files_back())
         await _listen(socket, session, outbox)
 
 

@@ -10,9 +10,11 @@ from voxfleet_services.sources import LocatedModel
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.messages import Message
+from voxfleet_shared.messages import Message, Priority
 
 N = TypeVar("N", bound=Network)
+
+_FILES = (Priority.REQUEST, Priority.BACKGROUND)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Handler(Protocol):
     batch_size: int
     concurrency: int
     """How many batches may run at once."""
+    gives_way: Sequence[Priority]
+    """Work that may run beside the rest, at a low priority, while calls are open."""
     variant: str
 
     async def check(self) -> None:
@@ -46,6 +50,7 @@ class BlockingHandler(Generic[N]):
 
     def __init__(self, network: N, place: Workplace) -> None:
         self.batch_size = network.batch_size
+        self.gives_way: Sequence[Priority] = _FILES if place.runtime.on_cpu else ()
         self.variant = network.variant
         self._network = network
         self._runtime = place.runtime

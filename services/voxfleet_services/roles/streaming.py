@@ -10,11 +10,12 @@ from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import unless_stopped
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.messages import Piece
+from voxfleet_shared.messages import Piece, Priority
 
 
 class StreamingHandler(ABC):
     batch_size = 1
+    gives_way: Sequence[Priority] = ()  # Each step serves all its tasks together.
 
     def __init__(self, engine: Engine, place: Workplace) -> None:
         self.concurrency = engine.capacity

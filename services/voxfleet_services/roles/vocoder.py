@@ -12,7 +12,7 @@ from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.messages import Encoded
+from voxfleet_shared.messages import Encoded, Priority
 from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
 
 T = TypeVar("T")
@@ -34,6 +34,9 @@ class Vocoder:
     concurrency = 2  # Lines run side by side. Hops take turns, but the next is fetched meanwhile.
 
     def __init__(self, network: LineVocoder | TokenVocoder, place: Workplace) -> None:
+        # Someone is listening to a plain request, perhaps in a call.
+        is_by_line = not isinstance(network, TokenVocoder)
+        self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if is_by_line else ()
         self.variant = network.variant
         self._network = network
         self._place = place

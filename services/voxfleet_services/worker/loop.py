@@ -1,28 +1,38 @@
 """The batching loop that every role runs. It knows queues and deadlines, and nothing of tensors.
 
 There is no batching delay: a lone task starts at once, and whatever arrives meanwhile forms the
-next batch.
+next batch. While calls are open, work that gives way to them has a lane of its own, so that a live
+task never waits for it to end.
 """
 
 import asyncio
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 from prometheus_client import Counter, Histogram
 
+from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.roles.handler import Handler
 from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import cancel_all, first_of, in_background
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import ModelLostError, TaskFailedError, VoxfleetError
+from voxfleet_shared.messages import Priority
 
 log = logging.getLogger(__name__)
 
 _TASKS = Counter("voxfleet_tasks", "Tasks run", ["model", "role", "outcome"])
 _BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", ["model", "role"])
+
+
+@dataclass(frozen=True)
+class _Lane:
+    priorities: Sequence[Priority]
+    gives_way: bool = False
 
 
 class WorkerLoop:
@@ -35,7 +45,7 @@ class WorkerLoop:
         self._handler = handler
         self._config = config
         self._labels = (consumer.stage.model, consumer.stage.role)
-        self._batches: set[asyncio.Task[None]] = set()
+        self._batches: dict[asyncio.Task[None], _Lane] = {}
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then finish what is in hand."""
@@ -49,28 +59,33 @@ class WorkerLoop:
             await cancel_all(self._batches)
 
     async def _claim_or_wait(self, stop: asyncio.Event) -> None:
-        room = self._room()
-        if room and (batch := await self._consumer.claim(room)):
-            self._batches.add(asyncio.create_task(self._run_batch(batch)))
-        else:
-            # A handler that is full may also make room by raising its concurrency.
-            news = (
-                self._consumer.wait_for_news() if room else asyncio.sleep(self._config.lease_s / 6)
-            )
-            await first_of(stop.wait(), self._batch_ended(), news)
+        lanes = [lane for lane in self._lanes() if self._has_room(lane)]
+        for lane in lanes:
+            if batch := await self._consumer.claim(self._handler.batch_size, lane.priorities):
+                self._batches[asyncio.create_task(self._run_batch(batch, lane))] = lane
+                return
+        if awaited := [priority for lane in lanes for priority in lane.priorities]:
+            news = self._consumer.wait_for_news(awaited)
+        else:  # A call may open, or the handler may make room by raising its concurrency.
+            news = asyncio.sleep(self._config.lease_s / 6)
+        await first_of(stop.wait(), self._batch_ended(), news)
 
-    def _room(self) -> int:
+    def _lanes(self) -> list[_Lane]:
+        patient = self._handler.gives_way if self._consumer.calls_are_open else ()
+        urgent = _Lane([priority for priority in Priority if priority not in patient])
+        return [urgent, _Lane(patient, gives_way=True)] if patient else [urgent]
+
+    def _has_room(self, lane: _Lane) -> bool:
         isolating = any(claim.suspect for claim in self._consumer.held)
-        full = len(self._batches) >= self._handler.concurrency
-        return 0 if full or isolating else self._handler.batch_size
+        running = sum(each.gives_way == lane.gives_way for each in self._batches.values())
+        return not isolating and running < self._handler.concurrency
 
     async def _batch_ended(self) -> None:
         if not self._batches:
             await asyncio.Future()
-        ended, self._batches = await asyncio.wait(
-            self._batches, return_when=asyncio.FIRST_COMPLETED
-        )
+        ended, _ = await asyncio.wait(self._batches, return_when=asyncio.FIRST_COMPLETED)
         for batch in ended:
+            del self._batches[batch]
             batch.result()
 
     async def _renew_leases(self) -> NoReturn:
@@ -90,7 +105,8 @@ class WorkerLoop:
                 stalled_s += tick_s
         raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s")
 
-    async def _run_batch(self, batch: Sequence[Claim]) -> None:
+    async def _run_batch(self, batch: Sequence[Claim], lane: _Lane) -> None:
+        GIVING_WAY.set(lane.gives_way)
         for claim, outcome in zip(batch, await self._outcomes(batch), strict=True):
             failed = isinstance(outcome, VoxfleetError)
             _TASKS.labels(*self._labels, "error" if failed else "ok").inc()

@@ -13,10 +13,12 @@ import asyncio
 import itertools
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from voxfleet_shared.bus import replies
+from voxfleet_shared.bus.calls import is_any_call_open
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.errors import TaskFailedError
@@ -51,36 +53,39 @@ class Claim:
 class Consumer:
     def __init__(self, bus: Bus, stage: Stage, lease_s: float) -> None:
         self.held: set[Claim] = set()
+        self.calls_are_open = False
+        """As of the last renewal."""
         self._bus = bus
         self.stage = stage
         self._lease_ms = round(lease_s * 1000)
         self._name = uuid.uuid4().hex
         self._attempts = itertools.count()
-        self._cursors: dict[Any, Any] = {}
+        self._cursors: dict[str, Any] = {}
         self._promoted_at = dict.fromkeys(list(Priority)[1:], time.monotonic())
 
-    async def claim(self, room: int) -> list[Claim]:
+    async def claim(self, room: int, among: Sequence[Priority] = tuple(Priority)) -> list[Claim]:
         """Take up to `room` tasks, most urgent first, without waiting."""
-        queues = [self.stage.queue(priority) for priority in self._precedence()]
+        queues = [self.stage.queue(priority) for priority in self._precedence(among)]
         attempt = f"{self._name}:{next(self._attempts)}"
         args = [self._name, attempt, room, self._lease_ms, ISOLATE_AFTER_LAPSES]
         held = [claim.key for claim in self.held]
         found, cursors = await self._bus.persist(
             lambda: self._bus.script("claim", queues, args + held)
         )
-        self._cursors = dict(zip(queues, cursors, strict=True))
+        self._cursors.update(zip(queues, cursors, strict=True))
         claims = [Claim(key.decode(), attempt, payload, lapses) for key, payload, lapses in found]
         self.held.update(claims)
         if claims and claims[0].lapses >= ISOLATE_AFTER_LAPSES + TRIES_ALONE:
             message = f"This input crashed or hung the {self.stage} each time it was tried."
             await self.finish(claims[0], TaskFailedError(message))
-            return await self.claim(room)
+            return await self.claim(room, among)
         return claims
 
-    async def wait_for_news(self) -> None:
+    async def wait_for_news(self, among: Sequence[Priority]) -> None:
         """Return when a task arrives after the last claim, or when a lease may have lapsed."""
+        cursors: Any = {queue: self._cursors[queue] for queue in map(self.stage.queue, among)}
         await self._bus.persist(
-            lambda: self._bus.control.xread(self._cursors, count=1, block=self._poll_ms)
+            lambda: self._bus.control.xread(cursors, count=1, block=self._poll_ms)
         )
 
     async def renew(self) -> None:
@@ -93,6 +98,7 @@ class Consumer:
             for claim, still_held in zip(claims, kept, strict=True):
                 if not still_held:
                     claim.dropped.set()
+        self.calls_are_open = await is_any_call_open(self._bus)
 
     async def release(self, claim: Claim, piece: Message) -> None:
         """Send part of the reply ahead of the rest."""
@@ -110,10 +116,10 @@ class Consumer:
     def _poll_ms(self) -> int:
         return min(self._lease_ms // 4, 1000)
 
-    def _precedence(self) -> list[Priority]:
+    def _precedence(self, among: Sequence[Priority]) -> list[Priority]:
         now = time.monotonic()
         for priority, promoted_at in self._promoted_at.items():
-            if now - promoted_at >= STARVATION_S:
+            if priority in among and now - promoted_at >= STARVATION_S:
                 self._promoted_at[priority] = now
-                return sorted(Priority, key=lambda each: each is not priority)
-        return list(Priority)
+                return sorted(among, key=lambda each: each is not priority)
+        return list(among)

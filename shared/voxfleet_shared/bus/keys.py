@@ -8,6 +8,7 @@ TTL_MS = 600_000
 """Owners renew or delete their keys well within this; it only cleans up after a crash."""
 
 ROSTER = "voxfleet:workers"
+CALLS = "voxfleet:calls"
 CACHE_ORDER = "voxfleet:cache:order"
 CACHE_SIZES = "voxfleet:cache:sizes"
 

@@ -11,6 +11,7 @@ from cachetools import TTLCache
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.hub import RefusedError
 from voxfleet_services.runtime import Runtime
@@ -64,7 +65,9 @@ class PiperVocoder:
 
     def say(self, text: str, voice: str, shared: bool = False) -> Sound:
         # Two lines on half the threads each take less time than one after the other on all.
-        speaker = self._loaded(voice, max(1, self._threads // 2) if shared else self._threads)
+        threads = max(1, self._threads // 2) if shared else self._threads
+        # One thread is the caller's own. More would not have stepped back with it.
+        speaker = self._loaded(voice, 1 if GIVING_WAY.get() else threads)
         rate = speaker.config.sample_rate
         try:
             sentences = list(speaker.synthesize(_COMMANDS.sub(" ", text), _SYNTHESIS))

@@ -1,6 +1,7 @@
 """The converted decoder, behind the three operations that CTranslate2 offers."""
 
 import ctypes
+import functools
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import ctranslate2
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.devices import gpu_index
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
@@ -57,16 +59,14 @@ class Decoder:
         counts = (
             {widest, max(1, widest // 2)} if runtime.on_cpu and self._cores.shared else {widest}
         )
-        self._models = {
-            threads: ctranslate2.models.Whisper(
-                str(folder),
-                device=device,
-                device_index=gpu_index(runtime.device),
-                compute_type=self.dtype,
-                intra_threads=threads,
-            )
-            for threads in counts
-        }
+        self._load = functools.partial(
+            ctranslate2.models.Whisper,
+            str(folder),
+            device=device,
+            device_index=gpu_index(runtime.device),
+            compute_type=self.dtype,
+        )
+        self._models = {threads: self._load(intra_threads=threads) for threads in counts}
 
     def detect_language(self, states: States) -> dict[str, float]:
         """The probability of each language token."""
@@ -114,7 +114,14 @@ class Decoder:
         boundaries = columns[first_visits].clip(min=0) / POSITIONS_PER_SECOND
         return Alignment(boundaries.tolist(), result.text_token_probs)
 
+    @functools.cached_property
+    def _patient_model(self) -> Any:
+        """Its threads take their priority from the one that first asks for it."""
+        return self._load(intra_threads=min(self._cores.share(), _MOST_THREADS))
+
     def _model(self) -> Any:
+        if GIVING_WAY.get():
+            return self._patient_model
         fitting = [threads for threads in self._models if threads <= self._cores.share()]
         return self._models[max(fitting, default=min(self._models))]
 

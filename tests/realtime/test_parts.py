@@ -1,0 +1,93 @@
+"""The parts of a call that need no fleet."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.audio import tone
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.wire import WireDecoder, WireEncoder, WireFormat
+from voxfleet_gateway.realtime.captions import Caption
+from voxfleet_gateway.realtime.history import History
+from voxfleet_gateway.realtime.items import Message
+from voxfleet_gateway.realtime.parts import Said, Text
+from voxfleet_gateway.text.pacing import Pacer
+from voxfleet_gateway.text.script import Line, Script
+
+
+class Tray:
+    """Stands where the socket's outbox would."""
+
+    def __init__(self):
+        self.events = []
+
+    def emit(self, type, **fields):
+        self.events.append(json.loads(json.dumps(fields)))
+
+
+@pytest.mark.parametrize("format", WireFormat)
+def test_a_tone_crosses_the_wire_in_packets_of_any_size(format):
+    data = WireEncoder(format).feed(tone(1, OUTPUT_RATE))
+    assert len(data) == pytest.approx(format.rate * format.sample_bytes, rel=0.01)
+    decoder = WireDecoder(format)
+    heard = np.concatenate([decoder.feed(data[at : at + 333]) for at in range(0, len(data), 333)])
+    assert heard[100:15_000] == pytest.approx(tone(1)[100:15_000], abs=0.02)
+
+
+def test_a_caption_sends_each_word_once_when_two_passes_agree():
+    tray = Tray()
+    caption = Caption(tray, "item")
+    for text in (
+        "The whether",
+        "The weather was",
+        "The weather was cold and",
+        "The weather was cold so the",
+    ):
+        caption.suggest(text)
+    caption.finish("The weather was cold, so the children stayed.")
+    deltas = [event["delta"] for event in tray.events]
+    assert deltas == ["The", " weather", " was cold", " so the children stayed."]
+
+
+def test_a_history_is_bounded_and_keeps_its_instructions():
+    history = History(Tray())
+    history.add(first := Message("system", [Text("input_text", "Be brief.")]))
+    for _ in range(100):
+        history.add(last := Message("user", [Text("input_text", "x" * 2**19)]))
+        assert sum(item.size_bytes for item in history.items) <= 32 << 20
+    assert (history.items[0], history.items[-1]) == (first, last)
+
+
+def test_only_whole_words_count_as_heard_and_the_client_may_correct_the_estimate():
+    said = Said()
+    for line in ("One two three.", " Four five six."):
+        said.add_line(line)
+        said.seconds += 1
+    said.heard_until(0.6)
+    assert said.text == "One two"
+    said.heard_until(1.4)
+    assert said.text == "One two three. Four"
+
+
+def paced(text, seconds_per_word):
+    now, script, lines = 1.0, Script(lambda _: "en"), []
+    pacer = Pacer(1, lambda: now)
+    for word in text.split():
+        now += seconds_per_word
+        for line in [*script.feed(f" {word}"), *pacer.due(script)]:
+            pacer.count(line)
+            lines.append(line)
+    return [line.text.strip() for line in [*lines, *script.finish()] if isinstance(line, Line)]
+
+
+def test_a_slow_writer_is_cut_into_shorter_lines_but_never_within_an_amount():
+    text = (
+        "If you like, we could take the early train along the coast and pay about $1,250.50 "
+        "for the whole family before the prices rise again in the spring."
+    )
+    quick, slow = paced(text, 0.01), paced(text, 0.3)
+    assert quick[0] == "If you like,"
+    assert len(quick) == 2 < len(slow)
+    assert " ".join(quick) == " ".join(slow)
+    assert any("one thousand two hundred" in line and "fifty cents" in line for line in slow)
