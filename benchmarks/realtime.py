@@ -8,7 +8,7 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ _PAUSE_S = 0.5
 _TOKENS = 40
 _AUDIBLE = 0.02
 _TURNS_PER_CALL = 3
+_CALLS_AT_ONCE = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _CALL_NUMBERS = itertools.count()
 
 
@@ -70,11 +71,15 @@ def run(model: str, chat_model: str) -> bool:
         ]
         print()
         met += [_report("Idle", idle), _report("Beside a transcription", loaded)]
-        for count in itertools.count(1):
-            if not _report(f"{count} at 8 kHz", asyncio.run(_many_calls(fleet, questions, count))):
-                print(f"{count - 1} calls at once play without a gap.")
-                return all(met)
-    raise AssertionError
+        print(f"{_most_calls(fleet, questions)} calls at once play without a gap.")
+    return all(met)
+
+
+def _most_calls(fleet: Fleet, questions: list[Samples]) -> int:
+    def is_smooth(count: int) -> bool:
+        return _report(f"{count} at 8 kHz", asyncio.run(_many_calls(fleet, questions, count)))
+
+    return max(itertools.takewhile(is_smooth, _CALLS_AT_ONCE), default=0)
 
 
 def _round(fleet: Fleet, question: Samples) -> tuple[Turn, float, Turn]:
@@ -182,7 +187,7 @@ def _median_delay(turns: Iterable[Turn]) -> float:
     return statistics.median(turn.delay_s for turn in turns)
 
 
-def _report(name: str, turns: tuple[Turn, ...] | list[Turn]) -> bool:
+def _report(name: str, turns: Sequence[Turn]) -> bool:
     """Whether none has a gap."""
     gaps = [turn.gap_s for turn in turns if turn.gap_s]
     stages = ", ".join(

@@ -25,7 +25,7 @@ _STARTING = ""
 
 
 @contextlib.contextmanager
-def advertising(settings: Settings) -> Iterator[Callable[[str], object]]:
+def advertising(settings: Settings) -> Iterator[Callable[[str], None]]:
     """Gives a function that publishes the address, unless another fleet was here first."""
     try:
         settings.data_dir.mkdir(parents=True, exist_ok=True)
@@ -35,7 +35,7 @@ def advertising(settings: Settings) -> Iterator[Callable[[str], object]]:
     with file:
         if first := _lock(file, fcntl.LOCK_EX):
             file.truncate(0)
-        yield lambda url: first and _publish(file, url)
+        yield lambda url: _publish(file, url) if first else None
 
 
 def is_starting(settings: Settings) -> bool:

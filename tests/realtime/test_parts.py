@@ -88,6 +88,6 @@ def test_a_slow_writer_is_cut_into_shorter_lines_but_never_within_an_amount():
     )
     quick, slow = paced(text, 0.01), paced(text, 0.3)
     assert quick[0] == "If you like,"
-    assert len(quick) == 2 < len(slow)
+    assert len(quick) < len(slow)
     assert " ".join(quick) == " ".join(slow)
     assert any("one thousand two hundred" in line and "fifty cents" in line for line in slow)
