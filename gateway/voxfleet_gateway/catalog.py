@@ -28,8 +28,8 @@ class Catalog:
     def __init__(self, settings: Settings, roster: Roster) -> None:
         self._settings = settings
         self._roster = roster
-        self._abilities: dict[str, tuple[Capability, ...]] = {}
-        """They are remembered, because a default must not change in an outage."""
+        self._last_cards: dict[str, ModelCard] = {}
+        """What a name or a default means must not change in an outage."""
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have brought."""
@@ -39,7 +39,17 @@ class Catalog:
     def card(self, name: str) -> ModelCard | None:
         """A worker that fetched only its own role's files may not know of the others."""
         cards = (each.card for each in self._roster.expected() if each.model == name)
-        return max(filter(None, cards), key=lambda card: len(card.roles), default=None)
+        if card := max(filter(None, cards), key=lambda card: len(card.roles), default=None):
+            self._last_cards[name] = card
+        return card
+
+    def last_card(self, name: str) -> ModelCard | None:
+        """Even if its workers have gone."""
+        return self.card(name) or self._last_cards.get(name)
+
+    def departed(self) -> list[Model]:
+        """Those that were served, and have lost every worker."""
+        return [Model(name, card) for name, card in self._last_cards.items() if not self.card(name)]
 
     def capacity(self, name: str) -> int:
         """How many tasks its narrowest stage takes at once."""
@@ -49,21 +59,21 @@ class Catalog:
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
         names = self.names()
-        if requested in names:
+        if requested in names or requested in self._last_cards:
             return requested
         if requested in ALIASES:
             return self.default(capability) or names[0]
-        for name in names:
-            if (card := self.card(name)) and card.source == requested:
+        for name in [*filter(self.card, names), *self._last_cards]:
+            if self._last_cards[name].source == requested:
                 return name
         raise UnknownModelError(unknown("model", requested, [*names, *ALIASES]), param="model")
 
     def default(self, capability: Capability) -> str | None:
         """The first that is able, or is starting and may be; or else one never yet heard from."""
         names, starting = self.names(), {each.model for each in self._roster.expected()}
-        self._abilities |= {name: card.capabilities for name in names if (card := self.card(name))}
-        possible = [name for name in names if capability in self._abilities.get(name, [capability])]
-        heard_from = [name for name in possible if name in self._abilities or name in starting]
+        abilities = {name: card.capabilities for name in names if (card := self.last_card(name))}
+        possible = [name for name in names if capability in abilities.get(name, [capability])]
+        heard_from = [name for name in possible if name in abilities or name in starting]
         if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
             heard_from += filter(None, [self.default(Capability.TRANSCRIPTION)])
         return self._settings.defaults.get(capability) or next(iter(heard_from or possible), None)
@@ -98,7 +108,7 @@ class Catalog:
         """Unless it is needed, a model that has never been heard from is not taken for one."""
         while name := self.default(Capability.SPEAKER_EMBEDDING):
             is_expected = any(each.model == name for each in self._roster.expected())
-            if not (is_needed or is_expected or name in self._abilities):
+            if not (is_needed or is_expected or self.last_card(name)):
                 break
             try:
                 return await self.resolve(name, Capability.SPEAKER_EMBEDDING)

@@ -148,7 +148,7 @@ def test_moss_as_a_job_keeps_its_speakers(zoo):
 def test_moss_writes_subtitles_and_says_what_it_cannot_honour(zoo):
     references("moss")
     request = moss_request(reference.cases("moss")["cases"][0])
-    assert "00:00:00,480 --> 00:00:01,680\nGood morning everyone.\n" in zoo.transcribe(
+    assert "00:00:00,480 --> 00:00:01,680\nS01: Good morning everyone.\n" in zoo.transcribe(
         **request, response_format="srt"
     )
     raw = zoo.sdk.audio.transcriptions.with_raw_response.create(

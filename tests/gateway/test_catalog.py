@@ -50,6 +50,18 @@ async def test_a_default_waits_for_no_stranger_but_stays_through_an_outage(bus):
         await catalog.resolve("whisper-1", TRANSCRIPTION)
 
 
+async def test_a_model_whose_workers_have_left_is_away_and_not_unknown(bus):
+    catalog = catalog_of(bus)
+    await join(bus, "brought")
+    await catalog.resolve("brought", TRANSCRIPTION)
+    await join(bus, "brought", state="stopped")
+    await catalog._roster.refresh()
+    for name in ("brought", "owner/brought"):
+        with pytest.raises(UnavailableError, match="'brought'"):
+            await catalog.resolve(name, TRANSCRIPTION)
+    assert [model.name for model in catalog.departed()] == ["brought"]
+
+
 async def test_a_model_needs_every_role(bus):
     catalog = catalog_of(bus)
     with pytest.raises(UnavailableError, match="No worker is serving the model 'model'"):

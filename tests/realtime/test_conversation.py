@@ -178,9 +178,9 @@ async def test_history_keeps_only_what_was_heard(fleet):
         item_id, sound = response["output"][0]["id"], caller.sound(response)
         length_ms, whole = 1000 * len(sound) / PCM_BYTES_PER_SECOND, await prompt_tokens()
         assert await heard_until(10**7) == text
-        assert await heard_until(0) == ""
         kept = await heard_until(2000)
         assert await prompt_tokens() <= whole - (len(words(text)) - len(words(kept)))
+        assert await heard_until(0) == ""
     assert text.startswith(kept)
     assert len(words(kept)) == pytest.approx(len(words(text)) * 2000 / length_ms, abs=2)
 

@@ -2,9 +2,9 @@
 
 import json
 
-from harness.calls import G711_BYTES_PER_SECOND, call, in_format, message
-from tests.support.audio import SENTENCE
-from tests.support.calls import TRANSCRIPTION, kinds, refused, said, turn
+from harness.calls import G711_BYTES_PER_SECOND, call, in_format, message, on_the_wire
+from tests.support.audio import SENTENCE, tone
+from tests.support.calls import TRANSCRIPTION, kinds, reading, refused, said, turn
 from tests.support.needs import references
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
@@ -37,6 +37,29 @@ async def test_a_function_is_called_and_its_result_answered(switchboard):
     ]
 
 
+async def test_a_turn_that_waited_for_a_call_waits_for_its_result_too(switchboard):
+    async with call(switchboard.url, model="tool-user") as caller:
+        patient = {"input": {"turn_detection": {"type": "server_vad", "interrupt_response": False}}}
+        await caller.update(tools=[WEATHER], temperature=0, audio=patient)
+        await caller.type_in("Is it warm in Paris?")
+        sound = turn("Go on.")
+        await caller.send("response.create")
+        await caller.append(sound)
+        asking = await caller.response()
+        await caller.update()
+    types = kinds(caller.events)
+    assert types.index("input_audio_buffer.committed") < types.index("response.done")
+    assert asking["output"][-1]["type"] == "function_call"
+    assert len(caller.of("response.created")) == 1
+
+
+async def test_a_reading_cannot_talk_over_an_answer(switchboard):
+    async with call(switchboard.url, model="random") as caller:
+        await caller.send("response.create")
+        error = await refused(caller, "response.create", response=reading(SENTENCE))
+    assert error["code"] == "conversation_already_has_active_response"
+
+
 def _id_of_item(event):
     return event.get("item", {}).get("id")
 
@@ -57,6 +80,19 @@ async def test_an_audio_model_hears_each_turn_and_it_is_encoded_once(switchboard
     assert 0 < heard[0] < heard[1] < heard[2]
     assert encoded() == before + 3
     assert not caller.of(f"{TRANSCRIPTION}.completed")
+
+
+async def test_a_commit_keeps_the_sound_that_follows_the_speech(switchboard):
+    references("ultravox")
+    question, heard = turn("What is this sound?"), []
+    for sound in (question, question + on_the_wire(tone(6))):
+        async with call(switchboard.url, model="ultravox") as caller:
+            manual = {"input": {"turn_detection": None}}
+            await caller.update(audio=manual, instructions="", max_output_tokens=1, **TEXT)
+            await caller.play(sound)
+            await caller.send("input_audio_buffer.commit")
+            heard.append((await caller.respond())["usage"]["input_token_details"]["audio_tokens"])
+    assert heard[1] - heard[0] in (37, 38)  # There are 6.25 to a second.
 
 
 async def test_a_conversation_outgrows_the_context_and_goes_on(switchboard):

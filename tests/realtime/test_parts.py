@@ -5,13 +5,18 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.audio import tone
+from harness.calls import message
+from tests.support.audio import silence, tone
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.wire import WireDecoder, WireEncoder, WireFormat
 from voxfleet_gateway.realtime.captions import Caption
+from voxfleet_gateway.realtime.client_events import ResponseFields
 from voxfleet_gateway.realtime.history import History
 from voxfleet_gateway.realtime.items import Message
+from voxfleet_gateway.realtime.options import Options
 from voxfleet_gateway.realtime.parts import Said, Text
+from voxfleet_gateway.realtime.reading import reading_in
+from voxfleet_gateway.realtime.utterance import Stretch, Utterance
 from voxfleet_gateway.text.pacing import Pacer
 from voxfleet_gateway.text.script import Line, Script
 
@@ -53,9 +58,9 @@ def test_a_caption_sends_each_word_once_when_two_passes_agree():
 def test_a_history_is_bounded_and_keeps_its_instructions():
     history = History(Tray())
     history.add(first := Message("system", [Text("input_text", "Be brief.")]))
-    for _ in range(100):
+    for _ in range(200):
         history.add(last := Message("user", [Text("input_text", "x" * 2**19)]))
-        assert sum(item.size_bytes for item in history.items) <= 32 << 20
+        assert sum(item.size_bytes for item in history.items) <= 80 << 20
     assert (history.items[0], history.items[-1]) == (first, last)
 
 
@@ -68,6 +73,35 @@ def test_only_whole_words_count_as_heard_and_the_client_may_correct_the_estimate
     assert said.text == "One two"
     said.heard_until(1.4)
     assert said.text == "One two three. Four"
+    for seconds in (0.6, 2):
+        said.truncate(seconds)
+        assert said.text == "One two"
+
+
+def test_the_longest_turn_does_not_push_out_the_history():
+    history = History(Tray())
+    history.add(first := Message("user", [Text("input_text", "I am Ada.")]))
+    history.add(Message("user", [Utterance([Stretch(silence(600))])]))
+    assert history.items[0] is first
+
+
+@pytest.mark.parametrize(
+    ("instructions", "is_order"),
+    [
+        ("You are a text-to-speech engine.", True),
+        ("Act as a faithful TTS system.", True),
+        ("Read the user's message aloud, word for word.", True),
+        ("Please repeat it verbatim. Do not answer.", True),
+        ("Your answers will be read aloud, so avoid markdown.", False),
+        ("Your output is converted by TTS; keep it short.", False),
+        ("You are a helpful assistant behind a text-to-speech engine.", False),
+        ("Never read a card number out loud.", False),
+        ("Speak your answer aloud.", False),
+    ],
+)
+def test_only_an_order_to_read_makes_a_reading(instructions, is_order):
+    fields = ResponseFields(input=[message("Why?")])
+    assert bool(reading_in(fields, Options(instructions=instructions))) == is_order
 
 
 def paced(text, seconds_per_word):

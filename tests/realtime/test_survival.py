@@ -13,10 +13,10 @@ TEXT = " ".join(VARIED[:10])
 async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(tmp_path):
     config = {
         "models": {"piper": {"source": "rhasspy/piper-voices", "threads": 1}},
-        "bus": {"lease_s": 1.5, "worker_wait_s": 3},
+        "bus": {"lease_s": 1.5, "worker_wait_s": 3, "restart_grace_s": 1},
     }
     with compact_fleet(tmp_path, config, ("vocoder", "vocoder")) as fleet:
-        async with call(fleet.url) as caller:
+        async with call(fleet.url, model="rhasspy/piper-voices") as caller:
             await caller.send("response.create", response=reading(TEXT))
             await caller.next("response.output_audio.delta")
             fleet.processes["vocoder-0"].popen.kill()
@@ -31,9 +31,17 @@ async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(
 
             await caller.play(turn(SENTENCE))
             deaf = await caller.response()
+
+            fleet.processes["vocoder-2"].popen.terminate()
+            fleet.processes["vocoder-2"].popen.wait()
+            await caller.respond(**reading(SENTENCE))  # Now the gateway knows.
+            await caller.update(instructions="Be brief.")
+            await caller.play(turn(SENTENCE))
+            mute = await caller.response()
     assert (moved["status"], said(moved)) == ("completed", TEXT)
     assert failed["status_details"]["error"]["code"] == "service_unavailable"
     assert (again["status"], said(again)) == ("completed", SENTENCE)
     assert deaf["status_details"]["error"]["code"] == "unsupported_model"
+    assert mute["status_details"]["error"]["code"] == "service_unavailable"
     assert not caller.of("error")
     assert not caller.of(f"{TRANSCRIPTION}.completed")

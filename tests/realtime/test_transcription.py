@@ -1,6 +1,7 @@
 """Sessions that only transcribe."""
 
 import numpy as np
+import pytest
 
 from harness import corpus
 from harness.calls import call, on_the_wire
@@ -85,14 +86,39 @@ async def test_a_long_turn_is_transcribed_whole(fleet):
     assert abs(final["usage"]["seconds"] - len(samples) / 16_000) < 0.5
 
 
-async def test_a_buffer_that_overflows_loses_no_word(fleet):
+async def test_detection_that_is_turned_on_late_still_tells_of_the_start(fleet):
     async with call(fleet.url, **INTENT) as caller:
-        silent = {"format": {"type": "audio/pcmu"}, "turn_detection": None}
-        await caller.update("transcription", audio={"input": silent})
-        await caller.append(turn(SENTENCE, "audio/pcmu"))
-        for _ in range(12):
-            await caller.append(b"\xff" * 8000 * 60)
-        await caller.append(turn(PLAIN[0], "audio/pcmu"))
-        await caller.send("input_audio_buffer.commit")
+        await caller.update("transcription", audio=MANUAL)
+        await caller.play(turn(SENTENCE))
+        detection = {"input": {"turn_detection": {"type": "server_vad", "idle_timeout_ms": 5}}}
+        session = await caller.update("transcription", audio=detection)
+        await caller.play(turn(PLAIN[0]))
         final = await caller.next(f"{TRANSCRIPTION}.completed")
+    for edge in ("speech_started", "speech_stopped"):
+        assert len(caller.of(f"input_audio_buffer.{edge}", item_id=final["item_id"])) == 1
     assert is_close(final["transcript"], f"{SENTENCE} {PLAIN[0]}")
+    assert [warning["code"] for warning in session["warnings"]] == ["idle_timeout_ignored"]
+
+
+async def committed_on_a_telephone(gateway, sounds):
+    async with call(gateway.url, **INTENT) as caller:
+        options = {"format": {"type": "audio/pcmu"}, "transcription": {"language": "en"}}
+        await caller.update("transcription", audio={"input": MANUAL["input"] | options})
+        for sound in sounds:
+            await caller.append(sound)
+        await caller.send("input_audio_buffer.commit")
+        return await caller.next(f"{TRANSCRIPTION}.completed")
+
+
+async def test_a_long_silence_within_a_turn_is_dropped_and_no_word(fleet):
+    first, last = turn(SENTENCE, "audio/pcmu"), turn(PLAIN[0], "audio/pcmu")
+    final = await committed_on_a_telephone(fleet, [first, *[b"\xff" * 8000 * 60] * 3, last])
+    assert is_close(final["transcript"], f"{SENTENCE} {PLAIN[0]}")
+    assert final["usage"]["seconds"] < 50
+
+
+async def test_a_buffer_that_overflows_loses_no_word(switchboard):
+    order = turn("Please open the window.", "audio/pcmu").ljust(8000 * 28, b"\xff")
+    final = await committed_on_a_telephone(switchboard, [order] * 23)
+    assert final["transcript"].lower().count("window") == 23
+    assert final["usage"]["seconds"] == pytest.approx(23 * 28, abs=0.5)

@@ -6,7 +6,8 @@ from voxfleet_gateway.realtime.parts import Said
 from voxfleet_shared.errors import InvalidRequestError
 
 _MOST_ITEMS = 4000
-_MOST_BYTES = 32 << 20
+_MOST_BYTES = 80 << 20
+"""Half of it holds the samples of the longest turn."""
 
 
 class History:
@@ -58,7 +59,7 @@ class History:
             raise InvalidRequestError("The item has no such part.", param="content_index")
         if isinstance(said := item.parts[content_index], Said):
             audio_end_ms = min(audio_end_ms, round(said.seconds * 1000))
-            said.heard_until((audio_end_ms + 1) / 1000 if audio_end_ms else 0)
+            said.truncate((audio_end_ms + 1) / 1000 if audio_end_ms else 0)
             self.revision += 1
         place = {"item_id": item_id, "content_index": content_index}
         self._outbox.emit("conversation.item.truncated", **place, audio_end_ms=audio_end_ms)

@@ -26,6 +26,8 @@ from voxfleet_shared.messages import SAMPLE_RATE
 _BUFFER = "input_audio_buffer"
 _LONGEST_TURN_S = 600
 _KEPT_SILENCE_S = 30
+_HARMLESS_TAIL_S = 1
+"""A commit may lose this much after the last speech, so that the work begun in the pause stands."""
 _RECORDING = 2 * SAMPLE_RATE
 """A block this long comes from a file, and is long enough for its level to be judged."""
 _UNASKED = TurnDetection()
@@ -40,7 +42,7 @@ class Listener:
         self._voice = VoiceDetector(call.backend.vad)
         self._turns = TurnDetector()
         self._tape = Tape()
-        self._judged_to = self._idle_from = 0
+        self._judged_to = self._idle_from = self._spoken_to = 0
         self._unjudged: Samples = np.empty(0, np.float32)
         self._turn: OpenTurn | None = None
 
@@ -53,10 +55,10 @@ class Listener:
             if edge := self._turns.step(chance, self._call.options.turn_detection or _UNASKED):
                 self._follow(edge)
         options = self._call.options
-        if self._turn and options.transcription and not options.converses:
+        if not self._turns.in_turn:
+            self._drop_old_silence()
+        elif self._turn and options.transcription and not options.converses:
             self._turn.keep_captioning(options.transcription.partial_every_s)
-        if not self._turn:
-            self._tape.drop_before(self._tape.end - _KEPT_SILENCE_S * SAMPLE_RATE)
         self._watch_for_idleness()
         await self._scribe.catch_up()
 
@@ -66,9 +68,11 @@ class Listener:
                 "The input audio buffer is empty, so there is nothing to commit.",
                 code="input_audio_buffer_commit_empty",
             )
-        if self._turn and self._call.options.turn_detection:
-            self._tell_of_stop(self._turn, self._tape.end)
-        self._commit(self._turn or self._open(), self._tape.end)
+        call, turn = self._call, self._turn or self._open()
+        if turn.paused_s > _HARMLESS_TAIL_S or model_hears(call.backend, call.options):
+            turn.doubt()  # What follows the speech may be a murmur, or a sound that is asked about.
+        self._tell_of_stop(turn, self._tape.end)
+        self._commit(turn, self._tape.end)
 
     def clear(self) -> None:
         self._responder.drop_draft()
@@ -92,27 +96,29 @@ class Listener:
         return list(self._voice.as_it_is(frames)) if whole else []
 
     def _follow(self, edge: Edge) -> None:
-        rules = self._call.options.turn_detection
-        if not self._turn:
-            self._begin(rules)
-        elif edge in (Edge.STARTED, Edge.RESUMED):
+        rules, self._spoken_to = self._call.options.turn_detection, self._judged_to
+        turn = self._turn = self._turn or self._begin(rules)
+        if rules and not turn.is_announced:  # It may have begun before detection was turned on.
+            self._announce(turn, rules)
+        if edge in (Edge.STARTED, Edge.RESUMED):
             self._responder.drop_draft()
-            self._turn.resume()
+            turn.resume()
         elif edge is Edge.PAUSED:
-            utterance = self._turn.pause(self._judged_to)
+            utterance = turn.pause(self._judged_to)
             if rules and rules.create_response:
                 self._responder.draft(Message("user", [utterance]))
         elif rules:
-            self._end(self._turn, self._judged_to, rules)
+            self._end(turn, self._judged_to, rules)
 
-    def _begin(self, rules: TurnDetection | None) -> None:
-        if not rules:
-            self._turn = self._open()
-            return
-        onset = self._judged_to - self._turns.voiced_frames * FRAME_SAMPLES
-        self._tape.drop_before(onset - rules.prefix_padding_ms * SAMPLE_RATE // 1000)
-        self._turn = self._open()
-        fields = {"audio_start_ms": _ms(self._tape.start), "item_id": self._turn.item_id}
+    def _begin(self, rules: TurnDetection | None) -> OpenTurn:
+        if rules:
+            onset = self._judged_to - self._turns.voiced_frames * FRAME_SAMPLES
+            self._tape.drop_before(onset - rules.prefix_padding_ms * SAMPLE_RATE // 1000)
+        return self._open()
+
+    def _announce(self, turn: OpenTurn, rules: TurnDetection) -> None:
+        turn.is_announced = True
+        fields = {"audio_start_ms": _ms(turn.start), "item_id": turn.item_id}
         self._call.outbox.emit(f"{_BUFFER}.speech_started", **fields)
         self._responder.yield_the_floor(rules)
 
@@ -125,8 +131,9 @@ class Listener:
             self._responder.answer_turn(draft, spoken_at=time.monotonic() - quiet_s)
 
     def _tell_of_stop(self, turn: OpenTurn, position: int) -> None:
-        fields = {"audio_end_ms": _ms(position), "item_id": turn.item_id}
-        self._call.outbox.emit(f"{_BUFFER}.speech_stopped", **fields)
+        if turn.is_announced:
+            fields = {"audio_end_ms": _ms(position), "item_id": turn.item_id}
+            self._call.outbox.emit(f"{_BUFFER}.speech_stopped", **fields)
 
     def _commit(self, turn: OpenTurn, position: int) -> None:
         self._responder.drop_draft()
@@ -144,6 +151,14 @@ class Listener:
     def _reset(self, position: int) -> None:
         self._tape.drop_before(position)
         self._turn, self._turns, self._idle_from = None, TurnDetector(), position
+
+    def _drop_old_silence(self) -> None:
+        oldest = self._tape.end - _KEPT_SILENCE_S * SAMPLE_RATE
+        if self._turn:
+            if self._spoken_to > oldest:
+                return
+            self._turn.settle_until(self._spoken_to)
+        self._tape.drop_before(oldest)
 
     def _make_room(self, count: int) -> None:
         if not self._turn or self._turn.held_samples + count <= _LONGEST_TURN_S * SAMPLE_RATE:

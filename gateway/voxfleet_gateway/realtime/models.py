@@ -1,6 +1,7 @@
 """Finds the models and the voice that a session's options mean."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 from voxfleet_gateway.backend import Backend
@@ -18,6 +19,8 @@ from voxfleet_shared.messages import Capability, ModelCard, Priority, Role
 _NOISE_REDUCTION = Notice(
     "noise_reduction_ignored", "There is no noise reduction; the models hear the audio as it is."
 )
+_DELAY = Notice("delay_ignored", "Only a transcription session gives partial results.")
+_IDLE_TIMEOUT = Notice("idle_timeout_ignored", "A transcription session has no idle timeout.")
 
 
 async def transcription_for(backend: Backend, options: Options) -> Transcription:
@@ -44,8 +47,8 @@ def model_hears(backend: Backend, options: Options) -> bool:
 
 async def check(backend: Backend, options: Options) -> list[Notice]:
     """Refuse what can never work, and name what has no effect. Absent workers may yet return."""
-    backend.catalog.name_of(options.model, Capability.CHAT)
-    notices = [_NOISE_REDUCTION] if options.audio.input.noise_reduction else []
+    _card(backend, options.model, Capability.CHAT)
+    notices = list(_without_effect(options))
     if options.transcription:
         with contextlib.suppress(UnavailableError), within("audio.input.transcription"):
             notices += (await transcription_for(backend, options)).notices
@@ -55,5 +58,15 @@ async def check(backend: Backend, options: Options) -> list[Notice]:
     return notices
 
 
+def _without_effect(options: Options) -> Iterator[Notice]:
+    asked, rules = options.transcription, options.turn_detection
+    if options.audio.input.noise_reduction:
+        yield _NOISE_REDUCTION
+    if options.converses and asked and "delay" in asked.model_fields_set:
+        yield _DELAY
+    if not options.converses and rules and rules.idle_timeout_ms:
+        yield _IDLE_TIMEOUT
+
+
 def _card(backend: Backend, requested: str, capability: Capability) -> ModelCard | None:
-    return backend.catalog.card(backend.catalog.name_of(requested, capability))
+    return backend.catalog.last_card(backend.catalog.name_of(requested, capability))

@@ -21,6 +21,8 @@ class OpenTurn:
     def __init__(self, call: Call, scribe: Scribe, tape: Tape) -> None:
         self.item_id = new_id("item")
         self.caption = Caption(call.outbox, self.item_id)
+        self.start = tape.start
+        self.is_announced = False
         self._call = call
         self._scribe = scribe
         self._tape = tape
@@ -39,6 +41,12 @@ class OpenTurn:
         self._before_pause = self._before_pause or Stretch(self._tape.copy_before(position))
         return self._scribe.hear([*self._settled, self._before_pause])
 
+    @property
+    def paused_s(self) -> float:
+        """How much has followed what `pause` took."""
+        taken = len(self._before_pause.samples) if self._before_pause else len(self._tape)
+        return (len(self._tape) - taken) / SAMPLE_RATE
+
     def resume(self) -> None:
         if self._before_pause and self._before_pause.seconds >= _SETTLING_S:
             self._settle()
@@ -56,10 +64,14 @@ class OpenTurn:
         for stretch in self._settled:
             stretch.cancel()
 
+    def settle_until(self, position: int) -> None:
+        if self._tape.start < position:
+            self.doubt()
+            self.pause(position)
+            self._settle()
+
     def keep_only_text(self) -> None:
-        self.doubt()
-        self.pause(self._tape.end)
-        self._settle()
+        self.settle_until(self._tape.end)
         for stretch in self._settled:
             stretch.drop_samples()
 

@@ -32,6 +32,10 @@ class Output:
         self._message = Message("assistant", [], status="in_progress")
         self._sent = ""
 
+    @property
+    def has_calls(self) -> bool:
+        return any(isinstance(item, FunctionCall) for item in self.items)
+
     def add_text(self, text: str) -> None:
         self._open_message()
         self._sent += text

@@ -1,5 +1,6 @@
 """What a message is made of: text, the user's speech, or the assistant's."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,12 +44,18 @@ class Said(Text):
     _cues: list[tuple[float, int]] = field(default_factory=list)
     """When each line starts, and where in the text."""
     was_cut: bool = False
+    _truncated_s: float = math.inf
 
     def add_line(self, text: str) -> None:
         self._cues.append((self.seconds, len(self._sent)))
         self._sent += text
         if not self.was_cut:
             self.text = self._sent
+
+    def truncate(self, seconds: float) -> None:
+        """What a client has cut stays cut."""
+        self._truncated_s = min(self._truncated_s, seconds)
+        self.heard_until(self._truncated_s)
 
     def heard_until(self, seconds: float) -> None:
         """Nothing is lost, so a client's figure can correct the server's estimate."""

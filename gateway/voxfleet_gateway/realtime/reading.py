@@ -9,8 +9,11 @@ from voxfleet_gateway.realtime.options import Options
 
 _ORDER = regex.compile(
     r"""(?xi)
-    \b text[-\s]to[-\s]speech \b | \b TTS \b
-    | \b (?:read|say|speak|repeat|recite) \b [^.!?\n]{0,80}
+    \b (?:you \s+ are | you're | act \s+ as) \s+ (?:an?|the) \s+ (?:[\w-]+ \s+){0,2}
+      (?: text[-\s]to[-\s]speech | TTS ) \b
+    | (?<! \b (?:be|being|is|are|gets?|will|can|may|not|never|don't) \s+ (?:\w+ly \s+)? )
+      \b (?:read|say|speak|repeat|recite) \b
+      (?! \s+ (?:out \s+)? (?:your|numbers|dates|URLs|links|code) \b ) [^.!?\n]{0,80}
       \b (?: aloud | out\s+loud | verbatim | word[-\s]for[-\s]word | exactly\s+as\s+written ) \b
     """
 )

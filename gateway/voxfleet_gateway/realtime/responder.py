@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from prometheus_client import Counter
 
@@ -43,16 +43,12 @@ class Responder:
         return not self._active and time.monotonic() >= self._plays_until
 
     def answer(self, fields: ResponseFields, options: Options, items: Sequence[Item]) -> None:
-        if fields.conversation == "auto" and (active := self._active):
-            raise InvalidRequestError(
-                f"Conversation already has an active response in progress: {active[0].id}. "
-                "Wait for it to end, or cancel it.",
-                code="conversation_already_has_active_response",
-            )
+        _check_alone(fields, self._active)
         _check_room(self._answers, _MOST_ANSWERS)
         self._open(self._begun(fields, options, items), self._answers)
 
     def read_aloud(self, fields: ResponseFields, options: Options, reading: Reading) -> None:
+        _check_alone(fields, self._answers.values())  # Readings take turns among themselves.
         _check_room(self._readings, _MOST_READINGS)
         answer = Answer(self._call.backend, options, reading)
         self._open(Response(self._call, answer, fields, self._reading_queue), self._readings)
@@ -123,12 +119,23 @@ class Responder:
             del among[response.id]
             if response.in_conversation:
                 self._plays_until = response.output.plays_until
-                if spoken_at := self._owed_since:
-                    self._owed_since = None
+                spoken_at, self._owed_since = self._owed_since, None
+                # After a call the client asks for a response, which answers that turn as well.
+                if spoken_at and not response.output.has_calls:
                     self.answer_turn(None, spoken_at)
 
         among[response.id] = response
         response.open(ended, spoken_at)
+
+
+def _check_alone(fields: ResponseFields, others: Iterable[Response]) -> None:
+    rival = next((other for other in others if other.in_conversation), None)
+    if rival and fields.conversation == "auto":
+        raise InvalidRequestError(
+            f"Conversation already has an active response in progress: {rival.id}. "
+            "Wait for it to end, or cancel it.",
+            code="conversation_already_has_active_response",
+        )
 
 
 def _check_room(responses: dict[str, Response], most: int) -> None:

@@ -13,7 +13,7 @@ from voxfleet_gateway.pipelines.transcribe import Transcription, transcript_of
 from voxfleet_gateway.realtime.call import Call
 from voxfleet_gateway.realtime.captions import TRANSCRIPTION, Caption
 from voxfleet_gateway.realtime.models import model_hears, transcription_for
-from voxfleet_gateway.realtime.utterance import Stretch, Utterance
+from voxfleet_gateway.realtime.utterance import Hearing, Stretch, Utterance
 from voxfleet_gateway.routes.errors import error_body, explained
 from voxfleet_gateway.transcript.passages import Transcript
 from voxfleet_shared.errors import VoxfleetError
@@ -23,6 +23,8 @@ _TELLING_S = 2.5
 """A shorter clip can sound like any language."""
 _MOST_BEHIND_S = 600
 _MOST_BEHIND = 64
+_AT_ONCE = 2
+"""So that a backlog waits here, and not in the queues ahead of other calls."""
 _PARTIALS_DROPPED = Counter("voxfleet_partials_dropped", "Partial results skipped for load")
 
 
@@ -30,7 +32,9 @@ class Scribe:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._language: str | None = None
-        self._finals: deque[tuple[asyncio.Task[None], float]] = deque()
+        self._finals: deque[asyncio.Task[None]] = deque()
+        self._unheard_s: dict[Hearing, float] = {}
+        self._slots = asyncio.Semaphore(_AT_ONCE)
 
     def hear(self, stretches: Sequence[Stretch]) -> Utterance:
         """Start transcribing those that are new, if the client or the model needs their text."""
@@ -40,6 +44,8 @@ class Scribe:
                 stretch.hearing = call.tasks.create_task(self._transcribe(stretch.samples))
                 call.backend.live_hearings.add(stretch.hearing)
                 stretch.hearing.add_done_callback(call.backend.live_hearings.discard)
+                self._unheard_s[stretch.hearing] = stretch.seconds
+                stretch.hearing.add_done_callback(self._unheard_s.pop)
         return Utterance(stretches)
 
     def has_time_for_partial(self) -> bool:
@@ -54,23 +60,26 @@ class Scribe:
     def conclude(self, utterance: Utterance, caption: Caption) -> None:
         if not utterance.is_transcribed:
             return
-        earlier = self._finals[-1][0] if self._finals else None
+        earlier = self._finals[-1] if self._finals else None
         final = self._call.tasks.create_task(self._conclude(utterance, caption, earlier))
-        self._finals.append((final, utterance.seconds))
+        self._finals.append(final)
         final.add_done_callback(lambda _: self._finals.popleft())
 
     async def catch_up(self) -> None:
         """Holds back a client that sends faster than the workers can hear."""
-        finals = self._finals
-        while len(finals) > _MOST_BEHIND or sum(seconds for _, seconds in finals) > _MOST_BEHIND_S:
-            await asyncio.wait([finals[0][0]])
+        while len(self._finals) > _MOST_BEHIND:
+            await asyncio.wait([self._finals[0]])
+        # A stretch at a time, because no ping is answered meanwhile.
+        while sum(self._unheard_s.values()) > _MOST_BEHIND_S:
+            await asyncio.wait(list(self._unheard_s), return_when=asyncio.FIRST_COMPLETED)
 
     async def _transcribe(self, samples: Samples) -> Transcript | VoxfleetError:
-        is_telling = len(samples) >= _TELLING_S * SAMPLE_RATE
+        options, is_telling = self._call.options, len(samples) >= _TELLING_S * SAMPLE_RATE
         try:
-            request = await transcription_for(self._call.backend, self._call.options)
-            request = request if is_telling else self._in_last_language(request)
-            transcript = await transcript_of(self._call.backend, request, samples)
+            async with self._slots:
+                request = await transcription_for(self._call.backend, options)
+                request = request if is_telling else self._in_last_language(request)
+                transcript = await transcript_of(self._call.backend, request, samples)
         except Exception as error:
             return explained(error)
         if is_telling and transcript.languages:

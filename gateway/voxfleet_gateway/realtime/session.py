@@ -93,6 +93,8 @@ class Session:
         with within("response"):
             options = call.options.updated(fields.overrides())
             options.offered_tools()
+            if options.audio.input != call.options.audio.input:
+                raise InvalidRequestError("Only a session sets the input.", param="audio.input")
             if fields.audio:
                 await check(call.backend, options)
         if reading := reading_in(fields, options):

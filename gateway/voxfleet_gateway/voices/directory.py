@@ -41,7 +41,8 @@ class Directory:
         """One voice, or one per language. An alias for the model means whichever has the voice."""
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        models = [first, *self.speakers()] if is_alias else [first]
+        away = [m for m in self._catalog.departed() if Capability.SPEECH in m.card.capabilities]
+        models = [first, *self.speakers(), *away] if is_alias else [first]
         meant = self._configured.get(name, name)
         targets = meant if isinstance(meant, dict) else {"": meant}
         found = [await self._find(target, language, models) for language, target in targets.items()]

@@ -6,9 +6,16 @@ const LEAD_SECONDS = 0.06;
 
 let sharedContext;
 
-/** Plays blocks at RATE end to end. Make the first in a click: browsers allow sound only then. */
+/** Call it first in a click: browsers allow sound only then. */
+export function allowSound() {
+  sharedContext ??= new AudioContext();
+  sharedContext.resume();
+  return sharedContext;
+}
+
+/** Plays blocks at RATE end to end. */
 export class Loudspeaker {
-  #context = (sharedContext ??= new AudioContext());
+  #context = allowSound();
   #resampler = new Resampler(RATE, this.#context.sampleRate);
   #scheduled = new Set();
   #finishedSeconds = 0;
@@ -17,7 +24,6 @@ export class Loudspeaker {
 
   constructor(onBlockEnd) {
     this.#onBlockEnd = onBlockEnd;
-    this.#context.resume();
   }
 
   get isPlaying() {

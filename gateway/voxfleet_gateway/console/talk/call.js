@@ -1,4 +1,5 @@
 import { RealtimeSocket } from "../api/realtime.js";
+import { allowSound } from "../audio/loudspeaker.js";
 import { RATE, fromBase64, toBase64 } from "../audio/pcm.js";
 import { Reply } from "./reply.js";
 
@@ -16,6 +17,7 @@ export class Call {
 
   /** `view` has captions, latency, notices, onChange and onLost. */
   constructor(model, view) {
+    allowSound();
     this.#view = view;
     this.#socket = new RealtimeSocket(model, (event) => this.#receive(event), view.onLost);
   }
@@ -51,9 +53,7 @@ export class Call {
   }
 
   interrupt() {
-    for (const [id, reply] of this.#replies) {
-      if (!reply.isComplete) this.#socket.send("response.cancel", { response_id: id });
-    }
+    this.#socket.send("response.cancel"); // With no id, which may not have come yet.
     this.#cutShort();
     this.#view.onChange();
   }
