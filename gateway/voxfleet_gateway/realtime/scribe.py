@@ -69,7 +69,6 @@ class Scribe:
         """Holds back a client that sends faster than the workers can hear."""
         while len(self._finals) > _MOST_BEHIND:
             await asyncio.wait([self._finals[0]])
-        # A stretch at a time, because no ping is answered meanwhile.
         while sum(self._unheard_s.values()) > _MOST_BEHIND_S:
             await asyncio.wait(list(self._unheard_s), return_when=asyncio.FIRST_COMPLETED)
 

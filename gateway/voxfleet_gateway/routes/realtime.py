@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import NoReturn
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.realtime.mailbox import Mailbox
 from voxfleet_gateway.realtime.models import check
 from voxfleet_gateway.realtime.options import Json, Options
 from voxfleet_gateway.realtime.outbox import Outbox
@@ -32,6 +34,7 @@ _KEY_PROTOCOL = "openai-insecure-api-key."
 """A browser cannot set headers, so its key follows this in a subprotocol."""
 _INTENTS = ("realtime", "transcription")
 _MOST_UNSENT = 16 << 20
+_MOST_UNHANDLED = 32 << 20
 _SESSIONS = Gauge("voxfleet_sessions", "Open Realtime sessions")
 
 
@@ -54,7 +57,7 @@ async def realtime(socket: WebSocket) -> None:
 
 
 async def _hold_call(socket: WebSocket, backend: Backend, settings: Json) -> None:
-    outbox = Outbox()
+    inbox, outbox = Mailbox[bytes](), Outbox()
     try:
         options = Options().updated(settings)
         notices = await check(backend, options)
@@ -68,15 +71,22 @@ async def _hold_call(socket: WebSocket, backend: Backend, settings: Json) -> Non
         session.greet(notices)
         tasks.create_task(outbox.deliver(socket.send_text))
         tasks.create_task(backend.keep_files_back())
-        await _listen(socket, session, outbox)
+        tasks.create_task(inbox.deliver(functools.partial(_pass_on, session, outbox)))
+        await _listen(socket, inbox)
 
 
-async def _listen(socket: WebSocket, session: Session, outbox: Outbox) -> NoReturn:
+async def _listen(socket: WebSocket, inbox: Mailbox[bytes]) -> NoReturn:
+    """It reads ahead of the session, so that a backlog hides neither a ping nor a hang-up."""
     while (message := await socket.receive())["type"] == "websocket.receive":
-        await session.receive(message.get("bytes") or (message.get("text") or "").encode())
-        await outbox.drain(_MOST_UNSENT)
-        await asyncio.sleep(0)  # A client with many events queued must not hold up the others.
+        inbox.put(message.get("bytes") or (message.get("text") or "").encode())
+        await inbox.drain(_MOST_UNHANDLED)
     raise WebSocketDisconnect
+
+
+async def _pass_on(session: Session, outbox: Outbox, message: bytes) -> None:
+    await session.receive(message)
+    await outbox.drain(_MOST_UNSENT)
+    await asyncio.sleep(0)  # A client with many events queued must not hold up the others.
 
 
 def _check_origin(socket: WebSocket, allowed: list[str]) -> None:
