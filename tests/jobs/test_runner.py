@@ -78,11 +78,11 @@ async def backend(redis_server, tmp_path):
     return backend
 
 
-def add(backend, windows=1, model="model"):
+def add(backend, windows=1, model="model", other_models=(), **asked):
     _, data = audio.upload(*[audio.speak(), audio.silence(4)] * windows)
     fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
-    header = Header(format=1, created_at=time.time(), **fields)
-    request = Request(fields={"model": model})
+    header = Header(format=1, created_at=time.time(), other_models=other_models, **fields)
+    request = Request(fields={"model": model, **asked})
     return backend.jobs.add(id_for(None), header, request, io.BytesIO(data))
 
 
@@ -121,6 +121,14 @@ async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
         await until(lambda: no_request.outcome() and no_input.outcome())
     assert no_request.outcome().error.code == no_input.outcome().error.code == "job_damaged"
     assert all(job.is_pending() for job in unserved)
+
+
+async def test_a_job_waits_for_the_speaker_model_that_it_was_accepted_with(backend, bus):
+    late, other = add(backend, other_models=["speaker"], diarize=True), add(backend)
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(other) == "Yes."
+        shown = view(backend, late.folder)
+    assert (shown["status"], shown["waiting_for"]) == ("queued", "workers")
 
 
 async def test_a_job_pauses_while_the_disk_is_full(backend, bus, monkeypatch):

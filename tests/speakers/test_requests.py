@@ -1,12 +1,14 @@
 """Speakers through the API, with Whisper and the default speaker model."""
 
 import base64
+import json
 
 import numpy as np
 import pytest
 
 from harness.diarization import error_rate
 from tests.support.audio import RATE, encode, silence, speak, upload, words
+from tests.support.jobs import accepted, ended, submit
 from tests.support.speakers import LINES, conversation
 
 TWO = ("woman", "man", "woman", "man")
@@ -63,6 +65,13 @@ def test_a_stream_has_the_same_segments(fleet, talk):
     *events, done = fleet.transcribe(talk, response_format="diarized_json", stream=True)
     assert [each.model_dump() for each in events[1::2]] == diarized(fleet, talk)["segments"]
     assert "".join(each.delta for each in events[::2]) == done.text
+
+
+def test_a_job_keeps_its_speaker_model(fleet, talk):
+    job = accepted(submit(fleet, talk, diarize="true"))
+    assert ended(fleet, job)["speakers"] == {"A": None, "B": None}
+    header = fleet.folder / "data" / "jobs" / job / "job.json"
+    assert json.loads(header.read_text())["other_models"] == ["speaker"]
 
 
 def test_a_hint_sets_the_number_of_speakers(fleet, talk):

@@ -42,6 +42,8 @@ class Header(Stored):
     kind: Kind
     created_at: float
     model: str
+    other_models: tuple[str, ...] = ()
+    """That it needs as well: a transcription's speaker model, or those of further voices."""
     name: str
     """The file's name, or the start of the text."""
     result_options: dict[str, Any] = {}

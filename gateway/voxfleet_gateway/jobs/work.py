@@ -39,7 +39,12 @@ def has_workers(backend: Backend, header: Header) -> bool:
     card = backend.catalog.card(header.model)
     if not card or Capability(header.kind) not in card.capabilities:
         return False
-    return all(backend.roster.ready(Stage(header.model, role)) for role in card.roles)
+    return all(_is_served(backend, name) for name in (header.model, *header.other_models))
+
+
+def _is_served(backend: Backend, model: str) -> bool:
+    card = backend.catalog.card(model)
+    return card is not None and all(backend.roster.ready(Stage(model, role)) for role in card.roles)
 
 
 async def perform(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
@@ -50,7 +55,10 @@ async def perform(backend: Backend, job: Job, journal: Journal, draft: Path) -> 
 
 async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
     form = FORMS[job.header.kind].parse(await asyncio.to_thread(job.fields))
-    request = form.transcription(await backend.catalog.resolve(job.header.model, form.needs))
+    request = form.transcription(await backend.catalog.resolve(job.header.model, form.capability))
+    for name in job.header.other_models:  # A gateway that has just started may know no default.
+        speaker_model = await backend.catalog.resolve(name, Capability.SPEAKER_EMBEDDING)
+        request = replace(request, speaker_model=speaker_model)
     with job.open_input() as file:
         recording = await open_recording(backend, file, job.header.name)
         request = replace(

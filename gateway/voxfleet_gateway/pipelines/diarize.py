@@ -32,7 +32,7 @@ async def speaker_model(backend: Backend, request: Transcription) -> Model | Non
     if (hints and hints.by_channel) or not (hints or has_own):
         return None
     is_needed = not has_own or hints not in (None, NO_HINTS)
-    model = await backend.catalog.speaker_model(is_needed)
+    model = request.speaker_model or await backend.catalog.speaker_model(is_needed)
     if is_needed and not model:
         raise InvalidRequestError(
             "Counting or recognising speakers needs a speaker model, and none is set up.",

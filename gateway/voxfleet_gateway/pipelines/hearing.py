@@ -46,6 +46,8 @@ class Transcription:
     memory: Memory = NO_MEMORY
     speakers: Hints | None = None
     """Set if they are wanted. `decoding` must then ask for words."""
+    speaker_model: Model | None = None
+    """A job keeps the one that it was accepted with. None leaves it to the catalog."""
     streamed: bool = False
     """Speakers are then labelled along the way, and not once all has been heard."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.channels import by_channel
 from voxfleet_gateway.pipelines.diarize import by_voice, speaker_model
 from voxfleet_gateway.pipelines.hearing import Hearing
@@ -28,10 +29,12 @@ class Progress:
 Event = Progress | Transcript
 
 
-async def check(backend: Backend, request: Transcription) -> None:
-    """Raise whatever `transcribe` would before it reads the recording."""
-    if await speaker_model(backend, request) and (hints := request.speakers):
+async def check(backend: Backend, request: Transcription) -> list[Model]:
+    """Raise whatever `transcribe` would before it decodes. Returns the models that it needs."""
+    hints, model = request.speakers, await speaker_model(backend, request)
+    if hints and model:
         await read_references(backend, hints.names, hints.references)
+    return [request.model, model] if model else [request.model]
 
 
 async def transcribe(

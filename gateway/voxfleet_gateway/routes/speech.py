@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, Encoder, Writer
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.pipelines.speak import speak
 from voxfleet_gateway.routes.responses import (
@@ -67,10 +68,10 @@ async def _as_job(request: Request, fields: SpeechFields) -> Response:
     if fields.stream and "stream" in fields.model_fields_set:
         raise cannot_stream("stream")
 
-    async def accept() -> str:
+    async def accept() -> list[Model]:
         cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
         fields.speech(cast, backend.settings.lexicon)
-        return cast.voices[0].model.name
+        return [voice.model for voice in cast.voices]
 
     name = " ".join(fields.input.split())[:_NAME_CHARACTERS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})

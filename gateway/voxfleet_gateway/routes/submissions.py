@@ -14,6 +14,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.records import Header, Kind
@@ -41,12 +42,14 @@ class Submission:
                 digest.update(part)
         return digest.hexdigest()
 
-    def header(self, model: str, fingerprint: str | None) -> Header:
+    def header(self, models: list[Model], fingerprint: str | None) -> Header:
+        model, *others = dict.fromkeys(each.name for each in models)
         return Header(
             format=1,
             kind=self.kind,
             created_at=time.time(),
             model=model,
+            other_models=tuple(others),
             # Its end is kept, because a headerless recording is known by its extension.
             name=self.name[-_NAME_CHARACTERS:].encode(errors="replace").decode(),
             result_options=self.result_options,
@@ -56,9 +59,9 @@ class Submission:
 
 
 async def submit(
-    request: Request, submission: Submission, check: Callable[[], Awaitable[str]]
+    request: Request, submission: Submission, check: Callable[[], Awaitable[list[Model]]]
 ) -> Response:
-    """`check` refuses what could never be done, and returns the name of the model.
+    """`check` refuses what could never be done, and returns the models needed, the main one first.
 
     A repeat is not checked again, so it finds its job even while the workers are away.
     """
@@ -84,12 +87,14 @@ def cannot_stream(param: str) -> InvalidRequestError:
 
 
 async def _add(
-    backend: Backend, job_id: str, submission: Submission, model: str, fingerprint: str | None
+    backend: Backend,
+    job_id: str,
+    submission: Submission,
+    models: list[Model],
+    fingerprint: str | None,
 ) -> Job:
-    header, stored = (
-        submission.header(model, fingerprint),
-        records.Request(fields=submission.fields),
-    )
+    header = submission.header(models, fingerprint)
+    stored = records.Request(fields=submission.fields)
     return await asyncio.to_thread(backend.jobs.add, job_id, header, stored, submission.audio)
 
 

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.work import FORMS
 from voxfleet_gateway.pipelines.recordings import open_recording
@@ -78,11 +79,11 @@ async def _as_job(request: Request, kind: Kind, upload: Upload, form: Translatio
     if isinstance(form, TranscriptionForm) and form.stream:
         raise cannot_stream("stream")
 
-    async def accept() -> str:
+    async def accept() -> list[Model]:
         model = await backend.catalog.resolve(form.model, form.needs)
-        await check(backend, form.transcription(model))
+        models = await check(backend, form.transcription(model))
         await open_recording(backend, upload.file, upload.filename)
-        return model.name
+        return models
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
