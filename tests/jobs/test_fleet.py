@@ -120,7 +120,14 @@ def test_speech(fleet):
 
 def test_what_could_never_be_done_is_refused_at_once(fleet):
     before, file = fleet.http.get("/v1/jobs").json()["first_id"], upload(tone(1))
+    sixteen = io.BytesIO()
+    with wave.open(sixteen, "wb") as sound:
+        sound.setparams((16, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(32 * 800))
+    names = {"known_speaker_names[]": ["Agent", "Caller"]}
     refusals = [
+        (submit(fleet, ("a.wav", sixteen.getvalue()), channels="separate"), "channels"),
+        (submit(fleet, file, channels="separate", **names), "known_speaker_names"),
         (submit(fleet, ("a.mp3", b"Dear diary")), "file"),
         (submit(fleet, file, model="nova-3"), "model"),
         (submit(fleet, file, language="klingon"), "language"),

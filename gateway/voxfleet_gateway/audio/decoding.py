@@ -30,6 +30,9 @@ class Source(Protocol):
     def decoded_seconds(self) -> float: ...
 
     @property
+    def channel_count(self) -> int: ...
+
+    @property
     def damage(self) -> Sequence[str]:
         """What could not be read, in words. It is known once the blocks have been."""
 
@@ -42,6 +45,7 @@ class Source(Protocol):
 class Decoded:
     """Samples that are already in memory."""
 
+    channel_count = 1
     damage = ()
 
     def __init__(self, samples: Samples) -> None:
@@ -76,6 +80,7 @@ class Recording:
         self._channel: int | None = None
         self._channels: list[Recording] = []
         self._decoded_samples = 0
+        self.channel_count = self._track.channels
         self.stated_seconds = self._track.stated_seconds
         """What the file claims, if anything."""
         if longest_s < math.inf:
@@ -92,7 +97,7 @@ class Recording:
         return self._channels[0].damage if self._channels else self._track.damage
 
     def by_channel(self) -> Sequence[Source]:
-        self._channels = [self._only(channel) for channel in range(self._track.channels)]
+        self._channels = [self._only(channel) for channel in range(self.channel_count)]
         return self._channels
 
     def blocks(self, size: int) -> Iterator[Samples]:

@@ -21,8 +21,8 @@ async def by_channel(
     hearing: Hearing, names: Sequence[str], source: Source
 ) -> AsyncGenerator[Passage]:
     """In the order that they start."""
+    labels = channel_labels(names, source.channel_count)
     channels = await asyncio.to_thread(source.by_channel)
-    labels = _labels(names, len(channels))
     hearing.notices.extend([notices.ONE_CHANNEL] * (len(channels) == 1))
     async with contextlib.AsyncExitStack() as stack:
         streams = [
@@ -40,7 +40,7 @@ async def by_channel(
             heads[channel] = await head(streams[channel])
 
 
-def _labels(names: Sequence[str], count: int) -> Sequence[str]:
+def channel_labels(names: Sequence[str], count: int) -> Sequence[str]:
     if count > _MOST_CHANNELS:
         raise InvalidRequestError(
             f"The recording has {count} channels; up to {_MOST_CHANNELS} can be kept separate.",

@@ -8,7 +8,7 @@ from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.channels import by_channel
+from voxfleet_gateway.pipelines.channels import by_channel, channel_labels
 from voxfleet_gateway.pipelines.diarize import by_voice, speaker_model
 from voxfleet_gateway.pipelines.hearing import Hearing
 from voxfleet_gateway.pipelines.hearing import Transcription as Transcription
@@ -29,10 +29,12 @@ class Progress:
 Event = Progress | Transcript
 
 
-async def check(backend: Backend, request: Transcription) -> list[Model]:
+async def check(backend: Backend, request: Transcription, source: Source) -> list[Model]:
     """Raise whatever `transcribe` would before it decodes. Returns the models that it needs."""
     hints, model = request.speakers, await speaker_model(backend, request)
-    if hints and model:
+    if hints and hints.by_channel:
+        channel_labels(hints.names, source.channel_count)
+    elif hints and model:
         await read_references(backend, hints.names, hints.references)
     return [request.model, model] if model else [request.model]
 

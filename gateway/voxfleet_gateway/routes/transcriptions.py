@@ -81,9 +81,9 @@ async def _as_job(request: Request, kind: Kind, upload: Upload, form: Translatio
 
     async def accept() -> list[Model]:
         model = await backend.catalog.resolve(form.model, form.needs)
-        models = await check(backend, form.transcription(model))
-        await open_recording(backend, upload.file, upload.filename)
-        return models
+        transcription = form.transcription(model)
+        recording = await open_recording(backend, upload.file, upload.filename)
+        return await check(backend, transcription, recording)
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
