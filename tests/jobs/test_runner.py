@@ -78,8 +78,8 @@ async def backend(redis_server, tmp_path):
     return backend
 
 
-def add(backend, windows=1, model="model", other_models=(), **asked):
-    _, data = audio.upload(*[audio.speak(), audio.silence(4)] * windows)
+def add(backend, windows=1, model="model", other_models=(), data=None, **asked):
+    data = data or audio.upload(*[audio.speak(), audio.silence(4)] * windows)[1]
     fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
     header = Header(format=1, created_at=time.time(), other_models=other_models, **fields)
     request = Request(fields={"model": model, **asked})
@@ -129,6 +129,17 @@ async def test_a_job_waits_for_the_speaker_model_that_it_was_accepted_with(backe
         assert await text_of(other) == "Yes."
         shown = view(backend, late.folder)
     assert (shown["status"], shown["waiting_for"]) == ("queued", "workers")
+
+
+async def test_a_channel_that_speaks_late_does_not_advance_the_progress(backend, bus, monkeypatch):
+    turn = np.r_[audio.speak(), audio.silence(4)]
+    early, late = np.tile(turn, 6), np.r_[np.tile(0 * turn, 5), turn]
+    job, fractions = add(backend, data=audio.encode([early, late]), channels="separate"), []
+    monkeypatch.setattr(Meter, "reached", lambda _, fraction, **__: fractions.append(fraction))
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(job) == " ".join(["Yes."] * 7)
+    assert all(fraction <= done / 6 for done, fraction in enumerate(fractions, 1))
+    assert max(fractions) > 0.3
 
 
 async def test_a_job_pauses_while_the_disk_is_full(backend, bus, monkeypatch):

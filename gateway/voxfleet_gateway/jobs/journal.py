@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
@@ -59,13 +60,14 @@ class Journal:
 
 
 class WindowMemory(Memory):
-    """A recording is done up to its earliest window that is under way."""
+    """A recording is done up to its earliest window that is under way, in every channel."""
 
     def __init__(self, journal: Journal, seconds: float | None) -> None:
         self._journal = journal
         self._seconds = seconds
         self._under_way: Counter[float] = Counter()
         self._furthest = 0.0
+        self._merged = math.inf
 
     async def once(
         self, window: Window, question: str, kind: TypeAdapter[T], work: Callable[[], Awaitable[T]]
@@ -91,10 +93,14 @@ class WindowMemory(Memory):
             async for piece in pieces:
                 yield piece
 
+    def merged_up_to(self, seconds: float) -> None:
+        self._merged = seconds
+
     def _finished(self, window: Window) -> float:
         self._under_way -= Counter([window.start_seconds])
         self._furthest = max(self._furthest, window.end_seconds)
-        return min(self._under_way, default=self._furthest) / self._seconds if self._seconds else 0
+        done = min(min(self._under_way, default=self._furthest), self._merged)
+        return done / self._seconds if self._seconds else 0
 
 
 def _recall(path: Path, kind: TypeAdapter[T]) -> list[T] | None:

@@ -24,6 +24,7 @@ async def by_channel(
     labels = channel_labels(names, source.channel_count)
     channels = await asyncio.to_thread(source.by_channel)
     hearing.notices.extend([notices.ONE_CHANNEL] * (len(channels) == 1))
+    hearing.request.memory.merged_up_to(0)
     async with contextlib.AsyncExitStack() as stack:
         streams = [
             await stack.enter_async_context(contextlib.aclosing(_turns(hearing, *each)))
@@ -36,6 +37,7 @@ async def by_channel(
         heads, previous = await all_of(map(head, streams)), None
         while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
             _, channel, first = min(waiting)
+            hearing.request.memory.merged_up_to(first.start)
             yield (previous := following(first, previous))
             heads[channel] = await head(streams[channel])
 

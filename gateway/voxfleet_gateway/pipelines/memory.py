@@ -36,5 +36,8 @@ class Memory:
         """The same for an answer in pieces, which is kept only if it is whole."""
         return work()
 
+    def merged_up_to(self, seconds: float) -> None:
+        """With separate channels, a window says nothing of how far the other channels are."""
+
 
 NO_MEMORY = Memory()
