@@ -5,7 +5,9 @@ import contextlib
 import errno
 import io
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,6 +168,20 @@ async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
         assert await text_of(bystander) == "Yes."
         await until(poison.outcome)
     assert "6 gateways in a row died" in poison.outcome().error.message
+
+
+async def test_a_lease_is_renewed_while_every_shared_thread_is_busy(backend, bus):
+    job, free, loop = add(backend), threading.Event(), asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    async with backend.running(), backend.runner, workers(bus, most=0):
+        await until(lambda: tenure_of(job.work).renewed_at)
+        with contextlib.ExitStack() as stack:
+            stack.callback(free.set)
+            loop.run_in_executor(None, free.wait)
+            for _ in range(2):  # One may have been under way.
+                last = tenure_of(job.work)
+                await until(lambda last=last: tenure_of(job.work) != last)
+        assert tenure_of(job.work).number == 1
 
 
 def test_a_lease_has_one_holder(tmp_path):

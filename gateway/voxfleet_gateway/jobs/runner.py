@@ -6,7 +6,9 @@ import logging
 import math
 import time
 from collections import Counter
-from typing import NoReturn
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn, TypeVar
 
 import prometheus_client
 
@@ -24,6 +26,8 @@ from voxfleet_shared.errors import TaskFailedError, UnavailableError, UnknownMod
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _PASSING = (UnavailableError, UnknownModelError, OSError)
 """A worker, Redis or room on the disk will come back, however long that takes."""
 _LONGEST_REST_S = 60
@@ -38,6 +42,8 @@ class Runner:
         self._config = backend.settings.jobs
         self._beat_s = min(self._config.lease_s / 5, 1)
         self._watch = Watch(self._config.lease_s)
+        self._lease_threads = ThreadPoolExecutor(max(self._config.at_once, 1), "lease")
+        """Their own, because a lease would lapse while it queued behind long work."""
         self._running: dict[str, asyncio.Task[None]] = {}
         self._setbacks: Counter[str] = Counter()
         self._resting_until: dict[str, float] = {}
@@ -55,6 +61,7 @@ class Runner:
                         await self._store.changed.wait()
         finally:
             await cancel_all(self._running.values())
+            self._lease_threads.shutdown(wait=False)
 
     def _scan(self) -> list[tuple[Job, Tenure]]:
         found = []
@@ -84,11 +91,12 @@ class Runner:
     async def _attend(self, job: Job, tenure: Tenure) -> None:
         lease = Lease(job.work, tenure)
         try:
-            if await asyncio.to_thread(lambda: job.is_pending() and lease.take()):
+            meter = Meter(await asyncio.to_thread(job.progress))
+            if await self._promptly(lambda: job.is_pending() and lease.take()):
                 with contextlib.ExitStack() as stack:
                     stack.callback(lease.release)
-                    meter = Meter(await asyncio.to_thread(job.progress))
-                    await first_of(self._finish(job, tenure, meter), self._hold(job, lease, meter))
+                    work = self._finish(job, tenure, meter)
+                    await first_of(work, self._hold(job, lease, meter), self._report(job, meter))
                 self._store.changed.set()
         except Exception as error:
             self._rest(job, error)
@@ -115,13 +123,21 @@ class Runner:
 
     async def _hold(self, job: Job, lease: Lease, meter: Meter) -> None:
         """Returns when the job has been cancelled, or taken over."""
+        while await self._promptly(lambda: job.is_pending() and lease.renew()):
+            if meter.has_new_work:
+                await self._promptly(lease.forget_earlier)
+            await asyncio.sleep(self._beat_s)
+
+    async def _report(self, job: Job, meter: Meter) -> NoReturn:
+        """Apart from the lease, because syncing a busy disk can take longer than that lasts."""
         reported = None
-        while await asyncio.to_thread(lambda: job.is_pending() and lease.renew()):
+        while True:
             if meter.progress != reported:
                 await asyncio.to_thread(job.report, reported := meter.progress)
-            if meter.has_new_work:
-                await asyncio.to_thread(lease.forget_earlier)
             await asyncio.sleep(self._beat_s)
+
+    async def _promptly(self, call: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._lease_threads, call)
 
     def _rest(self, job: Job, error: Exception) -> None:
         self._setbacks[job.id] += 1

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _ID = re.compile(r"job_[0-9a-f]{32}")
 _MB = 1 << 20
 _SWEEP_S = 60
+_INTAKE_THREADS = 2
 
 
 def id_for(idempotency_key: str | None) -> str:
@@ -45,6 +46,8 @@ class JobStore:
         self._passed_over: set[str] = set()
         self.changed = asyncio.Event()
         """Set it when there may be a job to start."""
+        self.intake = asyncio.Semaphore(_INTAKE_THREADS)
+        """Hold it to read a whole submission, or a few large ones would take every thread."""
 
     def add(self, job_id: str, header: Header, request: Request, audio: BinaryIO | None) -> Job:
         """Returns once it is on disk. If the id is taken, the job that has it stays."""

@@ -67,7 +67,8 @@ async def submit(
     """
     backend: Backend = request.app.state.backend
     key = _idempotency_key(request)
-    fingerprint = await asyncio.to_thread(submission.fingerprint) if key else None
+    async with backend.jobs.intake:
+        fingerprint = await asyncio.to_thread(submission.fingerprint) if key else None
     job_id, job = id_for(key), None
     with contextlib.suppress(NotFoundError):
         job = await asyncio.to_thread(backend.jobs.find, job_id)
@@ -95,7 +96,8 @@ async def _add(
 ) -> Job:
     header = submission.header(models, fingerprint)
     stored = records.Request(fields=submission.fields)
-    return await asyncio.to_thread(backend.jobs.add, job_id, header, stored, submission.audio)
+    async with backend.jobs.intake:
+        return await asyncio.to_thread(backend.jobs.add, job_id, header, stored, submission.audio)
 
 
 def _idempotency_key(request: Request) -> str | None:
