@@ -15,7 +15,8 @@ import pytest
 from tests.support import audio
 from tests.support.stand_ins import LEASE_S, ROLES, announcement, until, working
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.jobs import journal
+from voxfleet_gateway.jobs import journal, setbacks
+from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.lease import Lease, Tenure, tenure_of
 from voxfleet_gateway.jobs.progress import Meter, Progress
 from voxfleet_gateway.jobs.records import Header, Request
@@ -144,19 +145,32 @@ async def test_a_channel_that_speaks_late_does_not_advance_the_progress(backend,
     assert max(fractions) > 0.3
 
 
-async def test_a_job_pauses_while_the_disk_is_full(backend, bus, monkeypatch):
-    refused = []
-
-    def full(path, _):
-        refused.append(path)
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+@pytest.mark.parametrize(
+    ("code", "lack"), [(errno.ENOSPC, "disk"), (errno.EDQUOT, "disk"), (errno.EIO, "storage")]
+)
+async def test_a_job_that_cannot_write_pauses_and_says_why(backend, bus, monkeypatch, code, lack):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
 
     job = add(backend)
-    monkeypatch.setattr(journal, "replace_file", full)
+    monkeypatch.setattr(journal, "replace_file", refuse)
     async with backend.running(), backend.runner, workers(bus):
-        await until(lambda: len(refused) > 1)
+        await until(lambda: view(backend, job.folder)["waiting_for"] == lack)
         monkeypatch.undo()
         assert await text_of(job) == "Yes."
+
+
+async def test_a_job_whose_recording_stays_unreadable_fails(backend, bus, monkeypatch):
+    def refuse(_):  # A file's mode would not stop root.
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    job = add(backend)
+    monkeypatch.setattr(Job, "open_input", refuse)
+    monkeypatch.setattr(setbacks, "_MOST_STORAGE_FAULTS", 2)
+    async with backend.running(), backend.runner, workers(bus):
+        await until(job.outcome)
+    error = job.outcome().error
+    assert (error.code, "Permission denied" in error.message) == ("job_damaged", True)
 
 
 async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):

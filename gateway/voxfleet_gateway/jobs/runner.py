@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn, TypeVar
@@ -18,19 +16,21 @@ from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.lease import Lease, Tenure, Watch, tenure_of
 from voxfleet_gateway.jobs.progress import Meter
 from voxfleet_gateway.jobs.records import Remark
+from voxfleet_gateway.jobs.setbacks import Lack
 from voxfleet_gateway.jobs.work import has_workers, perform
 from voxfleet_gateway.routes.errors import explained
 from voxfleet_gateway.storage.files import DRAFTS, discard, draft_folder
 from voxfleet_shared.concurrency import cancel_all, first_of
-from voxfleet_shared.errors import TaskFailedError, UnavailableError, UnknownModelError
+from voxfleet_shared.errors import (
+    DamagedJobError,
+    TaskFailedError,
+    VoxfleetError,
+)
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PASSING = (UnavailableError, UnknownModelError, OSError)
-"""A worker, Redis or room on the disk will come back, however long that takes."""
-_LONGEST_REST_S = 60
 _ALONE_AFTER_DEATHS, _MOST_DEATHS = 2, 6
 _STARTS = prometheus_client.Counter("voxfleet_job_starts", "Jobs that were begun or resumed")
 
@@ -45,8 +45,7 @@ class Runner:
         self._lease_threads = ThreadPoolExecutor(max(self._config.at_once, 1), "lease")
         """Their own, because a lease would lapse while it queued behind long work."""
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._setbacks: Counter[str] = Counter()
-        self._resting_until: dict[str, float] = {}
+        self._setbacks = backend.jobs.setbacks
 
     async def run(self) -> NoReturn:
         try:
@@ -73,14 +72,13 @@ class Runner:
     def _start_some(self, pending: list[tuple[Job, Tenure]]) -> None:
         tenures = {job.id: tenure for job, tenure in pending}
         free = self._watch.ownerless(tenures) - self._running.keys()
-        for ended in self._setbacks.keys() - tenures.keys():
-            del self._setbacks[ended], self._resting_until[ended]
+        self._setbacks.keep_only(tenures)
         # A job that may be killing gateways runs alone, so that no other takes the blame.
         held = (tenures[job_id] for job_id in self._running if job_id in tenures)
         if any(tenure.unreleased > _ALONE_AFTER_DEATHS for tenure in held):
             return
         for job, tenure in pending:
-            is_due = job.id in free and self._resting_until.get(job.id, 0) <= time.monotonic()
+            is_due = job.id in free and self._setbacks.of(job.id).is_over
             if is_due and has_workers(self._backend, job.header):
                 is_suspect = tenure.unreleased >= _ALONE_AFTER_DEATHS
                 if len(self._running) < min(self._config.at_once, 1 if is_suspect else math.inf):
@@ -99,7 +97,7 @@ class Runner:
                     await first_of(work, self._hold(job, lease, meter), self._report(job, meter))
                 self._store.changed.set()
         except Exception as error:
-            self._rest(job, error)
+            await self._rest(job, error)
         finally:
             del self._running[job.id]
 
@@ -113,18 +111,16 @@ class Runner:
             with draft_folder(job.work) as draft:
                 outcome = await perform(self._backend, job, Journal(job.work, meter), draft)
                 await asyncio.to_thread(job.end, outcome, draft)
-        except _PASSING:
-            raise
         except Exception as error:
-            failure = explained(error)
-            remark = Remark(code=failure.code, message=failure.message)
-            if await asyncio.to_thread(job.fail, remark):
-                log.warning("%s failed: %s", job.id, failure.message)
+            if Lack.behind(error):
+                raise
+            await _fail(job, explained(error))
 
     async def _hold(self, job: Job, lease: Lease, meter: Meter) -> None:
         """Returns when the job has been cancelled, or taken over."""
         while await self._promptly(lambda: job.is_pending() and lease.renew()):
             if meter.has_new_work:
+                self._setbacks.forget(job.id)
                 await self._promptly(lease.forget_earlier)
             await asyncio.sleep(self._beat_s)
 
@@ -139,9 +135,16 @@ class Runner:
     async def _promptly(self, call: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._lease_threads, call)
 
-    def _rest(self, job: Job, error: Exception) -> None:
-        self._setbacks[job.id] += 1
-        seconds = min(self._beat_s * 2 ** min(self._setbacks[job.id], 10), _LONGEST_REST_S)
-        self._resting_until[job.id] = time.monotonic() + seconds
-        if job.is_pending():
-            log.warning("%s will go on later: %s", job.id, error)
+    async def _rest(self, job: Job, error: Exception) -> None:
+        if self._setbacks.add(job.id, error, self._beat_s).is_final and isinstance(error, OSError):
+            message = f"The job's files cannot be read or written: {error.strerror or error}."
+            with contextlib.suppress(OSError):  # It goes on waiting if not even this can be stored.
+                await _fail(job, DamagedJobError(message))
+        with contextlib.suppress(OSError):
+            if job.is_pending():
+                log.warning("%s will go on later: %s", job.id, error)
+
+
+async def _fail(job: Job, failure: VoxfleetError) -> None:
+    if await asyncio.to_thread(job.fail, Remark(code=failure.code, message=failure.message)):
+        log.warning("%s failed: %s", job.id, failure.message)

@@ -14,6 +14,7 @@ from typing import BinaryIO, NoReturn
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, Job
 from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.jobs.setbacks import Setbacks
 from voxfleet_gateway.storage import files
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import (
@@ -44,6 +45,7 @@ class JobStore:
         self._folder = settings.data_dir / "jobs"
         self._config = settings.jobs
         self._passed_over: set[str] = set()
+        self.setbacks = Setbacks()
         self.changed = asyncio.Event()
         """Set it when there may be a job to start."""
         self.intake = asyncio.Semaphore(_INTAKE_THREADS)

@@ -11,6 +11,7 @@ from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.lease import tenure_of
 from voxfleet_gateway.jobs.records import Outcome, Status
+from voxfleet_gateway.jobs.setbacks import Lack
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
 from voxfleet_gateway.transcript.passages import Transcript
@@ -102,7 +103,7 @@ def _ended(backend: Backend, job: Job, outcome: Outcome) -> Json:
 def _pending(backend: Backend, job: Job) -> Json:
     progress = job.progress()
     is_held = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
-    waiting_for = _lacking(backend, job)
+    waiting_for = _lacking(backend, job, is_held)
     remaining = progress.remaining_s if is_held and not waiting_for else None
     return {
         "status": Status.RUNNING if is_held else Status.QUEUED,
@@ -112,7 +113,9 @@ def _pending(backend: Backend, job: Job) -> Json:
     }
 
 
-def _lacking(backend: Backend, job: Job) -> str | None:
+def _lacking(backend: Backend, job: Job, is_held: bool) -> Lack | None:
     if backend.jobs.is_full():
-        return "disk"
-    return None if has_workers(backend, job.header) else "workers"
+        return Lack.DISK
+    if not has_workers(backend, job.header):
+        return Lack.WORKERS
+    return None if is_held else backend.jobs.setbacks.of(job.id).lack

@@ -73,11 +73,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def is_out_of_room(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @contextlib.contextmanager
 def writing_to(place: str = "data_dir") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        kind = DiskFullError if is_full else UnavailableError
+        kind = DiskFullError if is_out_of_room(error) else UnavailableError
         raise kind(f"Cannot write to {place}: {error.strerror}.") from None
