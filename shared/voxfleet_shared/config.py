@@ -123,7 +123,7 @@ class JobsConfig(Section):
     retention_s: Annotated[float, Field(gt=0, le=1e9)] = 7 * 24 * 3600.0
     """How long a job is kept after its result was last fetched, or after it ended without one."""
     min_free_mb: NonNegativeInt = 128
-    """A new job must leave this much of the disk for those that were accepted before it."""
+    """A new job, or speech that is running, must leave this much of the disk for the others."""
 
 
 class Settings(Section):

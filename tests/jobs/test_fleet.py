@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import signal
 import socket
 import wave
@@ -115,6 +116,8 @@ def test_speech(fleet):
     with wave.open(io.BytesIO(response.content)) as sound:
         seconds = sound.getnframes() / sound.getframerate()
     assert 2 < seconds == pytest.approx(state(fleet, job)["duration"], abs=0.01)
+    estimate = json.loads((folder_of(fleet, job) / "job.json").read_text())["work_bytes"]
+    assert 2 < estimate / len(response.content) < 5  # The journal is larger than a WAV.
     assert result(fleet, job, response_format="mp3").status_code == 400
 
 

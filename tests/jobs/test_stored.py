@@ -10,10 +10,13 @@ import pytest
 
 from tests.support.jobs import code_of
 from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.lease import Lease, Tenure
 from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.jobs.room import room_for
 from voxfleet_gateway.jobs.store import JobStore, id_for
 from voxfleet_gateway.jobs.stored_transcript import to_stored
 from voxfleet_gateway.jobs.views import transcript_of
+from voxfleet_gateway.routes.speech_fields import SpeechFields
 from voxfleet_gateway.storage.files import draft_folder
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
@@ -204,6 +207,37 @@ def test_the_first_ending_stands(backend):
     with draft_folder(job.folder) as draft:
         assert not job.end(Outcome(status="completed", finished_at=1), draft)
     assert job.outcome().status == "cancelled"
+
+
+def test_speech_needs_room_for_its_pauses_and_speed_in_its_format():
+    def megabytes(text, **fields):
+        return room_for(SpeechFields.of({"model": "a", "voice": "b", "input": text} | fields)) / 1e6
+
+    pauses, prose = "Go." + "[pause:60s]" * 10, "word " * 2000
+    assert megabytes(pauses, response_format="wav") == pytest.approx(28.8, abs=0.1)
+    assert megabytes(pauses, response_format="mp3") == pytest.approx(4.8, abs=0.1)
+    assert 30 < megabytes(prose) < megabytes(prose, speed=0.5) < megabytes("1234 " * 2000)
+
+
+def test_speech_is_accepted_and_resumed_only_with_room_to_finish(backend, tmp_path, monkeypatch):
+    def speech(created_at, megabytes):
+        fields = {"kind": "speech", "model": "voice", "name": "", "work_bytes": megabytes << 20}
+        header = Header(format=1, created_at=created_at, **fields)
+        return backend.jobs.add(id_for(None), header, Request(fields={}), None)
+
+    free = (backend.settings.jobs.min_free_mb + 3) << 20
+    usage = shutil.disk_usage(tmp_path)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(DiskFullError, match="needs 5"):
+        speech(1, 4)
+    first, second = speech(1, 2), speech(2, 2)
+    assert all(Lease(job.work, Tenure()).take() for job in (first, second))
+    backend.jobs.check_room_to_finish(first)
+    with pytest.raises(DiskFullError):
+        backend.jobs.check_room_to_finish(second)
+    (second.work / "answers").mkdir()
+    (second.work / "answers" / "line").write_bytes(bytes(1 << 20))
+    backend.jobs.check_room_to_finish(second)
 
 
 def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(

@@ -30,6 +30,12 @@ class AudioFormat(StrEnum):
     def media_type(self) -> str:
         return _RECIPES[self].media_type
 
+    @property
+    def bytes_per_second(self) -> int:
+        """For FLAC, the most that it takes."""
+        bitrate = _RECIPES[self].codec_options.get("b")
+        return int(bitrate.removesuffix("k")) * 1000 // 8 if bitrate else 2 * OUTPUT_RATE
+
 
 @dataclass(frozen=True)
 class _Recipe:

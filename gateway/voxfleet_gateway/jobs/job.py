@@ -64,6 +64,14 @@ class Job:
         with contextlib.suppress(OSError):
             replace_file(self.work / "progress.json", records.encoded(progress))
 
+    def bytes_to_come(self) -> int:
+        """Of its estimate, what it has yet to write."""
+        written = 0
+        for path in self.work.glob("*/*"):
+            with contextlib.suppress(FileNotFoundError):
+                written += path.stat().st_size
+        return max(self.header.work_bytes - written, 0)
+
     def end(self, outcome: Outcome, draft: Path) -> bool:
         """`draft` holds any result. Returns whether this was the first ending, which stands."""
         (draft / _OUTCOME).write_bytes(records.encoded(outcome))

@@ -49,6 +49,8 @@ class Header(Stored):
     result_options: dict[str, Any] = {}
     """The request's fields that say how the result is written."""
     input_bytes: int = 0
+    work_bytes: int = 0
+    """An estimate of the room that running it takes. Only speech takes enough to count."""
     fingerprint: str | None = None
     """Of the request, if it had an idempotency key."""
 

@@ -13,6 +13,7 @@ from typing import BinaryIO, NoReturn
 
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, Job
+from voxfleet_gateway.jobs.lease import tenure_of
 from voxfleet_gateway.jobs.records import Header, Outcome, Request
 from voxfleet_gateway.jobs.setbacks import Setbacks
 from voxfleet_gateway.storage import files
@@ -53,13 +54,14 @@ class JobStore:
 
     def add(self, job_id: str, header: Header, request: Request, audio: BinaryIO | None) -> Job:
         """Returns once it is on disk. If the id is taken, the job that has it stays."""
+        fields = records.encoded(request)
         with files.writing_to():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             files.sync(self._folder.parent)
-            self._check_room(header.input_bytes)
+            self.check_room(len(fields) + header.input_bytes + header.work_bytes)
             with files.draft_folder(self._folder) as draft:
                 (draft / HEADER).write_bytes(records.encoded(header))
-                (draft / REQUEST).write_bytes(records.encoded(request))
+                (draft / REQUEST).write_bytes(fields)
                 if audio:
                     audio.seek(0)
                     with (draft / INPUT).open("wb") as copy:
@@ -101,6 +103,21 @@ class JobStore:
         if folder.exists():
             raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
 
+    def check_room(self, size: int = 0) -> None:
+        """Raise unless `size` more bytes would leave the reserve."""
+        free, kept = shutil.disk_usage(self._folder).free, self._config.min_free_mb
+        if free - size < kept * _MB:
+            raise DiskFullError(
+                f"The disk of data_dir is too full for the job: it has {free // _MB} MB free, "
+                f"the job needs {size // _MB + 1}, and {kept} are kept (jobs.min_free_mb)."
+            )
+
+    def check_room_to_finish(self, job: Job) -> None:
+        """Older jobs that are running count too, or several could each stall half done."""
+        older = (each for each in self.pending() if each.header.created_at < job.header.created_at)
+        running = [each for each in older if tenure_of(each.work).renewed_at]
+        self.check_room(sum(each.bytes_to_come() for each in [*running, job]))
+
     def is_full(self) -> bool:
         """So full that jobs pause."""
         return shutil.disk_usage(self._folder).free < _MB
@@ -132,11 +149,3 @@ class JobStore:
                 self.remove(job.id)
             elif job.work.exists() or (job.folder / REQUEST).exists():
                 job.tidy()  # Whoever ended it died before doing so.
-
-    def _check_room(self, size: int) -> None:
-        free, kept = shutil.disk_usage(self._folder).free, self._config.min_free_mb
-        if free - size < kept * _MB:
-            raise DiskFullError(
-                f"The disk of data_dir is too full for a new job: it has {free // _MB} MB free, "
-                f"the job needs {size // _MB + 1}, and {kept} are kept (jobs.min_free_mb)."
-            )

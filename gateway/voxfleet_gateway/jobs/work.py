@@ -81,6 +81,7 @@ async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path)
 
 
 async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
+    await asyncio.to_thread(backend.jobs.check_room_to_finish, job)
     fields = SpeechFields.of(await asyncio.to_thread(job.fields))
     cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
     reading = _Reading(fields.input, journal)
@@ -96,6 +97,7 @@ async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> O
         writer = Writer(fields.response_format, file)
         async with contextlib.aclosing(speak(backend, request, reading.texts())) as blocks:
             async for block in blocks:
+                await asyncio.to_thread(backend.jobs.check_room)  # The estimate may be too low.
                 await asyncio.to_thread(writer.write, block)
                 samples += len(block)
         writer.close()

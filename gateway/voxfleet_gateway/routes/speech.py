@@ -15,6 +15,7 @@ from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
+from voxfleet_gateway.jobs.room import room_for
 from voxfleet_gateway.pipelines.speak import speak
 from voxfleet_gateway.routes.responses import (
     Resources,
@@ -76,7 +77,8 @@ async def _as_job(request: Request, fields: SpeechFields) -> Response:
     name = " ".join(fields.input.split())[:_NAME_CHARACTERS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
     options = {"response_format": fields.response_format}
-    return await submit(request, Submission(Kind.SPEECH, name, given, options), accept)
+    submission = Submission(Kind.SPEECH, name, given, options, work_bytes=room_for(fields))
+    return await submit(request, submission, accept)
 
 
 class _Counted:

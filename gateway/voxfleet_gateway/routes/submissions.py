@@ -33,6 +33,7 @@ class Submission:
     fields: dict[str, Any]
     result_options: dict[str, Any]
     audio: BinaryIO | None = None
+    work_bytes: int = 0
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps([self.kind, self.fields], sort_keys=True).encode())
@@ -54,6 +55,7 @@ class Submission:
             name=self.name[-_NAME_CHARACTERS:].encode(errors="replace").decode(),
             result_options=self.result_options,
             input_bytes=self.audio.seek(0, os.SEEK_END) if self.audio else 0,
+            work_bytes=self.work_bytes,
             fingerprint=fingerprint,
         )
 
