@@ -143,6 +143,8 @@ class Settings(Section):
     max_upload_mb: PositiveInt = 2048
     max_json_mb: PositiveInt = 256
     """For a body that is not multipart, and so is held in memory."""
+    max_fields_mb: PositiveInt = 64
+    """For a multipart body's text fields together, which are held in memory too."""
     max_audio_s: Annotated[float, Field(gt=0, le=1e9)] = 8 * 3600.0
     max_sessions: NonNegativeInt = 64
     """Realtime sessions, per gateway."""

@@ -96,6 +96,15 @@ def test_known_speakers_get_their_names_and_strangers_do_not(fleet, talk):
     ]
 
 
+def test_a_long_reference_of_studio_quality_is_taken(fleet):
+    voice = np.resize(speak(), 29 * RATE)
+    clip = encode([voice, voice], output_rate=96_000)
+    assert len(clip) > 10 << 20
+    reference = f"data:audio/wav;base64,{base64.b64encode(clip).decode()}"
+    fields = {"known_speaker_names": ["Ada"], "known_speaker_references": [reference]}
+    assert speakers(diarized(fleet, upload(speak()), **fields)) == ["Ada"]
+
+
 def test_channels_tell_apart_even_one_voice_talking_over_itself(fleet):
     call = np.zeros((2, 12 * RATE), np.float32)
     for channel, start, line in [(1, 0, LINES[0]), (0, 2, LINES[1]), (1, 7, LINES[2])]:

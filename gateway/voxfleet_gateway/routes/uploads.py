@@ -13,12 +13,11 @@ from starlette.datastructures import UploadFile
 
 from voxfleet_gateway.routes.fields import from_base64
 from voxfleet_gateway.routes.limits import MB, too_large
+from voxfleet_gateway.routes.multipart import read_form
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.errors import InvalidRequestError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
-_FIELD_BYTES = 8 * MB
-"""A field may hold a clip of a known speaker."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,9 @@ async def read_upload(
     if is_json and field == "file":
         yield _from_json(await request.body())
         return
+    settings = request.app.state.backend.settings
     with writing_to("the folder for temporary files"):
-        form = await request.form(max_part_size=_FIELD_BYTES)
+        form = await read_form(request, settings.max_fields_mb)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(form.close)
         files = form.getlist(field)
@@ -47,7 +47,7 @@ async def read_upload(
             raise InvalidRequestError("Send one file per request.", param=field)
         if not files or not isinstance(files[0], UploadFile):
             raise _missing(field, needed)
-        limit = request.app.state.backend.settings.max_upload_mb
+        limit = settings.max_upload_mb
         if (files[0].size or 0) > limit * MB:
             raise too_large("max_upload_mb", limit)
         others = ((name, value) for name, value in form.multi_items() if name != field)

@@ -1,0 +1,50 @@
+"""Parses a multipart body. Its text is held in memory, so that has a limit of its own."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+from fastapi import Request
+from starlette.datastructures import FormData, Headers
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from voxfleet_gateway.routes.limits import MB
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+
+_MOST_FILES = 20
+"""Each has its first megabyte in memory. One is wanted, but a few more get a better refusal."""
+
+
+async def read_form(request: Request, max_fields_mb: int) -> FormData:
+    """Any other kind of body has no file, and gives an empty form."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return FormData()
+    try:
+        async with contextlib.aclosing(request.stream()) as stream:
+            return await _Parser(request.headers, stream, max_fields_mb).parse()
+    except MultiPartException as error:
+        raise InvalidRequestError(error.message) from None
+
+
+class _Parser(MultiPartParser):
+    """Starlette's limits each field, but not their sum."""
+
+    def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], megabytes: int) -> None:
+        super().__init__(headers, stream, max_files=_MOST_FILES, max_part_size=megabytes * MB)
+        self._megabytes = megabytes
+        self._text_bytes = 0
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        if self._current_part.file is None:
+            self._text_bytes += end - start
+            if self._text_bytes > self._megabytes * MB:
+                raise self._refusal(self._current_part.field_name)
+        super().on_part_data(data, start, end)
+
+    def _refusal(self, name: str) -> TooLargeError:
+        earlier = sum(each == name for each, _ in self.items)
+        which = f"'{name}' number {earlier + 1}" if earlier else f"'{name}'"
+        return TooLargeError(
+            f"The field {which} is too large: together, the fields besides the file may hold "
+            f"{self._megabytes} MB (max_fields_mb).",
+            param=name.partition("[")[0],
+        )
