@@ -68,8 +68,8 @@ class Batch:
 
     async def _job_for(self, delivery: Delivery) -> Job:
         if job := await self._jobs.find(delivery.recording):
-            # A result that was fetched is used again only to complete its set of files.
-            is_spent = job["expires_at"] and (self._force or not delivery.done)
+            # --force spares a result that was never fetched, so that it too can be resumed.
+            is_spent = self._force and job["expires_at"]
             if job["status"] not in ("failed", "cancelled") and not is_spent:
                 _say(f"{delivery.recording}: reattached to {job['id']}")
                 return job

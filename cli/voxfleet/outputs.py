@@ -44,7 +44,6 @@ class Delivery:
     recording: Path
     targets: Mapping[OutputFormat, Path | None]
     """What is yet to be written, where None is standard output."""
-    done: tuple[Path, ...] = ()
     heading: str = ""
 
 
@@ -118,8 +117,8 @@ def _prepare(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
 
 
 def _remaining(file: Path, targets: Mapping[OutputFormat, Path], force: bool) -> Delivery:
-    done = tuple(each for each in targets.values() if not force and _is_newer(each, file))
-    return Delivery(file, {kind: each for kind, each in targets.items() if each not in done}, done)
+    due = {kind: each for kind, each in targets.items() if force or not _is_newer(each, file)}
+    return Delivery(file, due)
 
 
 def _is_newer(result: Path, recording: Path) -> bool:

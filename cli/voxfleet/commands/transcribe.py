@@ -45,7 +45,9 @@ def transcribe(
     output_dir: Annotated[
         Path | None, Option(help="Write the files of each recording here, unless they exist.")
     ] = None,
-    force: Annotated[bool, Option("--force", help="Redo what is in --output-dir.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Transcribe again, despite a finished job or --output-dir.")
+    ] = False,
     model: Annotated[
         str | None, Option("--model", "-m", help="A model's name, hub name or folder.")
     ] = None,

@@ -1,0 +1,57 @@
+"""How the command follows jobs, against a gateway whose answers are scripted."""
+
+import httpx2
+import pytest
+
+from voxfleet.batch import Batch
+from voxfleet.jobs import Jobs, Order
+from voxfleet.outputs import OutputFormat, plan_deliveries
+
+FETCHED = {
+    "id": "job_1",
+    "kind": "transcription",
+    "status": "completed",
+    "progress": 1,
+    "remaining_seconds": 0,
+    "waiting_for": None,
+    "expires_at": 1700000000,
+    "warnings": [],
+}
+
+
+def gateway(request, jobs=()):
+    if request.url.path == "/v1/jobs":
+        return httpx2.Response(200, json={"data": jobs})
+    if request.url.path.endswith("/result"):
+        return httpx2.Response(200, text="Hello.")
+    return httpx2.Response(200, json=FETCHED)
+
+
+@pytest.fixture
+def recording(tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(b"sound")
+    return path
+
+
+def plan(recording, force=False):
+    files, kinds = {recording: recording.relative_to(recording.parent)}, [OutputFormat.TEXT]
+    return plan_deliveries(files, kinds, None, recording.parent / "out", force)
+
+
+async def transcribe(recording, answer, force=False):
+    transport = httpx2.MockTransport(answer)
+    async with httpx2.AsyncClient(base_url="http://fleet", transport=transport) as client:
+        jobs = Jobs(client, Order("/v1/audio/transcriptions", {}))
+        return await Batch(jobs, force).run(plan(recording, force))
+
+
+@pytest.mark.parametrize(("force", "changes"), [(False, []), (True, ["DELETE", "POST"])])
+async def test_a_fetched_job_is_used_again_unless_forced(recording, force, changes):
+    methods = []
+
+    def answer(request):
+        methods.append(request.method)
+        return gateway(request, [FETCHED])
+
+    assert await transcribe(recording, answer, force)
+    assert methods == ["GET", *changes, "GET"]
