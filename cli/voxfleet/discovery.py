@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _ADDRESS_FILE = "fleet.url"
 _STARTING = ""
+_LONGEST_SILENCE_S = 600
+"""A request may wait minutes for a worker or a large copy, but a frozen gateway never answers."""
 
 
 @contextlib.contextmanager
@@ -44,7 +46,7 @@ def is_starting(settings: Settings) -> bool:
 
 def client_for(url: str) -> httpx2.AsyncClient:
     is_local = urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
-    timeout = httpx2.Timeout(None, connect=10)
+    timeout = httpx2.Timeout(_LONGEST_SILENCE_S, connect=10)
     return httpx2.AsyncClient(base_url=url, timeout=timeout, trust_env=not is_local)
 
 

@@ -24,7 +24,9 @@ Job = dict[str, Any]
 
 _PATIENCE_S = 120
 _QUICKEST_POLL_S, _SLOWEST_POLL_S = 0.05, 1.0
-_PROXY_OUTAGES = (502, 504)
+_POLL_TIMEOUT_S = 15
+"""A submission or a result can take minutes, so those keep the client's own."""
+_OUTAGES = (502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,12 @@ class Jobs:
     def __init__(self, client: httpx2.AsyncClient, order: Order) -> None:
         self._client = client
         self._order = order
-        self._silent_since: float | None = None
+        self._failing_since: dict[str, float] = {}
+        """By method, because a fleet that refuses new jobs may still answer polls."""
 
     async def find(self, path: Path) -> Job | None:
         query = {"idempotency_key": self._order.key_for(path)}
-        found = (await self._call("GET", "/v1/jobs", params=query)).json()["data"]
+        found = (await self._poll("/v1/jobs", params=query))["data"]
         return found[0] if found else None
 
     async def remove(self, job: Job) -> None:
@@ -76,7 +79,7 @@ class Jobs:
             yield job
             waited = time.monotonic() - started
             await asyncio.sleep(min(max(waited / 10, _QUICKEST_POLL_S), _SLOWEST_POLL_S))
-            job = (await self._call("GET", f"/v1/jobs/{job['id']}")).json()
+            job = await self._poll(f"/v1/jobs/{job['id']}")
         if job["status"] != "completed":
             raise VoxfleetError(job["error"]["message"] if job["error"] else "it was cancelled")
         yield job
@@ -88,25 +91,30 @@ class Jobs:
         response = await self._call("GET", f"/v1/jobs/{job['id']}/result", params=query)
         return response.json() if kind.is_json else response.text
 
+    async def _poll(self, route: str, **request: Any) -> Any:
+        return (await self._call("GET", route, timeout=_POLL_TIMEOUT_S, **request)).json()
+
     async def _call(self, method: str, route: str, **request: Any) -> httpx2.Response:
-        """Each is safe to repeat, so a gateway that is restarting is waited for."""
+        """Each is safe to repeat, so a gateway or a worker that is restarting is waited for."""
         while True:
             try:
                 response = await self._client.request(method, route, **request)
-                if response.status_code in _PROXY_OUTAGES:
-                    response.raise_for_status()
             except httpx2.HTTPError as error:
-                self._silent_since = self._silent_since or time.monotonic()
-                if time.monotonic() - self._silent_since > _PATIENCE_S:
-                    raise VoxfleetError(
-                        f"lost the connection to the fleet; run this again to go on: {error!r}"
-                    ) from None
-                await asyncio.sleep(_SLOWEST_POLL_S)
+                fault = VoxfleetError(
+                    f"lost the connection to the fleet; run this again to go on: {error!r}"
+                )
             else:
-                self._silent_since = None
-                if not response.is_success:
-                    raise refusal(response)
-                return response
+                if response.status_code not in _OUTAGES:
+                    break
+                fault = refusal(response)
+            now = time.monotonic()
+            if now - self._failing_since.setdefault(method, now) > _PATIENCE_S:
+                raise fault
+            await asyncio.sleep(_SLOWEST_POLL_S)
+        self._failing_since.pop(method, None)
+        if not response.is_success:
+            raise refusal(response)
+        return response
 
 
 @contextlib.contextmanager

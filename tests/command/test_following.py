@@ -1,11 +1,15 @@
 """How the command follows jobs, against a gateway whose answers are scripted."""
 
+import socket
+
 import httpx2
 import pytest
 
 from voxfleet.batch import Batch
+from voxfleet.discovery import client_for
 from voxfleet.jobs import Jobs, Order
 from voxfleet.outputs import OutputFormat, plan_deliveries
+from voxfleet_shared.errors import VoxfleetError
 
 FETCHED = {
     "id": "job_1",
@@ -55,3 +59,27 @@ async def test_a_fetched_job_is_used_again_unless_forced(recording, force, chang
 
     assert await transcribe(recording, answer, force)
     assert methods == ["GET", *changes, "GET"]
+
+
+async def test_an_unavailable_fleet_is_waited_for_but_not_for_ever(recording, monkeypatch, capsys):
+    refusals = [httpx2.Response(503, json={"error": {"message": "No worker."}})] * 3
+
+    def answer(request):
+        return refusals.pop() if request.method == "POST" and refusals else gateway(request)
+
+    monkeypatch.setattr("voxfleet.jobs._SLOWEST_POLL_S", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+        assert not await transcribe(recording, answer)
+    assert "No worker." in capsys.readouterr().err
+    assert await transcribe(recording, answer)
+
+
+async def test_a_frozen_gateway_is_given_up(recording, monkeypatch):
+    monkeypatch.setattr("voxfleet.jobs._POLL_TIMEOUT_S", 0.01)
+    monkeypatch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        async with client_for(f"http://127.0.0.1:{frozen.getsockname()[1]}") as client:
+            assert client.timeout.read
+            with pytest.raises(VoxfleetError, match="lost the connection"):
+                await Jobs(client, Order("", {})).find(recording)
