@@ -13,14 +13,16 @@ from rich.markup import escape
 from rich.progress import BarColumn, Progress, TaskProgressColumn
 
 from voxfleet.console import report
+from voxfleet.inputs import version_of
 from voxfleet.jobs import Job, Jobs
-from voxfleet.outputs import Delivery, as_text, whole_file
+from voxfleet.outputs import Delivery, as_text, mark_outdated, whole_file
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import VoxfleetError
 
 _AT_ONCE = 3
 """One fewer than a gateway runs by default, so that a large folder does not shut others out."""
 _PRINTED_STEP = 0.05
+_CHANGED = "it has changed since it was uploaded; run this again to transcribe all of it"
 _SETTLING_S = 5
 """A gateway that has just started takes a moment to hear of its workers."""
 
@@ -58,8 +60,14 @@ class Batch:
         """What is for standard output, or None if it failed."""
         try:
             async with self._turns:
+                version = version_of(delivery.recording)
                 job = await self._follow(delivery.recording, await self._job_for(delivery))
-                return await self._deliver(job, delivery)
+                try:
+                    return await self._deliver(job, delivery)
+                finally:  # Only now, because any later change is newer than the files anyway.
+                    if version_of(delivery.recording) not in (version, None):
+                        _say(f"warning: {delivery.recording}: {_CHANGED}")
+                        mark_outdated(delivery)
         except VoxfleetError as error:
             report(f"{delivery.recording}: {error.message}")
         except OSError as error:

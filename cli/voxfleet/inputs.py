@@ -35,6 +35,14 @@ def recordings(arguments: Sequence[Path]) -> dict[Path, Path]:
     return found
 
 
+def version_of(recording: Path) -> tuple[int, int] | None:
+    """It changes when the file does. A pipe, or a file that has gone, has none."""
+    if not recording.is_file():
+        return None
+    status = recording.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def _below(folder: Path) -> Iterator[Path]:
     """Hidden files and folders are passed over."""
 

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import httpx2
 
 from voxfleet.client import refusal
+from voxfleet.inputs import version_of
 from voxfleet.outputs import OutputFormat
 from voxfleet_shared.errors import VoxfleetError
 
@@ -38,10 +39,9 @@ class Order:
 
     def key_for(self, path: Path) -> str:
         """The same for as long as the file and the order are, so nothing need be remembered."""
-        if not path.is_file():
+        if not (version := version_of(path)):
             return secrets.token_hex(16)
-        status = path.stat()
-        file = platform.node(), str(path.resolve()), status.st_size, status.st_mtime_ns
+        file = platform.node(), str(path.resolve()), *version
         return hashlib.sha256(json.dumps([*file, self.route, self.fields]).encode()).hexdigest()
 
 

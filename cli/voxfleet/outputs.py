@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxfleet_shared.errors import SetupError
+
+_COARSEST_CLOCK_S = 2
+"""FAT's."""
 
 
 class OutputFormat(StrEnum):
@@ -94,6 +98,14 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         if not in_place:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def mark_outdated(delivery: Delivery) -> None:
+    """Date its files before the recording, so that they do not count as done."""
+    before = delivery.recording.stat().st_mtime - _COARSEST_CLOCK_S
+    for target in delivery.targets.values():
+        if target and target.is_file():
+            os.utime(target, (before, before))
 
 
 def _stems(files: Mapping[Path, Path]) -> dict[Path, Path]:

@@ -83,3 +83,16 @@ async def test_a_frozen_gateway_is_given_up(recording, monkeypatch):
             assert client.timeout.read
             with pytest.raises(VoxfleetError, match="lost the connection"):
                 await Jobs(client, Order("", {})).find(recording)
+
+
+async def test_a_recording_that_grows_after_its_upload_is_not_done(recording, capsys):
+    def answer(request):
+        if request.method == "POST":
+            recording.write_bytes(b"sound, and more of it")
+        return gateway(request)
+
+    assert await transcribe(recording, answer)
+    assert "has changed" in capsys.readouterr().err
+    assert plan(recording)[0].targets
+    assert await transcribe(recording, gateway)
+    assert not plan(recording)[0].targets
