@@ -29,7 +29,7 @@ from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import Encoded, EncodeTask, Role
-from voxfleet_shared.transcription import WindowText
+from voxfleet_shared.transcription import WindowText, Word
 
 SCORES = {"avg_logprob": 0, "compression_ratio": 1, "no_speech_prob": 0, "temperature": 0}
 
@@ -57,7 +57,8 @@ async def workers(bus, most=100):
     async def decode(payload):
         await until(lambda: len(answered) < most)
         answered.append(payload)
-        return WindowText(text="Yes.", language="en", language_probability=1, **SCORES)
+        words = [Word(text="Yes.", start=0.5, end=1, tokens=[1])]
+        return WindowText(text="Yes.", words=words, language="en", language_probability=1, **SCORES)
 
     async def keep_announcing():
         while True:
