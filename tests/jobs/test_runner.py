@@ -102,8 +102,8 @@ def answers(job):
 async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
     job = add(backend, windows=4)
     async with backend.running(), backend.runner:
-        async with workers(bus, most=2):
-            await until(lambda: len(answers(job)) == 2 and job.progress().remaining_s)
+        async with workers(bus, most=3):  # Three are under way at once, in any order.
+            await until(lambda: len(answers(job)) == 3 and job.progress().remaining_s)
         await until(lambda: view(backend, job.folder)["status"] == "queued")
         redis_server.kill()
         assert 0 < view(backend, job.folder)["progress"] < 1
@@ -111,7 +111,7 @@ async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
         redis_server.start()
         async with workers(bus) as answered:
             assert await text_of(job) == "Yes. Yes. Yes. Yes."
-    assert len(answered) == 3
+    assert len(answered) == 2
 
 
 async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
