@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxfleet_shared.errors import SetupError
+
+_COARSEST_CLOCK_S = 2
+"""FAT's."""
 
 
 class OutputFormat(StrEnum):
@@ -44,7 +48,6 @@ class Delivery:
     recording: Path
     targets: Mapping[OutputFormat, Path | None]
     """What is yet to be written, where None is standard output."""
-    done: tuple[Path, ...] = ()
     heading: str = ""
 
 
@@ -97,6 +100,14 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
                 draft.unlink()
 
 
+def mark_outdated(delivery: Delivery) -> None:
+    """Date its files before the recording, so that they do not count as done."""
+    before = delivery.recording.stat().st_mtime - _COARSEST_CLOCK_S
+    for target in delivery.targets.values():
+        if target and target.is_file():
+            os.utime(target, (before, before))
+
+
 def _stems(files: Mapping[Path, Path]) -> dict[Path, Path]:
     """`talk.mp3` gives `talk.srt`, or `talk.mp3.srt` if there is a `talk.wav` too."""
     stems = {file: place.with_suffix("") for file, place in files.items()}
@@ -118,8 +129,8 @@ def _prepare(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
 
 
 def _remaining(file: Path, targets: Mapping[OutputFormat, Path], force: bool) -> Delivery:
-    done = tuple(each for each in targets.values() if not force and _is_newer(each, file))
-    return Delivery(file, {kind: each for kind, each in targets.items() if each not in done}, done)
+    due = {kind: each for kind, each in targets.items() if force or not _is_newer(each, file)}
+    return Delivery(file, due)
 
 
 def _is_newer(result: Path, recording: Path) -> bool:

@@ -5,7 +5,9 @@ import contextlib
 import errno
 import io
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ import pytest
 from tests.support import audio
 from tests.support.stand_ins import LEASE_S, ROLES, announcement, until, working
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.jobs import journal
+from voxfleet_gateway.jobs import journal, setbacks
+from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.lease import Lease, Tenure, tenure_of
 from voxfleet_gateway.jobs.progress import Meter, Progress
 from voxfleet_gateway.jobs.records import Header, Request
@@ -26,7 +29,7 @@ from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import Encoded, EncodeTask, Role
-from voxfleet_shared.transcription import WindowText
+from voxfleet_shared.transcription import WindowText, Word
 
 SCORES = {"avg_logprob": 0, "compression_ratio": 1, "no_speech_prob": 0, "temperature": 0}
 
@@ -54,7 +57,8 @@ async def workers(bus, most=100):
     async def decode(payload):
         await until(lambda: len(answered) < most)
         answered.append(payload)
-        return WindowText(text="Yes.", language="en", language_probability=1, **SCORES)
+        words = [Word(text="Yes.", start=0.5, end=1, tokens=[1])]
+        return WindowText(text="Yes.", words=words, language="en", language_probability=1, **SCORES)
 
     async def keep_announcing():
         while True:
@@ -78,11 +82,11 @@ async def backend(redis_server, tmp_path):
     return backend
 
 
-def add(backend, windows=1, model="model"):
-    _, data = audio.upload(*[audio.speak(), audio.silence(4)] * windows)
+def add(backend, windows=1, model="model", other_models=(), data=None, **asked):
+    data = data or audio.upload(*[audio.speak(), audio.silence(4)] * windows)[1]
     fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
-    header = Header(format=1, created_at=time.time(), **fields)
-    request = Request(fields={"model": model})
+    header = Header(format=1, created_at=time.time(), other_models=other_models, **fields)
+    request = Request(fields={"model": model, **asked})
     return backend.jobs.add(id_for(None), header, request, io.BytesIO(data))
 
 
@@ -98,8 +102,8 @@ def answers(job):
 async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
     job = add(backend, windows=4)
     async with backend.running(), backend.runner:
-        async with workers(bus, most=2):
-            await until(lambda: len(answers(job)) == 2 and job.progress().remaining_s)
+        async with workers(bus, most=3):  # Three are under way at once, in any order.
+            await until(lambda: len(answers(job)) == 3 and job.progress().remaining_s)
         await until(lambda: view(backend, job.folder)["status"] == "queued")
         redis_server.kill()
         assert 0 < view(backend, job.folder)["progress"] < 1
@@ -107,7 +111,7 @@ async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
         redis_server.start()
         async with workers(bus) as answered:
             assert await text_of(job) == "Yes. Yes. Yes. Yes."
-    assert len(answered) == 3
+    assert len(answered) == 2
 
 
 async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
@@ -123,19 +127,51 @@ async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
     assert all(job.is_pending() for job in unserved)
 
 
-async def test_a_job_pauses_while_the_disk_is_full(backend, bus, monkeypatch):
-    refused = []
+async def test_a_job_waits_for_the_speaker_model_that_it_was_accepted_with(backend, bus):
+    late, other = add(backend, other_models=["speaker"], diarize=True), add(backend)
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(other) == "Yes."
+        shown = view(backend, late.folder)
+    assert (shown["status"], shown["waiting_for"]) == ("queued", "workers")
 
-    def full(path, _):
-        refused.append(path)
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+async def test_a_channel_that_speaks_late_does_not_advance_the_progress(backend, bus, monkeypatch):
+    turn = np.r_[audio.speak(), audio.silence(4)]
+    early, late = np.tile(turn, 6), np.r_[np.tile(0 * turn, 5), turn]
+    job, fractions = add(backend, data=audio.encode([early, late]), channels="separate"), []
+    monkeypatch.setattr(Meter, "reached", lambda _, fraction, **__: fractions.append(fraction))
+    async with backend.running(), backend.runner, workers(bus):
+        assert await text_of(job) == " ".join(["Yes."] * 7)
+    assert all(fraction <= done / 6 for done, fraction in enumerate(fractions, 1))
+    assert max(fractions) > 0.3
+
+
+@pytest.mark.parametrize(
+    ("code", "lack"), [(errno.ENOSPC, "disk"), (errno.EDQUOT, "disk"), (errno.EIO, "storage")]
+)
+async def test_a_job_that_cannot_write_pauses_and_says_why(backend, bus, monkeypatch, code, lack):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
 
     job = add(backend)
-    monkeypatch.setattr(journal, "replace_file", full)
+    monkeypatch.setattr(journal, "replace_file", refuse)
     async with backend.running(), backend.runner, workers(bus):
-        await until(lambda: len(refused) > 1)
+        await until(lambda: view(backend, job.folder)["waiting_for"] == lack)
         monkeypatch.undo()
         assert await text_of(job) == "Yes."
+
+
+async def test_a_job_whose_recording_stays_unreadable_fails(backend, bus, monkeypatch):
+    def refuse(_):  # A file's mode would not stop root.
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    job = add(backend)
+    monkeypatch.setattr(Job, "open_input", refuse)
+    monkeypatch.setattr(setbacks, "_MOST_STORAGE_FAULTS", 2)
+    async with backend.running(), backend.runner, workers(bus):
+        await until(job.outcome)
+    error = job.outcome().error
+    assert (error.code, "Permission denied" in error.message) == ("job_damaged", True)
 
 
 async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
@@ -147,6 +183,20 @@ async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
         assert await text_of(bystander) == "Yes."
         await until(poison.outcome)
     assert "6 gateways in a row died" in poison.outcome().error.message
+
+
+async def test_a_lease_is_renewed_while_every_shared_thread_is_busy(backend, bus):
+    job, free, loop = add(backend), threading.Event(), asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    async with backend.running(), backend.runner, workers(bus, most=0):
+        await until(lambda: tenure_of(job.work).renewed_at)
+        with contextlib.ExitStack() as stack:
+            stack.callback(free.set)
+            loop.run_in_executor(None, free.wait)
+            for _ in range(2):  # One may have been under way.
+                last = tenure_of(job.work)
+                await until(lambda last=last: tenure_of(job.work) != last)
+        assert tenure_of(job.work).number == 1
 
 
 def test_a_lease_has_one_holder(tmp_path):

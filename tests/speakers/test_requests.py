@@ -1,12 +1,14 @@
 """Speakers through the API, with Whisper and the default speaker model."""
 
 import base64
+import json
 
 import numpy as np
 import pytest
 
 from harness.diarization import error_rate
 from tests.support.audio import RATE, encode, silence, speak, upload, words
+from tests.support.jobs import accepted, ended, submit
 from tests.support.speakers import LINES, conversation
 
 TWO = ("woman", "man", "woman", "man")
@@ -65,6 +67,13 @@ def test_a_stream_has_the_same_segments(fleet, talk):
     assert "".join(each.delta for each in events[::2]) == done.text
 
 
+def test_a_job_keeps_its_speaker_model(fleet, talk):
+    job = accepted(submit(fleet, talk, diarize="true"))
+    assert ended(fleet, job)["speakers"] == {"A": None, "B": None}
+    header = fleet.folder / "data" / "jobs" / job / "job.json"
+    assert json.loads(header.read_text())["other_models"] == ["speaker"]
+
+
 def test_a_hint_sets_the_number_of_speakers(fleet, talk):
     assert speakers(diarized(fleet, talk, num_speakers=2)) == list("ABAB")
     assert set(speakers(diarized(fleet, talk, max_speakers=1))) == {"A"}
@@ -85,6 +94,15 @@ def test_known_speakers_get_their_names_and_strangers_do_not(fleet, talk):
     assert [each["message"] for each in reply["warnings"]] == [
         "No voice matches the reference for 'Cori'."
     ]
+
+
+def test_a_long_reference_of_studio_quality_is_taken(fleet):
+    voice = np.resize(speak(), 29 * RATE)
+    clip = encode([voice, voice], output_rate=96_000)
+    assert len(clip) > 10 << 20
+    reference = f"data:audio/wav;base64,{base64.b64encode(clip).decode()}"
+    fields = {"known_speaker_names": ["Ada"], "known_speaker_references": [reference]}
+    assert speakers(diarized(fleet, upload(speak()), **fields)) == ["Ada"]
 
 
 def test_channels_tell_apart_even_one_voice_talking_over_itself(fleet):

@@ -42,11 +42,15 @@ class Header(Stored):
     kind: Kind
     created_at: float
     model: str
+    other_models: tuple[str, ...] = ()
+    """That it needs as well: a transcription's speaker model, or those of further voices."""
     name: str
     """The file's name, or the start of the text."""
     result_options: dict[str, Any] = {}
     """The request's fields that say how the result is written."""
     input_bytes: int = 0
+    work_bytes: int = 0
+    """An estimate of the room that running it takes. Only speech takes enough to count."""
     fingerprint: str | None = None
     """Of the request, if it had an idempotency key."""
 

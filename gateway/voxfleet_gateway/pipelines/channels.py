@@ -21,9 +21,10 @@ async def by_channel(
     hearing: Hearing, names: Sequence[str], source: Source
 ) -> AsyncGenerator[Passage]:
     """In the order that they start."""
+    labels = channel_labels(names, source.channel_count)
     channels = await asyncio.to_thread(source.by_channel)
-    labels = _labels(names, len(channels))
     hearing.notices.extend([notices.ONE_CHANNEL] * (len(channels) == 1))
+    hearing.request.memory.merged_up_to(0)
     async with contextlib.AsyncExitStack() as stack:
         streams = [
             await stack.enter_async_context(contextlib.aclosing(_turns(hearing, *each)))
@@ -36,11 +37,12 @@ async def by_channel(
         heads, previous = await all_of(map(head, streams)), None
         while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
             _, channel, first = min(waiting)
+            hearing.request.memory.merged_up_to(first.start)
             yield (previous := following(first, previous))
             heads[channel] = await head(streams[channel])
 
 
-def _labels(names: Sequence[str], count: int) -> Sequence[str]:
+def channel_labels(names: Sequence[str], count: int) -> Sequence[str]:
     if count > _MOST_CHANNELS:
         raise InvalidRequestError(
             f"The recording has {count} channels; up to {_MOST_CHANNELS} can be kept separate.",

@@ -1,0 +1,98 @@
+"""How the command follows jobs, against a gateway whose answers are scripted."""
+
+import socket
+
+import httpx2
+import pytest
+
+from voxfleet.batch import Batch
+from voxfleet.discovery import client_for
+from voxfleet.jobs import Jobs, Order
+from voxfleet.outputs import OutputFormat, plan_deliveries
+from voxfleet_shared.errors import VoxfleetError
+
+FETCHED = {
+    "id": "job_1",
+    "kind": "transcription",
+    "status": "completed",
+    "progress": 1,
+    "remaining_seconds": 0,
+    "waiting_for": None,
+    "expires_at": 1700000000,
+    "warnings": [],
+}
+
+
+def gateway(request, jobs=()):
+    if request.url.path == "/v1/jobs":
+        return httpx2.Response(200, json={"data": jobs})
+    if request.url.path.endswith("/result"):
+        return httpx2.Response(200, text="Hello.")
+    return httpx2.Response(200, json=FETCHED)
+
+
+@pytest.fixture
+def recording(tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(b"sound")
+    return path
+
+
+def plan(recording, force=False):
+    files, kinds = {recording: recording.relative_to(recording.parent)}, [OutputFormat.TEXT]
+    return plan_deliveries(files, kinds, None, recording.parent / "out", force)
+
+
+async def transcribe(recording, answer, force=False):
+    transport = httpx2.MockTransport(answer)
+    async with httpx2.AsyncClient(base_url="http://fleet", transport=transport) as client:
+        jobs = Jobs(client, Order("/v1/audio/transcriptions", {}))
+        return await Batch(jobs, force).run(plan(recording, force))
+
+
+@pytest.mark.parametrize(("force", "changes"), [(False, []), (True, ["DELETE", "POST"])])
+async def test_a_fetched_job_is_used_again_unless_forced(recording, force, changes):
+    methods = []
+
+    def answer(request):
+        methods.append(request.method)
+        return gateway(request, [FETCHED])
+
+    assert await transcribe(recording, answer, force)
+    assert methods == ["GET", *changes, "GET"]
+
+
+async def test_an_unavailable_fleet_is_waited_for_but_not_for_ever(recording, monkeypatch, capsys):
+    refusals = [httpx2.Response(503, json={"error": {"message": "No worker."}})] * 3
+
+    def answer(request):
+        return refusals.pop() if request.method == "POST" and refusals else gateway(request)
+
+    monkeypatch.setattr("voxfleet.jobs._SLOWEST_POLL_S", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+        assert not await transcribe(recording, answer)
+    assert "No worker." in capsys.readouterr().err
+    assert await transcribe(recording, answer)
+
+
+async def test_a_frozen_gateway_is_given_up(recording, monkeypatch):
+    monkeypatch.setattr("voxfleet.jobs._POLL_TIMEOUT_S", 0.01)
+    monkeypatch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        async with client_for(f"http://127.0.0.1:{frozen.getsockname()[1]}") as client:
+            assert client.timeout.read
+            with pytest.raises(VoxfleetError, match="lost the connection"):
+                await Jobs(client, Order("", {})).find(recording)
+
+
+async def test_a_recording_that_grows_after_its_upload_is_not_done(recording, capsys):
+    def answer(request):
+        if request.method == "POST":
+            recording.write_bytes(b"sound, and more of it")
+        return gateway(request)
+
+    assert await transcribe(recording, answer)
+    assert "has changed" in capsys.readouterr().err
+    assert plan(recording)[0].targets
+    assert await transcribe(recording, gateway)
+    assert not plan(recording)[0].targets
