@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from tests.gateway.test_transcripts import passage, spaced, transcript
 from tests.support.audio import speak
@@ -10,10 +11,12 @@ from voxfleet_gateway.audio.vad import FRAME_SAMPLES
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.speakers.background import Level
 from voxfleet_gateway.speakers.clustering import Clusterer
+from voxfleet_gateway.speakers.grouping import Judge
 from voxfleet_gateway.speakers.hints import Hints
 from voxfleet_gateway.speakers.linking import Linker
 from voxfleet_gateway.speakers.names import Names
 from voxfleet_gateway.speakers.utterances import Sampled, Utterance, spans_over
+from voxfleet_gateway.speakers.voices import Voice
 from voxfleet_gateway.transcript.formats import Format, Presentation, render
 from voxfleet_gateway.transcript.speakers import renamed
 from voxfleet_gateway.transcript.subtitles import CueLimits, to_srt, to_vtt
@@ -51,6 +54,14 @@ def test_labels_hold_for_an_hour_whether_streamed_or_not():
     expected = ["ABCDEFGHIJKL"[person] for person in people]
     assert labels(Clusterer, talk) == expected
     assert labels(Clusterer, *(talk[at : at + 8] for at in range(0, 448, 8))) == expected[:448]
+
+
+@pytest.mark.parametrize(("stranger", "count"), [(0.55, 2), (0.8, 3)])
+def test_a_second_tone_is_a_person_only_where_people_sound_alike(stranger, count):
+    alike = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
+    spans = spans_over(0, 4, 1.6)
+    voices = [Voice.of(np.tile(row, (len(spans), 1)), spans) for row in np.linalg.cholesky(alike)]
+    assert len(Judge(SAME_VOICE).people(voices * 10, 1, 64)) == count
 
 
 def test_a_change_of_speaker_within_a_sentence_is_found():

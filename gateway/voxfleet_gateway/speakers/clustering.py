@@ -65,7 +65,7 @@ class Clusterer:
             for voice in (each.voice for each in utterances):
                 if voice.seconds < _SHORTEST_TO_GROUP_S:
                     self._add(voice)
-        people = self._judge.grouped(self._groups, least, self._hints.most)
+        people = self._judge.people(self._groups, least, self._hints.most)
         chosen = attribute(utterances, people)
         labels = self._labels(people, chosen)
         return [labels[person] for person in chosen]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet_gateway.speakers.hints import MOST_SPEAKERS
 from voxfleet_gateway.speakers.voices import Values, Voice, likeness, products
 
 _CHANCE = 3.25
@@ -14,6 +15,8 @@ _CHANCE = 3.25
 how far they may on any amount: from 1 to the model's `same_voice`."""
 _CHANCE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both grow with the minutes of speech, or in time every mood would become a person."""
+_SHARE_OF_USUAL_GAP = 0.35
+"""Where people sound far apart, two voices as close as this are one person's changes of tone."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,26 @@ class Judge:
 
     same_voice: float
     heard_seconds: float = 0
+    usual_gap: float = 0
+    """How far this recording's people fall short of each other."""
 
     def margins(self, voices: Sequence[Voice]) -> Values:
         """For each pair: not negative if it may be one person."""
         doublings = math.log2(max(1, self.heard_seconds / 60))
-        doubt = 1 / np.array([voice.evidence for voice in voices])
-        chance = _CHANCE * (doubt[:, None] + doubt) * (1 + _CHANCE_PER_DOUBLING * doublings)
+        doubts = 1 / np.array([voice.evidence for voice in voices])
+        doubt = doubts[:, None] + doubts
+        chance = _CHANCE * doubt * (1 + _CHANCE_PER_DOUBLING * doublings)
         allowed = np.maximum(chance, 1 + _DRIFT_PER_DOUBLING * doublings)
-        margins: Values = likeness(voices) - 1 + (1 - self.same_voice) * allowed
+        tones = _SHARE_OF_USUAL_GAP * self.usual_gap * (1 + doubt)
+        margins: Values = likeness(voices) - 1 + np.maximum((1 - self.same_voice) * allowed, tones)
         return margins
+
+    def people(self, voices: Sequence[Voice], least: int, most: int) -> list[Voice]:
+        """Grouped, and then again by the gaps that the first grouping shows."""
+        groups = self.grouped(voices, least, MOST_SPEAKERS)
+        gaps = 1 - likeness(groups)[np.triu_indices(len(groups), 1)]
+        usual_gap = float(np.median(gaps)) if len(gaps) else 0
+        return replace(self, usual_gap=usual_gap).grouped(groups, least, most)
 
     def grouped(self, voices: Sequence[Voice], least: int, most: int) -> list[Voice]:
         """Ward's clustering, among the pairs that may be one person."""
