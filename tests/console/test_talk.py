@@ -10,7 +10,7 @@ pytestmark = pytest.mark.console
 
 ROUTE = re.compile("/v1/realtime")
 TIME = re.compile(r"\d m?s")
-PLAYED_MS = 250
+PLAYED_MS = 150  # Within the first delta.
 # The first sound freezes a little way in, so the reply is unfinished however long a test takes.
 FREEZE_PLAYBACK = f"""
 const start = AudioBufferSourceNode.prototype.start;

@@ -14,6 +14,8 @@ export class Call {
   /** By response id. An interruption empties it, so late sound has nowhere to play. */
   #replies = new Map();
   #isHearing = false;
+  /** For a response that has not been announced yet. */
+  #hasAsked = false;
 
   /** `view` has captions, latency, notices, onChange and onLost. */
   constructor(model, view) {
@@ -49,11 +51,13 @@ export class Call {
     const item = { type: "message", role: "user", content: [{ type: "input_text", text }] };
     this.#socket.send("conversation.item.create", { item });
     this.#socket.send("response.create");
+    this.#hasAsked = true;
     this.#view.captions.add("user").settle(text);
   }
 
   interrupt() {
-    this.#socket.send("response.cancel"); // With no id, which may not have come yet.
+    const isWriting = [...this.#replies.values()].some((reply) => !reply.isComplete);
+    if (isWriting || this.#hasAsked) this.#socket.send("response.cancel");
     this.#cutShort();
     this.#view.onChange();
   }
@@ -95,6 +99,7 @@ export class Call {
     "conversation.item.input_audio_transcription.failed": ({ item_id, error }) =>
       this.#caption(item_id)?.fail(error.message),
     "response.created": ({ response }) => {
+      this.#hasAsked = false;
       this.#replies.set(response.id, new Reply(this.#view.onChange));
     },
     "response.output_item.added": ({ item }, reply) => {
