@@ -69,6 +69,13 @@ def test_a_change_of_speaker_within_a_sentence_is_found():
     assert labels(Clusterer, talk) == list("ABAB" * 2)
 
 
+def test_an_utterance_that_two_people_share_counts_as_two_voices():
+    [alone], [shared] = said(0, 0, 0).utterances, said(0, 0, 1).utterances
+    assert len(alone.voices(least_likeness=0.8)) == 1
+    directions = np.array([voice.direction for voice in shared.voices(least_likeness=0.8)])
+    assert list((directions @ PEOPLE.T).argmax(axis=1)) == [0, 1]
+
+
 def test_a_stream_does_not_invent_the_speakers_who_are_yet_to_come():
     first, then = [said(at, 0) for at in range(8)], [said(at, 1) for at in range(8, 12)]
     assert labels(Clusterer, first, then, least=2, most=2) == ["A"] * 8 + ["B"] * 4

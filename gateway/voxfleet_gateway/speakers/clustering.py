@@ -17,6 +17,8 @@ from voxfleet_gateway.transcript.turns import turns
 
 _SHORTEST_TO_GROUP_S = 0.5
 """Briefer utterances resemble each other more than their speakers, so they only get attributed."""
+_TAKEOVER = 2.5
+"""An utterance whose ends are this many times less alike than `same_voice` may be two people's."""
 _REPLAY_COSINE = 0.95
 _REMEMBERED = 1000
 
@@ -71,9 +73,11 @@ class Clusterer:
         return [labels[person] for person in chosen]
 
     def _add_telling(self, sampled: Sampled) -> None:
+        least_likeness = 1 - _TAKEOVER * (1 - self._judge.same_voice)
         for utterance in sampled.utterances:
-            if (voice := utterance.voice).seconds >= _SHORTEST_TO_GROUP_S:
-                self._add(voice)
+            for voice in utterance.voices(least_likeness):
+                if voice.seconds >= _SHORTEST_TO_GROUP_S:
+                    self._add(voice)
 
     def _add(self, voice: Voice) -> None:
         # A jingle or a hold message is no more evidence for being played again.

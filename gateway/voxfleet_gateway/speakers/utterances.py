@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_gateway.speakers.background import Level
-from voxfleet_gateway.speakers.voices import Values, Voice
+from voxfleet_gateway.speakers.voices import Values, Voice, likeness
 from voxfleet_gateway.transcript.passages import Passage
 from voxfleet_gateway.transcript.segments import segments
 from voxfleet_gateway.transcript.timing import Interval
@@ -18,6 +18,7 @@ Rows = NDArray[np.float16]
 
 _PAUSE_S = 0.3
 _HOP_S = 0.5
+_FEWEST_ROWS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,18 @@ class Utterance:
     @property
     def voice(self) -> Voice:
         return Voice.of(self.rows, self.spans)
+
+    def voices(self, least_likeness: float) -> list[Voice]:
+        """Two, if someone takes over without a pause. A blend would draw two people together."""
+        starts, ends = self.spans.T
+        cuts = [(at + 1, int(np.searchsorted(starts, end))) for at, end in enumerate(ends)]
+        halves = [
+            [Voice.of(self.rows[part], self.spans[part]) for part in (np.s_[:end], np.s_[start:])]
+            for end, start in cuts
+            if end >= _FEWEST_ROWS and len(self.rows) - start >= _FEWEST_ROWS
+        ]
+        best = min(halves, key=lambda pair: likeness(pair)[0, 1], default=None)
+        return best if best and likeness(best)[0, 1] < least_likeness else [self.voice]
 
 
 @dataclass(frozen=True)
