@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,6 +24,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 tune_process()  # Models that run inside the tests share the cores too.
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOW_FOLDERS = ("fleet", "chat", "realtime", "cosyvoice2")
 
