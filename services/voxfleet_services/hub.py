@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx2
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from voxfleet_shared.errors import SetupError
 
@@ -35,8 +36,11 @@ def cached(source: str, patterns: Sequence[str]) -> Path:
 
 def download(source: str, patterns: Sequence[str]) -> Path:
     with _explaining(source, f"{source} is not a folder, and the hub refused it"):
-        huggingface_hub.model_info(source, timeout=30)  # A download would hide which it was.
-        return _snapshot(source, patterns, cached_only=False)
+        # A download would hide which it was.
+        commit = str(huggingface_hub.model_info(source, timeout=30).sha)
+        if _is_listed(source, commit):
+            return _snapshot(source, patterns, cached_only=False)
+        return _from_branch(source, patterns)
 
 
 def add_file(source: str, snapshot: Path, name: str) -> None:
@@ -50,13 +54,47 @@ def _snapshot(source: str, patterns: Sequence[str], cached_only: bool) -> Path:
         folder = huggingface_hub.snapshot_download(
             source,
             allow_patterns=list(patterns),
-            # A pattern's * would also reach into folders.
-            ignore_patterns=None if any("/" in each for each in patterns) else ["*/*"],
+            ignore_patterns=_unwanted(patterns),
             local_files_only=cached_only,
         )
     except HFValidationError:
         raise SetupError(f"{source} is neither a folder nor a name like owner/model") from None
     return Path(str(folder))
+
+
+def _is_listed(source: str, commit: str) -> bool:
+    """A snapshot needs the commit's files, and a mirror may name a commit that it does not hold."""
+    try:
+        return any(huggingface_hub.list_repo_tree(source, revision=commit, recursive=True))
+    except HfHubHTTPError as error:
+        if error.response.status_code != httpx2.codes.NOT_FOUND:
+            raise
+        return False
+
+
+def _from_branch(source: str, patterns: Sequence[str]) -> Path:
+    """Downloads file by file, from the commit that the first one comes from."""
+    listed = huggingface_hub.list_repo_tree(source, recursive=True)
+    sizes = {each.path: each.size for each in listed if isinstance(each, huggingface_hub.RepoFile)}
+    if not sizes:
+        raise RefusedError(f"{source} has no files on the hub")
+    # The weights come last, so that an interrupted download does not pass for a whole one.
+    names = sorted(sizes, key=sizes.__getitem__)
+    wanted = list(
+        filter_repo_objects(
+            names, allow_patterns=list(patterns), ignore_patterns=_unwanted(patterns)
+        )
+    )
+    first, *others = wanted or names[:1]
+    folder = Path(str(huggingface_hub.hf_hub_download(source, first))).parents[first.count("/")]
+    for name in others:
+        add_file(source, folder, name)
+    return folder
+
+
+def _unwanted(patterns: Sequence[str]) -> list[str] | None:
+    """A pattern's * would also reach into folders."""
+    return None if any("/" in each for each in patterns) else ["*/*"]
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.audio import SENTENCE, words
-from tests.support.hub import BROKEN, GATED, OPEN, TOKEN, Hub
+from tests.support.hub import BROKEN, GATED, MISSING_COMMIT, OPEN, TOKEN, Hub
 
 pytestmark = pytest.mark.commands
 
@@ -57,3 +57,17 @@ def test_an_outage_is_not_a_refusal(fresh, hub, tmp_path):
     assert result.returncode == 1
     assert f"error: cannot download {BROKEN}" in result.stderr
     assert not any(OPEN in path for path in hub.requests)
+
+
+def test_a_mirror_that_names_a_commit_it_lacks_serves_its_branch(fresh, hub):
+    hub.named_commit = MISSING_COMMIT
+    hub.withheld = "tokenizer.json"
+    assert fresh("pull", OPEN).returncode == 1
+
+    hub.withheld = None
+    assert fresh("pull", OPEN).returncode == 0
+    assert not any("flax" in path for path in hub.requests)
+
+    hub.requests.clear()
+    assert words(fresh("transcribe", "speech.wav", "-m", OPEN).stdout) == words(SENTENCE)
+    assert hub.requests == []

@@ -10,6 +10,7 @@ TOKEN = "hf_for_tests"
 GATED = "owner/gated"
 OPEN = "owner/open"
 BROKEN = "owner/broken"
+MISSING_COMMIT = "d" * 40
 _COMMIT = "c" * 40
 
 
@@ -21,6 +22,8 @@ class Hub(ThreadingHTTPServer):
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.files["flax_model.msgpack"] = b"unwanted"
         self.requests = []
+        self.named_commit = _COMMIT
+        self.withheld = None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -38,6 +41,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(500)
         elif OPEN not in path and not (GATED in path and allowed):
             self._reply(401)
+        elif MISSING_COMMIT in path:
+            self._reply(404)
+        elif path.endswith(f"/{self.server.withheld}"):
+            self._reply(403)
         elif "/resolve/" in path:
             self._reply(200, files[path.rpartition("/")[2]])
         elif "/tree/" in path:
@@ -47,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
             ]
             self._reply(200, json.dumps(entries).encode())
         else:
-            self._reply(200, json.dumps({"id": OPEN, "sha": _COMMIT}).encode())
+            self._reply(200, json.dumps({"id": OPEN, "sha": self.server.named_commit}).encode())
 
     do_HEAD = do_GET  # noqa: N815
 
