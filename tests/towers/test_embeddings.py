@@ -143,3 +143,13 @@ def test_fun_audio_chat_hears_up_to_its_limit_and_refuses_more(tmp_path):
     with pytest.raises(InvalidRequestError, match="at most 3 s") as refusal:
         tower.encode([silence(3 * SAMPLE_RATE + 1)])
     assert refusal.value.code == "invalid_audio"
+
+
+def test_dots_in_bfloat16_stays_close_on_clips_of_a_few_frames():
+    samples = max((clip.samples for clip in DOTS.clips().values()), key=len)
+    clips = [Clip(samples[: frames * 160]) for frames in range(2, 20)]
+    floor = reference.cases("dots")["tolerance"]["bfloat16_min_row_cosine"]
+    exact, rounded = (embeddings(DOTS.load(dtype=each), clips) for each in ("float32", "bfloat16"))
+    for expected, rows in zip(exact, rounded, strict=True):
+        lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(expected, axis=1)
+        assert (np.vecdot(rows, expected) / lengths).min() > floor

@@ -53,7 +53,7 @@ class SpeechEncoder(nn.Module):
             return mel.new_zeros(0, self.conv_out.out_features)
         image = mel[None]
         for convolution in (self.conv2d1, self.conv2d2, self.conv2d3):
-            image = F.gelu(convolution(image))
+            image = F.gelu(_convolve(convolution, image))
         steps: Tensor = self.conv_out(image.flatten(0, 1).T)
         return steps
 
@@ -78,6 +78,14 @@ class SpeechEncoder(nn.Module):
             return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
 
         return rotate
+
+
+def _convolve(convolution: nn.Conv2d, image: Tensor) -> Tensor:
+    """With AMX, PyTorch gets a bfloat16 result of one column wrong, so it is made to give two."""
+    stride = convolution.stride[1]
+    is_narrow = image.shape[-1] <= stride
+    result: Tensor = convolution(F.pad(image, (0, stride)) if is_narrow else image)
+    return result[..., :1] if is_narrow else result
 
 
 def adapter(config: AudioConfig) -> nn.Sequential:
