@@ -1,6 +1,7 @@
 """Speakers through the API, with Whisper and the default speaker model."""
 
 import base64
+import itertools
 import json
 
 import numpy as np
@@ -39,7 +40,8 @@ def talk():
 def test_three_voices_get_three_labels_and_the_text_is_unchanged(fleet):
     samples, turns = conversation("woman", "man", "british", "man", "woman", "british")
     reply = diarized(fleet, upload(samples))
-    assert speakers(reply) == list("ABCBAC")
+    # Where Whisper ends a sentence, and so a segment, differs between processors.
+    assert [speaker for speaker, _ in itertools.groupby(speakers(reply))] == list("ABCBAC")
     assert error_rate([(turns, reply["segments"])]) <= 3
     assert " ".join(segment["text"] for segment in reply["segments"]) == reply["text"]
     assert reply["text"] == fleet.transcribe(upload(samples)).text
