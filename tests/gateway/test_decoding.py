@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.audio import RATE, decode, encode, tone
 from voxfleet_gateway.audio import container
+from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.levels import levelled
 from voxfleet_shared.errors import InvalidRequestError
 
@@ -117,3 +118,27 @@ def test_a_damaged_file_decodes_or_is_refused(kind, codec, rate, damage, keep):
         data[position % len(data)] = value
     with contextlib.suppress(InvalidRequestError):
         assert np.isfinite(decode(bytes(data[: round(len(data) * keep)]))).all()
+
+
+class FailingFile(io.BytesIO):
+    def __init__(self, data, good_reads, error):
+        super().__init__(data)
+        self.reads_left, self.error = good_reads, error
+
+    def read(self, count):
+        self.reads_left -= 1
+        if self.reads_left < 0:
+            raise self.error("The file is gone.")
+        return super().read(count)
+
+
+@pytest.mark.parametrize("error", [OSError, ValueError])
+@pytest.mark.parametrize(("kind", "codec", "rate"), CONTAINERS)
+def test_a_failed_read_is_raised_once_and_never_passes_for_the_end(kind, codec, rate, error, capfd):
+    data = encode(tone(6, rate), kind, codec, rate)
+    whole = FailingFile(data, 1000, error)
+    list(Recording(whole, salvage=True).blocks(RATE))
+    for good_reads in range(min(1000 - whole.reads_left, 8)):
+        with pytest.raises(error, match="The file is gone"):
+            list(Recording(FailingFile(data, good_reads, error), salvage=True).blocks(RATE))
+    assert not capfd.readouterr().err

@@ -68,9 +68,17 @@ class _Cursor:
     def __init__(self, file: SharedFile) -> None:
         self._file = file
         self._offset = 0
+        self._has_failed = False
 
     def read(self, count: int) -> bytes:
-        data = self._file.read(self._offset, count)
+        # FFmpeg retries a failed read. PyAV raises one exception, and prints any others.
+        if self._has_failed:
+            return b""
+        try:
+            data = self._file.read(self._offset, count)
+        except (OSError, ValueError):  # The disk failed, or a cancelled request closed the file.
+            self._has_failed = True
+            raise
         self._offset += len(data)
         return data
 
