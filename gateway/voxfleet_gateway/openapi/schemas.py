@@ -1,16 +1,15 @@
 """JSON Schemas of the types that the routes check their input with."""
 
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from voxfleet_shared.validation import OneOrMore
+from voxfleet_shared.validation import ONE_AS_LIST
 
 Json = dict[str, Any]
 
-_ONE_AS_LIST = get_args(OneOrMore)[1].func
 _NULL = {"type": "null"}
 
 
@@ -25,7 +24,7 @@ class _Generator(GenerateJsonSchema):
         self, schema: core_schema.BeforeValidatorFunctionSchema
     ) -> JsonSchemaValue:
         described = super().function_before_schema(schema)
-        if schema["function"]["function"] is _ONE_AS_LIST:
+        if schema["function"]["function"] is ONE_AS_LIST.func:
             return {"anyOf": [described, described["items"]]}
         return described
 
