@@ -200,6 +200,16 @@ def test_a_corrupt_job_is_shown_and_harms_no_other(http, backend, stored, files,
     assert listed(http) == [sound]
 
 
+def test_cancelling_never_removes_a_job_or_its_result(http, stored):
+    damaged = QUEUED | {"job.json": "{"}
+    jobs = [f"/v1/jobs/{stored(files)}" for files in (QUEUED, SPEECH, FAILED, damaged)]
+    first, again = ([http.post(f"{job}/cancel").json() for job in jobs] for _ in range(2))
+    assert [each["status"] for each in first] == ["cancelled", "completed", "failed", "failed"]
+    assert first == again == [http.get(job).json() for job in jobs]
+    assert http.get(f"{jobs[1]}/result").content == b"sound!"
+    assert code_of(http.post(f"/v1/jobs/{id_for(None)}/cancel")) == (404, "job_not_found")
+
+
 def test_the_first_ending_stands(backend):
     job = add(backend.jobs)
     assert job.cancel()

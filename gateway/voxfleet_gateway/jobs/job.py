@@ -9,7 +9,6 @@ names.json, fetched              come later
 import contextlib
 import fcntl
 import logging
-import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,13 @@ from typing import Any, BinaryIO
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.progress import Progress
 from voxfleet_gateway.jobs.records import Header, Names, Outcome, Remark, Request, Status
-from voxfleet_gateway.storage.files import draft_folder, publish, replace_file
+from voxfleet_gateway.storage.files import (
+    discard,
+    draft_folder,
+    is_out_of_room,
+    publish,
+    replace_file,
+)
 from voxfleet_shared.errors import DamagedJobError
 
 log = logging.getLogger(__name__)
@@ -85,12 +90,22 @@ class Job:
     def cancel(self) -> bool:
         return self._end_early({"status": Status.CANCELLED})
 
+    def cancel_making_room(self) -> bool:
+        """On a full disk, the files that a cancelled job would lose anyway go first."""
+        try:
+            return self.cancel()
+        except OSError as error:
+            if not is_out_of_room(error):
+                raise
+        self.tidy()
+        return self.cancel()
+
     def tidy(self) -> None:
         """Remove what only an unfinished job needs."""
         for name in (INPUT, REQUEST):
             with contextlib.suppress(OSError):
                 (self.folder / name).unlink()
-        shutil.rmtree(self.work, ignore_errors=True)
+        discard(self.work)
 
     def names(self) -> dict[str, str]:
         path = self.folder / _NAMES

@@ -110,6 +110,7 @@ def _jobs(s: Schemas) -> dict[str, Operation]:
         "list_jobs": _plain(s, "List the jobs, the newest first", jobs.Jobs, parameters=page),
         "retrieve_job": _plain(s, "Show a job", jobs.Job),
         "name_speakers": _plain(s, "Name a job's speakers", jobs.Job, json_body(s.of(Renaming))),
+        "cancel_job": _plain(s, "Cancel a job, unless it has ended", jobs.Job),
         "delete_job": _plain(s, "Cancel a job, or delete one that ended", jobs.Job | jobs.Deleted),
         "retrieve_result": Operation(
             "Download a job's result",

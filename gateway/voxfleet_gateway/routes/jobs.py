@@ -13,11 +13,12 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.records import Status
 from voxfleet_gateway.jobs.store import id_for
 from voxfleet_gateway.jobs.views import Json, Place, completed, place_of, view, views
-from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.routes.uploads import nested
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.transcript.speakers import SpeakerName
@@ -70,8 +71,20 @@ def retrieve_job(job_id: str, request: Request) -> Json:
 @router.patch("/{job_id}")
 async def name_speakers(job_id: str, request: Request) -> Json:
     with explaining(Renaming):
-        names = Renaming.model_validate(json_fields(await whole_body(request))).speakers
+        names = (await read_json(request, Renaming.model_validate)).speakers
     return await asyncio.to_thread(_renamed, request.state.backend, job_id, names)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, request: Request) -> Json:
+    """A job that has ended stays as it is, with its result."""
+    backend: Backend = request.state.backend
+    folder = backend.jobs.folder_of(job_id)
+    with contextlib.suppress(DamagedJobError), writing_to():  # A damaged job shows as failed.
+        job = Job(folder)
+        if not job.outcome():
+            job.cancel_making_room()
+    return view(backend, folder)
 
 
 @router.delete("/{job_id}")
