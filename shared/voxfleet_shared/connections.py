@@ -1,19 +1,30 @@
-"""What uvicorn's connections lack: limits on a client that stalls, and a gentler end."""
+"""What uvicorn's connections lack: limits on clients that stall or flood, and a gentler end."""
 
 import asyncio
-from typing import cast
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame, Opcode
+
+ADMITTED = "is_admitted"
+"""Set in a request's state once it counts against a limit, so its connection is never evicted."""
 
 _LARGEST_HEAD = 64 << 10
+_MOST_PIPELINED = 64
+_MOST_EMPTY_FRAMES = 1000
+"""In a second. They cost as much to read as a message, and nothing holds their sender back."""
+_SLICE_BYTES = 32 << 10
 _CROSSING_S = 0.25
 """Time for a message that is already on its way."""
 
 
 class Config(uvicorn.Config):
     stall_timeout_s: float
+    most_idle: int
+    idle: dict["Http", None]
+    """The connections that may have no work under way, the oldest first."""
 
 
 class _Impatient:
@@ -45,10 +56,16 @@ class Http(HttpToolsProtocol, _Impatient):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._wait_on_client(True)
+        self._join_the_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._wait_on_client(False)
+        cast(Config, self.config).idle.pop(self, None)
+
+    def handle_websocket_upgrade(self) -> None:
+        cast(Config, self.config).idle.pop(self, None)
+        super().handle_websocket_upgrade()
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
@@ -62,6 +79,8 @@ class Http(HttpToolsProtocol, _Impatient):
         self._head_bytes = 0
 
     def on_headers_complete(self) -> None:
+        if len(self.pipeline) >= _MOST_PIPELINED:
+            raise ValueError("too many pipelined requests")  # The parser stops, with a 400.
         self._head_bytes = None
         self._wait_on_client(self.flow.write_paused and not self._should_upgrade())
         super().on_headers_complete()
@@ -69,6 +88,7 @@ class Http(HttpToolsProtocol, _Impatient):
     def on_response_complete(self) -> None:
         self._wait_on_client(self.flow.write_paused or not self.pipeline)
         super().on_response_complete()
+        self._join_the_idle()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -87,8 +107,43 @@ class Http(HttpToolsProtocol, _Impatient):
         if self in self.connections:  # It may have ended, or become a call.
             super().shutdown()
 
+    def _join_the_idle(self) -> None:
+        """Evict the oldest beyond the limit, so that silent clients cannot use up descriptors."""
+        config = cast(Config, self.config)
+        config.idle.pop(self, None)
+        if not self.transport.is_closing():
+            config.idle[self] = None
+        while len(config.idle) > config.most_idle:
+            del config.idle[oldest := next(iter(config.idle))]
+            if not oldest._is_working:
+                oldest.transport.abort()
+
+    @property
+    def _is_working(self) -> bool:
+        if not self.cycle or not self.cycle.scope["state"].get(ADMITTED):
+            return False
+        return not self.cycle.response_complete or self.transport.get_write_buffer_size() > 0
+
 
 class Call(WebSocketsSansIOProtocol, _Impatient):
+    _empty_frames, _second = 0, 0
+
+    def data_received(self, data: bytes) -> None:
+        for at in range(0, len(data), _SLICE_BYTES):
+            if not self.transport.is_closing():
+                super().data_received(data[at : at + _SLICE_BYTES])
+
+    def handle_events(self) -> None:
+        if (second := int(self.loop.time())) != self._second:
+            self._empty_frames, self._second = 0, second
+        self._empty_frames += sum(map(_is_empty, self.conn.events))
+        if self._empty_frames > _MOST_EMPTY_FRAMES:
+            self.conn.fail(1008, "too many pings, fragments or empty messages")
+            self.transport.write(b"".join(self.conn.data_to_send()))
+            self.transport.abort()
+        else:
+            super().handle_events()
+
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._wait_on_client(False)
@@ -109,3 +164,10 @@ class Call(WebSocketsSansIOProtocol, _Impatient):
     def _hang_up(self) -> None:
         if not self.transport.is_closing():
             super().shutdown()
+
+
+def _is_empty(event: Any) -> bool:
+    """Whether it is a frame that is too small to be an event, or a fair fragment of one."""
+    if not isinstance(event, Frame):
+        return False
+    return len(event.data) < (16 if event.opcode in (Opcode.TEXT, Opcode.BINARY) else 126)

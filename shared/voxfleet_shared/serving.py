@@ -5,6 +5,7 @@ import contextlib
 import errno
 import math
 import os
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -17,6 +18,9 @@ from voxfleet_shared.connections import Call, Config, Http
 from voxfleet_shared.errors import SetupError
 
 _LARGEST_MESSAGE = 32 << 20
+_DESCRIPTORS = 10_240
+"""The most that macOS grants."""
+_MOST_IDLE = 2048
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -41,6 +45,14 @@ def local_url(host: str, port: int) -> str:
 
 def url_of(listener: socket.socket) -> str:
     return local_url(*listener.getsockname()[:2])
+
+
+def raise_descriptor_limit() -> int:
+    """As far as the system allows, since shells start at 256 or 1,024. Returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft
 
 
 def stop_signal() -> asyncio.Event:
@@ -77,6 +89,7 @@ async def http_server(
         ws_ping_timeout=120,  # A client that sends a file may not read for a while.
     )
     config.stall_timeout_s = settings.stall_timeout_s
+    config.idle, config.most_idle = {}, min(raise_descriptor_limit() // 2, _MOST_IDLE)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support.audio import encode, silence, speak
 from tests.support.jobs import accepted, ended, submit, submit_speech
-from voxfleet_gateway.routes.speech_fields import MOST_CHARACTERS
+from voxfleet_gateway.routes.fields import MOST_SPOKEN
 
 _REAL_SHARE = 0.9
 _LONGEST_SPEECH = 200
@@ -66,7 +66,7 @@ class Realism:
         if not isinstance(value, str | bytes) or name not in self._values:
             return value
         if name == "input":
-            return value[:_LONGEST_SPEECH] if len(value) <= MOST_CHARACTERS else value
+            return value[:_LONGEST_SPEECH] if len(value) <= MOST_SPOKEN else value
         return self._real(name) if self._random.random() < _REAL_SHARE else value
 
     def mended(self, fields, refused):

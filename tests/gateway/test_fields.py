@@ -2,7 +2,8 @@ import base64
 
 import pytest
 
-from voxfleet_gateway.routes.fields import Fields, explaining, from_base64, json_fields
+from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.json_body import from_base64, json_fields
 from voxfleet_shared.errors import InvalidRequestError
 
 DATA = bytes(range(256))

@@ -60,7 +60,7 @@ def test_a_history_is_bounded_and_keeps_its_instructions():
     history.add(first := Message("system", [Text("input_text", "Be brief.")]))
     for _ in range(200):
         history.add(last := Message("user", [Text("input_text", "x" * 2**19)]))
-        assert sum(item.size_bytes for item in history.items) <= 80 << 20
+        assert sum(item.characters for item in history.items) <= 4_000_000
     assert (history.items[0], history.items[-1]) == (first, last)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import resource
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -24,12 +23,12 @@ from voxfleet.load.work import Work
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.serving import raise_descriptor_limit
 
 N = TypeVar("N", int, float)
 
 _DEFAULT_CONCURRENCY = "1,4,16"
 _MOST = 10_000
-_MOST_FILES = 65_536
 
 
 def bench(
@@ -84,7 +83,7 @@ def bench(
             levels = [(pace, await _level(workload, pace, warm_up, duration)) for pace in paces]
         return Report(str(client.base_url), work, fields["model"], workload.unit, levels)
 
-    _allow_many_sockets()
+    raise_descriptor_limit()
     report = uvloop.run(run())
     if as_json:
         print(report.as_json())
@@ -132,10 +131,3 @@ async def _level(workload: Workload, pace: Pace, warm_up_s: float, seconds: floa
         if len(errors) == len(outcomes):
             raise VoxfleetError(f"the whole warm-up failed: {errors[0].reason}")
     return await measure(workload, pace, seconds)
-
-
-def _allow_many_sockets() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
-    with contextlib.suppress(ValueError, OSError):  # Then connections fail, and say why.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -13,10 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from voxfleet_gateway.access.admission import Admission
 from voxfleet_gateway.access.sites import check_host, check_origin
 from voxfleet_gateway.backend import Backend
+from voxfleet_shared.connections import ADMITTED
 from voxfleet_shared.telemetry.errand import Errand
 
 _PUBLIC = ("/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/favicon.ico")
 _DOWNLOAD = re.compile(r"/v1/audio/embeddings/.+|/v1/jobs/.+/result")
+_CANCEL = re.compile(r"/v1/jobs/[^/]+/cancel")
 _ENDINGS = ("http.disconnect", "websocket.disconnect", "websocket.close")
 
 
@@ -39,6 +41,7 @@ class Gate:
                 caller = Errand.current().caller = grant.key if keyring.has_keys else address
                 if kind := _kind_of_work(scope):
                     stack.enter_context(self._admission.seat(kind, caller, backend.settings))
+                    scope["state"][ADMITTED] = True
             await self._app(scope, *_noticing_the_end(receive, send, stack.close))
 
 
@@ -73,4 +76,4 @@ def _kind_of_work(scope: Scope) -> str | None:
     if scope["type"] == "websocket":
         return "sessions"
     is_work = scope["method"] in ("POST", "PATCH") or _DOWNLOAD.fullmatch(scope["path"])
-    return "requests" if is_work else None
+    return "requests" if is_work and not _CANCEL.fullmatch(scope["path"]) else None

@@ -24,6 +24,8 @@ class Grant:
     """Its name."""
     session: dict[str, Any] = field(default_factory=dict)
     """The settings that came with a client secret."""
+    digest: bytes = field(default=b"", repr=False)
+    """Of the key itself, since a name may have several. Empty in a fleet with no keys."""
 
 
 class Keyring:
@@ -38,8 +40,9 @@ class Keyring:
 
     async def grant_for(self, connection: HTTPConnection) -> Grant:
         offered = _offered(connection)
-        if name := next(filter(None, map(self._name_of, offered)), None):
-            return Grant(name)
+        for digest in map(_digest, offered):
+            if name := self._name_of(digest):
+                return Grant(name, digest=digest)
         secret = next((each for each in offered if each.startswith(_SECRET_PREFIX)), None)
         if secret and connection.scope["type"] == "websocket":
             return await self._redeem(secret)
@@ -54,21 +57,25 @@ class Keyring:
     async def new_secret(self, grant: Grant, expires_at: int) -> str:
         secret = _SECRET_PREFIX + secrets.token_hex(16)
         kept = {"key": grant.key, "session": json.dumps(grant.session)}
-        await self._shelf.add(Record(_record_id(secret), kept | {"expires_at": str(expires_at)}))
+        kept |= {"signature": _signature(secret, grant.digest), "expires_at": str(expires_at)}
+        await self._shelf.add(Record(_record_id(secret), kept))
         return secret
 
-    def _name_of(self, key: str) -> str | None:
+    def _name_of(self, digest: bytes) -> str | None:
         """Digests of one length are compared, all of them, so the time taken tells nothing."""
-        digest = _digest(key)
         found = [name for known, name in self._names.items() if hmac.compare_digest(known, digest)]
         return found[0] if found else None
 
     async def _redeem(self, secret: str) -> Grant:
         if record := await self._shelf.find(_record_id(secret)):
             name = record.fields.get("key", DEFAULT_KEY)
-            if name in (self._names.values() or [DEFAULT_KEY]):
-                return Grant(name, json.loads(record.fields["session"]))
-        raise UnauthorizedError("The client secret has expired, or never existed.")
+            signature = record.fields.get("signature")  # Format 1 does not require one.
+            for digest, owner in (self._names or {b"": DEFAULT_KEY}).items():
+                if owner == name and signature in (None, _signature(secret, digest)):
+                    return Grant(name, json.loads(record.fields["session"]), digest)
+        raise UnauthorizedError(
+            "The client secret has expired, has lost the key that made it, or never existed."
+        )
 
 
 def _offered(connection: HTTPConnection) -> list[str]:
@@ -80,6 +87,11 @@ def _offered(connection: HTTPConnection) -> list[str]:
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+def _signature(secret: str, key_digest: bytes) -> str:
+    """Ties a secret to one key. Without the secret, it is no help in guessing that key."""
+    return hmac.digest(secret.encode(errors="replace"), key_digest, "sha256").hex()
 
 
 def _record_id(secret: str) -> str:

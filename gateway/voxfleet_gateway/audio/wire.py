@@ -22,6 +22,9 @@ class WireFormat(StrEnum):
     def sample_bytes(self) -> int:
         return 2 if self is WireFormat.PCM else 1
 
+    def seconds_in(self, size_bytes: int) -> float:
+        return size_bytes / self.sample_bytes / self.rate
+
 
 _CODECS = {WireFormat.PCM: "pcm_s16le", WireFormat.PCMU: "pcm_mulaw", WireFormat.PCMA: "pcm_alaw"}
 

@@ -1,14 +1,17 @@
 """The conversation pipeline: turns of text and audio in, a reply out in pieces."""
 
+import asyncio
 import contextlib
+import hashlib
+import itertools
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
+from voxfleet_gateway.pipelines.clips import Clip, ClipFile, blaming, seconds_of
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import digest_of, embedding_of
 from voxfleet_gateway.pipelines.first_output import TOKEN, FirstOutput
@@ -16,11 +19,12 @@ from voxfleet_gateway.pipelines.transcribe import Transcription, text_of
 from voxfleet_shared.chat import Audio, ChatPiece, ChatTask, Turn
 from voxfleet_shared.concurrency import ReadAhead, all_of
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
-from voxfleet_shared.messages import SAMPLE_RATE, Capability, Priority, Role
+from voxfleet_shared.messages import Capability, Priority, Role
 
 _PIECE = TypeAdapter(ChatPiece)
 NO_SPEECH = "(The recording has no speech.)"
 _MOST_CHARACTERS_PER_TOKEN = 32
+_CLIPS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -29,20 +33,22 @@ class Conversation:
 
     model: Model
     task: ChatTask
-    clips: Sequence[Samples] = ()
-    """One for each `Audio` in the turns."""
+    clips: Sequence[Clip] = ()
+    """One for each `Audio` in the turns. A model that hears needs samples."""
     priority: Priority = Priority.REQUEST
 
 
 async def converse(backend: Backend, request: Conversation) -> AsyncGenerator[ChatPiece]:
     """The last piece has the ending."""
     task, clips, wait = request.task, request.clips, FirstOutput(TOKEN, request.model.name)
-    check_room(request.model, task.turns, clips)
+    check_room(request.model, task.turns, sum(map(seconds_of, clips)))
     if clips and Role.ENCODER not in request.model.card.roles:
         texts = iter(await _transcripts(backend, request))
         turns = tuple(_with_transcripts(turn, texts) for turn in task.turns)
         task, clips = task.model_copy(update={"turns": turns}), ()
-    recipes = [await embedding_of(backend, request.model, samples) for samples in clips]
+        check_room(request.model, turns, seconds=0)
+    heard = [clip for clip in clips if not isinstance(clip, ClipFile)]
+    recipes = [await embedding_of(backend, request.model, samples) for samples in heard]
     task = task.model_copy(update={"embeddings": tuple(recipe.name for recipe in recipes)})
     decoder = request.model.stage(Role.DECODER)
     pieces = Supply(backend, recipes, request.priority).generate(decoder, task, _PIECE)
@@ -53,10 +59,10 @@ async def converse(backend: Backend, request: Conversation) -> AsyncGenerator[Ch
             yield piece
 
 
-def check_room(model: Model, turns: Sequence[Turn], clips: Sequence[Samples]) -> None:
+def check_room(model: Model, turns: Sequence[Turn], seconds: float) -> None:
     """Refuse what cannot possibly fit, before any work. The decoder makes the exact count."""
     characters = sum(len(part) for turn in turns for part in turn.parts if isinstance(part, str))
-    seconds = sum(map(len, clips)) / SAMPLE_RATE
+    characters += sum(len(call.arguments) for turn in turns for call in turn.tool_calls)
     tokens = int(characters / _MOST_CHARACTERS_PER_TOKEN + seconds * model.card.tokens_per_second)
     if tokens > model.card.context:
         raise TooLongError(
@@ -77,14 +83,30 @@ async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
     model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
     transcription = Transcription(model, priority=request.priority)
 
-    async def remembered(samples: Samples) -> str:
+    owner, slots = f"{backend.key} {model.card.weights}", asyncio.Semaphore(_CLIPS_AT_ONCE)
+
+    async def transcribed(clip: Clip) -> str:
+        if not isinstance(clip, ClipFile):
+            return await text_of(backend, transcription, clip)
+        with blaming(clip.param, clip.limit_s):
+            return await text_of(backend, transcription, await clip.open())
+
+    async def remembered(clip: Clip) -> str:
         # Clients send every earlier turn again with each new one.
-        key = await digest_of(f"{backend.key} {model.card.weights}", samples)
-        if (text := backend.transcripts.get(key)) is None:
-            text = backend.transcripts[key] = await text_of(backend, transcription, samples)
+        async with slots:
+            key = await _digest(owner, clip)
+            if (text := backend.transcripts.get(key)) is None:
+                text = backend.transcripts[key] = await transcribed(clip)
         return text
 
     return await all_of(map(remembered, request.clips))
+
+
+async def _digest(owner: str, clip: Clip) -> str:
+    if not isinstance(clip, ClipFile):
+        return await digest_of(owner, clip)
+    digest = await asyncio.to_thread(hashlib.sha256, clip.content)
+    return f"{owner} {clip.filename} {digest.hexdigest()}"
 
 
 def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
@@ -95,9 +117,7 @@ def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
 def joined(parts: Sequence[str | Audio]) -> tuple[str | Audio, ...]:
     """With neighbouring texts as lines of one."""
     result: list[str | Audio] = []
-    for part in filter(None, parts):
-        if result and isinstance(part, str) and isinstance(result[-1], str):
-            result[-1] = f"{result[-1]}\n{part}"
-        else:
-            result.append(part)
+    for is_text, group in itertools.groupby(filter(None, parts), lambda it: isinstance(it, str)):
+        alike = list(group)
+        result += ["\n".join(map(str, alike))] if is_text else alike
     return tuple(result)

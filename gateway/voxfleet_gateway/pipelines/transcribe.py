@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
+import numpy as np
+
 from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
@@ -54,14 +56,18 @@ async def transcribe(
     yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, found)
 
 
-async def transcript_of(backend: Backend, request: Transcription, samples: Samples) -> Transcript:
-    events = transcribe(backend, request, Decoded(samples))
+async def transcript_of(
+    backend: Backend, request: Transcription, audio: Samples | Source
+) -> Transcript:
+    events = transcribe(
+        backend, request, Decoded(audio) if isinstance(audio, np.ndarray) else audio
+    )
     [transcript] = [event async for event in events if isinstance(event, Transcript)]
     return transcript
 
 
-async def text_of(backend: Backend, request: Transcription, samples: Samples) -> str:
-    return (await transcript_of(backend, request, samples)).text
+async def text_of(backend: Backend, request: Transcription, audio: Samples | Source) -> str:
+    return (await transcript_of(backend, request, audio)).text
 
 
 async def _passages(hearing: Hearing, source: Source) -> AsyncGenerator[Passage]:

@@ -5,8 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_serializer, model_validator
 
 from voxfleet_gateway.audio.wire import WireFormat
-from voxfleet_gateway.routes.fields import Fields, VoiceName
-from voxfleet_shared.validation import OneOrMore
+from voxfleet_gateway.routes.fields import (
+    Fields,
+    Keywords,
+    Language,
+    Languages,
+    Name,
+    Prompt,
+    VoiceName,
+)
 
 _SILENCE_MS = {"low": 1200, "medium": 500, "auto": 500, "high": 300}
 _PARTIAL_EVERY_S = {"minimal": 0.3, "low": 0.5, "medium": 0.8, "high": 1.5, "xhigh": 3.0}
@@ -60,11 +67,11 @@ class TurnDetection(Fields):
 
 
 class TranscriptionOptions(Fields):
-    model: str = "gpt-transcribe"
-    language: str | None = None
-    languages: OneOrMore[str] = []
-    prompt: Annotated[str, Field(max_length=100_000)] = ""
-    keywords: OneOrMore[Annotated[str, Field(max_length=1000)]] = []
+    model: Name = "gpt-transcribe"
+    language: Language | None = None
+    languages: Languages = []
+    prompt: Prompt = ""
+    keywords: Keywords = []
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] = "medium"
 
     @property

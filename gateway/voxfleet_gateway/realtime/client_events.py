@@ -4,16 +4,38 @@ import contextlib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from voxfleet_gateway.realtime.options import Json, without_nulls
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.fields import MOST_TEXT, Fields, Name, at_most, explaining, json_within
+from voxfleet_gateway.routes.json_body import from_base64
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.validation import unknown
 
-MOST_AUDIO_BYTES = 15 << 20
+MOST_ITEMS = 4000
+MOST_ITEM_TEXT = MOST_TEXT // 2
+"""So that the half of a full history that is kept has room for any item."""
+LONGEST_EVENT_ID = 512
 
-Id = Annotated[str, Field(min_length=1, max_length=256)]
+_MOST_AUDIO_BYTES = 15 << 20
+_MOST_PARTS = 1000
+
+
+def _decoded(text: object) -> bytes:
+    if not isinstance(text, str):
+        raise ValueError("should be base64 text")
+    try:
+        data = from_base64(text, None, "it")
+    except InvalidRequestError:
+        raise ValueError("is not base64") from None
+    if len(data) > _MOST_AUDIO_BYTES:
+        raise ValueError(f"an event may hold {_MOST_AUDIO_BYTES >> 20} MiB of audio")
+    return data
+
+
+Id = Annotated[Name, Field(min_length=1)]
+_Audio = Annotated[bytes, BeforeValidator(_decoded)]
+_Text = Annotated[str, Field(max_length=MOST_ITEM_TEXT)]
 
 _ITEM_FIELDS = {
     "message": ("role", "content"),
@@ -27,9 +49,9 @@ _ITEM_FIELDS = {
 
 class Content(BaseModel):
     type: Literal["input_text", "input_audio", "output_text", "output_audio", "text", "audio"]
-    text: str | None = None
-    audio: str | None = None
-    transcript: str | None = None
+    text: _Text | None = None
+    audio: _Audio | None = None
+    transcript: _Text | None = None
 
     @model_validator(mode="after")
     def _holds_something(self) -> Self:
@@ -44,11 +66,11 @@ class ItemFields(BaseModel):
     type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
     id: Id | None = None
     role: Literal["system", "user", "assistant"] | None = None
-    content: list[Content] | None = None
+    content: Annotated[list[Content], at_most(_MOST_PARTS)] | None = None
     call_id: Id | None = None
-    name: str | None = None
-    arguments: str | None = None
-    output: str | None = None
+    name: Name | None = None
+    arguments: _Text | None = None
+    output: _Text | None = None
 
     @model_validator(mode="after")
     def _has_its_fields(self) -> Self:
@@ -56,13 +78,18 @@ class ItemFields(BaseModel):
             raise ValueError(f"an item of type '{self.type}' needs '{missing[0]}'")
         if self.role != "user" and any(part.type == "input_audio" for part in self.content or ()):
             raise ValueError("only a user message may hold input_audio")
+        texts = (text for part in self.content or () for text in (part.text, part.transcript))
+        if sum(map(len, filter(None, texts))) > MOST_ITEM_TEXT:
+            raise ValueError(f"an item may hold {MOST_ITEM_TEXT:,} characters in all")
         return self
 
 
 class ResponseFields(Fields):
     conversation: Literal["auto", "none"] = "auto"
-    input: list[ItemFields] | None = None
-    metadata: Annotated[dict[str, Any], Field(max_length=64)] | None = None
+    input: Annotated[list[ItemFields], at_most(MOST_ITEMS)] | None = None
+    read_aloud: bool | None = None
+    """Whether `input` is text to speak. If it is not given, the instructions tell."""
+    metadata: Annotated[dict[str, Any], Field(max_length=64), json_within(64)] | None = None
     # These replace the session's, and are checked as those are.
     audio: Any = None
     instructions: Any = None
@@ -81,13 +108,13 @@ class ResponseFields(Fields):
         return without_nulls(value) if isinstance(value, dict) else value
 
     def overrides(self) -> Json:
-        names = self.model_fields_set - {"conversation", "input", "metadata"}
+        names = self.model_fields_set - {"conversation", "input", "read_aloud", "metadata"}
         return {name: getattr(self, name) for name in names}
 
 
 class ClientEvent(Fields):
-    type: str
-    event_id: Annotated[str, Field(max_length=512)] | None = None
+    type: Name
+    event_id: Annotated[str, Field(max_length=LONGEST_EVENT_ID)] | None = None
 
 
 class UpdateSession(ClientEvent):
@@ -95,7 +122,7 @@ class UpdateSession(ClientEvent):
 
 
 class Append(ClientEvent):
-    audio: str
+    audio: _Audio
 
 
 class Commit(ClientEvent):

@@ -1,13 +1,47 @@
 """A conversation's items, in order and in bounded memory."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from voxfleet_gateway.realtime.client_events import MOST_ITEMS
 from voxfleet_gateway.realtime.items import FunctionCall, FunctionOutput, Item, Message
 from voxfleet_gateway.realtime.outbox import Outbox, new_id
 from voxfleet_gateway.realtime.parts import Said
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_gateway.routes.fields import MOST_TEXT
+from voxfleet_shared.errors import InvalidRequestError, TooLongError
 
-_MOST_ITEMS = 4000
-_MOST_BYTES = 80 << 20
+_MOST_AUDIO_BYTES = 80 << 20
 """Half of it holds the samples of the longest turn."""
+
+
+@dataclass
+class _Size:
+    items: int = 0
+    characters: int = 0
+    audio_bytes: int = 0
+
+    def add(self, item: Item, times: int = 1) -> None:
+        self.items += times
+        self.characters += times * item.characters
+        self.audio_bytes += times * item.audio_bytes
+
+    @property
+    def share(self) -> float:
+        """Of the limit that it is nearest to."""
+        audio = self.audio_bytes / _MOST_AUDIO_BYTES
+        return max(self.items / MOST_ITEMS, self.characters / MOST_TEXT, audio)
+
+
+def check_size(items: Iterable[Item]) -> None:
+    """References to one item can add up to far more than a history holds."""
+    size = _Size()
+    for item in items:
+        size.add(item)
+        if size.share > 1:
+            raise TooLongError(
+                f"The items may hold {MOST_TEXT:,} characters and "
+                f"{_MOST_AUDIO_BYTES >> 20} MB of audio in all."
+            )
 
 
 class History:
@@ -86,15 +120,15 @@ class History:
 
     def _forget_oldest(self, sparing: Item) -> None:
         """Half at a time, because a model must read anew a conversation whose start has moved."""
-        size = sum(item.size_bytes for item in self.items)
-        if len(self.items) <= _MOST_ITEMS and size <= _MOST_BYTES:
+        size = _Size()
+        for item in self.items:
+            size.add(item)
+        if size.share <= 1:
             return
         # Opening instructions go last.
         first = self.items[0]
         is_instruction = isinstance(first, Message) and first.role == "system"
         for item in [*self.items[is_instruction:], *self.items[:is_instruction]]:
-            if item is not sparing and (
-                2 * len(self.items) > _MOST_ITEMS or 2 * size > _MOST_BYTES
-            ):
+            if item is not sparing and size.share > 0.5:
                 self.items.remove(item)
-                size -= item.size_bytes
+                size.add(item, times=-1)

@@ -9,11 +9,18 @@ from voxfleet_gateway.realtime.parts import Part
 
 Role = Literal["system", "user", "assistant"]
 
+_PART_CHARACTERS = 200
+"""What a part counts for besides its text, so that empty ones are limited too."""
+
 
 @dataclass(eq=False, kw_only=True)
 class _Item:
     id: str = field(default_factory=lambda: new_id("item"))
     status: Literal["in_progress", "completed", "incomplete"] = "completed"
+
+    @property
+    def audio_bytes(self) -> int:
+        return 0
 
     def _view(self, type: str, **fields: object) -> Json:
         head = {"id": self.id, "object": "realtime.item", "type": type, "status": self.status}
@@ -26,8 +33,12 @@ class Message(_Item):
     parts: list[Part]
 
     @property
-    def size_bytes(self) -> int:
-        return sum(part.size_bytes for part in self.parts)
+    def characters(self) -> int:
+        return sum(part.characters + _PART_CHARACTERS for part in self.parts)
+
+    @property
+    def audio_bytes(self) -> int:
+        return sum(part.audio_bytes for part in self.parts)
 
     def view(self) -> Json:
         return self._view("message", role=self.role, content=[part.view() for part in self.parts])
@@ -40,7 +51,7 @@ class FunctionCall(_Item):
     arguments: str
 
     @property
-    def size_bytes(self) -> int:
+    def characters(self) -> int:
         return len(self.name) + len(self.arguments)
 
     def view(self) -> Json:
@@ -54,7 +65,7 @@ class FunctionOutput(_Item):
     output: str
 
     @property
-    def size_bytes(self) -> int:
+    def characters(self) -> int:
         return len(self.output)
 
     def view(self) -> Json:

@@ -4,6 +4,7 @@ Speech is followed even when the client commits, so that transcription has a hea
 """
 
 import asyncio
+import math
 import time
 
 import numpy as np
@@ -20,16 +21,17 @@ from voxfleet_gateway.realtime.responder import Responder
 from voxfleet_gateway.realtime.scribe import Scribe
 from voxfleet_gateway.realtime.tape import Tape
 from voxfleet_gateway.realtime.turns import Edge, TurnDetector
+from voxfleet_gateway.realtime.utterance import LONGEST_TURN_S
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _BUFFER = "input_audio_buffer"
-_LONGEST_TURN_S = 600
 _KEPT_SILENCE_S = 30
 _HARMLESS_TAIL_S = 1
 """A commit may lose this much after the last speech, so that the work begun in the pause stands."""
 _RECORDING = 2 * SAMPLE_RATE
 """A block this long comes from a file, and is long enough for its level to be judged."""
+_LONGEST_BLOCK_S = 30
 _UNASKED = TurnDetection()
 
 
@@ -47,6 +49,13 @@ class Listener:
         self._turn: OpenTurn | None = None
 
     async def append(self, data: bytes) -> None:
+        """One event can hold half an hour, which is taken in even blocks."""
+        self._check_room(seconds := self._decoder.format.seconds_in(len(data)))
+        size = math.ceil(len(data) / math.ceil(seconds / _LONGEST_BLOCK_S)) if data else 1
+        for at in range(0, len(data), size):
+            await self._append_block(data[at : at + size])
+
+    async def _append_block(self, data: bytes) -> None:
         samples = self._decoder.feed(data)
         self._make_room(len(samples))
         self._tape.add(samples)
@@ -160,19 +169,24 @@ class Listener:
             self._turn.settle_until(self._spoken_to)
         self._tape.drop_before(oldest)
 
+    def _check_room(self, seconds: float) -> None:
+        """Nothing can make room if the client ends the turns, and the model needs their sound."""
+        call, held = self._call, self._turn.held_samples if self._turn else 0
+        is_full = held / SAMPLE_RATE + seconds > LONGEST_TURN_S
+        if is_full and not call.options.turn_detection and model_hears(call.backend, call.options):
+            raise InvalidRequestError(
+                f"The input audio buffer holds {LONGEST_TURN_S} s; commit or clear it.",
+                param="audio",
+                code="input_audio_buffer_full",
+            )
+
     def _make_room(self, count: int) -> None:
-        if not self._turn or self._turn.held_samples + count <= _LONGEST_TURN_S * SAMPLE_RATE:
+        if not self._turn or self._turn.held_samples + count <= LONGEST_TURN_S * SAMPLE_RATE:
             return
         if rules := self._call.options.turn_detection:
             self._end(self._turn, self._tape.end, rules)
         elif not model_hears(self._call.backend, self._call.options):
             self._turn.keep_only_text()
-        else:
-            raise InvalidRequestError(
-                f"The input audio buffer holds {_LONGEST_TURN_S} s; commit or clear it.",
-                param="audio",
-                code="input_audio_buffer_full",
-            )
 
     def _watch_for_idleness(self) -> None:
         rules, now = self._call.options.turn_detection, self._tape.end

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from voxfleet_gateway.audio.windows import Chunking
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.speak import Speech
 from voxfleet_gateway.pipelines.transcribe import Transcription
@@ -26,6 +27,9 @@ _IDLE_TIMEOUT = Notice("idle_timeout_ignored", "A transcription session has no i
 async def transcription_for(backend: Backend, options: Options) -> Transcription:
     asked = options.transcription or TranscriptionOptions()
     fields = asked.model_dump(exclude={"delay"}) | {"include": ["logprobs"] * len(options.include)}
+    if (rules := options.turn_detection) and rules.threshold != Chunking.threshold:
+        # The pipeline runs the VAD again, and must find the speech that opened the turn.
+        fields["chunking_strategy"] = {"type": "server_vad", "threshold": rules.threshold}
     form = TranscriptionForm.parse(fields)
     model = await backend.catalog.resolve(form.model, Capability.TRANSCRIPTION)
     return replace(form.transcription(model), priority=Priority.LIVE)

@@ -7,7 +7,6 @@ from pydantic import (
     Field,
     GetJsonSchemaHandler,
     PlainSerializer,
-    PositiveInt,
     PrivateAttr,
     SerializerFunctionWrapHandler,
     field_validator,
@@ -21,8 +20,17 @@ from voxfleet_gateway.realtime.audio_options import (
     TranscriptionOptions,
     TurnDetection,
 )
-from voxfleet_gateway.routes.fields import Fields, explaining
-from voxfleet_gateway.routes.tools import check_depth, offered
+from voxfleet_gateway.routes.fields import (
+    LONGEST_NAME,
+    Fields,
+    Name,
+    TokenCount,
+    ToolSchemas,
+    at_most,
+    explaining,
+    json_within,
+)
+from voxfleet_gateway.routes.tools import offered
 from voxfleet_shared.chat import Tools
 
 Json = dict[str, Any]
@@ -56,7 +64,7 @@ class _Choice(Fields):
 
 class ToolChoice(_Choice):
     type: Literal["auto", "none", "required", "function"] = "auto"
-    name: str | None = None
+    name: Name | None = None
 
     @model_validator(mode="after")
     def _names_a_function(self) -> Self:
@@ -66,7 +74,7 @@ class ToolChoice(_Choice):
 
 
 class TokenLimits(Fields):
-    post_instructions: PositiveInt | None = None
+    post_instructions: TokenCount | None = None
 
 
 class Truncation(_Choice):
@@ -87,26 +95,28 @@ class Reasoning(Fields):
 
 class Options(Fields):
     type: Literal["realtime", "transcription"] = "realtime"
-    model: str = "gpt-realtime"
-    instructions: str = _INSTRUCTIONS
-    output_modalities: Annotated[list[Literal["text", "audio"]], Field(min_length=1)] = ["audio"]
+    model: Name = "gpt-realtime"
+    instructions: Annotated[str, Field(max_length=1_000_000)] = _INSTRUCTIONS
+    output_modalities: Annotated[
+        list[Literal["text", "audio"]], Field(min_length=1), at_most(8)
+    ] = ["audio"]
     audio: AudioOptions = AudioOptions()
-    tools: list[Json] = []
+    tools: ToolSchemas = []
     tool_choice: ToolChoice = ToolChoice()
     parallel_tool_calls: bool = True
     max_output_tokens: Annotated[
-        PositiveInt | None,
+        TokenCount | None,
         BeforeValidator(
             lambda limit: None if limit == "inf" else limit,
-            json_schema_input_type=PositiveInt | Literal["inf"] | None,
+            json_schema_input_type=TokenCount | Literal["inf"] | None,
         ),
         PlainSerializer(lambda limit: limit or "inf"),
     ] = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     reasoning: Reasoning | None = None
     truncation: Truncation = Truncation()
-    include: list[Literal["item.input_audio_transcription.logprobs"]] = []
-    tracing: Literal["auto"] | Json | None = None
+    include: Annotated[list[Literal["item.input_audio_transcription.logprobs"]], at_most(8)] = []
+    tracing: Annotated[Literal["auto"] | Json | None, json_within(64)] = None
     prompt: None = None
 
     _given: Json = PrivateAttr(default_factory=dict)
@@ -117,6 +127,16 @@ class Options(Fields):
             options = Options.model_validate(given)
         options._given = given
         return options
+
+    def for_reading(self) -> "Options":
+        """Only what speech needs, since a thousand readings may wait."""
+        audio = AudioOptions(output=self.audio.output)
+        return Options(model=self.model, audio=audio, max_output_tokens=self.max_output_tokens)
+
+    @property
+    def given(self) -> Json:
+        """The changes so far, as one."""
+        return self._given
 
     def view(self) -> Json:
         shown = self.model_dump(mode="json", include=None if self.converses else _OF_TRANSCRIPTION)
@@ -169,9 +189,8 @@ class Options(Fields):
         for tool in tools:
             if tool.get("type", "function") != "function":
                 raise ValueError("only tools of type 'function' are served")
-            if not isinstance(tool.get("name"), str) or not tool["name"]:
-                raise ValueError("a function needs a 'name'")
-            check_depth(tool)
+            if not isinstance(name := tool.get("name"), str) or not 0 < len(name) <= LONGEST_NAME:
+                raise ValueError(f"a function needs a 'name', of up to {LONGEST_NAME} characters")
         return tools
 
     @field_validator("prompt", mode="before")

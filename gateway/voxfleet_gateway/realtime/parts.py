@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 import regex
@@ -20,8 +21,10 @@ class Text:
     """It may be a kind of audio, of which a client gave only the transcript."""
     text: str = ""
 
+    audio_bytes: ClassVar[int] = 0
+
     @property
-    def size_bytes(self) -> int:
+    def characters(self) -> int:
         return len(self.text)
 
     def view(self) -> Json:

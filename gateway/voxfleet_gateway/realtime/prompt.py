@@ -1,9 +1,12 @@
 """Turns a conversation's items into as many turns as a model has room for."""
 
+import asyncio
+import bisect
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+
+from pydantic_core import to_json
 
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.catalog import Model
@@ -19,6 +22,8 @@ _REPLY_SHARE = 0.25
 """Of the context, unless the reply's own limit is less."""
 _HOTTEST = 0.8
 """A call's default temperature, unless the model's own is lower."""
+_ITEMS_PER_STEP = 100
+"""Of the event loop, which all calls share."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,11 @@ class Prompt:
     async def of(cls, model: Model, options: Options, items: Sequence[Item]) -> "Prompt":
         """It waits for the transcripts that the model needs."""
         hears = Role.ENCODER in model.card.roles
-        entries = [await _entry(item, hears) for item in items]
+        entries = []
+        for number, item in enumerate(items, 1):
+            entries.append(await _entry(item, hears))
+            if not number % _ITEMS_PER_STEP:
+                await asyncio.sleep(0)
         entries = [entry for entry in entries if entry.turn.parts or entry.turn.tool_calls]
         leading = list(itertools.takewhile(lambda entry: entry.turn.role == "system", entries))
         texts = [options.instructions, *(part for entry in leading for part in entry.turn.parts)]
@@ -68,9 +77,7 @@ class Prompt:
     def _room(self) -> float:
         context, options = self.model.card.context, self.options
         reply = min(options.max_output_tokens or context, _REPLY_SHARE * context)
-        fixed = (
-            self._tokens(_Entry(self.opening)) + len(json.dumps(options.tools)) / _BYTES_PER_TOKEN
-        )
+        fixed = self._tokens(_Entry(self.opening)) + len(to_json(options.tools)) / _BYTES_PER_TOKEN
         limit = options.truncation.token_limits.post_instructions
         return min(context - reply - fixed, limit or context)
 
@@ -84,13 +91,11 @@ class Prompt:
             return 0
         totals = [0.0, *itertools.accumulate(map(self._tokens, self.entries))]
         starts = [at for at, entry in enumerate(self.entries) if entry.turn.role == "user"]
-        first = 0
+        first, places = 0, [totals[start] for start in starts]
         for end, total in enumerate(totals):
-            if total - totals[first] > room:
-                for start in (at for at in starts if first < at < end):
-                    first = start
-                    if total - totals[first] <= truncation.retention_ratio * room:
-                        break
+            if total - totals[first] > room and (count := bisect.bisect_left(starts, end)):
+                fitting = bisect.bisect_left(places, total - truncation.retention_ratio * room)
+                first = max(first, starts[min(fitting, count - 1)])
         return first
 
     def _tokens(self, entry: _Entry) -> float:

@@ -16,6 +16,7 @@ from voxfleet_gateway.realtime.options import Options
 from voxfleet_gateway.realtime.parts import Text
 from voxfleet_gateway.realtime.reading import Reading
 from voxfleet_gateway.realtime.response import Response
+from voxfleet_gateway.routes.fields import MOST_TEXT
 from voxfleet_shared.errors import InvalidRequestError
 
 _MOST_ANSWERS = 16
@@ -50,7 +51,11 @@ class Responder:
     def read_aloud(self, fields: ResponseFields, options: Options, reading: Reading) -> None:
         _check_alone(fields, self._answers.values())  # Readings take turns among themselves.
         _check_room(self._readings, _MOST_READINGS)
-        answer = Answer(self._call.backend, options, reading)
+        waiting = sum(response.held_characters for response in self._readings.values())
+        if waiting + len(reading.text) > MOST_TEXT:
+            message = f"Readings of {MOST_TEXT:,} characters may wait; wait for one to end."
+            raise InvalidRequestError(message, code="too_many_responses")
+        answer = Answer(self._call.backend, options.for_reading(), reading)
         self._open(Response(self._call, answer, fields, self._reading_queue), self._readings)
 
     def cancel(self, response_id: str | None) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from prometheus_client import Histogram
+from pydantic_core import to_json
 
 from voxfleet_gateway.realtime.answer import Answer
 from voxfleet_gateway.realtime.call import Call
@@ -14,6 +15,7 @@ from voxfleet_gateway.realtime.client_events import ResponseFields
 from voxfleet_gateway.realtime.options import Json
 from voxfleet_gateway.realtime.outbox import new_id
 from voxfleet_gateway.realtime.output import Output
+from voxfleet_gateway.realtime.reading import Reading
 from voxfleet_gateway.routes.errors import error_body, explained
 
 _LATENCY = Histogram("voxfleet_response_latency_seconds", "From the end of speech", ["stage"])
@@ -33,6 +35,8 @@ class Response:
         self._call = call
         self._answer = answer
         self._metadata = fields.metadata
+        text = answer.source.text if isinstance(answer.source, Reading) else ""
+        self.held_characters = len(text) + len(to_json(fields.metadata))
         history = call.history if self.in_conversation else None
         self.output = Output(call.outbox, history, answer.options, self.id)
         self._opened = asyncio.Event()

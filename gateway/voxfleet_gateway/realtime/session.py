@@ -10,7 +10,7 @@ from voxfleet_gateway.realtime.call import Call
 from voxfleet_gateway.realtime.captions import Caption
 from voxfleet_gateway.realtime.client_events import within
 from voxfleet_gateway.realtime.history import History
-from voxfleet_gateway.realtime.intake import audio_from, item_from
+from voxfleet_gateway.realtime.intake import items_from
 from voxfleet_gateway.realtime.items import Message
 from voxfleet_gateway.realtime.listener import Listener
 from voxfleet_gateway.realtime.models import check
@@ -21,7 +21,7 @@ from voxfleet_gateway.realtime.responder import Responder
 from voxfleet_gateway.realtime.scribe import Scribe
 from voxfleet_gateway.realtime.utterance import Utterance
 from voxfleet_gateway.routes.errors import error_body, explained
-from voxfleet_gateway.routes.fields import json_fields
+from voxfleet_gateway.routes.json_body import json_fields, run_parser
 from voxfleet_gateway.transcript.notices import Notice
 from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
 
@@ -41,18 +41,21 @@ class Session:
 
     async def receive(self, message: bytes) -> None:
         fields: Json = {}
+
+        def parse() -> events.ClientEvent:
+            fields.update(json_fields(message, "The event", "invalid_json"))
+            return events.parse(fields)
+
         try:
-            fields = json_fields(message, "The event", "invalid_json")
-            await self._handle(events.parse(fields))
+            await self._handle(await run_parser(len(message), parse))
         except Exception as error:
-            event_id = fields.get("event_id")
-            tell_of(self._call.outbox, explained(error), event_id)
+            tell_of(self._call.outbox, explained(error), fields.get("event_id"))
 
     async def _handle(self, event: events.ClientEvent) -> None:  # noqa: C901
         history = self._call.history
         match event:
             case events.Append():
-                await self._listener.append(audio_from(event.audio, "audio"))
+                await self._listener.append(event.audio)
             case events.Commit():
                 self._listener.commit()
             case events.Clear():
@@ -97,19 +100,20 @@ class Session:
                 raise InvalidRequestError("Only a session sets the input.", param="audio.input")
             if fields.audio:
                 await check(call.backend, options)
-        if reading := reading_in(fields, options):
+            reading = reading_in(fields, options)
+        if reading:
             self._responder.read_aloud(fields, options, reading)
         elif fields.input is None:
             self._responder.answer(fields, options, call.history.items)
         else:
             with within("response.input"):
-                items = [item_from(each, call, self._scribe) for each in fields.input]
+                items = await items_from(fields.input, call, self._scribe)
             self._responder.answer(fields, options, items)
 
     async def _add(self, event: events.CreateItem) -> None:
         call = self._call
         with within("item"):
-            item = item_from(event.item, call, self._scribe)
+            [item] = await items_from([event.item], call, self._scribe)
         call.history.add(item, event.previous_item_id)
         for index, part in enumerate(item.parts if isinstance(item, Message) else ()):
             if isinstance(part, Utterance):
@@ -126,5 +130,6 @@ def shown(options: Options, session_id: str, notices: Sequence[Notice]) -> Json:
 
 
 def tell_of(outbox: Outbox, error: VoxfleetError, event_id: object = None) -> None:
-    cause = {"event_id": event_id if isinstance(event_id, str) else None}
+    is_id = isinstance(event_id, str) and len(event_id) <= events.LONGEST_EVENT_ID
+    cause = {"event_id": event_id if is_id else None}
     outbox.emit("error", error=error_body(error)["error"] | cause)

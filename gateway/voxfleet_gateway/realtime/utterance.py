@@ -1,7 +1,8 @@
 """The user's speech, as a part of a message."""
 
 import asyncio
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from voxfleet_gateway.realtime.options import Json
 from voxfleet_gateway.transcript.passages import Transcript, in_sequence
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
+
+LONGEST_TURN_S = 600
 
 Hearing = asyncio.Task[Transcript | VoxfleetError]
 
@@ -39,10 +42,15 @@ class Utterance:
         """The transcript, once the client has had it."""
         self._stretches = stretches
         self._text: str | None = None
+        self._shared: Callable[[], Samples | None] = lambda: None
 
     @property
-    def size_bytes(self) -> int:
-        return len(self._text or "") + sum(each.samples.nbytes for each in self._stretches)
+    def characters(self) -> int:
+        return len(self._text or "")
+
+    @property
+    def audio_bytes(self) -> int:
+        return sum(each.samples.nbytes for each in self._stretches)
 
     def view(self) -> Json:
         return {"type": "input_audio", "transcript": self.shown}
@@ -67,5 +75,14 @@ class Utterance:
         if not hears and self.is_transcribed and self._text is None:
             await self.transcript()
         if self._stretches and (hears or self._text is None):
-            return np.concatenate([stretch.samples for stretch in self._stretches])
+            return self._joined()
         return self._text or NO_SPEECH
+
+    def _joined(self) -> Samples:
+        """Responses that run together share one copy."""
+        if len(self._stretches) == 1:
+            return self._stretches[0].samples
+        if (samples := self._shared()) is None:
+            samples = np.concatenate([stretch.samples for stretch in self._stretches])
+            self._shared = weakref.ref(samples)
+        return samples

@@ -2,42 +2,42 @@
 
 import contextlib
 import io
+import math
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.clips import read_clip
+from voxfleet_gateway.pipelines.clips import Clip, ClipFile, read_clip, seconds_of
 from voxfleet_gateway.pipelines.converse import Conversation, check_room, converse
 from voxfleet_gateway.pipelines.speak import Speech, speak_reply
 from voxfleet_gateway.routes.chat_fields import ChatFields
 from voxfleet_gateway.routes.chat_messages import Part
 from voxfleet_gateway.routes.chat_replies import Events, SpokenReply, chunks, completion
-from voxfleet_gateway.routes.fields import from_base64
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.fields import MOST_TEXT, check_text_size
+from voxfleet_gateway.routes.json_body import read_json, run_parser
 from voxfleet_gateway.routes.responses import Resources, event_stream, while_connected
 from voxfleet_gateway.voices.directory import ANY_SPEAKER, Directory
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
-from voxfleet_shared.messages import Capability
+from voxfleet_shared.messages import Capability, Role
 
 router = APIRouter(prefix="/v1/chat", tags=["chat"])
+
+_MOST_HELD_S = 3600
 
 
 @router.post("/completions")
 async def create_chat_completion(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = ChatFields.parse(await whole_body(request))
+    fields = await read_json(request, ChatFields.parse, with_audio=True)
 
     async def respond() -> Response:
         model = await backend.catalog.resolve(fields.model, Capability.CHAT)
         await _recall_spoken_replies(backend, fields)
-        task = fields.task(model.card.sampling)
-        clips = []
-        for part in fields.audio_parts:
-            clips.append(await _clip(backend, model, part))
-            check_room(model, (), clips)
+        task = await run_parser(64 * len(fields.messages), lambda: fields.task(model.card.sampling))
+        check_room(model, task.turns, seconds=0)
+        clips = await _clips(request, model, fields.audio_parts)
         pieces = converse(backend, Conversation(model, task, clips))
         events: Events = await resources.enter_async_context(contextlib.aclosing(pieces))
         spoken = None
@@ -53,12 +53,13 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
         if fields.stream:
             with_usage = bool(fields.stream_options.include_usage)
             return await event_stream(chunks(events, model.name, with_usage, spoken))
-        return JSONResponse(await completion(events, model.name, fields.logprobs, spoken))
+        return await completion(events, model.name, fields.logprobs, spoken, resources)
 
     return await while_connected(request, respond())
 
 
 async def _recall_spoken_replies(backend: Backend, fields: ChatFields) -> None:
+    characters = 0
     for message in fields.messages:
         if (audio := message.audio) and audio.transcript is None and not message.content:
             if not (record := await backend.archive.spoken_replies.find(audio.id)):
@@ -69,12 +70,35 @@ async def _recall_spoken_replies(backend: Backend, fields: ChatFields) -> None:
                     code="audio_not_found",
                 )
             audio.transcript = record.fields["transcript"]
+            check_text_size(characters := characters + len(audio.transcript), MOST_TEXT, "messages")
 
 
-async def _clip(backend: Backend, model: Model, part: Part) -> Samples:
-    if part.type == "input_audio" and (audio := part.input_audio):
-        file = io.BytesIO(from_base64(audio.data, "messages"))
-        return await read_clip(file, f"audio.{audio.format}", "messages", model.card.clip_seconds)
+async def _clips(request: Request, model: Model, parts: list[Part]) -> list[Clip]:
+    """Only a model that hears has them decoded and held. Any other is given transcripts."""
+    backend: Backend = request.state.backend
+    hears, longest_s = Role.ENCODER in model.card.roles, model.card.clip_seconds
+    most_s = min(backend.settings.max_audio_s, _MOST_HELD_S if hears else math.inf)
+    clips: list[Clip] = []
+    seconds = 0.0
+    for part in parts:
+        clip: Clip
+        if part.type == "audio_embedding" or not (audio := part.input_audio):
+            clip = await _stored_clip(backend, model, part)
+            request.state.hold_audio(clip.nbytes)
+        elif hears:
+            file, hold = io.BytesIO(audio.data), request.state.hold_audio
+            clip = await read_clip(file, audio.filename, "messages", longest_s, hold=hold)
+        else:
+            clip = await ClipFile.measure(audio.data, audio.filename, "messages", longest_s)
+        clips.append(clip)
+        check_room(model, (), seconds := seconds + seconds_of(clip))
+        if seconds > most_s + 1:
+            message = f"The clips are too long: together they may last up to {most_s:g} s."
+            raise InvalidRequestError(message, param="messages", code="audio_too_long")
+    return clips
+
+
+async def _stored_clip(backend: Backend, model: Model, part: Part) -> Samples:
     clip = await backend.archive.clip(part.id or "", "messages")
     if (owner := clip.fields["model"]) != model.name:
         raise InvalidRequestError(

@@ -9,19 +9,28 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
-    PositiveInt,
     ValidatorFunctionWrapHandler,
     field_validator,
 )
 
 from voxfleet_gateway.audio.encoding import AudioFormat
-from voxfleet_gateway.routes.chat_messages import ChatMessage, Part
-from voxfleet_gateway.routes.fields import Fields, Seed, VoiceName, explaining, json_fields
-from voxfleet_gateway.routes.tools import check_depth, offered
+from voxfleet_gateway.routes.chat_messages import Messages, Part
+from voxfleet_gateway.routes.fields import (
+    MOST_TOOLS,
+    Fields,
+    Name,
+    Seed,
+    TokenCount,
+    ToolSchemas,
+    VoiceName,
+    at_most,
+    explaining,
+)
+from voxfleet_gateway.routes.tools import offered
 from voxfleet_shared.chat import ChatTask, Tools
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Sampling
-from voxfleet_shared.validation import OneOrMore
+from voxfleet_shared.validation import ONE_AS_LIST
 
 _IMMATERIAL = (
     "metadata",
@@ -44,7 +53,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class _Named(BaseModel):
-    name: Annotated[str, Field(min_length=1)]
+    name: Annotated[Name, Field(min_length=1)]
 
 
 class _Tool(BaseModel):
@@ -80,15 +89,15 @@ def _describe_moot_fields(schema: dict[str, Any]) -> None:
 class ChatFields(Fields):
     model_config = ConfigDict(json_schema_extra=_describe_moot_fields)
 
-    model: str
-    messages: Annotated[list[ChatMessage], Field(min_length=1)]
-    modalities: list[Literal["text", "audio"]] = ["text"]
+    model: Name
+    messages: Messages
+    modalities: Annotated[list[Literal["text", "audio"]], at_most(8)] = ["text"]
     audio: _Speaking | None = None
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    max_completion_tokens: PositiveInt | None = None
-    max_tokens: PositiveInt | None = None
-    stop: Annotated[OneOrMore[Annotated[str, Field(max_length=1000)]], Field(max_length=32)] = []
+    max_completion_tokens: TokenCount | None = None
+    max_tokens: TokenCount | None = None
+    stop: Annotated[list[Annotated[str, Field(max_length=1000)]], at_most(32), ONE_AS_LIST] = []
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Share | None = None
     top_k: Annotated[int, Field(ge=-1, le=10**9)] | None = None
@@ -103,7 +112,7 @@ class ChatFields(Fields):
     seed: Seed | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
-    tools: list[dict[str, Any]] = []
+    tools: ToolSchemas = []
     tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "none"
@@ -111,8 +120,7 @@ class ChatFields(Fields):
     enable_thinking: bool = False
 
     @classmethod
-    def parse(cls, body: bytes) -> Self:
-        fields = json_fields(body)
+    def parse(cls, fields: dict[str, Any]) -> Self:
         given = {name: value for name, value in fields.items() if not _is_moot(name, value)}
         with explaining(cls):
             parsed = cls.model_validate(given)
@@ -123,13 +131,14 @@ class ChatFields(Fields):
             raise InvalidRequestError(message, param="audio")
         return parsed
 
-    @field_validator("tools", mode="wrap", json_schema_input_type=list[_Tool])
+    @field_validator(
+        "tools", mode="wrap", json_schema_input_type=Annotated[list[_Tool], at_most(MOST_TOOLS)]
+    )
     @classmethod
     def _are_functions(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
         tools = check(given)
         for tool in tools:
             _Tool.model_validate(tool)  # The model is shown each just as it was written.
-            check_depth(tool)
         return tools
 
     @property

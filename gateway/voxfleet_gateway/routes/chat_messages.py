@@ -2,25 +2,42 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from voxfleet_gateway.pipelines.converse import joined
+from voxfleet_gateway.routes.fields import MOST_TEXT, Name, at_most, check_text_size
+from voxfleet_gateway.routes.json_body import from_base64
 from voxfleet_shared.chat import Audio, ToolCall, Turn
+
+_MOST_PARTS = 20_000
+"""Parts and tool calls, in all the messages."""
+_MOST_CLIPS = 1000
+_NOT_TEXT = ("role", "type", "data")
+
+_Text = Annotated[str, Field(max_length=MOST_TEXT)]
 
 # Unknown keys are let through here, because clients send back whatever a reply held.
 
 
 class InputAudio(BaseModel):
-    data: str
-    format: str = ""
+    data: Annotated[
+        bytes,
+        BeforeValidator(lambda it: from_base64(it, "input_audio") if isinstance(it, str) else it),
+        WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+    ]
+    format: Name | None = None
+
+    @property
+    def filename(self) -> str:
+        return f"audio.{self.format}"
 
 
 class Part(BaseModel):
     type: Literal["text", "refusal", "input_audio", "audio_embedding"]
-    text: str | None = None
-    refusal: str | None = None
+    text: _Text | None = None
+    refusal: _Text | None = None
     input_audio: InputAudio | None = None
-    id: str | None = None
+    id: Name | None = None
 
     @model_validator(mode="after")
     def _has_its_value(self) -> Self:
@@ -34,20 +51,23 @@ class Part(BaseModel):
         return self.type in ("input_audio", "audio_embedding")
 
 
+_Parts = Annotated[list[Part], at_most(_MOST_PARTS)]
+
+
 class _Function(BaseModel):
-    name: str
-    arguments: str = "{}"
+    name: Name
+    arguments: _Text = "{}"
 
 
 class _Call(BaseModel):
-    id: str = ""
+    id: Name = ""
     type: Literal["function"] = "function"
     function: _Function
 
 
 class _SpokenReply(BaseModel):
-    id: str
-    transcript: str | None = None
+    id: Name
+    transcript: _Text | None = None
 
 
 def _as_parts(content: Any) -> Any:
@@ -59,13 +79,13 @@ def _as_parts(content: Any) -> Any:
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        list[Part] | None,
-        BeforeValidator(_as_parts, json_schema_input_type=str | list[Part] | None),
+        _Parts | None,
+        BeforeValidator(_as_parts, json_schema_input_type=_Text | _Parts | None),
         Field(default=None),
     ]
-    name: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
+    name: Name | None = None
+    tool_calls: Annotated[list[_Call], at_most(_MOST_PARTS)] | None = None
+    tool_call_id: Name | None = None
     audio: _SpokenReply | None = None
     function_call: None = None
 
@@ -90,3 +110,30 @@ class ChatMessage(BaseModel):
                 ToolCall(id=call.id, **call.function.model_dump()) for call in self.tool_calls or ()
             ),
         )
+
+
+def _within_totals(messages: Any) -> Any:
+    """Before a model is built for each part."""
+    given = [it for it in messages if isinstance(it, dict)] if isinstance(messages, list) else []
+    lists = (message.get(name) for message in given for name in ("content", "tool_calls"))
+    parts = [part for each in lists if isinstance(each, list) for part in each]
+    if len(parts) > _MOST_PARTS:
+        raise ValueError(f"may hold {_MOST_PARTS:,} parts and tool calls in all")
+    kinds = (part.get("type") for part in parts if isinstance(part, dict))
+    if sum(kind in ("input_audio", "audio_embedding") for kind in kinds) > _MOST_CLIPS:
+        raise ValueError(f"may hold {_MOST_CLIPS:,} clips in all")
+    check_text_size(_characters(given), MOST_TEXT, "messages")
+    return messages
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(_characters(it) for name, it in value.items() if name not in _NOT_TEXT)
+    if isinstance(value, list):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 0
+
+
+Messages = Annotated[
+    list[ChatMessage], Field(min_length=1), at_most(10_000), BeforeValidator(_within_totals)
+]

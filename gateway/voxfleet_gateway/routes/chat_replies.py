@@ -1,21 +1,30 @@
 """A reply as a chat completion, whole or in chunks."""
 
 import asyncio
-import io
+import base64
+import contextlib
 import secrets
+import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, cast
 
-from voxfleet_gateway.audio.encoding import AudioFormat, Encoder, encode_whole
+from fastapi import Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic_core import to_json
+
+from voxfleet_gateway.audio.encoding import AudioFormat, Encoder, Writer
 from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.routes.responses import base64_parts, to_base64
+from voxfleet_gateway.routes.responses import base64_parts
 from voxfleet_gateway.storage.shelf import Record, Shelf
 from voxfleet_shared.chat import ChatPiece, ChosenToken, ToolCall
 
 Json = dict[str, Any]
 Events = AsyncIterator[ChatPiece | Samples]
+
+_BLOCK_BYTES = 3 << 18
+"""A multiple of three, so that the blocks' base64 can be joined."""
 
 
 @dataclass(frozen=True)
@@ -31,26 +40,64 @@ class SpokenReply:
 
 
 async def completion(
-    events: Events, model: str, with_logprobs: bool, spoken: SpokenReply | None
-) -> Json:
-    whole = [event async for event in events]
-    pieces = [event for event in whole if isinstance(event, ChatPiece)]
+    events: Events,
+    model: str,
+    with_logprobs: bool,
+    spoken: SpokenReply | None,
+    resources: contextlib.AsyncExitStack,
+) -> Response:
+    """Sound and logprobs can run to hundreds of megabytes, so they are written out as they come."""
+    pieces: list[ChatPiece] = []
+    tokens, sound, writer = _Bulk(resources, "[]"), _Bulk(resources, '""', in_base64=True), None
+    async for event in events:
+        if isinstance(event, ChatPiece):
+            pieces.append(_without_logprobs(event))
+            for token in event.logprobs:
+                tokens.file.write(b"," * bool(tokens.file.tell()) + to_json(token))
+        elif spoken:
+            writer = writer or Writer(spoken.format, sound.file)
+            await asyncio.to_thread(writer.write, event)
     calls = [_call(call) for piece in pieces for call in piece.tool_calls]
     content = _content(pieces)
     message: Json = {"role": "assistant", "content": content or (None if calls else "")}
-    if spoken and (blocks := [event for event in whole if not isinstance(event, ChatPiece)]):
-        await asyncio.to_thread(encode_whole, spoken.format, blocks, file := io.BytesIO())
-        audio = {"id": spoken.id, "data": to_base64(file.getvalue()), "transcript": content}
+    if spoken and writer:
+        writer.close()
+        audio = {"id": spoken.id, "data": sound.marker, "transcript": content}
         message |= {"content": None, "audio": audio | {"expires_at": await spoken.keep(pieces)}}
     extras = {"tool_calls": calls, "reasoning_content": "".join(p.reasoning for p in pieces)}
-    tokens = [token for piece in pieces for token in piece.logprobs]
     choice = {
         "index": 0,
         "message": message | {"refusal": None} | _present(extras),
-        "logprobs": _logprobs(tokens) if with_logprobs else None,
+        "logprobs": {"content": tokens.marker, "refusal": None} if with_logprobs else None,
         "finish_reason": _finish_reason(pieces),
     }
-    return _head("chat.completion", model) | {"choices": [choice], "usage": _usage(pieces)}
+    reply = _head("chat.completion", model) | {"choices": [choice], "usage": _usage(pieces)}
+    if not (writer or with_logprobs):
+        return JSONResponse(reply)
+    parts = tokens.spliced_into(sound.spliced_into([to_json(reply)]))
+    return StreamingResponse(parts, media_type="application/json")
+
+
+class _Bulk:
+    """A value of a JSON reply, kept in a file. A marker stands in for it until it is sent."""
+
+    def __init__(
+        self, resources: contextlib.AsyncExitStack, brackets: str, in_base64: bool = False
+    ) -> None:
+        self.marker = secrets.token_hex(16)
+        spool = tempfile.SpooledTemporaryFile(_BLOCK_BYTES)  # noqa: SIM115
+        self.file = cast(BinaryIO, resources.enter_context(spool))
+        self._brackets, self._in_base64 = brackets.encode(), in_base64
+
+    def spliced_into(self, parts: Iterable[bytes]) -> Iterator[bytes]:
+        for part in parts:
+            before, marker, after = part.partition(to_json(self.marker))
+            if marker:
+                yield before + self._brackets[:1]
+                self.file.seek(0)
+                while block := self.file.read(_BLOCK_BYTES):
+                    yield base64.b64encode(block) if self._in_base64 else block
+            yield self._brackets[1:] + after if marker else part
 
 
 async def chunks(
@@ -68,7 +115,7 @@ async def chunks(
         if isinstance(event, ChatPiece):
             if not pieces:  # Not sooner, so that a prompt that is refused gets its status.
                 yield chunk({"role": "assistant", "content": None if spoken else ""})
-            pieces.append(event)
+            pieces.append(_without_logprobs(event))
             delta = _delta(event, call_count, spoken)
             call_count += len(event.tool_calls)
             if delta or event.logprobs:
@@ -102,6 +149,10 @@ def _delta(piece: ChatPiece, calls_before: int, spoken: SpokenReply | None) -> J
     if spoken and piece.content:
         text = {"audio": {"id": spoken.id, "transcript": piece.content}}
     return _present({"reasoning_content": piece.reasoning, **text, "tool_calls": calls})
+
+
+def _without_logprobs(piece: ChatPiece) -> ChatPiece:
+    return piece.model_copy(update={"logprobs": (), "tokens": ()}) if piece.logprobs else piece
 
 
 def _head(kind: str, model: str) -> Json:

@@ -1,20 +1,20 @@
 """POST /v1/realtime/client_secrets: a short-lived key that carries a session's settings."""
 
 import time
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from voxfleet_gateway.access.keys import Grant
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.realtime.client_events import within
 from voxfleet_gateway.realtime.models import check
 from voxfleet_gateway.realtime.options import Json, Options
 from voxfleet_gateway.realtime.outbox import new_id
 from voxfleet_gateway.realtime.session import shown
-from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.storage.archive import LONGEST_SECRET_S
 
 router = APIRouter(prefix="/v1/realtime", tags=["realtime"])
@@ -33,12 +33,18 @@ class SecretFields(Fields):
 @router.post("/client_secrets")
 async def create_client_secret(request: Request) -> Json:
     backend: Backend = request.state.backend
-    with explaining(SecretFields):
-        fields = SecretFields.model_validate(json_fields(await whole_body(request) or b"{}"))
+    fields, options = await read_json(request, _parse)
     with within("session"):
-        options = Options().updated(fields.session)
         notices = await check(backend, options)
     expires_at = int(time.time()) + fields.expires_after.seconds
-    value = await backend.keyring.new_secret(Grant(backend.key, fields.session), expires_at)
+    grant = replace(request.state.grant, session=options.given)
+    value = await backend.keyring.new_secret(grant, expires_at)
     session = shown(options, new_id("sess"), notices)
     return {"value": value, "expires_at": expires_at, "session": session}
+
+
+def _parse(given: Json) -> tuple[SecretFields, Options]:
+    with explaining(SecretFields):
+        fields = SecretFields.model_validate(given)
+    with within("session"):
+        return fields, Options().updated(fields.session)

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.clips import read_clip
-from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.fields import Fields, Name, explaining
+from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.routes.responses import Resources
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.storage.shelf import Record
@@ -36,7 +36,7 @@ class ConsentForm(ConsentName):
 
 
 class ConsentPage(Fields):
-    after: str = ""
+    after: Name = ""
     limit: Annotated[int, Field(ge=1, le=100)] = 20
 
 
@@ -49,7 +49,8 @@ async def create_consent(request: Request, resources: Resources) -> Json:
         raise InvalidRequestError(
             f"The recording may be {_MOST_BYTES >> 20} MiB.", param=_RECORDING
         )
-    await read_clip(io.BytesIO(content), upload.filename, _RECORDING, _LONGEST_S)
+    hold = request.state.hold_audio
+    await read_clip(io.BytesIO(content), upload.filename, _RECORDING, _LONGEST_S, hold=hold)
     shelf = request.state.backend.archive.consents
     tensors = {_RECORDING: np.frombuffer(content, np.uint8)}
     return _shown(await shelf.add(Record(shelf.new_id(), form.model_dump(), tensors)))
@@ -79,7 +80,7 @@ async def retrieve_consent(request: Request, consent_id: str) -> Json:
 async def rename_consent(request: Request, consent_id: str) -> Json:
     backend: Backend = request.state.backend
     with explaining(ConsentName):
-        name = ConsentName.model_validate(json_fields(await whole_body(request))).name
+        name = (await read_json(request, ConsentName.model_validate)).name
     old = await find_consent(backend, consent_id, "consent_id")
     renamed = Record(old.id, {**old.fields, "name": name}, old.tensors)
     return _shown(await backend.archive.consents.add(renamed))

@@ -1,6 +1,5 @@
 """The console: a page of static files, and the one route that it needs beyond the API."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,8 +7,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.staticfiles import StaticFiles
 
-from voxfleet_gateway.routes.fields import Fields, explaining, json_fields
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.fields import Fields, at_most, explaining
+from voxfleet_gateway.routes.json_body import Json, read_json
 from voxfleet_gateway.routes.responses import transcript_reply
 from voxfleet_gateway.transcript.formats import Format, Presentation
 from voxfleet_gateway.transcript.passages import Passage, Transcript
@@ -54,13 +53,13 @@ _Seconds = Annotated[float, Field(ge=0, le=1e7)]
 
 
 class _Word(Fields):
-    text: Annotated[str, Field(min_length=1)]
+    text: Annotated[str, Field(min_length=1, max_length=1000)]
     start: _Seconds
     end: _Seconds
 
 
 class _Line(Fields):
-    words: Annotated[list[_Word], Field(min_length=1, max_length=_MOST_WORDS)]
+    words: Annotated[list[_Word], Field(min_length=1), at_most(_MOST_WORDS)]
     speaker: SpeakerName | None = None
 
     def passage(self) -> Passage:
@@ -72,7 +71,7 @@ class _Line(Fields):
 class _Subtitling(Fields):
     response_format: Literal["srt", "vtt"]
     duration: _Seconds
-    lines: list[_Line]
+    lines: Annotated[list[_Line], at_most(50_000)]
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -90,12 +89,12 @@ async def asset(request: Request, path: str) -> Response:
 @router.post("/console/subtitles")
 async def subtitles(request: Request) -> Response:
     """A stream ends in one format and is not kept, so the page brings its words back for cues."""
-    return await asyncio.to_thread(_subtitled, await whole_body(request))
+    return await read_json(request, _subtitled)
 
 
-def _subtitled(body: bytes) -> Response:
+def _subtitled(fields: Json) -> Response:
     with explaining(_Subtitling):
-        asked = _Subtitling.model_validate(json_fields(body))
+        asked = _Subtitling.model_validate(fields)
     passages = tuple(line.passage() for line in asked.lines)
     transcript = Transcript(passages, asked.duration, Decoding())
     return transcript_reply(transcript, Presentation(Format(asked.response_format)))

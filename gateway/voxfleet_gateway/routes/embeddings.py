@@ -12,7 +12,7 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.clips import read_clip
 from voxfleet_gateway.pipelines.derived import Supply
 from voxfleet_gateway.pipelines.embeddings import embedding_of
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.fields import Fields, Name, explaining
 from voxfleet_gateway.routes.responses import Resources, while_connected
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.storage.shelf import Record
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 
 
 class EmbeddingForm(Fields):
-    model: str
+    model: Name
 
 
 @router.post("")
@@ -35,7 +35,8 @@ async def create_embedding(request: Request, resources: Resources) -> Response:
 
     async def respond() -> Response:
         model = await backend.catalog.resolve(form.model, Capability.EMBEDDING)
-        samples = await read_clip(upload.file, upload.filename, "file", model.card.clip_seconds)
+        longest_s, hold = model.card.clip_seconds, request.state.hold_audio
+        samples = await read_clip(upload.file, upload.filename, "file", longest_s, hold=hold)
         tokens, dim = (await _embedded(backend, model, samples))["embeddings"].shape
         shelf = backend.archive.clips
         clip = await shelf.add(Record(shelf.new_id(), {"model": model.name}, {"samples": samples}))
@@ -52,6 +53,7 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
 
     async def respond() -> Response:
         clip = await backend.archive.clip(embedding_id, "id")
+        request.state.hold_audio(clip.tensors["samples"].nbytes)
         model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
         tensors = await _embedded(backend, model, clip.tensors["samples"])
         content = await asyncio.to_thread(safetensors.numpy.save, tensors)

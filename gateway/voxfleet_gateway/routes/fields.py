@@ -1,25 +1,82 @@
-"""What the routes' field checks have in common."""
+"""The types and limits that the fields of every route and event have in common."""
 
-import base64
-import codecs
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import from_json
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+from pydantic_core import to_json
 
-from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.validation import explain
+from voxfleet_shared.errors import InvalidRequestError, TooLongError
+from voxfleet_shared.validation import ONE_AS_LIST, explain
 
+MOST_TEXT = 4_000_000
+"""Characters in a conversation: about a million tokens."""
+MOST_SPOKEN = 100_000
+"""Characters in one text to speak."""
+MOST_TOOLS = 512
+LONGEST_NAME = 256
+
+_MOST_HINTED = 100_000
+"""Characters in a transcription's prompt, or in all its keywords."""
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
 
-_DEEPEST = 64
-_MOST_VALUES = 1_000_000
-"""Parsing holds up the whole gateway, for about half a second at this many."""
 
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def at_most(count: int) -> Any:
+    """For a list. Only its first fault is reported, so no others are looked for."""
+    return Field(max_length=count, fail_fast=True)
+
+
+def json_within(kilobytes: int) -> AfterValidator:
+    """For a value whose shape is the client's own."""
+    return AfterValidator(lambda value: check_json_size(value, kilobytes))
+
+
+def check_json_size(value: Any, kilobytes: int) -> Any:
+    if len(to_json(value, bytes_mode="base64")) > kilobytes << 10:
+        raise ValueError(f"may take up to {kilobytes:,} KB as JSON")
+    return value
+
+
+def check_text_size(characters: int, most: int, param: str) -> None:
+    """With the code on which clients shorten a conversation and try again."""
+    if characters > most:
+        message = f"{param} may hold {most:,} characters in all, not {characters:,}."
+        raise TooLongError(message, param=param)
+
+
+def _short_in_all(keywords: list[str]) -> list[str]:
+    if sum(map(len, keywords)) > _MOST_HINTED:
+        raise ValueError(f"may hold {_MOST_HINTED:,} characters in all")
+    return keywords
+
+
+Name = Annotated[str, Field(max_length=LONGEST_NAME)]
+"""Of a model, a function or a participant; or an id."""
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+TokenCount = Annotated[int, Field(ge=1, lt=2**63)]
+Language = Annotated[str, Field(max_length=64)]
+Languages = Annotated[list[Language], at_most(200), ONE_AS_LIST]
+Prompt = Annotated[str, Field(max_length=_MOST_HINTED)]
+Keywords = Annotated[
+    list[Annotated[str, Field(max_length=1000)]],
+    at_most(1000),
+    AfterValidator(_short_in_all),
+    ONE_AS_LIST,
+]
+ToolSchemas = Annotated[list[dict[str, Any]], at_most(MOST_TOOLS), json_within(1024)]
+
 _Voice = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -36,10 +93,6 @@ VoiceName = Annotated[
 ]
 
 
-class Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
 @contextlib.contextmanager
 def explaining(kind: type[BaseModel]) -> Iterator[None]:
     try:
@@ -48,42 +101,3 @@ def explaining(kind: type[BaseModel]) -> Iterator[None]:
         fault = explain(error, kind, "field")
         code = _ERROR_CODES.get(fault.kind)
         raise InvalidRequestError(fault.message, param=fault.path or None, code=code) from None
-
-
-def json_fields(body: bytes, noun: str = "The body", code: str | None = None) -> dict[str, Any]:
-    """A null counts as absent."""
-    check_count(body, noun, code)
-    try:
-        fields = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
-    except ValueError as error:
-        raise InvalidRequestError(f"{noun} is not valid JSON: {error}", code=code) from None
-    if not isinstance(fields, dict):
-        raise InvalidRequestError(f"{noun} should be a JSON object.", code=code)
-    check_values(fields, noun, code)
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def check_count(body: bytes, noun: str = "The body", code: str | None = None) -> None:
-    if len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
-        raise InvalidRequestError(f"{noun} may hold {_MOST_VALUES:,} values.", code=code)
-
-
-def check_values(fields: dict[str, Any], noun: str = "The body", code: str | None = None) -> None:
-    level: list[Any] = [fields]
-    for _ in range(_DEEPEST):
-        groups = (it.values() if isinstance(it, dict) else it for it in level)
-        values = [it for group in groups for it in group]
-        if math.inf in values or -math.inf in values:  # As 1e999 is read. JSON cannot repeat it.
-            raise InvalidRequestError(f"{noun} holds a number that is too large.", code=code)
-        level = [it for it in values if isinstance(it, dict | list)]
-    if level:
-        raise InvalidRequestError(f"{noun} may nest {_DEEPEST} deep.", code=code)
-
-
-def from_base64(text: str, param: str, noun: str = "input_audio.data") -> bytes:
-    """It may be a data URL, wrapped, unpadded or in the alphabet for URLs."""
-    data = "".join(text.rpartition("base64,")[2].split()).rstrip("=")
-    try:
-        return base64.b64decode(data + "=" * (-len(data) % 4), b"-_", validate=True)
-    except ValueError:
-        raise InvalidRequestError(f"{noun} is not base64.", param=param) from None

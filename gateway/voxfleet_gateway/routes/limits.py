@@ -1,16 +1,16 @@
-"""Refuses a body that is too large or that stops coming, as soon as that is known."""
+"""Limits on a body's size, on how long it may stall, and on the memory that bodies take."""
 
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 
 from starlette.datastructures import Headers
-from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from voxfleet_gateway.access.seats import Seats
 from voxfleet_shared.config import Settings
-from voxfleet_shared.errors import BusyError, InvalidRequestError, StalledError, TooLargeError
+from voxfleet_shared.errors import BusyError, StalledError, TooLargeError
 from voxfleet_shared.telemetry.errand import Errand
 
 MB = 1 << 20
@@ -18,6 +18,7 @@ MB = 1 << 20
 _FRAMING_BYTES = 1 << 16
 """So that a file of just the limit fits, with its fields."""
 _LARGEST_BODIES_HELD = 4
+_DECODED_MB = 1024
 
 
 def too_large(setting: str, megabytes: int) -> TooLargeError:
@@ -28,34 +29,52 @@ def is_multipart(headers: Headers) -> bool:
     return headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
-async def whole_body(request: Request) -> bytes:
-    """A multipart body may be far too large to hold, so it is never read this way."""
-    if is_multipart(request.headers):
-        raise InvalidRequestError("This route takes JSON, not a multipart form.")
-    return await request.body()
+class MemoryBudget:
+    """What requests hold of one kind of data. It counts whole megabytes, so small ones are free."""
+
+    def __init__(self, megabytes: int, kind: str, limit: str) -> None:
+        self._megabytes = Seats(megabytes)
+        self._message, self._limit = f"This gateway holds {megabytes} MB of {kind} at once", limit
+
+    def account(self, held: contextlib.ExitStack) -> Callable[[int], None]:
+        """A function that takes more bytes for one request, until `held` closes."""
+        total = 0
+
+        def take(size_bytes: int) -> None:
+            nonlocal total
+            before, total, caller = total, total + size_bytes, Errand.current().caller
+            for _ in range(total // MB - before // MB):
+                if not self._megabytes.has_room_for(caller):
+                    raise BusyError(self._message, self._limit)
+                held.enter_context(self._megabytes.taken_by(caller))
+
+        return take
 
 
 class BodyLimit:
+    """It leaves `state.hold_audio`, since a few kilobytes of a body can decode to 100 MB."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        self._megabytes = Seats(_LARGEST_BODIES_HELD * settings.max_json_mb)
+        self._json = MemoryBudget(
+            _LARGEST_BODIES_HELD * settings.max_json_mb, "JSON", "max_json_mb"
+        )
+        self._audio = MemoryBudget(_DECODED_MB, "clips", "decoded_audio")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         body = _Body(Headers(scope=scope), scope["state"]["backend"].settings, receive)
         with contextlib.ExitStack() as held:
-            return await self._app(scope, lambda: self._receive(body, held), send)
+            hold_json = self._json.account(held)
+            scope["state"]["hold_audio"] = self._audio.account(held)
 
-    async def _receive(self, body: "_Body", held: contextlib.ExitStack) -> Message:
-        """Each whole megabyte in memory takes a seat, so a small body needs none."""
-        before, message, caller = body.bytes, await body.receive(), Errand.current().caller
-        for _ in range(0 if body.is_multipart else body.bytes // MB - before // MB):
-            if not self._megabytes.has_room_for(caller):
-                most = self._megabytes.count
-                raise BusyError(f"This gateway holds {most} MB of JSON at once", "max_json_mb")
-            held.enter_context(self._megabytes.taken_by(caller))
-        return message
+            async def receiving() -> Message:
+                message = await body.receive()
+                hold_json(0 if body.is_multipart else len(message.get("body", b"")))
+                return message
+
+            return await self._app(scope, receiving, send)
 
 
 class _Body:

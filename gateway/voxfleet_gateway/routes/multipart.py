@@ -12,6 +12,9 @@ from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 _MOST_FILES = 20
 """Each has its first megabyte in memory. One is wanted, but a few more get a better refusal."""
+_MOST_FIELDS = 2000
+_LARGEST_FIELD_MB = 16
+"""A known speaker's reference of 30 s fits, even as a WAV in 32-bit stereo."""
 
 
 async def read_form(request: Request, max_fields_mb: int) -> FormData:
@@ -29,7 +32,13 @@ class _Parser(MultiPartParser):
     """Starlette's limits each field, but not their sum."""
 
     def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], megabytes: int) -> None:
-        super().__init__(headers, stream, max_files=_MOST_FILES, max_part_size=megabytes * MB)
+        super().__init__(
+            headers,
+            stream,
+            max_files=_MOST_FILES,
+            max_fields=_MOST_FIELDS,
+            max_part_size=_LARGEST_FIELD_MB * MB,
+        )
         self._megabytes = megabytes
         self._text_bytes = 0
 
@@ -37,14 +46,17 @@ class _Parser(MultiPartParser):
         if self._current_part.file is None:
             self._text_bytes += end - start
             if self._text_bytes > self._megabytes * MB:
-                raise self._refusal(self._current_part.field_name)
+                raise self._refusal(
+                    "together, the fields besides the file may hold "
+                    f"{self._megabytes} MB (max_fields_mb)"
+                )
+            if len(self._current_part.data) + end - start > self.max_part_size:
+                raise self._refusal(f"one may hold {_LARGEST_FIELD_MB} MB")
         super().on_part_data(data, start, end)
 
-    def _refusal(self, name: str) -> TooLargeError:
+    def _refusal(self, limit: str) -> TooLargeError:
+        name = self._current_part.field_name[:80]
         earlier = sum(each == name for each, _ in self.items)
         which = f"'{name}' number {earlier + 1}" if earlier else f"'{name}'"
-        return TooLargeError(
-            f"The field {which} is too large: together, the fields besides the file may hold "
-            f"{self._megabytes} MB (max_fields_mb).",
-            param=name.partition("[")[0],
-        )
+        message = f"The field {which} is too large: {limit}."
+        return TooLargeError(message, param=name.partition("[")[0])

@@ -1,14 +1,16 @@
 """The fields of a transcription that ask who spoke."""
 
+import contextlib
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from voxfleet_gateway.routes.fields import Fields, from_base64
+from voxfleet_gateway.routes.fields import Fields, at_most
+from voxfleet_gateway.routes.json_body import from_base64
 from voxfleet_gateway.speakers.hints import MOST_SPEAKERS, NO_HINTS, Hints
 from voxfleet_gateway.transcript.speakers import SpeakerName
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.validation import OneOrMore
+from voxfleet_shared.validation import ONE_AS_LIST
 
 _Count = Annotated[int, Field(ge=1, le=MOST_SPEAKERS)]
 _MOST_KNOWN = 16
@@ -16,13 +18,28 @@ _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
 _BY_VOICE = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES)
 
 
+def _file_in(reference: object) -> bytes:
+    with contextlib.suppress(InvalidRequestError):
+        if isinstance(reference, str):
+            return from_base64(reference, _REFERENCES)
+    message = "A reference should be a data URL, such as data:audio/wav;base64,UklGR..."
+    raise InvalidRequestError(message, param=_REFERENCES)
+
+
+_Reference = Annotated[
+    bytes,
+    BeforeValidator(_file_in),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
+
+
 class SpeakerFields(Fields):
     diarize: bool = False
     num_speakers: _Count | None = None
     min_speakers: _Count | None = None
     max_speakers: _Count | None = None
-    known_speaker_names: Annotated[OneOrMore[SpeakerName], Field(max_length=_MOST_KNOWN)] = []
-    known_speaker_references: OneOrMore[str] = []
+    known_speaker_names: Annotated[list[SpeakerName], at_most(_MOST_KNOWN), ONE_AS_LIST] = []
+    known_speaker_references: Annotated[list[_Reference], at_most(_MOST_KNOWN), ONE_AS_LIST] = []
     channels: Literal["mixed", "separate"] = "mixed"
 
     @property
@@ -39,7 +56,7 @@ class SpeakerFields(Fields):
             self.num_speakers or self.min_speakers or NO_HINTS.least,
             self.num_speakers or self.max_speakers or NO_HINTS.most,
             tuple(self.known_speaker_names),
-            tuple(map(_file_in, self.known_speaker_references)),
+            tuple(self.known_speaker_references),
             self.by_channel,
         )
 
@@ -63,11 +80,3 @@ class SpeakerFields(Fields):
                 f"not {len(names)} names and {len(references)} references.",
                 param=_REFERENCES if references else _NAMES,
             )
-
-
-def _file_in(reference: str) -> bytes:
-    try:
-        return from_base64(reference, _REFERENCES)
-    except InvalidRequestError:
-        message = "A reference should be a data URL, such as data:audio/wav;base64,UklGR..."
-        raise InvalidRequestError(message, param=_REFERENCES) from None

@@ -17,7 +17,7 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.room import room_for
 from voxfleet_gateway.pipelines.speak import speak
-from voxfleet_gateway.routes.limits import whole_body
+from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.routes.responses import (
     Resources,
     base64_parts,
@@ -40,7 +40,7 @@ _NAME_CHARACTERS = 60
 @router.post("/speech")
 async def create_speech(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = SpeechFields.parse(await whole_body(request))
+    fields = await read_json(request, SpeechFields.of)
     if fields.background:
         return await _as_job(request, fields)
 

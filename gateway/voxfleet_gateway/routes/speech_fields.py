@@ -8,13 +8,11 @@ from pydantic import ConfigDict, Field
 
 from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.pipelines.speak import Speech
-from voxfleet_gateway.routes.fields import Fields, Seed, VoiceName, explaining, json_fields
+from voxfleet_gateway.routes.fields import MOST_SPOKEN, Fields, Name, Seed, VoiceName, explaining
 from voxfleet_gateway.text.pauses import Pause, PauseFinder
 from voxfleet_gateway.voices.cast import Cast
 from voxfleet_shared.config import Lexicon
 from voxfleet_shared.errors import InvalidRequestError
-
-MOST_CHARACTERS = 100_000
 
 _MOST_PAUSE_S = 3600
 _MOST_NAMED = 16
@@ -24,8 +22,8 @@ class SpeechFields(Fields):
     # Open WebUI passes on whatever its user has configured for some other server.
     model_config = ConfigDict(extra="allow")
 
-    model: str
-    input: Annotated[str, Field(max_length=MOST_CHARACTERS)]
+    model: Name
+    input: Annotated[str, Field(max_length=MOST_SPOKEN)]
     voice: VoiceName
     instructions: Annotated[str, Field(max_length=4096)] = ""
     speed: Annotated[float, Field(ge=0.25, le=4)] = 1
@@ -37,10 +35,6 @@ class SpeechFields(Fields):
     language: Annotated[str, Field(max_length=35)] = ""
     normalize: bool = True
     lexicon: Annotated[Lexicon, Field(max_length=1000)] = {}
-
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        return cls.of(json_fields(body))
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:

@@ -7,13 +7,6 @@ from voxfleet_shared.chat import Tools
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.validation import unknown
 
-_MOST_DEPTH = 64
-
-
-def check_depth(schema: Any) -> None:
-    if _depth(schema) > _MOST_DEPTH:
-        raise ValueError(f"a tool's schema may be nested {_MOST_DEPTH} deep")
-
 
 def offered(
     schemas: Sequence[dict[str, Any]], choice: str, named: str | None, parallel: bool
@@ -30,8 +23,3 @@ def offered(
         named=named,
         parallel=parallel and not named,
     )
-
-
-def _depth(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, inner), default=0)

@@ -10,7 +10,16 @@ from pydantic import Field, field_validator
 from voxfleet_gateway.audio.windows import Chunking
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.transcribe import Transcription
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.fields import (
+    Fields,
+    Keywords,
+    Language,
+    Languages,
+    Name,
+    Prompt,
+    at_most,
+    explaining,
+)
 from voxfleet_gateway.routes.speaker_fields import SpeakerFields
 from voxfleet_gateway.transcript import notices
 from voxfleet_gateway.transcript.formats import Format, Presentation
@@ -19,11 +28,11 @@ from voxfleet_gateway.transcript.subtitles import CueLimits
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.transcription import Decoding
-from voxfleet_shared.validation import OneOrMore
+from voxfleet_shared.validation import ONE_AS_LIST
 
 _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")
 _OF_CUES = Field(description="Only with response_format srt or vtt.")
-_MOST_CHARACTERS = 100_000
+_LONGEST_STRATEGY = 1000
 
 
 class ServerVad(Fields):
@@ -36,11 +45,11 @@ class ServerVad(Fields):
 class TranslationForm(Fields):
     capability: ClassVar[Capability] = Capability.TRANSLATION
 
-    model: str
-    language: str | None = None
-    languages: OneOrMore[str] = []
-    prompt: Annotated[str, Field(max_length=_MOST_CHARACTERS)] = ""
-    keywords: OneOrMore[Annotated[str, Field(max_length=1000)]] = []
+    model: Name
+    language: Language | None = None
+    languages: Languages = []
+    prompt: Prompt = ""
+    keywords: Keywords = []
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     response_format: Format = Format.JSON
     chunking_strategy: ServerVad | None = None
@@ -60,7 +69,7 @@ class TranslationForm(Fields):
     )
     @classmethod
     def _read_strategy(cls, value: Any) -> Any:
-        if isinstance(value, str):
+        if isinstance(value, str) and len(value) <= _LONGEST_STRATEGY:
             with contextlib.suppress(ValueError, RecursionError):
                 value = json.loads(value)
         if value == "auto":
@@ -125,8 +134,10 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
     capability = Capability.TRANSCRIPTION
 
     stream: bool = False
-    timestamp_granularities: OneOrMore[Literal["word", "segment"]] = []
-    include: OneOrMore[Literal["logprobs"]] = []
+    timestamp_granularities: Annotated[
+        list[Literal["word", "segment"]], at_most(8), ONE_AS_LIST
+    ] = []
+    include: Annotated[list[Literal["logprobs"]], at_most(8), ONE_AS_LIST] = []
 
     @property
     def needs(self) -> Capability:

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -11,7 +10,9 @@ from typing import Any, BinaryIO
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
-from voxfleet_gateway.routes.fields import check_count, check_values, from_base64
+from voxfleet_gateway.routes.chat_messages import InputAudio
+from voxfleet_gateway.routes.fields import explaining
+from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.routes.limits import MB, too_large
 from voxfleet_gateway.routes.multipart import read_form
 from voxfleet_gateway.storage.files import writing_to
@@ -35,7 +36,7 @@ async def read_upload(
 ) -> AsyncIterator[Upload]:
     is_json = request.headers.get("content-type", "").lower().startswith("application/json")
     if is_json and field == "file":
-        yield _from_json(await request.body())
+        yield await read_json(request, _from_json, with_audio=True)
         return
     settings = request.state.backend.settings
     with writing_to("the folder for temporary files"):
@@ -79,16 +80,11 @@ def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
     } | objects
 
 
-def _from_json(body: bytes) -> Upload:
-    check_count(body)
-    try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"The body is not valid JSON: {error}") from None
-    audio = fields.pop("input_audio", None) if isinstance(fields, dict) else None
-    if not isinstance(audio, dict) or not isinstance(audio.get("data"), str):
+def _from_json(fields: dict[str, Any]) -> Upload:
+    given = fields.pop("input_audio", None)
+    if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
-    check_values(fields)
-    data = from_base64(audio["data"], "input_audio")
-    given = {name: value for name, value in fields.items() if value not in (None, "")}
-    return Upload(io.BytesIO(data), f"audio.{audio.get('format')}", given)
+    with explaining(InputAudio):
+        audio = InputAudio.model_validate(given)
+    others = {name: value for name, value in fields.items() if value != ""}
+    return Upload(io.BytesIO(audio.data), audio.filename, others)

@@ -13,7 +13,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.pipelines.clips import read_clip
 from voxfleet_gateway.pipelines.transcribe import Transcription, text_of
 from voxfleet_gateway.routes.consents import Label, find_consent
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.routes.fields import Fields, Name, explaining
 from voxfleet_gateway.routes.responses import Resources
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.storage.shelf import Record
@@ -32,7 +32,7 @@ Json = dict[str, Any]
 
 class VoiceForm(Fields):
     name: Label
-    consent: str
+    consent: Name
     type: Literal["audio_sample"] = "audio_sample"
     transcript: Annotated[str, Field(max_length=2000)] = ""
 

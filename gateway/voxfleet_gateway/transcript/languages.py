@@ -13,6 +13,8 @@ from voxfleet_shared.validation import unknown
 
 CHINESE = ("zh", "yue")
 
+_TELLING_CHARACTERS = 2000
+
 _NAMES: dict[str, str] = {
     code: name.lower() for code, name in Locale("en").languages.items() if "_" not in code
 }
@@ -77,6 +79,7 @@ def chinese_script(tags: Sequence[str], hints: str, param: str) -> ChineseScript
         )
     if asked:
         return asked.pop()
+    hints = hints[-_TELLING_CHARACTERS:]
     traditional = bool(hints) and ChineseScript.SIMPLIFIED.convert(hints) != hints
     return ChineseScript.TRADITIONAL if traditional else ChineseScript.SIMPLIFIED
 

@@ -1,5 +1,6 @@
 """Splits a passage's words into segments: at the ends of sentences, and at long pauses."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -25,11 +26,11 @@ def segments(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 def best_break(words: Sequence[Word]) -> int:
     """Where to split two or more words: near the middle, at a pause or a comma if there is one."""
-    total = sum(len(word.text) for word in words)
+    ends = list(itertools.accumulate(len(word.text) for word in words))
 
     def worth(stop: int) -> float:
         before, after = words[stop - 1], words[stop]
-        off_centre = abs(2 * sum(len(word.text) for word in words[:stop]) / total - 1)
+        off_centre = abs(2 * ends[stop - 1] / ends[-1] - 1)
         clause = _CLAUSE_WORTH_S if _CLAUSE_END.search(before.text) else 0
         return after.start - before.end + clause - _BALANCE_WORTH_S * off_centre
 

@@ -1,5 +1,7 @@
 """The three probes that every process answers."""
 
+import contextlib
+import os
 from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Response
@@ -8,6 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 """The buckets of a histogram of time."""
+
+_SPARE_DESCRIPTORS = 8
 
 
 def probe_routes(
@@ -23,7 +27,7 @@ def probe_routes(
 
     @router.get("/readyz")
     async def readiness() -> Response:
-        if missing := await waiting_for():
+        if missing := ["file descriptors"] * _lacks_descriptors() or await waiting_for():
             return JSONResponse({"status": "waiting", "waiting_for": missing}, 503)
         return JSONResponse({"status": "ready"})
 
@@ -34,3 +38,14 @@ def probe_routes(
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     return router
+
+
+def _lacks_descriptors() -> bool:
+    """A probe on an open connection gets through even when no new client could."""
+    with contextlib.ExitStack() as spare:
+        try:
+            for _ in range(_SPARE_DESCRIPTORS):
+                spare.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        except OSError:
+            return True
+    return False
