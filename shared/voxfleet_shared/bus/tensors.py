@@ -41,10 +41,15 @@ async def _cache(bus: Bus, name: str, room_bytes: int) -> None:
 class TensorStore:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self._large_copy = asyncio.Lock()
 
     async def put(self, name: str, tensors: Tensors) -> None:
-        data = memoryview(safetensors.numpy.save(tensors))
+        """Each is copied to be sent, so the large go one at a time."""
+        is_large = sum(each.nbytes for each in tensors.values()) > 4 * PART_BYTES
+        async with self._large_copy if is_large else contextlib.nullcontext():
+            await self._put(name, memoryview(safetensors.numpy.save(tensors)))
 
+    async def _put(self, name: str, data: memoryview) -> None:
         try:
             await self._bus.persist(lambda: self._write(keys.tensor(name), data))
         except _FullError:
