@@ -16,6 +16,7 @@ from voxfleet_services.language.prompter import Prompter
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_services.registry import family_named
 from voxfleet_shared.chat import Audio, ToolCall, Tools, Turn
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.transcription import Decoding
 
 
@@ -98,11 +99,20 @@ def test_a_placeholder_outside_the_embedding_table_is_not_looked_up():
 @pytest.mark.parametrize("case", reference_cases("funaudiochat", "chats"))
 def test_fun_audio_chat(case):
     prompter, clips = prompter_of("funaudiochat"), clips_of("funaudiochat", case)
-    text = prompter.template.render(case["messages"], (), thinking=False)
+    text = prompter.template.render(case["messages"], (), thinking=None)
     assert prompter.place(prompter.vocabulary.encode(text), clips).ids == case["prompt_ids"]
     if case["name"] != "content_parts":
         turns = turns_of(case["messages"], "<|audio_bos|><|AUDIO|><|audio_eos|>")
         assert prompter.write(turns, clips).ids == case["prompt_ids"]
+
+
+@pytest.mark.parametrize("family", ["moss", "funaudiochat"])
+def test_the_thinking_switch_stays_undefined_where_upstream_leaves_it_so(family, monkeypatch):
+    prompter, turns = prompter_of(family), [Turn(role="user", parts=["Hi"])]
+    monkeypatch.setattr(prompter.template, "text", "{{ enable_thinking is defined }}")
+    assert prompter.write(turns).ids == prompter.vocabulary.encode("False")
+    with pytest.raises(InvalidRequestError, match="cannot think"):
+        prompter.write(turns, thinking=True)
 
 
 @pytest.mark.parametrize("case", reference_cases("dots", "prompts"))

@@ -34,6 +34,8 @@ class Dialect:
     """Besides those that the checkpoint names."""
     tokens_per_second: float = 12
     """The most that a transcript takes."""
+    sets_thinking = True
+    """If not, `enable_thinking` stays undefined, which a template may tell from false."""
 
     def content(self, parts: Sequence[str | Audio]) -> str:
         """A message's text."""

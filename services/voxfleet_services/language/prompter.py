@@ -47,11 +47,13 @@ class Prompter:
     ) -> Prompt:
         self._check_tools(turns, tools)
         schemas = self.vocabulary.guarded(tools.schemas)
-        text = self.template.render([*map(self._message, turns)], schemas, thinking)
+        switch = thinking if self.dialect.sets_thinking else None
+        text = self.template.render([*map(self._message, turns)], schemas, switch)
         always_thinks = text.rstrip().endswith(THINK)
-        if thinking and not always_thinks and "enable_thinking" not in self.template.text:
+        has_switch = self.dialect.sets_thinking and "enable_thinking" in self.template.text
+        if thinking and not always_thinks and not has_switch:
             raise InvalidRequestError(
-                "This model cannot think on request: its chat template has no such switch.",
+                "This model cannot think on request: it has no such switch.",
                 param="reasoning_effort",
                 code="unsupported_parameter",
             )

@@ -24,15 +24,16 @@ class Template:
         }
         self.text = _read_text(checkpoint, config.get("chat_template"))
 
-    def render(self, messages: Sequence[Json], tools: Sequence[Json], thinking: bool) -> str:
+    def render(self, messages: Sequence[Json], tools: Sequence[Json], thinking: bool | None) -> str:
+        """With `thinking` None, the template's `enable_thinking` is undefined."""
+        switch = {} if thinking is None else {"enable_thinking": thinking}
         try:
             rendered = render_jinja_template(
                 conversations=[list(messages)],
                 tools=list(tools) or None,
                 chat_template=self.text,
                 add_generation_prompt=True,
-                enable_thinking=thinking,
-                **self.named_tokens,  # type: ignore[arg-type]
+                **(self.named_tokens | switch),  # type: ignore[arg-type]
             )
         except TemplateError as error:
             raise InvalidRequestError(

@@ -12,6 +12,7 @@ _WRITTEN_REPLY = Turn(role="system", parts=("You are asked to generate text toke
 class FunAudioChatDialect(Dialect):
     placeholder = "<|AUDIO|>"
     stop_tokens = ("<|im_end|>",)
+    sets_thinking = False  # As upstream.
 
     def content(self, parts: Sequence[str | Audio]) -> str:
         clip = f"<|audio_bos|>{self.placeholder}<|audio_eos|>"

@@ -21,6 +21,7 @@ class MossDialect(Dialect):
     placeholder = "<|audio_pad|>"
     stop_tokens = ("<|im_end|>",)
     tokens_per_second = 24  # A segment's tags take some twenty, and quick talk has one a second.
+    sets_thinking = False  # Its template would add an empty thought, which upstream never sends.
 
     def __init__(self, config: MossConfig) -> None:
         self._marker_seconds = config.marker_seconds
