@@ -1,6 +1,9 @@
 """Ways of driving and watching the console."""
 
+import contextlib
+import json
 import re
+import signal
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
@@ -13,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold"
 _REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
     (event) => console.error(`${event.violatedDirective} refused ${event.blockedURI}`))"""
 # Chromium logs every refusal by the server, and some tests provoke one.
-_REFUSAL = re.compile(r"Failed to load resource.*/v1/")
+_REFUSAL = re.compile(r"Failed to load resource.*/(v1/|readyz)")
 
 
 class Visit:
@@ -42,6 +45,33 @@ class Visit:
             self.faults.append(f"a request to {address}")
 
 
+class Wire:
+    """The events that cross the page's socket."""
+
+    def __init__(self, page):
+        self._page, self._events = page, []
+        page.on("websocket", self._tap)
+
+    def all(self, type):
+        """Without the probes of a quiet connection, and their answers."""
+        found = (event for event in self._events if event["type"] == type)
+        return [e for e in found if "ping" not in (e.get("response_id"), _cause(e))]
+
+    def probe_answers(self):
+        return [event for event in self._events if _cause(event) == "ping"]
+
+    def first(self, type):
+        return wait_for(self._page, lambda: self.all(type))[0]
+
+    def _tap(self, socket):
+        for direction in ("framesent", "framereceived"):
+            socket.on(direction, lambda frame: self._events.append(json.loads(frame)))
+
+
+def _cause(event):
+    return event.get("error", {}).get("event_id")
+
+
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
@@ -56,6 +86,50 @@ def record(scope, seconds):
     button(scope, "Record").click()
     expect(button(scope, "Stop")).to_contain_text(re.compile(rf"0:(?!0[0-{seconds - 1}])"))
     button(scope, "Stop").click()
+
+
+def drop_paths(target, *paths):
+    """As from a file manager, which alone can drop a folder."""
+    box = target.bounding_box()
+    place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+    session = target.page.context.new_cdp_session(target.page)
+    for type in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": type, "data": data, **place})
+
+
+def open_tab(page, title):
+    page.get_by_role("tab", name=title).click()
+    return page.get_by_role("tabpanel", name=title)
+
+
+class Questions:
+    """What the page asks in the browser's own dialogs, each of which is declined."""
+
+    def __init__(self, page):
+        self._page, self._asked = page, []
+        page.on("dialog", self._answer)
+
+    def next(self):
+        wait_for(self._page, lambda: self._asked)
+        return self._asked.pop(0)
+
+    def _answer(self, dialog):
+        self._asked.append(dialog.message or dialog.type)
+        dialog.dismiss()
+
+
+def would_ask_before_leaving(page):
+    return not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+
+@contextlib.contextmanager
+def frozen(process):
+    process.popen.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.popen.send_signal(signal.SIGCONT)
 
 
 def send(panel, text):

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, button, choose_file, download, wait_for
+from tests.console.pages import MARKUP, button, choose_file, download, drop_paths, frozen, wait_for
 from tests.support.audio import RATE, SENTENCE, silence, speak, upload, words
 from tests.support.speakers import conversation
 
 pytestmark = pytest.mark.console
 
 LIST = re.compile(r"/v1/jobs\?")
+CANCEL = "**/v1/jobs/*/cancel"
+LONG_NAME = "Dr. Wilhelmina Okonkwo"
 TIME_LEFT = re.compile(r"\d+%, about \d+ (s|min|h \d+ min) left")
 
 
@@ -76,6 +78,10 @@ def test_speakers_are_drawn_where_they_speak_and_named_in_every_export(page, vis
             drawn = [(box["x"] + part - track["x"]) * scale for part in (0, box["width"])]
             assert drawn == pytest.approx([turn["start"], turn["end"]], abs=0.6)
 
+    rename(panel, "A", LONG_NAME)
+    expect(tag := panel.locator(".speaker").first).to_have_text(LONG_NAME)
+    for shown in (tag, panel.get_by_label("Name of speaker A")):
+        assert shown.evaluate("it => it.scrollWidth <= it.clientWidth")
     rename(panel, "A", MARKUP)
     rename(panel, "B", "Guest")
     expect(names := panel.locator(".speaker:not(:empty)")).to_have_text([MARKUP, "Guest"] * 2)
@@ -98,10 +104,11 @@ def test_speakers_are_drawn_where_they_speak_and_named_in_every_export(page, vis
     expect(panel.get_by_role("alert")).to_contain_text("not as long as the job's recording")
     choose_file(panel, *upload(samples), label="Choose it to listen")
     expect(button(panel, "Play")).to_be_enabled()
+    expect(panel.get_by_role("alert")).to_be_empty()
 
     fleet.http.delete(f"/v1/jobs/{job['id']}")
     rename(panel, "B", "Too late")
-    expect(panel.get_by_role("alert")).to_contain_text(job["id"])
+    expect(panel.get_by_role("alert")).to_have_text("This job has expired or was deleted.")
     expect(panel.get_by_label("Name of speaker B")).to_have_value("Guest")
 
 
@@ -120,8 +127,17 @@ def test_a_long_file_becomes_a_job_that_outlasts_the_page(page, visit, fleet, lo
     page.get_by_role("tab", name="Jobs").click()
     expect(row := rows(page.locator("#jobs-panel"))).to_contain_text(TIME_LEFT)
     assert 0 < float(row.get_by_role("progressbar").get_attribute("value")) < 1
+    page.route(CANCEL, lambda route: route.abort(), times=1)
+    button(row, "Cancel lecture.wav").click()
+    expect(row.get_by_role("alert")).to_contain_text("cannot be reached")
     button(row, "Cancel lecture.wav").click()
     expect(row).to_contain_text("cancelled")
+    expect(row.locator(".notice")).to_have_count(0)
+    # The second half of a double click, which lands on the button that took Cancel's place.
+    button(row, "Delete lecture.wav").evaluate(
+        "it => it.dispatchEvent(new MouseEvent('click', {detail: 2}))"
+    )
+    assert button(row, "Delete lecture.wav").is_enabled()
     expect(panel.locator("[role=alert]")).to_have_text("The job was cancelled.")
     button(row, "Delete lecture.wav").click()
     expect(page.get_by_text("No jobs here")).to_be_visible()
@@ -132,8 +148,71 @@ def test_cancel_in_the_transcribe_tab_cancels_the_job(page, visit, fleet, long_r
     job = submit(fleet, MARKUP, long_recording.read_bytes())
     visit("jobs").get_by_role("link", name=MARKUP).click()
     expect(page.get_by_role("heading", name=MARKUP)).to_be_visible()
-    button(page, "Cancel").click()
-    wait_for(page, lambda: fleet.http.get(f"/v1/jobs/{job['id']}").json()["status"] == "cancelled")
+    panel = page.locator("#transcribe-panel")
+    page.route(CANCEL, lambda route: route.abort(), times=1)
+    button(panel, "Cancel").click()
+    expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
+    assert panel.get_by_role("progressbar").is_visible()
+    assert page.url.endswith(job["id"])
+
+    button(panel, "Cancel").dblclick()
+    expect(panel.get_by_role("alert")).to_have_text("The job was cancelled.")
+    assert [each["status"] for each in listed(fleet)] == ["cancelled"]
+
+
+def test_a_late_cancel_shows_the_result_and_a_double_click_makes_one_job(page, visit, fleet):
+    panel, following = visit("transcribe"), re.compile(r"/v1/jobs/[^/]+$")
+    page.route(following, lambda route: route.abort())
+    panel.get_by_label("Run").select_option("As a job")
+    choose_file(panel, *upload(speak()))
+    expect(panel.get_by_text("Waiting for the server")).to_be_visible()
+    wait_for(page, lambda: listed(fleet)[0]["status"] == "completed")
+    button(panel, "Cancel").click()
+    expect(panel.get_by_role("alert")).to_contain_text("had already ended")
+    page.unroute(following)
+    expect(panel.locator(".line").first).to_contain_text("weather")
+
+    button(panel, "Transcribe again").dblclick(delay=100)
+    expect(panel.locator(".line").first).to_contain_text("weather")
+    assert len(listed(fleet)) == 2
+
+
+def test_cancelling_an_upload_that_has_all_been_sent_cancels_its_job(page, visit, fleet):
+    panel = visit("jobs")
+    # Without them the job cannot end before it is cancelled.
+    with frozen(fleet.processes["encoder-0"]):
+        with frozen(fleet.processes["gateway"]):
+            choose_file(panel, *upload(speak("Nobody has said this.")), label="Choose files")
+            expect(panel.get_by_role("progressbar")).to_have_attribute("value", "1")
+            button(panel, "Cancel").click()
+        expect(rows(panel)).to_contain_text(["cancelled"])
+    expect(page.locator("#health")).to_contain_text("workers ready")
+
+
+def test_a_dropped_folder_gives_its_files_and_a_refused_one_a_row(page, visit, fleet, tmp_path):
+    (inner := tmp_path / "calls" / "march").mkdir(parents=True)
+    (tmp_path / "empty").mkdir()
+    for path in (inner / "2.wav", inner / "10.wav", inner.parent / ".DS_Store"):
+        path.write_bytes(upload(silence(0.1))[1])
+    (cover := inner.parent / "cover.txt").write_text("no audio")
+    panel = visit("jobs")
+    drop_paths(panel.locator(".stage"), tmp_path / "empty")
+    expect(complaint := panel.get_by_text("That folder has no files.")).to_be_visible()
+    drop_paths(panel.locator(".stage"), inner.parent)
+    expect(rows(panel).locator(".title")).to_have_text(["cover.txt", "10.wav", "2.wav"])
+    expect(refused := rows(panel).first).to_contain_text("could not be decoded")
+    expect(complaint).to_be_hidden()
+
+    cover.unlink()
+    button(refused, "Retry cover.txt").click()
+    expect(refused).to_contain_text("“cover.txt” cannot be read")
+    button(refused, "Dismiss cover.txt").click()
+    expect(rows(panel)).to_have_count(2)
+
+    cover.write_text("no audio")
+    drop_paths((panel := visit("transcribe")).locator(".stage"), inner.parent)
+    expect(panel.get_by_role("alert")).to_contain_text("Only “2.wav” was taken")
+    expect(panel.get_by_text("No speech was heard.")).to_be_visible()
 
 
 def test_files_become_jobs_despite_a_bad_one_and_open_and_download(page, visit, fleet):
@@ -142,11 +221,15 @@ def test_files_become_jobs_despite_a_bad_one_and_open_and_download(page, visit, 
     panel.locator("input[type=file]").set_input_files(
         [{"name": name, "mimeType": "audio/wav", "buffer": data} for name, data in files.items()]
     )
-    expect(panel.get_by_role("region", name="New jobs")).to_contain_text("notes.txt: ")
+    button(panel, "Dismiss notes.txt").click()
     expect(row := rows(panel)).to_contain_text("completed")
     [job] = listed(fleet)
+    page.route("**/result?*", lambda route: route.abort(), times=1)
+    button(row, "Download VTT").click()
+    expect(row.locator(".notice")).to_contain_text("cannot be reached")
     assert download(row, "VTT") == ("call.vtt", result(fleet, job, response_format="vtt"))
     assert words(download(row, "Text")[1].decode()) == words(SENTENCE)
+    expect(row.locator(".notice")).to_have_count(0)
     timed = json.loads(download(row, "JSON")[1])["words"]
     expect(row).to_contain_text("Kept until")
 
@@ -197,15 +280,17 @@ def test_a_late_cancel_spares_the_result_and_damage_and_an_outage_are_shown(page
     wait_for(page, lambda: listed(fleet)[0]["status"] == "completed")
     page.route(LIST, lambda route: route.fulfill(json={"data": [job]}))
     row = rows(panel := visit("jobs"))
-    button(row, "Cancel speech.wav").click()
-    expect(panel.get_by_text("The job had already ended.")).to_be_visible()
-    assert listed(fleet)[0]["status"] == "completed"
-
+    expect(cancel := button(row, "Cancel speech.wav")).to_be_visible()
     page.route(LIST, lambda route: route.abort())
     expect(outage := panel.get_by_text("cannot be reached")).to_be_visible()
+    cancel.click()
+    expect(row).to_contain_text("had already ended")
+    expect(button(row, "Download SRT")).to_be_visible()
+    assert listed(fleet)[0]["status"] == "completed"
+
     next(fleet.folder.rglob(f"{job['id']}/job.json")).write_text("{")
     page.unroute_all()
-    expect(row).to_contain_text(listed(fleet)[0]["error"]["message"])
+    expect(row).to_contain_text("files on the server are damaged")
     expect(outage).to_be_hidden()
     button(row, f"Delete {job['id']}").click()
     expect(row).to_have_count(0)

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.processes import Gateway, wait_until
-from tests.console.pages import button, choose_file, download, send, turns, wait_for
+from tests.console.pages import button, choose_file, download, open_tab, send, turns, wait_for
 from tests.support.audio import SENTENCE, silence, speak, upload, words
 from tests.support.needs import references
 
@@ -60,11 +60,6 @@ def bearer(key):
 def post(gateway, key, route, files, **fields):
     reply = gateway.http.post(f"/v1/audio/{route}", headers=bearer(key), files=files, data=fields)
     return reply.raise_for_status().json()
-
-
-def open_tab(page, title):
-    page.get_by_role("tab", name=title).click()
-    return page.get_by_role("tabpanel", name=title)
 
 
 def test_a_key_is_asked_for_once_checked_and_kept_for_the_tab(page, visit, locked, dialog, enter):
@@ -144,21 +139,22 @@ def test_nothing_of_a_key_stays_once_it_is_changed_or_forgotten(page, visit, loc
     wait_for(page, lambda: uploads)
     page.on("dialog", lambda question: question.dismiss())
     button(page, "API key").click()
+    expect(dialog).to_contain_text("discards the uploads to Jobs")
     button(dialog, "Forget key").click()
     expect(dialog).to_contain_text("This server needs a key")
     expect(body).not_to_contain_text(private)
     assert page.evaluate("sessionStorage.length") == 0
 
 
-def test_a_refusal_at_a_limit_is_shown_in_the_servers_words(page, visit, locked, enter):
+def test_a_refusal_at_a_limit_is_shown_in_plain_words(page, visit, locked, enter):
     panel = visit("transcribe", locked.url)
     enter(IDLE)
-    message = locked.http.post("/v1/audio/speech", headers=bearer(IDLE)).json()["error"]["message"]
-    assert "max_requests" in message
+    message = "Too many requests are under way. Try again shortly."
     choose_file(panel, *upload(silence(1)))
     expect(panel.get_by_role("alert")).to_have_text(message)
+    expect(panel.locator(".notice")).to_have_attribute("title", re.compile("max_requests"))
     choose_file(panel := open_tab(page, "Jobs"), "big.wav", bytes(4 << 20), label="Choose files")
-    expect(panel.get_by_role("region", name="New jobs")).to_contain_text(f"big.wav: {message}")
+    expect(panel.get_by_role("listitem").filter(has_text="big.wav")).to_contain_text(message)
     send(panel := open_tab(page, "Talk"), "Hello")
     expect(panel.get_by_role("alert")).to_have_text(message)
 
@@ -167,7 +163,7 @@ def test_a_refusal_at_a_limit_is_shown_in_the_servers_words(page, visit, locked,
     with page.expect_websocket():
         send(panel, "Hello")
     expect(panel.get_by_role("heading", name="Not connected")).to_be_visible()
-    expect(panel.locator(".notice")).to_contain_text(["max_sessions"])
+    expect(panel.locator(".notice")).to_contain_text(["Too many calls"])
     expect(panel.locator(".notice")).to_have_count(1)
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, button
+from tests.console.pages import MARKUP, button, choose_file, frozen, open_tab
 
 pytestmark = pytest.mark.console
 
@@ -87,12 +87,69 @@ def test_the_fleet_shows_a_backlog_a_lost_worker_and_an_outage(page, visit, flee
     panel = visit("fleet")
 
     page.route("**/v1/fleet", lambda route: route.fulfill(json=state))
-    expect(page.locator("#health")).to_have_text("A worker is missing")
+    expect(page.locator("#health")).to_have_text("1 worker missing")
     expect(panel.get_by_role("row").filter(has_text="7 waiting")).to_contain_text("none ready")
     expect(panel.get_by_role("table", name="Workers")).to_contain_text(MARKUP)
 
     page.route("**/v1/fleet", lambda route: route.abort())
     expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.route("**/v1/audio/transcriptions", lambda route: route.abort())
+    choose_file(other := open_tab(page, "Transcribe"), "a.wav", b"unsent")
+    expect(other.get_by_role("alert")).to_have_text("The server cannot be reached.")
     page.unroute_all()
+    expect(other.get_by_role("alert")).to_contain_text("It is back")
     expect(page.locator("#health")).to_contain_text("workers ready")
-    expect(panel.get_by_role("alert")).to_be_empty()
+    expect(open_tab(page, "Fleet").get_by_role("alert")).to_be_empty()
+
+
+def test_a_frozen_worker_is_counted_until_it_wakes(page, visit, fleet):
+    panel, count = visit("fleet"), len(fleet.processes) - 1
+    decoder = fleet.processes["decoder-1"]
+    silent = panel.get_by_role("row").filter(has_text="not answering")
+    expect(panel).to_contain_text(f"{count} of {count}")
+    with frozen(decoder):
+        expect(silent).to_contain_text(f":{decoder.popen.pid}")
+        expect(panel).to_contain_text(f"{count - 1} of {count}")
+        page.reload()  # A page that never saw it.
+        expect(silent).to_contain_text("decoder")
+        expect(panel).to_contain_text(f"{count - 1} of {count}")
+    expect(panel).to_contain_text(f"{count} of {count}")
+    expect(silent).to_have_count(0)
+
+
+def test_a_lost_replica_is_missing_until_it_is_replaced(page, visit):
+    visit("fleet")
+    counts = page.evaluate("""async () => {
+        const { MissingWorkers } = await import("./console/api/missing-workers.js");
+        const missing = new MissingWorkers();
+        const count = (ids, waitingFor = []) => {
+          const workers = [...ids].map((id) => ({ id, role: "encoder", models: ["m"] }));
+          return missing.update({ workers, queues: [] }, waitingFor).length;
+        };
+        return [count("ab"), count("a"), count("ac"), count("ac", ["m encoder", "m decoder", "n"])];
+    }""")
+    assert counts == [0, 1, 0, 2]
+
+
+def test_the_servers_wording_is_put_plainly(page, visit, fleet):
+    speech = {"model": "piper", "voice": "alloy", "input": "Hello."}
+    changes = [{"voice": "gone"}, {"model": "gone"}, {"input": "a" * 100_001}, {"speed": 0}]
+    replies = [fleet.http.post("/v1/audio/speech", json=speech | each) for each in changes]
+    said = [reply.json()["error"] for reply in replies] + [
+        {"code": "insufficient_storage", "message": "Cannot write to data_dir: No space."},
+        {"code": "request_too_large", "message": "The limit is 2 MB (max_upload_mb)."},
+        {"code": "voice_substituted"},
+        {"code": "never_heard_of"},
+    ]
+    visit("fleet")
+    put = "async (said) => said.map((await import('./console/api/wording.js')).plainly)"
+    assert page.evaluate(put, said) == [
+        "That voice is no longer available. Choose another.",
+        "That model is no longer available. Choose another.",
+        "The text should have at most 100,000 characters, not 100,001.",
+        "The speed should be greater than or equal to 0.25, not 0.",
+        "The server's disk is full. Delete jobs that you do not need, or tell whoever runs it.",
+        "The limit is 2 MB.",
+        "The chosen voice is not available just now, so another speaks in its place.",
+        "The server warns: never heard of.",
+    ]

@@ -4,13 +4,24 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import reference
-from tests.console.pages import MARKUP, button, choose_file, download, record
+from tests.console.pages import (
+    MARKUP,
+    Questions,
+    Wire,
+    button,
+    choose_file,
+    download,
+    open_tab,
+    record,
+    wait_for,
+)
 from tests.support.audio import SENTENCE, decode, silence, upload
 from tests.support.needs import references
 from tests.support.speech import says
 
 pytestmark = pytest.mark.console
 
+VOICES, CONSENTS = "/v1/audio/voices", "/v1/audio/voice_consents"
 MOVED = re.compile(r"[1-9]")
 # Lets the reply's first part through, and then nothing, like a worker that is slow.
 STALL_SPEECH = """
@@ -26,6 +37,17 @@ window.fetch = async (path, options) => {
   const flush = () => new Promise((_, reject) => (options.signal.onabort = reject));
   return new Response(response.body.pipeThrough(new TransformStream({ transform, flush })));
 };"""
+
+
+@pytest.fixture
+def sample():
+    return (references("cosyvoice2") / "reference.wav").read_bytes()
+
+
+def stored(fleet):
+    """The names of the cloned voices, and of the consents."""
+    voices, consents = (fleet.http.get(path).json()["data"] for path in (VOICES, CONSENTS))
+    return [v["name"] for v in voices if "consent" in v], [each["name"] for each in consents]
 
 
 def say(panel, text):
@@ -49,8 +71,12 @@ def test_speech_plays_to_its_end_and_downloads_and_an_ignored_field_is_named(vis
     assert float(position.input_value()) == pytest.approx(max(0, seconds - 5), abs=0.01)
 
 
-def test_sound_starts_before_the_reply_is_complete(page, visit):
+def test_sound_starts_before_the_reply_is_complete_and_cancel_stops_it(page, visit):
     page.add_init_script(STALL_SPEECH)
+    # No block of sound ever ends, so only Cancel can stop the playing.
+    page.add_init_script(
+        "Object.defineProperty(AudioScheduledSourceNode.prototype, 'onended', {set() {}})"
+    )
     say(panel := visit("speak"), "Good morning. How are you?")
     expect(panel.get_by_label("Position")).to_have_value(MOVED)
     expect(panel.get_by_role("status")).to_have_text("Making speech")
@@ -58,14 +84,17 @@ def test_sound_starts_before_the_reply_is_complete(page, visit):
     expect(button(panel, "Play")).to_be_visible()
 
 
-def test_text_that_cannot_be_spoken_gets_the_servers_message(visit):
+def test_text_that_cannot_be_spoken_is_refused_until_it_is_changed(visit):
     say(panel := visit("speak"), "?!")
     expect(panel.get_by_role("alert").first).to_contain_text("nothing that can be spoken")
     expect(button(panel, "Play")).to_be_disabled()
+    panel.get_by_label("Speed").fill("9")
+    expect(panel.locator(".notice")).to_have_count(0)
+    say(panel, "Hello.")
+    expect(panel.locator(".notice")).to_contain_text("The speed should be less than or equal to 4")
 
 
-def test_a_voice_is_cloned_with_consent_used_and_deleted(page, visit, fleet):
-    sample = (references("cosyvoice2") / "reference.wav").read_bytes()
+def test_a_voice_is_cloned_with_consent_used_and_deleted(page, visit, fleet, sample):
     panel, dialog = visit("speak"), page.get_by_role("dialog")
     button(panel, "Clone a voice").click()
     dialog.get_by_label("Name").fill(MARKUP)
@@ -74,6 +103,10 @@ def test_a_voice_is_cloned_with_consent_used_and_deleted(page, visit, fleet):
     expect(dialog.get_by_role("alert")).to_contain_text("Record the consent")
 
     record(dialog.get_by_role("group", name="Consent"), seconds=1)
+    expect(dialog.locator(".notice")).to_have_count(0)
+    questions = Questions(page)
+    page.keyboard.press("Escape")
+    assert "the recorded consent" in questions.next()
     button(dialog, "Create voice").click()
     expect(dialog.get_by_role("alert")).to_contain_text("The sample is silent")
     choose_file(dialog.get_by_role("group", name="Sample"), "me.wav", sample)
@@ -89,9 +122,87 @@ def test_a_voice_is_cloned_with_consent_used_and_deleted(page, visit, fleet):
     assert sent.value.post_data_json["voice"] == voice["id"]
     expect(panel.get_by_label("Position")).to_have_value(MOVED)
 
-    page.on("dialog", lambda question: question.accept())
+    # Made by another client, with the same consent.
+    fields = {"name": "Twin", "consent": consent["id"], "transcript": "Hello."}
+    fleet.http.post(VOICES, data=fields, files={"audio_sample": sample}).raise_for_status()
+    button(panel, "Delete Twin").click()
+    expect(dialog).to_contain_text("another voice needs it")
+    expect(dialog.get_by_role("button")).to_have_text(["Close", "Delete voice"])
+    button(dialog, "Delete voice").click()
+    expect(dialog).to_have_count(0)
+    assert stored(fleet) == ([MARKUP], [MARKUP])
     button(panel, f"Delete {MARKUP}").click()
+    button(dialog, "Delete voice and consent").click()
+    expect(dialog).to_have_count(0)
     expect(panel.get_by_label("Voice", exact=True)).to_have_value("alloy")
+    assert stored(fleet) == ([], [])
+
+
+@pytest.mark.parametrize(("route", "way_out"), [(CONSENTS, "Close"), (VOICES, "Cancel")])
+def test_a_cancelled_voice_is_not_kept(page, visit, fleet, sample, route, way_out):
+    # The server has stored it, and its reply is still on the way.
+    page.add_init_script(f"""const original = fetch;
+        window.fetch = async (path, options) => {{
+          const response = await original(path, options);
+          if (path === "{route[1:]}" && options.method === "POST") {{
+            await new Promise((resolve) => (window.release = resolve));
+            options.signal?.throwIfAborted();
+          }}
+          return response;
+        }};""")
+    button(visit("speak"), "Clone a voice").click()
+    (dialog := page.get_by_role("dialog")).get_by_label("Name").fill("Regret")
+    for step in ("Consent", "Sample"):
+        choose_file(dialog.get_by_role("group", name=step), "me.wav", sample)
+    button(dialog, "Create voice").click()
+    wait_for(page, lambda: page.evaluate("'release' in window"))
+    assert stored(fleet) == (["Regret"] * (route == VOICES), ["Regret"])
+    button(dialog, way_out).click()
+    expect(page.get_by_role("progressbar")).to_have_count(0)
+    page.evaluate("release()")
+    wait_for(page, lambda: stored(fleet) == ([], []))
+    expect(page.get_by_role("button", name="Delete Regret")).to_have_count(0)
+
+
+def test_create_during_a_second_take_uses_that_take(page, visit, sample):
+    page.add_init_script("""const append = FormData.prototype.append;
+        FormData.prototype.append = function (name, value) {
+          if (name === "recording") window.sent = value.name;
+          append.call(this, name, value);
+        };""")
+    refusal = {"error": {"code": "insufficient_storage", "message": "Over the quota (a_setting)."}}
+    page.route(f"**{CONSENTS}", lambda route: route.fulfill(status=507, json=refusal))
+    button(visit("speak"), "Clone a voice").click()
+    (dialog := page.get_by_role("dialog")).get_by_label("Name").fill("Second")
+    for step in ("Sample", "Consent"):
+        choose_file(group := dialog.get_by_role("group", name=step), "first.wav", sample)
+    button(group, "Record").click()
+    expect(button(group, "Stop")).to_be_visible()
+    button(dialog, "Create voice").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("Your share of the server's storage")
+    assert page.evaluate("sent") == "recording.wav"
+    expect(button(group, "Record")).to_be_visible()
+
+
+def test_a_call_moves_on_from_a_voice_that_is_deleted(page, visit, fleet, sample):
+    fields = {"name": "Brief", "language": "en"}
+    consent = fleet.http.post(CONSENTS, data=fields, files={"recording": sample}).json()["id"]
+    fields = {"name": "Brief", "consent": consent, "transcript": "Hello."}
+    voice = fleet.http.post(VOICES, data=fields, files={"audio_sample": sample}).json()["id"]
+    wire, panel = Wire(page), visit("talk")
+
+    def speaker():
+        updates = wire.all("session.updated")
+        return updates and updates[-1]["session"]["audio"]["output"]["voice"]
+
+    panel.get_by_label("Voice").select_option("Brief")
+    button(panel, "Start talking").click()
+    wait_for(page, lambda: speaker() == voice)
+    button(panel, "Mute").click()
+    button(open_tab(page, "Speak"), "Delete Brief").click()
+    button(page, "Delete voice and consent").click()
+    wait_for(page, lambda: speaker() == "alloy")
+    expect(open_tab(page, "Talk").get_by_role("alert")).to_contain_text("so alloy takes its place")
 
 
 def test_without_a_model_that_clones_it_says_what_to_add(page, visit, fleet):

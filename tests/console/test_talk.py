@@ -4,11 +4,23 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, REQUEST, button, resembles, send, turns, wait_for
+from tests.console.pages import (
+    MARKUP,
+    REQUEST,
+    Wire,
+    button,
+    frozen,
+    open_tab,
+    resembles,
+    send,
+    turns,
+    wait_for,
+)
 
 pytestmark = pytest.mark.console
 
 ROUTE = re.compile("/v1/realtime")
+CREATED = json.dumps({"type": "session.created"})
 TIME = re.compile(r"\d m?s")
 PLAYED_MS = 150  # Within the first delta.
 # The first sound freezes a little way in, so the reply is unfinished however long a test takes.
@@ -22,24 +34,6 @@ AudioBufferSourceNode.prototype.start = function (when) {{
 }};"""
 
 
-class Wire:
-    """The events that cross the page's socket."""
-
-    def __init__(self, page):
-        self._page, self._events = page, []
-        page.on("websocket", self._tap)
-
-    def all(self, type):
-        return [event for event in self._events if event["type"] == type]
-
-    def first(self, type):
-        return wait_for(self._page, lambda: self.all(type))[0]
-
-    def _tap(self, socket):
-        for direction in ("framesent", "framereceived"):
-            socket.on(direction, lambda frame: self._events.append(json.loads(frame)))
-
-
 def test_a_spoken_turn_is_captioned_answered_aloud_and_timed(page, visit):
     wire, panel = Wire(page), visit("talk")
     panel.get_by_label("Voice").select_option("ash")
@@ -49,6 +43,9 @@ def test_a_spoken_turn_is_captioned_answered_aloud_and_timed(page, visit):
     assert resembles(question.locator("p").inner_text(), REQUEST)
     session = wire.first("session.updated")["session"]
     assert (session["instructions"], session["audio"]["output"]["voice"]) == ("Be brief.", "ash")
+
+    panel.get_by_label("Instructions").press_sequentially("!")  # The field keeps the focus.
+    wait_for(page, lambda: "!" in wire.all("session.updated")[-1]["session"]["instructions"])
 
     wire.first("response.output_audio.delta")
     expect(turns(panel, "assistant").first.locator("p")).not_to_be_empty()
@@ -86,6 +83,7 @@ def test_a_failed_reply_an_error_and_a_lost_connection_are_shown_as_text(page, v
     page.route_web_socket(ROUTE, lambda socket: sockets.append(socket))
     send(panel := visit("talk"), MARKUP)
     [socket] = wait_for(page, lambda: sockets)
+    socket.send(CREATED)
     socket.send(json.dumps({"type": "response.created", "response": {"id": "1"}}))
     socket.send(json.dumps({"type": "response.done", "response": failed}))
     socket.send(json.dumps({"type": "error", "error": {"message": "Too many calls."}}))
@@ -97,3 +95,51 @@ def test_a_failed_reply_an_error_and_a_lost_connection_are_shown_as_text(page, v
     expect(panel.get_by_role("alert")).to_contain_text("The connection closed.")
     send(panel, "Hello again")
     wait_for(page, lambda: len(sockets) == 2)
+    expect(panel.get_by_role("heading", name="Connecting")).to_be_visible()
+    sockets[1].close()
+    expect(panel.get_by_label("Message")).to_have_value("Hello again")
+    expect(turns(panel, "user")).to_contain_text([MARKUP])
+
+    button(panel, "Send").click()
+    wait_for(page, lambda: len(sockets) == 3)
+    sockets[2].send(CREATED)
+    shown = panel.locator(".turns > *")
+    expect(shown).to_contain_text([MARKUP, MARKUP, "New call", "Hello again"])
+    expect(panel.get_by_role("alert")).to_be_empty()
+
+
+def test_a_quiet_call_stays_up_and_a_dead_one_says_so(page, visit, fleet):
+    page.clock.install()
+    wire, panel = Wire(page), visit("talk")
+    # With nothing to hear, the server says nothing unless it is asked.
+    page.evaluate("AudioWorkletNode.prototype.__defineGetter__('port', () => ({}))")
+    button(panel, "Start talking").click()
+    expect(listening := panel.get_by_role("heading", name="Listening")).to_be_visible()
+    wire.first("session.updated")
+    wait_for(page, lambda: page.clock.run_for(100) or len(wire.probe_answers()) >= 2)
+    expect(listening).to_be_visible()
+
+    stalled = panel.get_by_role("heading", name="The server is not answering")
+    with frozen(fleet.processes["gateway"]):
+        wait_for(page, lambda: page.clock.run_for(1000) or stalled.is_visible())
+    expect(listening).to_be_visible()
+    with frozen(fleet.processes["gateway"]):
+        wait_for(page, lambda: page.clock.run_for(2000) or panel.locator(".notice").count())
+        expect(panel.get_by_role("heading", name="Not connected")).to_be_visible()
+        expect(panel.get_by_role("alert")).to_have_text("The server stopped answering.")
+        expect(button(panel, "Start talking")).to_be_visible()
+
+
+@pytest.mark.parametrize(("tab", "start"), [("Talk", "Start talking"), ("Transcribe", "Record")])
+def test_a_microphone_that_is_out_of_sight_has_a_sign(page, visit, tab, start):
+    page.route_web_socket(ROUTE, lambda socket: None)
+    page.route("**/v1/audio/transcriptions", lambda route: None)
+    button(panel := visit(tab.lower()), start).click()
+    expect(panel.locator("button.listening")).to_be_visible()
+    open_tab(page, "Fleet")
+    expect(sign := page.get_by_text(f"The microphone is on in {tab}")).to_be_visible()
+    open_tab(page, tab)
+    expect(sign).to_be_hidden()
+    open_tab(page, "Jobs")
+    button(sign, "Turn it off").click()
+    expect(page.locator(".microphone-sign, button.listening")).to_have_count(0)

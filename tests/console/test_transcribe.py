@@ -4,8 +4,18 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, REQUEST, button, choose_file, download, record, resembles
-from tests.support.audio import SENTENCE, silence, speak, upload, words
+from tests.console.pages import (
+    MARKUP,
+    REQUEST,
+    Questions,
+    button,
+    choose_file,
+    download,
+    record,
+    resembles,
+    would_ask_before_leaving,
+)
+from tests.support.audio import SENTENCE, decode, silence, speak, upload, words
 
 pytestmark = pytest.mark.console
 
@@ -77,11 +87,38 @@ def test_words_that_cannot_be_subtitles_are_refused(fleet, changed, param):
     assert refusal.json()["error"]["param"].endswith(param)
 
 
-def test_a_recording_from_the_microphone_is_transcribed(visit):
-    panel = visit("transcribe")
+def test_a_recording_is_transcribed_and_never_lost_unasked(page, visit):
+    panel, questions = visit("transcribe"), Questions(page)
+    assert not would_ask_before_leaving(page)
     record(panel, seconds=4)
     expect(panel.locator(".line").first).to_be_visible()
     assert resembles(" ".join(panel.locator(".line p").all_inner_texts()), REQUEST)
+
+    page.evaluate("setTimeout(() => location.reload())")
+    assert questions.next() == "beforeunload"
+    for leave in (
+        button(panel, "Record").click,
+        lambda: choose_file(panel, *upload(silence(1))),
+        lambda: page.evaluate("location.hash = 'transcribe/job_1'"),
+    ):
+        leave()
+        assert "the unsaved recording and the unsaved transcript" in questions.next()
+    expect(page).to_have_url(re.compile("#transcribe$"))
+    expect(panel.locator(".line").first).to_be_visible()
+
+    with page.expect_download() as saved:
+        button(panel, "Save recording").click()
+    assert len(decode(saved.value.path().read_bytes())) >= 4 * 16_000
+    button(panel, "Transcribe again").click()
+    assert questions.next() == "This discards the unsaved transcript. Go on?"
+    download(panel, "Text")
+    assert not would_ask_before_leaving(page)
+
+    button(panel, "Record").click()
+    expect(button(panel, "Stop")).to_be_visible()
+    assert would_ask_before_leaving(page)
+    choose_file(panel, *upload(silence(1)))
+    expect(panel.get_by_role("alert")).to_have_text("Stop the recording first.")
 
 
 def test_a_dropped_file_that_is_not_audio_gets_the_servers_message(visit, fleet):

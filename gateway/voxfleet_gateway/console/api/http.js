@@ -1,14 +1,16 @@
 // Requests to the gateway. Paths are relative to the page, so a path prefix works.
 
 import { credentials, isRefused, key } from "./key.js";
+import { explained, explainedStatus } from "./wording.js";
 
 const UNREACHABLE = "The server cannot be reached.";
+const BROKEN = "The connection broke before the reply was complete.";
 /** Not any 401, since a proxy's own is not cured by a key. */
 const BAD_KEY = "invalid_api_key";
 /** No key holds anything else, and fetch would call it a failure to connect. */
 const PRINTABLE_ASCII = /^[!-~]+$/;
 
-/** If the server refuses, it throws an error with the server's own message and its `status`. */
+/** If the server refuses, it throws an error in plain words, with its `status` and `code`. */
 export function request(path, options = {}) {
   return send(path, options, key).catch(heed);
 }
@@ -27,16 +29,36 @@ export async function accepts(candidate, signal) {
 
 async function send(path, options, apiKey) {
   const headers = { ...options.headers, ...credentials(apiKey) };
-  const response = await fetch(path, { ...options, headers }).catch((error) => {
-    throw options.signal?.aborted ? error : new Error(UNREACHABLE);
+  const response = await fetch(path, { ...options, headers }).catch(async (error) => {
+    throw options.signal?.aborted ? error : await unsent(options.body);
   });
   if (response.ok) return response;
   throw refusal(response.status, await response.json().catch(() => null));
 }
 
 function refusal(status, body) {
-  const message = body?.error?.message ?? `The server answered with status ${status}.`;
-  return Object.assign(new Error(message), { status, code: body?.error?.code });
+  return body?.error?.message ? explained(body.error, status) : explainedStatus(status);
+}
+
+/** A browser reports a file that it cannot read as a failure of the network. */
+async function unsent(body) {
+  const files = body instanceof FormData ? [...body.values()].filter(isFile) : [];
+  for (const file of files) {
+    try {
+      await file.slice(0, 1).arrayBuffer();
+    } catch {
+      return new Error(`“${file.name}” cannot be read. It may have been moved or changed.`);
+    }
+  }
+  return outage(UNREACHABLE);
+}
+
+function isFile(value) {
+  return value instanceof File;
+}
+
+export function outage(message) {
+  return Object.assign(new Error(message), { isOutage: true });
 }
 
 function heed(error) {
@@ -44,7 +66,10 @@ function heed(error) {
   throw error;
 }
 
-/** Like `json`, but it tells `onProgress` what fraction has been sent, which fetch cannot. */
+/**
+ * Like `json`, but it tells `onProgress` what fraction has been sent, which fetch cannot.
+ * Once all is sent the server will act on it, so an abort no longer cuts off the reply.
+ */
 export function upload(path, { method, body, signal }, onProgress) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
@@ -55,15 +80,27 @@ export function upload(path, { method, body, signal }, onProgress) {
     call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
     call.onload = () =>
       call.status < 300 ? resolve(call.response) : reject(refusal(call.status, call.response));
-    call.onerror = () => reject(new Error(UNREACHABLE));
+    call.onerror = () => unsent(body).then(reject);
     call.onabort = () => reject(signal.reason);
-    signal.addEventListener("abort", () => call.abort());
+    const abort = () => call.abort();
+    signal.addEventListener("abort", abort);
+    call.upload.onload = () => signal.removeEventListener("abort", abort);
     call.send(body);
   }).catch(heed);
 }
 
 export async function json(path, options) {
-  return (await request(path, options)).json();
+  return whole((await request(path, options)).json(), options);
+}
+
+export async function blob(path, options) {
+  return whole((await request(path, options)).blob(), options);
+}
+
+function whole(reading, options) {
+  return reading.catch((error) => {
+    throw options?.signal?.aborted ? error : outage(BROKEN);
+  });
 }
 
 export function postJson(fields, signal) {
@@ -81,13 +118,10 @@ export function postForm(fields, signal) {
   return { method: "POST", body, signal };
 }
 
-/** The codes in a reply's header, in the shape that warnings have in a body. */
+/** The codes in a reply's header, as warnings that have no message. */
 export function warningsOf(response) {
   const codes = response.headers.get("x-voxfleet-warnings")?.split(", ") ?? [];
-  return codes.map((code) => ({
-    code,
-    message: code.replace(/^(.+)_ignored$/, "This model cannot use the $1, and went on without."),
-  }));
+  return codes.map((code) => ({ code }));
 }
 
 /** Server-sent events, up to one of the type `last`. It throws if that never comes. */
@@ -96,12 +130,12 @@ export async function* events(response, last) {
   let unfinished = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection broke before the reply was complete.");
+    if (done) throw outage(BROKEN);
     const lines = (unfinished + value).split("\n");
     unfinished = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {
       const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw new Error(event.error.message);
+      if (event.error) throw explained(event.error);
       yield event;
       if (event.type === last) return;
     }

@@ -1,6 +1,6 @@
 // Jobs, as /v1/jobs keeps them.
 
-import { json, postForm, postJson, request, upload } from "./http.js";
+import { blob, json, postForm, postJson, request, upload } from "./http.js";
 
 const POLL_MS = 1000;
 const UNDER_WAY = ["queued", "running"];
@@ -11,9 +11,13 @@ export function isUnderWay({ status }) {
   return UNDER_WAY.includes(status);
 }
 
-export function submit(fields, signal, onProgress) {
+/** An abort that comes too late to stop the upload cancels the job that it made. */
+export async function submit(fields, signal, onProgress) {
   const form = postForm({ ...fields, background: true }, signal);
-  return upload("v1/audio/transcriptions", form, onProgress);
+  const job = await upload("v1/audio/transcriptions", form, onProgress);
+  if (signal.aborted) await cancelJob(job.id);
+  signal.throwIfAborted();
+  return job;
 }
 
 /** `query` is a list of [name, value]. */
@@ -39,8 +43,9 @@ export async function followJob(id, signal, onNews) {
   }
 }
 
+/** Resolves to a Blob. */
 export function fetchResult(id, query, signal) {
-  return request(`${pathOf(id)}/result?${new URLSearchParams(query)}`, { signal });
+  return blob(`${pathOf(id)}/result?${new URLSearchParams(query)}`, { signal });
 }
 
 /** With a null `name` the speaker has its label again. */
@@ -48,10 +53,9 @@ export function nameSpeaker(id, label, name) {
   return json(pathOf(id), { ...postJson({ speakers: { [label]: name } }), method: "PATCH" });
 }
 
-/** The request that cancels a job removes one that has ended, so it looks first. */
-export async function cancelJob(id) {
-  if (!isUnderWay(await getJob(id))) throw new Error("The job had already ended.");
-  await deleteJob(id);
+/** Resolves to the job, which is untouched if it had already ended. */
+export function cancelJob(id) {
+  return json(`${pathOf(id)}/cancel`, { method: "POST" });
 }
 
 export function deleteJob(id) {

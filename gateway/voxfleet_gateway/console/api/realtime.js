@@ -1,20 +1,41 @@
-import { json, postJson } from "./http.js";
+import { json, outage, postJson } from "./http.js";
 import { key } from "./key.js";
 
 const SECRET_SECONDS = 60;
-/** The close code of a call over a limit. An error event has already said which. */
-const TRY_AGAIN_LATER = 1013;
+/** The close codes of a call that is refused. An error event has already said why. */
+const REFUSED = [1008, 1013];
+/**
+ * A dead connection stays open for minutes, and a page cannot send a ping. So after some quiet it
+ * cancels a response that does not exist, which changes nothing and is always answered.
+ */
+const PROBE = ["response.cancel", { event_id: "ping", response_id: "ping" }];
+/** Quiet is counted in ticks, so that a laptop's sleep or a busy page is not taken for it. */
+const TICK_MS = 2000;
+const [PROBE_TICKS, STALLED_TICKS, DEAD_TICKS] = [2, 4, 15];
 
 /** A socket to /v1/realtime. Events that are sent before it opens wait their turn. */
 export class RealtimeSocket {
   #socket = null;
   #waiting = [];
   #closing = new AbortController();
+  #quietTicks = 0;
+  #timer;
+  #listener;
 
-  /** `onLost` is called if the connection ends other than by `close`, with any error to show. */
-  constructor(model, onEvent, onLost) {
+  /**
+   * `listener` has onEvent, onStall and onLost. The last is called if the connection ends other
+   * than by `close`, with any error to show.
+   */
+  constructor(model, listener) {
     const { signal } = this.#closing;
-    this.#open(model, onEvent, onLost).catch((error) => signal.aborted || onLost(error));
+    this.#listener = listener;
+    this.#timer = setInterval(() => this.#tick(), TICK_MS);
+    this.#open(model).catch((error) => signal.aborted || listener.onLost(error));
+  }
+
+  /** Whether the server has left a probe unanswered. It may yet recover. */
+  get isStalled() {
+    return this.#quietTicks >= STALLED_TICKS;
   }
 
   send(type, fields = {}) {
@@ -25,13 +46,14 @@ export class RealtimeSocket {
   }
 
   close() {
+    clearInterval(this.#timer);
     this.#closing.abort();
     if (!this.#socket) return;
     this.#socket.onclose = this.#socket.onmessage = null;
     this.#socket.close();
   }
 
-  async #open(model, onEvent, onLost) {
+  async #open(model) {
     const protocols = key ? await protocolsWithSecret(model, this.#closing.signal) : [];
     let failure = "The server refused the call, or cannot be reached.";
     this.#socket = new WebSocket(addressFor(model), protocols);
@@ -39,9 +61,19 @@ export class RealtimeSocket {
       failure = "The connection closed.";
       this.#waiting.splice(0).forEach((message) => this.#socket.send(message));
     };
-    this.#socket.onmessage = ({ data }) => onEvent(JSON.parse(data));
-    this.#socket.onclose = ({ code, reason }) =>
-      onLost(code === TRY_AGAIN_LATER ? null : new Error(reason || failure));
+    this.#socket.onmessage = ({ data }) => {
+      this.#quietTicks = 0;
+      this.#listener.onEvent(JSON.parse(data));
+    };
+    this.#socket.onclose = ({ code }) =>
+      this.#listener.onLost(REFUSED.includes(code) ? null : outage(failure));
+  }
+
+  #tick() {
+    const ticks = ++this.#quietTicks;
+    if (ticks === PROBE_TICKS) this.send(...PROBE);
+    if (ticks === STALLED_TICKS) this.#listener.onStall();
+    if (ticks === DEAD_TICKS) this.#listener.onLost(outage("The server stopped answering."));
   }
 }
 

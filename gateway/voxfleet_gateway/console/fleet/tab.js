@@ -1,4 +1,5 @@
 import { catalog, fleet } from "../api/catalog.js";
+import { spaced } from "../api/wording.js";
 import { badge, facts } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { Notices } from "../ui/notices.js";
@@ -13,12 +14,15 @@ export default {
   build,
 };
 
+const STATE_TONES = { ready: "good", loading: "warning" };
+
+/** A missing worker has only its models, and perhaps a role and a process. */
 const WORKER_COLUMNS = {
-  Role: ({ role }) => role,
-  State: ({ state }) => badge(state, state === "ready" ? "good" : "warning"),
-  Models: ({ models, variants }) =>
+  Role: ({ role }) => role ?? "any",
+  State: ({ state = "not answering" }) => badge(state, STATE_TONES[state] ?? "bad"),
+  Models: ({ models, variants = {} }) =>
     models.map((name) => h("div", {}, name, " ", h("small", {}, variants[name]))),
-  Process: ({ host, pid }) => h("code", {}, `${host}:${pid}`),
+  Process: ({ host, pid }) => host && h("code", {}, `${host}:${pid}`),
   "In flight": ({ in_flight }) => in_flight,
 };
 
@@ -35,7 +39,8 @@ const MODEL_COLUMNS = {
   Name: ({ id }) => id,
   Family: ({ family }) => family,
   Source: ({ source }) => source && h("code", {}, source),
-  Does: ({ capabilities }) => capabilities.join(", ") || badge("not loaded", "warning"),
+  Does: ({ capabilities }) =>
+    capabilities.map(spaced).join(", ") || badge("not loaded", "warning"),
 };
 
 function build() {
@@ -58,17 +63,17 @@ function build() {
     figures.classList.toggle("stale", Boolean(state.error));
     if (state.error) return notices.error(new Error(`${state.error} The console keeps trying.`));
     totals.replaceChildren(facts(totalsOf(state)));
-    workers.show(state.workers);
+    workers.show([...state.missing, ...state.workers]);
     queues.show(stagesOf(state));
   });
   return h("div.stack", {}, notices.element, figures);
 }
 
-function totalsOf({ workers, queues }) {
+function totalsOf({ workers, missing, queues }) {
   const sum = (name) => queues.reduce((total, queue) => total + queue[name], 0);
   const ready = workers.filter(({ state }) => state === "ready");
   return [
-    ["Workers ready", `${ready.length} of ${workers.length}`],
+    ["Workers ready", `${ready.length} of ${workers.length + missing.length}`],
     ["Hosts", new Set(workers.map(({ host }) => host)).size],
     ["Tasks running", sum("running")],
     ["Tasks waiting", sum("waiting")],

@@ -12,7 +12,7 @@ export function timedQuery({ kind }) {
 
 /** A list of {label, name, content}, for `downloadButtons`. */
 export function exportsOf(job) {
-  const content = (query) => async () => (await fetchResult(job.id, query)).blob();
+  const content = (query) => () => fetchResult(job.id, query);
   if (job.kind === "speech") {
     const format = job.response_format;
     return [{ label: format.toUpperCase(), name: `${job.id}.${format}`, content: content({}) }];

@@ -23,7 +23,6 @@ export class JobList {
   #next = null;
   #reading = null;
   #timer = 0;
-  #notices = new Notices();
   #outage = new Notices();
   #list = h("ul.jobs", { "aria-label": "Jobs" });
   #empty = emptyState("jobs", "No jobs here", "Drop recordings on this page to start some.");
@@ -40,13 +39,15 @@ export class JobList {
     "div.card.stage",
     {},
     h("div.toolbar", {}, h("h2.title", {}, "Newest first"), this.#filter),
-    h("div.activity", {}, this.#outage.element, this.#notices.element),
+    h("div.activity", {}, this.#outage.element),
     this.#empty,
     this.#list,
     this.#pager,
   );
 
-  constructor() {
+  /** `refusals` is an element to show above the jobs. */
+  constructor(refusals) {
+    this.#empty.before(refusals);
     this.#empty.hidden = this.#pager.hidden = true;
     new IntersectionObserver(() => this.#read()).observe(this.element);
     document.addEventListener("visibilitychange", () => this.#read());
@@ -77,9 +78,15 @@ export class JobList {
       this.#outage.clear();
     } catch (error) {
       const reason = patience.aborted ? "The server does not answer." : error.message;
-      if (!signal.aborted) this.#outage.error(new Error(`${reason} The console keeps trying.`));
+      if (!signal.aborted) this.#showOutage(`${reason} The console keeps trying.`);
     }
     if (!signal.aborted) this.#timer = setTimeout(() => this.#read(), POLL_MS);
+  }
+
+  /** Only the latest reason stays, and it is not announced again each second. */
+  #showOutage(message) {
+    if (this.#outage.element.textContent !== message) this.#outage.clear();
+    this.#outage.error({ message });
   }
 
   #query() {
@@ -102,7 +109,7 @@ export class JobList {
 
   /** A row that stays is never moved, because that would lose its focus or a click on it. */
   #arrange(jobs) {
-    const fresh = () => new JobRow(this.#notices, () => this.#read());
+    const fresh = () => new JobRow(() => this.#read());
     const rows = new Map(jobs.map(({ id }) => [id, this.#rows.get(id) ?? fresh()]));
     for (const [id, row] of this.#rows) if (!rows.has(id)) row.element.remove();
     jobs.forEach((job, index) => {

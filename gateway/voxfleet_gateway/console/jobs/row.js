@@ -1,10 +1,12 @@
 import { cancelJob, deleteJob, isUnderWay } from "../api/jobs.js";
-import { badge, button } from "../ui/controls.js";
+import { plainly } from "../api/wording.js";
+import { badge, button, singleClick } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { downloadButtons } from "../ui/downloads.js";
 import { clock, counted, moment } from "../ui/format.js";
+import { Notices } from "../ui/notices.js";
 import { exportsOf } from "./exports.js";
-import { progressOf, titleOf } from "./status.js";
+import { progressOf, titleOf, tooLate } from "./status.js";
 
 const TONES = { completed: "good", running: "good", queued: "warning", failed: "bad" };
 
@@ -15,11 +17,11 @@ export class JobRow {
   #about = h("small");
   #note = h("small");
   #bar = h("progress", { "aria-label": "Progress" });
-  #notices;
+  /** In the row, so that they go with it, or with the status that they were about. */
+  #notices = new Notices();
   #onChange;
 
-  constructor(notices, onChange) {
-    this.#notices = notices;
+  constructor(onChange) {
     this.#onChange = onChange;
   }
 
@@ -36,34 +38,40 @@ export class JobRow {
     const files = job.status === "completed" ? exportsOf(job) : [];
     const downloads = downloadButtons(files, this.#notices, { kind: "small" });
     const remarks = [
-      ...job.warnings.map(({ message }) => remark("warning", message)),
-      job.error && remark("bad", job.error.message),
+      ...job.warnings.map((warning) => remark("warning", warning)),
+      job.error && remark("bad", job.error),
     ];
     const parts = [
       h("div.subject", {}, title(job), this.#about),
       state,
       h("div.actions", {}, isUnderWay(job) ? this.#bar : downloads, this.#ender(job)),
       ...remarks,
+      this.#notices.element,
     ];
+    this.#notices.clear();
     this.element.replaceChildren(...parts.filter(Boolean));
   }
 
   #ender(job) {
-    const [label, end] = isUnderWay(job) ? ["Cancel", cancelJob] : ["Delete", deleteJob];
+    const label = isUnderWay(job) ? "Cancel" : "Delete";
+    const end = () => (isUnderWay(job) ? this.#cancel(job.id) : deleteJob(job.id));
     const question = `Delete “${titleOf(job)}” and its result?`;
-    const onclick = async () => {
+    const onclick = singleClick(async () => {
       if (job.status === "completed" && !confirm(question)) return;
-      element.disabled = true; // A second Cancel would remove the job.
-      this.#notices.clear();
-      await end(job.id).catch((error) => {
-        element.disabled = false;
-        this.#notices.error(error);
-      });
+      element.disabled = true;
+      await this.#notices.attempt("end", end);
+      element.disabled = false;
       this.#onChange();
-    };
+    });
     const attributes = { kind: "quiet", "aria-label": `${label} ${titleOf(job)}`, onclick };
     const element = button(label, attributes);
     return element;
+  }
+
+  async #cancel(id) {
+    const job = await cancelJob(id);
+    this.show(job);
+    if (job.status !== "cancelled") this.#notices.warn(tooLate(job));
   }
 }
 
@@ -90,6 +98,6 @@ function note(job) {
   return job.expires_at ? `Kept until ${moment(job.expires_at)}` : "";
 }
 
-function remark(tone, message) {
-  return h("p.remark", { "data-tone": tone }, message);
+function remark(tone, said) {
+  return h("p.remark", { "data-tone": tone, title: said.message }, plainly(said));
 }

@@ -5,6 +5,7 @@ import { isRefused, key, replaceKey } from "../api/key.js";
 import { Activity } from "../ui/activity.js";
 import { button, field } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
+import { unsaved } from "../ui/unsaved.js";
 
 const TITLE = "API key";
 const NEEDED = "This server needs a key. Whoever runs it can give you one.";
@@ -44,8 +45,13 @@ export function askForKey() {
     button("Close", { onclick: () => dialog.close() }),
     button("Use key", { kind: "primary", type: "submit" }),
   );
+  const loss = unsaved();
+  const warning = `A change of key discards ${loss}.`;
+  const caution = loss ? h("p.notice", { "data-tone": "warning" }, warning) : null;
   const reason = h("p", { id: "key-reason" }, situation());
-  const parts = [reason, field(key ? "New key" : "Key", input, KEPT), activity.element, actions];
+  const entry = field(key ? "New key" : "Key", input, KEPT);
+  const parts = [reason, caution, entry, activity.element, actions];
+  input.oninput = () => activity.notices.clear();
   const form = h("form.stack", { onsubmit }, h("h2", {}, TITLE), parts);
   const attributes = { "aria-label": TITLE, "aria-describedby": reason.id, onclose };
   const dialog = h("dialog.card", attributes, form);

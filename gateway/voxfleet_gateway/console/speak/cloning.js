@@ -1,36 +1,46 @@
 // The dialog that makes a voice: a name, the speaker's recorded consent, and a sample.
 
-import { refreshVoices } from "../api/catalog.js";
-import { json, postForm, request } from "../api/http.js";
+import { refreshVoicesQuietly } from "../api/catalog.js";
+import { createVoice } from "../api/voices.js";
 import { Activity } from "../ui/activity.js";
-import { acceptDrops, audioInput } from "../ui/audio-input.js";
+import { acceptDrops, fileChooser, firstRecording, recorder } from "../ui/audio-input.js";
 import { button, field } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { Player } from "../ui/player.js";
+import { guardUnsaved, mayDiscard } from "../ui/unsaved.js";
 
-const CONSENT_LANGUAGE = "en";
 const CONSENT =
   "The speaker says: “This is my own voice, and I agree to a synthetic copy of it being made.”";
 const SAMPLE = "From 1 to 30 seconds of the same speaker, alone and in a quiet room.";
 
-export function askForVoice(onMade) {
-  const activity = new Activity();
+/** `lasting` are notices that outlast the dialog, as the undoing of a cancelled voice may. */
+export function askForVoice(onMade, lasting) {
   const closing = new AbortController();
+  const create = button("Create voice", { kind: "primary", type: "submit" });
+  const activity = new Activity((isBusy) => (create.disabled = isBusy));
   const name = h("input", { type: "text", required: true, maxlength: 200, autofocus: true });
   const consent = new Step("Consent", CONSENT, activity.notices, closing.signal);
   const sample = new Step("Sample", SAMPLE, activity.notices, closing.signal);
-  const create = button("Create voice", { kind: "primary", type: "submit" });
+  const atRisk = () => [...consent.atRisk(), ...sample.atRisk()];
 
-  async function onsubmit(event) {
+  function onsubmit(event) {
     event.preventDefault();
-    create.disabled = true;
-    await activity.run("Making the voice", async (signal) => {
-      const voice = await enrol(name.value, consent.needed(), sample.needed(), signal);
-      await refreshVoices();
+    for (const step of [consent, sample]) step.finishTake();
+    activity.run("Making the voice", async (signal) => {
+      const parts = { name: name.value, recording: consent.needed(), sample: sample.needed() };
+      const settled = new AbortController();
+      guardUnsaved(() => ["the voice that is being made or undone"], settled.signal);
+      const onLeftOver = (error) => (dialog.open ? activity.notices : lasting).error(error);
+      const voice = await createVoice(parts, signal, onLeftOver).finally(() => settled.abort());
       dialog.close();
+      await refreshVoicesQuietly();
       onMade(voice);
     });
-    create.disabled = false;
+  }
+
+  function oncancel(event) {
+    // A file chooser that is dismissed fires this too.
+    if (event.target === dialog && !mayDiscard(atRisk())) event.preventDefault();
   }
 
   function onclose() {
@@ -39,50 +49,62 @@ export function askForVoice(onMade) {
     dialog.remove();
   }
 
-  const actions = h("div.row", {}, button("Close", { onclick: () => dialog.close() }), create);
+  const close = button("Close", { onclick: () => mayDiscard(atRisk()) && dialog.close() });
+  const actions = h("div.row", {}, close, create);
   const parts = [field("Name", name), consent.element, sample.element, activity.element, actions];
   const form = h("form.stack", { onsubmit }, h("h2", {}, "Clone a voice"), parts);
-  const dialog = h("dialog.card", { "aria-label": "Clone a voice", onclose }, form);
+  const dialog = h("dialog.card", { "aria-label": "Clone a voice", oncancel, onclose }, form);
+  name.oninput = () => activity.notices.clear();
+  guardUnsaved(atRisk, closing.signal);
   document.body.append(dialog);
   dialog.showModal();
-}
-
-async function enrol(name, recording, sample, signal) {
-  const agreement = postForm({ name, language: CONSENT_LANGUAGE, recording }, signal);
-  const { id } = await json("v1/audio/voice_consents", agreement);
-  try {
-    const form = postForm({ name, consent: id, audio_sample: sample }, signal);
-    return await json("v1/audio/voices", form);
-  } catch (error) {
-    // After a refusal the consent is of no use. After Cancel, the voice may yet have been made.
-    if (!signal.aborted) await request(`v1/audio/voice_consents/${id}`, { method: "DELETE" });
-    throw error;
-  }
 }
 
 /** One recording to give, with a player to check it. */
 class Step {
   #file = null;
+  #isRecorded = false;
   #player = new Player();
-  #title;
+  #recorder;
+  #notices;
+  #noun;
 
   constructor(title, guidance, notices, closing) {
-    const take = (file) => this.#take(file);
-    const parts = [h("p.note", {}, guidance), audioInput(take, notices, closing)];
-    this.#title = title;
+    const choose = (...files) => {
+      this.finishTake(); // Or the take would replace the file when it ended.
+      this.#take(firstRecording(files), false);
+    };
+    this.#noun = title.toLowerCase();
+    this.#notices = notices;
+    this.#recorder = recorder((file) => this.#take(file, true), notices);
+    const inputs = h("div.row", {}, fileChooser("Choose a file", choose), this.#recorder.element);
+    const parts = [h("p.note", {}, guidance), inputs, this.#player.element];
     this.#player.element.hidden = true;
-    this.element = h("fieldset", {}, h("legend", {}, title), parts, this.#player.element);
-    acceptDrops(this.element, take);
-    closing.addEventListener("abort", () => this.#player.unload());
+    this.element = h("fieldset", {}, h("legend", {}, title), parts);
+    acceptDrops(this.element, choose, notices);
+    closing.addEventListener("abort", () => {
+      this.finishTake();
+      this.#player.unload();
+    });
+  }
+
+  /** A take that is still being recorded becomes the step's file. */
+  finishTake() {
+    this.#recorder.turnOff();
   }
 
   needed() {
-    if (!this.#file) throw new Error(`Record the ${this.#title.toLowerCase()}, or choose a file.`);
+    if (!this.#file) throw new Error(`Record the ${this.#noun}, or choose a file.`);
     return this.#file;
   }
 
-  #take(file) {
-    this.#file = file;
+  atRisk() {
+    return this.#isRecorded || this.#recorder.isOn ? [`the recorded ${this.#noun}`] : [];
+  }
+
+  #take(file, isRecorded) {
+    [this.#file, this.#isRecorded] = [file, isRecorded];
+    this.#notices.clear();
     this.#player.loadFile(file);
     this.#player.element.hidden = false;
   }

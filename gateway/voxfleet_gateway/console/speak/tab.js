@@ -54,6 +54,8 @@ class SpeakTab {
       h("div.pair", {}, field("Voice", this.#voice), field("Speed", this.#speed)),
       field("Instructions", this.#instructions, "Not every model takes them."),
     );
+    // A refusal was about the text or the settings as they were.
+    this.#text.oninput = settings.oninput = () => this.#activity.notices.clear();
     const voices = voicesCard((model, voice) => this.#use(model, voice));
     this.element = workspace(stage, settings, voices);
   }
@@ -79,6 +81,7 @@ class SpeakTab {
     this.#player.load(sound);
     this.#player.play();
     this.#activity.run("Making speech", async (signal) => {
+      signal.addEventListener("abort", () => sound.pause());
       try {
         this.#finish(sound, await this.#receive(sound, signal));
       } finally {

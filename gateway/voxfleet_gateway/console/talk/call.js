@@ -1,11 +1,14 @@
+import { refreshVoicesQuietly } from "../api/catalog.js";
 import { RealtimeSocket } from "../api/realtime.js";
+import { explained, plainly } from "../api/wording.js";
 import { allowSound } from "../audio/loudspeaker.js";
 import { RATE, fromBase64, toBase64 } from "../audio/pcm.js";
 import { Reply } from "./reply.js";
 
-/** A cancel may cross the response's end on the wire. */
+/** A cancel may cross the response's end on the wire, and the socket's probe is one too. */
 const HARMLESS_ERRORS = ["response_cancel_not_active"];
 const CLOSING_PAUSE_SECONDS = 1;
+const TOPIC = "session";
 
 /** One conversation over the Realtime protocol, with server VAD. */
 export class Call {
@@ -16,17 +19,26 @@ export class Call {
   #isHearing = false;
   /** For a response that has not been announced yet. */
   #hasAsked = false;
+  #isConnected = false;
+  /** Messages that were typed before the server took the call. */
+  unsent = [];
 
-  /** `view` has captions, latency, notices, onChange and onLost. */
+  /** `view` has captions, latency, notices, onOpen, onChange and onLost. */
   constructor(model, view) {
     allowSound();
     this.#view = view;
-    this.#socket = new RealtimeSocket(model, (event) => this.#receive(event), view.onLost);
+    this.#socket = new RealtimeSocket(model, {
+      onEvent: (event) => this.#receive(event),
+      onStall: view.onChange,
+      onLost: view.onLost,
+    });
   }
 
-  /** One of hearing, speaking, thinking and idle. */
+  /** One of stalled, connecting, hearing, speaking, thinking and idle. */
   get state() {
     const underWay = [...this.#replies.values()].filter((reply) => reply.isUnderWay);
+    if (this.#socket.isStalled) return "stalled";
+    if (!this.#isConnected) return "connecting";
     if (this.#isHearing) return "hearing";
     if (underWay.some((reply) => reply.isPlaying)) return "speaking";
     return underWay.length ? "thinking" : "idle";
@@ -52,7 +64,8 @@ export class Call {
     this.#socket.send("conversation.item.create", { item });
     this.#socket.send("response.create");
     this.#hasAsked = true;
-    this.#view.captions.add("user").settle(text);
+    if (this.#isConnected) this.#view.captions.add("user").settle(text);
+    else this.unsent.push(text);
   }
 
   interrupt() {
@@ -86,6 +99,15 @@ export class Call {
   }
 
   #handlers = {
+    "session.created": () => {
+      this.#isConnected = true;
+      this.#view.onOpen();
+      this.unsent.splice(0).forEach((text) => this.#view.captions.add("user").settle(text));
+    },
+    "session.updated": ({ session }) => {
+      this.#view.notices.clear(TOPIC);
+      session.warnings?.forEach((warning) => this.#view.notices.warn(warning, TOPIC));
+    },
     "input_audio_buffer.speech_started": ({ item_id }) => {
       this.#isHearing = true;
       this.#cutShort();
@@ -97,7 +119,7 @@ export class Call {
     "conversation.item.input_audio_transcription.completed": ({ item_id, transcript }) =>
       this.#caption(item_id)?.settle(transcript),
     "conversation.item.input_audio_transcription.failed": ({ item_id, error }) =>
-      this.#caption(item_id)?.fail(error.message),
+      this.#caption(item_id)?.fail(plainly(error)),
     "response.created": ({ response }) => {
       this.#hasAsked = false;
       this.#replies.set(response.id, new Reply(this.#view.onChange));
@@ -113,7 +135,11 @@ export class Call {
     "response.done": ({ response }) => this.#finish(response),
     "conversation.item.retrieved": ({ item }) =>
       this.#caption(item.id)?.cut(item.content[0]?.transcript ?? ""),
-    error: ({ error }) => HARMLESS_ERRORS.includes(error.code) || this.#view.notices.error(error),
+    error: ({ error }) => {
+      if (HARMLESS_ERRORS.includes(error.code)) return;
+      this.#view.notices.error(explained(error), TOPIC);
+      noteFailure(error);
+    },
   };
 
   #finish({ id, status, status_details, latency_ms = {} }) {
@@ -122,7 +148,8 @@ export class Call {
     if (reply) reply.isComplete = true;
     caption?.settle();
     if (status === "failed") {
-      (caption ?? this.#view.captions.add("assistant")).fail(status_details.error.message);
+      (caption ?? this.#view.captions.add("assistant")).fail(plainly(status_details.error));
+      noteFailure(status_details.error);
     }
     const wasHeard = Number.isFinite(latency_ms.first_audio);
     if (wasHeard || status === "completed") this.#view.latency.add(latency_ms);
@@ -131,4 +158,9 @@ export class Call {
   #caption(itemId) {
     return this.#view.captions.find(itemId);
   }
+}
+
+/** The voice was deleted elsewhere. A new list moves the menu, and the call with it, to another. */
+function noteFailure({ code }) {
+  if (code === "invalid_voice") refreshVoicesQuietly();
 }

@@ -2,6 +2,7 @@ import { badge } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 
 const NAMES = { user: "You", assistant: "Assistant" };
+const NEW_CALL = "New call. The assistant does not know what was said before.";
 /** A reader this near the end is kept there. */
 const NEAR_END_PX = 80;
 
@@ -24,6 +25,10 @@ export class Captions {
     );
   }
 
+  get isEmpty() {
+    return !this.#list.hasChildNodes();
+  }
+
   add(role, itemId) {
     const caption = new Caption(role);
     if (itemId) this.#byItem.set(itemId, caption);
@@ -39,9 +44,11 @@ export class Captions {
     this.#byItem.forEach((caption) => caption.settle());
   }
 
-  clear() {
+  /** The earlier calls' captions stay, above a line. */
+  beginCall() {
     this.#byItem.clear();
-    this.#list.replaceChildren();
+    if (!this.#list.lastChild?.matches(".turn")) return;
+    this.#list.append(h("p.note.new-call", {}, NEW_CALL));
   }
 }
 

@@ -3,6 +3,7 @@ import { h } from "../ui/dom.js";
 import { MicrophoneButton } from "../ui/microphone-button.js";
 import { Notices } from "../ui/notices.js";
 import { modelPicker, voicePicker } from "../ui/pickers.js";
+import { guardUnsaved } from "../ui/unsaved.js";
 import { Call } from "./call.js";
 import { Captions } from "./captions.js";
 import { Latency } from "./latency.js";
@@ -10,6 +11,8 @@ import { Latency } from "./latency.js";
 const INSTRUCTIONS = "You are a friendly voice assistant. Answer in one or two short sentences.";
 const STATES = {
   off: "Not connected",
+  connecting: "Connecting",
+  stalled: "The server is not answering",
   idle: "Microphone off",
   listening: "Listening",
   hearing: "Hearing you",
@@ -33,7 +36,8 @@ class TalkTab {
   #state = h("h2.title.state");
   #empty = emptyState("talk", "Say something", "Turn on the microphone, or type a message below.");
   #model = modelPicker("chat", "gpt-audio");
-  #voice = voicePicker();
+  #voice = voicePicker(null, (name) => this.#tellOfLostVoice(name));
+  #message = h("input", { type: "text", "aria-label": "Message", dir: "auto" });
   #instructions = h("textarea", { rows: 3, dir: "auto" }, INSTRUCTIONS);
   #interrupt = button("Interrupt", { onclick: () => this.#call.interrupt() });
   #hangUp = button("End call", { onclick: () => this.#end() });
@@ -62,7 +66,13 @@ class TalkTab {
       field("Voice", this.#voice),
       field("Instructions", this.#instructions),
     );
-    settings.onchange = () => this.#configure();
+    // A caller who edits and then speaks never leaves the field.
+    this.#instructions.oninput = () => this.#configure();
+    this.#voice.onchange = () => {
+      this.#notices.clear("voice");
+      this.#configure();
+    };
+    guardUnsaved(() => (this.#captions.isEmpty ? [] : ["the conversation in Talk"]));
     this.element = workspace(stage, card("Latency", this.#latency.element), settings);
     this.#microphone.element.classList.add("primary");
     this.#captions.element.hidden = true;
@@ -70,7 +80,7 @@ class TalkTab {
   }
 
   #composer() {
-    const input = h("input", { type: "text", "aria-label": "Message", dir: "auto" });
+    const input = this.#message;
     input.placeholder = "Type a message";
     const onsubmit = (event) => {
       event.preventDefault();
@@ -90,18 +100,29 @@ class TalkTab {
   }
 
   #begin() {
-    this.#captions.clear();
-    this.#latency.clear();
-    this.#empty.hidden = true;
-    this.#captions.element.hidden = false;
+    this.#notices.clear();
     this.#call = new Call(this.#model.value, {
       captions: this.#captions,
       latency: this.#latency,
       notices: this.#notices,
+      onOpen: () => this.#showNewCall(),
       onChange: () => this.#showState(),
       onLost: (error) => this.#end(error),
     });
     this.#configure();
+  }
+
+  #showNewCall() {
+    this.#captions.beginCall();
+    this.#latency.clear();
+    this.#empty.hidden = true;
+    this.#captions.element.hidden = false;
+  }
+
+  #tellOfLostVoice(name) {
+    const next = this.#voice.selectedOptions[0]?.text ?? "no other";
+    const message = `The voice “${name}” is no longer available, so ${next} takes its place.`;
+    this.#notices.warn({ message }, "voice");
   }
 
   #configure() {
@@ -116,6 +137,7 @@ class TalkTab {
 
   #end(error) {
     this.#call.end();
+    this.#message.value = [...this.#call.unsent, this.#message.value].join(" ").trim();
     this.#call = null;
     this.#microphone.turnOff();
     if (error) this.#notices.error(error);

@@ -1,8 +1,9 @@
 // The two ways to a transcript. Each resolves to an outcome, which has `result` (verbose_json),
 // `names` (by label), `files` (to download), and perhaps `tookMs` and `rename(label, name)`.
 
-import { events, postForm, postJson, request } from "../api/http.js";
+import { blob, events, postForm, postJson, request } from "../api/http.js";
 import { fetchResult, nameSpeaker } from "../api/jobs.js";
+import { explained } from "../api/wording.js";
 import { exportsOf, timedQuery } from "../jobs/exports.js";
 import { TRANSCRIPT_FORMATS, stemOf } from "../ui/downloads.js";
 import { linesOf } from "./lines.js";
@@ -29,8 +30,10 @@ export async function liveOutcome(fields, signal, onDelta) {
 /** Of a job that has ended. */
 export async function jobOutcome(job, signal) {
   if (job.kind === "speech") throw new Error("This job made speech. The Jobs tab has it.");
+  if (job.status === "cancelled") throw new Error("The job was cancelled.");
+  if (job.error) throw explained(job.error);
   // With labels, which stay apart even where two share a name.
-  const response = await fetchResult(job.id, { ...timedQuery(job), names: false }, signal);
+  const content = await fetchResult(job.id, { ...timedQuery(job), names: false }, signal);
   // One after another, so that the last name wins and a download has it.
   let saved = Promise.resolve();
   const rename = (label, name) => {
@@ -42,7 +45,7 @@ export async function jobOutcome(job, signal) {
     ...file,
     content: () => saved.then(file.content),
   }));
-  return { result: await response.json(), names: job.speakers, files, rename };
+  return { result: JSON.parse(await content.text()), names: job.speakers, files, rename };
 }
 
 async function stream(fields, signal, onDelta) {
@@ -59,5 +62,5 @@ async function written(result, format) {
   // The server cuts the cues, so that they are the API's own.
   const lines = linesOf(result).map(({ speaker, words }) => ({ speaker, words }));
   const body = postJson({ response_format: format, duration: result.duration, lines });
-  return (await request("console/subtitles", body)).blob();
+  return blob("console/subtitles", body);
 }

@@ -9,6 +9,7 @@ import { Transcript } from "./transcript.js";
 const UNHEARD = "The server does not keep a job's recording.";
 /** Decoders disagree a little on a file's length. */
 const SAME_LENGTH_SECONDS = 2;
+const NAME_SLACK_PX = 4;
 
 /** A recording, its speakers and its transcript, kept at the same moment. */
 export class Reader {
@@ -40,6 +41,7 @@ export class Reader {
 
   clear() {
     this.#duration = NaN;
+    this.#fitNames({ labels: [] });
     this.#transcript.clear();
     this.#timeline.clear();
   }
@@ -51,17 +53,30 @@ export class Reader {
   show({ result, names, rename }) {
     const lines = linesOf(result);
     const cast = new Cast(lines, names, rename);
+    this.#fitNames(cast);
+    cast.addEventListener("change", () => this.#fitNames(cast));
     this.#duration = result.duration;
     this.#timeline.show(lines, cast, result.duration);
     this.#transcript.show(lines, cast);
     this.#mark(this.#player.seconds);
   }
 
+  /** The names' columns, in the timeline and the text, are as wide as the longest. */
+  #fitNames(cast) {
+    const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+    const { fontSize, fontFamily } = getComputedStyle(document.body);
+    ruler.font = `600 ${fontSize} ${fontFamily}`;
+    const widths = cast.labels.map((label) => ruler.measureText(cast.nameOf(label)).width);
+    const width = `${Math.ceil(Math.max(0, ...widths)) + NAME_SLACK_PX}px`;
+    for (const part of [this.deck, this.text]) part.style.setProperty("--name", width);
+  }
+
   async #attach(file) {
     const isOther = Math.abs((await this.load(file)) - this.#duration) > SAME_LENGTH_SECONDS;
     const message = `“${file.name}” is not as long as the job's recording, so it may be another.`;
     this.#unheard.hidden = !isOther && this.#player.canPlay;
-    if (isOther) this.#notices.warn({ message });
+    this.#notices.clear("attach");
+    if (isOther) this.#notices.warn({ message }, "attach");
   }
 
   #goTo(seconds) {

@@ -1,10 +1,11 @@
 import { cancelJob, followJob, submit } from "../api/jobs.js";
-import { progressOf, titleOf } from "../jobs/status.js";
+import { progressOf, titleOf, tooLate } from "../jobs/status.js";
 import { Activity } from "../ui/activity.js";
-import { acceptDrops, audioInput } from "../ui/audio-input.js";
-import { button, card, emptyState, field, workspace } from "../ui/controls.js";
-import { h } from "../ui/dom.js";
+import { acceptDrops, fileChooser, firstRecording, recorder } from "../ui/audio-input.js";
+import { button, card, emptyState, field, singleClick, workspace } from "../ui/controls.js";
+import { h, saveFile } from "../ui/dom.js";
 import { place } from "../ui/tabs.js";
+import { guardUnsaved, mayDiscard } from "../ui/unsaved.js";
 import { jobOutcome, liveOutcome } from "./outcomes.js";
 import { Reader } from "./reader.js";
 import { resultView } from "./result.js";
@@ -19,6 +20,7 @@ const MODES = [
 /** A guess at a length that the browser cannot tell: 128 kbit/s. */
 const BYTES_PER_SECOND = 16_000;
 const GOES_ON = "This is a job. It goes on if you leave, and the Jobs tab keeps it.";
+const STILL_RECORDING = "Stop the recording first.";
 
 export default {
   id: "transcribe",
@@ -34,7 +36,17 @@ class TranscribeTab {
   #jobId = null;
   /** The files of the jobs that began here, by id. The server keeps none. */
   #recordings = new Map();
-  #activity = new Activity();
+  #fromMicrophone = new WeakSet();
+  #isFileUnsaved = false;
+  /** Whether a live transcript, or a part of one, is on show and has not been downloaded. */
+  #isTextUnsaved = false;
+  #activity = new Activity(() => this.#showActions());
+  #recorder = recorder(
+    (file) => this.#keep(file),
+    this.#activity.notices,
+    () => mayDiscard(this.#atRisk()),
+  );
+  #save = button("Save recording", { symbol: "download", onclick: () => this.#saveRecording() });
   #reader = new Reader(this.#activity.notices);
   #name = h("h2.title", { dir: "auto" }, "No recording yet");
   #empty = emptyState(
@@ -48,16 +60,17 @@ class TranscribeTab {
     {},
     MODES.map(([name, value]) => h("option", { value }, name)),
   );
-  #again = button("Transcribe again", { disabled: true, onclick: () => this.#run() });
+  #again = button("Transcribe again", { onclick: singleClick(() => this.#runAgain()) });
   #result = h("div.stack");
   #resultCard = card("Result", this.#result);
 
   constructor() {
-    const open = (file, ...others) => this.#open(file, others);
+    const open = (...files) => this.#open(files);
+    const inputs = [this.#save, ...fileChooser("Choose a file", open), this.#recorder.element];
     const stage = h(
       "div.card.stage",
       {},
-      h("div.toolbar", {}, this.#name, audioInput(open, this.#activity.notices)),
+      h("div.toolbar", {}, this.#name, h("div.row", {}, inputs)),
       this.#reader.deck,
       this.#activity.element,
       this.#empty,
@@ -72,7 +85,9 @@ class TranscribeTab {
     settings.onchange = () => this.#showMode();
     this.element = workspace(stage, settings, this.#resultCard);
     this.#resultCard.hidden = this.#reader.deck.hidden = this.#reader.text.hidden = true;
-    acceptDrops(this.element, open);
+    this.#showActions();
+    acceptDrops(this.element, open, this.#activity.notices);
+    guardUnsaved(() => this.#atRisk(this.#recorder.isOn || this.#isFileUnsaved));
     addEventListener("hashchange", () => this.#followAddress());
     this.#followAddress();
   }
@@ -88,28 +103,70 @@ class TranscribeTab {
   #followAddress() {
     const { tab, item } = place();
     if (tab !== "transcribe" || !item || item === this.#jobId) return;
+    // Record has already asked about what is on show.
+    if (!this.#recorder.isOn && !mayDiscard(this.#atRisk())) return this.#setJob(this.#jobId);
     this.#load(this.#recordings.get(item), item);
     this.#clear();
     this.#follow(item);
   }
 
-  #open(file, others) {
-    const message = "Only the first file was taken. The Jobs tab takes several.";
+  /** What would be lost if something else were put on show. */
+  #atRisk(isRecordingUnsaved = this.#isFileUnsaved) {
+    const isUnderWay = this.#activity.isBusy && !this.#jobId;
+    return [
+      isRecordingUnsaved && "the unsaved recording",
+      isUnderWay && "the transcription under way",
+      !isUnderWay && this.#isTextUnsaved && "the unsaved transcript",
+    ].filter(Boolean);
+  }
+
+  /** Not while recording, since Stop would replace it unasked. */
+  #mayStart(atRisk) {
+    if (this.#recorder.isOn) this.#activity.notices.warn({ message: STILL_RECORDING });
+    return !this.#recorder.isOn && mayDiscard(atRisk);
+  }
+
+  #open(files) {
+    if (!this.#mayStart(this.#atRisk())) return;
+    const file = firstRecording(files);
+    const message = `Only “${file.name}” was taken. The Jobs tab takes several files.`;
     this.#load(file, file.name);
     this.#run();
-    if (others.length) this.#activity.notices.warn({ message });
+    if (files.length > 1) this.#activity.notices.warn({ message });
+  }
+
+  #keep(recording) {
+    this.#load(recording, recording.name);
+    this.#fromMicrophone.add(recording);
+    this.#isFileUnsaved = true;
+    this.#run();
+  }
+
+  #saveRecording() {
+    saveFile(this.#file, this.#file.name);
+    this.#isFileUnsaved = false;
+  }
+
+  #runAgain() {
+    if (this.#mayStart(this.#atRisk(false))) this.#run();
+  }
+
+  #showActions() {
+    this.#again.disabled = !this.#file || this.#activity.isBusy;
+    this.#save.hidden = !this.#fromMicrophone.has(this.#file);
   }
 
   #load(file, name) {
+    this.#isFileUnsaved = false;
     this.#file = file;
     this.#length = this.#reader.load(file);
     this.#name.textContent = name;
-    this.#again.disabled = !file;
     this.#empty.hidden = true;
     this.#reader.deck.hidden = this.#reader.text.hidden = false;
   }
 
   #clear() {
+    this.#isTextUnsaved = false;
     this.#reader.clear();
     this.#resultCard.hidden = true;
   }
@@ -127,10 +184,18 @@ class TranscribeTab {
 
   async #stream(fields, signal) {
     const outcome = await liveOutcome(fields, signal, ({ delta, progress }) => {
+      this.#isTextUnsaved = true;
       this.#reader.addDraft(delta);
       this.#activity.progress(progress);
     });
-    this.#finish(outcome);
+    const noteSaved = (file) => async () => {
+      const content = await file.content();
+      this.#isTextUnsaved = false;
+      return content;
+    };
+    const files = outcome.files.map((file) => ({ ...file, content: noteSaved(file) }));
+    this.#isTextUnsaved = outcome.result.segments.length > 0;
+    this.#finish({ ...outcome, files });
   }
 
   async #submit(fields, signal) {
@@ -147,10 +212,12 @@ class TranscribeTab {
       this.#clear();
       this.#finish(await jobOutcome(job, signal));
     };
+    // The work goes on to show how the job ended, which may be with its result.
     const cancel = async () => {
-      this.#clear();
-      this.#setJob(null);
-      await cancelJob(id);
+      const job = await cancelJob(id);
+      if (job.status !== "cancelled" && this.#jobId === id) {
+        this.#activity.notices.warn(tooLate(job));
+      }
     };
     this.#setJob(id);
     this.#activity.run("Transcribing", work, cancel);

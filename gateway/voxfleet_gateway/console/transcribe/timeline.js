@@ -50,7 +50,7 @@ export class Timeline {
 
   #nameInput(label, cast) {
     const input = h("input", { "aria-label": `Name of speaker ${label}`, dir: "auto" });
-    const restore = () => (input.value = cast.nameOf(label));
+    const restore = () => (input.title = input.value = cast.nameOf(label));
     input.maxLength = LONGEST_NAME;
     input.onfocus = () => input.select();
     input.onkeydown = ({ key }) => {
@@ -58,7 +58,7 @@ export class Timeline {
     };
     input.onchange = async () => {
       const typed = input.value;
-      await cast.rename(label, typed).catch((error) => this.#notices.error(error));
+      await this.#notices.attempt("rename", () => cast.rename(label, typed));
       if (input.value === typed) restore();
     };
     restore();

@@ -1,4 +1,4 @@
-import { button } from "./controls.js";
+import { button, singleClick } from "./controls.js";
 import { h } from "./dom.js";
 import { Notices } from "./notices.js";
 
@@ -7,14 +7,27 @@ export class Activity {
   notices = new Notices();
   #controller = null;
   #onCancel = null;
+  #onBusy;
   #detail = h("span.clock");
   #status = h("span", { role: "status" });
   #bar = h("progress", { "aria-label": "Progress" });
-  #cancel = button("Cancel", { kind: "quiet", onclick: () => this.cancel() });
+  #cancel = button("Cancel", { kind: "quiet", onclick: singleClick(() => this.#askToCancel()) });
   #busy = h("div.busy", { "data-idle": true }, this.#status, this.#bar, this.#detail, this.#cancel);
   element = h("div.activity", {}, this.#busy, this.notices.element);
 
-  /** `work` gets a signal, which Cancel and the next run abort. Only Cancel calls `onCancel`. */
+  /** `onBusy` is told when work starts and ends. */
+  constructor(onBusy) {
+    this.#onBusy = onBusy;
+  }
+
+  get isBusy() {
+    return !this.#busy.hasAttribute("data-idle");
+  }
+
+  /**
+   * `work` gets a signal, which Cancel and the next run abort. For work that only the server can
+   * stop, Cancel calls `onCancel` instead, and the work stays on show until it really ends.
+   */
   async run(label, work, onCancel) {
     this.#controller?.abort();
     this.#onCancel = onCancel;
@@ -35,7 +48,6 @@ export class Activity {
   cancel() {
     this.#controller?.abort();
     this.#show("", false);
-    this.#onCancel?.().catch((error) => this.notices.error(error));
   }
 
   /** From 0 to 1, or null if it is not known. Screen readers do not announce the `detail`. */
@@ -45,8 +57,15 @@ export class Activity {
     else this.#bar.value = fraction;
   }
 
+  #askToCancel() {
+    if (this.#onCancel) this.notices.attempt("cancel", this.#onCancel);
+    else this.cancel();
+  }
+
   #show(status, isBusy) {
+    this.notices.clear("cancel");
     this.#status.textContent = status;
     this.#busy.toggleAttribute("data-idle", !isBusy);
+    this.#onBusy?.(isBusy);
   }
 }

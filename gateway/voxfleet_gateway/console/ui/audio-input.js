@@ -1,4 +1,4 @@
-// Two ways to get a recording from the user. Both hand over a File.
+// The ways to get a recording from the user. Each hands over Files.
 
 import { RATE, toWav } from "../audio/pcm.js";
 import { button } from "./controls.js";
@@ -6,13 +6,10 @@ import { h } from "./dom.js";
 import { clock } from "./format.js";
 import { MicrophoneButton } from "./microphone-button.js";
 
-/** The signal `closing`, if there is one, turns the microphone off. */
-export function audioInput(onFile, notices, closing) {
-  return h("div.row", {}, fileChooser("Choose a file", onFile), recorder(onFile, notices, closing));
-}
+const BY_NAME = new Intl.Collator(undefined, { numeric: true });
 
-/** Takes files dropped anywhere on `element`. Any after the first are further arguments. */
-export function acceptDrops(element, onFile) {
+/** Takes files and folders dropped anywhere on `element`. Each file is an argument. */
+export function acceptDrops(element, onFiles, notices) {
   const mark = (isOver) => element.classList.toggle("dropping", isOver);
   const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
   element.addEventListener("dragleave", () => mark(false));
@@ -25,8 +22,13 @@ export function acceptDrops(element, onFile) {
     if (!carriesFiles(event)) return;
     event.preventDefault();
     mark(false);
-    if (event.dataTransfer.files.length) onFile(...event.dataTransfer.files);
+    notices.attempt("drop", async () => onFiles(...(await droppedFiles(event.dataTransfer))));
   });
+}
+
+/** Of several, for a place that takes one. A folder may begin with its cover art. */
+export function firstRecording(files) {
+  return files.find(({ type }) => /^(audio|video)\//.test(type)) ?? files[0];
 }
 
 export function fileChooser(label, onFile, { multiple, kind } = {}) {
@@ -38,10 +40,12 @@ export function fileChooser(label, onFile, { multiple, kind } = {}) {
   return [button(label, { kind, symbol: "upload", onclick: () => input.click() }), input];
 }
 
-function recorder(onFile, notices, closing) {
+/** A MicrophoneButton that gives `onFile` what it heard. `mayTurnOn()` can refuse a start. */
+export function recorder(onFile, notices, mayTurnOn) {
   const blocks = [];
   let seconds = 0;
   const microphone = new MicrophoneButton(["Record", "Stop"], notices, {
+    mayTurnOn,
     onSound(block) {
       blocks.push(block);
       seconds += block.length / RATE;
@@ -49,9 +53,36 @@ function recorder(onFile, notices, closing) {
     },
     onOff() {
       seconds = 0;
-      if (!closing?.aborted) onFile(toWav(blocks.splice(0), "recording.wav"));
+      onFile(toWav(blocks.splice(0), "recording.wav"));
     },
   });
-  closing?.addEventListener("abort", () => microphone.turnOff());
-  return microphone.element;
+  return microphone;
+}
+
+async function droppedFiles({ items }) {
+  // The items can be read only during the event, so before anything is awaited.
+  const reading = [...items]
+    .filter(({ kind }) => kind === "file")
+    .map((item) => {
+      const entry = item.webkitGetAsEntry();
+      return entry?.isDirectory ? filesIn(entry) : item.getAsFile();
+    });
+  const files = await Promise.all(reading).catch(() => {
+    throw new Error("The browser could not read that folder.");
+  });
+  if (!files.flat().length) throw new Error("That folder has no files.");
+  return files.flat();
+}
+
+/** At any depth, in the order of their names, and without the hidden ones. */
+async function filesIn(folder) {
+  const [reader, entries] = [folder.createReader(), []];
+  const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+  for (let batch; (batch = await next()).length; ) entries.push(...batch);
+  const fileOf = (entry) => new Promise((resolve, reject) => entry.file(resolve, reject));
+  const found = entries
+    .filter(({ name }) => !name.startsWith("."))
+    .sort((a, b) => BY_NAME.compare(a.name, b.name))
+    .map((entry) => (entry.isDirectory ? filesIn(entry) : fileOf(entry)));
+  return (await Promise.all(found)).flat();
 }

@@ -12,6 +12,11 @@ export function button(label, { symbol, kind, ...attributes } = {}) {
   return element;
 }
 
+/** For a control whose second click would land on whatever the first one turned it into. */
+export function singleClick(handler) {
+  return (event) => event.detail > 1 || handler(event);
+}
+
 export function relabel(element, label, symbol) {
   element.replaceChildren(...(symbol ? [icon(symbol)] : []), label);
 }

@@ -16,7 +16,7 @@ export function stemOf(filename) {
 export function downloadButtons(files, notices, look) {
   return files.map(({ label, name, content }) => {
     const save = async () => saveFile(await content(), name);
-    const onclick = () => save().catch((error) => notices.error(error));
+    const onclick = () => notices.attempt("download", save);
     return button(label, { ...look, "aria-label": `Download ${label}`, onclick });
   });
 }

@@ -1,24 +1,51 @@
+import { plainly } from "../api/wording.js";
 import { h } from "./dom.js";
 
-/** Errors and warnings, which screen readers announce. */
+const RECOVERED = "That failed while the server was unavailable. It is back, so try again.";
+
+/**
+ * Errors and warnings, which screen readers announce.
+ * One with a `topic` can be cleared alone, once its cause has gone.
+ */
 export class Notices {
   element = h("div.notices", { role: "alert" });
 
-  error(error) {
-    this.#add("bad", error.message);
+  error({ message, detail, isOutage }, topic) {
+    const attributes = { "data-tone": "bad", "data-outage": isOutage, title: detail };
+    this.#add(message, topic, attributes);
   }
 
-  warn({ message, code }) {
-    this.#add("warning", message, code && code !== message ? h("code", {}, code) : null);
+  /** `warning` has a message, a code or both. */
+  warn(warning, topic) {
+    this.#add(plainly(warning), topic, { "data-tone": "warning" });
   }
 
-  clear() {
-    this.element.replaceChildren();
+  /** Shows the failure of `work` until the same `topic` is next attempted. */
+  async attempt(topic, work) {
+    this.clear(topic);
+    try {
+      await work();
+    } catch (error) {
+      this.error(error, topic);
+    }
   }
 
-  #add(tone, ...content) {
-    const notice = h("p.notice", { "data-tone": tone }, content);
-    const isShown = [...this.element.children].some((each) => each.isEqualNode(notice));
-    if (!isShown) this.element.append(notice);
+  clear(topic) {
+    for (const notice of [...this.element.children]) {
+      if (!topic || notice.dataset.topic === topic) notice.remove();
+    }
+  }
+
+  #add(text, topic, attributes) {
+    const isShown = [...this.element.children].some((each) => each.textContent === text);
+    if (!isShown) this.element.append(h("p.notice", { ...attributes, "data-topic": topic }, text));
+  }
+}
+
+/** What an outage made fail has still not been done, so its notice changes and does not go. */
+export function announceRecovery() {
+  for (const notice of document.querySelectorAll(".notice[data-outage]")) {
+    const attributes = { "data-tone": "warning", "data-topic": notice.dataset.topic };
+    notice.replaceWith(h("p.notice", attributes, RECOVERED));
   }
 }

@@ -27,8 +27,11 @@ export function languagePicker(models) {
   return select;
 }
 
-/** The voices of the model chosen in `models`; without that menu, those of every model. */
-export function voicePicker(models) {
+/**
+ * The voices of the model chosen in `models`; without that menu, those of every model.
+ * `onGone(name)` is called when the chosen voice has had to give way to another.
+ */
+export function voicePicker(models, onGone) {
   const select = h("select");
   follow(models, (model) => {
     const speakers = model ? [model] : catalog.value.models;
@@ -38,7 +41,9 @@ export function voicePicker(models) {
       if (!groups.has(label)) groups.set(label, h("optgroup", { label }));
       groups.get(label).append(option(voice.id, voice.name));
     }
+    const [chosen] = select.selectedOptions;
     refill(select, [...groups.values()], "alloy");
+    if (chosen && chosen.value !== select.value) onGone?.(chosen.text);
   });
   return select;
 }
@@ -49,7 +54,7 @@ export function isCloned(voice) {
 
 export function choose(select, value) {
   select.value = value;
-  select.dispatchEvent(new Event("change"));
+  select.dispatchEvent(new Event("change", { bubbles: true }));
 }
 
 function canUse(models, voice) {
@@ -72,9 +77,11 @@ function option(value, text) {
   return h("option", { value }, text);
 }
 
+/** A choice that it has to change fires "change", so what is shown is what gets used. */
 function refill(select, children, preferred) {
   const chosen = select.value;
   select.replaceChildren(...children);
   const values = [...select.options].map(({ value }) => value);
   select.value = [chosen, preferred].find((value) => values.includes(value)) ?? values[0];
+  if (chosen && select.value !== chosen) choose(select, select.value);
 }

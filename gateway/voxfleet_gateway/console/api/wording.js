@@ -1,0 +1,83 @@
+// The server writes for programmers, and names fields, settings, routes and ids. This puts what it
+// says in the page's own terms.
+
+const NO_VOICE = "That voice is no longer available. Choose another.";
+const UNAVAILABLE = "The server cannot do this just now. The Fleet tab shows what is missing.";
+
+/** By code. A function is given the server's message. */
+const WORDING = {
+  audio_too_long: (message) => message.replace(/ s \((.+?) hours.*/, " seconds ($1 hours)."),
+  consent_not_found: "The consent was deleted before the voice could be made. Try again.",
+  insufficient_storage: (message) =>
+    /quota/i.test(message)
+      ? "Your share of the server's storage is full. Delete jobs or voices that you do not need."
+      : "The server's disk is full. Delete jobs that you do not need, or tell whoever runs it.",
+  invalid_api_key: "The server needs a valid key. Give it one under Key, at the top.",
+  invalid_voice: NO_VOICE,
+  job_damaged: "This job's files on the server are damaged.",
+  job_not_found: "This job has expired or was deleted.",
+  model_not_found: "That model is no longer available. Choose another.",
+  rate_limit_exceeded: (message) =>
+    `${BUSY[message.match(/\((\w+)\)\.$/)?.[1]] ?? "The server is busy"}. Try again shortly.`,
+  request_timeout: "The upload stalled, and the server gave up on it. Try again.",
+  service_unavailable: UNAVAILABLE,
+  voice_not_found: NO_VOICE,
+  voice_substituted: "The chosen voice is not available just now, so another speaks in its place.",
+};
+const BUSY = {
+  max_jobs: "Too many jobs are unfinished",
+  max_requests: "Too many requests are under way",
+  max_sessions: "Too many calls are under way",
+  requests_per_minute: "Too many requests were made in the last minute",
+};
+/** What the page calls the fields that it sends. */
+const FIELDS = {
+  input: "The text",
+  instructions: "The instructions",
+  keywords: "The keywords",
+  name: "The name",
+  speakers: "A speaker's name",
+  speed: "The speed",
+  text: "The message",
+};
+/** Applied in turn to a message whose code has no wording. */
+const REWRITES = [
+  [/^(?:\S+\.)?(\w+): (?:\w+ )?(should .*?)\.?$/, (all, name, rest) => named(name, rest) ?? all],
+  [/^The input /, "The text "],
+  [/(is taken); use another.*/, "$1. Choose another."],
+  [/ \([\w.]+_\w+\)(?=\.$)/, ""],
+];
+
+/** `error` is the server's: {message, code}. Its own message is kept as `detail`. */
+export function explained({ message, code }, status) {
+  const isOutage = code === "service_unavailable";
+  const fields = { status, code, isOutage, detail: message };
+  return Object.assign(new Error(plainly({ message, code })), fields);
+}
+
+/** For a refusal with no body of ours, such as a proxy's. */
+export function explainedStatus(status) {
+  const isOutage = [502, 503, 504].includes(status);
+  let message = `The server refused the request (HTTP ${status}).`;
+  if (isOutage) message = "The server is not answering.";
+  if (status === 413) message = "The file is larger than the server accepts.";
+  return Object.assign(new Error(message), { status, isOutage });
+}
+
+/** An error or a warning in plain words. A warning from a header has only its `code`. */
+export function plainly({ message, code }) {
+  const wording = WORDING[code];
+  if (wording) return typeof wording === "function" ? wording(message) : wording;
+  const ignored = code?.match(/^(.+)_ignored$/)?.[1];
+  if (ignored) return `This model cannot use the ${spaced(ignored)}, and went on without.`;
+  if (!message) return `The server warns: ${spaced(code)}.`;
+  return REWRITES.reduce((text, rewrite) => text.replace(...rewrite), message);
+}
+
+export function spaced(identifier) {
+  return identifier.replaceAll("_", " ");
+}
+
+function named(field, rest) {
+  return FIELDS[field] && `${FIELDS[field]} ${rest}.`;
+}
