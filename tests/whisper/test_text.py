@@ -8,6 +8,7 @@ from voxfleet_services.families.whisper.decoders.decoder import Generation
 from voxfleet_services.families.whisper.prompt import Prompter
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.families.whisper.words import timed_words
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.transcription import Decoding, Flaw, TranscribeTask, Word
 
 
@@ -62,6 +63,20 @@ def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, vocabulary
     assert len(tokens) == 223
     assert text.startswith(" Zephyr, Oslo. word")
     assert text.endswith(" last")
+
+
+@pytest.mark.parametrize("unit", ["some words, ", "鲸鱼", "-", " a" + " " * 99])
+def test_only_what_could_fit_is_tokenised(config, vocabulary, monkeypatch, unit):
+    prompter, text = Prompter(config, vocabulary), (unit * 100_000)[:99_996] + " end"
+    expected, lengths, encode = vocabulary.encode(f" {text.strip()}")[-223:], [], vocabulary.encode
+    monkeypatch.setattr(vocabulary, "encode", lambda it: lengths.append(len(it)) or encode(it))
+    _, *tokens = prompter.context(Decoding(prompt=text))
+    assert len(tokens) == 223
+    if unit != "-":  # One endless word is divided from its start, wherever that is.
+        assert tokens == expected
+    with pytest.raises(InvalidRequestError, match="keywords take over 223 tokens"):
+        prompter.context(Decoding(keywords=[text[:1000]] * 30_000))
+    assert max(lengths) < 10_000
 
 
 @pytest.mark.parametrize(

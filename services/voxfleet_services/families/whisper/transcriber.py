@@ -80,11 +80,11 @@ class WhisperTranscriber:
 
     def _prepare(self, window: EncodedWindow) -> _Job:
         task, repeats = window.task, window.embeddings.get("repeats")
+        context = self._prompter.context(task.decoding)
         states = window.embeddings["states"].astype(np.float32, copy=False)
         if not np.isfinite(states).all():
             raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
         read = self._decoder.read(states, np.ones(len(states), int) if repeats is None else repeats)
-        context = self._prompter.context(task.decoding)
         detection = self._detector.detect(read, task)
         instruction = self._prompter.instruction(task.decoding, detection.language)
         # Alignment needs two more places: for turning timestamps off, and for the end.

@@ -40,6 +40,11 @@ class Vocabulary:
         names = {number: token for token, number in self._ids.items()}
         return [names.get(number, f"<|{number}|>") for number in range(self._size)]
 
+    @cached_property
+    def longest_token(self) -> int:
+        """In bytes, so no token has more characters."""
+        return max(map(len, self.tokens[: self.end]))
+
     def control(self, name: str) -> int:
         if (token := f"<|{name}|>") not in self._ids:
             raise SetupError(f"the tokenizer of {self._source} lacks {token}")
@@ -50,7 +55,9 @@ class Vocabulary:
         return _ISO_CODES.get(code, code)
 
     def encode(self, text: str) -> list[int]:
-        return list(self._text.encode(text).ids)
+        # Only the calls for a batch let other threads run.
+        [encoding] = self._text.encode_batch_fast([text])
+        return list(encoding.ids)
 
     def to_bytes(self, ids: Iterable[int]) -> bytes:
         return b"".join(spelt_bytes(self.tokens[number]) for number in ids)
