@@ -1,5 +1,6 @@
 import functools
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -16,8 +17,10 @@ from voxfleet_services.language.prompter import Prompter
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_services.registry import family_named
 from voxfleet_shared.chat import Audio, ToolCall, Tools, Turn
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.transcription import Decoding
+
+MANY_VALUES = "[" + "[]," * 1_000_000 + "[]]"
 
 
 @functools.cache
@@ -192,3 +195,36 @@ def test_half_a_surrogate_pair_in_an_earlier_call_does_no_harm(prompter):
     call = ToolCall(name="note", arguments=r'{"text": "\ud83d"}')
     ids = prompter.write([Turn(role="assistant", parts=[], tool_calls=[call])]).ids
     assert '"\ufffd"' in byte_tokenizer().decode(ids)
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [Turn(role="user", parts=["鲸" * 4_000_000])],
+        [Turn(role="user", parts=["word " * 80])] * 10_000,
+        [Turn(role="assistant", parts=[], tool_calls=[ToolCall(name="a", arguments=MANY_VALUES)])],
+    ],
+    ids=["text", "turns", "arguments"],
+)
+def test_a_prompt_that_cannot_fit_is_refused_from_its_start(tmp_path, monkeypatch, turns):
+    (write_tokenizer(tmp_path) / "config.json").write_text("{}")
+    prompter = Prompter(Checkpoint(tmp_path, "words", tmp_path), Dialect(), 262, context=1000)
+    lengths, encode = [], prompter.vocabulary.encode
+    monkeypatch.setattr(
+        prompter.vocabulary, "encode", lambda text: lengths.append(len(text)) or encode(text)
+    )
+    with pytest.raises(TooLongError, match="context holds 1000"):
+        prompter.write(turns)
+    assert sum(lengths) < 10_000
+
+
+def test_a_long_text_of_few_tokens_is_tokenised_whole(prompter):
+    text = "</tool_call>" * 1000
+    assert prompter.vocabulary.encode_within(text, 1000) == prompter.vocabulary.encode(text)
+
+
+def test_arguments_that_are_nested_too_deeply_are_refused(prompter):
+    depth = sys.getrecursionlimit() * 2 // 3
+    call = ToolCall(name="note", arguments='{"a":' * depth + "1" + "}" * depth)
+    with pytest.raises(InvalidRequestError, match="nested too deeply"):
+        prompter.write([Turn(role="assistant", parts=[], tool_calls=[call])])

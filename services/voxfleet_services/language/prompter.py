@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from voxfleet_services.language.dialect import Dialect
 from voxfleet_services.language.template import Json, Template
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_shared.chat import ToolCall, Tools, Turn
-from voxfleet_shared.errors import InvalidRequestError, SetupError
+from voxfleet_shared.errors import InvalidRequestError, SetupError, TooLongError
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
@@ -24,7 +25,9 @@ _NO_TOOLS = Tools()
 
 
 class Prompter:
-    def __init__(self, checkpoint: Checkpoint, dialect: Dialect, table_size: int) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, dialect: Dialect, table_size: int, context: int = sys.maxsize
+    ) -> None:
         """`table_size` is how many ids the model has embeddings for."""
         words = checkpoint
         if not checkpoint.has("tokenizer.json"):
@@ -33,6 +36,7 @@ class Prompter:
         self.vocabulary = Vocabulary(words, dialect.placeholder)
         self.template = Template(words)
         self.table_size = table_size
+        self._context = context
         self.stop_ids = frozenset(each for each in self._stop_ids(words) if each < table_size)
         if not self.stop_ids:
             raise SetupError(f"{words.source} names no end-of-turn token that its decoder has")
@@ -46,9 +50,7 @@ class Prompter:
         thinking: bool = False,
     ) -> Prompt:
         self._check_tools(turns, tools)
-        schemas = self.vocabulary.guarded(tools.schemas)
-        switch = thinking if self.dialect.sets_thinking else None
-        text = self.template.render([*map(self._message, turns)], schemas, switch)
+        text = self._render(turns, tools, thinking if self.dialect.sets_thinking else None)
         always_thinks = text.rstrip().endswith(THINK)
         has_switch = self.dialect.sets_thinking and "enable_thinking" in self.template.text
         if thinking and not always_thinks and not has_switch:
@@ -59,7 +61,12 @@ class Prompter:
             )
         if always_thinks and (not thinking or tools.required or tools.named):
             text += f"\n{END_THINK}\n\n"
-        return self.place(self.vocabulary.encode(text), clips)
+        if (written := self.vocabulary.encode_within(text, self._context)) is None:
+            raise TooLongError(
+                f"The prompt takes more than {self._context} tokens, and the model's context "
+                f"holds {self._context}, the reply included."
+            )
+        return self.place(written, clips)
 
     def place(self, written: Sequence[int], clips: Sequence[Rows]) -> Prompt:
         """Expand each placeholder to its clip."""
@@ -98,10 +105,21 @@ class Prompter:
                 ids += [filler] * item
                 rows = rows[item:]
 
-    def _message(self, turn: Turn) -> Json:
+    def _render(self, turns: Sequence[Turn], tools: Tools, thinking: bool | None) -> str:
+        # With more values than the context has tokens, arguments would take seconds to parse only
+        # to be refused. Templates also take them as text.
+        commas = sum(call.arguments.count(",") for turn in turns for call in turn.tool_calls)
+        try:
+            messages = [self._message(turn, parse=commas <= self._context) for turn in turns]
+            return self.template.render(messages, self.vocabulary.guarded(tools.schemas), thinking)
+        except RecursionError:
+            message = "A tool call's arguments, or a tool, are nested too deeply."
+            raise InvalidRequestError(message, param="messages") from None
+
+    def _message(self, turn: Turn, parse: bool) -> Json:
         message: Json = turn.model_dump(include={"role", "name", "tool_call_id"}, exclude_none=True)
         if turn.tool_calls:
-            message["tool_calls"] = [*map(_call, turn.tool_calls)]
+            message["tool_calls"] = [_call(call, parse) for call in turn.tool_calls]
         content = self.dialect.content(self.vocabulary.guarded(turn.parts))
         return {**self.vocabulary.guarded(message), "content": content}
 
@@ -122,10 +140,10 @@ class Prompter:
         return [n for n in (*found, *map(self.vocabulary.find, tokens)) if isinstance(n, int)]
 
 
-def _call(call: ToolCall) -> Json:
+def _call(call: ToolCall, parse: bool) -> Json:
     """Templates expect the arguments parsed."""
     arguments = call.arguments
     with contextlib.suppress(ValueError, RecursionError):
-        arguments = json.loads(arguments)
+        arguments = json.loads(arguments) if parse else arguments
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}

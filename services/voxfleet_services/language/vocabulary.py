@@ -16,7 +16,12 @@ from voxfleet_services.texts import spelt_bytes
 from voxfleet_shared.errors import SetupError
 
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
-_SURROGATES = [chr(code) for code in range(0xD800, 0xE000)]
+_UNUSABLE = re.compile("[\ufdd0-\ufdef\ud800-\udfff]")
+"""The noncharacters, and halves of surrogate pairs."""
+_CHARACTERS_PER_TOKEN = 5
+"""A little more than in English, so that most texts which fit are tokenised once."""
+_CUT_TOKENS = 256
+"""Cutting a text changes only its last few tokens, and never by this many."""
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -27,8 +32,7 @@ class Vocabulary:
         added = description.get("added_tokens") or []
         controls = [*(token["content"] for token in added), placeholder]
         openers = sorted({control[0] for control in controls if control.strip()})
-        swaps = dict(zip(openers, _NONCHARACTERS, strict=False))
-        self._guard = str.maketrans(dict.fromkeys(_NONCHARACTERS + _SURROGATES, "\ufffd") | swaps)
+        swaps = self._swaps = dict(zip(openers, _NONCHARACTERS, strict=False))
         try:
             self._tokenizer = Tokenizer.from_str(json.dumps(_unswapping(description, swaps)))
         except Exception as error:  # The library raises nothing narrower.
@@ -46,7 +50,11 @@ class Vocabulary:
     def guarded(self, value: Any) -> Any:
         """Any JSON value, with no string in it able to make a control token."""
         if isinstance(value, str):
-            return value.translate(self._guard)
+            # `translate` would hold the interpreter ten times as long.
+            value = _UNUSABLE.sub("\ufffd", value)
+            for opener, noncharacter in self._swaps.items():
+                value = value.replace(opener, noncharacter)
+            return value
         if isinstance(value, dict):
             return {self.guarded(key): self.guarded(each) for key, each in value.items()}
         return [*map(self.guarded, value)] if isinstance(value, list | tuple) else value
@@ -55,6 +63,15 @@ class Vocabulary:
         # Only the calls for a batch let other threads run.
         [encoding] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return list(encoding.ids)
+
+    def encode_within(self, text: str, most: int) -> list[int] | None:
+        """None if just its start takes well over `most` tokens. The rest is then not tokenised."""
+        end = _CHARACTERS_PER_TOKEN * (most + _CUT_TOKENS)
+        while end < len(text):
+            if len(self.encode(text[:end])) > most + _CUT_TOKENS:
+                return None
+            end *= 2
+        return self.encode(text)
 
     def find(self, token: str) -> int | None:
         found: int | None = self._tokenizer.token_to_id(token)
