@@ -1,5 +1,6 @@
 import asyncio
 import os
+import queue
 import sys
 import threading
 
@@ -16,7 +17,9 @@ from tests.support.stand_ins import (
     worker_loop,
     working,
 )
+from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.watchdog import Pulse, Watchdog, watched
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.calls import keep_announcing_call
@@ -128,6 +131,48 @@ async def test_a_hung_worker_gives_up_and_another_finishes(bus, dispatcher):
         )
     async with working(bus, Shouter()):
         assert (await call).text == "TASK"
+
+
+async def test_refusals_do_not_hide_a_hung_engine():
+    watchdog = Watchdog(Pulse())
+
+    async def refused():
+        with watchdog.batch():
+            watchdog.answered(by_model=False)
+
+    with watchdog.batch():
+        for seconds in (1, 2, 3):
+            await asyncio.create_task(refused())
+            assert watchdog.tick(1) == seconds
+
+
+@pytest.mark.parametrize("gives_way", [False, True])
+async def test_only_a_computations_own_steps_show_that_it_gets_on(gives_way):
+    runtime, orders, done = Runtime(pulse=Pulse()), queue.Queue(), queue.Queue()
+    watchdog = Watchdog(runtime.pulse)
+
+    def work():
+        while orders.get():
+            done.put(runtime.pulse.set())
+
+    async def step():
+        orders.put(True)
+        await asyncio.to_thread(done.get)
+
+    GIVING_WAY.set(gives_way)
+    with watchdog.batch():
+        running = asyncio.create_task(runtime.compute(watched(work)))
+        try:
+            await step()
+            for seconds in (1, 2, 3):
+                runtime.pulse.set()  # As the other lane would.
+                assert watchdog.tick(1) == seconds
+            await step()
+            assert watchdog.tick(1) == 1
+        finally:
+            orders.put(False)
+            await running
+    assert watchdog.tick(1) == 0
 
 
 async def test_a_worker_whose_model_has_broken_gives_up_without_failing_tasks(bus, dispatcher):

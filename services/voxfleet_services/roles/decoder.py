@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from voxfleet_services.family import EncodedWindow, Transcribed, Transcriber
 from voxfleet_services.language.family import LanguageFamily
 from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.transcription import TranscribeTask
 
@@ -27,4 +28,4 @@ class WindowDecoder(BlockingHandler[Transcriber]):
     async def run(self, batch: Sequence[Claim]) -> list[Transcribed]:
         tasks = [TranscribeTask.model_validate_json(claim.payload) for claim in batch]
         windows = [EncodedWindow(task, await self._store.get(task.embeddings)) for task in tasks]
-        return await self._runtime.compute(lambda: self._network.transcribe(windows))
+        return await self._runtime.compute(watched(lambda: self._network.transcribe(windows)))

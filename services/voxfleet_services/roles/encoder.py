@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from voxfleet_services.family import Clip, Tower
 from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.messages import Encoded, EncodeTask
 
@@ -20,7 +21,7 @@ class Encoder(BlockingHandler[Tower]):
     async def run(self, batch: Sequence[Claim]) -> list[Encoded]:
         tasks = [EncodeTask.model_validate_json(claim.payload) for claim in batch]
         clips = [await self._clip(task) for task in tasks]
-        results = await self._runtime.compute(lambda: self._network.encode(clips))
+        results = await self._runtime.compute(watched(lambda: self._network.encode(clips)))
         for claim, task, result in zip(batch, tasks, results, strict=True):
             if claim.wanted:
                 await self._store.put(task.embeddings, result)

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 from voxfleet_services.family import Network
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import LocatedModel
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.bus.tensors import TensorStore
@@ -57,4 +58,4 @@ class BlockingHandler(Generic[N]):
         self._store = place.store
 
     async def check(self) -> None:
-        await self._runtime.compute(self._network.warm_up)
+        await self._runtime.compute(watched(self._network.warm_up))

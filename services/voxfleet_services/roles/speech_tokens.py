@@ -10,6 +10,7 @@ from voxfleet_services.language.speaker import Speaker
 from voxfleet_services.language.speech import SpeechModel
 from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.roles.streaming import StreamingHandler
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.messages import Piece, Sampling
 from voxfleet_shared.speech import SpeechTokensTask
@@ -41,5 +42,6 @@ class SpeechTokensHandler(StreamingHandler):
     async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
         task = SpeechTokensTask.model_validate_json(claim.payload)
         voice = await self._place.store.get(task.voice)
-        line = await asyncio.to_thread(self._model.line, task, voice["tokens"].tolist())
+        tokens = voice["tokens"].tolist()
+        line = await asyncio.to_thread(watched(lambda: self._model.line(task, tokens)))
         return self._speaker.speak(line, task)

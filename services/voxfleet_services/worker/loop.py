@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.roles.handler import Handler
+from voxfleet_services.watchdog import Watchdog
 from voxfleet_services.worker.exhaustion import is_out_of_memory
 from voxfleet_services.worker.observing import count, observing
 from voxfleet_shared.bus.consumer import Claim, Consumer
@@ -36,7 +37,7 @@ class WorkerLoop:
         self, consumer: Consumer, handler: Handler, config: BusConfig, pulse: threading.Event
     ) -> None:
         """The handler sets `pulse` to show that long work is getting on."""
-        self._pulse = pulse
+        self._watchdog = Watchdog(pulse)
         self._consumer = consumer
         self._handler = handler
         self._config = config
@@ -90,20 +91,16 @@ class WorkerLoop:
 
     async def _watch_for_hang(self) -> NoReturn:
         # Ticks are counted, not timed, so that a pause of the whole machine is no hang.
-        limit, tick_s, stalled_s = self._config.task_deadline_s, self._config.lease_s / 6, 0.0
-        while stalled_s < limit:
+        limit, tick_s = self._config.task_deadline_s, self._config.lease_s / 6
+        while True:
             await asyncio.sleep(tick_s)
-            if self._pulse.is_set():
-                self._pulse.clear()
-                stalled_s = 0
-            elif self._batches:
-                stalled_s += tick_s
-        raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s")
+            if self._watchdog.tick(tick_s) >= limit:
+                raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s")
 
     async def _run_batch(self, batch: Sequence[Claim], lane: _Lane) -> None:
         GIVING_WAY.set(lane.gives_way)
         stage, held = self._consumer.stage, self._consumer.held
-        with observing(stage, batch, together=len(held)):
+        with observing(stage, batch, together=len(held)), self._watchdog.batch():
             outcomes = await self._outcomes(batch)
         for claim, outcome in zip(batch, outcomes, strict=True):
             count(stage, claim, outcome)
@@ -115,7 +112,7 @@ class WorkerLoop:
             return [TaskFailedError("Cancelled.")] * len(batch)
         result = await self._attempt(batch)
         if any(claim.wanted for claim in batch):  # Giving up on work says nothing of the model.
-            self._pulse.set()
+            self._watchdog.answered(by_model=not isinstance(result, VoxfleetError))
         if not isinstance(result, VoxfleetError):
             return result
         if len(batch) == 1:

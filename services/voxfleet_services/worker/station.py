@@ -19,6 +19,7 @@ from voxfleet_services.roles.speech_tokens import open_speech_tokens
 from voxfleet_services.roles.vocoder import open_vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import LocatedModel, locate
+from voxfleet_services.watchdog import Pulse
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
@@ -62,6 +63,7 @@ class Station:
             batch_size=placement.batch_size,
             memory_gb=placement.memory_gb,
             cores=Cores(placement.threads, busy_marker),
+            pulse=Pulse(),
         )
         self._announcement = Announcement(
             worker=worker,

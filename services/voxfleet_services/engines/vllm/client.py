@@ -15,6 +15,7 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from voxfleet_services.engines.engine import Generation
 from voxfleet_services.engines.vllm.requests import embeddings_of, prompt_of, sampling_of
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError
 from voxfleet_shared.messages import Token
 
@@ -71,8 +72,9 @@ class VllmEngine:
         prompt = prompt_of(generation, self._vocabulary)
         if generation.prompt.spans:
             model = self.llm.model_config
+            width = model.get_inputs_embeds_size()
             prompt |= await self._runtime.compute(
-                lambda: embeddings_of(generation, model.get_inputs_embeds_size(), model.dtype)
+                watched(lambda: embeddings_of(generation, width, model.dtype))
             )
         return prompt
 
