@@ -129,6 +129,8 @@ class Task(Message):
 class GenerativeTask(Task):
     released: tuple[Token, ...] = ()
     """What earlier attempts have sent. A language model goes on from there."""
+    cache_salt: str = ""
+    """The API key's name. Without it, a quick reply would tell one key what another has sent."""
 
 
 class Ending(Message):

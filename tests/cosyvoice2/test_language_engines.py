@@ -171,6 +171,18 @@ async def test_a_line_that_outgrows_the_context_is_cut_off_there(role):
     assert pieces[-1].ending.cut_off
 
 
+async def test_a_tasks_salt_reaches_the_engine(role, monkeypatch):
+    salts, generate = [], role.engine.generate
+
+    def observed(generation):
+        salts.append(generation.cache_salt)
+        return generate(generation)
+
+    monkeypatch.setattr(role.engine, "generate", observed)
+    assert await role.speech("zero_shot", cache_salt="ada") == case("zero_shot")["greedy_tokens"]
+    assert salts == ["ada"]
+
+
 async def test_a_prompt_past_the_context_is_refused(role):
     with pytest.raises(TooLongError, match="context holds 4096"):
         await role.speech("zero_shot", transcript="x " * 4096)

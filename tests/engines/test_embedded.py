@@ -92,10 +92,10 @@ def prompt_tokens():
     return np.array([each or 0 for each in counts])
 
 
-async def reused(engine, folder, prompt):
+async def reused(engine, folder, prompt, **options):
     """How many of the prompt's tokens are reused, on the way to the right reply."""
     before = prompt_tokens()
-    assert await reply(engine, prompt) == expected(folder, prompt)
+    assert await reply(engine, prompt, **options) == expected(folder, prompt)
     counts = prompt_tokens() - before
     assert counts.sum() == len(prompt.ids)
     return counts[0]
@@ -150,6 +150,13 @@ async def test_a_clip_is_reused_only_if_its_rows_are_the_same(engine, folder):
     assert await reused(engine, folder, Prompt(ids + text(6), [clip(10, 50)])) == 60
     assert await reused(engine, folder, Prompt(ids + text(5), [clip(10, 50, seed=1)])) == 10
     assert await reused(engine, folder, Prompt(ids + text(5))) == 10
+
+
+@pytest.mark.parametrize("spans", [[], [clip(0, 20)], [clip(10, 20)]])
+async def test_nothing_is_reused_across_salts(engine, folder, spans):
+    prompt = Prompt(text(60), spans)
+    counts = [await reused(engine, folder, prompt, cache_salt=salt) for salt in "abab"]
+    assert counts == [0, 0, 59, 59]
 
 
 async def test_a_full_cache_forgets_its_oldest_prefix(folder):

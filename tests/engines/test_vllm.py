@@ -117,7 +117,9 @@ async def test_greedy_replies_match_transformers_however_they_are_batched(engine
     assert replies == [expected(network, each) for each in prompts]
 
 
-async def test_the_prefix_cache_serves_equal_rows_and_no_others(engine, network, monkeypatch):
+@pytest.fixture
+def hits(engine, monkeypatch):
+    """How many tokens of each prompt came from the prefix cache."""
     hits, generate = [], engine.llm.generate
 
     async def observed(*arguments):
@@ -126,9 +128,20 @@ async def test_the_prefix_cache_serves_equal_rows_and_no_others(engine, network,
         hits.append(output.num_cached_tokens)
 
     monkeypatch.setattr(engine.llm, "generate", observed)
+    return hits
+
+
+async def test_the_prefix_cache_serves_equal_rows_and_no_others(engine, network, hits):
     for each in [prompt(seed=1), prompt(seed=2), prompt(seed=1)]:
         assert await reply(engine, each) == expected(network, each)
     assert hits == [0, 0, 256]
+
+
+@pytest.mark.parametrize("given", [TEXT, HEARD], ids=["ids", "embeddings"])
+async def test_nothing_is_reused_across_salts(engine, network, hits, given):
+    for salt in "abab":
+        assert await reply(engine, given, cache_salt=salt) == expected(network, given)
+    assert hits == [0, 0, 256, 256]
 
 
 async def test_a_reply_ends_with_its_first_stop_id(engine, network):

@@ -52,6 +52,8 @@ class Generation:
     """The reply so far, which is continued."""
     logits_arguments: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the model's logits function."""
+    cache_salt: str = ""
+    """Only generations with the same salt share the prefix cache."""
 
 
 class Engine(Protocol):

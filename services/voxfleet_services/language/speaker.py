@@ -41,7 +41,8 @@ class Speaker:
                 _RETRIES.inc()
                 del tokens[released:]
             sampling = Sampling(seed=_seed(task.seed, attempt))
-            generation = line.generation(sampling, budget - released, [each.id for each in tokens])
+            ids = [each.id for each in tokens]
+            generation = line.generation(sampling, budget - released, ids, task.cache_salt)
             async with contextlib.aclosing(self.engine.generate(generation)) as steps:
                 async for made in steps:
                     self.on_step()

@@ -19,10 +19,16 @@ class Line:
     """With its stop id. A line that needs more has run away."""
 
     def generation(
-        self, sampling: Sampling, max_tokens: int, generated: Sequence[int] = ()
+        self,
+        sampling: Sampling,
+        max_tokens: int,
+        generated: Sequence[int] = (),
+        cache_salt: str = "",
     ) -> Generation:
         arguments = {"min_tokens": self.min_tokens}
-        return Generation(self.prompt, sampling, max_tokens, self.stop_ids, generated, arguments)
+        return Generation(
+            self.prompt, sampling, max_tokens, self.stop_ids, generated, arguments, cache_salt
+        )
 
 
 class SpeechModel(Protocol):

@@ -1,14 +1,15 @@
 """Runs a job on an engine, from wherever earlier attempts left off."""
 
+import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 
 from voxfleet_services.engines.engine import Engine, Generation
 from voxfleet_services.language.jobs import Job
 from voxfleet_shared.errors import TooLongError
-from voxfleet_shared.messages import Ending, Piece, Token
+from voxfleet_shared.messages import Ending, GenerativeTask, Piece, Token
 
 _LONGEST_HOLD_S = 1.0
 """Even with nobody reading along, a worker's death should cost no more work than this."""
@@ -21,17 +22,26 @@ class Writer:
     stop_ids: frozenset[int]
     on_step: Callable[[], None]
 
-    async def write(self, job: Job, released: Sequence[Token]) -> AsyncGenerator[Piece]:
+    async def write(self, job: Job, task: GenerativeTask) -> AsyncGenerator[Piece]:
         """The last piece has the ending. A token that ends the reply is in no earlier one."""
-        reader, budget = job.reader, self._budget(job)
+        reader, budget, released = job.reader, self._budget(job), task.released
         before = [*(Token(id=number) for number in job.opening), *released]
-        for token in before:
-            reader.read(token)
-        if released:
-            reader.take()
+
+        def catch_up() -> None:
+            for token in before:
+                reader.read(token)
+            if released:
+                reader.take()
+
+        if released:  # A long reply with logprobs takes seconds to read again.
+            await asyncio.to_thread(catch_up)
+        else:
+            catch_up()
         made, unsent, sent_at = len(released), list[Token](), time.monotonic()
         ids = [token.id for token in before]
-        generation = Generation(job.prompt, job.sampling, budget - made, self.stop_ids, ids)
+        generation = Generation(
+            job.prompt, job.sampling, budget - made, self.stop_ids, ids, cache_salt=task.cache_salt
+        )
         async with contextlib.aclosing(self.engine.generate(generation)) as steps:
             async for tokens in steps:
                 self.on_step()

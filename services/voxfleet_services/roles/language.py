@@ -15,6 +15,7 @@ from voxfleet_services.language.prompter import Prompter, Rows
 from voxfleet_services.language.writer import Writer
 from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.roles.streaming import StreamingHandler
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.chat import Audio, ChatTask, Turn
 from voxfleet_shared.messages import Piece
@@ -29,9 +30,9 @@ async def open_language_decoder(family: LanguageFamily, place: Workplace) -> Asy
     backbone = family.backbone(checkpoint)
     assert backbone  # Or the model would have no such role.
     dialect = family.dialect(checkpoint)
-    prompter = await compute(lambda: Prompter(checkpoint, dialect, backbone.vocabulary_size))
+    context, size = place.model.card.context, backbone.vocabulary_size
+    prompter = await compute(lambda: Prompter(checkpoint, dialect, size, context))
     folder = await compute(backbone.loadable_folder)
-    context = place.model.card.context
     model = LanguageModel(folder, backbone.checkpoint.source, context, backbone.vllm_args)
     async with open_engine(
         model, place.model.config, place.runtime, checkpoint.cache_dir
@@ -52,14 +53,14 @@ class LanguageDecoder(StreamingHandler):
             turns=(Turn(role="user", parts=(Audio() if width else "Hi",)),), max_tokens=2
         )
         clips = [np.zeros((1, width), np.float32)] if width else []
-        async for _ in self._writer.write(self._job(task, clips), ()):
+        async for _ in self._writer.write(self._job(task, clips), task):
             pass
 
     async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
         task = _TASK.validate_json(claim.payload)
         clips = [(await self._place.store.get(name))["embeddings"] for name in task.reads]
-        job = await asyncio.to_thread(self._job, task, clips)
-        return self._writer.write(job, task.released)
+        job = await asyncio.to_thread(watched(lambda: self._job(task, clips)))
+        return self._writer.write(job, task)
 
     def _job(self, task: ChatTask | TranscribeTask, clips: Sequence[Rows]) -> Job:
         if isinstance(task, ChatTask):

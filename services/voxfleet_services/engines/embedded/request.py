@@ -10,12 +10,14 @@ from voxfleet_services.engines.logits import Draft
 from voxfleet_shared.messages import Token
 
 
-def mark_prompt(prompt: Prompt) -> list[Mark]:
+def mark_prompt(prompt: Prompt, salt: str) -> list[Mark]:
     """Two clips of one length have the same ids, so a span is known by its rows instead."""
     marks: list[Mark] = list(prompt.ids)
     for span in prompt.spans:
         for position, row in enumerate(span.rows, span.start):
             marks[position] = hashlib.blake2b(row.tobytes(), digest_size=16).digest()
+    # Prefixes are matched from their start, so salting the first mark separates them whole.
+    marks[0] = hashlib.blake2b(repr((salt, marks[0])).encode(), digest_size=16).digest()
     return marks
 
 

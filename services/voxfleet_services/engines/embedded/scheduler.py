@@ -16,7 +16,7 @@ BLOCK_TOKENS = 128
 _MOST_IDLE_PREFIXES = 256
 
 Mark = int | bytes
-"""Identifies the input at one position: a token's id, or the digest of a row of embeddings."""
+"""Identifies the input at one position: a token's id, or a digest of a row or of the salt."""
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ do during a step is to add a waiting request, or mark one as over.
 """
 
 import asyncio
+import functools
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, NoReturn
 
@@ -36,11 +37,9 @@ class Stepper:
 
     async def generate(self, generation: Generation) -> AsyncGenerator[list[Token]]:
         self._runner.check(generation)
-        prompt = generation.prompt
+        mark = functools.partial(mark_prompt, generation.prompt, generation.cache_salt)
         # An hour of audio is hundreds of megabytes to hash.
-        marks = (
-            await asyncio.to_thread(mark_prompt, prompt) if prompt.spans else mark_prompt(prompt)
-        )
+        marks = await asyncio.to_thread(mark) if generation.prompt.spans else mark()
         if self._closed:
             raise ModelLostError(_CLOSED)
         request = Request(generation, marks)

@@ -16,11 +16,11 @@ _SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
 def prompt_of(generation: Generation, vocabulary: int) -> dict[str, Any]:
-    """The ids alone, in the form that AsyncLLM takes without rendering."""
+    """The ids and the salt, in the form that AsyncLLM takes without rendering."""
     ids = [*generation.prompt.ids, *generation.generated]
     if not all(0 <= each < vocabulary for each in ids):
         raise InvalidRequestError("the prompt has a token that the model does not know")
-    return {"type": "token", "prompt_token_ids": ids}
+    return {"type": "token", "prompt_token_ids": ids, "cache_salt": generation.cache_salt}
 
 
 def embeddings_of(generation: Generation, width: int, dtype: torch.dtype) -> dict[str, Any]:
