@@ -83,6 +83,8 @@ class Sound(Message):
     state: bytes = b""
     tokens_needed: int = 0
     """In all, before the next hop."""
+    substitute: str = ""
+    """The voice that spoke, if the one asked for could not be had."""
 
     @classmethod
     def of(

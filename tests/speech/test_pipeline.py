@@ -12,7 +12,11 @@ import pytest
 
 from tests.support.stand_in_gateway import SPEECH, speaking_gateway
 from tests.support.stand_ins import until
-from voxfleet_shared.errors import TaskFailedError
+from voxfleet_gateway.pipelines.speak import Speech, speak
+from voxfleet_gateway.storage.shelf import Record
+from voxfleet_gateway.voices import directory
+from voxfleet_gateway.voices.directory import Directory
+from voxfleet_shared.errors import TaskFailedError, UnavailableError
 from voxfleet_shared.speech import LineTask, Sound
 
 NUMBERED = " ".join(f"This is sentence {number}." for number in range(1, 301))
@@ -22,6 +26,7 @@ class Counter:
     """Says the number in each line as that sample value, after a while."""
 
     batch_size, concurrency = 1, 4
+    lacking = ()
 
     def __init__(self, samples):
         self.lines, self._samples, self._delays = [], samples, random.Random(0)
@@ -35,7 +40,12 @@ class Counter:
         if "fail" in task.text:
             raise TaskFailedError("It broke.")
         number = int(found[0]) if (found := re.search(r"\d+", task.text)) else 1
-        return [Sound(pcm=np.full(self._samples, number, "<i2").tobytes(), rate=24_000)]
+        pcm = np.full(self._samples, number, "<i2").tobytes()
+        if task.voice not in self.lacking:
+            return [Sound(pcm=pcm, rate=24_000)]
+        if not task.or_default:
+            raise UnavailableError(f"Cannot get the voice '{task.voice}'.")
+        return [Sound(pcm=pcm, rate=24_000, substitute="bob")]
 
 
 @pytest.fixture
@@ -125,3 +135,54 @@ async def test_a_name_maps_to_a_voice_for_each_language(speaking, fields, expect
     ):
         await response.aread()
     assert [(line.voice, line.text) for line in vocoder.lines] == expected
+
+
+@pytest.fixture
+async def backend(bus, redis_server, tmp_path):
+    settings = {
+        "redis_url": redis_server.url,
+        "data_dir": tmp_path,
+        "keys": {name: {"key": name * 20} for name in ("ada", "ben")},
+        "voices": {"alloy": {"ru": "rita"}, "onyx": "Narrator"},
+    }
+    async with speaking_gateway(bus, vocoder := Counter(1), **settings) as client:
+        client.backend.vocoder = vocoder
+        yield client.backend
+
+
+async def spoken(backend, text, **options):
+    """The notices' codes as each block comes."""
+
+    async def texts():
+        yield text
+
+    backend.vocoder.lacking = ("anna",)
+    cast = await Directory(backend).cast("tts-1", "alloy")
+    blocks = speak(backend, Speech(cast, normalize=False, **options), texts())
+    return [[notice.code for notice in cast.notices] async for _ in blocks]
+
+
+async def test_a_substitute_is_known_by_the_first_sound_and_reads_the_rest(backend):
+    assert await spoken(backend, "Hi. This is 2. This is 3.") == [["voice_substituted"]] * 3
+    assert [line.voice for line in backend.vocoder.lines] == ["anna", "bob", "bob"]
+
+
+async def test_no_voice_is_substituted_once_the_caller_cannot_be_told(backend):
+    text = "Привет, как у вас сегодня дела? Всё хорошо. Fine."
+    with pytest.raises(UnavailableError, match="Cannot get the voice 'anna'"):
+        await spoken(backend, text)
+    assert (await spoken(backend, text, live=False))[-1] == ["voice_substituted"]
+
+
+async def test_a_keys_own_voice_comes_before_a_shared_one_of_its_name(backend, monkeypatch):
+    monkeypatch.setattr(directory, "clones", lambda card: True)
+    for key in ("default", "ada"):
+        shelf, fields = backend.by_key[key].archive.voices, {"name": "Narrator", "transcript": key}
+        await shelf.add(Record(shelf.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
+
+    async def owner(key, name):
+        [voice] = (await Directory(backend.by_key[key]).cast("tts-1", name)).voices
+        return voice.sample.transcript
+
+    assert await owner("ada", "Narrator") == "ada"
+    assert await owner("ada", "onyx") == await owner("ben", "Narrator") == "default"

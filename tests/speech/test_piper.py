@@ -7,21 +7,24 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from tests.support.stand_ins import CONFIG, STAGE, until, working
+from tests.support.stand_ins import CONFIG, STAGE, until, worker_loop, working
 from voxfleet_services import hub
+from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.roles.handler import Workplace
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
+from voxfleet_services.watchdog import Pulse
+from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import ModelConfig, Settings
-from voxfleet_shared.errors import InvalidRequestError, UnavailableError
+from voxfleet_shared.errors import InvalidRequestError, ModelLostError, UnavailableError
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import LineTask, Sound
 
-DEFAULT = "en_US-ljspeech-medium"
+DEFAULT, MAN = "en_US-ljspeech-medium", "en_US-john-medium"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +45,7 @@ def test_only_the_voices_in_use_are_downloaded_and_a_stock_name_survives_an_outa
     monkeypatch.setattr(hub, "add_file", unreachable)
     vocoder = piper.family.load_vocoder(piper.checkpoint, Runtime())
     assert not asked
-    assert [vocoder.fetch("de_DE-mls-medium", or_default=True) for _ in range(2)] == [DEFAULT] * 2
+    assert vocoder.fetch("de_DE-mls-medium", or_default=True) == DEFAULT
     assert asked == ["de_DE-mls-medium.onnx.json"]
     with pytest.raises(
         UnavailableError, match="Cannot get the voice 'de_DE-mls-medium': no network"
@@ -50,6 +53,36 @@ def test_only_the_voices_in_use_are_downloaded_and_a_stock_name_survives_an_outa
         vocoder.fetch("de_DE-mls-medium", or_default=False)
     with pytest.raises(InvalidRequestError, match="unknown voice"):
         vocoder.fetch(f"../{DEFAULT}", or_default=True)
+
+
+async def test_a_substitute_is_named_until_the_hub_is_back(piper, monkeypatch):
+    piper.family.fetch_voice(piper.checkpoint, MAN)
+    vocoder = Vocoder(
+        piper.family.load_vocoder(piper.checkpoint, Runtime()),
+        Workplace(None, Runtime(), None, None),
+    )
+    back, attempts, fetch = threading.Event(), [], VoiceLibrary.fetch
+
+    def through_an_outage(library, name):
+        """The first attempt fails, and the next gets no answer until the hub is back."""
+        if name == MAN and not back.is_set():
+            attempts.append(name)
+            if len(attempts) == 1 or not back.wait(60):
+                raise hub.UnreachableError("no network")
+        return fetch(library, name)
+
+    async def substitute():
+        line = LineTask(text="Hi.", voice=MAN, or_default=True).model_dump_json().encode()
+        [sound] = await vocoder.run([Claim("key", "attempt", line, lapses=0)])
+        return sound.substitute
+
+    monkeypatch.setattr(VoiceLibrary, "fetch", through_an_outage)
+    assert [await substitute() for _ in range(3)] == [DEFAULT] * 3
+    await until(lambda: len(attempts) == 2)
+    back.set()
+    async with asyncio.timeout(60):
+        while await substitute():
+            pass
 
 
 def test_a_voice_that_another_program_cached_is_not_taken_for_the_whole_repository(piper, tmp_path):
@@ -102,3 +135,35 @@ async def test_a_download_holds_up_no_other_voice(bus):
         arrived.set()
         assert [each.pcm for each in await asyncio.gather(*waiting)] == [b"new"] * 3
     assert fetches == [True]
+
+
+async def test_a_hung_line_is_found_while_other_lines_are_spoken(bus):
+    release, runtime = threading.Event(), Runtime(pulse=Pulse())
+
+    class Sticking:
+        variant = ""
+
+        def fetch(self, voice, or_default):
+            return voice
+
+        def say(self, text, voice, shared):
+            if text == "Stuck":
+                release.wait()
+            return Sound(pcm=b"", rate=1)
+
+    dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)
+
+    async def keep_saying(text):
+        while True:
+            line = LineTask(text=text, voice="any")
+            await dispatcher.run(STAGE, line, TypeAdapter(Sound), Priority.REQUEST)
+
+    vocoder = Vocoder(Sticking(), Workplace(None, runtime, None, None))
+    config = CONFIG.model_copy(update={"task_deadline_s": 1})
+    loop = worker_loop(bus, vocoder, config=config, pulse=runtime.pulse)
+    try:
+        async with in_background(dispatcher.read_replies(), *map(keep_saying, ["Stuck", "Fine"])):
+            with pytest.raises(ModelLostError, match="hung"):
+                await asyncio.wait_for(loop.run(asyncio.Event()), 30)
+    finally:
+        release.set()

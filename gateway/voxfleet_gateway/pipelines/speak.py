@@ -72,20 +72,23 @@ async def perform(
         if isinstance(item, Pause):
             yield np.zeros(round(item.seconds * OUTPUT_RATE), np.float32)
             return
-        number = next(numbers)
+        number, voice = next(numbers), request.cast.voice_for(item.text)
         line = Voicing(
             item.text,
-            request.cast.voice_for(item.text),
+            voice,
             request.instructions,
             seed + number,
             is_first=not number,
             eager=request.live and number < _EAGER_LINES,
             priority=request.priority,
+            # Once a stream's headers have gone, the caller could not be told.
+            or_default=voice.is_stock and not (request.live and has_begun),
         )
-        tempo, cue, wait = Tempo(request.speed), [item], FirstOutput(AUDIO, line.voice.model.name)
+        tempo, cue, wait = Tempo(request.speed), [item], FirstOutput(AUDIO, voice.model.name)
         async with contextlib.aclosing(request.voicer(backend, line)) as sounds:
             async for sound in sounds:
                 has_begun = True
+                request.cast.note_substitute(voice, sound.substitute)
                 if line.is_first:
                     wait.end()
                 block = await asyncio.to_thread(_adjusted, sound, tempo)

@@ -38,13 +38,15 @@ class Voicing:
     eager: bool
     """Sound is wanted before the line's tokens are all made."""
     priority: Priority
+    or_default: bool = False
+    """The model's default may speak if the voice cannot be had."""
 
 
 async def voiced(backend: Backend, line: Voicing) -> AsyncGenerator[Sound]:
     voice = line.voice
     if not voice.sample:
         task = LineTask(
-            text=line.text, voice=voice.name, or_default=voice.is_stock, ahead=not line.is_first
+            text=line.text, voice=voice.name, or_default=line.or_default, ahead=not line.is_first
         )
         vocoder = voice.model.stage(Role.VOCODER)
         yield await backend.dispatcher.run(vocoder, task, _SOUND, line.priority)

@@ -1,10 +1,13 @@
 """Which of a name's voices reads each line."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 import regex
 
 from voxfleet_gateway.text.languages import clear_language, primary_code
+from voxfleet_gateway.transcript.notices import Notice
 from voxfleet_gateway.voices.advice import Advisor
 from voxfleet_gateway.voices.voice import Voice
 from voxfleet_shared.errors import InvalidRequestError
@@ -22,6 +25,7 @@ class Cast:
 
     def __init__(self, voices: Sequence[Voice], advisor: Advisor, language: str = "") -> None:
         self.voices = voices
+        self._substitutes: dict[str, str] = {}
         self._advisor = advisor
         self._languages = [each for voice in voices for each in voice.languages]
         self._language = "" if language.lower() == "auto" else primary_code(language)
@@ -31,6 +35,27 @@ class Cast:
                 + advisor.on_language(self._language),
                 param="language",
             )
+
+    @property
+    def notices(self) -> list[Notice]:
+        """For the caller. Live speech has them all by its first sound, and other by its last."""
+        return [
+            Notice(
+                "voice_substituted",
+                f"The voice '{wanted}' could not be downloaded, so '{used}' speaks in its place.",
+            )
+            for wanted, used in self._substitutes.items()
+        ]
+
+    @property
+    def warnings(self) -> dict[str, Any]:
+        """The notices as a field of a JSON reply, which is absent if there are none."""
+        return {"warnings": [*map(asdict, self.notices)]} if self._substitutes else {}
+
+    def note_substitute(self, wanted: Voice, used: str) -> None:
+        """If there was one, it reads the rest too: the voice must not change part of the way."""
+        if used:
+            self._substitutes[wanted.name] = used
 
     def language_of(self, text: str) -> str:
         """The first text that shows a language settles it. Until then it is the first voice's."""
@@ -62,4 +87,6 @@ class Cast:
     def voice_for(self, line: str) -> Voice:
         voices = sorted(self.voices, key=lambda voice: self._language not in voice.languages)
         needed = scripts_of("".join(_FOREIGN_WORD.findall(line))) or scripts_of(line)
-        return max(voices, key=lambda voice: sum(needed[script] for script in voice.scripts))
+        best = max(voices, key=lambda voice: sum(needed[script] for script in voice.scripts))
+        used = self._substitutes.get(best.name) if best.is_stock else None
+        return replace(best, name=used) if used else best

@@ -4,7 +4,7 @@ import logging
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.storage.shelf import Record
+from voxfleet_gateway.storage.shelf import Record, Shelf
 from voxfleet_gateway.text.languages import primary_code
 from voxfleet_gateway.voices.advice import Advisor
 from voxfleet_gateway.voices.cast import Cast
@@ -48,9 +48,13 @@ class Directory:
         models = [first, *self.speakers(), *away] if is_alias else [first]
         meant = self._configured.get(name, name)
         targets = meant if isinstance(meant, dict) else {"": meant}
-        found = [await self._find(target, language, models) for language, target in targets.items()]
+        is_configured = name in self._configured
+        found = [
+            await self._find(target, language, models, is_configured)
+            for language, target in targets.items()
+        ]
         voices = list(filter(None, found))
-        if name in self._configured and not all(found):
+        if is_configured and not all(found):
             absent = [
                 target for target, voice in zip(targets.values(), found, strict=True) if not voice
             ]
@@ -65,7 +69,9 @@ class Directory:
             await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
         return Cast(voices, Advisor(self.speakers()), language)
 
-    async def _find(self, name: str, language: str, models: list[Model]) -> Voice | None:
+    async def _find(
+        self, name: str, language: str, models: list[Model], is_configured: bool
+    ) -> Voice | None:
         only = (primary_code(language),) if language else ()
         if name in STOCK_VOICES:
             return _stock(name, models[0], only)
@@ -74,29 +80,39 @@ class Directory:
                 if name in names:
                     return Voice(name, model, only or (own_language,))
         cloner = next((model for model in models if clones(model.card)), None)
-        if cloner and (record := await self._custom(name)):
+        if cloner and (record := await self._custom(name, is_configured)):
             sample = Sample(record.tensors["samples"], record.fields["transcript"])
             return Voice(name, cloner, only or cloner.card.languages, sample)
         return None
 
-    async def _custom(self, name: str) -> Record | None:
-        """One that the settings name is the default key's, and is offered to all."""
-        shelf = self._common_shelf if name in self._offered else self._shelf
-        if record := await shelf.find(name):
-            return record
-        named = [each.id for each in await shelf.all() if each.fields["name"] == name]
-        return await shelf.find(named[0]) if named else None
+    async def _custom(self, name: str, is_configured: bool) -> Record | None:
+        """A name in the settings means the default key's voice, which is offered to all.
+
+        In a request, the same name first means the key's own.
+        """
+        if not is_configured and (own := await _stored(self._shelf, name)):
+            return own
+        return await _stored(self._common_shelf, name) if name in self._offered else None
 
     async def _refusal(self, name: str, target: str, model: Model) -> InvalidRequestError:
-        if other := await self._find(target, "", self.speakers()):
+        is_configured = name in self._configured
+        if other := await self._find(target, "", self.speakers(), is_configured):
             message = (
                 f"The voice {name!r} needs the model '{other.model.name}', not '{model.name}'."
             )
-        elif await self._custom(target):
+        elif await self._custom(target, is_configured):
             message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
         else:
             message = f"{unknown('voice', target, self.names())}, and those at /v1/audio/voices"
         return InvalidRequestError(message, param="voice", code="invalid_voice")
+
+
+async def _stored(shelf: Shelf, name: str) -> Record | None:
+    """By its id, or else the newest of that name."""
+    if record := await shelf.find(name):
+        return record
+    named = [each.id for each in await shelf.all() if each.fields["name"] == name]
+    return await shelf.find(named[0]) if named else None
 
 
 def _stock(name: str, model: Model, only: tuple[str, ...] = ()) -> Voice:

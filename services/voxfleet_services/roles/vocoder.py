@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from voxfleet_services.family import LineVocoder, TokenVocoder
 from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import TaskFailedError
@@ -43,7 +44,7 @@ class Vocoder:
         self._fetching: dict[tuple[str, bool], asyncio.Task[str]] = {}
 
     async def check(self) -> None:
-        await self._place.runtime.compute(self._network.warm_up)
+        await self._place.runtime.compute(watched(self._network.warm_up))
 
     async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
         [claim] = batch
@@ -54,9 +55,10 @@ class Vocoder:
     async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
         task = LineTask.model_validate_json(claim.payload)
         voice = await self._fetched(network, task)
-        return await self._compute(
+        sound = await self._compute(
             claim, lambda: network.say(task.text, voice, task.ahead), at_once=True
         )
+        return sound if voice == task.voice else sound.model_copy(update={"substitute": voice})
 
     async def _fetched(self, network: LineVocoder, task: LineTask) -> str:
         wanted = task.voice, task.or_default
@@ -88,4 +90,4 @@ class Vocoder:
                 raise TaskFailedError("Cancelled.")
             return work()
 
-        return await self._place.runtime.compute(if_still_wanted, at_once)
+        return await self._place.runtime.compute(watched(if_still_wanted), at_once)

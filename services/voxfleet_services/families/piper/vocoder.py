@@ -1,13 +1,14 @@
 """Piper's vocoder stage."""
 
+import contextlib
 import functools
 import json
 import logging
 import re
+import threading
 
 import numpy as np
 import onnxruntime
-from cachetools import TTLCache
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from voxfleet_services.checkpoint import Checkpoint
@@ -22,7 +23,6 @@ from voxfleet_shared.validation import unknown
 log = logging.getLogger(__name__)
 
 _LOADED_SESSIONS = 12
-_RETRY_S = 300
 _SENTENCE_GAP_S = 0.15
 _SYNTHESIS = SynthesisConfig(volume=0.9)  # Room for the peaks that resampling adds.
 _COMMANDS = re.compile(r"[\x00-\x1f]|(?<=\[)(?=\[)")
@@ -41,7 +41,8 @@ class PiperVocoder:
         self._checkpoint = checkpoint
         self._threads = runtime.cores.most
         self._loaded = functools.lru_cache(_LOADED_SESSIONS)(self._load)
-        self._out_of_reach = TTLCache[str, bool](len(self._library.voices), _RETRY_S)
+        self._out_of_reach = dict[str, threading.Lock]()
+        """Each voice's lock is held while its download is being tried again."""
 
     def warm_up(self) -> None:
         for shared in (False, True):
@@ -50,7 +51,10 @@ class PiperVocoder:
     def fetch(self, voice: str, or_default: bool) -> str:
         if voice not in self._library.voices:
             raise InvalidRequestError(unknown("voice", voice, self._library.voices), param="voice")
-        if or_default and voice in self._out_of_reach:
+        if or_default and (retrying := self._out_of_reach.get(voice)):
+            # No line waits for the hub a second time: it may take a minute not to answer.
+            if retrying.acquire(blocking=False):
+                threading.Thread(target=self._retry, args=(voice, retrying), daemon=True).start()
             return self._library.default
         try:
             self._library.fetch(voice)
@@ -59,8 +63,9 @@ class PiperVocoder:
                 kind = InvalidRequestError if isinstance(error, RefusedError) else UnavailableError
                 raise kind(f"Cannot get the voice '{voice}': {error}", param="voice") from None
             log.warning("using %s in place of %s: %s", self._library.default, voice, error)
-            self._out_of_reach[voice] = True
+            self._out_of_reach[voice] = threading.Lock()
             return self._library.default
+        self._out_of_reach.pop(voice, None)
         return voice
 
     def say(self, text: str, voice: str, shared: bool = False) -> Sound:
@@ -79,6 +84,13 @@ class PiperVocoder:
         gap = np.zeros(round(_SENTENCE_GAP_S * rate), np.float32)
         parts = [part for each in sentences for part in (each.audio_float_array, gap)]
         return Sound.of(np.concatenate(parts or [gap]), rate)
+
+    def _retry(self, voice: str, retrying: threading.Lock) -> None:
+        try:
+            with contextlib.suppress(InvalidRequestError, UnavailableError):
+                self.fetch(voice, or_default=False)
+        finally:
+            retrying.release()
 
     def _load(self, voice: str, threads: int) -> PiperVoice:
         path = self._library.fetch(voice)
