@@ -5,9 +5,7 @@ import hashlib
 import json
 import os
 import pickle
-import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +16,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from voxfleet_services.digests import blob_digest, file_digest, has_digest
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.validation import explain
 
@@ -30,8 +29,6 @@ DERIVED = "derived"
 """The folder of converted models, in a cache or a bundle."""
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_HUB_BLOB = re.compile(r"/blobs/([0-9a-f]{64})$")
-"""The hub's cache names a large file by its SHA-256."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Checkpoint:
     bundle: Path | None = None
     """The one that it lies in. Nothing may be added to it."""
     digests: Mapping[Path, str] = field(default_factory=dict)
-    """What the bundle's manifest says of its files."""
+    """What its bundle's manifest, the hub's listing or its package says of its files."""
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
@@ -104,10 +101,16 @@ class Checkpoint:
         names = [os.path.relpath(path, self.folder) for path in self.weight_files()]
         return [*names, *filter(self.has, (f"{name}.index.json" for name in _WEIGHT_FILES))]
 
-    def stated_digest(self, path: Path) -> str | None:
-        """A file's SHA-256, if that is known without reading it."""
-        blob = _HUB_BLOB.search(str(path.resolve()))
-        return self.digests.get(path) or (blob[1] if blob else None)
+    def is_intact(self, path: Path) -> bool:
+        """Whether a file has the digest that is stated for it, if any is."""
+        stated = blob_digest(path) or self.digests.get(path)
+        with self._reading(path):
+            return not stated or has_digest(path, stated, self.cache_dir)
+
+    def require_intact(self, path: Path) -> None:
+        if not self.is_intact(path):
+            remedy = "copy or pull the bundle" if self.bundle else "download or install it"
+            raise SetupError(f"{path} is damaged (its digest is wrong); {remedy} again")
 
     @cached_property
     def digest(self) -> str:
@@ -148,27 +151,52 @@ class Checkpoint:
         return found
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
-        """A folder made from this checkpoint. It is built once, and appears whole or not at all."""
+        """A folder made from this checkpoint. It appears whole or not at all.
+
+        It is built once, and again if its files no longer have the digests recorded beside it.
+        """
         place = Path(DERIVED, f"{self.digest}-{name}")
-        for root in filter(None, (self.bundle, self.cache_dir)):
-            if (root / place).is_dir():
-                return root / place
+        if self.bundle and (bundled := self.bundle / place).is_dir():
+            for path in self.digests:
+                if path.parent == bundled:
+                    self.require_intact(path)
+            return bundled
         target = self.cache_dir / place
-        draft = target.with_suffix(".draft")
+        if self._is_as_built(target):
+            return target
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(target.with_suffix(".lock")):
-                if not target.is_dir():
-                    shutil.rmtree(draft, ignore_errors=True)
-                    draft.mkdir()
-                    build(draft)
-                    for path in draft.iterdir():
-                        with path.open("rb") as file:
-                            os.fsync(file.fileno())
-                    draft.rename(target)
+                if not self._is_as_built(target):
+                    self._build(target, build)
         except OSError as error:
             raise SetupError(f"cannot write to {self.cache_dir}: {error.strerror}") from None
         return target
+
+    def _build(self, target: Path, build: Callable[[Path], None]) -> None:
+        draft, record = target.with_suffix(".draft"), target.with_suffix(".json")
+        record.unlink(missing_ok=True)
+        for leftover in (draft, target):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft.mkdir()
+        build(draft)
+        for path in draft.iterdir():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        draft.rename(target)
+        digests = {path.name: file_digest(path, self.cache_dir) for path in target.iterdir()}
+        record.write_text(json.dumps(digests))
+
+    def _is_as_built(self, folder: Path) -> bool:
+        """One without a record may have been made from damaged weights."""
+        try:
+            digests = json.loads(folder.with_suffix(".json").read_bytes())
+            return folder.is_dir() and all(
+                has_digest(folder / name, digest, self.cache_dir)
+                for name, digest in digests.items()
+            )
+        except (OSError, ValueError):
+            return False
 
     @contextlib.contextmanager
     def _reading(self, path: Path) -> Iterator[None]:
@@ -181,24 +209,9 @@ class Checkpoint:
             raise SetupError(f"cannot read {path.name} in {self.source}: it is cut short") from None
 
     def _file_digest(self, path: Path) -> str:
-        if stated := self.stated_digest(path):
-            return stated
-        # Hashing gigabytes takes seconds, so the answer is kept for as long as the file is.
-        stat = path.stat()
-        identity = f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        note = self.cache_dir / "digests" / hashlib.sha256(identity.encode()).hexdigest()
-        if note.is_file():
-            return note.read_text()
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        try:
-            note.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=note.parent, delete=False) as draft:
-                draft.write(digest)
-            Path(draft.name).rename(note)
-        except OSError:
-            pass  # A read-only cache only costs time.
-        return digest
+        self.require_intact(path)
+        with self._reading(path):
+            return file_digest(path, self.cache_dir)
 
 
 def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:

@@ -5,6 +5,9 @@ that the hub served the files from.
 """
 
 import contextlib
+import glob
+import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +17,10 @@ import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
+from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_shared.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 _REFUSALS = (401, 403, 404, 451)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -41,20 +47,57 @@ def cached(source: str, patterns: Sequence[str]) -> Path:
 
 
 def download(source: str, patterns: Sequence[str]) -> Path:
+    """From the commit that the first file comes from: a mirror may list one and serve another.
+
+    Files come one by one, in the caller's thread. `snapshot_download` has a pool of threads, which
+    Ctrl-C waits for until their files are whole.
+    """
     repository, revision = _split(source)
     with _explaining(source, f"{source} is not a folder, and the hub refused it"):
         # A download would hide which it was.
         commit = str(huggingface_hub.model_info(repository, revision=revision, timeout=30).sha)
-        is_listed = _is_listed(repository, commit)
-        folder = _snapshot(source, patterns, cached_only=False) if is_listed else None
-        # A mirror may list one commit and serve another, whose folder then gets the files.
-        return folder if folder and folder.is_dir() else _file_by_file(source, patterns)
+        first, *others = _matching(source, patterns)
+        folder = _download_file(source, first, revision)
+        if folder.name == commit and _is_listed(repository, commit):
+            # This caches the commit's listing, by which `cached` knows an unfinished download.
+            _snapshot(source, [glob.escape(first)], cached_only=False)
+        for name in others:
+            add_file(source, folder, name)
+        return folder
 
 
 def add_file(source: str, snapshot: Path, name: str) -> None:
     """Download one more file into a folder that `download` gave, from the same revision."""
     with _explaining(source, f"the hub refused {name} of {source}"):
         _download_file(source, name, snapshot.name)
+
+
+def listed_digests(snapshot: Path) -> dict[Path, str]:
+    """Of the large files, from the cached listing. A cache without links has no other record."""
+    try:
+        listing = json.loads((snapshot.parents[1] / "trees" / f"{snapshot.name}.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    files = listing.get("files", {}).items()
+    return {snapshot / name: each["lfs_sha256"] for name, each in files if "lfs_sha256" in each}
+
+
+def repair(checkpoint: Checkpoint, path: Path) -> None:
+    """If one of its files is damaged, download that again.
+
+    A failure is neither a refusal nor an outage, for then another model would take its place.
+    """
+    if checkpoint.is_intact(path):
+        return
+    source, name = checkpoint.source, str(path.relative_to(checkpoint.folder))
+    log.warning("%s of %s is damaged, so downloading it again", name, source)
+    try:
+        _download_file(source, name, checkpoint.commit, force=True)
+    except (OSError, ValueError, httpx2.HTTPError) as error:
+        reason = str(error.__cause__ or error).partition("\n")[0]
+        raise SetupError(f"{path} is damaged, and cannot be downloaded again: {reason}") from None
+    if not checkpoint.is_intact(path):
+        raise SetupError(f"the hub serves a damaged {name} of {source}: its digest is wrong")
 
 
 def _split(source: str) -> tuple[str, str | None]:
@@ -64,9 +107,12 @@ def _split(source: str) -> tuple[str, str | None]:
     return repository, revision or None
 
 
-def _download_file(source: str, name: str, revision: str | None) -> Path:
+def _download_file(source: str, name: str, revision: str | None, force: bool = False) -> Path:
     """Returns the folder of the commit that it came from."""
-    path = huggingface_hub.hf_hub_download(_split(source)[0], name, revision=revision)
+    repository = _split(source)[0]
+    path = huggingface_hub.hf_hub_download(
+        repository, name, revision=revision, force_download=force
+    )
     folder = Path(str(path)).parents[name.count("/")]
     if revision and _COMMIT.fullmatch(revision) and folder.name != revision:
         raise SetupError(f"the hub served {name} of {source} from {folder.name}, not {revision}")
@@ -98,8 +144,8 @@ def _is_listed(repository: str, commit: str) -> bool:
         return False
 
 
-def _file_by_file(source: str, patterns: Sequence[str]) -> Path:
-    """Downloads from the commit that the first file comes from."""
+def _matching(source: str, patterns: Sequence[str]) -> list[str]:
+    """The names to download. There is always one, since only a file makes the commit's folder."""
     repository, revision = _split(source)
     listed = huggingface_hub.list_repo_tree(repository, revision=revision, recursive=True)
     sizes = {each.path: each.size for each in listed if isinstance(each, huggingface_hub.RepoFile)}
@@ -107,16 +153,10 @@ def _file_by_file(source: str, patterns: Sequence[str]) -> Path:
         raise RefusedError(f"{source} has no files on the hub")
     # The weights come last, so that an interrupted download does not pass for a whole one.
     names = sorted(sizes, key=sizes.__getitem__)
-    wanted = list(
-        filter_repo_objects(
-            names, allow_patterns=list(patterns), ignore_patterns=_unwanted(patterns)
-        )
+    wanted = filter_repo_objects(
+        names, allow_patterns=list(patterns), ignore_patterns=_unwanted(patterns)
     )
-    first, *others = wanted or names[:1]
-    folder = _download_file(source, first, revision)
-    for name in others:
-        add_file(source, folder, name)
-    return folder
+    return list(wanted) or names[:1]
 
 
 def _unwanted(patterns: Sequence[str]) -> list[str] | None:

@@ -1,9 +1,13 @@
 """Finds a model's files: in a bundle, a folder or a package, the Hugging Face cache, or the hub.
 
 What is cached is used without asking the hub, so a fleet that has started once starts offline.
+Files are verified against their digests first, and a damaged download is replaced.
 """
 
+import base64
 import contextlib
+import glob
+import importlib.metadata
 import importlib.util
 import logging
 from collections.abc import Callable, Collection, Sequence
@@ -127,12 +131,20 @@ class _Search:
         online: bool,
     ) -> Checkpoint:
         if checkpoint := self._at_hand(source):
+            for path in _files_among(checkpoint.folder, choices):
+                checkpoint.require_intact(path)
             if suffices(checkpoint):
                 return checkpoint
             raise SetupError(lack)
         for patterns in choices:
             folder = hub.download(source, patterns) if online else hub.cached(source, patterns)
-            checkpoint = Checkpoint(folder, source, self.cache_dir, commit=folder.name)
+            digests = hub.listed_digests(folder)
+            checkpoint = Checkpoint(
+                folder, source, self.cache_dir, commit=folder.name, digests=digests
+            )
+            # Of every choice, since files that another one fetched may be what suffices.
+            for path in _files_among(folder, choices):
+                hub.repair(checkpoint, path)
             if suffices(checkpoint):
                 return checkpoint
         raise SetupError(lack) if online else hub.NotCachedError(source)
@@ -142,7 +154,8 @@ class _Search:
         if self.bundle and (checkpoint := self.bundle.checkpoint(source, self.cache_dir)):
             return checkpoint
         if folder := _local_folder(source):
-            return Checkpoint(folder, source, self.cache_dir)
+            digests = {} if is_folder_source(source) else _installed_digests(source)
+            return Checkpoint(folder, source, self.cache_dir, digests=digests)
         if self.bundle:
             held = ", ".join(self.bundle.manifest.sources)
             raise hub.RefusedError(
@@ -162,6 +175,23 @@ def _local_folder(source: str) -> Path | None:
     if not (package := importlib.util.find_spec(source)) or not package.origin:
         raise SetupError(f"{source} is not installed; run: pip install --no-deps {source}")
     return Path(package.origin).parent
+
+
+def _installed_digests(package: str) -> dict[Path, str]:
+    """What its wheel's RECORD says."""
+    return {
+        Path(file.locate()): base64.urlsafe_b64decode(f"{file.hash.value}=").hex()
+        for distribution in importlib.metadata.distributions(name=package)
+        for file in distribution.files or ()
+        if file.hash and file.hash.mode == "sha256"
+    }
+
+
+def _files_among(folder: Path, choices: Sequence[Sequence[str]]) -> list[Path]:
+    """With links whose blobs have gone, which `Path.glob` would leave out."""
+    patterns = {pattern for choice in choices for pattern in choice}
+    found = (glob.glob(each, root_dir=folder) for each in patterns)  # noqa: PTH207
+    return sorted({folder / name for names in found for name in names})
 
 
 def _relative_to(checkpoint: Checkpoint, reference: str) -> str:

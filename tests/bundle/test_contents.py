@@ -37,7 +37,7 @@ def load_every_role(model):
         ("ultravox", "checkpoint_ln_post"),  # It refers to a tower, and to a decoder outside it.
     ],
 )
-def test_a_family_loads_from_a_moved_bundle_alone_and_writes_nothing(
+def test_a_family_loads_from_a_moved_bundle_alone_and_converts_nothing(
     bundled, tmp_path, family, folder
 ):
     originals = shutil.copytree(references(family), tmp_path / "originals")
@@ -53,7 +53,7 @@ def test_a_family_loads_from_a_moved_bundle_alone_and_writes_nothing(
 
     assert model.card == card.model_copy(update={"source": str(moved / "models" / folder)})
     assert contents(moved) == before
-    assert not (tmp_path / "cache").exists()
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["digests"]
     assert not any(str(tmp_path).encode() in content for content in before.values())
 
 

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.bundles import contents, models_in, sources_in
+from tests.support.hub import zeroed
 from voxfleet.commands.pull import pull
 from voxfleet.fleets import choose_fleet
 from voxfleet_services.bundle.destination import DRAFT, drafting
+from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -50,6 +52,21 @@ def test_a_pull_from_a_bundle_checks_every_byte(bundled, chat, tmp_path):
         pull(config=bundle / "voxfleet.yaml", to=tmp_path / "copy")
 
 
+@pytest.mark.parametrize("pattern", ["models/*/pretrained.pt", "derived/*/model.safetensors"])
+def test_a_start_refuses_a_file_that_changed_but_kept_its_size(bundled, pattern):
+    bundle = bundled({"speaker": {"source": "resemblyzer"}})
+
+    def start():
+        model = models_in(bundle)["speaker"]
+        model.family.load_tower(model.checkpoint, Runtime())
+
+    start()
+    [path] = bundle.glob(pattern)
+    path.write_bytes(zeroed(path.read_bytes()))
+    with pytest.raises(SetupError, match=f"{path.name} is damaged.*copy or pull the bundle again"):
+        start()
+
+
 def test_a_bundle_can_be_pulled_onto_itself(bundled, chat):
     bundle = bundled(chat)
     whole = contents(bundle)
@@ -82,7 +99,7 @@ def test_a_file_is_no_place_for_a_bundle(bundled, chat, tmp_path):
 
 def test_a_failed_pull_leaves_the_earlier_bundle(bundled, chat, tmp_path):
     whole = contents(bundled(chat))
-    os.truncate(tmp_path / "words" / "model.safetensors", 10)  # It is noticed after the copy.
+    os.truncate(tmp_path / "words" / "model.safetensors", 10)
     with pytest.raises(SetupError, match=r"cannot read model\.safetensors"):
         bundled(chat)
     assert contents(tmp_path / "bundle") == whole

@@ -84,4 +84,5 @@ def test_a_fleet_hears_and_speaks_from_a_bundle(environment, voxfleet, tmp_path)
         assert {each["id"]: {"source": each["source"]} for each in listed[:2]} == models
         assert attempts_to_leave(fleet.popen.pid) == 0
 
-    assert not (tmp_path / "home" / ".cache").exists()
+    cache = tmp_path / "home" / ".cache"
+    assert [str(path.relative_to(cache)) for path in cache.glob("*/*")] == ["voxfleet/digests"]

@@ -2,9 +2,11 @@ import contextlib
 import functools
 import json
 import os
+import signal
 
 import pytest
 
+from harness.processes import VOXFLEET, Process, isolated_environment
 from tests.support.audio import SENTENCE, words
 from tests.support.bundles import sources_in
 from tests.support.hub import (
@@ -17,6 +19,7 @@ from tests.support.hub import (
     OPEN,
     TOKEN,
     Hub,
+    zeroed,
 )
 
 pytestmark = pytest.mark.commands
@@ -34,8 +37,12 @@ def hub(tiny):
 @pytest.fixture
 def fresh(voxfleet, hub, tmp_path):
     """The command on a machine with empty caches, whose hub is `hub`."""
+    return functools.partial(voxfleet, **own_caches(hub, tmp_path))
+
+
+def own_caches(hub, tmp_path):
     caches = {"HF_HOME": str(tmp_path / "hub"), "VOXFLEET_CACHE_DIR": str(tmp_path / "cache")}
-    return functools.partial(voxfleet, HF_ENDPOINT=hub.url, HF_TOKEN="", **caches)
+    return caches | {"HF_ENDPOINT": hub.url, "HF_TOKEN": ""}
 
 
 def config_with(tmp_path, *sources):
@@ -128,12 +135,59 @@ def test_no_other_revision_passes_for_a_pinned_one(fresh, revision, message):
     assert message in result.stderr
 
 
-def test_a_damaged_download_is_not_bundled(fresh, tmp_path):
+def test_a_damaged_download_is_repaired_before_it_is_bundled(fresh, hub, tmp_path):
     assert fresh("pull", OPEN).returncode == 0
-    weights = next((tmp_path / "hub").rglob("model.safetensors")).resolve()
-    os.truncate(weights, 1000)
-    assert f"{weights} is damaged; delete it" in fresh("pull", OPEN, "--to", "bundle").stderr
-    assert not any((tmp_path / "bundle").iterdir())
+    os.truncate(next((tmp_path / "hub").rglob("model.safetensors")), 1000)
+    pulled = fresh("pull", OPEN, "--to", "bundle")
+    assert f"model.safetensors of {OPEN} is damaged" in pulled.stderr
+    [bundled] = (tmp_path / "bundle" / "models").rglob("model.safetensors")
+    assert bundled.read_bytes() == hub.files["model.safetensors"]
 
-    weights.unlink()
-    assert fresh("pull", OPEN, "--to", "bundle").returncode == 0
+
+@pytest.fixture
+def start(hub, tmp_path, redis_server):
+    """Like `fresh`, but it leaves the command running, with `OPEN` as its one model."""
+    config = {"models": {"asr": {"source": OPEN}}, "redis_url": redis_server.url}
+    (tmp_path / "fleet.yaml").write_text(json.dumps(config))
+    environment = isolated_environment(tmp_path, **own_caches(hub, tmp_path))
+    with contextlib.ExitStack() as stack:
+
+        def run(*arguments):
+            command = [*VOXFLEET, *arguments, "--config", "fleet.yaml"]
+            process = Process(command, tmp_path / "command.log", environment)
+            return stack.enter_context(contextlib.closing(process))
+
+        yield run
+
+
+def test_without_the_hub_nothing_starts_from_damaged_weights(fresh, start, hub, tmp_path):
+    assert fresh("pull", OPEN).returncode == 0
+    hub.close()
+    weights = next((tmp_path / "hub").rglob("model.safetensors"))
+    weights.write_bytes(zeroed(weights.read_bytes()))
+    for command in (["pull"], ["serve"], ["worker", "encoder"]):
+        process = start(*command)
+        assert process.popen.wait(120) == 1
+        assert f"error: {weights} is damaged, and cannot be downloaded again" in process.output
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("pull", 130),
+        ("serve", 130),
+        ("transcribe speech.wav", 130),
+        ("speak Hello -m asr -o said.wav", 130),
+        ("check asr", 130),
+        ("worker encoder", 0),
+    ],
+)
+def test_one_interrupt_ends_a_download(voxfleet, start, hub, tmp_path, command, status):
+    hub.stalled = "model.safetensors"
+    process = start(*command.split())
+    assert hub.stalling.wait(120), process.output
+    process.popen.send_signal(signal.SIGINT)
+    assert process.popen.wait(30) == status
+    assert "Traceback" not in process.output
+    if status:
+        assert not list((tmp_path / "hub").rglob("*.incomplete"))

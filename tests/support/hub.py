@@ -30,10 +30,16 @@ class Hub(ThreadingHTTPServer):
         self.old_files = {"generation_config.json": b"{}"}
         self.named_commit = COMMIT
         self.withheld = None
+        self.garbled = None
+        """A file that is served with zeros in it, under its true digest."""
+        self.stalled = None
+        """A file whose download stops halfway, until the hub closes."""
+        self.stalling, self.closed = threading.Event(), threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
+        self.closed.set()
         self.shutdown()
         self.server_close()
 
@@ -55,12 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif path.endswith(f"/{self.server.withheld}"):
             self._reply(403)
         elif "/resolve/" in path:
-            self._reply(200, files[path.rpartition("/")[2]])
+            self._reply(200, files[path.partition("/resolve/")[2].partition("/")[2]])
         elif "/tree/" in path:
-            entries = [
-                {"type": "file", "path": name, "size": len(content), "oid": _digest(content)}
-                for name, content in files.items()
-            ]
+            entries = [_entry(name, content) for name, content in files.items()]
             self._reply(200, json.dumps(entries).encode())
         else:
             named = OLD_COMMIT if is_old else self.server.named_commit
@@ -77,10 +80,34 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("etag", _digest(body))
         self.send_header("x-repo-commit", self._commit)
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+        if self.command != "GET":
+            return
+        name = self.path.rpartition("/")[2]
+        if name == self.server.stalled:
+            self.wfile.write(body[: len(body) // 2])
+            self.server.stalling.set()
+            self.server.closed.wait()
+        else:
+            self.wfile.write(zeroed(body) if name == self.server.garbled else body)
+
+
+def zeroed(content):
+    """With its last quarter lost, which leaves the header of a file of weights readable."""
+    return content[: len(content) * 3 // 4].ljust(len(content), b"\0")
+
+
+def _is_large(content):
+    return len(content) > 10_000_000
 
 
 def _digest(content):
-    """The hub knows a large file by its SHA-256."""
-    return hashlib.new("sha256" if len(content) > 10_000_000 else "sha1", content).hexdigest()
+    """The hub knows a large file by its SHA-256, and any other as git does."""
+    if _is_large(content):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def _entry(name, content):
+    entry = {"type": "file", "path": name, "size": len(content), "oid": _digest(content)}
+    lfs = {"oid": entry["oid"], "size": len(content), "pointerSize": 130}
+    return entry | {"lfs": lfs} if _is_large(content) else entry

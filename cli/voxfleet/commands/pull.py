@@ -36,14 +36,18 @@ def pull(
         Option(metavar="DIR", help="Write a bundle: a movable folder that needs no network."),
     ] = None,
 ) -> None:
-    """Download and prepare models, so that the fleet starts without a network."""
+    """Download, verify and prepare models, so that the fleet starts without a network."""
     settings = load_settings(
         config=config, profile=profile, sources=[*(named or ()), *(sources or ())]
     )
-    if to:
-        _write_bundle(to.expanduser().absolute(), settings, voices or ())
-    else:
-        _fill_caches(settings, voices or ())
+    with needing_models():
+        from voxfleet_services.digests import rehashing
+
+    with rehashing():
+        if to:
+            _write_bundle(to.expanduser().absolute(), settings, voices or ())
+        else:
+            _fill_caches(settings, voices or ())
 
 
 def _fill_caches(settings: Settings, voices: Sequence[str]) -> None:
@@ -51,7 +55,7 @@ def _fill_caches(settings: Settings, voices: Sequence[str]) -> None:
         from voxfleet_services.bundle.reading import Bundle
 
     for folder in {config.bundle for config in settings.models.values() if config.bundle}:
-        Bundle(folder).verify()
+        Bundle(folder).verify(settings.cache_dir)
     for name, model in _fetch(settings, voices).items():
         model.family.prepare(model.checkpoint)
         print(f"{name}: {model.checkpoint.source} is ready in {model.checkpoint.folder}")
@@ -82,6 +86,9 @@ def _fetch(settings: Settings, voices: Collection[str]) -> dict[str, "LocatedMod
     wanted = settings.named_voices().union(voices)
     lacking = wanted.difference(STOCK_VOICES)
     for model in models.values():
+        for checkpoint in (model.checkpoint, *model.checkpoint.parts.values()):
+            if not checkpoint.commit:  # A folder states no digests, but cut weights fail this.
+                checkpoint.shapes()
         own = {voice for names in model.card.voices.values() for voice in names}
         lacking -= own
         for voice in sorted(own & wanted | set(model.card.stock_voices.values())):

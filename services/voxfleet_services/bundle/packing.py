@@ -71,9 +71,8 @@ class _Packer:
             if os.path.normpath(name).startswith(("/", "../")):
                 raise SetupError(f"{checkpoint.source} names {name}, which is outside it")
             original = checkpoint.folder / name
-            entry.files[name] = file = _copy(original, self._draft / entry.folder / name)
-            if checkpoint.stated_digest(original) not in (None, file.sha256):
-                raise SetupError(f"{original.resolve()} is damaged; delete it and pull again")
+            entry.files[name] = _copy(original, self._draft / entry.folder / name)
+            checkpoint.require_intact(original)
         return source
 
     def _source_for(self, checkpoint: Checkpoint) -> str:

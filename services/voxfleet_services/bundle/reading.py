@@ -1,10 +1,10 @@
 """Finds checkpoints in a bundle. Nothing here writes to it."""
 
-import hashlib
 from pathlib import Path
 
 from voxfleet_services.bundle.manifest import Entry, File, Manifest
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.digests import has_digest
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 
@@ -17,25 +17,27 @@ class Bundle:
         for name, file in self.manifest.files():
             self._check_size(name, file)
 
-    def verify(self) -> None:
-        """Reads every byte, which a start has no time for."""
+    def verify(self, cache_dir: Path) -> None:
+        """Every file, where a start verifies only those of the models that it loads."""
         for name, file in self.manifest.files():
             try:
-                with (self.folder / name).open("rb") as content:
-                    digest = hashlib.file_digest(content, "sha256").hexdigest()
+                is_intact = has_digest(self.folder / name, file.sha256, cache_dir)
             except OSError as error:
                 raise self._damaged(f"cannot read {name}: {error.strerror}") from None
-            if digest != file.sha256:
+            if not is_intact:
                 raise self._damaged(f"{name} does not have the SHA-256 in the manifest")
 
     def checkpoint(self, source: str, cache_dir: Path) -> Checkpoint | None:
         if not (entry := self._entry(source)):
             return None
         folder = self.folder / entry.folder
-        digests = {folder / name: file.sha256 for name, file in entry.files.items()}
-        return Checkpoint(
+        digests = {self.folder / name: file.sha256 for name, file in self.manifest.files()}
+        checkpoint = Checkpoint(
             folder, source, cache_dir, commit=entry.commit, bundle=self.folder, digests=digests
         )
+        for name in entry.files:
+            checkpoint.require_intact(folder / name)
+        return checkpoint
 
     def parts(self, source: str) -> dict[str, str]:
         """A checkpoint's own references may be paths on the machine that pulled it."""

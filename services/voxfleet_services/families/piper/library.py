@@ -87,6 +87,10 @@ class VoiceLibrary:
         for each in (f"{file}.json", file):
             if self._is_on_demand and not checkpoint.has(each):
                 hub.add_file(checkpoint.source, checkpoint.folder, each)
+            if self._is_on_demand:
+                hub.repair(checkpoint, checkpoint.folder / each)
+            else:
+                checkpoint.require_intact(checkpoint.folder / each)
         return checkpoint.folder / file
 
     def files(self, wanted: Collection[str]) -> list[str]:
