@@ -121,13 +121,21 @@ class Catalog:
         """None means that a worker is still fetching the model."""
         name = self.name_of(requested, capability)
         roles = {each.role for each in self._roster.expected() if each.model == name}
+        card = self.card(name)
+        all_roles = card.roles if card else tuple(Role)
+        needed = (Role.ENCODER,) if capability is Capability.EMBEDDING else all_roles
+        for role in needed:
+            if Stage(name, role) in self._roster.failing:
+                raise UnavailableError(
+                    f"The {role} of the model '{name}' keeps failing to start; its log says why.",
+                    param="model",
+                )
         if not roles:
             raise UnavailableError(f"No worker is serving the model '{name}'.", param="model")
-        if not (card := self.card(name)):
+        if not card:
             return None
         if not self._can(card, capability):
             raise self._unable(name, card, capability)
-        needed = [Role.ENCODER] if capability is Capability.EMBEDDING else card.roles
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
         return Model(name, card)

@@ -4,12 +4,18 @@ import asyncio
 import contextlib
 import socket
 
+import numpy as np
 import pytest
 import redis
 
-from tests.support.stand_ins import Shouter, send, until, working
+from tests.support.stand_ins import CONFIG, STAGE, Note, Shouter, announcement, send, until, working
 from voxfleet.supervisor.redis import server_command
 from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.consumer import Consumer
+from voxfleet_shared.bus.dispatcher import Dispatcher
+from voxfleet_shared.bus.roster import Roster, announce
+from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
+from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import SetupError, UnavailableError
 
 
@@ -104,6 +110,40 @@ async def test_clean_up_outlasts_an_outage(bus, redis_server):
         with pytest.raises(UnavailableError):
             await bus.persist(lambda: bus.control.delete("voxfleet:other"), patience_s=1)
     await until(lambda: not redis_server.client.keys())
+
+
+async def test_a_full_redis_refuses_new_work_and_finishes_what_it_has(
+    bus, dispatcher, queued, redis_server
+):
+    accepted = send(dispatcher, "accepted")
+    await queued(1)
+    redis_server.client.config_set("maxmemory", 1)
+    async with contextlib.aclosing(Bus(redis_server.url, patience_s=3600)) as gateways:
+        refusing = Dispatcher(gateways, Roster(gateways, CONFIG), worker_wait_s=3600)
+        with pytest.raises(UnavailableError, match=r"Redis is full.*maxmemory"):
+            await asyncio.wait_for(send(refusing, "new"), 30)
+
+    consumer = Consumer(bus, STAGE, lease_s=60)
+    async with asyncio.timeout(30):
+        [claim] = await consumer.claim(1)
+        await consumer.release(claim, Note(text="a piece"))
+        assert (await accepted).text == "a piece"
+
+
+async def test_workers_stay_known_while_redis_is_full(bus, redis_server):
+    redis_server.client.config_set("maxmemory", 1)
+    await announce(bus, announcement(), lease_s=60)
+    roster = Roster(bus, BusConfig(lease_s=60))
+    await roster.refresh()
+    assert roster.ready(STAGE)
+
+
+async def test_a_full_redis_drops_its_cache_for_a_task(bus, dispatcher, redis_server):
+    async with TensorBudget(bus, BusConfig()).pin(["cached"], 1):
+        await TensorStore(bus).put("cached", {"x": np.zeros(40 << 20, np.uint8)})
+        redis_server.client.config_set("maxmemory", 30 << 20)
+    async with asyncio.timeout(30), working(bus, Shouter()):
+        assert (await send(dispatcher, "new")).text == "NEW"
 
 
 async def test_a_mistaken_command_is_not_waited_out(bus):

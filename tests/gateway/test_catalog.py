@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.stand_ins import ROLES, announcement
+from tests.support.stand_ins import ROLES, announcement, until
 from voxfleet_gateway.catalog import Catalog
 from voxfleet_shared.bus.roster import Roster, announce
 from voxfleet_shared.config import Settings
@@ -87,6 +87,48 @@ async def test_a_silent_worker_is_expected_back_only_for_a_while(bus):
     assert await catalog_of(bus, lease_s=0.3).resolve("model", TRANSCRIPTION)
     with pytest.raises(UnavailableError):
         await catalog_of(bus, lease_s=0.3, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
+
+
+async def fall_silent(bus, catalog, *workers, **fields):
+    """The workers announce that they are loading, and are not heard again."""
+    for worker in workers:
+        await announce(bus, announcement(worker, state="loading", **fields), lease_s=30)
+    await catalog._roster.refresh()
+    await until(lambda: not catalog._roster.alive())
+    await catalog._roster.refresh()
+
+
+@pytest.mark.parametrize("fields", [{}, {"card": None}], ids=["in loading", "in downloading"])
+async def test_a_worker_that_keeps_failing_to_start_is_not_waited_for(bus, fields):
+    catalog = catalog_of(bus, lease_s=0.3)
+    await announce(bus, announcement("encoder", role=Role.ENCODER, **fields), lease_s=30)
+    for worker in ("first", "second"):
+        await fall_silent(bus, catalog, worker, **fields)
+        assert worker in [each.worker for each in catalog._roster.expected()]
+    await fall_silent(bus, catalog, "third", **fields)
+
+    await announce(bus, announcement("fourth", state="loading", **fields), lease_s=30)
+    with pytest.raises(UnavailableError, match="decoder of the model 'model' keeps failing"):
+        await asyncio.wait_for(catalog.resolve("model", TRANSCRIPTION), 30)
+
+    await announce(bus, announcement("fourth"), lease_s=30)
+    await fall_silent(bus, catalog, "fifth")
+    assert await catalog.resolve("model", TRANSCRIPTION)
+
+
+async def test_replicas_that_fall_silent_together_are_one_failed_start(bus):
+    catalog = catalog_of(bus, lease_s=0.3)
+    await announce(bus, announcement("encoder", role=Role.ENCODER), lease_s=30)
+    await fall_silent(bus, catalog, "first", "second", "third")
+    assert await catalog.resolve("model", TRANSCRIPTION)
+
+
+async def test_a_model_that_never_starts_does_not_take_the_default(bus):
+    catalog = catalog_of(bus, lease_s=0.3)
+    for worker in ("first", "second", "third"):
+        await fall_silent(bus, catalog, worker, card=None)
+    await join(bus, "other")
+    assert (await asyncio.wait_for(catalog.resolve("whisper-1", TRANSCRIPTION), 30)).name == "other"
 
 
 async def test_workers_are_remembered_when_redis_forgets_them(bus, redis_server):

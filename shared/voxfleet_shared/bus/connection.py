@@ -29,9 +29,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 ANSWER_S = 10
+FULL = "Redis is full: raise its maxmemory, or lower bus.pinned_mb."
 _RETRY_S = 0.2
 _LEAST_PATIENCE_S = 0.5
 """Enough for the probe to end an outage that is already over."""
+_FULL_PATIENCE_S = 1.0
+"""Enough for a passing peak. Longer would hold the very requests that keep Redis full."""
 _LAST_CHORES_S = 3
 _REMINDER_S = 60
 _LUA = files(__package__) / "lua"
@@ -70,18 +73,30 @@ class Bus:
         return await self._scripts[name](key_names, args)
 
     async def persist(self, call: Callable[[], Awaitable[T]], patience_s: float | None = None) -> T:
-        """Repeat `call`, which must be safe to repeat, until Redis answers it."""
+        """Repeat `call`, which must be safe to repeat, until Redis answers it.
+
+        Only a caller with endless patience waits long for a Redis that is full.
+        """
         patience_s = self._patience_s if patience_s is None else patience_s
         deadline = time.monotonic() + max(patience_s, _LEAST_PATIENCE_S)
+        full_since = math.inf
         while await self._is_there_before(deadline):
             try:
                 async with asyncio.timeout(ANSWER_S):
                     return await call()
             except FAILURES as error:
+                if fault_of(error) is Fault.FULL and patience_s < math.inf:
+                    full_since = min(full_since, time.monotonic())
+                    if time.monotonic() - full_since > _FULL_PATIENCE_S:
+                        raise UnavailableError(FULL) from None
                 await self._recover_from(error)
             if time.monotonic() >= deadline:
                 break
         raise UnavailableError("Redis is unreachable, full or read-only.")
+
+    async def drop_cache(self) -> None:
+        """Evict every tensor that is kept only in case it is wanted again."""
+        await self.script("cache_add", keys.cache(""), [0, keys.CACHE_TTL_MS])
 
     async def if_reachable(self, call: Callable[[], Awaitable[Any]]) -> None:
         """For what is repeated anyway."""
@@ -123,6 +138,8 @@ class Bus:
                 raise unusable(reason_of(error)) from None
             case Fault.FULL:  # The others must go on, for they are what makes room.
                 self._complain(error)
+                with contextlib.suppress(*FAILURES):  # The caller's next try will meet it too.
+                    await asyncio.wait_for(self.drop_cache(), ANSWER_S)
                 await asyncio.sleep(_RETRY_S)
             case _:
                 self._begin_outage(error)

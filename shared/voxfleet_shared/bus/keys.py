@@ -38,3 +38,8 @@ def replies(gateway_id: str) -> str:
 
 def tensor(name: str) -> str:
     return f"voxfleet:tensor:{name}"
+
+
+def cache(name: str) -> list[str]:
+    """What the cache's scripts take, for one tensor."""
+    return [CACHE_ORDER, CACHE_SIZES, tensor(name)]

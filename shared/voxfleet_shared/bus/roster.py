@@ -1,7 +1,9 @@
 """Which workers exist. Workers announce themselves several times per lease; gateways listen."""
 
 import asyncio
+import math
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -15,6 +17,8 @@ from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Announcement
 
 _REMEMBERED_S = 600
+_FAILED_STARTS = 3
+"""After so many in a row, a worker that is loading is no longer expected to become ready."""
 
 
 async def announce(bus: Bus, announcement: Announcement, lease_s: float) -> None:
@@ -33,6 +37,7 @@ class _Sighting:
     announcement: Announcement
     at: float
     """On this process's monotonic clock, which stands still while a laptop sleeps."""
+    first_read_at: float
 
 
 class Roster:
@@ -42,13 +47,16 @@ class Roster:
         self._bus = bus
         self._config = config
         self._sightings: dict[bytes, _Sighting] = {}
+        self.failing: set[Stage] = set()
+        """The stages whose workers keep dying before they are ready."""
 
     def alive(self) -> list[Announcement]:
         return self._seen_within(self._config.lease_s)
 
     def expected(self) -> list[Announcement]:
-        """The workers that are alive, and those that may be restarting."""
-        return self._seen_within(self._config.lease_s + self._config.restart_grace_s)
+        """The workers that are alive, and those that may be restarting, unless in vain."""
+        seen = self._seen_within(self._config.lease_s + self._config.restart_grace_s)
+        return [each for each in seen if Stage(each.model, each.role) not in self.failing]
 
     def ready(self, stage: Stage) -> list[Announcement]:
         return [
@@ -69,26 +77,42 @@ class Roster:
         await self._bus.if_reachable(self._read)
 
     async def _read(self) -> None:
-        reading = self._bus.control.pipeline()
-        reading.time()
+        reading = self._bus.control.pipeline(transaction=False)  # A full Redis refuses MULTI.
         reading.hgetall(keys.ROSTER)
-        (seconds, microseconds), records = await reading.execute()
+        reading.time()
+        records, (seconds, microseconds) = await reading.execute()
         now = time.monotonic()
         for field, record in records.items():
             time_ms, _, body = record.partition(b" ")
             at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
-            known = self._sightings.get(field)
             try:
                 announcement = Announcement.model_validate_json(body)
             except ValidationError:
                 continue  # A newer worker, with a role that this gateway could not use anyway.
-            self._sightings[field] = _Sighting(announcement, max(at, known.at) if known else at)
+            known = self._sightings.get(field) or _Sighting(announcement, at, now)
+            self._sightings[field] = _Sighting(announcement, max(at, known.at), known.first_read_at)
         self._sightings = {
             field: sighting
             for field, sighting in self._sightings.items()
             if now - sighting.at
             < self._config.lease_s + self._config.restart_grace_s + _REMEMBERED_S
         }
+        self.failing = self._failing_stages(now)
+
+    def _failing_stages(self, now: float) -> set[Stage]:
+        """A start has failed if its worker fell silent while loading.
+
+        Only starts that followed one another count: replicas may stall together, and then go on.
+        """
+        failures: dict[Stage, list[_Sighting]] = defaultdict(list)
+        for each in sorted(self._sightings.values(), key=lambda sighting: sighting.at):
+            row = failures[Stage(each.announcement.model, each.announcement.role)]
+            ended_at = max(row[-1].at, row[-1].first_read_at) if row else -math.inf
+            if each.announcement.state != "loading":
+                row.clear()
+            elif now - each.at > self._config.lease_s and each.first_read_at > ended_at:
+                row.append(each)
+        return {stage for stage, row in failures.items() if len(row) >= _FAILED_STARTS}
 
     def _seen_within(self, seconds: float) -> list[Announcement]:
         """Most recently heard first."""

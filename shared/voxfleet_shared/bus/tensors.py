@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from redis.exceptions import OutOfMemoryError, ResponseError
 
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.connection import FULL, Bus
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import TensorMissingError, UnavailableError
 from voxfleet_shared.telemetry.errand import Errand
@@ -28,14 +28,6 @@ _MB = 1 << 20
 
 class _FullError(UnavailableError):
     """The cache is emptied once to make room; after that the caller is told."""
-
-
-def _cache_keys(name: str) -> list[str]:
-    return [keys.CACHE_ORDER, keys.CACHE_SIZES, keys.tensor(name)]
-
-
-async def _cache(bus: Bus, name: str, room_bytes: int) -> None:
-    await bus.script("cache_add", _cache_keys(name), [room_bytes, keys.CACHE_TTL_MS])
 
 
 class TensorStore:
@@ -53,7 +45,7 @@ class TensorStore:
         try:
             await self._bus.persist(lambda: self._write(keys.tensor(name), data))
         except _FullError:
-            await self._bus.persist(lambda: _cache(self._bus, name, room_bytes=0))
+            await self._bus.persist(self._bus.drop_cache)
             await self._bus.persist(lambda: self._write(keys.tensor(name), data))
 
     async def _write(self, key: str, data: memoryview) -> None:
@@ -69,9 +61,7 @@ class TensorStore:
             await pipeline.execute()
         except OutOfMemoryError:
             await self._bus.bulk.delete(draft)
-            raise _FullError(
-                "Redis is full: raise its maxmemory, or lower bus.pinned_mb."
-            ) from None
+            raise _FullError(FULL) from None
         if draft != key:
             with contextlib.suppress(ResponseError):  # Redis restarted; the reader will say so.
                 await self._bus.bulk.rename(draft, key)
@@ -156,11 +146,12 @@ class TensorBudget:
         await renewal.execute()
 
     async def _take(self, name: str) -> bool:
-        cache_keys = _cache_keys(name)
+        cache_keys = keys.cache(name)
         return bool(await self._bus.persist(lambda: self._bus.script("cache_take", cache_keys)))
 
     def _leave_in_cache(self, name: str) -> None:
-        self._bus.tidy(lambda: _cache(self._bus, name, self._cache_bytes))
+        args = [self._cache_bytes, keys.CACHE_TTL_MS]
+        self._bus.tidy(lambda: self._bus.script("cache_add", keys.cache(name), args))
 
     async def _reserve(self, size_bytes: int) -> None:
         """Each caller has one place in the line, where a large tensor is not overtaken."""

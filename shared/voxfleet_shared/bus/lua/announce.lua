@@ -27,5 +27,6 @@ for i = 1, #records, 2 do
     end
   end
 end
+allow_when_full()
 redis.call('HSET', roster, field, string.format('%d %s', now, body))
 redis.call('PEXPIRE', roster, ttl_ms)

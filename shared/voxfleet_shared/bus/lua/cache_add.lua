@@ -2,6 +2,7 @@
 local order, sizes, tensor = KEYS[1], KEYS[2], KEYS[3]
 local budget, ttl_ms = tonumber(ARGV[1]), ARGV[2]
 
+allow_when_full()
 local size = redis.call('HGET', tensor, 'size')
 if size and redis.call('ZADD', order, now_ms(), tensor) == 1 then
   redis.call('HSET', sizes, tensor, size)
