@@ -35,6 +35,28 @@ def test_origins_are_listed_in_a_variable_with_commas_or_as_json(load, monkeypat
     assert load(MINIMAL).allowed_origins == ["https://a.example", "http://b:81"]
 
 
+@pytest.mark.parametrize("value", ["", " \n"])
+@pytest.mark.parametrize("name", ["API_KEY", "api_key", "KEYS", "KEYS__APP", "KEYS__MY_APP__KEY"])
+def test_an_empty_key_in_a_variable_stops_a_server(load, monkeypatch, name, value):
+    monkeypatch.setenv(f"VOXFLEET_{name}", value)
+    with pytest.raises(SetupError, match=f"VOXFLEET_{name} is empty"):
+        load(MINIMAL)
+
+
+@pytest.mark.parametrize("keys", ['{"app": ""}', '{"app": {"key": null}}', '{"app": [" "]}'])
+def test_an_empty_key_in_json_stops_a_server(load, monkeypatch, keys):
+    monkeypatch.setenv("VOXFLEET_KEYS", keys)
+    with pytest.raises(SetupError, match=r"keys\.app"):
+        load(MINIMAL)
+
+
+def test_other_empty_variables_are_unset_and_so_is_a_clients_key(load, monkeypatch):
+    monkeypatch.setenv("VOXFLEET_KEYS__APP__MAX_JOBS", "")
+    assert load(MINIMAL + "keys: {app: {key: plum}}").keys["app"].max_jobs is None
+    monkeypatch.setenv("VOXFLEET_API_KEY", "")
+    assert load(MINIMAL, api_key=None).api_key is None
+
+
 def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
     monkeypatch.setenv("VOXFLEET_PROFILE", "gpu")
     monkeypatch.setenv("VOXFLEET_PORT", "2")

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 ENV_PREFIX = "VOXFLEET_"
 DEFAULT_PROFILE = "cpu"
 _COMMAND_VARIABLES = ("bundle", "config", "profile", "url", "worker_port")
+_KEY_VARIABLE = re.compile(rf"{ENV_PREFIX}(API_KEY|KEYS(__((?!__).)+(__KEY)?)?)", re.IGNORECASE)
 _PROFILES = files(__package__) / "profiles"
 
 Tree = dict[str, Any]
@@ -34,7 +36,12 @@ def load_settings(
     sources: Sequence[str] = (),
     **flags: Any,
 ) -> Settings:
-    """`sources` are extra models, served first; alone, they replace the default profile's."""
+    """`sources` are extra models, served first; alone, they replace the default profile's.
+
+    Only a client has the flag `api_key`. To it, an empty variable means that it has no key to send.
+    """
+    if "api_key" not in flags:
+        _refuse_empty_keys()
     if not config and not profile:
         named_file = os.environ.get(f"{ENV_PREFIX}CONFIG")
         config = Path(named_file) if named_file else None
@@ -127,6 +134,13 @@ class _Variables(Settings, BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
     )
+
+
+def _refuse_empty_keys() -> None:
+    """Other empty variables count as unset, but these are what an unset `$KEY` leaves behind."""
+    for name, value in os.environ.items():
+        if _KEY_VARIABLE.fullmatch(name) and not value.strip():
+            raise SetupError(f"{name} is empty; give it a key, or unset it")
 
 
 def _read_variables() -> Tree:
