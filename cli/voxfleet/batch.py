@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn
 from voxfleet.console import report
 from voxfleet.inputs import version_of
 from voxfleet.jobs import Job, Jobs
-from voxfleet.outputs import Delivery, as_text, mark_outdated, whole_file
+from voxfleet.outputs import Delivery, as_text, mark_outdated, write_result
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import VoxfleetError
 
@@ -108,8 +108,7 @@ class Batch:
             result = await self._jobs.result(job, kind)
             warnings += result.get("warnings", ()) if isinstance(result, dict) else ()
             if target:
-                with whole_file(target) as file:
-                    file.write(as_text(result).encode())
+                write_result(delivery, kind, target, as_text(result))
                 _say(f"wrote {target}")
             else:
                 printed = delivery.heading + as_text(result)

@@ -57,6 +57,11 @@ class Jobs:
         found = (await self._poll("/v1/jobs", params=query))["data"]
         return found[0] if found else None
 
+    async def cancel(self, job: Job) -> Job:
+        """One that has just ended stays as it is, with its result."""
+        after: Job = (await self._call("POST", f"/v1/jobs/{job['id']}/cancel")).json()
+        return after
+
     async def remove(self, job: Job) -> None:
         await self._call("DELETE", f"/v1/jobs/{job['id']}")
 

@@ -1,6 +1,7 @@
 """Where the commands put their results."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections import Counter
@@ -10,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from voxfleet.inputs import version_of
 from voxfleet_shared.errors import SetupError
 
 _COARSEST_CLOCK_S = 2
@@ -49,6 +51,10 @@ class Delivery:
     targets: Mapping[OutputFormat, Path | None]
     """What is yet to be written, where None is standard output."""
     heading: str = ""
+    options: str | None = None
+    """A digest of what decides the result, if its files are to be recognised by a later run."""
+    unrecorded: Sequence[Path] = ()
+    """Files that are kept, though nothing says what options made them."""
 
 
 def plan_deliveries(
@@ -57,8 +63,12 @@ def plan_deliveries(
     output: Path | None,
     folder: Path | None,
     force: bool,
+    options: Any = None,
 ) -> list[Delivery]:
-    """`files` gives each one's place below `folder`. All is checked before any work is done."""
+    """`files` gives each one's place below `folder`. All is checked before any work is done.
+
+    `options` is all that decides a result besides its recording and its format, fit for JSON.
+    """
     if output and output.is_dir():
         output, folder = None, output
     if output and (folder or len(files) > 1):
@@ -75,7 +85,8 @@ def plan_deliveries(
         for file, stem in _stems(files).items()
     }
     _prepare([target for each in targets.values() for target in each.values()], files)
-    return [_remaining(file, each, force) for file, each in targets.items()]
+    digest = hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()
+    return [_remaining(file, each, force, digest) for file, each in targets.items()]
 
 
 def as_text(result: str | dict[str, Any]) -> str:
@@ -98,6 +109,19 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         if not in_place:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def write_result(delivery: Delivery, kind: OutputFormat, target: Path, text: str) -> None:
+    """With a note of what made it. That is blank meanwhile, so a crash leaves the file to redo."""
+    note = _note_of(target)
+    if delivery.options or note.exists():
+        with whole_file(note):
+            pass
+    with whole_file(target) as file:
+        file.write(text.encode())
+    if delivery.options:
+        with whole_file(note) as file:
+            file.write(_origin(delivery.recording, kind, delivery.options))
 
 
 def mark_outdated(delivery: Delivery) -> None:
@@ -128,9 +152,38 @@ def _prepare(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
             raise SetupError(f"cannot create {target.parent}: {error.strerror}") from None
 
 
-def _remaining(file: Path, targets: Mapping[OutputFormat, Path], force: bool) -> Delivery:
-    due = {kind: each for kind, each in targets.items() if force or not _is_newer(each, file)}
-    return Delivery(file, due)
+def _remaining(
+    file: Path, targets: Mapping[OutputFormat, Path], force: bool, options: str
+) -> Delivery:
+    due, unrecorded = {}, []
+    for kind, target in targets.items():
+        if force or not _is_newer(target, file):
+            due[kind] = target
+        elif (noted := _read_note(target)) is None:
+            unrecorded.append(target)  # It may be a person's own work.
+        elif noted != _origin(file, kind, options):
+            due[kind] = target
+    return Delivery(file, due, options=options, unrecorded=unrecorded)
+
+
+def _note_of(target: Path) -> Path:
+    """Its name has no extension, so that no search for results finds it."""
+    return target.parent / ".voxfleet" / hashlib.sha256(os.fsencode(target.name)).hexdigest()[:32]
+
+
+def _read_note(target: Path) -> bytes | None:
+    try:
+        return _note_of(target).read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _origin(recording: Path, kind: OutputFormat, options: str) -> bytes:
+    """Three formats share `.json`, and recordings of one stem share all their files' names."""
+    size, _ = version_of(recording) or (None, None)
+    return json.dumps([recording.name, size, kind, options]).encode()
 
 
 def _is_newer(result: Path, recording: Path) -> bool:

@@ -11,7 +11,7 @@ from harness.processes import VOXFLEET, Process, isolated_environment, wait_unti
 from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, words
 from tests.support.speakers import conversation
 from voxfleet.inputs import recordings
-from voxfleet.outputs import OutputFormat, plan_deliveries
+from voxfleet.outputs import OutputFormat, plan_deliveries, write_result
 from voxfleet_shared.errors import SetupError
 
 
@@ -20,7 +20,7 @@ def job_ids(fleet):
 
 
 def below(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    return {str(path.relative_to(folder)) for path in folder.rglob("*.*") if path.is_file()}
 
 
 def test_folders_are_mirrored_and_names_never_clash(tmp_path):
@@ -39,6 +39,25 @@ def test_folders_are_mirrored_and_names_never_clash(tmp_path):
         plan_deliveries(files, kinds, None, None, force=False)
     with pytest.raises(SetupError, match="holds no audio"):
         recordings([out])
+
+
+def test_a_file_is_done_only_for_the_recording_options_and_format_that_made_it(tmp_path):
+    def run(options, kind=OutputFormat.JSON, recording="a.wav", output=None):
+        files, folder = recordings([tmp_path / recording]), None if output else tmp_path / "out"
+        [delivery] = plan_deliveries(files, [kind], output, folder, False, options)
+        for target in delivery.targets.values():
+            write_result(delivery, kind, target, "{}")
+        return "written" if delivery.targets else "kept" if delivery.unrecorded else "done"
+
+    for name in ("a.wav", "a.mp3"):
+        (tmp_path / name).touch()
+    for change in ({}, {"kind": OutputFormat.VERBOSE_JSON}, {"recording": "a.mp3"}, {}):
+        assert [run(["Ada"], **change) for _ in range(2)] == ["written", "done"]
+    assert [run(["Bo"]) for _ in range(2)] == ["written", "done"]
+    run(["Cy"], output=tmp_path / "out" / "a.json")
+    assert run(["Bo"]) == "written"
+    shutil.rmtree(tmp_path / "out" / ".voxfleet")
+    assert run(["Di"]) == "kept"
 
 
 @pytest.mark.commands
@@ -61,6 +80,10 @@ def test_a_folder_is_done_once_in_several_formats(voxfleet, fleet, tmp_path):
     assert words((tmp_path / "out" / "one.txt").read_text()) == words(SENTENCE)
     assert json.loads((tmp_path / "out" / "may" / "two.json").read_text())["text"]
     assert len(job_ids(fleet) - before) == 3  # Only the file that changed was heard again.
+
+    hinted = [voxfleet(*command, "--keyword", "Ada", "--url", fleet.url).stderr for _ in range(2)]
+    assert [(it.count("wrote"), it.count("already done")) for it in hinted] == [(2, 0), (0, 2)]
+    assert len(job_ids(fleet) - before) == 5
 
 
 @pytest.mark.commands
@@ -91,6 +114,18 @@ def test_an_interrupted_command_reattaches(voxfleet, fleet, tmp_path):
     assert f"reattached to {job}" in second.stderr
     assert words(second.stdout) == words(SENTENCE) * 6
     assert job_ids(fleet) - before == {job}
+
+
+@pytest.mark.commands
+def test_the_same_command_cancels_its_job(voxfleet, fleet, tmp_path):
+    (tmp_path / "long.wav").write_bytes(upload(*[speak(), silence(4)] * 200)[1])
+    arguments, before = ("transcribe", "long.wav", "--url", fleet.url), job_ids(fleet)
+    first = Process([*VOXFLEET, *arguments], tmp_path / "log", isolated_environment(tmp_path))
+    with contextlib.closing(first):
+        [job] = wait_until(lambda: job_ids(fleet) - before)
+        assert "long.wav: cancelled" in voxfleet(*arguments, "--cancel").stderr
+        assert first.popen.wait() == 1
+    assert fleet.http.get(f"/v1/jobs/{job}").json()["status"] == "cancelled"
 
 
 @pytest.mark.commands

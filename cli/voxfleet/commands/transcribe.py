@@ -7,7 +7,7 @@ import hashlib
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +16,8 @@ from typer import Argument, Option
 
 from voxfleet import options
 from voxfleet.batch import Batch
+from voxfleet.client import FleetClient
+from voxfleet.discovery import find_fleet
 from voxfleet.fleets import Fleet, choose_fleet
 from voxfleet.inputs import recordings
 from voxfleet.jobs import Jobs, Order
@@ -43,10 +45,13 @@ def transcribe(
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
     output_dir: Annotated[
-        Path | None, Option(help="Write the files of each recording here, unless they exist.")
+        Path | None, Option(help="Write the files of each recording here, unless they are done.")
     ] = None,
     force: Annotated[
         bool, Option("--force", help="Transcribe again, despite a finished job or --output-dir.")
+    ] = False,
+    cancel: Annotated[
+        bool, Option("--cancel", help="Cancel the jobs that the same command left running.")
     ] = False,
     model: Annotated[
         str | None, Option("--model", "-m", help="A model's name, hub name or folder.")
@@ -84,9 +89,6 @@ def transcribe(
     if by_channel and speakers:
         raise SetupError("with --by-channel a speaker is a channel, so --speakers does not apply")
     known = _channel_names(known_speaker or []) if by_channel else _voices(known_speaker or [])
-    deliveries = _unfinished(plan_deliveries(recordings(files), kinds, output, output_dir, force))
-    if not deliveries:
-        return
     fields = {
         "languages[]": language or [],
         "prompt": prompt,
@@ -97,16 +99,27 @@ def transcribe(
         **known,
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
+    model, needed = model or _DEFAULT_MODEL, _capability(diarize and not by_channel, translate)
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
-    model, needed = model or _DEFAULT_MODEL, _capability(diarize and not by_channel, translate)
+    if cancel:
+        order = Order(route, fields | {"model": model})
+        asyncio.run(_cancel_all(url, settings, order, recordings(files)))
+        return
+    asked = route, fields, model, profile, config and str(config.resolve())
+    planned = plan_deliveries(recordings(files), kinds, output, output_dir, force, asked)
+    if not (deliveries := _unfinished(planned)):
+        return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run)
     order = Order(route, fields | {"model": fleet.model})
     try:
         succeeded = asyncio.run(_transcribe_all(fleet, order, deliveries, force))
     except KeyboardInterrupt:
-        print("Interrupted. The same command will take up its jobs again.", file=sys.stderr)
+        advice = " With --cancel it stops them." if isinstance(fleet.place, str) else ""
+        print(
+            f"Interrupted. The same command will take up its jobs again.{advice}", file=sys.stderr
+        )
         raise typer.Exit(_INTERRUPTED) from None
     if not succeeded:
         raise typer.Exit(1)
@@ -122,7 +135,12 @@ def _formats(given: Sequence[str]) -> list[OutputFormat]:
 
 def _unfinished(deliveries: list[Delivery]) -> list[Delivery]:
     for each in deliveries:
-        if not each.targets:
+        for path in each.unrecorded:
+            print(
+                f"warning: kept {path}, whose options are unknown; --force redoes it",
+                file=sys.stderr,
+            )
+        if not each.targets and not each.unrecorded:
             print(f"{each.recording}: already done; --force redoes it", file=sys.stderr)
     return [each for each in deliveries if each.targets]
 
@@ -162,6 +180,19 @@ def _run_folder(settings: Settings, *command: Any) -> Path:
             if (other / "jobs").stat().st_mtime + settings.jobs.retention_s < time.time():
                 shutil.rmtree(other)
     return folder
+
+
+async def _cancel_all(
+    url: str | None, settings: Settings, order: Order, files: Iterable[Path]
+) -> None:
+    if not (found := await find_fleet(url, settings)):
+        raise SetupError("no fleet is running, so there is no job to cancel")
+    async with FleetClient(found[0], settings.api_key) as client:
+        jobs = Jobs(client, order)
+        for file in files:
+            job = await jobs.find(file)
+            status = (await jobs.cancel(job))["status"] if job else "no job with these options"
+            print(f"{file}: {status}", file=sys.stderr)
 
 
 async def _transcribe_all(
