@@ -11,7 +11,8 @@ from voxfleet_gateway.access.keys import Keyring
 from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.catalog import Catalog
 from voxfleet_gateway.jobs.store import JobStore
-from voxfleet_gateway.storage.archive import Archive
+from voxfleet_gateway.storage.archive import LONGEST_SECRET_S, Archive, secrets_shelf
+from voxfleet_gateway.storage.volume import Volume, keep_sweeping
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.calls import keep_announcing_call
 from voxfleet_shared.bus.connection import Bus
@@ -33,14 +34,16 @@ class Backend:
         self.dispatcher = Dispatcher(self._bus, self.roster, settings.bus.worker_wait_s)
         self.tensors = TensorStore(self._bus)
         self.budget = TensorBudget(self._bus, settings.bus)
-        self.archive = Archive(settings)
-        self.jobs = JobStore(settings)
+        self.volume = Volume(settings)
+        self.archive = Archive(settings.for_key(DEFAULT_KEY), self.volume, DEFAULT_KEY)
+        self.jobs = JobStore(settings.for_key(DEFAULT_KEY), self.volume)
+        self._secrets = secrets_shelf(settings, self.volume)
         self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.CACHE_TTL_MS / 1000)
         """Of the clips that were sent to models that cannot hear."""
         self.vad = load_vad()
         self.live_hearings: set[object] = set()
         """The transcriptions that calls have under way."""
-        self.keyring = Keyring(settings, self.archive.secrets)
+        self.keyring = Keyring(settings, self._secrets)
         self.key = DEFAULT_KEY
         self.by_key = {DEFAULT_KEY: self}
         """The default key has a view of its own only if it has an entry in the settings."""
@@ -50,7 +53,9 @@ class Backend:
         """A route or a job gets only this, so it has no way to what another key has stored."""
         view = copy.copy(self)
         view.key, view.settings = key, self.settings.for_key(key)
-        view.archive, view.jobs = Archive(view.settings), self.jobs.beside(view.settings)
+        if key != DEFAULT_KEY:
+            view.archive = Archive(view.settings, self.volume, key)
+            view.jobs = self.jobs.beside(view.settings, key)
         return view
 
     async def keep_files_back(self) -> NoReturn:
@@ -67,6 +72,7 @@ class Backend:
                 self.roster.follow(),
                 self.dispatcher.read_replies(),
                 self.budget.keep_pins(),
+                keep_sweeping([self._secrets.sweep], LONGEST_SECRET_S),
                 *(each.archive.keep_sweeping() for each in self.by_key.values()),
             ),
         ):

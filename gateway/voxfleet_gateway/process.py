@@ -1,5 +1,8 @@
 """A gateway process."""
 
+import asyncio
+import gc
+import itertools
 import logging
 import socket
 from importlib.metadata import version
@@ -33,6 +36,7 @@ from voxfleet_gateway.routes import (
 from voxfleet_gateway.routes.envelope import Envelope
 from voxfleet_gateway.routes.errors import on_http_exception
 from voxfleet_gateway.routes.limits import BodyLimit
+from voxfleet_gateway.routes.upload_room import UploadRoom
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.serving import http_server, stop_signal, url_of
@@ -55,6 +59,7 @@ ROUTES = (
     fleet,
     console,
 )
+_COLLECTION_EVERY_S = 0.25
 _CORS: dict[str, Any] = {
     "allow_methods": ["*"],
     "allow_headers": ["*"],
@@ -66,11 +71,13 @@ _CORS: dict[str, Any] = {
 def create_app(backend: Backend) -> FastAPI:
     async def waiting_for() -> list[str]:
         await backend.roster.refresh()
-        return backend.catalog.not_ready()
+        storage = [] if await backend.volume.is_ready() else ["data_dir"]
+        return backend.catalog.not_ready() + storage
 
     # The stock documentation pages load scripts from elsewhere.
     app = FastAPI(title="voxfleet", version=version("voxfleet"), docs_url=None, redoc_url=None)
     # A request passes these from the last to the first.
+    app.add_middleware(UploadRoom)
     app.add_middleware(BodyLimit, settings=backend.settings)
     app.add_middleware(Gate, backend=backend)
     app.add_middleware(Envelope)
@@ -94,5 +101,13 @@ async def run_gateway(settings: Settings, listener: socket.socket, announce: boo
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
         sweepers = (each.jobs.keep_sweeping() for each in backend.by_key.values())
-        async with in_background(Runner(backend).run(), *sweepers):
+        async with in_background(_keep_collecting_garbage(), Runner(backend).run(), *sweepers):
             await stop.wait()
+
+
+async def _keep_collecting_garbage() -> None:
+    """By the clock, because Python counts objects, and a dead resampler is few and large."""
+    gc.freeze()  # Or each full collection would stall the loop to walk every imported module.
+    for generation in itertools.cycle([1] * 19 + [2]):
+        await asyncio.sleep(_COLLECTION_EVERY_S)
+        gc.collect(generation)

@@ -165,7 +165,7 @@ class JobsConfig(Section):
     retention_s: Seconds = 7 * 24 * 3600.0
     """How long a job is kept after its result was last fetched, or after it ended without one."""
     min_free_mb: NonNegativeInt = 128
-    """A new job, or speech that is running, must leave this much of the disk for the others."""
+    """Whatever a request stores must leave this much of the disk, so that jobs can end."""
 
 
 class KeyConfig(Section):
@@ -177,6 +177,8 @@ class KeyConfig(Section):
     requests_per_minute: PositiveInt | None = None
     max_sessions: NonNegativeInt | None = None
     max_jobs: NonNegativeInt | None = None
+    max_storage_mb: NonNegativeInt | None = None
+    max_voices: NonNegativeInt | None = None
     max_upload_mb: PositiveInt | None = None
     max_audio_s: Seconds | None = None
 
@@ -207,6 +209,10 @@ class Settings(Section):
     """Per caller and gateway."""
     max_jobs: NonNegativeInt = 1000
     """Unfinished ones, per key."""
+    max_storage_mb: NonNegativeInt = 20_480
+    """Of `data_dir`, per key."""
+    max_voices: NonNegativeInt = 1000
+    """Custom ones, and as many consents, per key."""
     stall_timeout_s: Seconds = 600.0
     """How long a client may neither send its request nor read its reply."""
     drain_s: Seconds = 30.0

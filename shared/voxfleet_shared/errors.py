@@ -15,6 +15,7 @@ VoxfleetError
 │       └── UnknownModelError
 ├── UnavailableError      503; worth retrying
 ├── DiskFullError         507
+│   └── QuotaError        a key has stored all that it may
 ├── DamagedJobError       500; what was stored cannot be read
 ├── TaskFailedError       500; the same input would fail again
 ├── StreamBrokenError     another worker took over a reply; its owner resumes it
@@ -103,6 +104,10 @@ class UnavailableError(VoxfleetError):
 class DiskFullError(VoxfleetError):
     status = 507
     code = "insufficient_storage"
+
+
+class QuotaError(DiskFullError):
+    code = "storage_quota_exceeded"
 
 
 class DamagedJobError(VoxfleetError):

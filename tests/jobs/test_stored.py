@@ -1,14 +1,22 @@
 """Jobs on disk. The literal files here are format 1: add to them, but never change them."""
 
+import asyncio
+import contextlib
 import errno
 import io
+import json
 import os
 import shutil
+import socket
 import time
+from http.client import HTTPResponse
 
+import numpy as np
 import pytest
 
 from tests.support.jobs import code_of
+from tests.support.stand_ins import until
+from voxfleet_gateway.audio.encoding import AudioFormat, encode_whole
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.lease import Lease, Tenure
 from voxfleet_gateway.jobs.records import Header, Outcome, Request
@@ -16,10 +24,12 @@ from voxfleet_gateway.jobs.room import room_for
 from voxfleet_gateway.jobs.store import JobStore, id_for
 from voxfleet_gateway.jobs.stored_transcript import to_stored
 from voxfleet_gateway.jobs.views import transcript_of
+from voxfleet_gateway.process import create_app
 from voxfleet_gateway.routes.speech_fields import SpeechFields
 from voxfleet_gateway.storage.files import draft_folder
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
+from voxfleet_shared.serving import http_server, listen
 
 MEETING = {
     "job.json": '{"format":1,"kind":"transcription","created_at":1700000000.5,"model":"asr",'
@@ -229,6 +239,111 @@ def test_speech_needs_room_for_its_pauses_and_speed_in_its_format():
     assert 30 < megabytes(prose) < megabytes(prose, speed=0.5) < megabytes("1234 " * 2000)
 
 
+def test_speech_needs_room_for_what_the_lexicon_makes_of_it():
+    def room(text, fleet=(), **fields):
+        given = {"model": "a", "voice": "b", "input": text} | fields
+        return room_for(SpeechFields.of(given), dict(fleet))
+
+    reading = "a much longer reading of 12 words"
+    written_out = room(f"{reading} " * 2000)
+    assert room("x " * 2000, lexicon={"x": reading}) == written_out
+    assert room("x " * 2000, {"x": reading}) == written_out
+    assert room("x " * 2000, {"x": reading}, lexicon={"x": "y"}) == room("y " * 2000)
+
+
+@pytest.mark.parametrize("format", AudioFormat)
+@pytest.mark.parametrize("has_size", [True, False])
+@pytest.mark.parametrize("samples", [700, 77_777])
+def test_speech_that_was_cut_short_is_refused(http, stored, tmp_path, format, has_size, samples):
+    file = io.BytesIO()
+    encode_whole(format, [np.random.default_rng(0).random(samples, np.float32)], file)
+    sound = file.getvalue()
+    header = json.loads(SPEECH["job.json"]) | {"result_options": {"response_format": format}}
+    outcome = {"status": "completed", "finished_at": 1, "duration": samples / 24_000}
+    outcome |= {"speech_bytes": len(sound)} if has_size else {}
+    texts = {"job.json": header | {"work_bytes": 1}, "result/outcome.json": outcome}
+    job = stored({name: json.dumps(content) for name, content in texts.items()})
+
+    def fetched(size):
+        (tmp_path / "jobs" / job / "result" / "speech").write_bytes(sound[:size])
+        return http.get(f"/v1/jobs/{job}/result")
+
+    # Without the size, a cut inside a compressed file's last packets cannot be seen.
+    cuts = [len(sound) - 1] if has_size else [len(sound) * 9 // 10] if samples > 700 else []
+    for size in (0, 20, *cuts):
+        assert code_of(fetched(size)) == (500, "job_damaged")
+    assert http.get(f"/v1/jobs/{job}").json()["expires_at"] is None
+    assert fetched(len(sound)).content == sound
+
+
+@pytest.mark.parametrize(
+    ("method", "span", "is_fetch"),
+    [
+        ("GET", "0-0", False),
+        ("GET", "-1", False),
+        ("GET", "0-0,5-5", False),
+        ("GET", "9-", False),
+        ("HEAD", "0-", False),
+        ("GET", "0-", True),
+        ("GET", None, True),
+    ],
+)
+def test_only_a_whole_download_starts_the_expiry(http, stored, method, span, is_fetch):
+    job = f"/v1/jobs/{stored(SPEECH)}"
+    http.request(method, f"{job}/result", headers={"range": f"bytes={span}"} if span else {})
+    assert bool(http.get(job).json()["expires_at"]) == is_fetch
+
+
+@pytest.mark.parametrize("size", [32 << 20])
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+async def test_a_broken_download_starts_no_expiry(backend, stored, size, connection):
+    job = stored(SPEECH | {"result/speech": "s" * size})
+    app, answered = create_app(backend), asyncio.Event()
+
+    async def watched(scope, receive, send):
+        await app(scope, receive, send)
+        answered.set()
+
+    async def download(wanted):
+        answered.clear()
+        with socket.create_connection(listener.getsockname()) as client:
+            head = f"GET /v1/jobs/{job}/result HTTP/1.1\r\nHost: localhost\r\n"
+            client.sendall(f"{head}Connection: {connection}\r\n\r\n".encode())
+            with contextlib.closing(HTTPResponse(client)) as reply:
+                await asyncio.to_thread(lambda: (reply.begin(), reply.read(wanted)))
+                if size < 1 << 16:  # All of it fits in the socket's buffers.
+                    await answered.wait()
+        await answered.wait()
+
+    fetched = backend.jobs.folder_of(job) / "fetched"
+    with listen("127.0.0.1", 0) as listener:
+        async with http_server(watched, listener, backend.settings):
+            await download(1024)
+            await until(lambda: not fetched.exists())
+            await download(None)
+    assert fetched.exists()
+
+
+@pytest.mark.parametrize("name", ["after", "idempotency_key", "status", "limit", "x" * 999])
+def test_a_long_parameter_is_refused_in_few_words(http, name):
+    response = http.get("/v1/jobs", params={name: "x" * 5000})
+    assert (response.status_code, len(response.text) < 500) == (400, True)
+
+
+def test_lists_and_names_have_limits(http, stored):
+    job = f"/v1/jobs/{stored(MEETING)}"
+    refusals = [
+        http.get("/v1/jobs", params={"status": ["queued"] * 21}),
+        http.patch(job, json={"speakers": dict.fromkeys(map(str, range(1001)), 1)}),
+        http.patch(job, json={"speakers": {"A" * 5000: "Ada"}}),
+        http.patch(job, json={"speakers": {"A": "a" * 5000}}),
+        http.get(f"{job}/result", params={"max_line_width": "9" * 5000}),
+        http.get(f"{job}/result", params={"timestamp_granularities": ["word"] * 500}),
+    ]
+    assert [(it.status_code, len(it.text) < 500) for it in refusals] == [(400, True)] * 6
+    assert "at most 1,000" in refusals[1].text
+
+
 def test_speech_is_accepted_and_resumed_only_with_room_to_finish(backend, tmp_path, monkeypatch):
     def speech(created_at, megabytes):
         fields = {"kind": "speech", "model": "voice", "name": "", "work_bytes": megabytes << 20}
@@ -270,3 +385,13 @@ def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert http.get(f"/v1/jobs/{queued}").json()["waiting_for"] == "disk"
     assert http.delete(f"/v1/jobs/{queued}").json()["deleted"]
+
+
+def test_cancelling_on_a_full_disk_makes_its_own_room(http, stored, tmp_path, monkeypatch):
+    def full_until_freed(_):
+        if (tmp_path / "jobs" / job / "input").exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    job = stored(QUEUED)
+    monkeypatch.setattr(os, "fsync", full_until_freed)
+    assert http.post(f"/v1/jobs/{job}/cancel").json()["status"] == "cancelled"

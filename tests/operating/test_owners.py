@@ -32,9 +32,10 @@ def test_jobs(guarded):
             other.http.get(f"{path}/result"),
             other.http.get(f"/v1/jobs?after={jobs[red]}"),
             other.http.patch(path, json={"speakers": {}}),
+            other.http.post(f"{path}/cancel"),
             other.http.delete(path),
         ]
-        assert [each.status_code for each in tries] == [404] * 5
+        assert [each.status_code for each in tries] == [404] * 6
     assert words(red.http.get(f"{path}/result").json()["text"]) == words(SENTENCE)
     assert (guarded.folder / "data/jobs" / jobs[default]).is_dir()  # As before there were keys.
 

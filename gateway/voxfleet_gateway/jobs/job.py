@@ -9,6 +9,8 @@ names.json, fetched              come later
 import contextlib
 import fcntl
 import logging
+import os
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,19 +19,14 @@ from typing import Any, BinaryIO
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.progress import Progress
 from voxfleet_gateway.jobs.records import Header, Names, Outcome, Remark, Request, Status
-from voxfleet_gateway.storage.files import (
-    discard,
-    draft_folder,
-    is_out_of_room,
-    publish,
-    replace_file,
-)
+from voxfleet_gateway.storage.files import draft_folder, is_out_of_room, publish, replace_file
 from voxfleet_shared.errors import DamagedJobError
 
 log = logging.getLogger(__name__)
 
 HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
 RESULT, TRANSCRIPT, SPEECH = "result", "transcript.json", "speech"
+WORK, ANSWERS = "work", "answers"
 _OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
 
 
@@ -38,7 +35,7 @@ class Job:
         """Raises `DamagedJobError` if not even its header can be read."""
         self.id = folder.name
         self.folder = folder
-        self.work = folder / "work"
+        self.work = folder / WORK
         self.result = folder / RESULT
         self.header = records.read_often(folder / HEADER, Header)
 
@@ -97,15 +94,14 @@ class Job:
         except OSError as error:
             if not is_out_of_room(error):
                 raise
-        self.tidy()
+        self._remove_request()
+        shutil.rmtree(self.work / ANSWERS, ignore_errors=True)  # A draft may be being published.
         return self.cancel()
 
     def tidy(self) -> None:
         """Remove what only an unfinished job needs."""
-        for name in (INPUT, REQUEST):
-            with contextlib.suppress(OSError):
-                (self.folder / name).unlink()
-        discard(self.work)
+        self._remove_request()
+        shutil.rmtree(self.work, ignore_errors=True)
 
     def names(self) -> dict[str, str]:
         path = self.folder / _NAMES
@@ -125,6 +121,14 @@ class Job:
         with contextlib.suppress(OSError):  # It is then only kept longer.
             (self.folder / _FETCHED).touch()
 
+    def unmark_fetched(self, earlier: float | None) -> None:
+        """Go back to the `earlier` time of fetching, if there was one."""
+        with contextlib.suppress(OSError):
+            if earlier is None:
+                (self.folder / _FETCHED).unlink()
+            else:
+                os.utime(self.folder / _FETCHED, (earlier, earlier))
+
     def unwanted_since(self, outcome: Outcome) -> float | None:
         """None for a result that nobody has fetched."""
         if outcome.status is not Status.COMPLETED:
@@ -132,6 +136,11 @@ class Job:
         with contextlib.suppress(OSError):
             return (self.folder / _FETCHED).stat().st_mtime
         return None
+
+    def _remove_request(self) -> None:
+        for name in (INPUT, REQUEST):
+            with contextlib.suppress(OSError):
+                (self.folder / name).unlink()
 
     def _end_early(self, fields: dict[str, Any]) -> bool:
         outcome = Outcome(finished_at=time.time(), progress=self.progress().fraction, **fields)

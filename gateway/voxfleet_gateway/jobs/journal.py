@@ -14,6 +14,7 @@ import prometheus_client
 from pydantic import TypeAdapter, ValidationError
 
 from voxfleet_gateway.audio.windows import Window
+from voxfleet_gateway.jobs.job import ANSWERS
 from voxfleet_gateway.jobs.progress import Meter
 from voxfleet_gateway.pipelines.embeddings import digest_of
 from voxfleet_gateway.pipelines.memory import Memory
@@ -31,7 +32,7 @@ class Journal:
     """An answer is a file of JSON lines, named by its question. A damaged one is made again."""
 
     def __init__(self, folder: Path, meter: Meter) -> None:
-        self._folder = folder / "answers"
+        self._folder = folder / ANSWERS
         self._folder.mkdir(exist_ok=True)
         self._meter = meter
 

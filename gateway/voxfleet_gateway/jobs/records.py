@@ -73,6 +73,8 @@ class Outcome(Stored):
     speakers: tuple[str, ...] = ()
     warnings: tuple[Remark, ...] = ()
     error: Remark | None = None
+    speech_bytes: int | None = None
+    """The size of the audio file."""
 
 
 class Names(Stored):
@@ -102,7 +104,7 @@ def read_often(path: Path, kind: type[S]) -> S:
     return record
 
 
-@functools.lru_cache(maxsize=1 << 15)
+@functools.lru_cache(maxsize=1 << 12)
 def _read_version(path: Path, kind: type[Stored], *version: int) -> Stored:
     return read(path, kind)
 

@@ -26,6 +26,7 @@ from voxfleet_shared.concurrency import cancel_all, first_of
 from voxfleet_shared.errors import (
     DamagedJobError,
     TaskFailedError,
+    UnavailableError,
     VoxfleetError,
 )
 from voxfleet_shared.telemetry import traces
@@ -62,13 +63,16 @@ class Runner:
         self._setbacks = backend.jobs.setbacks
 
     async def run(self) -> NoReturn:
+        fault = None
         try:
             while True:
                 self._store.changed.clear()
                 try:
                     self._start_some(await asyncio.to_thread(self._scan))
-                except OSError as error:
-                    log.warning("cannot look for jobs: %s", error)
+                    fault = None
+                except UnavailableError as error:
+                    if error.message != fault:
+                        log.warning("cannot look for jobs: %s", fault := error.message)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._beat_s):
                         await self._store.changed.wait()

@@ -4,24 +4,28 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import math
+import os
 import re
 import secrets
 import shutil
 import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, Job
+from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, WORK, Job
 from voxfleet_gateway.jobs.lease import tenure_of
-from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.jobs.records import Header, Outcome, Request, Status
 from voxfleet_gateway.jobs.setbacks import Setbacks
 from voxfleet_gateway.storage import files
+from voxfleet_gateway.storage.index import Entry, Index, Place
+from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, in_blocks, keep_sweeping
 from voxfleet_shared.config import DEFAULT_KEY, Settings
 from voxfleet_shared.errors import (
     BusyError,
     DamagedJobError,
-    DiskFullError,
     NotFoundError,
     UnavailableError,
     VoxfleetError,
@@ -29,9 +33,14 @@ from voxfleet_shared.errors import (
 
 log = logging.getLogger(__name__)
 
+LONGEST_KEY = 255
+"""Characters in an idempotency key."""
+
 _ID = re.compile(r"job_[0-9a-f]{32}")
 _MB = 1 << 20
-_SWEEP_S = 60
+_PAGE = 128
+_FOLDER_BYTES = 4 * BLOCK_BYTES
+"""Two folders, the header and the speakers' names."""
 _RETRY_S = 10
 _INTAKE_THREADS = 2
 
@@ -45,10 +54,15 @@ def id_for(idempotency_key: str | None, owner: str = DEFAULT_KEY) -> str:
 
 
 class JobStore:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, volume: Volume | None = None, key: str = DEFAULT_KEY
+    ) -> None:
         self._folder = settings.data_dir / "jobs"
         self._config = settings.jobs
         self._most_pending = settings.max_jobs
+        self._volume, self._key = volume or Volume(settings), key
+        self._index = Index(self._folder, _ID, self._entry)
+        self._volume.track(self._index, key)
         self._passed_over: set[str] = set()
         self.setbacks = Setbacks()
         self.changed = asyncio.Event()
@@ -56,21 +70,21 @@ class JobStore:
         self.intake = asyncio.Semaphore(_INTAKE_THREADS)
         """Hold it to read a whole upload, or a few large ones would take every thread."""
 
-    def beside(self, settings: Settings) -> "JobStore":
+    def beside(self, settings: Settings, key: str) -> "JobStore":
         """Another key's jobs, which the same runner and threads attend to."""
-        other = JobStore(settings)
+        other = JobStore(settings, self._volume, key)
         other.setbacks, other.changed, other.intake = self.setbacks, self.changed, self.intake
         return other
 
     def add(self, job_id: str, header: Header, request: Request, audio: BinaryIO | None) -> Job:
         """Returns once it is on disk. If the id is taken, the job that has it stays."""
         fields = records.encoded(request)
-        if len(self.pending()) >= self._most_pending:
+        if len(self._unfinished()) >= self._most_pending:
             message = f"There may be {self._most_pending} unfinished jobs"
             raise BusyError(message, "max_jobs", _RETRY_S)
-        with files.writing_to():
+        size = _unfinished_size(header, len(fields))
+        with files.writing_to(), self._volume.room_for(self._key, size):
             files.make_folder(self._folder)
-            self.check_room(len(fields) + header.input_bytes + header.work_bytes)
             with files.draft_folder(self._folder) as draft:
                 (draft / HEADER).write_bytes(records.encoded(header))
                 (draft / REQUEST).write_bytes(fields)
@@ -79,12 +93,15 @@ class JobStore:
                     with (draft / INPUT).open("wb") as copy:
                         shutil.copyfileobj(audio, copy, _MB)
                 files.publish(draft, self._folder / job_id)
+            self._index.changed(job_id)
         return self.find(job_id)
 
     def folder_of(self, job_id: str) -> Path:
         """Only an id of our own making is ever part of a path."""
-        if _ID.fullmatch(job_id) and (self._folder / job_id).is_dir():
-            return self._folder / job_id
+        with self._volume.reading():
+            if _ID.fullmatch(job_id) and (self._folder / job_id).is_dir():
+                self._index.recheck(job_id)  # So that a listing agrees with what is shown of it.
+                return self._folder / job_id
         raise NotFoundError(
             f"The job {job_id[:80]!r} has expired, was deleted or never existed.",
             code="job_not_found",
@@ -93,42 +110,43 @@ class JobStore:
     def find(self, job_id: str) -> Job:
         return Job(self.folder_of(job_id))
 
-    def folders(self) -> list[Path]:
-        return [path for path in self._folder.glob("job_*") if _ID.fullmatch(path.name)]
+    def newest(self, statuses: Iterable[Status], before: Place | None) -> Iterator[Place]:
+        """The jobs that may have one of the statuses: queued and running are not told apart."""
+        groups = {Status.QUEUED if each is Status.RUNNING else each for each in statuses}
+        self._unfinished()
+        while places := self._index.newest(groups, before, _PAGE):
+            yield from places
+            before = places[-1]
 
     def pending(self) -> list[Job]:
         """The oldest first."""
         jobs = []
-        for folder in self.folders():
+        for job_id in self._unfinished(in_background=True):
             try:
-                if not (folder / RESULT).exists():
-                    jobs.append(Job(folder))
-            except (DamagedJobError, OSError) as error:
-                if folder.name not in self._passed_over:
-                    log.warning("passing over %s: %s", folder, error)
-                self._passed_over.add(folder.name)
-        return sorted(jobs, key=lambda job: job.header.created_at)
+                jobs.append(Job(self._folder / job_id))
+            except DamagedJobError:
+                self._index.recheck(job_id)
+        return jobs
+
+    def mark_fetched(self, job: Job, outcome: Outcome) -> Callable[[], None]:
+        """Start its expiry. Returns how to take that back."""
+        earlier = job.unwanted_since(outcome)
+        job.mark_fetched()
+        self._index.changed(job.id)
+        return lambda: job.unmark_fetched(earlier)
 
     def remove(self, job_id: str) -> None:
         folder = self.folder_of(job_id)
         files.discard(folder)
+        self._index.changed(job_id)
         if folder.exists():
             raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
-
-    def check_room(self, size: int = 0) -> None:
-        """Raise unless `size` more bytes would leave the reserve."""
-        free, kept = shutil.disk_usage(self._folder).free, self._config.min_free_mb
-        if free - size < kept * _MB:
-            raise DiskFullError(
-                f"The disk of data_dir is too full for the job: it has {free // _MB} MB free, "
-                f"the job needs {size // _MB + 1}, and {kept} are kept (jobs.min_free_mb)."
-            )
 
     def check_room_to_finish(self, job: Job) -> None:
         """Older jobs that are running count too, or several could each stall half done."""
         older = (each for each in self.pending() if each.header.created_at < job.header.created_at)
         running = [each for each in older if tenure_of(each.work).renewed_at]
-        self.check_room(sum(each.bytes_to_come() for each in [*running, job]))
+        self._volume.check_room(sum(each.bytes_to_come() for each in [*running, job]))
 
     def is_full(self) -> bool:
         """So full that jobs pause."""
@@ -139,25 +157,73 @@ class JobStore:
         return None if since is None else since + self._config.retention_s
 
     async def keep_sweeping(self) -> NoReturn:
-        while True:
-            with contextlib.suppress(OSError):
-                await asyncio.to_thread(self.sweep)
-            await asyncio.sleep(min(_SWEEP_S, max(self._config.retention_s, 1)))
+        await keep_sweeping([self.sweep], self._config.retention_s)
 
     def sweep(self) -> None:
         """A job that cannot be read is left alone. Another gateway may be sweeping too."""
-        for folder in self.folders():
+        self._unfinished(in_background=True)
+        for job_id in self._index.to_sweep():
             with contextlib.suppress(VoxfleetError, OSError):
-                self._sweep_job(Job(folder))
-        for draft in self._folder.glob(files.DRAFTS):
-            with contextlib.suppress(OSError):
-                if draft.stat().st_mtime + files.ABANDONED_S < time.time():
-                    files.discard(draft)
+                self._sweep_job(Job(self._folder / job_id))
+            self._index.recheck(job_id)
+        for draft in self._index.abandoned_drafts():
+            files.discard(draft)
 
     def _sweep_job(self, job: Job) -> None:
         if outcome := job.outcome():
             expiry = self.expiry(job, outcome)
             if expiry is not None and expiry <= time.time():
                 self.remove(job.id)
-            elif job.work.exists() or (job.folder / REQUEST).exists():
-                job.tidy()  # Whoever ended it died before doing so.
+            else:
+                job.tidy()  # Whoever ended it may have died before doing so.
+
+    def _unfinished(self, in_background: bool = False) -> list[str]:
+        """Their ids, the oldest first. It brings the index up to date, with any endings too."""
+        with self._volume.reading():
+            for _, job_id in self._index.newest([Status.QUEUED]):
+                if os.access(f"{self._folder}/{job_id}/{RESULT}", os.F_OK):
+                    self._index.recheck(job_id)
+            self._index.refresh(in_background)
+        return [job_id for _, job_id in reversed(self._index.newest([Status.QUEUED]))]
+
+    def _entry(self, job_id: str) -> Entry | None:
+        folder = self._folder / job_id
+        try:
+            job, sizes = Job(folder), _sizes_in(folder)
+            if not (outcome := job.outcome()):
+                size = _unfinished_size(job.header, sizes.get(REQUEST, 0))
+                return Entry(job.header.created_at, size, self._key, Status.QUEUED)
+            size = _FOLDER_BYTES + sum(_sizes_in(job.result).values())
+            is_untidy = sizes.keys() & {REQUEST, INPUT, WORK}
+            sweep_at = 0 if is_untidy else self.expiry(job, outcome) or math.inf
+            return Entry(job.header.created_at, size, self._key, outcome.status, sweep_at)
+        except (DamagedJobError, OSError) as error:
+            if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises if it is unreadable
+                return None
+            if job_id not in self._passed_over:
+                log.warning("passing over %s: %s", folder, error)
+            self._passed_over.add(job_id)
+            # Each sweep reads it again, since the fault may pass.
+            return Entry(place_of(folder)[0], _FOLDER_BYTES, self._key, Status.FAILED, sweep_at=0)
+
+
+def place_of(folder: Path) -> Place:
+    with contextlib.suppress(DamagedJobError):
+        return Job(folder).header.created_at, folder.name
+    with contextlib.suppress(OSError):
+        return folder.stat().st_mtime, folder.name
+    return 0, folder.name
+
+
+def _unfinished_size(header: Header, request_bytes: int) -> int:
+    """Speech holds its whole estimate, so that a job which is accepted fits its key's quota."""
+    return _FOLDER_BYTES + in_blocks(request_bytes + header.input_bytes + header.work_bytes)
+
+
+def _sizes_in(folder: Path) -> dict[str, int]:
+    sizes = {}
+    with os.scandir(folder) as found:
+        for each in found:
+            with contextlib.suppress(FileNotFoundError):  # The job may be ending.
+                sizes[each.name] = in_blocks(each.stat().st_size)
+    return sizes

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,14 @@ from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.lease import tenure_of
 from voxfleet_gateway.jobs.records import Outcome, Status
 from voxfleet_gateway.jobs.setbacks import Lack
+from voxfleet_gateway.jobs.store import place_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
+from voxfleet_gateway.storage.index import Place
 from voxfleet_gateway.transcript.passages import Transcript
-from voxfleet_shared.errors import ConflictError, DamagedJobError
+from voxfleet_shared.errors import ConflictError, DamagedJobError, NotFoundError
 
 Json = dict[str, Any]
-Place = tuple[float, str]
-"""When a job was made, and its id."""
 
 _UNKNOWN: Json = {
     "kind": None,
@@ -55,21 +55,12 @@ def view(backend: Backend, folder: Path) -> Json:
 
 
 def views(
-    backend: Backend, folders: list[Path], before: Place | None
+    backend: Backend, places: Iterable[Place], statuses: Container[Status]
 ) -> Iterator[tuple[Place, Json]]:
-    """The newest first."""
-    places = {place_of(folder): folder for folder in folders}
-    for place in sorted(places, reverse=True):
-        if not before or place < before:
-            yield place, view(backend, places[place])
-
-
-def place_of(folder: Path) -> Place:
-    with contextlib.suppress(DamagedJobError):
-        return Job(folder).header.created_at, folder.name
-    with contextlib.suppress(OSError):
-        return folder.stat().st_mtime, folder.name
-    return 0, folder.name
+    for place in places:
+        with contextlib.suppress(NotFoundError):
+            if (job := view(backend, backend.jobs.folder_of(place[1])))["status"] in statuses:
+                yield place, job
 
 
 def completed(job: Job) -> Outcome:

@@ -97,7 +97,7 @@ async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> O
         writer = Writer(fields.response_format, file)
         async with contextlib.aclosing(speak(backend, request, reading.texts())) as blocks:
             async for block in blocks:
-                await asyncio.to_thread(backend.jobs.check_room)  # The estimate may be too low.
+                await asyncio.to_thread(backend.volume.check_room)  # The estimate may be low.
                 await asyncio.to_thread(writer.write, block)
                 samples += len(block)
         writer.close()
@@ -108,6 +108,7 @@ async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> O
         status=Status.COMPLETED,
         finished_at=time.time(),
         duration=samples / OUTPUT_RATE,
+        speech_bytes=(draft / SPEECH).stat().st_size,
         warnings=tuple(Remark(code=code, message=message) for code, message in ignored),
     )
 

@@ -5,21 +5,22 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
-from starlette.background import BackgroundTask
 
 from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.job import SPEECH, Job
 from voxfleet_gateway.jobs.records import Kind
+from voxfleet_gateway.jobs.stored_speech import checked_speech
 from voxfleet_gateway.jobs.views import completed, transcript_of
 from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.routes.downloads import Download
 from voxfleet_gateway.routes.fields import Fields, explaining
 from voxfleet_gateway.routes.responses import transcript_reply, with_warnings
 from voxfleet_gateway.routes.uploads import nested
 from voxfleet_gateway.transcript.formats import Format, Presentation
 from voxfleet_gateway.transcript.notices import WORDS_ESTIMATED
 from voxfleet_gateway.transcript.speakers import renamed
-from voxfleet_shared.errors import DamagedJobError, InvalidRequestError
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.transcription import Segment
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -54,8 +55,8 @@ def retrieve_result(job_id: str, request: Request) -> Response:
     job = backend.jobs.find(job_id)
     write = _speech if job.header.kind is Kind.SPEECH else _transcript
     response = write(job, nested(request.query_params.multi_items()))
-    response.background = BackgroundTask(job.mark_fetched)
-    return response
+    size, outcome = int(response.headers["content-length"]), completed(job)
+    return Download(response, size, lambda: backend.jobs.mark_fetched(job, outcome))
 
 
 def _speech(job: Job, query: dict[str, Any]) -> Response:
@@ -64,9 +65,8 @@ def _speech(job: Job, query: dict[str, Any]) -> Response:
         asked = _SpeechQuery.model_validate(query).response_format
     if asked not in (None, format):
         raise InvalidRequestError(f"The speech was made as {format}.", param="response_format")
-    if not (job.result / SPEECH).is_file():
-        raise DamagedJobError("The job's speech is missing.")
-    response = FileResponse(job.result / SPEECH, media_type=format.media_type)
+    status = checked_speech(job, outcome, format)
+    response = FileResponse(job.result / SPEECH, media_type=format.media_type, stat_result=status)
     return with_warnings(response, (each.code or "" for each in outcome.warnings))
 
 

@@ -7,38 +7,58 @@ import asyncio
 import contextlib
 import itertools
 import re
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.records import Status
-from voxfleet_gateway.jobs.store import id_for
-from voxfleet_gateway.jobs.views import Json, Place, completed, place_of, view, views
-from voxfleet_gateway.routes.fields import Fields, explaining
+from voxfleet_gateway.jobs.store import LONGEST_KEY, id_for, place_of
+from voxfleet_gateway.jobs.views import Json, completed, view, views
+from voxfleet_gateway.routes.fields import Fields, Name, at_most, explaining
 from voxfleet_gateway.routes.json_body import read_json
 from voxfleet_gateway.routes.uploads import nested
 from voxfleet_gateway.storage.files import writing_to
+from voxfleet_gateway.storage.index import Place
+from voxfleet_gateway.storage.volume import BLOCK_BYTES
 from voxfleet_gateway.transcript.speakers import SpeakerName
-from voxfleet_shared.errors import DamagedJobError, DiskFullError, InvalidRequestError
-from voxfleet_shared.validation import OneOrMore, unknown
+from voxfleet_shared.errors import (
+    DamagedJobError,
+    DiskFullError,
+    InvalidRequestError,
+    NotFoundError,
+)
+from voxfleet_shared.validation import ONE_AS_LIST, unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
+_MOST_SPEAKERS = 1000
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
+
+
+def _few_enough(speakers: Any) -> Any:
+    """pydantic counts a dictionary only after it has checked every item."""
+    if isinstance(speakers, dict) and len(speakers) > _MOST_SPEAKERS:
+        raise ValueError(f"should have at most {_MOST_SPEAKERS:,} items, not {len(speakers):,}")
+    return speakers
 
 
 class JobPage(Fields):
     limit: Annotated[int, Field(ge=1, le=100)] = 20
-    after: str | None = None
-    status: OneOrMore[Status] = list(Status)
-    idempotency_key: str | None = None
+    after: Name | None = None
+    status: Annotated[list[Status], at_most(20), ONE_AS_LIST] = list(Status)
+    idempotency_key: Annotated[str, Field(max_length=LONGEST_KEY)] | None = None
 
 
 class Renaming(Fields):
-    speakers: dict[str, SpeakerName | None]
+    speakers: Annotated[
+        dict[Name, SpeakerName | None],
+        Field(max_length=_MOST_SPEAKERS),
+        BeforeValidator(_few_enough),
+    ]
 
 
 @router.get("")
@@ -46,10 +66,7 @@ def list_jobs(request: Request) -> Json:
     backend: Backend = request.state.backend
     with explaining(JobPage):
         page = JobPage.model_validate(nested(request.query_params.multi_items()))
-    only = page.idempotency_key and id_for(page.idempotency_key, backend.key)
-    folders = [each for each in backend.jobs.folders() if only in (None, each.name)]
-    jobs = views(backend, folders, _place(backend, page.after) if page.after else None)
-    wanted = ((place, job) for place, job in jobs if job["status"] in page.status)
+    wanted = views(backend, _places(backend, page), page.status)
     found = list(itertools.islice(wanted, page.limit + 1))
     data, has_more = [job for _, job in found[: page.limit]], len(found) > page.limit
     return {
@@ -108,8 +125,20 @@ def _renamed(backend: Backend, job_id: str, names: dict[str, str | None]) -> Jso
         message = unknown("speaker", strange[0], labels) if labels else "The job has no speakers."
         raise InvalidRequestError(message, param="speakers")
     with writing_to():
+        backend.volume.check_room(BLOCK_BYTES)
         job.rename_speakers(names)
     return view(backend, job.folder)
+
+
+def _places(backend: Backend, page: JobPage) -> Iterable[Place]:
+    before = _place(backend, page.after) if page.after else None
+    if not page.idempotency_key:
+        return backend.jobs.newest(page.status, before)
+    with contextlib.suppress(NotFoundError):
+        place = place_of(backend.jobs.folder_of(id_for(page.idempotency_key, backend.key)))
+        if not before or place < before:
+            return [place]
+    return []
 
 
 def _cursor(place: Place) -> str:

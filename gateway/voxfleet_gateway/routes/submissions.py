@@ -18,11 +18,10 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.records import Header, Kind
-from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.store import LONGEST_KEY, id_for
 from voxfleet_gateway.jobs.views import view
 from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
 
-_LONGEST_KEY = 255
 _NAME_CHARACTERS = 255
 
 
@@ -104,6 +103,6 @@ async def _add(
 
 def _idempotency_key(request: Request) -> str | None:
     key = request.headers.get("idempotency-key", "").strip()
-    if len(key) > _LONGEST_KEY:
-        raise InvalidRequestError(f"An Idempotency-Key may have up to {_LONGEST_KEY} characters.")
+    if len(key) > LONGEST_KEY:
+        raise InvalidRequestError(f"An Idempotency-Key may have up to {LONGEST_KEY} characters.")
     return key or None

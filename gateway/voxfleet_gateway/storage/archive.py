@@ -1,30 +1,28 @@
 """The shelves, and what is on each."""
 
-import asyncio
+import functools
 from typing import NoReturn
 
 from voxfleet_gateway.storage.shelf import Record, Shelf
+from voxfleet_gateway.storage.volume import Volume, keep_sweeping
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import NotFoundError
 
 LONGEST_SECRET_S = 7200
 
-_SWEEP_S = 60
-
 
 class Archive:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, volume: Volume, key: str) -> None:
         folder, self._ttl_s = settings.data_dir, settings.embedding_ttl_s
-        self.clips = Shelf(folder / "embeddings", "emb", self._ttl_s)
+        shelf = functools.partial(Shelf, volume=volume, key=key)
+        self.clips = shelf(folder / "embeddings", "emb", self._ttl_s)
         """`model`, and `samples` at 16 kHz. The embeddings themselves are only ever a cache."""
-        self.spoken_replies = Shelf(folder / "replies", "audio", self._ttl_s)
+        self.spoken_replies = shelf(folder / "replies", "audio", self._ttl_s)
         """`transcript`."""
-        self.voices = Shelf(folder / "voices", "voice")
+        self.voices = shelf(folder / "voices", "voice", most=settings.max_voices)
         """`name`, `consent`, `transcript`, and `samples` at 24 kHz."""
-        self.consents = Shelf(folder / "consents", "cons")
+        self.consents = shelf(folder / "consents", "cons", most=settings.max_voices)
         """`name`, `language`, and the `recording` as it was uploaded."""
-        self.secrets = Shelf(folder / "secrets", "secret", LONGEST_SECRET_S)
-        """`session`, as JSON, and the name of the `key`. Only the default key's shelf has any."""
 
     async def clip(self, embedding_id: str, param: str) -> Record:
         if record := await self.clips.find(embedding_id):
@@ -36,13 +34,10 @@ class Archive:
         )
 
     async def keep_sweeping(self) -> NoReturn:
-        while True:
-            for shelf in (
-                self.clips,
-                self.spoken_replies,
-                self.voices,
-                self.consents,
-                self.secrets,
-            ):
-                await asyncio.to_thread(shelf.sweep)
-            await asyncio.sleep(min(_SWEEP_S, max(self._ttl_s, 1)))
+        shelves = self.clips, self.spoken_replies, self.voices, self.consents
+        await keep_sweeping([each.sweep for each in shelves], self._ttl_s)
+
+
+def secrets_shelf(settings: Settings, volume: Volume) -> Shelf:
+    """`session`, as JSON, and the name of the `key`. All keys share it: a secret names none."""
+    return Shelf(settings.data_dir / "secrets", "secret", LONGEST_SECRET_S, volume=volume, key=None)

@@ -11,6 +11,7 @@ import math
 import re
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,18 +19,20 @@ from pathlib import Path
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from voxfleet_gateway.storage.files import (
-    ABANDONED_S,
-    DRAFTS,
-    make_folder,
-    replace_file,
-    writing_to,
-)
+from voxfleet_gateway.storage.files import make_folder, replace_file, writing_to
+from voxfleet_gateway.storage.index import Entry, Index
+from voxfleet_gateway.storage.volume import Volume, in_blocks
 from voxfleet_shared.bus.tensors import Tensors
+from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_shared.errors import QuotaError
 
 log = logging.getLogger(__name__)
 
 FORMAT = "1"
+
+_SUFFIX = ".safetensors"
+_MOST_RECORDS = 100_000
+"""Of one key on one shelf, since each takes memory in the index."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,36 @@ class Record:
         return float(self.fields.get("created_at", 0))
 
     @property
+    def expires_at(self) -> float:
+        return float(self.fields.get("expires_at", "inf"))
+
+    @property
     def has_expired(self) -> bool:
-        return float(self.fields.get("expires_at", "inf")) <= time.time()
+        return self.expires_at <= time.time()
 
 
 class Shelf:
-    def __init__(self, folder: Path, prefix: str, ttl_s: float | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        prefix: str,
+        ttl_s: float | None = None,
+        *,
+        volume: Volume | None = None,
+        key: str | None = DEFAULT_KEY,
+        most: int = _MOST_RECORDS,
+    ) -> None:
+        """Its records count against `key`; or if that is None, each against its field `key`."""
+        volume = volume or Volume(Settings(data_dir=folder.parent))
         self._folder = folder
         self._prefix = prefix
         self._ttl_s = ttl_s
+        self._volume, self._key, self._most = volume, key, most
+        self._names = re.compile(rf"{prefix}_[0-9a-f]{{32}}{re.escape(_SUFFIX)}")
+        self._index = Index(folder, self._names, self._entry)
+        self._adding = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        """By key, so that its count is exact, and a flood of records takes one thread."""
+        volume.track(self._index, key)
 
     def new_id(self) -> str:
         return f"{self._prefix}_{secrets.token_hex(16)}"
@@ -62,51 +86,100 @@ class Shelf:
         if self._ttl_s:
             fields.setdefault("expires_at", str(math.ceil(time.time() + self._ttl_s)))
         record = Record(record.id, fields, record.tensors)
-        with writing_to():
-            await asyncio.to_thread(self._write, record)
+        async with self._adding[self._owner_of(record)]:
+            with writing_to():
+                await asyncio.to_thread(self._write, record)
         return record
 
     async def find(self, record_id: str) -> Record | None:
         if not (path := self._path(record_id)):
             return None
-        record = await asyncio.to_thread(_read, path, with_tensors=True)
+        record = await asyncio.to_thread(self._read_whole, path)
         return None if not record or record.has_expired else record
 
+    async def named(self, name: str) -> Record | None:
+        """The newest that has this `name`."""
+        found = await asyncio.to_thread(lambda: self._refreshed().newest([name], most=1))
+        return await self.find(found[0][1].removesuffix(_SUFFIX)) if found and name else None
+
     async def all(self) -> list[Record]:
-        """The newest first, without their tensors."""
-        return sorted(await asyncio.to_thread(self._read_all), key=lambda each: -each.created_at)
+        """Those that never expire, the newest first, without their tensors."""
+        return await asyncio.to_thread(self._all)
 
     async def remove(self, record_id: str) -> bool:
         """Returns whether it was there."""
         if path := self._path(record_id):
             with writing_to(), contextlib.suppress(FileNotFoundError):
-                await asyncio.to_thread(path.unlink)
+                await asyncio.to_thread(self._remove, path)
                 return True
         return False
 
     def sweep(self) -> None:
-        with contextlib.suppress(OSError):  # Another gateway may be sweeping too.
-            for record in self._read_all() if self._ttl_s else ():
-                if record.has_expired and (path := self._path(record.id)):
-                    path.unlink()
-            for draft in self._folder.glob(DRAFTS):
-                if draft.stat().st_mtime + ABANDONED_S < time.time():
-                    draft.unlink()
+        """Another gateway may be sweeping too."""
+        for name in self._refreshed(in_background=True).to_sweep():
+            with contextlib.suppress(OSError):
+                record = _read(self._folder / name, with_tensors=False)
+                if record and record.has_expired:
+                    self._remove(self._folder / name)
+            self._index.recheck(name)
+        for draft in self._index.abandoned_drafts():
+            with contextlib.suppress(OSError):
+                draft.unlink()
 
     def _path(self, record_id: str) -> Path | None:
         """Only an id of our own making is ever part of a path."""
-        is_ours = re.fullmatch(rf"{self._prefix}_[0-9a-f]{{32}}", record_id)
-        return self._folder / f"{record_id}.safetensors" if is_ours else None
+        name = record_id + _SUFFIX
+        return self._folder / name if self._names.fullmatch(name) else None
 
-    def _read_all(self) -> list[Record]:
-        paths = self._folder.glob(f"{self._prefix}_*.safetensors")
-        return list(filter(None, (_read(path, with_tensors=False) for path in paths)))
+    def _owner_of(self, record: Record) -> str:
+        return self._key or record.fields.get("key", DEFAULT_KEY)
+
+    def _refreshed(self, in_background: bool = False) -> Index:
+        with self._volume.reading():
+            self._index.refresh(in_background)
+        return self._index
+
+    def _entry(self, name: str) -> Entry | None:
+        try:
+            size = in_blocks((self._folder / name).stat().st_size)
+        except OSError:
+            return None
+        if not (record := _read(self._folder / name, with_tensors=False)):
+            return Entry(0, size, self._key or DEFAULT_KEY, "", sweep_at=0)  # It may heal.
+        owner, group = self._owner_of(record), record.fields.get("name", "")
+        listed = record.fields if record.expires_at == math.inf else None
+        return Entry(record.created_at, size, owner, group, record.expires_at, listed)
+
+    def _all(self) -> list[Record]:
+        entries = self._refreshed().entries().items()
+        records = (
+            Record(name.removesuffix(_SUFFIX), it.fields) for name, it in entries if it.fields
+        )
+        return sorted(records, key=lambda each: -each.created_at)
+
+    def _read_whole(self, path: Path) -> Record | None:
+        self._volume.check_mounted()
+        if not (record := _read(path, with_tensors=True)) and self._index.get(path.name):
+            self._index.recheck(path.name)
+        return record
 
     def _write(self, record: Record) -> None:
-        path = self._path(record.id)
+        path, owner = self._path(record.id), self._owner_of(record)
         assert path
-        make_folder(self._folder)
-        replace_file(path, safetensors.numpy.save(record.tensors, dict(record.fields)))
+        old = self._refreshed().get(path.name)
+        if not old and self._index.counts[owner] >= self._most:
+            advice = "wait for some to expire" if self._ttl_s else "delete some (max_voices)"
+            raise QuotaError(f"A key may hold {self._most:,} {self._folder.name}: {advice}.")
+        data = safetensors.numpy.save(record.tensors, dict(record.fields))
+        with self._volume.room_for(owner, in_blocks(len(data)), replaced=old.size if old else 0):
+            make_folder(self._folder)
+            replace_file(path, data)
+            self._index.changed(path.name)
+
+    def _remove(self, path: Path) -> None:
+        self._volume.check_mounted()
+        path.unlink()
+        self._index.changed(path.name)
 
 
 def _read(path: Path, with_tensors: bool) -> Record | None:
@@ -115,10 +188,13 @@ def _read(path: Path, with_tensors: bool) -> Record | None:
         with safe_open(path, "numpy") as file:
             fields, names = file.metadata() or {}, file.keys() if with_tensors else []
             if fields.get("format") == FORMAT:
-                return Record(path.stem, fields, {name: file.get_tensor(name) for name in names})
+                record = Record(path.stem, fields, {name: file.get_tensor(name) for name in names})
+                if math.isnan(record.created_at + record.expires_at):
+                    raise ValueError("its times are not numbers")
+                return record
         log.warning("%s has format %s, which this release cannot read", path, fields.get("format"))
     except FileNotFoundError:
         pass
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, ValueError) as error:
         log.warning("cannot read %s: %s", path, error)
     return None
