@@ -32,7 +32,8 @@ def test_it_is_valid_openapi(app):
 def test_what_is_sent_has_a_body_and_the_api_needs_a_key(app):
     for path, methods in app.openapi()["paths"].items():
         for method, operation in methods.items():
-            assert ("requestBody" in operation) == (method in ("post", "patch")), path
+            sends = method in ("post", "patch") and not path.endswith("/cancel")
+            assert ("requestBody" in operation) == sends, path
             assert bool(operation["security"]) == path.startswith("/v1/")
 
 

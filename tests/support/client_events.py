@@ -68,7 +68,7 @@ _of_responses = {
 _retention = {
     "type": one("retention_ratio"),
     "retention_ratio": _shares,
-    "token_limits": some(post_instructions=st.integers(min_value=1)),
+    "token_limits": some(post_instructions=st.integers(1, 2**63 - 1)),
 }
 _sessions = some(
     "type",
@@ -102,6 +102,7 @@ _items = st.one_of(
 )
 _responses = some(
     conversation=one("auto", "none"),
+    read_aloud=one(None, None, True, False),
     input=st.lists(_items, max_size=2),
     metadata=st.dictionaries(_texts, junk, max_size=2),
     audio=some(output=_output),

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from voxfleet_gateway.openapi.schemas import Json, Schemas, as_text
+from voxfleet_gateway.routes.chat_messages import InputAudio
 
 _BYTES = {"type": "string", "format": "binary"}
 
@@ -19,13 +20,6 @@ class Operation:
     parameters: list[Json] = field(default_factory=list)
 
 
-class InputAudioFile(BaseModel):
-    """The file in base64. Only headerless audio needs `format`, which is its extension."""
-
-    data: str
-    format: str = ""
-
-
 def json_body(schema: Json, required: bool = True) -> Json:
     return {"required": required, "content": {"application/json": {"schema": schema}}}
 
@@ -36,7 +30,7 @@ def upload(schemas: Schemas, *models: type[BaseModel], file: str = "file") -> Js
     texts = {name: as_text(each) for name, each in fields["properties"].items()}
     bodies = {"multipart/form-data": _needing(fields | {"properties": texts}, file, _BYTES)}
     if file == "file":
-        bodies["application/json"] = _needing(fields, "input_audio", schemas.of(InputAudioFile))
+        bodies["application/json"] = _needing(fields, "input_audio", schemas.of(InputAudio))
     return {"required": True, "content": {kind: {"schema": it} for kind, it in bodies.items()}}
 
 

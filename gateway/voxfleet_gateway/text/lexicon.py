@@ -1,7 +1,8 @@
 """A user's own readings of words and phrases."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import regex
 
@@ -10,12 +11,23 @@ from voxfleet_gateway.text.draft import WORD_CHARACTER, Draft
 _INSIDE_WORD = regex.compile(rf"(?V1)(?<={WORD_CHARACTER}){WORD_CHARACTER}|\p{{M}}")
 
 
-@dataclass
 class _Node:
-    """Of a trie that ignores case. Spellings that differ only by case end at the same node."""
+    """Of a trie that ignores case. Spellings that differ only by case end at the same node.
 
-    children: dict[str, "_Node"] = field(default_factory=dict)
-    readings: dict[str, str] = field(default_factory=dict)
+    Children are made when the text first reaches them, which is far less than all of a lexicon.
+    """
+
+    def __init__(self, entries: Sequence[tuple[str, str]], depth: int = 0) -> None:
+        self._entries, self._depth = entries, depth
+        self.readings = {spelling: said for spelling, said in entries if len(spelling) == depth}
+
+    @functools.cached_property
+    def children(self) -> dict[str, "_Node"]:
+        groups = defaultdict(list)
+        for entry in self._entries:
+            if len(entry[0]) > self._depth:
+                groups[_folded(entry[0][self._depth])].append(entry)
+        return {letter: _Node(group, self._depth + 1) for letter, group in groups.items()}
 
     def reading(self, written: str) -> str | None:
         spelling = " ".join(written.split())
@@ -26,12 +38,7 @@ class Lexicon:
     """Settles whole words, the longest first. Holds back only what may yet become an entry."""
 
     def __init__(self, entries: Mapping[str, str]) -> None:
-        self._root = _Node()
-        for written, reading in entries.items():
-            node, spelling = self._root, " ".join(written.split())
-            for character in spelling:
-                node = node.children.setdefault(_folded(character), _Node())
-            node.readings[spelling] = reading
+        self._root = _Node([(" ".join(it.split()), reading) for it, reading in entries.items()])
         # Begins with the last character released, which says whether a word starts after it.
         self._held = " "
 

@@ -68,11 +68,11 @@ class Cast:
         self.language_of(text)
         if text.isascii():
             return
-        for phrase in exempt:
-            text = text if phrase.isascii() else text.replace(phrase, " ")
         readable = {"Latin"}.union(*(voice.scripts for voice in self.voices))
         if readable.issuperset(scripts_of("".join(set(text)))):
             return
+        for phrase in exempt:
+            text = text if phrase.isascii() else text.replace(phrase, " ")
         for word in _FOREIGN_WORD.finditer(text):
             if strange := scripts_of(word[0]).keys() - readable:
                 passage = text[word.start() :][:_OPENING_CHARACTERS]
