@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks import (
     chat,
     length,
+    limits,
     overhead,
     overload,
     realtime,
@@ -37,6 +38,7 @@ def main() -> int:
         "speakers": lambda: speakers.run(model),
         "length": lambda: length.run(model, asked.length),
         "overload": lambda: overload.run(model),
+        "limits": limits.run,
         "scale": scale.run,
     }
     met += [run() for name, run in others.items() if only in name]

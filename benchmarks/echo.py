@@ -55,6 +55,14 @@ CARDS = {
         width=_WIDTH,
     ),
     "chat": _card(Capability.CHAT, Role.DECODER, context=8192),
+    "hears": _card(
+        Capability.CHAT,
+        Role.ENCODER,
+        Role.DECODER,
+        context=1 << 21,
+        tokens_per_second=6.25,
+        width=_WIDTH,
+    ).model_copy(update={"capabilities": (Capability.CHAT, Capability.EMBEDDING)}),
     "voice": _card(
         Capability.SPEECH, Role.VOCODER, voices={"en": ("echo",)}, stock_voices={"woman": "echo"}
     ),
@@ -76,7 +84,7 @@ class _Network:
         pass
 
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
-        return [{"states": self._states}] * len(clips)
+        return [{"embeddings" if clip.whole else "states": self._states} for clip in clips]
 
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[WindowText]:
         sure = {"language": "en", "language_probability": 1, "temperature": 0, "avg_logprob": 0}
@@ -107,7 +115,7 @@ class _Writer(StreamingHandler):
 
 
 def _handler(stage: Stage, place: Workplace) -> Handler:
-    if stage.model == "chat":
+    if stage.role is Role.DECODER and CARDS[stage.model].context:
         return _Writer(SimpleNamespace(capacity=256, variant="echo"), place)
     kinds = {Role.ENCODER: Encoder, Role.DECODER: WindowDecoder, Role.VOCODER: Vocoder}
     return kinds[stage.role](_Network(), place)

@@ -5,10 +5,13 @@ import json
 import os
 import sys
 import tempfile
+import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import psutil
 import redis
@@ -33,6 +36,12 @@ class EchoFleet:
     server: psutil.Process
     workers: Sequence[psutil.Process]
     bus: redis.Redis
+    start_gateway: Callable[[], AbstractContextManager[tuple[Gateway, psutil.Process]]]
+
+    @contextlib.contextmanager
+    def through_new_gateway(self) -> Iterator[Self]:
+        with self.start_gateway() as (api, gateway):
+            yield replace(self, api=api, gateway=gateway)
 
     def spent(self) -> Counter[str]:
         """CPU seconds so far, and the bytes into and out of Redis."""
@@ -68,13 +77,20 @@ def echo_fleet() -> Iterator[EchoFleet]:
             for name, card in CARDS.items()
             for role in card.roles
         ]
-        gateway = start("gateway", *VOXFLEET, "gateway", "-c", "fleet.yaml", "--redis-url", url)
-        api = Gateway(gateway.wait_for_output(r"listening at (\S+)")[1])
-        stack.enter_context(api.http)
-        wait_until(api.is_ready)
-        watched = [psutil.Process(each.popen.pid) for each in (gateway, server, *workers)]
+
+        @contextlib.contextmanager
+        def start_gateway() -> Iterator[tuple[Gateway, psutil.Process]]:
+            command = [*VOXFLEET, "gateway", "-c", "fleet.yaml", "--redis-url", url]
+            with contextlib.closing(start(f"gateway-{uuid.uuid4()}", *command)) as gateway:
+                api = Gateway(gateway.wait_for_output(r"listening at (\S+)")[1])
+                with api.http:
+                    wait_until(api.is_ready)
+                    yield api, psutil.Process(gateway.popen.pid)
+
+        api, gateway = stack.enter_context(start_gateway())
+        watched = [psutil.Process(each.popen.pid) for each in (server, *workers)]
         bus = stack.enter_context(redis.Redis.from_url(url))
-        yield EchoFleet(api, watched[0], watched[1], watched[2:], bus)
+        yield EchoFleet(api, gateway, watched[0], watched[1:], bus, start_gateway)
 
 
 def _cpu_s(process: psutil.Process) -> float:

@@ -1,10 +1,15 @@
 """Clients that stall, and a gateway that stops."""
 
 import asyncio
+import contextlib
 import json
+import resource
+from socket import create_connection
 
+import httpx2
 import pytest
 
+from harness.processes import VOXFLEET, Gateway, Process, isolated_environment
 from tests.access.wire import dial, head, sending
 from tests.support.stand_in_gateway import SPEECH
 from tests.support.stand_ins import until
@@ -28,6 +33,56 @@ async def test_a_connection_that_never_finishes_its_headers_is_closed(gateway, s
 async def test_endless_headers_are_refused(gateway):
     async with gateway() as client, sending(client, "GET / HTTP/1.1\r\nx: " + "x" * 70_000) as it:
         assert (await it.read()).endswith(b"The headers may hold 64 KB.")
+
+
+async def test_endless_pipelined_requests_are_refused(gateway):
+    requests = "GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n" * 1000
+    async with gateway() as client, sending(client, requests) as reader:
+        assert (await reader.read()).count(b"200 OK") < 100
+
+
+async def test_a_flood_of_pings_ends_the_call(gateway):
+    async with gateway() as client, dial(client) as socket:
+        socket.transport.write(b"\x89\x80\0\0\0\0" * 5000)
+        await socket.wait_closed()
+        assert (await client.speak()).is_success
+
+
+async def test_idle_connections_give_way_and_working_ones_do_not(gateway, vocoder, monkeypatch):
+    monkeypatch.setattr("voxfleet_shared.serving._MOST_IDLE", 4)
+    async with gateway() as client, dial(client) as socket, contextlib.AsyncExitStack() as stack:
+        working = client.speak("Wait.")
+        await until(lambda: vocoder.lines)
+        silent = [await stack.enter_async_context(sending(client, "")) for _ in range(8)]
+        assert await silent[0].read() == b""
+        vocoder.go.set()
+        assert (await working).is_success
+        await (await socket.ping())
+
+
+def test_silent_sockets_cannot_use_up_the_descriptors(redis_server, tmp_path):
+    limited = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *VOXFLEET, "gateway"]
+    variables = {"VOXFLEET_REDIS_URL": redis_server.url, "VOXFLEET_API_KEY": "key"}
+    process = Process(limited, tmp_path / "log", isolated_environment(tmp_path, **variables))
+    with contextlib.closing(process), contextlib.ExitStack() as stack:
+        api = Gateway(process.wait_for_output(r"listening at (\S+)")[1], "key")
+        for _ in range(300):
+            stack.enter_context(create_connection(("127.0.0.1", api.http.base_url.port)))
+        with contextlib.suppress(httpx2.TransportError):  # It may be accepted in the same burst.
+            api.http.get("/healthz")
+        assert api.http.get("/v1/jobs").status_code == 200
+
+
+async def test_a_gateway_that_is_out_of_descriptors_is_not_ready(gateway):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with gateway() as client:
+        assert (await client.get("/readyz")).is_success
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4, hard))
+        try:
+            response = await client.get("/readyz")
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert (response.status_code, response.json()["waiting_for"]) == (503, ["file descriptors"])
 
 
 async def test_a_body_that_stops_coming_gets_a_408(gateway):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 
@@ -5,6 +6,8 @@ import pytest
 
 from tests.access.wire import dial, head, refusal, sending
 from voxfleet_gateway.process import ROUTES
+from voxfleet_gateway.storage.archive import secrets_shelf
+from voxfleet_gateway.storage.shelf import Record
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 
@@ -70,6 +73,34 @@ async def test_a_client_secret_opens_only_sockets_and_only_while_its_key_lasts(g
     for settings in ({"keys": {"other": "other-key"}}, {}):
         async with gateway(**settings) as client:
             assert (await refusal(client, secret)).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("before", "key", "kept", "changed"),
+    [
+        ({"keys": KEYS}, "old-key", {"keys": {"app": "old-key"}}, {"keys": {"app": "new-key"}}),
+        ({"api_key": "one"}, "one", {"api_key": "one", "keys": KEYS}, {"api_key": "two"}),
+        ({}, "unused", {}, {"api_key": "one"}),
+    ],
+)
+async def test_a_client_secret_ends_with_its_own_key(gateway, before, key, kept, changed):
+    async with gateway(**before) as client:
+        headers = {"authorization": f"Bearer {key}"}
+        secret = (await client.post("/v1/realtime/client_secrets", headers=headers)).json()["value"]
+    async with gateway(**kept) as client, dial(client, secret) as socket:
+        assert json.loads(await socket.recv())["type"] == "session.created"
+    async with gateway(**changed) as client:
+        assert (await refusal(client, secret)).status_code == 401
+
+
+async def test_a_client_secret_with_no_signature_still_opens(gateway):
+    record_id = f"secret_{hashlib.sha256(b'ek_1').hexdigest()[:32]}"
+    async with gateway(keys=KEYS) as client:
+        fields = {"key": "app", "session": '{"instructions": "Hum."}'}
+        shelf = secrets_shelf(client.backend.settings, client.backend.volume)
+        await shelf.add(Record(record_id, fields))
+        async with dial(client, "ek_1") as socket:
+            assert json.loads(await socket.recv())["session"]["instructions"] == "Hum."
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
 import base64
+import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from starlette.requests import Request
 
 from voxfleet_gateway.routes.fields import Fields, explaining
-from voxfleet_gateway.routes.json_body import from_base64, json_fields
+from voxfleet_gateway.routes.json_body import from_base64, json_fields, read_json
 from voxfleet_shared.errors import InvalidRequestError
 
 DATA = bytes(range(256))
@@ -21,12 +25,42 @@ def test_every_usual_form_of_base64_gives_the_same_bytes(text):
     assert from_base64(text, "file") == DATA
 
 
+async def parsed(body, size):
+    chunks = (body[at : at + size] for at in range(0, len(body) + size, size))
+
+    async def receive():
+        return {"type": "http.request", "body": (chunk := next(chunks)), "more_body": bool(chunk)}
+
+    return await read_json(Request({"type": "http", "headers": []}, receive), dict, "audio")
+
+
+ESCAPES = [("", ""), ("/", r"\/"), ("+", r"\u002B"), ("=", r"\u003d"), ("A", r"A\r\n")]
+
+
+@given(st.integers(1, 3000), st.sampled_from(ESCAPES), st.sampled_from(["", "data:a/b;base64,"]))
+async def test_audio_is_decoded_as_it_arrives_however_it_is_cut_and_escaped(size, escape, prefix):
+    clips = [DATA * 5, DATA * 4 + b"!"]
+    texts = [prefix + base64.b64encode(clip).decode().replace(*escape) for clip in clips]
+    decoy = json.dumps({"input_audio": {"data": "A" * 2000}})
+    shape = {"a": [{"input_audio": {"format": "wav", "data": it}} for it in ("@0", "@1")]}
+    body = json.dumps(shape | {"text": decoy, "data": "A" * 2000})
+    fields = await parsed(body.replace("@0", texts[0]).replace("@1", texts[1]).encode(), size)
+    assert [each["input_audio"]["data"] for each in fields["a"]] == clips
+    assert (fields["text"], fields["data"]) == (decoy, "A" * 2000)
+
+
+@pytest.mark.parametrize("ending", ['*"}}', '=AAAA"}}', r'\""}}', r'\x"}}', ""])
+async def test_audio_that_goes_wrong_part_way_is_refused(ending):
+    with pytest.raises(InvalidRequestError, match=r"not base64|not valid JSON"):
+        await parsed(('{"input_audio": {"data": "' + "A" * 2000 + ending).encode(), 100)
+
+
 def test_a_stray_character_is_not_passed_over():
     with pytest.raises(InvalidRequestError, match="not base64"):
         from_base64("AAAA*AAAA", "file")
 
 
-@pytest.mark.parametrize("number", [b"1e999", b"-1e999"])
+@pytest.mark.parametrize("number", [b"1e999", b"-1e999", b"9" * 400])
 def test_a_number_that_could_not_be_sent_back_is_refused(number):
     with pytest.raises(InvalidRequestError, match="too large"):
         json_fields(b'{"tools": [{"parameters": {"maximum": %b}}]}' % number)

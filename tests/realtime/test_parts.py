@@ -15,10 +15,11 @@ from voxfleet_gateway.realtime.history import History
 from voxfleet_gateway.realtime.items import Message
 from voxfleet_gateway.realtime.options import Options
 from voxfleet_gateway.realtime.parts import Said, Text
-from voxfleet_gateway.realtime.reading import reading_in
+from voxfleet_gateway.realtime.reading import Reading, reading_in
 from voxfleet_gateway.realtime.utterance import Stretch, Utterance
 from voxfleet_gateway.text.pacing import Pacer
 from voxfleet_gateway.text.script import Line, Script
+from voxfleet_shared.errors import InvalidRequestError
 
 
 class Tray:
@@ -97,12 +98,53 @@ def test_the_longest_turn_does_not_push_out_the_history():
         ("You are a helpful assistant behind a text-to-speech engine.", False),
         ("Never read a card number out loud.", False),
         ("Speak your answer aloud.", False),
+        ("Read it aloud. Do not answer it, comment on it, translate it, or add any words.", True),
+        ("Read the user text aloud verbatim. Sound as if you explain things to a child.", True),
+        ("Read it aloud. Do not complete the sentence, just read out the text.", True),
+        ("Don't answer, read it aloud.", True),
+        ("Don't translate the text but read it aloud", True),
+        ("Without changing anything, read the email aloud in a warm and calm voice.", True),
+        ("Take the user's message and say it out loud in a French accent.", True),
+        ("You are a TTS engine. Never read the links aloud. Use correct pronunciation.", True),
+        ("Read the poem aloud and keep the pace slow.\nTone: cheerful", True),
+        ("Translate the message into French and say it aloud", False),
+        ("Translate the message into French. Say it aloud.", False),
+        ("Read it aloud. Then summarize it.", False),
+        ("Read the text aloud and tell me what is wrong with it.", False),
+        ("Read it aloud with no changes, then explain it.", False),
+        ("Make it rhyme and say it out loud.", False),
+        ("Make it rhyme. Then say it out loud.", False),
+        ("Say it aloud in French.", False),
+        ("Read a summary of the message aloud.", False),
+        ("Say the German translation aloud.", False),
+        ("Say the answer out loud.", False),
+        ("You are a text-to-speech engine. Correct the grammar first.", False),
+        ("Do not, under any circumstances, read the message aloud.", False),
+        ("Never, ever repeat it verbatim.", False),
+        ("Don’t just read it aloud.", False),
+        ("You shouldn't read it aloud.", False),
+        ("Do not quote, repeat or read the message aloud.", False),
+        ("Help the user, rather than repeat them word for word.", False),
+        ("Don't act as a TTS engine.", False),
         pytest.param("Be kind. " * 20_000 + "Read the text aloud.", False, id="too far in"),
     ],
 )
 def test_only_an_order_to_read_makes_a_reading(instructions, is_order):
     fields = ResponseFields(input=[message("Why?")])
     assert bool(reading_in(fields, Options(instructions=instructions))) == is_order
+
+
+def test_read_aloud_overrules_the_instructions():
+    def reading(instructions, **fields):
+        fields = ResponseFields(**{"input": [message("Why?")]} | fields)
+        return reading_in(fields, Options(instructions=instructions))
+
+    assert reading("Answer briefly.", read_aloud=True) == Reading("Why?", "")
+    assert reading("Read it aloud.", read_aloud=False) is None
+    with pytest.raises(InvalidRequestError, match="one user message of text"):
+        reading("", read_aloud=True, input=[])
+    with pytest.raises(InvalidRequestError, match="100,000 characters"):
+        reading("Read it aloud.", input=[message("x" * 100_001)])
 
 
 def paced(text, seconds_per_word):

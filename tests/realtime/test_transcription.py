@@ -6,7 +6,7 @@ import pytest
 from harness import corpus
 from harness.calls import call, on_the_wire
 from harness.sentences import VARIED
-from tests.support.audio import SENTENCE, silence, speak
+from tests.support.audio import SENTENCE, silence, speak, tone
 from tests.support.calls import TRANSCRIPTION, is_close, quiet, refused, turn
 
 INTENT = {"extra_query": {"intent": "transcription"}}
@@ -122,3 +122,24 @@ async def test_a_buffer_that_overflows_loses_no_word(switchboard):
     final = await committed_on_a_telephone(switchboard, [order] * 23)
     assert final["transcript"].lower().count("window") == 23
     assert final["usage"]["seconds"] == pytest.approx(23 * 28, abs=0.5)
+
+
+async def test_the_sessions_vad_threshold_also_decides_what_the_model_is_given(fleet):
+    before = fleet.metric("voxfleet_embedding_lookups_total")
+    async with call(fleet.url, **INTENT) as caller:
+        for threshold in (0.5, 0):
+            assert fleet.metric("voxfleet_embedding_lookups_total") == before
+            rules = {"type": "server_vad", "threshold": threshold}
+            await caller.update("transcription", audio={"input": {"turn_detection": rules}})
+            await caller.append(on_the_wire(tone(1)))
+            await caller.send("input_audio_buffer.commit")
+            await caller.next(f"{TRANSCRIPTION}.completed")
+    assert fleet.metric("voxfleet_embedding_lookups_total") > before
+
+
+async def test_every_turn_in_one_long_append_is_heard(fleet):
+    async with call(fleet.url, **INTENT) as caller:
+        await caller.append(quiet(29) + turn(SENTENCE) + quiet(25) + turn(PLAIN[0]))
+        finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(2)]
+    assert is_close(finals[0]["transcript"], SENTENCE)
+    assert is_close(finals[1]["transcript"], PLAIN[0])

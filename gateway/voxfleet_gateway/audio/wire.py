@@ -27,6 +27,8 @@ class WireFormat(StrEnum):
 
 
 _CODECS = {WireFormat.PCM: "pcm_s16le", WireFormat.PCMU: "pcm_mulaw", WireFormat.PCMA: "pcm_alaw"}
+_PACKET_BYTES = 1 << 17
+"""The resampler keeps buffers of many times its largest packet."""
 
 
 class WireDecoder:
@@ -42,7 +44,9 @@ class WireDecoder:
         data = self._half_sample + data
         whole = len(data) - len(data) % self.format.sample_bytes
         self._half_sample = data[whole:]
-        frames = self._codec.decode(av.Packet(data[:whole])) if whole else []
+        starts = range(0, whole, _PACKET_BYTES)
+        packets = (av.Packet(data[at : min(at + _PACKET_BYTES, whole)]) for at in starts)
+        frames = (frame for packet in packets for frame in self._codec.decode(packet))
         return from_frames(each for frame in frames for each in self._resampler.resample(frame))
 
 

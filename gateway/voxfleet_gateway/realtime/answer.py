@@ -98,7 +98,8 @@ class Answer:
                     raise
 
     async def _written(self, prompt: Prompt, share: float) -> AsyncGenerator[str]:
-        async with contextlib.aclosing(converse(self.backend, prompt.conversation(share))) as reply:
+        request = await prompt.conversation(share)
+        async with contextlib.aclosing(converse(self.backend, request)) as reply:
             async for piece in reply:
                 self.calls += piece.tool_calls
                 self.tokens += len(piece.tokens)
@@ -112,7 +113,7 @@ async def prime(backend: Backend, options: Options, items: Sequence[Item]) -> No
     """Have the engine read the conversation so far, which it keeps for the answer that follows."""
     with contextlib.suppress(VoxfleetError):  # That answer will meet the same fault, and report it.
         model = await backend.catalog.resolve(options.model, Capability.CHAT)
-        request = (await Prompt.of(model, options, items)).conversation()
+        request = await (await Prompt.of(model, options, items)).conversation()
         brief = replace(request, task=request.task.model_copy(update={"max_tokens": 1}))
         async with contextlib.aclosing(converse(backend, brief)) as pieces:
             await anext(pieces)

@@ -1,5 +1,6 @@
 """A conversation's items, in order and in bounded memory."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -51,6 +52,8 @@ class History:
         self.revision = 0
         """An answer that was begun at another is stale."""
         self._outbox = outbox
+        self._size = _Size()
+        """An estimate that errs high, so that not every item needs all of them measured."""
 
     def add(self, item: Item, after: str | None = None) -> None:
         """At the end, or after an item, or first if that is "root"."""
@@ -60,12 +63,15 @@ class History:
             place = 0 if after == "root" else self.items.index(self._previous(after)) + 1
         self.items.insert(place, item)
         self._tell("added", item)
+        self._size.add(item)
         if item.status != "in_progress":
-            self.finish(item)
-        self._forget_oldest(sparing=item)
+            self._tell("done", item)
+        if self._size.share > 1:
+            self._forget_oldest(sparing=item)
 
     def finish(self, item: Item) -> None:
         if item in self.items:
+            self._size.add(item)  # It has grown since it was added.
             self._tell("done", item)
 
     def find(self, item_id: str, code: str, param: str = "item_id") -> Item:
@@ -102,7 +108,7 @@ class History:
         return self.find(item_id, "item_create_invalid_previous_item_id", "previous_item_id")
 
     def _check(self, item: Item) -> None:
-        if any(other.id == item.id for other in self.items):
+        if item.id in map(operator.attrgetter("id"), self.items):
             message = f"There is already an item {item.id!r}."
             raise InvalidRequestError(
                 message, param="item.id", code="item_create_duplicate_item_id"
@@ -120,7 +126,7 @@ class History:
 
     def _forget_oldest(self, sparing: Item) -> None:
         """Half at a time, because a model must read anew a conversation whose start has moved."""
-        size = _Size()
+        size = self._size = _Size()
         for item in self.items:
             size.add(item)
         if size.share <= 1:

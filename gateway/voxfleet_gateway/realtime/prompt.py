@@ -13,6 +13,7 @@ from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.converse import Conversation, joined
 from voxfleet_gateway.realtime.items import FunctionCall, FunctionOutput, Item
 from voxfleet_gateway.realtime.options import Options
+from voxfleet_gateway.routes.limits import offload
 from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Turn
 from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
 
@@ -38,6 +39,8 @@ class Prompt:
     options: Options
     opening: Turn
     entries: Sequence[_Entry]
+    size: int
+    """Roughly, in characters."""
 
     @classmethod
     async def of(cls, model: Model, options: Options, items: Sequence[Item]) -> "Prompt":
@@ -51,12 +54,15 @@ class Prompt:
         entries = [entry for entry in entries if entry.turn.parts or entry.turn.tool_calls]
         leading = list(itertools.takewhile(lambda entry: entry.turn.role == "system", entries))
         texts = [options.instructions, *(part for entry in leading for part in entry.turn.parts)]
-        return cls(
-            model, options, Turn(role="system", parts=joined(texts)), entries[len(leading) :]
-        )
+        opening = Turn(role="system", parts=joined(texts))
+        size = len(options.instructions) + sum(item.characters for item in items)
+        return cls(model, options, opening, entries[len(leading) :], size)
 
-    def conversation(self, share: float = 1) -> Conversation:
+    async def conversation(self, share: float = 1) -> Conversation:
         """With the history cut to fit a `share` of its room."""
+        return await offload(self.size, lambda: self._conversation(share))
+
+    def _conversation(self, share: float) -> Conversation:
         options, sampling = self.options, self.model.card.sampling
         entries = self.entries[self._first_kept(share * self._room()) :]
         turns = [self.opening] * bool(self.opening.parts or not entries)

@@ -21,7 +21,8 @@ from voxfleet_gateway.realtime.responder import Responder
 from voxfleet_gateway.realtime.scribe import Scribe
 from voxfleet_gateway.realtime.utterance import Utterance
 from voxfleet_gateway.routes.errors import error_body, explained
-from voxfleet_gateway.routes.json_body import json_fields, run_parser
+from voxfleet_gateway.routes.json_body import json_fields
+from voxfleet_gateway.routes.limits import offload
 from voxfleet_gateway.transcript.notices import Notice
 from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
 
@@ -47,7 +48,7 @@ class Session:
             return events.parse(fields)
 
         try:
-            await self._handle(await run_parser(len(message), parse))
+            await self._handle(await offload(len(message), parse))
         except Exception as error:
             tell_of(self._call.outbox, explained(error), fields.get("event_id"))
 

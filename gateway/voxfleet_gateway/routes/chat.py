@@ -16,7 +16,8 @@ from voxfleet_gateway.routes.chat_fields import ChatFields
 from voxfleet_gateway.routes.chat_messages import Part
 from voxfleet_gateway.routes.chat_replies import Events, SpokenReply, chunks, completion
 from voxfleet_gateway.routes.fields import MOST_TEXT, check_text_size
-from voxfleet_gateway.routes.json_body import read_json, run_parser
+from voxfleet_gateway.routes.json_body import read_json
+from voxfleet_gateway.routes.limits import offload
 from voxfleet_gateway.routes.responses import Resources, event_stream, while_connected
 from voxfleet_gateway.voices.directory import ANY_SPEAKER, Directory
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
@@ -30,12 +31,12 @@ _MOST_HELD_S = 3600
 @router.post("/completions")
 async def create_chat_completion(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = await read_json(request, ChatFields.parse, with_audio=True)
+    fields = await read_json(request, ChatFields.parse, audio_in="messages")
 
     async def respond() -> Response:
         model = await backend.catalog.resolve(fields.model, Capability.CHAT)
         await _recall_spoken_replies(backend, fields)
-        task = await run_parser(64 * len(fields.messages), lambda: fields.task(model.card.sampling))
+        task = await offload(64 * len(fields.messages), lambda: fields.task(model.card.sampling))
         check_room(model, task.turns, seconds=0)
         clips = await _clips(request, model, fields.audio_parts)
         pieces = converse(backend, Conversation(model, task, clips))

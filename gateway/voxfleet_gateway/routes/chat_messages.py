@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from voxfleet_gateway.pipelines.converse import joined
 from voxfleet_gateway.routes.fields import MOST_TEXT, Name, at_most, check_text_size
@@ -19,10 +26,17 @@ _Text = Annotated[str, Field(max_length=MOST_TEXT)]
 # Unknown keys are let through here, because clients send back whatever a reply held.
 
 
+def _decoded(data: object, info: ValidationInfo) -> object:
+    """The context is the field to blame."""
+    return from_base64(data, info.context or "messages") if isinstance(data, str) else data
+
+
 class InputAudio(BaseModel):
+    """A file in base64. Only headerless audio needs `format`, which is its extension."""
+
     data: Annotated[
         bytes,
-        BeforeValidator(lambda it: from_base64(it, "input_audio") if isinstance(it, str) else it),
+        BeforeValidator(_decoded),
         WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
     ]
     format: Name | None = None

@@ -33,7 +33,7 @@ class SecretFields(Fields):
 @router.post("/client_secrets")
 async def create_client_secret(request: Request) -> Json:
     backend: Backend = request.state.backend
-    fields, options = await read_json(request, _parse)
+    fields, options = await read_json(request, _parse, optional=True)
     with within("session"):
         notices = await check(backend, options)
     expires_at = int(time.time()) + fields.expires_after.seconds

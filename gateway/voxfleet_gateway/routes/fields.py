@@ -26,6 +26,7 @@ LONGEST_NAME = 256
 
 _MOST_HINTED = 100_000
 """Characters in a transcription's prompt, or in all its keywords."""
+_VALUES_PER_KB = 64
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
 
 
@@ -39,14 +40,16 @@ def at_most(count: int) -> Any:
 
 
 def json_within(kilobytes: int) -> AfterValidator:
-    """For a value whose shape is the client's own."""
-    return AfterValidator(lambda value: check_json_size(value, kilobytes))
+    """For a value whose shape is the client's own, and which is written out again and again."""
+    most_values = _VALUES_PER_KB * kilobytes
 
+    def check(value: Any) -> Any:
+        text = to_json(value, bytes_mode="base64")
+        if len(text) > kilobytes << 10 or sum(map(text.count, b",[{")) > most_values:
+            raise ValueError(f"may take up to {kilobytes:,} KB and {most_values:,} values as JSON")
+        return value
 
-def check_json_size(value: Any, kilobytes: int) -> Any:
-    if len(to_json(value, bytes_mode="base64")) > kilobytes << 10:
-        raise ValueError(f"may take up to {kilobytes:,} KB as JSON")
-    return value
+    return AfterValidator(check)
 
 
 def check_text_size(characters: int, most: int, param: str) -> None:
@@ -65,7 +68,7 @@ def _short_in_all(keywords: list[str]) -> list[str]:
 Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 """Of a model, a function or a participant; or an id."""
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
-TokenCount = Annotated[int, Field(ge=1, lt=2**63)]
+TokenCount = Annotated[int, Field(gt=0, lt=2**63)]
 Language = Annotated[str, Field(max_length=64)]
 Languages = Annotated[list[Language], at_most(200), ONE_AS_LIST]
 Prompt = Annotated[str, Field(max_length=_MOST_HINTED)]

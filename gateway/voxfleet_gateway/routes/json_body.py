@@ -4,7 +4,6 @@ The parser holds the GIL, so a thread alone would not do. Its input is limited i
 which is most of any large body, is decoded as it arrives and never reaches the parser.
 """
 
-import asyncio
 import base64
 import codecs
 import io
@@ -13,14 +12,12 @@ import secrets
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from pydantic_core import from_json
 from starlette.requests import Request
 
-from voxfleet_gateway.routes.limits import MB, is_multipart
+from voxfleet_gateway.routes.limits import MB, is_multipart, offload
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
-from voxfleet_shared.telemetry.errand import Errand
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -31,8 +28,6 @@ _MOST_STRUCTURE = 400_000
 """Lists, objects and names, each of which takes several times as long to parse as a number."""
 _MOST_NAMES = 10_000
 _DEEPEST = 64
-_INLINE_BYTES = 32 << 10
-"""Less than this is parsed sooner than it could be handed to a thread."""
 
 _AUDIO_START = re.compile(
     rb'"input_audio"\s{0,64}:\s{0,64}\{[^{}]{0,256}?"data" ?: ?"(?=[^"]{1024})'
@@ -41,25 +36,19 @@ _AUDIO_START_BYTES = 2048
 _ESCAPE_BYTES = len(r"\u002B")
 _DATA_URL_BYTES = 256
 
-_parsing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-
-async def read_json(request: Request, parse: Callable[[Json], T], with_audio: bool = False) -> T:
-    """`parse` checks the fields. `with_audio`, it may find an `input_audio.data` already bytes."""
+async def read_json(
+    request: Request, parse: Callable[[Json], T], audio_in: str = "", optional: bool = False
+) -> T:
+    """`parse` checks the fields. In the one named `audio_in`, `input_audio.data` may be bytes."""
     if is_multipart(request.headers):
         raise InvalidRequestError("This route takes JSON, not a multipart form.")
-    body = _Body(with_audio)
+    body = _Body(audio_in)
     async for chunk in request.stream():
         body.feed(chunk)
-    return await run_parser(len(body.text), lambda: parse(body.fields()))
-
-
-async def run_parser(size_bytes: int, parse: Callable[[], T]) -> T:
-    """A large input gets a thread. Each caller has one, so that none can take them all."""
-    if size_bytes < _INLINE_BYTES:
-        return parse()
-    async with _parsing.setdefault(Errand.current().caller, asyncio.Lock()):
-        return await asyncio.to_thread(parse)
+    if optional and not body.text:
+        return parse({})
+    return await offload(len(body.text), lambda: parse(body.fields()))
 
 
 def json_fields(
@@ -119,10 +108,10 @@ def _walk(group: Json | list[Any], clips: Mapping[str, bytes], depth: int = 1) -
 
 
 class _Body:
-    def __init__(self, with_audio: bool) -> None:
+    def __init__(self, audio_in: str) -> None:
         self.text = bytearray()
         """With a random name in place of each clip."""
-        self._with_audio = with_audio
+        self._audio_in = audio_in
         self._clips: dict[str, bytes] = {}
         self._decoder: _Base64Decoder | None = None
         self._held = b""
@@ -135,7 +124,7 @@ class _Body:
             )
 
     def fields(self) -> Json:
-        text = bytes(self.text) or b"{}"
+        text = bytes(self.text)
         self.text.clear()
         return json_fields(text, clips=self._clips)
 
@@ -143,10 +132,10 @@ class _Body:
         """Returns what follows the start of a clip."""
         start = max(self._searched, len(self.text) - _AUDIO_START_BYTES)
         self.text += chunk
-        if self._with_audio and (found := _AUDIO_START.search(self.text, start)):
+        if self._audio_in and (found := _AUDIO_START.search(self.text, start)):
             rest = bytes(self.text[found.end() :])
             del self.text[found.end() :]
-            self._decoder = _Base64Decoder("input_audio", "input_audio.data")
+            self._decoder = _Base64Decoder(self._audio_in, "input_audio.data")
             return rest
         if len(self.text) > _MOST_BYTES:
             raise TooLargeError(

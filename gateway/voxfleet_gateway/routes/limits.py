@@ -1,9 +1,11 @@
-"""Limits on a body's size, on how long it may stall, and on the memory that bodies take."""
+"""Limits on a body's size, on how long it may stall, and on requests' memory and threads."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,12 +15,26 @@ from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import BusyError, StalledError, TooLargeError
 from voxfleet_shared.telemetry.errand import Errand
 
+T = TypeVar("T")
+
 MB = 1 << 20
 
 _FRAMING_BYTES = 1 << 16
 """So that a file of just the limit fits, with its fields."""
 _LARGEST_BODIES_HELD = 4
 _DECODED_MB = 1024
+_INLINE_BYTES = 32 << 10
+"""Less than this is dealt with in about the time that it takes to hand it to a thread."""
+
+_threads: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+async def offload(size_bytes: int, work: Callable[[], T]) -> T:
+    """Work on a large input gets a thread. Each caller has one, so that none can take them all."""
+    if size_bytes < _INLINE_BYTES:
+        return work()
+    async with _threads.setdefault(Errand.current().caller, asyncio.Lock()):
+        return await asyncio.to_thread(work)
 
 
 def too_large(setting: str, megabytes: int) -> TooLargeError:

@@ -16,8 +16,9 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.room import room_for
-from voxfleet_gateway.pipelines.speak import speak
+from voxfleet_gateway.pipelines.speak import Speech, speak
 from voxfleet_gateway.routes.json_body import read_json
+from voxfleet_gateway.routes.limits import offload
 from voxfleet_gateway.routes.responses import (
     Resources,
     base64_parts,
@@ -28,6 +29,7 @@ from voxfleet_gateway.routes.responses import (
 )
 from voxfleet_gateway.routes.speech_fields import SpeechFields, nothing_to_say
 from voxfleet_gateway.routes.submissions import Submission, cannot_stream, submit
+from voxfleet_gateway.voices.cast import Cast
 from voxfleet_gateway.voices.directory import Directory
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
@@ -49,7 +51,7 @@ async def create_speech(request: Request, resources: Resources) -> Response:
 
     async def respond() -> Response:
         cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
-        sound = speak(backend, fields.speech(cast, backend.settings.lexicon), text())
+        sound = speak(backend, await _speech(backend, fields, cast), text())
         await resources.enter_async_context(contextlib.aclosing(sound))
         blocks, format = _Counted(sound), fields.response_format
         if fields.stream_format == "sse":
@@ -63,6 +65,12 @@ async def create_speech(request: Request, resources: Resources) -> Response:
     return await while_connected(request, respond())
 
 
+async def _speech(backend: Backend, fields: SpeechFields, cast: Cast) -> Speech:
+    """It searches the whole text for each entry of the lexicon."""
+    size = len(fields.input) * (1 + len(fields.lexicon) // 100)
+    return await offload(size, lambda: fields.speech(cast, backend.settings.lexicon))
+
+
 async def _as_job(request: Request, fields: SpeechFields) -> Response:
     backend: Backend = request.state.backend
     if fields.stream_format == "sse":
@@ -72,7 +80,7 @@ async def _as_job(request: Request, fields: SpeechFields) -> Response:
 
     async def accept() -> list[Model]:
         cast = await Directory(backend).cast(fields.model, fields.voice, fields.language)
-        fields.speech(cast, backend.settings.lexicon)
+        await _speech(backend, fields, cast)
         return [voice.model for voice in cast.voices]
 
     name = " ".join(fields.input.split())[:_NAME_CHARACTERS]

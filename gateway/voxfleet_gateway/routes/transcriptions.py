@@ -16,8 +16,7 @@ from voxfleet_gateway.pipelines.recordings import open_recording
 from voxfleet_gateway.pipelines.transcribe import Event, Progress, check, transcribe
 from voxfleet_gateway.routes.fields import explaining
 from voxfleet_gateway.routes.job_results import TRANSCRIPT_OPTIONS
-from voxfleet_gateway.routes.json_body import run_parser
-from voxfleet_gateway.routes.limits import MB
+from voxfleet_gateway.routes.limits import MB, offload
 from voxfleet_gateway.routes.responses import (
     Resources,
     event_stream,
@@ -59,7 +58,7 @@ async def _answer(request: Request, resources: contextlib.AsyncExitStack, kind: 
     with explaining(Mode):
         mode = Mode(background=upload.fields.pop("background", False))
     to_decode = MB * ("known_speaker_references" in upload.fields)
-    form = await run_parser(to_decode, lambda: FORMS[kind].parse(upload.fields))
+    form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
 
     async def respond() -> Response:
         transcription = form.transcription(await backend.catalog.resolve(form.model, form.needs))

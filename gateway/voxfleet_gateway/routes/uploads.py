@@ -36,7 +36,7 @@ async def read_upload(
 ) -> AsyncIterator[Upload]:
     is_json = request.headers.get("content-type", "").lower().startswith("application/json")
     if is_json and field == "file":
-        yield await read_json(request, _from_json, with_audio=True)
+        yield await read_json(request, _from_json, audio_in="input_audio")
         return
     settings = request.state.backend.settings
     with writing_to("the folder for temporary files"):
@@ -85,6 +85,6 @@ def _from_json(fields: dict[str, Any]) -> Upload:
     if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
     with explaining(InputAudio):
-        audio = InputAudio.model_validate(given)
+        audio = InputAudio.model_validate(given, context="input_audio")
     others = {name: value for name, value in fields.items() if value != ""}
     return Upload(io.BytesIO(audio.data), audio.filename, others)
