@@ -69,10 +69,10 @@ def speak(
     with whole_file(output) if output else contextlib.nullcontext(sys.stdout.buffer) as sink:
         fleet = choose_fleet(url, settings, bool(config or profile), model, Capability.SPEECH)
         for code in asyncio.run(_fetch(fleet, fields, sink)):
-            print(
-                f"warning: the model cannot honour --{code.removesuffix('_ignored')}",
-                file=sys.stderr,
-            )
+            warning = f"the model cannot honour --{code.removesuffix('_ignored')}"
+            if code == "voice_substituted":
+                warning = f"the voice '{voice}' could not be downloaded, so the default spoke"
+            print(f"warning: {warning}", file=sys.stderr)
     if output:
         print(f"wrote {output}", file=sys.stderr)
 

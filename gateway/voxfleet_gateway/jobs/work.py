@@ -103,13 +103,14 @@ async def _speak(backend: Backend, job: Job, journal: Journal, draft: Path) -> O
         writer.close()
     if not samples:
         raise nothing_to_say()
-    ignored = ((f"{name}_ignored", f"'{name}' has no effect.") for name in fields.ignored(cast))
+    notices = [(f"{name}_ignored", f"'{name}' has no effect.") for name in fields.ignored(cast)]
+    notices += [(each.code, each.message) for each in cast.notices]
     return Outcome(
         status=Status.COMPLETED,
         finished_at=time.time(),
         duration=samples / OUTPUT_RATE,
         speech_bytes=(draft / SPEECH).stat().st_size,
-        warnings=tuple(Remark(code=code, message=message) for code, message in ignored),
+        warnings=tuple(Remark(code=code, message=message) for code, message in notices),
     )
 
 

@@ -94,7 +94,7 @@ def _conversing(s: Schemas) -> dict[str, Operation]:
     return {
         "create_chat_completion": Operation(
             "Answer a chat of text and audio",
-            {200: reply("The answer", as_json(s, chat.ChatCompletion), chunks)},
+            {200: reply("The answer", as_json(s, chat.ChatCompletion), chunks, headers=_WARNINGS)},
             json_body(s.of(ChatFields)),
         ),
         "create_client_secret": _plain(

@@ -61,6 +61,7 @@ class Supply:
         """A language model's reply, unbroken by the loss of its worker or of Redis."""
         released: list[Token] = []
         losses = 0
+        task = task.model_copy(update={"cache_salt": self.backend.key})
         while True:
             resumed = task.model_copy(update={"released": tuple(released)})
             pieces = self.backend.dispatcher.stream(stage, resumed, kind, self.priority)

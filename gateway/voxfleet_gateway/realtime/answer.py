@@ -18,6 +18,7 @@ from voxfleet_gateway.realtime.options import Options
 from voxfleet_gateway.realtime.prompt import Prompt
 from voxfleet_gateway.realtime.reading import Reading
 from voxfleet_gateway.text.script import Line
+from voxfleet_gateway.voices.cast import Cast
 from voxfleet_shared.chat import ToolCall
 from voxfleet_shared.errors import TooLongError, VoxfleetError
 from voxfleet_shared.messages import Capability, Ending
@@ -37,6 +38,7 @@ class Answer:
     calls: list[ToolCall] = field(default_factory=list)
     ending: Ending | None = None
     tokens: int = 0
+    cast: Cast | None = None
     moments: dict[str, float] = field(default_factory=dict)
     """When each stage was reached, on the monotonic clock."""
 
@@ -48,6 +50,7 @@ class Answer:
                     yield text
                 return
             speech = await speech_for(self.backend, self.options)
+            self.cast = speech.cast
             if isinstance(self.source, Reading):
                 speech = replace(speech, instructions=self.source.style)
             async with contextlib.aclosing(self._spoken(speech, texts)) as steps:

@@ -92,6 +92,7 @@ class Response:
         self.output.close_message(is_whole=status == "completed")
         view = self._view(status) | {"usage": self._usage(), "latency_ms": self._latency_ms()}
         view["status_details"] = {"type": status, **details} if details else None
+        view |= self._answer.cast.warnings if self._answer.cast else {}
         self._call.outbox.emit("response.done", response=view)
         if status == "cancelled":
             self.output.keep_what_was_heard()

@@ -16,8 +16,9 @@ from pydantic_core import to_json
 
 from voxfleet_gateway.audio.encoding import AudioFormat, Encoder, Writer
 from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.routes.responses import base64_parts
+from voxfleet_gateway.routes.responses import base64_parts, with_warnings
 from voxfleet_gateway.storage.shelf import Record, Shelf
+from voxfleet_gateway.voices.cast import Cast
 from voxfleet_shared.chat import ChatPiece, ChosenToken, ToolCall
 
 Json = dict[str, Any]
@@ -32,6 +33,7 @@ class SpokenReply:
     id: str
     format: AudioFormat
     shelf: Shelf
+    cast: Cast
 
     async def keep(self, pieces: Sequence[ChatPiece]) -> int:
         """So that a later turn can name it by its id. Returns when that expires."""
@@ -72,10 +74,12 @@ async def completion(
         "finish_reason": _finish_reason(pieces),
     }
     reply = _head("chat.completion", model) | {"choices": [choice], "usage": _usage(pieces)}
+    reply |= spoken.cast.warnings if spoken else {}
     if not (writer or with_logprobs):
         return JSONResponse(reply)
     parts = tokens.spliced_into(sound.spliced_into([to_json(reply)]))
-    return StreamingResponse(parts, media_type="application/json")
+    response = StreamingResponse(parts, media_type="application/json")
+    return with_warnings(response, [each.code for each in spoken.cast.notices] if spoken else [])
 
 
 class _Bulk:
@@ -124,7 +128,7 @@ async def chunks(
             yield chunk({"audio": {"id": spoken.id, "data": event}})
     if spoken and _content(pieces):
         yield chunk({"audio": {"expires_at": await spoken.keep(pieces)}})
-    yield chunk({}, reason=_finish_reason(pieces))
+    yield chunk({}, reason=_finish_reason(pieces)) | (spoken.cast.warnings if spoken else {})
     if with_usage:
         yield head | {"choices": [], "usage": _usage(pieces)}
     yield "[DONE]"

@@ -55,12 +55,13 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         await resources.enter_async_context(contextlib.aclosing(sound))
         blocks, format = _Counted(sound), fields.response_format
         if fields.stream_format == "sse":
-            response = await event_stream(_events(blocks, fields), abort=True)
+            response = await event_stream(_events(blocks, fields, cast), abort=True)
         elif fields.stream:
             response = await byte_stream(_encoded(blocks, format), format.media_type)
         else:
             response = await _whole(blocks, format, resources)
-        return with_warnings(response, (f"{name}_ignored" for name in fields.ignored(cast)))
+        ignored = [f"{name}_ignored" for name in fields.ignored(cast)]
+        return with_warnings(response, ignored + [notice.code for notice in cast.notices])
 
     return await while_connected(request, respond())
 
@@ -110,13 +111,15 @@ async def _encoded(blocks: _Counted, format: AudioFormat) -> AsyncIterator[bytes
     yield encoder.finish()
 
 
-async def _events(blocks: _Counted, fields: SpeechFields) -> AsyncIterator[dict[str, Any]]:
+async def _events(
+    blocks: _Counted, fields: SpeechFields, cast: Cast
+) -> AsyncIterator[dict[str, Any]]:
     async for data in _encoded(blocks, fields.response_format):
         for part in base64_parts(data):
             yield {"type": "speech.audio.delta", "audio": part}
     read, spoken = len(fields.input), round(blocks.seconds * _TOKENS_PER_SECOND)
     usage = {"input_tokens": read, "output_tokens": spoken, "total_tokens": read + spoken}
-    yield {"type": "speech.audio.done", "usage": usage}
+    yield {"type": "speech.audio.done", "usage": usage, **cast.warnings}
 
 
 async def _whole(

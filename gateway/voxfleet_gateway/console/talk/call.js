@@ -142,7 +142,8 @@ export class Call {
     },
   };
 
-  #finish({ id, status, status_details, latency_ms = {} }) {
+  #finish({ id, status, status_details, latency_ms = {}, warnings = [] }) {
+    warnings.forEach((warning) => this.#view.notices.warn(warning, TOPIC));
     const reply = this.#replies.get(id);
     const caption = this.#caption(reply?.itemId);
     if (reply) reply.isComplete = true;

@@ -2,6 +2,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from voxfleet_gateway.transcript.notices import Notice
 from voxfleet_shared.chat import ChosenToken
 
 _FinishReason = Literal["stop", "length", "tool_calls"]
@@ -83,6 +84,7 @@ class _Head(TypedDict):
     id: str
     created: int
     model: str
+    warnings: NotRequired[list[Notice]]
 
 
 class ChatCompletion(_Head):

@@ -2,6 +2,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from voxfleet_gateway.transcript.notices import Notice
+
 
 class SpeechDelta(TypedDict):
     type: Literal["speech.audio.delta"]
@@ -17,6 +19,7 @@ class SpeechUsage(TypedDict):
 class SpeechDone(TypedDict):
     type: Literal["speech.audio.done"]
     usage: SpeechUsage
+    warnings: NotRequired[list[Notice]]
 
 
 SpeechEvent = SpeechDelta | SpeechDone
