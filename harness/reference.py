@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
@@ -46,6 +45,8 @@ def samples(family: str, audio: Mapping[str, Any]) -> NDArray[np.float32]:
 
 @functools.cache
 def _recording(path: Path) -> NDArray[np.float32]:
+    import av  # A bare GPU host may lack it, and needs the rest of this module.
+
     with av.open(path) as file:
         integers = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
     return integers.astype(np.float32) / 32768
