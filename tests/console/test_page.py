@@ -82,6 +82,8 @@ def test_the_fleet_lists_each_worker_and_queue(visit, fleet):
 
 def test_the_fleet_shows_a_backlog_a_lost_worker_and_an_outage(page, visit, fleet):
     state = fleet.http.get("/v1/fleet").json()
+    waiting = {"waiting_for": ["file descriptors"]}  # Which is no worker.
+    page.route("**/readyz", lambda route: route.fulfill(status=503, json=waiting))
     state["workers"] = [w | {"host": MARKUP} for w in state["workers"] if w["role"] != "encoder"]
     next(queue for queue in state["queues"] if queue["role"] == "encoder")["waiting"] = 7
     panel = visit("fleet")
@@ -111,8 +113,8 @@ def test_a_frozen_worker_is_counted_until_it_wakes(page, visit, fleet):
         expect(silent).to_contain_text(f":{decoder.popen.pid}")
         expect(panel).to_contain_text(f"{count - 1} of {count}")
         page.reload()  # A page that never saw it.
-        expect(silent).to_contain_text("decoder")
-        expect(panel).to_contain_text(f"{count - 1} of {count}")
+        expect(silent.first).to_contain_text("decoder")
+        expect(page.locator("#health")).to_contain_text("missing")
     expect(panel).to_contain_text(f"{count} of {count}")
     expect(silent).to_have_count(0)
 

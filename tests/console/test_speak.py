@@ -170,7 +170,7 @@ def test_create_during_a_second_take_uses_that_take(page, visit, sample):
           if (name === "recording") window.sent = value.name;
           append.call(this, name, value);
         };""")
-    refusal = {"error": {"code": "insufficient_storage", "message": "Over the quota (a_setting)."}}
+    refusal = {"error": {"code": "storage_quota_exceeded", "message": "(max_storage_mb)"}}
     page.route(f"**{CONSENTS}", lambda route: route.fulfill(status=507, json=refusal))
     button(visit("speak"), "Clone a voice").click()
     (dialog := page.get_by_role("dialog")).get_by_label("Name").fill("Second")

@@ -47,15 +47,18 @@ async function poll() {
     const roster = JSON.stringify(state.workers.map((each) => [each.id, each.state, each.models]));
     if (roster !== last?.roster || Date.now() - last.at > CATALOG_MS) {
       const [waitingFor] = await Promise.all([readWaitingFor(), readCatalog(state.queues)]);
-      last = { roster, waitingFor, at: Date.now() };
+      // The probe also lists what is not a model, such as file descriptors.
+      const isStage = (entry) => catalog.value.models.some(({ id }) => id === entry.split(" ")[0]);
+      last = { roster, waitingFor: waitingFor.filter(isStage), at: Date.now() };
     }
     isRefused.set(false);
     fleet.set({ ...state, missing: missingWorkers.update(state, last.waitingFor) });
   } catch (error) {
     const isSlow = error.name === "TimeoutError";
-    const message = isSlow ? "The server does not answer." : (error.detail ?? error.message);
+    // The plain wording of an outage points to the Fleet tab, so there the server's own is shown.
+    const reason = (error.isOutage && error.detail) || error.message;
     last = null;
-    fleet.set({ error: error.status === 401 ? error.message : message, status: error.status });
+    fleet.set({ error: isSlow ? "The server does not answer." : reason, status: error.status });
   }
 }
 

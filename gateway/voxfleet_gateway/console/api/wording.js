@@ -2,16 +2,13 @@
 // says in the page's own terms.
 
 const NO_VOICE = "That voice is no longer available. Choose another.";
-const UNAVAILABLE = "The server cannot do this just now. The Fleet tab shows what is missing.";
 
 /** By code. A function is given the server's message. */
 const WORDING = {
   audio_too_long: (message) => message.replace(/ s \((.+?) hours.*/, " seconds ($1 hours)."),
   consent_not_found: "The consent was deleted before the voice could be made. Try again.",
-  insufficient_storage: (message) =>
-    /quota/i.test(message)
-      ? "Your share of the server's storage is full. Delete jobs or voices that you do not need."
-      : "The server's disk is full. Delete jobs that you do not need, or tell whoever runs it.",
+  insufficient_storage:
+    "The server's disk is full. Delete jobs that you do not need, or tell whoever runs it.",
   invalid_api_key: "The server needs a valid key. Give it one under Key, at the top.",
   invalid_voice: NO_VOICE,
   job_damaged: "This job's files on the server are damaged.",
@@ -20,7 +17,12 @@ const WORDING = {
   rate_limit_exceeded: (message) =>
     `${BUSY[message.match(/\((\w+)\)\.$/)?.[1]] ?? "The server is busy"}. Try again shortly.`,
   request_timeout: "The upload stalled, and the server gave up on it. Try again.",
-  service_unavailable: UNAVAILABLE,
+  service_unavailable: (message) =>
+    message.includes("data_dir")
+      ? "The server cannot reach its storage. Tell whoever runs it."
+      : "The server cannot do this just now. The Fleet tab shows what is missing.",
+  storage_quota_exceeded:
+    "Your share of the server's storage is full. Delete jobs or voices that you do not need.",
   voice_not_found: NO_VOICE,
   voice_substituted: "The chosen voice is not available just now, so another speaks in its place.",
 };
