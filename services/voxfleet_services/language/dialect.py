@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from voxfleet_shared.chat import Audio, Turn
 from voxfleet_shared.transcription import Decoding, TranscribeTask
+
+CALL, END_CALL = "<tool_call>", "</tool_call>"
+
+Json = dict[str, Any]
 
 _SPARE_TOKENS = 128
 
@@ -36,6 +40,13 @@ class Dialect:
     """The most that a transcript takes."""
     sets_thinking = True
     """If not, `enable_thinking` stays undefined, which a template may tell from false."""
+    writes_tools = False
+    """If so, `messages` writes tools, calls and results as text, and the template gets none."""
+    instruction = "Transcribe the audio."
+
+    def messages(self, messages: list[Json], tools: Sequence[Json]) -> list[Json]:
+        """What the template is given. The caller's text in both arguments is already guarded."""
+        return messages
 
     def content(self, parts: Sequence[str | Audio]) -> str:
         """A message's text."""
@@ -46,8 +57,7 @@ class Dialect:
         return [rows]
 
     def transcription(self, decoding: Decoding) -> list[Turn]:
-        instruction = hints(decoding) + "Transcribe the audio."
-        return [Turn(role="user", parts=(Audio(), instruction))]
+        return [Turn(role="user", parts=(Audio(), hints(decoding) + self.instruction))]
 
     def token_budget(self, seconds: float) -> int:
         return _SPARE_TOKENS + round(seconds * self.tokens_per_second)

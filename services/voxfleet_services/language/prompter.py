@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.engines.engine import Prompt, Span
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.template import Json, Template
+from voxfleet_services.language.dialect import CALL, Dialect, Json
+from voxfleet_services.language.template import Template
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_shared.chat import ToolCall, Tools, Turn
 from voxfleet_shared.errors import InvalidRequestError, SetupError, TooLongError
 
 THINK, END_THINK = "<think>", "</think>"
-CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 Rows = NDArray[np.float32]
 
@@ -111,7 +110,11 @@ class Prompter:
         commas = sum(call.arguments.count(",") for turn in turns for call in turn.tool_calls)
         try:
             messages = [self._message(turn, parse=commas <= self._context) for turn in turns]
-            return self.template.render(messages, self.vocabulary.guarded(tools.schemas), thinking)
+            schemas = self.vocabulary.guarded(tools.schemas)
+            messages = self.dialect.messages(messages, schemas)
+            return self.template.render(
+                messages, () if self.dialect.writes_tools else schemas, thinking
+            )
         except RecursionError:
             message = "A tool call's arguments, or a tool, are nested too deeply."
             raise InvalidRequestError(message, param="messages") from None
@@ -125,7 +128,8 @@ class Prompter:
 
     def _check_tools(self, turns: Sequence[Turn], tools: Tools) -> None:
         uses_tools = tools.schemas or any(turn.tool_calls or turn.role == "tool" for turn in turns)
-        if uses_tools and not (CALL in self.template.text and self.vocabulary.find(CALL)):
+        has_form = self.dialect.writes_tools or CALL in self.template.text
+        if uses_tools and not (has_form and self.vocabulary.find(CALL)):
             raise InvalidRequestError(
                 "This model cannot call tools: its chat template has none in Qwen's form.",
                 param="tools",

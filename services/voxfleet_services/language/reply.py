@@ -9,7 +9,8 @@ import json
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from voxfleet_services.language.prompter import CALL, END_CALL, END_THINK, THINK
+from voxfleet_services.language.dialect import CALL, END_CALL
+from voxfleet_services.language.prompter import END_THINK, THINK
 from voxfleet_services.language.vocabulary import Vocabulary
 from voxfleet_shared.chat import ChatPiece, ChosenToken, ToolCall, Tools
 from voxfleet_shared.messages import Ending, Token, TokenLogprob

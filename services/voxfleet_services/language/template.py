@@ -7,9 +7,8 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.language.dialect import Json
 from voxfleet_shared.errors import InvalidRequestError, SetupError
-
-Json = dict[str, Any]
 
 
 class Template:
