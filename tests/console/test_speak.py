@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -82,6 +83,15 @@ def test_sound_starts_before_the_reply_is_complete_and_cancel_stops_it(page, vis
     expect(panel.get_by_role("status")).to_have_text("Making speech")
     button(panel, "Cancel").click()
     expect(button(panel, "Play")).to_be_visible()
+
+
+def test_a_warning_at_the_end_of_speech_is_shown(page, visit):
+    warning = {"code": "voice_substituted", "message": "A for B"}
+    events = [{"audio": "AAAA" * 800}, {"type": "speech.audio.done", "warnings": [warning]}]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    page.route("**/v1/audio/speech", lambda route: route.fulfill(body=body))
+    say(panel := visit("speak"), "Hello.")
+    expect(panel.locator(".notice")).to_contain_text("another speaks in its place")
 
 
 def test_text_that_cannot_be_spoken_is_refused_until_it_is_changed(visit):

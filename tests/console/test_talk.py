@@ -105,7 +105,14 @@ def test_a_failed_reply_an_error_and_a_lost_connection_are_shown_as_text(page, v
     sockets[2].send(CREATED)
     shown = panel.locator(".turns > *")
     expect(shown).to_contain_text([MARKUP, MARKUP, "New call", "Hello again"])
-    expect(panel.get_by_role("alert")).to_be_empty()
+    expect(alert := panel.get_by_role("alert")).to_be_empty()
+
+    done = {"type": "response.done", "response": {"id": "2", "status": "completed"}}
+    warned = done["response"] | {"warnings": [{"code": "voice_substituted", "message": "A for B"}]}
+    sockets[2].send(json.dumps(done | {"response": warned}))
+    expect(alert).to_contain_text("another speaks in its place")
+    sockets[2].send(json.dumps(done))
+    expect(alert).to_be_empty()
 
 
 def test_a_quiet_call_stays_up_and_a_dead_one_says_so(page, visit, fleet):

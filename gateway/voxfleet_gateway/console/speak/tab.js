@@ -95,10 +95,12 @@ class SpeakTab {
     const began = performance.now();
     const body = postJson({ ...this.#fields(), ...STREAMED }, signal);
     const response = await request("v1/audio/speech", body);
-    warningsOf(response).forEach((warning) => this.#activity.notices.warn(warning));
+    const warn = (warning) => this.#activity.notices.warn(warning);
+    warningsOf(response).forEach(warn);
     const levels = [];
     let firstMs;
-    for await (const { audio } of events(response, "speech.audio.done")) {
+    for await (const { audio, warnings } of events(response, "speech.audio.done")) {
+      warnings?.forEach(warn);
       if (!audio) continue;
       firstMs ??= performance.now() - began;
       const block = fromBase64(audio);

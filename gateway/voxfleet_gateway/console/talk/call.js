@@ -143,7 +143,6 @@ export class Call {
   };
 
   #finish({ id, status, status_details, latency_ms = {}, warnings = [] }) {
-    warnings.forEach((warning) => this.#view.notices.warn(warning, TOPIC));
     const reply = this.#replies.get(id);
     const caption = this.#caption(reply?.itemId);
     if (reply) reply.isComplete = true;
@@ -152,6 +151,8 @@ export class Call {
       (caption ?? this.#view.captions.add("assistant")).fail(plainly(status_details.error));
       noteFailure(status_details.error);
     }
+    this.#view.notices.clear("reply");
+    warnings.forEach((warning) => this.#view.notices.warn(warning, "reply"));
     const wasHeard = Number.isFinite(latency_ms.first_audio);
     if (wasHeard || status === "completed") this.#view.latency.add(latency_ms);
   }
