@@ -1,7 +1,9 @@
 """What uvicorn's connections lack: limits on clients that stall or flood, and a gentler end."""
 
 import asyncio
-from typing import Any, cast
+import contextlib
+import socket
+from typing import Any, ClassVar, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -11,6 +13,11 @@ from websockets.frames import Frame, Opcode
 ADMITTED = "is_admitted"
 """Set in a request's state once it counts against a limit, so its connection is never evicted."""
 
+RECEIPT = "voxfleet.receipt"
+"""An ASGI extension, whose `expect()` gives a future: whether the client read all of the reply."""
+
+_LINGER_S = 30
+_MOST_LINGERING = 64
 _LARGEST_HEAD = 64 << 10
 _MOST_PIPELINED = 64
 _MOST_EMPTY_FRAMES = 1000
@@ -52,6 +59,8 @@ class Http(HttpToolsProtocol, _Impatient):
     """It waits on a client that owes a request's head, or has left a reply unread."""
 
     _head_bytes: int | None = None
+    _receipt: asyncio.Future[bool] | None = None
+    _lingering: ClassVar[set[asyncio.Task[None]]] = set()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -62,6 +71,14 @@ class Http(HttpToolsProtocol, _Impatient):
         super().connection_lost(exc)
         self._wait_on_client(False)
         cast(Config, self.config).idle.pop(self, None)
+        if self._receipt and not exc and len(self._lingering) < _MOST_LINGERING:
+            task = self.loop.create_task(
+                self._linger(self.transport.get_extra_info("socket").dup())
+            )
+            self._lingering.add(task)
+            task.add_done_callback(self._lingering.discard)
+        else:
+            self._settle_receipt(False)
 
     def handle_websocket_upgrade(self) -> None:
         cast(Config, self.config).idle.pop(self, None)
@@ -77,6 +94,8 @@ class Http(HttpToolsProtocol, _Impatient):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._head_bytes = 0
+        self._settle_receipt(True)  # A client that asks for more has read the last reply.
+        self.scope.setdefault("extensions", {})[RECEIPT] = {"expect": self._expect_receipt}
 
     def on_headers_complete(self) -> None:
         if len(self.pipeline) >= _MOST_PIPELINED:
@@ -102,6 +121,35 @@ class Http(HttpToolsProtocol, _Impatient):
         """An idle connection may still bring one request, whose reply then closes it."""
         self.retire(within=0)
         self.loop.call_later(_CROSSING_S, self._close_when_idle)
+
+    def _expect_receipt(self) -> asyncio.Future[bool]:
+        self._receipt = self.loop.create_future()
+        return self._receipt
+
+    def _settle_receipt(self, was_read: bool) -> None:
+        if self._receipt:
+            self._receipt.set_result(was_read)
+        self._receipt = None
+
+    async def _linger(self, connection: socket.socket) -> None:
+        """A client that closes with bytes unread resets the connection; any other ends it."""
+        with connection:
+            connection.setblocking(False)
+            with contextlib.suppress(OSError):  # It has ended already.
+                connection.shutdown(socket.SHUT_WR)
+            try:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER_S):
+                        await self.loop.sock_recv(connection, 1)
+            except OSError:
+                self._settle_receipt(False)
+            else:
+                self._settle_receipt(not connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+    def _give_up(self, unsent: int) -> None:
+        if self.transport.get_write_buffer_size() >= unsent > 0:
+            self._settle_receipt(False)
+        super()._give_up(unsent)
 
     def _close_when_idle(self) -> None:
         if self in self.connections:  # It may have ended, or become a call.

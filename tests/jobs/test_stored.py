@@ -294,7 +294,7 @@ def test_only_a_whole_download_starts_the_expiry(http, stored, method, span, is_
     assert bool(http.get(job).json()["expires_at"]) == is_fetch
 
 
-@pytest.mark.parametrize("size", [32 << 20])
+@pytest.mark.parametrize("size", [50_000, 32 << 20])
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])
 async def test_a_broken_download_starts_no_expiry(backend, stored, size, connection):
     job = stored(SPEECH | {"result/speech": "s" * size})

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from fastapi import Request, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from voxfleet_shared.connections import RECEIPT
+
 
 class Download(Response):
     """Sends `response`, and calls `on_whole` in a thread if all `size` bytes of its content went.
@@ -38,7 +40,7 @@ class Download(Response):
                     message = {**message, "body": body[-1:]}
             await send(message)
 
-        expect_receipt = scope.get("extensions", {}).get("voxfleet.receipt", {}).get("expect")
+        expect_receipt = scope.get("extensions", {}).get(RECEIPT, {}).get("expect")
         receipt: asyncio.Future[bool] | None = expect_receipt() if expect_receipt else None
         await self._response(scope, receive, counting)
         if is_whole:

@@ -59,7 +59,7 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         elif fields.stream:
             response = await byte_stream(_encoded(blocks, format), format.media_type)
         else:
-            response = await _whole(blocks, format, resources)
+            response = await _whole(backend, blocks, format, resources)
         ignored = [f"{name}_ignored" for name in fields.ignored(cast)]
         return with_warnings(response, ignored + [notice.code for notice in cast.notices])
 
@@ -87,7 +87,10 @@ async def _as_job(request: Request, fields: SpeechFields) -> Response:
     name = " ".join(fields.input.split())[:_NAME_CHARACTERS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
     options = {"response_format": fields.response_format}
-    submission = Submission(Kind.SPEECH, name, given, options, work_bytes=room_for(fields))
+    lexicon = backend.settings.lexicon
+    size = len(fields.input) * (100 if lexicon or fields.lexicon else 1)  # A lexicon is slow.
+    room = await offload(size, lambda: room_for(fields, lexicon))
+    submission = Submission(Kind.SPEECH, name, given, options, work_bytes=room)
     return await submit(request, submission, accept)
 
 
@@ -123,12 +126,14 @@ async def _events(
 
 
 async def _whole(
-    blocks: _Counted, format: AudioFormat, resources: contextlib.AsyncExitStack
+    backend: Backend, blocks: _Counted, format: AudioFormat, resources: contextlib.AsyncExitStack
 ) -> Response:
     """Through a file, since a long text makes hundreds of megabytes."""
     file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     writer = Writer(format, file)
     async for block in blocks:
+        if file.tell() > _READ_BYTES:  # A short reply needs no room, as a small upload does not.
+            await asyncio.to_thread(backend.volume.check_temporary_room, block.nbytes)
         await asyncio.to_thread(writer.write, block)
     writer.close()
     headers = {"content-length": str(file.seek(0, os.SEEK_END))}

@@ -109,10 +109,7 @@ class Directory:
 
 async def _stored(shelf: Shelf, name: str) -> Record | None:
     """By its id, or else the newest of that name."""
-    if record := await shelf.find(name):
-        return record
-    named = [each.id for each in await shelf.all() if each.fields["name"] == name]
-    return await shelf.find(named[0]) if named else None
+    return await shelf.find(name) or await shelf.named(name)
 
 
 def _stock(name: str, model: Model, only: tuple[str, ...] = ()) -> Voice:
