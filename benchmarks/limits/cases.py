@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
+from benchmarks.echo import CARDS
 from harness.calls import message
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, Writer
 
@@ -85,6 +87,12 @@ def _hear(**fields: Any) -> Post:
 
 def _hear_json(data: bytes, **fields: Any) -> Post:
     return Post(_HEARING, {"model": "asr", "input_audio": {"data": _base64(data)}, **fields})
+
+
+def _embeddings(rows: int) -> Post:
+    tensors = {"embeddings": np.ones((rows, CARDS["hears"].width), np.float32)}
+    file = safetensors.numpy.save(tensors)
+    return Post("/v1/audio/embeddings", {"model": "hears"}, {"embeddings": ("a", file)})
 
 
 def _chat(content: Any = "Hi.", model: str = "hears", **fields: Any) -> Post:
@@ -188,6 +196,7 @@ CASES = [
         1800,
         lambda n: Post("/v1/audio/embeddings", {"model": "hears"}, {"file": ("a", _silence(n))}),
     ),
+    Case("Embedding: uploaded rows", 60, 11_280, _embeddings),
     Case("Chat: characters", 4000, 4_000_000, lambda n: _chat(_text(n))),
     Case("Chat: parts", 2, 20_000, lambda n: _chat([{"type": "text", "text": _text(200)}] * n)),
     Case(
@@ -323,6 +332,7 @@ BEYOND = {
     "A model's name of 30 MB": lambda: _chat(model="m" * 30 * MB),
     "190,000 unknown fields": lambda: _chat(**{f"f{n}": 1 for n in range(190_000)}),
     "40 silent half hours": lambda: _chat(_clips(40, 1800), "chat"),
+    "40,000 uploaded rows": lambda: _embeddings(40_000),
     "30,000 keywords": lambda: _hear_json(_silence(1), keywords=["word"] * 30_000),
     "400 references to an item of 1 MB": lambda: _answers(
         [_item(message("x" * MB) | {"id": "a"})],

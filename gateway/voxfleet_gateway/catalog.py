@@ -19,6 +19,8 @@ _LOADING_CHECK_S = 0.2
 class Model:
     name: str
     card: ModelCard
+    needs_encoder: bool = True
+    """Not for a request whose embeddings are the client's own."""
 
     def stage(self, role: Role) -> Stage:
         return Stage(self.name, role)
@@ -89,16 +91,18 @@ class Catalog:
                 missing.append(name)
         return missing
 
-    async def resolve(self, requested: str, capability: Capability) -> Model:
+    async def resolve(
+        self, requested: str, capability: Capability, needs_encoder: bool = True
+    ) -> Model:
         """The model for a new request. It waits for a worker that is starting, but for no other."""
         try:
-            model = self._find(requested, capability)
+            model = self._find(requested, capability, needs_encoder)
         except (UnavailableError, UnknownModelError):
             model = None  # The roster may be a moment behind.
         deadline = time.monotonic() + self._settings.bus.worker_wait_s
         while not model:
             await self._roster.refresh()
-            if not (model := self._find(requested, capability)):
+            if not (model := self._find(requested, capability, needs_encoder)):
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"The model '{requested}' is still loading.")
                 await asyncio.sleep(_LOADING_CHECK_S)
@@ -117,13 +121,14 @@ class Catalog:
                     raise
         return None
 
-    def _find(self, requested: str, capability: Capability) -> Model | None:
+    def _find(self, requested: str, capability: Capability, needs_encoder: bool) -> Model | None:
         """None means that a worker is still fetching the model."""
         name = self.name_of(requested, capability)
         roles = {each.role for each in self._roster.expected() if each.model == name}
         card = self.card(name)
         all_roles = card.roles if card else tuple(Role)
         needed = (Role.ENCODER,) if capability is Capability.EMBEDDING else all_roles
+        needed = tuple(role for role in needed if needs_encoder or role is not Role.ENCODER)
         for role in needed:
             if Stage(name, role) in self._roster.failing:
                 raise UnavailableError(
@@ -138,7 +143,7 @@ class Catalog:
             raise self._unable(name, card, capability)
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
-        return Model(name, card)
+        return Model(name, card, needs_encoder)
 
     def _can(self, card: ModelCard, capability: Capability) -> bool:
         """With a speaker model beside it, whatever transcribes can diarize."""

@@ -27,8 +27,10 @@ def real_values(fleet):
     chatters = [name for name in able if "chat" in able[name]]
     heard = [{"type": "input_audio", "input_audio": {"data": texts[0], "format": "wav"}}]
     recalled = [{"type": "audio_embedding", "id": kept["embedding_id"][0]}]
+    rows = fleet.http.get(f"/v1/audio/embeddings/{kept['embedding_id'][0]}").content
     return {
         **kept,
+        "embeddings": [rows, rows[:-1]],
         **{(name, "DELETE"): ids for name, ids in doomed.items()},
         **dict.fromkeys(["file", "recording", "audio_sample"], files),
         **dict.fromkeys(["data", "known_speaker_references"], texts),

@@ -44,8 +44,10 @@ class Header(Stored):
     model: str
     other_models: tuple[str, ...] = ()
     """That it needs as well: a transcription's speaker model, or those of further voices."""
+    needs_encoder: bool = True
+    """Not if its input is a client's own embeddings."""
     name: str
-    """The file's name, or the start of the text."""
+    """The file's name, an embedding's id, or the start of the text."""
     result_options: dict[str, Any] = {}
     """The request's fields that say how the result is written."""
     input_bytes: int = 0

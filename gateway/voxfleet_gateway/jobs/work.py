@@ -8,8 +8,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
+from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, Writer
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
@@ -26,7 +29,7 @@ from voxfleet_gateway.routes.transcription_forms import TranscriptionForm, Trans
 from voxfleet_gateway.transcript.passages import Transcript
 from voxfleet_gateway.voices.directory import Directory
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.messages import Capability, Priority
+from voxfleet_shared.messages import Capability, Priority, Role
 from voxfleet_shared.speech import Sound
 
 FORMS = {Kind.TRANSCRIPTION: TranscriptionForm, Kind.TRANSLATION: TranslationForm}
@@ -39,6 +42,8 @@ def has_workers(backend: Backend, header: Header) -> bool:
     card = backend.catalog.card(header.model)
     if not card or Capability(header.kind) not in card.capabilities:
         return False
+    if not header.needs_encoder:
+        return bool(backend.roster.ready(Stage(header.model, Role.DECODER)))
     return all(_is_served(backend, name) for name in (header.model, *header.other_models))
 
 
@@ -55,12 +60,22 @@ async def perform(backend: Backend, job: Job, journal: Journal, draft: Path) -> 
 
 async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
     form = FORMS[job.header.kind].parse(await asyncio.to_thread(job.fields))
-    request = form.transcription(await backend.catalog.resolve(job.header.model, form.capability))
+    model = await backend.catalog.resolve(
+        job.header.model, form.capability, job.header.needs_encoder
+    )
+    request = form.transcription(model)
     for name in job.header.other_models:  # A gateway that has just started may know no default.
         speaker_model = await backend.catalog.resolve(name, Capability.SPEAKER_EMBEDDING)
         request = replace(request, speaker_model=speaker_model)
     with job.open_input() as file:
-        recording = await open_recording(backend, file, job.header.name)
+        recording: Source | Embeddings
+        if not form.stored_clip:
+            recording = await open_recording(backend, file, job.header.name)
+        elif job.header.needs_encoder:
+            recording = Decoded(await asyncio.to_thread(np.load, file))
+        else:
+            rows = await asyncio.to_thread(np.load, file)
+            recording = Embeddings(form.stored_clip, rows, model.card.tokens_per_second)
         request = replace(
             request,
             decoding=request.decoding.model_copy(update={"with_words": True}),  # For any format.

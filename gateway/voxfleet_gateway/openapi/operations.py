@@ -46,15 +46,15 @@ def operations(schemas: Schemas) -> dict[str, Operation]:
 def _hearing(s: Schemas) -> dict[str, Operation]:
     whole = as_json(s, transcripts.AnyTranscript) | _TEXT
     events = as_events(s, transcripts.TranscriptEvent | Failure)
+    transcription = upload(s, TranscriptionForm, Mode, instead="embedding_id")
+    embedding = upload(s, EmbeddingForm, instead="embeddings")
     return {
-        "create_transcription": _or_job(
-            s, "Write down a recording", upload(s, TranscriptionForm, Mode), whole | events
-        ),
+        "create_transcription": _or_job(s, "Write down a recording", transcription, whole | events),
         "create_translation": _or_job(
             s, "Write down a recording in English", upload(s, TranslationForm, Mode), whole
         ),
         "create_embedding": _plain(
-            s, "Encode a clip, for later chats", chat.Embedding, upload(s, EmbeddingForm)
+            s, "Encode a clip, or store its embeddings", chat.Embedding, embedding
         ),
         "download_embedding": Operation(
             "Download an embedding",

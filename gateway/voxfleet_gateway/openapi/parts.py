@@ -24,13 +24,23 @@ def json_body(schema: Json, required: bool = True) -> Json:
     return {"required": required, "content": {"application/json": {"schema": schema}}}
 
 
-def upload(schemas: Schemas, *models: type[BaseModel], file: str = "file") -> Json:
-    """A form. If its file is called `file`, JSON may be sent instead."""
+def upload(
+    schemas: Schemas, *models: type[BaseModel], file: str = "file", instead: str = ""
+) -> Json:
+    """A form. If its file is called `file`, JSON may be sent instead.
+
+    `instead` may take the file's place. It is another file, unless it is one of the fields.
+    """
     fields = schemas.fields_of(*models)
     texts = {name: as_text(each) for name, each in fields["properties"].items()}
-    bodies = {"multipart/form-data": _needing(fields | {"properties": texts}, file, _BYTES)}
+    texts = {instead: _BYTES} | texts if instead else texts
+    bodies = {
+        "multipart/form-data": _needing(fields | {"properties": texts}, file, _BYTES, instead)
+    }
     if file == "file":
-        bodies["application/json"] = _needing(fields, "input_audio", schemas.of(InputAudio))
+        bodies["application/json"] = _needing(
+            fields, "input_audio", schemas.of(InputAudio), instead
+        )
     return {"required": True, "content": {kind: {"schema": it} for kind, it in bodies.items()}}
 
 
@@ -67,6 +77,8 @@ def as_files(*media_types: str) -> Json:
     return {media_type: {} for media_type in media_types}
 
 
-def _needing(fields: Json, name: str, schema: Json) -> Json:
-    properties, required = {name: schema} | fields["properties"], [name, *fields["required"]]
-    return fields | {"properties": properties, "required": required}
+def _needing(fields: Json, name: str, schema: Json, instead: str) -> Json:
+    fields = fields | {"properties": {name: schema} | fields["properties"]}
+    if instead in fields["properties"]:
+        return fields | {"oneOf": [{"required": [name]}, {"required": [instead]}]}
+    return fields | {"required": [name, *fields["required"]]}

@@ -10,6 +10,7 @@ from typing import BinaryIO, Self
 import numpy as np
 
 from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -37,11 +38,11 @@ class ClipFile:
         return await _open(self.content, self.filename, self.limit_s)
 
 
-Clip = Samples | ClipFile
+Clip = Samples | ClipFile | Embeddings
 
 
 def seconds_of(clip: Clip) -> float:
-    return clip.seconds if isinstance(clip, ClipFile) else len(clip) / SAMPLE_RATE
+    return len(clip) / SAMPLE_RATE if isinstance(clip, np.ndarray) else clip.seconds
 
 
 async def read_clip(

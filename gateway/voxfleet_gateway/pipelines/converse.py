@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
+from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.clips import Clip, ClipFile, blaming, seconds_of
@@ -34,7 +36,7 @@ class Conversation:
     model: Model
     task: ChatTask
     clips: Sequence[Clip] = ()
-    """One for each `Audio` in the turns. A model that hears needs samples."""
+    """One for each `Audio` in the turns. A model that hears needs samples or embeddings."""
     priority: Priority = Priority.REQUEST
 
 
@@ -48,7 +50,7 @@ async def converse(backend: Backend, request: Conversation) -> AsyncGenerator[Ch
         task, clips = task.model_copy(update={"turns": turns}), ()
         check_room(request.model, turns, seconds=0)
     heard = [clip for clip in clips if not isinstance(clip, ClipFile)]
-    recipes = [await embedding_of(backend, request.model, samples) for samples in heard]
+    recipes = [await embedding_of(backend, request.model, clip) for clip in heard]
     task = task.model_copy(update={"embeddings": tuple(recipe.name for recipe in recipes)})
     decoder = request.model.stage(Role.DECODER)
     pieces = Supply(backend, recipes, request.priority).generate(decoder, task, _PIECE)
@@ -85,13 +87,14 @@ async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
 
     owner, slots = f"{backend.key} {model.card.weights}", asyncio.Semaphore(_CLIPS_AT_ONCE)
 
-    async def transcribed(clip: Clip) -> str:
+    async def transcribed(clip: Samples | ClipFile) -> str:
         if not isinstance(clip, ClipFile):
             return await text_of(backend, transcription, clip)
         with blaming(clip.param, clip.limit_s):
             return await text_of(backend, transcription, await clip.open())
 
     async def remembered(clip: Clip) -> str:
+        assert not isinstance(clip, Embeddings)  # They belong to a model that hears.
         # Clients send every earlier turn again with each new one.
         async with slots:
             key = await _digest(owner, clip)
@@ -102,7 +105,7 @@ async def _transcripts(backend: Backend, request: Conversation) -> list[str]:
     return await all_of(map(remembered, request.clips))
 
 
-async def _digest(owner: str, clip: Clip) -> str:
+async def _digest(owner: str, clip: Samples | ClipFile) -> str:
     if not isinstance(clip, ClipFile):
         return await digest_of(owner, clip)
     digest = await asyncio.to_thread(hashlib.sha256, clip.content)

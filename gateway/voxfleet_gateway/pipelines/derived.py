@@ -32,8 +32,8 @@ class Recipe:
     size_bytes: int
     stage: Stage
     inputs: Callable[[], Tensors]
-    task: Callable[[str], Task]
-    """Given the name of the inputs."""
+    task: Callable[[str], Task] | None
+    """Given the name of the inputs. With none, the inputs are themselves the tensors."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,9 @@ class Supply:
     async def _make(self, recipe: Recipe) -> None:
         async with self.backend.budget.making(recipe.name) as exists:
             _LOOKUPS.labels("hit" if exists else "miss").inc()
-            if not exists:
+            if not exists and recipe.task:
                 async with self.backend.tensors.lend(recipe.inputs()) as inputs:
                     task = recipe.task(inputs)
                     await self.backend.dispatcher.run(recipe.stage, task, _ENCODED, self.priority)
+            elif not exists:
+                await self.backend.tensors.put(recipe.name, recipe.inputs())

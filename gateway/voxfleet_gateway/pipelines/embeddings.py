@@ -1,13 +1,17 @@
-"""How a clip's embeddings are named and made."""
+"""How a clip's embeddings are named and made, and what an embedding's id stands for."""
 
 import asyncio
 import hashlib
 import math
+from collections.abc import Callable
 
+from voxfleet_gateway.audio.embeddings import TENSOR, Embeddings
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.derived import Recipe
+from voxfleet_gateway.storage.shelf import Record
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE, EncodeTask, Role
 
 _BYTES_PER_VALUE = 4
@@ -15,21 +19,64 @@ _QUICKLY_HASHED_S = 30
 
 
 async def embedding_of(
-    backend: Backend, model: Model, samples: Samples, exact: bool = True, whole: bool = True
+    backend: Backend,
+    model: Model,
+    clip: Samples | Embeddings,
+    exact: bool = True,
+    whole: bool = True,
 ) -> Recipe:
     """`exact` and `whole` are those of `EncodeTask`."""
+    if isinstance(clip, Embeddings):
+        tensors = {TENSOR: clip.rows}
+        return Recipe(clip.name, clip.rows.nbytes, model.stage(Role.DECODER), lambda: tensors, None)
     card, stage = model.card, model.stage(Role.ENCODER)
     variants = sorted({each.variant for each in backend.roster.ready(stage)})
     # With the key, or a quick reply would tell one what another has sent.
-    name = await digest_of(f"{backend.key} {card.weights} {variants} {exact} {whole}", samples)
-    seconds = max(len(samples) / SAMPLE_RATE, 0 if whole else card.window_seconds)
+    name = await digest_of(f"{backend.key} {card.weights} {variants} {exact} {whole}", clip)
+    seconds = max(len(clip) / SAMPLE_RATE, 0 if whole else card.window_seconds)
     return Recipe(
         name,
         math.ceil(seconds * card.tokens_per_second) * card.width * _BYTES_PER_VALUE,
         stage,
-        inputs=lambda: {"samples": samples},
+        inputs=lambda: {"samples": clip},
         task=lambda audio: EncodeTask(audio=audio, embeddings=name, exact=exact, whole=whole),
     )
+
+
+def check_takes_embeddings(model: Model) -> None:
+    if not model.card.context:
+        raise InvalidRequestError(
+            f"The model '{model.name}' takes no embeddings, since its decoder is not an LLM; "
+            "send the audio as 'file'.",
+            param="model",
+            code="unsupported_model",
+        )
+
+
+async def held_record(
+    backend: Backend, embedding_id: str, param: str, hold: Callable[[int], None]
+) -> Record:
+    record = await backend.archive.clip(embedding_id, param)
+    hold(sum(tensor.nbytes for tensor in record.tensors.values()))
+    return record
+
+
+def is_audio(record: Record) -> bool:
+    """Otherwise it holds a client's own embeddings."""
+    return TENSOR not in record.tensors
+
+
+def clip_in(record: Record, model: Model, param: str) -> Samples | Embeddings:
+    if (owner := record.fields["model"]) != model.name:
+        fault = f"belongs to the model '{owner}', not '{model.name}'"
+    elif is_audio(record):
+        return record.tensors["samples"]
+    elif record.fields["weights"] != model.card.weights:  # Only audio can be encoded again.
+        fault = f"was sent when the model '{owner}' had other weights"
+    else:
+        return Embeddings(record.id, record.tensors[TENSOR], model.card.tokens_per_second)
+    message = f"The embedding {record.id} {fault}."
+    raise InvalidRequestError(message, param=param, code="embedding_model_mismatch")
 
 
 async def digest_of(settings: str, samples: Samples) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from voxfleet_gateway.audio.decoding import Source
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector
 from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter, Window
 from voxfleet_gateway.backend import Backend
@@ -17,7 +18,7 @@ from voxfleet_gateway.pipelines.window import Heard, WindowTranscriber
 from voxfleet_gateway.speakers.hints import Hints
 from voxfleet_gateway.transcript.gaps import Gap
 from voxfleet_gateway.transcript.languages import ChineseScript
-from voxfleet_gateway.transcript.notices import Notice
+from voxfleet_gateway.transcript.notices import EMBEDDINGS_SPLIT, Notice
 from voxfleet_gateway.transcript.passages import Passage, to_passage
 from voxfleet_shared.concurrency import in_order
 from voxfleet_shared.messages import Priority
@@ -61,7 +62,7 @@ class Hearing:
     gaps: list[Gap] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
 
-    async def passages(self, source: Source) -> AsyncGenerator[tuple[Passage, Window]]:
+    async def passages(self, source: Source | Embeddings) -> AsyncGenerator[tuple[Passage, Window]]:
         hear = self._in_segments if self.request.model.card.context else self._by_windows
         passage = None
         async with contextlib.aclosing(hear(source)) as results:
@@ -72,14 +73,14 @@ class Hearing:
                     passage = to_passage(heard.window, heard.result, self.request.script, passage)
                     yield passage, heard.window
 
-    def _in_segments(self, source: Source) -> AsyncGenerator[Heard | Gap]:
+    def _in_segments(self, source: Source | Embeddings) -> AsyncGenerator[Heard | Gap]:
         request = self.request
         transcriber = PromptedTranscriber(
             self.backend, request.model, request.priority, request.memory, request.decoding
         )
         return self._each_window(source, transcriber.transcribe)
 
-    async def _by_windows(self, source: Source) -> AsyncGenerator[Heard | Gap]:
+    async def _by_windows(self, source: Source | Embeddings) -> AsyncGenerator[Heard | Gap]:
         request = self.request
         transcriber = WindowTranscriber(
             self.backend, request.model, request.priority, request.memory
@@ -100,7 +101,7 @@ class Hearing:
                         yield gap
 
     def _each_window(
-        self, source: Source, hear: Callable[[Window], AsyncIterator[T]]
+        self, source: Source | Embeddings, hear: Callable[[Window], AsyncIterator[T]]
     ) -> AsyncGenerator[T]:
         """Keep just enough windows under way to fill the workers."""
         model, roster = self.request.model, self.backend.roster
@@ -112,8 +113,13 @@ class Hearing:
 
         return in_order((hear(each) async for each in self._windows(source)), at_once)
 
-    async def _windows(self, source: Source) -> AsyncIterator[Window]:
+    async def _windows(self, source: Source | Embeddings) -> AsyncIterator[Window]:
         card, chunking = self.request.model.card, self.request.chunking
+        if isinstance(source, Embeddings):
+            for number, part in enumerate(source.windows(card.window_seconds)):
+                self.notices.extend([EMBEDDINGS_SPLIT] * (number == 1))
+                yield part
+            return
 
         def cut() -> Iterator[list[Window]]:
             detector = VoiceDetector(self.backend.vad)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
+from voxfleet_gateway.audio.embeddings import EmbeddedWindow
 from voxfleet_gateway.audio.windows import Window
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
@@ -97,7 +98,8 @@ class PromptedTranscriber:
         """With each, whether the model ran out of tokens there."""
 
         async def ask() -> AsyncGenerator[Segments]:
-            recipe = await embedding_of(self.backend, self.model, audible(window))
+            clip = window.embeddings if isinstance(window, EmbeddedWindow) else audible(window)
+            recipe = await embedding_of(self.backend, self.model, clip)
             task = task_for(window, recipe.name, self.decoding)
             supply = Supply(self.backend, [recipe], self.priority)
             reply = supply.generate(self.model.stage(Role.DECODER), task, _SEGMENTS)
@@ -116,7 +118,8 @@ class PromptedTranscriber:
 def _fault(window: Window, segment: Segment, previous: Segment | None) -> Cause | None:
     is_stuck = previous and segment.text == previous.text and segment.speaker == previous.speaker
     speech_seconds = window.between(segment.start, segment.end).speech_seconds
-    is_unspoken = previous and (segment.start < previous.end - _SLACK_S or not speech_seconds)
+    is_silent = window.phrases and not speech_seconds
+    is_unspoken = previous and (segment.start < previous.end - _SLACK_S or is_silent)
     if segment.compression_ratio > LOOPING_COMPRESSION or (is_stuck and is_unspoken):
         return Cause.LOOP
     return Cause.MISSED if is_sparse(segment.text, speech_seconds) else None

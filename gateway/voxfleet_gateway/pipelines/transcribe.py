@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
@@ -15,10 +16,13 @@ from voxfleet_gateway.pipelines.diarize import by_voice, speaker_model
 from voxfleet_gateway.pipelines.hearing import Hearing
 from voxfleet_gateway.pipelines.hearing import Transcription as Transcription
 from voxfleet_gateway.pipelines.voiceprints import read_references
+from voxfleet_gateway.speakers.hints import NO_HINTS
 from voxfleet_gateway.transcript.gaps import notices_of
 from voxfleet_gateway.transcript.notices import SPEAKERS_UNLINKED, Notice
 from voxfleet_gateway.transcript.passages import Passage, Transcript
 from voxfleet_gateway.transcript.speakers import SpeakerLabels
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import Capability
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,13 @@ class Progress:
 Event = Progress | Transcript
 
 
-async def check(backend: Backend, request: Transcription, source: Source) -> list[Model]:
+async def check(
+    backend: Backend, request: Transcription, source: Source | Embeddings
+) -> list[Model]:
     """Raise whatever `transcribe` would before it decodes. Returns the models that it needs."""
+    if isinstance(source, Embeddings):
+        _check_needs_no_audio(request)
+        return [request.model]
     hints, model = request.speakers, await speaker_model(backend, request)
     if hints and hints.by_channel:
         channel_labels(hints.names, source.channel_count)
@@ -42,7 +51,7 @@ async def check(backend: Backend, request: Transcription, source: Source) -> lis
 
 
 async def transcribe(
-    backend: Backend, request: Transcription, source: Source
+    backend: Backend, request: Transcription, source: Source | Embeddings
 ) -> AsyncGenerator[Event]:
     """Yield each passage as it is ready, and last the whole transcript."""
     hearing, stated = Hearing(backend, request), source.stated_seconds
@@ -51,9 +60,13 @@ async def transcribe(
         async for passage in results:
             passages.append(passage)
             yield Progress(passage, min(1, round(passage.end / stated, 3)) if stated else None)
-    damage = [Notice("damaged_audio", message) for message in source.damage]
+    if isinstance(source, Embeddings):
+        seconds, damage = source.seconds, []
+    else:
+        seconds = source.decoded_seconds
+        damage = [Notice("damaged_audio", message) for message in source.damage]
     found = (*request.notices, *notices_of(hearing.gaps), *damage, *hearing.notices)
-    yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, found)
+    yield Transcript(tuple(passages), seconds, request.decoding, found)
 
 
 async def transcript_of(
@@ -70,7 +83,24 @@ async def text_of(backend: Backend, request: Transcription, audio: Samples | Sou
     return (await transcript_of(backend, request, audio)).text
 
 
-async def _passages(hearing: Hearing, source: Source) -> AsyncGenerator[Passage]:
+def _check_needs_no_audio(request: Transcription) -> None:
+    has_own_labels = Capability.DIARIZATION in request.model.card.capabilities
+    if request.chunking:
+        need, param = "Voice detection", "chunking_strategy"
+    elif request.speakers and request.speakers != NO_HINTS:
+        need, param = "Counting, naming or separating speakers", "embedding_id"
+    elif request.speakers and not has_own_labels:
+        need, param = "Diarization with this model", "embedding_id"
+    else:
+        return
+    message = f"{need} needs audio, and this embedding was uploaded without any."
+    raise InvalidRequestError(message, param=param, code="unsupported_parameter")
+
+
+async def _passages(hearing: Hearing, source: Source | Embeddings) -> AsyncGenerator[Passage]:
+    if isinstance(source, Embeddings):
+        _check_needs_no_audio(hearing.request)
+        return _as_heard(hearing, source)
     hints = hearing.request.speakers
     if hints and hints.by_channel:
         return by_channel(hearing, hints.names, source)
@@ -79,7 +109,7 @@ async def _passages(hearing: Hearing, source: Source) -> AsyncGenerator[Passage]
     return _as_heard(hearing, source)
 
 
-async def _as_heard(hearing: Hearing, source: Source) -> AsyncGenerator[Passage]:
+async def _as_heard(hearing: Hearing, source: Source | Embeddings) -> AsyncGenerator[Passage]:
     labels = SpeakerLabels()
     async with contextlib.aclosing(hearing.passages(source)) as passages:
         async for passage, window in passages:

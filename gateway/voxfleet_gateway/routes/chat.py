@@ -6,11 +6,12 @@ import math
 
 from fastapi import APIRouter, Request, Response
 
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.clips import Clip, ClipFile, read_clip, seconds_of
 from voxfleet_gateway.pipelines.converse import Conversation, check_room, converse
+from voxfleet_gateway.pipelines.embeddings import clip_in, held_record
 from voxfleet_gateway.pipelines.speak import Speech, speak_reply
 from voxfleet_gateway.routes.chat_fields import ChatFields
 from voxfleet_gateway.routes.chat_messages import Part
@@ -34,11 +35,17 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
     fields = await read_json(request, ChatFields.parse, audio_in="messages")
 
     async def respond() -> Response:
-        model = await backend.catalog.resolve(fields.model, Capability.CHAT)
+        parts = fields.audio_parts
+        only_ids = {part.type for part in parts} == {"audio_embedding"}
+        model = await backend.catalog.resolve(
+            fields.model, Capability.CHAT, needs_encoder=not only_ids
+        )
         await _recall_spoken_replies(backend, fields)
         task = await offload(64 * len(fields.messages), lambda: fields.task(model.card.sampling))
         check_room(model, task.turns, seconds=0)
-        clips = await _clips(request, model, fields.audio_parts)
+        clips = await _clips(request, model, parts)
+        if only_ids and not all(isinstance(clip, Embeddings) for clip in clips):
+            model = await backend.catalog.resolve(model.name, Capability.CHAT)
         pieces = converse(backend, Conversation(model, task, clips))
         events: Events = await resources.enter_async_context(contextlib.aclosing(pieces))
         spoken = None
@@ -80,14 +87,14 @@ async def _clips(request: Request, model: Model, parts: list[Part]) -> list[Clip
     hears, longest_s = Role.ENCODER in model.card.roles, model.card.clip_seconds
     most_s = min(backend.settings.max_audio_s, _MOST_HELD_S if hears else math.inf)
     clips: list[Clip] = []
-    seconds = 0.0
+    seconds, hold = 0.0, request.state.hold_audio
     for part in parts:
         clip: Clip
         if part.type == "audio_embedding" or not (audio := part.input_audio):
-            clip = await _stored_clip(backend, model, part)
-            request.state.hold_audio(clip.nbytes)
+            record = await held_record(backend, part.id or "", "messages", hold)
+            clip = clip_in(record, model, "messages")
         elif hears:
-            file, hold = io.BytesIO(audio.data), request.state.hold_audio
+            file = io.BytesIO(audio.data)
             clip = await read_clip(file, audio.filename, "messages", longest_s, hold=hold)
         else:
             clip = await ClipFile.measure(audio.data, audio.filename, "messages", longest_s)
@@ -97,14 +104,3 @@ async def _clips(request: Request, model: Model, parts: list[Part]) -> list[Clip
             message = f"The clips are too long: together they may last up to {most_s:g} s."
             raise InvalidRequestError(message, param="messages", code="audio_too_long")
     return clips
-
-
-async def _stored_clip(backend: Backend, model: Model, part: Part) -> Samples:
-    clip = await backend.archive.clip(part.id or "", "messages")
-    if (owner := clip.fields["model"]) != model.name:
-        raise InvalidRequestError(
-            f"The embedding {clip.id} belongs to the model '{owner}', not '{model.name}'.",
-            param="messages",
-            code="embedding_model_mismatch",
-        )
-    return clip.tensors["samples"]

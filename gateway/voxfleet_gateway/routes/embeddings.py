@@ -1,23 +1,31 @@
 """POST /v1/audio/embeddings, and GET /v1/audio/embeddings/{id}."""
 
 import asyncio
+from collections.abc import Callable
+from typing import BinaryIO
 
 import safetensors.numpy
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.pipelines.clips import read_clip
 from voxfleet_gateway.pipelines.derived import Supply
-from voxfleet_gateway.pipelines.embeddings import embedding_of
+from voxfleet_gateway.pipelines.embeddings import (
+    check_takes_embeddings,
+    embedding_of,
+    held_record,
+    is_audio,
+)
 from voxfleet_gateway.routes.fields import Fields, Name, explaining
 from voxfleet_gateway.routes.responses import Resources, while_connected
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.storage.shelf import Record
 from voxfleet_shared.bus.tensors import Tensors
-from voxfleet_shared.messages import Capability, Priority
+from voxfleet_shared.messages import Capability, Priority, Role
 
 router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 
@@ -29,17 +37,25 @@ class EmbeddingForm(Fields):
 @router.post("")
 async def create_embedding(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request))
+    upload = await resources.enter_async_context(read_upload(request, or_file=TENSOR))
     with explaining(EmbeddingForm):
         form = EmbeddingForm.model_validate(upload.fields)
 
     async def respond() -> Response:
-        model = await backend.catalog.resolve(form.model, Capability.EMBEDDING)
-        longest_s, hold = model.card.clip_seconds, request.state.hold_audio
-        samples = await read_clip(upload.file, upload.filename, "file", longest_s, hold=hold)
-        tokens, dim = (await _embedded(backend, model, samples))["embeddings"].shape
-        shelf = backend.archive.clips
-        clip = await shelf.add(Record(shelf.new_id(), {"model": model.name}, {"samples": samples}))
+        has_audio, hold = upload.field != TENSOR, request.state.hold_audio
+        model = await backend.catalog.resolve(
+            form.model, Capability.EMBEDDING, needs_encoder=has_audio
+        )
+        fields = {"model": model.name}
+        if has_audio:
+            longest_s = model.card.clip_seconds
+            samples = await read_clip(upload.file, upload.filename, "file", longest_s, hold=hold)
+            rows, tensors = (await _embedded(backend, model, samples))[TENSOR], {"samples": samples}
+        else:
+            rows = await _read_rows(upload.file, model, hold)
+            fields, tensors = fields | {"weights": model.card.weights}, {TENSOR: rows}
+        shelf, (tokens, dim) = backend.archive.clips, rows.shape
+        clip = await shelf.add(Record(shelf.new_id(), fields, tensors))
         head = {"id": clip.id, "object": "audio.embedding", "model": model.name}
         sizes = {"tokens": tokens, "dim": dim, "expires_at": int(clip.fields["expires_at"])}
         return JSONResponse(head | sizes)
@@ -52,14 +68,23 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
     backend: Backend = request.state.backend
 
     async def respond() -> Response:
-        clip = await backend.archive.clip(embedding_id, "id")
-        request.state.hold_audio(clip.tensors["samples"].nbytes)
-        model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
-        tensors = await _embedded(backend, model, clip.tensors["samples"])
+        clip = await held_record(backend, embedding_id, "id", request.state.hold_audio)
+        tensors = clip.tensors
+        if is_audio(clip):
+            model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
+            tensors = await _embedded(backend, model, tensors["samples"])
         content = await asyncio.to_thread(safetensors.numpy.save, tensors)
         return Response(content, media_type="application/octet-stream")
 
     return await while_connected(request, respond())
+
+
+async def _read_rows(file: BinaryIO, model: Model, hold: Callable[[int], None]) -> Rows:
+    if Role.DECODER in model.card.roles:  # A worker that has only the tower knows of none.
+        check_takes_embeddings(model)
+    opened = await asyncio.to_thread(EmbeddingsFile.open, file, model.card)
+    hold(opened.float32_bytes)
+    return await asyncio.to_thread(opened.read)
 
 
 async def _embedded(backend: Backend, model: Model, samples: Samples) -> Tensors:

@@ -12,7 +12,7 @@ from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 _MOST_FILES = 20
 """Each has its first megabyte in memory. One is wanted, but a few more get a better refusal."""
-_MOST_FIELDS = 2000
+MOST_FIELDS = 2000
 _LARGEST_FIELD_MB = 16
 """A known speaker's reference of 30 s fits, even as a WAV in 32-bit stereo."""
 
@@ -36,7 +36,7 @@ class _Parser(MultiPartParser):
             headers,
             stream,
             max_files=_MOST_FILES,
-            max_fields=_MOST_FIELDS,
+            max_fields=MOST_FIELDS,
             max_part_size=_LARGEST_FIELD_MB * MB,
         )
         self._megabytes = megabytes

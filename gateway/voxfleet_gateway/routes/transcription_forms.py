@@ -82,6 +82,11 @@ class TranslationForm(Fields):
     def needs(self) -> Capability:
         return self.capability
 
+    @property
+    def stored_clip(self) -> str | None:
+        """The id of the embedding that stands for the file."""
+        return None
+
     def presentation(self) -> Presentation:
         limits = CueLimits(self.max_line_width, self.max_line_count, self.max_cue_seconds)
         return Presentation(self.response_format, self._wants_words, limits)
@@ -133,6 +138,7 @@ class TranslationForm(Fields):
 class TranscriptionForm(TranslationForm, SpeakerFields):
     capability = Capability.TRANSCRIPTION
 
+    embedding_id: Annotated[Name | None, Field(description="In place of the audio.")] = None
     stream: bool = False
     timestamp_granularities: Annotated[
         list[Literal["word", "segment"]], at_most(8), ONE_AS_LIST
@@ -143,6 +149,10 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
     def needs(self) -> Capability:
         by_voice = self._wants_speakers and not self.by_channel
         return Capability.DIARIZATION if by_voice else self.capability
+
+    @property
+    def stored_clip(self) -> str | None:
+        return self.embedding_id
 
     def presentation(self) -> Presentation:
         return replace(super().presentation(), show_speakers=self._wants_speakers)

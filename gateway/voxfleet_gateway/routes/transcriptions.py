@@ -5,15 +5,25 @@ import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import Model
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.pipelines.clips import seconds_of
+from voxfleet_gateway.pipelines.embeddings import (
+    check_takes_embeddings,
+    clip_in,
+    held_record,
+    is_audio,
+)
 from voxfleet_gateway.pipelines.recordings import open_recording
-from voxfleet_gateway.pipelines.transcribe import Event, Progress, check, transcribe
+from voxfleet_gateway.pipelines.transcribe import Event, Progress, Transcription, check, transcribe
 from voxfleet_gateway.routes.fields import explaining
 from voxfleet_gateway.routes.job_results import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.routes.limits import MB, offload
@@ -34,8 +44,11 @@ from voxfleet_gateway.transcript.formats import (
     summary,
 )
 from voxfleet_gateway.transcript.passages import Transcript
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
+
+_ID = "embedding_id"
 
 
 class Mode(BaseModel):
@@ -54,16 +67,17 @@ async def create_translation(request: Request, resources: Resources) -> Response
 
 async def _answer(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request))
+    upload = await resources.enter_async_context(read_upload(request, or_id=_ID))
+    if kind is Kind.TRANSLATION and _ID in upload.fields:
+        message = f"A translation takes no {_ID}: send the audio as 'file'."
+        raise InvalidRequestError(message, param=_ID, code="unsupported_parameter")
     with explaining(Mode):
         mode = Mode(background=upload.fields.pop("background", False))
     to_decode = MB * ("known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
 
     async def respond() -> Response:
-        transcription = form.transcription(await backend.catalog.resolve(form.model, form.needs))
-        recording = await open_recording(backend, upload.file, upload.filename)
-        events = transcribe(backend, transcription, recording)
+        events = transcribe(backend, *await _opened(request, upload, form))
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
             return await event_stream(_stream_events(events, form))
@@ -82,16 +96,37 @@ async def _as_job(request: Request, kind: Kind, upload: Upload, form: Translatio
         raise cannot_stream("stream")
 
     async def accept() -> list[Model]:
-        model = await backend.catalog.resolve(form.model, form.needs)
-        transcription = form.transcription(model)
-        recording = await open_recording(backend, upload.file, upload.filename)
-        return await check(backend, transcription, recording)
+        return await check(backend, *await _opened(request, upload, form, for_job=True))
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
     options |= {"diarize": True} if form.presentation().show_speakers else {}
-    submission = Submission(kind, upload.filename, upload.fields, options, upload.file)
-    return await submit(request, submission, accept)
+    name = form.stored_clip or upload.filename
+    return await submit(
+        request, Submission(kind, name, upload.fields, options, upload.file), accept
+    )
+
+
+async def _opened(
+    request: Request, upload: Upload, form: TranslationForm, for_job: bool = False
+) -> tuple[Transcription, Source | Embeddings]:
+    """A job may outlast an id, so what that stands for is copied into the upload's empty file."""
+    backend: Backend = request.state.backend
+    if not form.stored_clip:
+        transcription = form.transcription(await backend.catalog.resolve(form.model, form.needs))
+        return transcription, await open_recording(backend, upload.file, upload.filename)
+    record = await held_record(backend, form.stored_clip, _ID, request.state.hold_audio)
+    model = await backend.catalog.resolve(form.model, form.needs, needs_encoder=is_audio(record))
+    check_takes_embeddings(model)
+    clip = clip_in(record, model, _ID)
+    if seconds_of(clip) > (longest_s := backend.settings.max_audio_s) + 1:
+        message = f"The embedding is too long: it may last up to {longest_s:g} s (max_audio_s)."
+        raise TooLargeError(message, param=_ID, code="audio_too_long")
+    if for_job:
+        values = clip.rows if isinstance(clip, Embeddings) else clip
+        request.state.hold_audio(values.nbytes)
+        await asyncio.to_thread(np.save, upload.file, values)
+    return form.transcription(model), clip if isinstance(clip, Embeddings) else Decoded(clip)
 
 
 async def _stream_events(

@@ -6,19 +6,21 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
+from urllib.parse import parse_qsl
 
 from fastapi import Request
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from voxfleet_gateway.routes.chat_messages import InputAudio
 from voxfleet_gateway.routes.fields import explaining
 from voxfleet_gateway.routes.json_body import read_json
-from voxfleet_gateway.routes.limits import MB, too_large
-from voxfleet_gateway.routes.multipart import read_form
+from voxfleet_gateway.routes.limits import MB, offload, too_large
+from voxfleet_gateway.routes.multipart import MOST_FIELDS, read_form
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.errors import InvalidRequestError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
+_LARGEST_TEXT_FORM_MB = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Upload:
     file: BinaryIO
     filename: str
     fields: dict[str, Any]
+    field: str = "file"
+    """The one that held the file."""
 
 
 @contextlib.asynccontextmanager
@@ -33,16 +37,31 @@ async def read_upload(
     request: Request,
     field: str = "file",
     needed: str = "the audio, as a multipart file with a filename",
+    or_file: str | None = None,
+    or_id: str | None = None,
 ) -> AsyncIterator[Upload]:
-    is_json = request.headers.get("content-type", "").lower().startswith("application/json")
-    if is_json and field == "file":
-        yield await read_json(request, _from_json, audio_in="input_audio")
+    """In place of `field` may come the file `or_file`; or the text `or_id`, with an empty file."""
+    kind = request.headers.get("content-type", "").lower()
+    if kind.startswith("application/json") and field == "file":
+        yield await read_json(request, lambda it: _from_json(it, or_id), audio_in="input_audio")
         return
     settings = request.state.backend.settings
-    with writing_to("the folder for temporary files"):
-        form = await read_form(request, settings.max_fields_mb)
+    if or_id and kind.startswith("application/x-www-form-urlencoded"):
+        form = await _read_text_form(request)  # What HTTP clients send when there is no file.
+    else:
+        with writing_to("the folder for temporary files"):
+            form = await read_form(request, settings.max_fields_mb)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(form.close)
+        other = or_file or or_id
+        given = {name.partition("[")[0] for name, value in form.multi_items() if _is_given(value)}
+        if other and other in given:
+            if field in given:
+                raise _not_both(field, other)
+            if or_id:
+                yield Upload(io.BytesIO(), "", nested(form.multi_items()))
+                return
+            field, needed = other, "a multipart file with a filename"
         files = form.getlist(field)
         if len(files) > 1:
             raise InvalidRequestError("Send one file per request.", param=field)
@@ -52,7 +71,26 @@ async def read_upload(
         if (files[0].size or 0) > limit * MB:
             raise too_large("max_upload_mb", limit)
         others = ((name, value) for name, value in form.multi_items() if name != field)
-        yield Upload(files[0].file, files[0].filename or "", nested(others))
+        yield Upload(files[0].file, files[0].filename or "", nested(others), field)
+
+
+async def _read_text_form(request: Request) -> FormData:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_TEXT_FORM_MB * MB:
+            raise too_large("a multipart form may be larger", _LARGEST_TEXT_FORM_MB)
+    if body.count(b"&") >= MOST_FIELDS:
+        raise InvalidRequestError(f"A form may have up to {MOST_FIELDS:,} fields.")
+    return FormData([*await offload(len(body), lambda: parse_qsl(body.decode(errors="replace")))])
+
+
+def _is_given(value: str | UploadFile) -> bool:
+    return isinstance(value, UploadFile) or bool(value.strip())
+
+
+def _not_both(name: str, other: str) -> InvalidRequestError:
+    return InvalidRequestError(f"Send {name} or {other}, not both.", param=other)
 
 
 def _missing(name: str, what: str) -> InvalidRequestError:
@@ -80,11 +118,15 @@ def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
     } | objects
 
 
-def _from_json(fields: dict[str, Any]) -> Upload:
+def _from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
     given = fields.pop("input_audio", None)
+    others = {name: value for name, value in fields.items() if value != ""}
+    if or_id and or_id in others:
+        if given is not None:
+            raise _not_both("input_audio", or_id)
+        return Upload(io.BytesIO(), "", others)
     if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
     with explaining(InputAudio):
         audio = InputAudio.model_validate(given, context="input_audio")
-    others = {name: value for name, value in fields.items() if value != ""}
     return Upload(io.BytesIO(audio.data), audio.filename, others)

@@ -16,7 +16,7 @@ class Archive:
         folder, self._ttl_s = settings.data_dir, settings.embedding_ttl_s
         shelf = functools.partial(Shelf, volume=volume, key=key)
         self.clips = shelf(folder / "embeddings", "emb", self._ttl_s)
-        """`model`, and `samples` at 16 kHz. The embeddings themselves are only ever a cache."""
+        """`model`, and `samples` at 16 kHz; or a client's own `embeddings`, for some `weights`."""
         self.spoken_replies = shelf(folder / "replies", "audio", self._ttl_s)
         """`transcript`."""
         self.voices = shelf(folder / "voices", "voice", most=settings.max_voices)

@@ -19,6 +19,10 @@ SPEAKERS_UNLINKED = Notice(
     "speakers_unlinked",
     "The recording took more than one window, and a speaker gets a new label in each.",
 )
+EMBEDDINGS_SPLIT = Notice(
+    "embeddings_split",
+    "The embeddings took more than one window, and a word at a cut may be lost or repeated.",
+)
 ONE_CHANNEL = Notice("one_channel", "The recording has one channel, so all of it has one label.")
 
 
