@@ -1,4 +1,5 @@
-FROM python:3.12-slim
+ARG BASE_IMAGE=docker.io/library/python:3.12-slim
+FROM $BASE_IMAGE
 
 # silero-vad is installed for its ONNX file alone; its dependencies would bring torch.
 RUN --mount=target=/source --mount=type=cache,target=/root/.cache/pip \
