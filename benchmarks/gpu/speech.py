@@ -1,4 +1,4 @@
-"""CosyVoice2's flow and HiFT. A worker gives each one request at a time, and so does this."""
+"""CosyVoice2's flow and HiFT. As in a worker, the flow takes a batch and HiFT one request."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,7 @@ from voxfleet_services.families.cosyvoice2.config import (
     FlowConfig,
     HiftConfig,
 )
+from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
 from voxfleet_services.families.cosyvoice2.loading import flow_dtype, load_flow, load_hift
 from voxfleet_services.nn.transfers import download, upload
 
@@ -28,7 +29,7 @@ Arrays = list[NDArray[Any]]
 def flow(setup: Setup) -> Iterator[Loaded]:
     config, runtime = FlowConfig.model_validate(setup.config), setup.runtime
     network = load_flow(config, RandomCheckpoint.of(setup.config, setup.folder), runtime)
-    network.capture(runtime)
+    network.capture(runtime, runtime.batch_size or 1)
 
     def request(random: np.random.Generator, seconds: float) -> Arrays:
         """The first third is the voice's clip."""
@@ -42,7 +43,9 @@ def flow(setup: Setup) -> Iterator[Loaded]:
     @torch.inference_mode()
     def serve(requests: Sequence[Arrays]) -> Arrays:
         given = ([upload(array, runtime.device) for array in each] for each in requests)
-        return [download([network(*inputs, lookahead=0, chunked=False)])[0] for inputs in given]
+        return download(
+            network([FlowInput(tokens, mel, speaker) for tokens, mel, speaker in given])
+        )
 
     yield Loaded(flow_dtype(runtime), request, serve)
 

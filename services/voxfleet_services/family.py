@@ -74,16 +74,13 @@ class LineVocoder(Protocol):
 
 
 @runtime_checkable
-class TokenVocoder(Protocol):
+class TokenVocoder(Network, Protocol):
     """Clones a voice, and turns speech tokens into sound a hop at a time."""
-
-    variant: str
-
-    def warm_up(self) -> None: ...
 
     def enrol(self, sample: Tensors) -> Tensors: ...
 
-    def hop(self, task: HopTask, voice: Tensors) -> Sound: ...
+    def hops(self, batch: Sequence[tuple[HopTask, Tensors]]) -> list[Sound]:
+        """Each comes with its voice, and sounds as it would alone."""
 
 
 class Family(ABC):
@@ -99,6 +96,8 @@ class Family(ABC):
     """The most that one of its checkpoints can do."""
     settings: Collection[str] = ()
     """The keys that it takes, of those that only some families do."""
+    ctranslate2_roles: tuple[Role, ...] = ()
+    """Those that CTranslate2 runs on a GPU."""
     contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
     descriptions: tuple[str, ...] = ("config.json",)
     """The files that it reads besides the weights."""

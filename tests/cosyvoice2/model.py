@@ -12,7 +12,9 @@ from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
+from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
 from voxfleet_services.families.cosyvoice2.loading import load_hift
+from voxfleet_services.families.cosyvoice2.synthesis import HopRequest
 from voxfleet_services.runtime import Runtime
 
 FAMILY = "cosyvoice2"
@@ -71,6 +73,27 @@ def voice(tokens=44):
         "tokens": expected("voice.tokens")[:tokens],
         "mel": expected("voice.mel")[: 2 * tokens],
         "speaker": expected("voice.embedding"),
+    }
+
+
+def hop(synthesizer, *fields, **named):
+    [alone] = synthesizer.hops([HopRequest(*fields, **named)])
+    return alone
+
+
+def flow_inputs(device="cpu"):
+    """By the name of the spectrogram that upstream makes of each."""
+
+    def made(tokens=80, prompt=44, **fields):
+        ids = torch.cat([tensor("voice.tokens")[:prompt], tensor("flow.tokens")[:tokens]])
+        tensors = ids, tensor("voice.mel")[: 2 * prompt], tensor("voice.embedding")
+        return FlowInput(*(each.to(device) for each in tensors), **fields)
+
+    return {
+        "flow.mel_first_chunk": made(tokens=34, lookahead=3, chunked=True),
+        "flow.mel": made(),
+        "flow.mel_no_prompt": made(tokens=30, prompt=0),
+        "flow.mel_chunk_masked": made(chunked=True),
     }
 
 

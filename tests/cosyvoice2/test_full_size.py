@@ -61,8 +61,8 @@ def test_a_gpu_computes_in_full_float32_and_keeps_every_tensor_until_the_result(
     for backend in backends:
         backend.allow_tf32 = True
     synthesizer = Synthesizer(model.checkpoint(), model.runtime(device="meta"))
-    first = synthesizer.hop(model.voice(), [0] * 40, None, is_last=False, seed=0)
-    last = synthesizer.hop(model.voice(), [0] * 40, first.state, is_last=True, seed=0)
+    first = model.hop(synthesizer, model.voice(), [0] * 40, None, is_last=False, seed=0)
+    last = model.hop(synthesizer, model.voice(), [0] * 40, first.state, is_last=True, seed=0)
     assert len(first.samples) + len(last.samples) == 960 * 40
     assert synthesizer.variant == "float32"
     assert not any(backend.allow_tf32 for backend in backends)

@@ -20,40 +20,30 @@ def hift():
     return model.hift()
 
 
-def flow_inputs(tokens=80, prompt_tokens=44):
-    ids = torch.cat([tensor("voice.tokens")[:prompt_tokens], tensor("flow.tokens")[:tokens]])
-    return ids, tensor("voice.mel")[: 2 * prompt_tokens], tensor("voice.embedding")
-
-
 def test_the_flow_starts_from_upstreams_noise():
     assert_matches(starting_noise(torch.device("cpu"))[:480].T, "flow.noise", "flow")
 
 
 def test_the_conditions_are_upstreams(flow):
-    given, _ = flow.conditions(*flow_inputs(), lookahead=0, chunked=False)
+    given = flow.conditions(model.flow_inputs()["flow.mel"])
     content, speaker, _ = given.chunk(3, dim=1)
     assert_matches(content.T, "flow.mu", "flow")
     assert_matches(speaker[0], "flow.speaker", "flow")
 
 
 def test_one_step_has_upstreams_velocities(flow):
-    conditions = flow.conditions(*flow_inputs(), lookahead=0, chunked=False)
-    velocities = flow.velocities(tensor("flow.step3.x").T, conditions, TIMES[3], chunked=False)
+    conditions = flow.conditions(model.flow_inputs()["flow.mel"])
+    velocities = flow.velocities(tensor("flow.step3.x").T[None], conditions[None], TIMES[3], None)
     assert TIMES[3] == pytest.approx(expected("flow.step3.t").item())
-    assert_matches(velocities.mT, "flow.step3.velocity", "flow")
+    assert_matches(velocities[:, 0].mT, "flow.step3.velocity", "flow")
 
 
-@pytest.mark.parametrize(
-    ("name", "inputs", "lookahead", "chunked"),
-    [
-        ("mel", {}, 0, False),
-        ("mel_chunk_masked", {}, 0, True),
-        ("mel_first_chunk", {"tokens": 34}, 3, True),
-        ("mel_no_prompt", {"tokens": 30, "prompt_tokens": 0}, 0, False),
-    ],
-)
-def test_the_spectrogram_is_upstreams(flow, name, inputs, lookahead, chunked):
-    assert_matches(flow(*flow_inputs(**inputs), lookahead, chunked).T, f"flow.{name}", "flow")
+@pytest.mark.parametrize("together", [1, 4])
+def test_the_spectrogram_is_upstreams(flow, together):
+    names, inputs = zip(*model.flow_inputs().items(), strict=True)
+    mels = [mel for at in range(0, 4, together) for mel in flow(inputs[at : at + together])]
+    for name, mel in zip(names, mels, strict=True):
+        assert_matches(mel.T, name, "flow")
 
 
 def test_the_pitch_is_upstreams(hift):

@@ -37,7 +37,7 @@ def tokens():
 
 @pytest.fixture(scope="module")
 def first(synthesizer, tokens):
-    return synthesizer.hop(voice(), tokens, None, is_last=False, seed=7)
+    return model.hop(synthesizer, voice(), tokens, None, is_last=False, seed=7)
 
 
 def test_every_reference_case_is_listed():
@@ -56,7 +56,9 @@ def test_the_hops_and_their_samples_are_upstreams(pinned, name):
         assert call["tokens_given"] == (len(tokens) if call["final"] else needed)
         assert call["token_offset"] == (state["offset"] if state else 0)
         given = tokens[: call["tokens_given"]]
-        hop = pinned.hop(model.voice(), given, state, call["final"], seed=0, speed=case["speed"])
+        hop = model.hop(
+            pinned, model.voice(), given, state, call["final"], seed=0, speed=case["speed"]
+        )
         assert len(hop.samples) == call["samples_out"]
         state, needed = hop.state, hop.tokens_needed
         pieces.append(hop.samples)
@@ -66,8 +68,8 @@ def test_the_hops_and_their_samples_are_upstreams(pinned, name):
 def test_another_worker_continues_from_the_stored_state(synthesizer, tokens, first):
     stored = save(first.state)
     other = Synthesizer(model.checkpoint(), model.runtime())
-    here = synthesizer.hop(voice(), tokens[:40], first.state, is_last=True, seed=7)
-    there = other.hop(load(save(voice())), tokens[:40], load(stored), is_last=True, seed=7)
+    here = model.hop(synthesizer, voice(), tokens[:40], first.state, is_last=True, seed=7)
+    there = model.hop(other, load(save(voice())), tokens[:40], load(stored), is_last=True, seed=7)
     np.testing.assert_array_equal(here.samples, there.samples)
     assert save(first.state) == stored
     assert len(stored) < 40_000
@@ -75,13 +77,13 @@ def test_another_worker_continues_from_the_stored_state(synthesizer, tokens, fir
 
 def test_a_repeated_hop_is_the_same_whatever_tokens_came_since(synthesizer, tokens, first):
     needed = synthesizer.first_tokens_needed(voice())
-    again = synthesizer.hop(voice(), tokens[:needed], None, is_last=False, seed=7)
+    again = model.hop(synthesizer, voice(), tokens[:needed], None, is_last=False, seed=7)
     np.testing.assert_array_equal(again.samples, first.samples)
     assert (save(again.state), again.tokens_needed) == (save(first.state), first.tokens_needed)
 
 
 def test_the_seed_changes_the_samples(synthesizer, tokens):
-    one, other = (synthesizer.hop(voice(), tokens[:2], None, True, seed) for seed in (1, -1))
+    one, other = (model.hop(synthesizer, voice(), tokens[:2], None, True, seed) for seed in (1, -1))
     assert not np.array_equal(one.samples, other.samples)
 
 
@@ -96,42 +98,42 @@ def test_the_first_hop_ends_with_a_chunk(synthesizer, prompt, needed):
 
 def test_hops_stop_growing_at_four_seconds(synthesizer, first):
     state = first.state | {"offset": np.array(1), "hop_tokens": np.array(100)}
-    hop = synthesizer.hop(voice(), [0] * 104, state, is_last=False, seed=0)
+    hop = model.hop(synthesizer, voice(), [0] * 104, state, is_last=False, seed=0)
     assert hop.tokens_needed == 204
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_however_few_the_tokens_each_lasts_40_ms(synthesizer, tokens, count):
-    samples = synthesizer.hop(voice(), tokens[:count], None, is_last=True, seed=0).samples
+    samples = model.hop(synthesizer, voice(), tokens[:count], None, is_last=True, seed=0).samples
     assert (samples.shape, samples.dtype) == ((960 * count,), np.float32)
 
 
 def test_a_last_hop_with_no_new_tokens_gives_what_was_withheld(synthesizer, tokens, first):
-    last = synthesizer.hop(voice(), tokens[:31], first.state, is_last=True, seed=7)
+    last = model.hop(synthesizer, voice(), tokens[:31], first.state, is_last=True, seed=7)
     np.testing.assert_array_equal(last.samples, first.state["speech"])
     assert len(first.samples) + len(last.samples) == 960 * 31
 
 
 def test_a_hop_before_its_tokens_exist_is_refused(synthesizer, tokens):
     with pytest.raises(ValueError, match="needs 34 tokens, but has 33"):
-        synthesizer.hop(voice(), tokens[:33], None, is_last=False, seed=0)
+        model.hop(synthesizer, voice(), tokens[:33], None, is_last=False, seed=0)
 
 
 def test_a_stream_cannot_change_its_speed(synthesizer, tokens, first):
     for state, is_last in [(None, False), (first.state, True)]:
         with pytest.raises(ValueError, match="speed"):
-            synthesizer.hop(voice(), tokens, state, is_last, seed=0, speed=2)
+            model.hop(synthesizer, voice(), tokens, state, is_last, seed=0, speed=2)
 
 
 def test_speech_that_outlasts_the_noise_with_its_voice_is_refused(synthesizer):
     with pytest.raises(TooLongError, match="300 s"):
-        synthesizer.hop(voice(), [0] * (7501 - 19), None, is_last=True, seed=0)
+        model.hop(synthesizer, voice(), [0] * (7501 - 19), None, is_last=True, seed=0)
 
 
 @pytest.mark.parametrize("token", [-1, 6561])
 def test_an_id_that_is_not_speech_is_refused(synthesizer, token):
     with pytest.raises(InvalidRequestError, match=f"{token} is not"):
-        synthesizer.hop(voice(), [5, token], None, is_last=True, seed=0)
+        model.hop(synthesizer, voice(), [5, token], None, is_last=True, seed=0)
 
 
 def test_cores_are_shared_anew_at_every_step_of_the_flow(synthesizer, monkeypatch):
@@ -143,7 +145,7 @@ def test_cores_are_shared_anew_at_every_step_of_the_flow(synthesizer, monkeypatc
 
 def test_another_precision_is_used_only_when_it_is_asked_for(synthesizer, tokens, first):
     coarse = Synthesizer(model.checkpoint(), model.runtime(dtype="bfloat16"))
-    rough = coarse.hop(voice(), tokens, None, is_last=False, seed=7)
+    rough = model.hop(coarse, voice(), tokens, None, is_last=False, seed=7)
     assert (synthesizer.variant, coarse.variant) == ("float32", "bfloat16")
     assert 0 < np.abs(first.state["mel"] - rough.state["mel"]).max() < 0.2
 

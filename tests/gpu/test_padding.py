@@ -10,6 +10,7 @@ from tests.cosyvoice2 import model as cosyvoice2
 from tests.towers.models import each_model, embeddings
 from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.flow import network
+from voxfleet_services.families.cosyvoice2.loading import load_flow
 from voxfleet_services.families.cosyvoice2.synthesis import Synthesizer
 from voxfleet_services.families.whisper.tower import WhisperTower
 from voxfleet_services.family import Clip
@@ -18,6 +19,7 @@ from voxfleet_services.runtime import Runtime
 
 @each_model
 def test_a_tower_matches_alone_and_in_company(model, graphs):
+    pytest.importorskip("av", reason="needs av, to read the reference recordings")
     tower = model.load(device=graphs.device, dtype="float32")
     tower.warm_up()
     assert 0 < len(graphs.captured) <= 64
@@ -44,30 +46,43 @@ def test_whisper_gives_what_it_does_eagerly(graphs, tmp_path):
 
 @pytest.fixture
 def synthesizer(graphs, monkeypatch):
+    monkeypatch.setattr(network, "_BUCKET_REQUESTS", (1, 4))
     monkeypatch.setattr(network, "_BUCKET_FRAMES", range(64, 320 + 1, 64))
     runtime = cosyvoice2.runtime(device=graphs.device)
     made = Synthesizer(cosyvoice2.checkpoint(), runtime, cosyvoice2.table_noise)
-    made._flow.capture(runtime)
+    made._flow.capture(runtime, batch_size=4)
     return made
 
 
-@pytest.mark.parametrize(
-    ("name", "tokens", "lookahead", "chunked"),
-    [("mel", 80, 0, False), ("mel_chunk_masked", 80, 0, True), ("mel_first_chunk", 34, 3, True)],
-)
+@pytest.mark.parametrize(("together", "rows"), [(1, [2] * 4), (3, [8, 2]), (4, [8])])
 @torch.inference_mode()
-def test_the_flow_matches(synthesizer, graphs, name, tokens, lookahead, chunked):
-    voice = cosyvoice2.voice()
-    ids = np.concatenate([voice["tokens"], cosyvoice2.expected("flow.tokens")[:tokens]])
-    inputs = map(synthesizer._tensor, (ids, voice["mel"], voice["speaker"]))
-    mel = synthesizer._flow(*inputs, lookahead, chunked)
-    cosyvoice2.assert_matches(mel.T.cpu(), f"flow.{name}", "flow")
-    assert len(graphs.replayed) == 10
-    assert graphs.replayed[0][1] > len(voice["mel"]) + len(mel)
+def test_the_flow_matches(synthesizer, graphs, together, rows):
+    names, inputs = zip(*cosyvoice2.flow_inputs(graphs.device).items(), strict=True)
+    batches = [inputs[at : at + together] for at in range(0, 4, together)]
+    mels = [mel for batch in batches for mel in synthesizer._flow(batch)]
+    for name, mel in zip(names, mels, strict=True):
+        cosyvoice2.assert_matches(mel.T.cpu(), name, "flow")
+    assert [shape[0] for shape in graphs.replayed] == np.repeat(rows, 10).tolist()
+    assert graphs.replayed[0][1] > max(each.frames for each in batches[0])
+
+
+@pytest.mark.parametrize(("batch_size", "count"), [(1, 32), (5, 72), (8, 75), (100, 75)])
+def test_a_batch_takes_no_larger_graph_than_the_longest_lone_request(
+    monkeypatch, batch_size, count
+):
+    sizes = {}
+    monkeypatch.setattr(network.Captured, "capture", lambda *given: sizes.update(given[-1]))
+    runtime = cosyvoice2.runtime()
+    load_flow(cosyvoice2.config().flow, cosyvoice2.checkpoint(), runtime).capture(
+        runtime, batch_size
+    )
+    assert len(sizes) == count
+    for shapes in zip(*sizes.values(), sizes[2, 2048], strict=True):
+        assert max(map(np.prod, shapes)) == np.prod(shapes[-1])
 
 
 def test_the_samples_match(synthesizer, graphs):
     tokens = cosyvoice2.expected(cosyvoice2.cases()["token2wav"]["whole"]["tokens"]).tolist()
-    hop = synthesizer.hop(cosyvoice2.voice(), tokens, None, is_last=True, seed=0)
+    hop = cosyvoice2.hop(synthesizer, cosyvoice2.voice(), tokens, None, is_last=True, seed=0)
     cosyvoice2.assert_matches(hop.samples, "token2wav.whole", "token2wav")
     assert graphs.replayed

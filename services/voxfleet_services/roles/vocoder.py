@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
 from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
@@ -31,13 +33,14 @@ async def open_vocoder(place: Workplace) -> AsyncIterator[Handler]:
 
 
 class Vocoder:
-    batch_size = 1
-    concurrency = 2  # Lines run side by side. Hops take turns, but the next is fetched meanwhile.
-
     def __init__(self, network: LineVocoder | TokenVocoder, place: Workplace) -> None:
         # Someone is listening to a plain request, perhaps in a call.
         is_by_line = not isinstance(network, TokenVocoder)
         self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if is_by_line else ()
+        self.batch_size = network.batch_size if isinstance(network, TokenVocoder) else 1
+        # Lines run side by side. Lone hops take turns, but the next is fetched meanwhile.
+        # A batch that was claimed early would leave out the hops that come while it waits.
+        self.concurrency = 2 if self.batch_size == 1 else 1
         self.variant = network.variant
         self._network = network
         self._place = place
@@ -47,9 +50,9 @@ class Vocoder:
         await self._place.runtime.compute(watched(self._network.warm_up))
 
     async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
-        [claim] = batch
         if isinstance(self._network, TokenVocoder):
-            return [await self._from_tokens(self._network, claim)]
+            return await self._from_tokens(self._network, batch)
+        [claim] = batch
         return [await self._from_text(self._network, claim)]
 
     async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
@@ -76,13 +79,29 @@ class Vocoder:
                 self.concurrency -= 1
         return fetching.result()
 
-    async def _from_tokens(self, network: TokenVocoder, claim: Claim) -> Outcome:
-        task, store = _TASK.validate_json(claim.payload), self._place.store
-        given = await store.get(*task.reads)
-        if isinstance(task, HopTask):
-            return await self._compute(claim, lambda: network.hop(task, given))
-        await store.put(task.voice, await self._compute(claim, lambda: network.enrol(given)))
-        return Encoded()
+    async def _from_tokens(self, network: TokenVocoder, batch: Sequence[Claim]) -> list[Outcome]:
+        outcomes: list[Outcome] = [TaskFailedError("Cancelled.")] * len(batch)
+        hops: dict[int, tuple[HopTask, Tensors]] = {}
+        for at, claim in enumerate(batch):
+            if not claim.wanted:  # Its voice may have gone too.
+                continue
+            task = _TASK.validate_json(claim.payload)
+            given = await self._place.store.get(*task.reads)
+            if isinstance(task, HopTask):
+                hops[at] = task, given
+            else:
+                voice = await self._compute(claim, partial(network.enrol, given))
+                await self._place.store.put(task.voice, voice)
+                outcomes[at] = Encoded()
+
+        def voice_those_wanted() -> None:
+            wanted = [at for at in hops if batch[at].wanted]
+            for at, sound in zip(wanted, network.hops([hops[at] for at in wanted]), strict=True):
+                outcomes[at] = sound
+
+        if hops:
+            await self._place.runtime.compute(watched(voice_those_wanted))
+        return outcomes
 
     async def _compute(self, claim: Claim, work: Callable[[], T], at_once: bool = False) -> T:
         def if_still_wanted() -> T:

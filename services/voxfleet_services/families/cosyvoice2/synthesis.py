@@ -23,6 +23,7 @@ from voxfleet_services.families.cosyvoice2.config import (
     TOKENS_PER_SECOND,
     CosyVoice2Config,
 )
+from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
 from voxfleet_services.families.cosyvoice2.loading import flow_dtype, load_flow, load_hift
 from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
@@ -33,10 +34,23 @@ Floats = NDArray[np.float32]
 Noise = Callable[[int, int, tuple[int, int]], Floats]
 """Standard normal values, given a seed, a hop's offset and a shape."""
 
+_CPU_BATCH, _GPU_BATCH = 1, 8
 _MAX_HOP_CHUNKS = 4
 _OVERLAP_FRAMES = 8
 _OVERLAP_SAMPLES = _OVERLAP_FRAMES * SAMPLES_PER_FRAME
 _FADE_IN, _FADE_OUT = np.split(np.hamming(2 * _OVERLAP_SAMPLES).astype(np.float32), 2)
+
+
+@dataclass(frozen=True)
+class HopRequest:
+    voice: Tensors
+    tokens: Sequence[int]
+    """All that there are so far. Only the last hop looks past those it needs."""
+    state: Tensors | None
+    is_last: bool
+    seed: int
+    speed: float = 1
+    """Only for a first hop that is also the last, which is the unstreamed synthesis."""
 
 
 @dataclass(frozen=True)
@@ -82,13 +96,12 @@ def seeded_noise(seed: int, offset: int, shape: tuple[int, int]) -> Floats:
 
 
 class Synthesizer:
-    batch_size = 1
-
     def __init__(
         self, checkpoint: Checkpoint, runtime: Runtime, noise: Noise = seeded_noise
     ) -> None:
         config = CosyVoice2Config.read(checkpoint)
         self.variant: str = flow_dtype(runtime)
+        self.batch_size = runtime.batch_size or (_CPU_BATCH if runtime.on_cpu else _GPU_BATCH)
         self._flow = load_flow(config.flow, checkpoint, runtime)
         self._hift = load_hift(config.hift, checkpoint, runtime)
         self._config = config.flow
@@ -98,37 +111,36 @@ class Synthesizer:
         self._noise = noise
 
     def warm_up(self) -> None:
-        self._flow.capture(self._runtime)
+        self._flow.capture(self._runtime, self.batch_size)
         voice: Tensors = {
             "tokens": np.zeros(0, np.int32),
             "mel": np.zeros((0, MEL_BINS), np.float32),
             "speaker": np.ones(self._config.spk_embed_dim, np.float32),
         }
-        self.hop(voice, [0] * self.first_tokens_needed(voice), None, is_last=False, seed=0)
+        tokens = [0] * self.first_tokens_needed(voice)
+        self.hops([HopRequest(voice, tokens, None, is_last=False, seed=0)])
 
     def first_tokens_needed(self, voice: Tensors) -> int:
         return self._tokens_needed(self._first_state(voice))
 
     @torch.inference_mode()
-    def hop(
-        self,
-        voice: Tensors,
-        tokens: Sequence[int],
-        state: Tensors | None,
-        is_last: bool,
-        seed: int,
-        speed: float = 1,
-    ) -> Hop:
-        """`tokens` is all that there are so far. Only the last hop looks past those it needs.
-
-        A first hop that is also the last is the unstreamed synthesis, and may have a `speed`.
-        """
-        if speed != 1 and (state or not is_last):
-            raise ValueError("speech that is streamed cannot change its speed")
-        past = _State.unpack(state) if state else self._first_state(voice)
-        if is_last:
-            return Hop(self._finish(voice, tokens, past, seed, speed), {}, len(tokens))
-        return self._advance(voice, tokens, past, seed)
+    def hops(self, requests: Sequence[HopRequest]) -> list[Hop]:
+        """They share the flow. HiFT's convolutions look ahead, so it takes each alone, unpadded."""
+        pasts = [
+            _State.unpack(it.state) if it.state else self._first_state(it.voice) for it in requests
+        ]
+        inputs = list(map(self._flow_input, requests, pasts))
+        mels = iter(self._flow([each for each in inputs if each]))
+        hops = []
+        for request, past, given in zip(requests, pasts, inputs, strict=True):
+            if given:
+                new = next(mels)[past.offset * FRAMES_PER_TOKEN :]
+                hops.append(
+                    (self._finish if request.is_last else self._advance)(request, past, new)
+                )
+            else:
+                hops.append(Hop(past.speech, {}, len(request.tokens)))
+        return hops
 
     def _first_state(self, voice: Tensors) -> _State:
         # Attention's chunks are counted from the start of the voice, and a hop ends with one.
@@ -137,12 +149,25 @@ class Synthesizer:
     def _tokens_needed(self, state: _State) -> int:
         return state.offset + state.hop_tokens + self._lookahead
 
-    def _advance(self, voice: Tensors, tokens: Sequence[int], past: _State, seed: int) -> Hop:
-        needed = self._tokens_needed(past)
-        if len(tokens) < needed:
-            raise ValueError(f"this hop needs {needed} tokens, but has {len(tokens)}")
-        new = self._new_frames(voice, tokens[:needed], past, streaming=True)
-        mel, source, speech = self._render(new, past, seed)
+    def _flow_input(self, request: HopRequest, past: _State) -> FlowInput | None:
+        """There is none for a last hop with no new tokens."""
+        voice, tokens, is_streaming = request.voice, request.tokens, not request.is_last
+        if request.speed != 1 and (request.state or is_streaming):
+            raise ValueError("speech that is streamed cannot change its speed")
+        if is_streaming:
+            if len(tokens) < (needed := self._tokens_needed(past)):
+                raise ValueError(f"this hop needs {needed} tokens, but has {len(tokens)}")
+            tokens = tokens[:needed]
+        elif len(tokens) <= past.offset:
+            return None
+        ids = np.concatenate([voice["tokens"], tokens], dtype=np.int64)
+        lookahead = self._lookahead if is_streaming else 0
+        self._check(ids, lookahead)
+        prompt, speaker = self._tensor(voice["mel"]), self._tensor(voice["speaker"])
+        return FlowInput(self._tensor(ids), prompt, speaker, lookahead, chunked=is_streaming)
+
+    def _advance(self, request: HopRequest, past: _State, new: Tensor) -> Hop:
+        mel, source, speech = self._render(new, past, request.seed)
         # Each hop computes the flow from the start, so they grow once playback has a lead.
         chunks = min(2 * (past.hop_tokens // self._chunk), _MAX_HOP_CHUNKS)
         state = _State(
@@ -154,27 +179,12 @@ class Synthesizer:
         )
         return Hop(speech[:-_OVERLAP_SAMPLES], state.pack(), self._tokens_needed(state))
 
-    def _finish(
-        self, voice: Tensors, tokens: Sequence[int], past: _State, seed: int, speed: float
-    ) -> Floats:
-        if len(tokens) <= past.offset:
-            return past.speech
-        mel = self._new_frames(voice, tokens, past, streaming=False)
-        if speed != 1:
-            mel = F.interpolate(mel.T[None], max(1, int(len(mel) / speed)), mode="linear")[0].T
-        _, _, speech = self._render(mel, past, seed)
-        return speech
-
-    def _new_frames(
-        self, voice: Tensors, tokens: Sequence[int], past: _State, streaming: bool
-    ) -> Tensor:
-        ids = np.concatenate([voice["tokens"], tokens], dtype=np.int64)
-        lookahead = self._lookahead if streaming else 0
-        self._check(ids, lookahead)
-        self._runtime.between_steps()
-        inputs = map(self._tensor, (ids, voice["mel"], voice["speaker"]))
-        mel: Tensor = self._flow(*inputs, lookahead, chunked=streaming)
-        return mel[past.offset * FRAMES_PER_TOKEN :]
+    def _finish(self, request: HopRequest, past: _State, new: Tensor) -> Hop:
+        if request.speed != 1:
+            frames = max(1, int(len(new) / request.speed))
+            new = F.interpolate(new.T[None], frames, mode="linear")[0].T
+        _, _, speech = self._render(new, past, request.seed)
+        return Hop(speech, {}, len(request.tokens))
 
     def _check(self, ids: NDArray[np.int64], lookahead: int) -> None:
         if len(ids) - lookahead > MAX_TOKENS:

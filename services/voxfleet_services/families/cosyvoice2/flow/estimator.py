@@ -106,7 +106,13 @@ class Estimator(nn.Module):
         self.final_proj = Convolution(width, config.out_channels, 1)
 
     def forward(self, x: Tensor, clock: Tensor, score_bias: Tensor | None = None) -> Tensor:
-        """[batch, frames, the spectrogram and its conditions] -> [batch, frames, bins]"""
+        """[batch, frames, the spectrogram and its conditions] -> [batch, frames, bins]
+
+        The batch is every request with its conditions, and then every request without.
+        `score_bias` is [requests, frames, frames].
+        """
+        if score_bias is not None:
+            score_bias = score_bias.expand(2, -1, -1, -1).flatten(0, 1)[:, None]
         time = self.time_mlp(clock)
         down, up = (cast(OuterStage, each[0]) for each in (self.down_blocks, self.up_blocks))
         skip = down(x, time, score_bias)

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -18,13 +19,33 @@ from voxfleet_services.families.cosyvoice2.config import (
 from voxfleet_services.families.cosyvoice2.flow.encoder import Encoder
 from voxfleet_services.families.cosyvoice2.flow.estimator import Estimator, clock_at
 from voxfleet_services.families.cosyvoice2.flow.layers import hide_later_chunks
-from voxfleet_services.nn.buckets import Size
+from voxfleet_services.nn.buckets import MOST_POSITIONS, Size
 from voxfleet_services.nn.captured import Captured, Shapes
+from voxfleet_services.nn.grouping import GroupLimits, group
 from voxfleet_services.runtime import Runtime
 
 _STEPS = 10
 TIMES = [1 - math.cos(math.pi / 2 * step / _STEPS) for step in range(_STEPS + 1)]
 _BUCKET_FRAMES = range(64, 2048 + 1, 64)
+_BUCKET_REQUESTS = (1, 2, 3, 4, 6, 8)
+_GROUP = GroupLimits(frames=4096, padding=256)
+"""With both halves of the guidance, so many frames give each core of a large card a tile."""
+
+
+@dataclass(frozen=True)
+class FlowInput:
+    tokens: Tensor
+    prompt: Tensor
+    """The spectrogram of the first tokens."""
+    speaker: Tensor
+    lookahead: int = 0
+    """So many of the last tokens get no frames."""
+    chunked: bool = False
+    """A frame ignores later chunks."""
+
+    @property
+    def frames(self) -> int:
+        return (len(self.tokens) - self.lookahead) * FRAMES_PER_TOKEN
 
 
 class Flow(nn.Module):
@@ -42,55 +63,70 @@ class Flow(nn.Module):
         self._guidance = config.decoder.cfm_params.content.inference_cfg_rate
         self._before_step = before_step
 
-    def capture(self, runtime: Runtime) -> None:
+    def capture(self, runtime: Runtime, batch_size: int) -> None:
         """One step of the estimator is a graph. The encoder runs once to its ten times."""
         width = self._estimator_config.in_channels
         inputs: dict[Size, Shapes] = {
-            Size(2, frames): ((2, frames, width), (width,), (frames, frames))
+            Size(2 * count, frames): ((2 * count, frames, width), (width,), (count, frames, frames))
+            for count in {min(each, batch_size) for each in _BUCKET_REQUESTS}
             for frames in _BUCKET_FRAMES
+            if 2 * count * frames <= MOST_POSITIONS
         }
         self._estimate.capture(runtime, self.encoder_proj.weight.dtype, inputs)
 
-    def forward(
-        self, tokens: Tensor, prompt: Tensor, speaker: Tensor, lookahead: int, chunked: bool
-    ) -> Tensor:
-        """The frames after `prompt`, which is the spectrogram of the first tokens: [frames, bins]
+    def forward(self, batch: Sequence[FlowInput]) -> list[Tensor]:
+        """For each, the frames after its prompt: [frames, bins]"""
+        solved: dict[int, Tensor] = {}
+        for members in group([each.frames for each in batch], _GROUP):
+            solved.update(zip(members, self._solve([batch[at] for at in members]), strict=True))
+        return [solved[at] for at in range(len(batch))]
 
-        The last `lookahead` tokens get no frames. With `chunked`, a frame ignores later chunks.
-        """
-        conditions = self.conditions(tokens, prompt, speaker, lookahead, chunked)
+    def conditions(self, given: FlowInput) -> Tensor:
+        """[frames, 3 * bins]: content, speaker and prompt side by side."""
+        embedded = self.input_embedding(given.tokens)[None]
+        content = self.encoder_proj(self.encoder(embedded, given.lookahead, given.chunked)[0])
+        timbre = self.spk_embed_affine_layer(F.normalize(given.speaker, dim=0).to(content.dtype))
+        heard = F.pad(given.prompt, (0, 0, 0, len(content) - len(given.prompt))).to(content.dtype)
+        return torch.cat([content, timbre.expand_as(content), heard], dim=1)
+
+    def velocities(
+        self, x: Tensor, conditions: Tensor, t: float, score_bias: Tensor | None
+    ) -> Tensor:
+        """[requests, frames, bins] -> [2, requests, frames, bins], with conditions and without."""
+        both = torch.stack([conditions, torch.zeros_like(conditions)])
+        inputs = torch.cat([x.to(both.dtype).expand(2, -1, -1, -1), both], dim=-1).flatten(0, 1)
+        masks = () if score_bias is None else (score_bias,)
+        return self._estimate(inputs, clock_at(t, inputs), *masks).float().unflatten(0, (2, -1))
+
+    def _solve(self, batch: Sequence[FlowInput]) -> list[Tensor]:
+        # The convolutions see only the past, so attention alone needs the padding hidden.
+        needed = Size(2 * len(batch), max(each.frames for each in batch))
+        bucket = self._estimate.bucket(*needed)
+        rows, frames = bucket or needed
+        conditions = self.encoder_proj.weight.new_zeros(rows // 2, frames, 3 * MEL_BINS)
+        for row, each in enumerate(batch):
+            self._before_step()
+            conditions[row, : each.frames] = self.conditions(each)
+        is_masked = bucket or any(each.chunked or each.frames < frames for each in batch)
+        score_bias = self._score_bias(batch, conditions) if is_masked else None
         # The sum stays in float32, whatever the network's precision.
-        x = starting_noise(tokens.device)[: conditions.shape[1]]
+        x = starting_noise(conditions.device)[:frames].expand(len(conditions), -1, -1)
         for t, next_t in itertools.pairwise(TIMES):
             self._before_step()
-            guided, free = self.velocities(x, conditions, t, chunked)
+            guided, free = self.velocities(x, conditions, t, score_bias)
             x = x + (next_t - t) * (guided + self._guidance * (guided - free))
-        return x[len(prompt) :]
+        return [x[row, len(each.prompt) : each.frames] for row, each in enumerate(batch)]
 
-    def conditions(
-        self, tokens: Tensor, prompt: Tensor, speaker: Tensor, lookahead: int, chunked: bool
-    ) -> Tensor:
-        """[2, frames, 3 * bins]: content, speaker and prompt side by side, and then only zeros."""
-        encoded = self.encoder(self.input_embedding(tokens)[None], lookahead, chunked)
-        content = self.encoder_proj(encoded[0])
-        timbre = self.spk_embed_affine_layer(F.normalize(speaker, dim=0).to(content.dtype))
-        heard = F.pad(prompt, (0, 0, 0, len(content) - len(prompt))).to(content.dtype)
-        given = torch.cat([content, timbre.expand_as(content), heard], dim=1)
-        return torch.stack([given, torch.zeros_like(given)])
-
-    def velocities(self, x: Tensor, conditions: Tensor, t: float, chunked: bool) -> Tensor:
-        """[frames, bins] -> [2, frames, bins], with the conditions and without."""
-        inputs = torch.cat([x.to(conditions.dtype).expand(2, -1, -1), conditions], dim=-1)
-        frames, clock = len(x), clock_at(t, inputs)
-        bucket = self._estimate.bucket(2, frames)
-        if not (bucket or chunked):
-            return self._estimate(inputs, clock).float()
-        # The convolutions see only the past, so attention alone needs the padding hidden.
-        padded = F.pad(inputs, (0, 0, 0, bucket.positions - frames)) if bucket else inputs
-        chunk = self._estimator_config.static_chunk_size if chunked else frames
-        score_bias = hide_later_chunks(padded, chunk)
-        score_bias[:, frames:].fill_(-torch.inf)
-        return self._estimate(padded, clock, score_bias)[:, :frames].float()
+    def _score_bias(self, batch: Sequence[FlowInput], conditions: Tensor) -> Tensor:
+        """[requests, frames, frames]. A row that only fills a bucket hides nothing."""
+        requests, frames, _ = conditions.shape
+        score_bias = conditions.new_zeros(requests, frames, frames)
+        for row, each in enumerate(batch):
+            if each.chunked:
+                chunk = self._estimator_config.static_chunk_size
+                score_bias[row] = hide_later_chunks(conditions, chunk)
+            score_bias[row, :, each.frames :].fill_(-torch.inf)
+        return score_bias
 
 
 @functools.cache
