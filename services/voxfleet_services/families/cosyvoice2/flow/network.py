@@ -96,7 +96,7 @@ class Flow(nn.Module):
         both = torch.stack([conditions, torch.zeros_like(conditions)])
         inputs = torch.cat([x.to(both.dtype).expand(2, -1, -1, -1), both], dim=-1).flatten(0, 1)
         masks = () if score_bias is None else (score_bias,)
-        return self._estimate(inputs, clock_at(t, inputs), *masks).float().unflatten(0, (2, -1))
+        return self._estimate(inputs, clock_at(t, inputs), *masks).float().reshape(2, *x.shape)
 
     def _solve(self, batch: Sequence[FlowInput]) -> list[Tensor]:
         # The convolutions see only the past, so attention alone needs the padding hidden.
