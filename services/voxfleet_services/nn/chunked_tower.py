@@ -16,7 +16,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip
+from voxfleet_services.family import Clip, Tensors
 from voxfleet_services.nn.batched_layers import BatchedLayers
 from voxfleet_services.nn.config import FRAMES_PER_SECOND
 from voxfleet_services.nn.grouping import GroupLimits, group
@@ -24,7 +24,6 @@ from voxfleet_services.nn.loading import N, choose_faithful_dtype, load_network
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 

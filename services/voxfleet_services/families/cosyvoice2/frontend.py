@@ -12,10 +12,10 @@ from voxfleet_services.families.cosyvoice2.config import (
     CosyVoice2Config,
 )
 from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
+from voxfleet_services.family import Tensors
 from voxfleet_services.nn.fbank import Floats, kaldi_fbank
 from voxfleet_services.nn.graph import Graph
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 

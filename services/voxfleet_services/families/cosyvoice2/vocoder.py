@@ -9,8 +9,8 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import OUTPUT_RATE
 from voxfleet_services.families.cosyvoice2.frontend import VoiceEncoder
 from voxfleet_services.families.cosyvoice2.synthesis import HopRequest, Synthesizer
+from voxfleet_services.family import Tensors
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.speech import HopTask, Sound
 
 

@@ -10,9 +10,9 @@ import safetensors.numpy
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.family import Tensors
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _FFT_SAMPLES, _HOP_SAMPLES, _BINS = 400, 160, 40

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from voxfleet_services.family import Clip
+from voxfleet_services.family import Clip, Tensors
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _LEVEL = 10 ** (-24 / 20)
