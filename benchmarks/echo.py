@@ -33,6 +33,7 @@ from voxfleet_shared.transcription import WindowText
 
 _POSITIONS, _WIDTH = 1500, 1280
 """whisper-large-v3-turbo's, which a GPU sends whole, in 16 bits."""
+LLM_WIDTH = 4096
 _TEXT = "The capital of France is Paris, which lies on the Seine."
 _TOKEN_S = 0.02
 _RATE = 22_050
@@ -61,7 +62,7 @@ CARDS = {
         Role.DECODER,
         context=1 << 21,
         tokens_per_second=6.25,
-        width=_WIDTH,
+        width=LLM_WIDTH,
     ).model_copy(update={"capabilities": (Capability.CHAT, Capability.EMBEDDING)}),
     "voice": _card(
         Capability.SPEECH, Role.VOCODER, voices={"en": ("echo",)}, stock_voices={"woman": "echo"}

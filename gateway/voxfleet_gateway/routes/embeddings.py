@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import BinaryIO
 
-import safetensors.numpy
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 
 from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
 from voxfleet_gateway.audio.levels import Samples
@@ -21,11 +20,12 @@ from voxfleet_gateway.pipelines.embeddings import (
     is_audio,
 )
 from voxfleet_gateway.routes.fields import Fields, Name, explaining
+from voxfleet_gateway.routes.limits import MB
 from voxfleet_gateway.routes.responses import Resources, while_connected
 from voxfleet_gateway.routes.uploads import read_upload
 from voxfleet_gateway.storage.shelf import Record
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.messages import Capability, Priority, Role
+from voxfleet_shared.tensor_format import Serialised, Tensors
 
 router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 
@@ -73,8 +73,9 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
         if is_audio(clip):
             model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
             tensors = await _embedded(backend, model, tensors["samples"])
-        content = await asyncio.to_thread(safetensors.numpy.save, tensors)
-        return Response(content, media_type="application/octet-stream")
+        data = Serialised(tensors)
+        headers = {"content-length": str(data.size), "content-type": "application/octet-stream"}
+        return StreamingResponse(data.parts(MB), headers=headers)
 
     return await while_connected(request, respond())
 

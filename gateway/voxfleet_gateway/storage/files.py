@@ -27,10 +27,11 @@ def make_folder(folder: Path) -> None:
         sync(folder.parent)
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, *parts: bytes | memoryview) -> None:
     draft = draft_in(path.parent)
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.writelines(parts)
         sync(draft)
         draft.rename(path)
     finally:

@@ -16,15 +16,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import safetensors.numpy
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from voxfleet_gateway.storage.files import make_folder, replace_file, writing_to
 from voxfleet_gateway.storage.index import Entry, Index
 from voxfleet_gateway.storage.volume import Volume, in_blocks
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.config import DEFAULT_KEY, Settings
 from voxfleet_shared.errors import QuotaError
+from voxfleet_shared.tensor_format import Serialised, Tensors, tensors_in
 
 log = logging.getLogger(__name__)
 
@@ -170,10 +170,10 @@ class Shelf:
         if not old and self._index.counts[owner] >= self._most:
             advice = "wait for some to expire" if self._ttl_s else "delete some (max_voices)"
             raise QuotaError(f"A key may hold {self._most:,} {self._folder.name}: {advice}.")
-        data = safetensors.numpy.save(record.tensors, dict(record.fields))
-        with self._volume.room_for(owner, in_blocks(len(data)), replaced=old.size if old else 0):
+        data = Serialised(record.tensors, record.fields)
+        with self._volume.room_for(owner, in_blocks(data.size), replaced=old.size if old else 0):
             make_folder(self._folder)
-            replace_file(path, data)
+            replace_file(path, *data.views)
             self._index.changed(path.name)
 
     def _remove(self, path: Path) -> None:
@@ -186,9 +186,10 @@ def _read(path: Path, with_tensors: bool) -> Record | None:
     """One that is damaged, or from a later release, is passed over and left alone."""
     try:
         with safe_open(path, "numpy") as file:
-            fields, names = file.metadata() or {}, file.keys() if with_tensors else []
+            fields = file.metadata() or {}
             if fields.get("format") == FORMAT:
-                record = Record(path.stem, fields, {name: file.get_tensor(name) for name in names})
+                tensors = tensors_in(np.fromfile(path, np.uint8)) if with_tensors else {}
+                record = Record(path.stem, fields, tensors)
                 if math.isnan(record.created_at + record.expires_at):
                     raise ValueError("its times are not numbers")
                 return record

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-import safetensors.numpy
-from numpy.typing import NDArray
+import numpy as np
 from redis.exceptions import OutOfMemoryError, ResponseError
 
 from voxfleet_shared.bus import keys
@@ -17,8 +16,8 @@ from voxfleet_shared.bus.connection import FULL, Bus
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import TensorMissingError, UnavailableError
 from voxfleet_shared.telemetry.errand import Errand
-
-Tensors = dict[str, NDArray[Any]]
+from voxfleet_shared.tensor_format import Serialised, tensors_in
+from voxfleet_shared.tensor_format import Tensors as Tensors
 
 PART_BYTES = 4 << 20
 _UNCLAIMED_TTL_MS = 30_000
@@ -33,32 +32,24 @@ class _FullError(UnavailableError):
 class TensorStore:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._large_copy = asyncio.Lock()
 
     async def put(self, name: str, tensors: Tensors) -> None:
-        """Each is copied to be sent, so the large go one at a time."""
-        is_large = sum(each.nbytes for each in tensors.values()) > 4 * PART_BYTES
-        async with self._large_copy if is_large else contextlib.nullcontext():
-            await self._put(name, memoryview(safetensors.numpy.save(tensors)))
-
-    async def _put(self, name: str, data: memoryview) -> None:
+        data = Serialised(tensors)
         try:
             await self._bus.persist(lambda: self._write(keys.tensor(name), data))
         except _FullError:
             await self._bus.persist(self._bus.drop_cache)
             await self._bus.persist(lambda: self._write(keys.tensor(name), data))
 
-    async def _write(self, key: str, data: memoryview) -> None:
+    async def _write(self, key: str, data: Serialised) -> None:
         # Several parts are written aside and renamed, so that a reader sees all of them or none.
-        starts = range(0, len(data), PART_BYTES)
-        draft = key if len(starts) == 1 else keys.tensor(f"draft:{uuid.uuid4().hex}")
-        pipeline = self._bus.bulk.pipeline(transaction=False)
-        for index, start in enumerate(starts):
-            part = data[start : start + PART_BYTES]
-            pipeline.hset(draft, mapping={str(index): part, "size": len(data)})
-            pipeline.pexpire(draft, _UNCLAIMED_TTL_MS)
+        draft = key if data.size <= PART_BYTES else keys.tensor(f"draft:{uuid.uuid4().hex}")
         try:
-            await pipeline.execute()
+            for index, part in enumerate(data.parts(PART_BYTES)):
+                pipeline = self._bus.bulk.pipeline(transaction=False)
+                pipeline.hset(draft, mapping={str(index): part, "size": data.size})
+                pipeline.pexpire(draft, _UNCLAIMED_TTL_MS)
+                await pipeline.execute()
         except OutOfMemoryError:
             await self._bus.bulk.delete(draft)
             raise _FullError(FULL) from None
@@ -69,16 +60,17 @@ class TensorStore:
     async def get(self, name: str) -> Tensors:
         key = keys.tensor(name)
 
-        async def read() -> bytes:
+        async def read() -> bytearray:
             head: Any = await self._bus.bulk.hmget(key, ["size", "0"])
-            size, parts = int(head[0] or 0), head[1:]
-            while parts[-1] and len(parts) * PART_BYTES < size:
-                parts.append(await self._bus.bulk.hget(key, str(len(parts))))
-            if not parts[-1]:
-                raise TensorMissingError(f"Tensor {name} is not in Redis.")
-            return b"".join(parts)
+            content, size, part = bytearray(), int(head[0] or 0), head[1]
+            while part:
+                content += part
+                if len(content) >= size:
+                    return content
+                part = await self._bus.bulk.hget(key, str(len(content) // PART_BYTES))
+            raise TensorMissingError(f"Tensor {name} is not in Redis.")
 
-        return safetensors.numpy.load(await self._bus.persist(read))
+        return tensors_in(np.frombuffer(await self._bus.persist(read), np.uint8))
 
     @contextlib.asynccontextmanager
     async def lend(self, tensors: Tensors) -> AsyncIterator[str]:
