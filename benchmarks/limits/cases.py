@@ -169,6 +169,7 @@ def _sound(seconds: int) -> Json:
 
 _G711 = _update(audio={"input": {"format": {"type": "audio/pcmu"}}})
 _CALL = {"id": "a" * 256, "function": {"name": "f"}}
+_UNKNOWN = {f"f{number}": 1 for number in range(9990)}
 _EMPTY = {"type": "input_text", "text": ""}
 
 CASES = [
@@ -333,6 +334,9 @@ BEYOND = {
     "190,000 unknown fields": lambda: _chat(**{f"f{n}": 1 for n in range(190_000)}),
     "40 silent half hours": lambda: _chat(_clips(40, 1800), "chat"),
     "40,000 uploaded rows": lambda: _embeddings(40_000),
+    "Unknown fields in every section of a session": lambda: _then_clear(
+        _update(**_UNKNOWN, audio=_UNKNOWN | {"input": _UNKNOWN, "output": _UNKNOWN})
+    ),
     "30,000 keywords": lambda: _hear_json(_silence(1), keywords=["word"] * 30_000),
     "400 references to an item of 1 MB": lambda: _answers(
         [_item(message("x" * MB) | {"id": "a"})],

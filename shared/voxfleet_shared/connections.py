@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
 import socket
+import sys
+import termios
 from typing import Any, ClassVar, cast
 
 import uvicorn
@@ -138,9 +141,10 @@ class Http(HttpToolsProtocol, _Impatient):
             with contextlib.suppress(OSError):  # It has ended already.
                 connection.shutdown(socket.SHUT_WR)
             try:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LINGER_S):
-                        await self.loop.sock_recv(connection, 1)
+                async with asyncio.timeout(_LINGER_S):
+                    await self.loop.sock_recv(connection, 1)
+            except TimeoutError:  # An idle client has at least taken it all; a lost one has not.
+                self._settle_receipt(not _unacknowledged_bytes(connection))
             except OSError:
                 self._settle_receipt(False)
             else:
@@ -219,3 +223,10 @@ def _is_empty(event: Any) -> bool:
     if not isinstance(event, Frame):
         return False
     return len(event.data) < (16 if event.opcode in (Opcode.TEXT, Opcode.BINARY) else 126)
+
+
+def _unacknowledged_bytes(connection: socket.socket) -> int:
+    """Only Linux tells. Elsewhere there may be some."""
+    with contextlib.suppress(OSError):
+        return int.from_bytes(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 1

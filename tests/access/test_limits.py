@@ -76,6 +76,7 @@ async def test_a_request_past_a_limit_is_refused_briefly_with_that_limit(gateway
         (CHAT, chat(model="m" * 38 * MB), "32 MB"),
         (CHAT, chat(**{"f" * MB: 1}), "unknown field"),
         (CHAT, chat(**dict.fromkeys(map(str, range(10_000)))), "10,000 names in one object"),
+        (CHAT, chat(**dict.fromkeys(map(str, range(999)), 1)), "may have 200 fields"),
         (CHAT, chat(metadata=[[[]]] * 200_001), "400,000 lists, objects and names"),
         (CHAT, chat(tools=[tool()] * 513), "at most 512 items"),
         (CHAT, chat(tools=[tool(description="x" * MB)]), "1,024 KB"),

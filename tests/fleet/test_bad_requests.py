@@ -80,7 +80,8 @@ def test_an_unknown_model_lists_the_valid_ones(fleet):
         ({"data": {"model": "whisper-1", "file": "a.wav"}}, "missing required field 'file'"),
         ({"files": [("file", b"a"), ("file", b"b")]}, "one file"),
         ({"files": {"file": b"a", "prompt": b"b"}}, "should be text"),
-        ({"json": []}, "input_audio"),
+        ({"json": []}, "a JSON object"),
+        ({"json": {}}, "input_audio"),
         ({"json": {"input_audio": {"data": "é"}}}, "not base64"),
         ({"content": b"{", "headers": {"content-type": "application/json"}}, "not valid JSON"),
         ({"content": b"x", "headers": {"content-type": "multipart/form-data"}}, "boundary"),
@@ -93,7 +94,7 @@ def test_an_unknown_model_lists_the_valid_ones(fleet):
                 "content": rb'{"input_audio": {"data": ""}, "model": "m", "prompt": "\ud800"}',
                 "headers": {"content-type": "application/json"},
             },
-            "prompt",
+            "not valid JSON",
         ),
     ],
 )

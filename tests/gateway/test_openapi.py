@@ -41,5 +41,5 @@ def test_a_form_has_its_models_fields_with_their_limits(app):
     body = app.openapi()["paths"]["/v1/audio/transcriptions"]["post"]["requestBody"]
     form = body["content"]["multipart/form-data"]["schema"]
     assert form["properties"].keys() == {"file", "background", *TranscriptionForm.model_fields}
-    assert form["required"] == ["file", "model"]
+    assert form["required"] == ["model"]  # An embedding_id may stand in for the file.
     assert form["properties"]["num_speakers"] == {"type": "integer", "minimum": 1, "maximum": 64}

@@ -324,6 +324,27 @@ async def test_a_broken_download_starts_no_expiry(backend, stored, size, connect
     assert fetched.exists()
 
 
+async def test_a_download_that_stalls_for_good_starts_no_expiry(backend, stored, monkeypatch):
+    monkeypatch.setattr("voxfleet_shared.connections._LINGER_S", 0.1)
+    job, app = stored(SPEECH | {"result/speech": "s" * 500_000}), create_app(backend)
+    request = f"GET /v1/jobs/{job}/result HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    answered = asyncio.Event()
+
+    async def watched(scope, receive, send):
+        await app(scope, receive, send)
+        answered.set()
+
+    with listen("127.0.0.1", 0) as listener, socket.socket() as client:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+        settings = backend.settings.model_copy(update={"stall_timeout_s": 1})
+        async with http_server(watched, listener, settings):
+            client.connect(listener.getsockname())
+            client.sendall(request.encode())
+            await answered.wait()
+            await until(lambda: not (backend.jobs.folder_of(job) / "fetched").exists())
+
+
 @pytest.mark.parametrize("name", ["after", "idempotency_key", "status", "limit", "x" * 999])
 def test_a_long_parameter_is_refused_in_few_words(http, name):
     response = http.get("/v1/jobs", params={name: "x" * 5000})

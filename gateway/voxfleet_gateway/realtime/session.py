@@ -48,11 +48,11 @@ class Session:
             return events.parse(fields)
 
         try:
-            await self._handle(await offload(len(message), parse))
+            await self._handle(await offload(len(message), parse), len(message))
         except Exception as error:
             tell_of(self._call.outbox, explained(error), fields.get("event_id"))
 
-    async def _handle(self, event: events.ClientEvent) -> None:  # noqa: C901
+    async def _handle(self, event: events.ClientEvent, size: int) -> None:  # noqa: C901
         history = self._call.history
         match event:
             case events.Append():
@@ -62,9 +62,9 @@ class Session:
             case events.Clear():
                 self._listener.clear()
             case events.UpdateSession():
-                await self._update(event.session)
+                await self._update(event.session, size)
             case events.CreateResponse():
-                await self._respond(event.response)
+                await self._respond(event.response, size)
             case events.CancelResponse():
                 self._responder.cancel(event.response_id)
             case events.CreateItem():
@@ -76,32 +76,33 @@ class Session:
             case events.TruncateItem():
                 history.truncate(event.item_id, event.content_index, event.audio_end_ms)
 
-    async def _update(self, changes: Json) -> None:
+    async def _update(self, changes: Json, size: int) -> None:
         call = self._call
         with within("session"):
             if changes.get("type") is None:
                 message = "A session needs its 'type': 'realtime' or 'transcription'."
                 raise InvalidRequestError(message, param="type", code="missing_required_parameter")
-            options = call.options.updated(changes)
+            options = await offload(size, lambda: call.options.updated(changes))
             notices = await check(call.backend, options)
         call.options = options
         self._responder.drop_draft()
         self._listener.take_new_options()
         self._show("session.updated", notices)
 
-    async def _respond(self, fields: events.ResponseFields) -> None:
+    async def _respond(self, fields: events.ResponseFields, size: int) -> None:
         call = self._call
         if not call.options.converses:
             message = "A transcription session gives no responses; set its type to 'realtime'."
             raise InvalidRequestError(message, param="type")
         with within("response"):
-            options = call.options.updated(fields.overrides())
+            options = await offload(size, lambda: call.options.updated(fields.overrides()))
             options.offered_tools()
             if options.audio.input != call.options.audio.input:
                 raise InvalidRequestError("Only a session sets the input.", param="audio.input")
             if fields.audio:
                 await check(call.backend, options)
-            reading = reading_in(fields, options)
+            searched = 64 * len(options.instructions) * bool(fields.input)  # Patterns are slow.
+            reading = await offload(searched, lambda: reading_in(fields, options))
         if reading:
             self._responder.read_aloud(fields, options, reading)
         elif fields.input is None:

@@ -57,7 +57,7 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
             with_sound = speak_reply(backend, speech, pieces)
             events = await resources.enter_async_context(contextlib.aclosing(with_sound))
             shelf = backend.archive.spoken_replies
-            spoken = SpokenReply(shelf.new_id(), audio.format, shelf, cast)
+            spoken = SpokenReply(shelf.new_id(), audio.format, shelf, cast, backend.volume)
         if fields.stream:
             with_usage = bool(fields.stream_options.include_usage)
             return await event_stream(chunks(events, model.name, with_usage, spoken))

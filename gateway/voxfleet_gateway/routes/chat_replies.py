@@ -18,6 +18,7 @@ from voxfleet_gateway.audio.encoding import AudioFormat, Encoder, Writer
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.routes.responses import base64_parts, with_warnings
 from voxfleet_gateway.storage.shelf import Record, Shelf
+from voxfleet_gateway.storage.volume import Volume
 from voxfleet_gateway.voices.cast import Cast
 from voxfleet_shared.chat import ChatPiece, ChosenToken, ToolCall
 
@@ -34,6 +35,7 @@ class SpokenReply:
     format: AudioFormat
     shelf: Shelf
     cast: Cast
+    volume: Volume
 
     async def keep(self, pieces: Sequence[ChatPiece]) -> int:
         """So that a later turn can name it by its id. Returns when that expires."""
@@ -58,6 +60,8 @@ async def completion(
                 tokens.file.write(b"," * bool(tokens.file.tell()) + to_json(token))
         elif spoken:
             writer = writer or Writer(spoken.format, sound.file)
+            if sound.file.tell() > _BLOCK_BYTES:
+                await asyncio.to_thread(spoken.volume.check_temporary_room, event.nbytes)
             await asyncio.to_thread(writer.write, event)
     calls = [_call(call) for piece in pieces for call in piece.tool_calls]
     content = _content(pieces)

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    model_validator,
 )
 from pydantic_core import to_json
 
@@ -26,12 +27,21 @@ LONGEST_NAME = 256
 
 _MOST_HINTED = 100_000
 """Characters in a transcription's prompt, or in all its keywords."""
+_MOST_NAMES = 200
 _VALUES_PER_KB = 64
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
 
 
 class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_unknown_names(cls, given: Any) -> Any:
+        """Each would become an error of its own, and only the first is reported."""
+        if isinstance(given, dict) and len(given) > _MOST_NAMES:
+            raise ValueError(f"may have {_MOST_NAMES} fields, not {len(given):,}")
+        return given
 
 
 def at_most(count: int) -> Any:

@@ -30,7 +30,7 @@ _MOST_NAMES = 10_000
 _DEEPEST = 64
 
 _AUDIO_START = re.compile(
-    rb'"input_audio"\s{0,64}:\s{0,64}\{[^{}]{0,256}?"data" ?: ?"(?=[^"]{1024})'
+    rb'"(?:input_)?audio"\s{0,64}:\s{0,64}\{[^{}]{0,256}?"data" ?: ?"(?=[^"]{1024})'
 )
 _AUDIO_START_BYTES = 2048
 _ESCAPE_BYTES = len(r"\u002B")
@@ -40,7 +40,7 @@ _DATA_URL_BYTES = 256
 async def read_json(
     request: Request, parse: Callable[[Json], T], audio_in: str = "", optional: bool = False
 ) -> T:
-    """`parse` checks the fields. In the one named `audio_in`, `input_audio.data` may be bytes."""
+    """`parse` checks the fields. In the one named `audio_in`, the `data` of audio may be bytes."""
     if is_multipart(request.headers):
         raise InvalidRequestError("This route takes JSON, not a multipart form.")
     body = _Body(audio_in)
@@ -139,7 +139,7 @@ class _Body:
             return rest
         if len(self.text) > _MOST_BYTES:
             raise TooLargeError(
-                f"The body is too large: besides input_audio, it may be {_MOST_BYTES // MB} MB."
+                f"The body is too large: besides its audio, it may be {_MOST_BYTES // MB} MB."
             )
         return b""
 
