@@ -8,4 +8,4 @@ models:
     cache_gb: 2.25
     roles:
       encoder: {memory_gb: 2.5}
-      decoder: {memory_gb: 19}
+      decoder: {memory_gb: 18.2}

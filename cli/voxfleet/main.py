@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from voxfleet.commands import bench, check, processes, pull, serve, speak, status, transcribe
+from voxfleet.commands import (
+    bench,
+    check,
+    doctor,
+    processes,
+    pull,
+    serve,
+    speak,
+    status,
+    transcribe,
+)
 from voxfleet.console import report
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.logs import configure_logging
@@ -19,6 +29,7 @@ for command in (
     speak.speak,
     status.status,
     pull.pull,
+    doctor.doctor,
     check.check,
     bench.bench,
     processes.gateway,

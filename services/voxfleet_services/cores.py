@@ -15,6 +15,7 @@ GIVING_WAY = ContextVar("giving_way", default=False)
 """The work in hand runs in a thread that has stepped back, and takes what live calls leave."""
 
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
 _NICENESS = 10
 """About a tenth of a contested core, so that a file still gets on."""
 
@@ -27,6 +28,14 @@ def usable_cores() -> int:
     with contextlib.suppress(OSError, ValueError):
         quota, period = _CGROUP_QUOTA.read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+def usable_memory() -> int:
+    """Bytes that are available, within the container's limit."""
+    limits = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(_CGROUP_MEMORY.read_text()))
     return min(limits)
 
 

@@ -2,8 +2,24 @@
 
 import ctypes
 import importlib.util
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
 
 from voxfleet_shared.errors import SetupError
+
+CUBLAS = "libcublas.so.12"
+"""CTranslate2 opens it by this name, whichever CUDA PyTorch has."""
+_DRIVER = "libcuda.so.1"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: uuid.UUID
+    """The same in every container, whatever the card's number there."""
+    memory_gb: float
+    """All of it, in GiB."""
 
 
 def gpu_index(device: str) -> int:
@@ -14,37 +30,62 @@ def choose_device(configured: str | None) -> str:
     """Unless told otherwise, use a GPU if there is one and the vllm extra has its libraries."""
     if not configured:
         return "cuda" if importlib.util.find_spec("vllm") and gpu_count() else "cpu"
-    if configured != "cpu" and gpu_index(configured) >= (count := gpu_count()):
-        raise SetupError(
-            f"device '{configured}' is not available: this machine shows {count} CUDA devices; "
-            "use device 'cpu' or the cpu profile"
-        )
+    if configured != "cpu":
+        describe_gpu(configured)
     return configured
 
 
-def gpu_memory_gb(device: str) -> float:
-    """All of a card's memory, in GiB. Asking takes none of it."""
+def describe_gpu(device: str) -> Gpu:
+    """Asking takes none of its memory."""
     card, size = ctypes.c_int(), ctypes.c_size_t()
+    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     if (
-        not (driver := _driver())
+        not (driver := _started_driver())
+        or gpu_index(device) >= gpu_count()
         or driver.cuDeviceGet(ctypes.byref(card), gpu_index(device))
+        or driver.cuDeviceGetName(name, len(name), card)
+        or driver.cuDeviceGetUuid_v2(identity, card)
         or driver.cuDeviceTotalMem_v2(ctypes.byref(size), card)
     ):
-        raise SetupError(f"device '{device}' is not available: the CUDA driver does not show it")
-    return size.value / 2**30
+        raise SetupError(
+            f"device '{device}' is not available: this machine shows {gpu_count()} CUDA devices; "
+            "see nvidia-smi and CUDA_VISIBLE_DEVICES, or use device 'cpu' or the cpu profile"
+        )
+    return Gpu(name.value.decode(), uuid.UUID(bytes=identity.raw), size.value / 2**30)
 
 
 def gpu_count() -> int:
-    driver, count = _driver(), ctypes.c_int()
+    driver, count = _started_driver(), ctypes.c_int()
     return count.value if driver and not driver.cuDeviceGetCount(ctypes.byref(count)) else 0
 
 
-def _driver() -> ctypes.CDLL | None:
+def driver_cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs, if there is a driver."""
+    driver, version = system_library(_DRIVER), ctypes.c_int()
+    if not driver or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def _started_driver() -> ctypes.CDLL | None:
+    driver = system_library(_DRIVER)
+    return driver if driver and not driver.cuInit(0) else None
+
+
+def system_library(name: str) -> ctypes.CDLL | None:
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(name)
     except OSError:
         return None
-    return None if driver.cuInit(0) else driver
+
+
+def packaged_cublas() -> list[Path]:
+    """In the order of loading. pip puts them where the loader does not look."""
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or ()
+    names = ("libcublasLt.so.12", CUBLAS)
+    paths = (Path(root, "cublas", "lib", name) for root in roots for name in names)
+    return [path for path in paths if path.is_file()]
 
 
 def cpu_has_bfloat16() -> bool:

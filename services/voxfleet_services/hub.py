@@ -56,7 +56,7 @@ def download(source: str, patterns: Sequence[str]) -> Path:
     with _explaining(source, f"{source} is not a folder, and the hub refused it"):
         # A download would hide which it was.
         commit = str(huggingface_hub.model_info(repository, revision=revision, timeout=30).sha)
-        first, *others = _matching(source, patterns)
+        first, *others = _matching(_sizes(source), patterns)
         folder = _download_file(source, first, revision)
         if folder.name == commit and _is_listed(repository, commit):
             # This caches the commit's listing, by which `cached` knows an unfinished download.
@@ -64,6 +64,19 @@ def download(source: str, patterns: Sequence[str]) -> Path:
         for name in others:
             add_file(source, folder, name)
         return folder
+
+
+def download_size(source: str, choices: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """The bytes of the largest choice of files, and how many of them are not yet cached."""
+    repository, revision = _split(source)
+    with _explaining(source, f"{source} is not a folder, and the hub refused it"):
+        huggingface_hub.model_info(repository, revision=revision, timeout=30)  # As `download` does.
+        sizes = _sizes(source)
+    matches = (_matching(sizes, patterns) for patterns in choices)
+    names = max(matches, key=lambda names: sum(sizes[name] for name in names))
+    is_cached = huggingface_hub.try_to_load_from_cache
+    absent = [n for n in names if not isinstance(is_cached(repository, n, revision=revision), str)]
+    return sum(sizes[name] for name in names), sum(sizes[name] for name in absent)
 
 
 def add_file(source: str, snapshot: Path, name: str) -> None:
@@ -144,13 +157,17 @@ def _is_listed(repository: str, commit: str) -> bool:
         return False
 
 
-def _matching(source: str, patterns: Sequence[str]) -> list[str]:
-    """The names to download. There is always one, since only a file makes the commit's folder."""
+def _sizes(source: str) -> dict[str, int]:
     repository, revision = _split(source)
     listed = huggingface_hub.list_repo_tree(repository, revision=revision, recursive=True)
     sizes = {each.path: each.size for each in listed if isinstance(each, huggingface_hub.RepoFile)}
     if not sizes:
         raise RefusedError(f"{source} has no files on the hub")
+    return sizes
+
+
+def _matching(sizes: dict[str, int], patterns: Sequence[str]) -> list[str]:
+    """The names to download. There is always one, since only a file makes the commit's folder."""
     # The weights come last, so that an interrupted download does not pass for a whole one.
     names = sorted(sizes, key=sizes.__getitem__)
     wanted = filter_repo_objects(

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from voxfleet_services import hub
 from voxfleet_services.bundle.reading import Bundle
@@ -27,6 +28,8 @@ from voxfleet_shared.messages import ModelCard, Role
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class LocatedModel:
@@ -39,21 +42,51 @@ class LocatedModel:
         return self.family.describe(self.checkpoint, self.config.context)
 
 
+@dataclass(frozen=True)
+class Survey:
+    source: str
+    family: Family
+    size: int
+    """In bytes, without the models that it refers to."""
+    missing: int
+
+
 def locate(
     config: ModelConfig, cache_dir: Path, roles: Collection[Role] = tuple(Role)
 ) -> LocatedModel:
     """Use the first source that the hub does not refuse, downloading what the roles need."""
-    search = _Search(config, cache_dir, roles, Bundle(config.bundle) if config.bundle else None)
+    return _from_first_source(config, _Search(config, cache_dir, roles).find)
+
+
+def identify(config: ModelConfig, cache_dir: Path) -> Family:
+    """Downloads only the few files that tell."""
+    return _from_first_source(config, _Search(config, cache_dir, ()).family)
+
+
+def survey(config: ModelConfig, cache_dir: Path, online: bool) -> Survey:
+    """What `locate` would find, and how much it would download."""
+    search = _Search(config, cache_dir, tuple(Role))
+    return _from_first_source(config, lambda source, ask: search.survey(source, ask and online))
+
+
+def _from_first_source(config: ModelConfig, find: Callable[[str, bool], T]) -> T:
+    """`find` is given a source, and whether it may ask the hub."""
+
+    def on_disk(source: str) -> T | None:
+        with contextlib.suppress(hub.NotCachedError):
+            return find(source, False)
+        return None
+
     refusals: list[str] = []
     for position, source in enumerate(config.source):
         try:
-            model = search.on_disk(source) or search.find(source, online=True)
+            model = on_disk(source) or find(source, True)
         except hub.RefusedError as error:
             refusals.append(error.message)
             continue
-        except hub.UnreachableError:
+        except (hub.UnreachableError, hub.NotCachedError):
             # Offline, a later source that is here is the one that an earlier run settled on.
-            later = map(search.on_disk, config.source[position + 1 :])
+            later = map(on_disk, config.source[position + 1 :])
             if fallback := next(filter(None, later), None):
                 return fallback
             raise
@@ -68,15 +101,22 @@ class _Search:
     config: ModelConfig
     cache_dir: Path
     roles: Collection[Role]
-    bundle: Bundle | None
 
-    def on_disk(self, source: str) -> LocatedModel | None:
-        with contextlib.suppress(hub.NotCachedError):
-            return self.find(source, online=False)
-        return None
+    @cached_property
+    def bundle(self) -> Bundle | None:
+        return Bundle(self.config.bundle) if self.config.bundle else None
+
+    def survey(self, source: str, online: bool) -> Survey:
+        family = self.family(source, online)
+        _check_settings(self.config, family)
+        choices = family.downloads(family.roles)
+        if online:
+            return Survey(source, family, *hub.download_size(source, choices))
+        files = _files_among(self._checkpoint(source, family, online).folder, choices)
+        return Survey(source, family, sum(file.stat().st_size for file in files), missing=0)
 
     def find(self, source: str, online: bool) -> LocatedModel:
-        family = self._family(source, online)
+        family = self.family(source, online)
         _check_settings(self.config, family)
         checkpoint = self._checkpoint(source, family, online)
         named = {
@@ -89,7 +129,7 @@ class _Search:
         parts = {part: self._part(part, reference, online) for part, reference in named.items()}
         return LocatedModel(family, replace(checkpoint, parts=parts), self.config)
 
-    def _family(self, source: str, online: bool) -> Family:
+    def family(self, source: str, online: bool) -> Family:
         if self.config.family:
             return family_named(self.config.family)
         telling = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]

@@ -109,7 +109,7 @@ class Placement(Section):
     threads: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
-    """What one replica takes of each GPU that it uses, in GiB."""
+    """What one replica takes of each GPU that it uses, in GiB, besides its CUDA context."""
 
 
 class EngineConfig(Section):

@@ -54,6 +54,8 @@ def load_settings(
         base = _read_file(config)
     elif profile:
         base = _read_profile(profile)
+        if added:  # They come first, and so are the defaults for whatever they can do.
+            base.pop("defaults", None)
     else:
         named = variables.get("models")
         own_models = added or (isinstance(named, dict) and any(map(_has_source, named.values())))

@@ -103,7 +103,7 @@ def test_a_busy_port_is_one_line(voxfleet):
     [
         ({"sorce": "x"}, "models.asr: unknown key 'sorce' (did you mean 'source'?)"),
         ({"source": "x/y", "family": "wisper"}, "valid family names: whisper"),
-        ({"source": "x/y", "device": "cuda:99"}, "device 'cuda:99' is not available"),
+        ({"source": "x/y", "device": "cuda:99"}, "is not available"),
         ({"source": "openai/whisper-tiny", "dtype": "float16"}, "cannot use float16 on cpu"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from tests.deploy.tools import ROOT, TWO_HOSTS, free_port, output_of, services, settings_from, tool
 from tests.support.redis import RedisServer
-from voxfleet.supervisor.plan import check_fit, gpu_shares
+from voxfleet_services.preflight import CUDA_CONTEXT_GB, check_fit, gpu_shares
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -15,15 +15,15 @@ pytestmark = pytest.mark.deploy
 
 FLEET = ROOT / "examples/two-hosts/fleet.yaml"
 SHELL = {"REDIS_PASSWORD": "quince", "REDIS_ADDRESS": "127.0.0.1"}
-SMALLEST_24_GB_CARD_GIB = 22
+SMALLEST_24_GB_CARD_GIB = 21.95
 
 
 def test_the_models_fit_two_cards():
-    cards = gpu_shares(load_settings(config=FLEET), choose=str)
+    cards = gpu_shares(load_settings(config=FLEET))
     assert cards.keys() == {"cuda:0", "cuda:1"}
     for card, shares in cards.items():
-        assert all(shares.values())
-        check_fit(card, shares, SMALLEST_24_GB_CARD_GIB)
+        assert min(shares.values()) > CUDA_CONTEXT_GB
+        assert check_fit(card, shares, SMALLEST_24_GB_CARD_GIB).status == "ok"
 
 
 def test_the_second_host_runs_only_workers_with_the_same_settings():

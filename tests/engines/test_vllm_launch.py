@@ -1,26 +1,32 @@
 """How vLLM is started and ended, as far as that can be seen without it."""
 
 import contextlib
+import functools
 import importlib.util
 import signal
 import subprocess
 import sys
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
+import filelock
 import psutil
 import pytest
 
 from harness.processes import wait_until
 from voxfleet_services.cores import Cores
+from voxfleet_services.devices import Gpu
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm import open_vllm
 from voxfleet_services.engines.vllm.launch import (
     LOGITS_FUNCTION,
     Hardware,
+    cache_environment,
     engine_arguments,
     engine_environment,
 )
+from voxfleet_services.engines.vllm.startup import start_lock
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
@@ -28,6 +34,7 @@ from voxfleet_shared.errors import SetupError
 MODEL = LanguageModel(Path("/models/chat"), "org/chat", context=4096)
 CPU, GPU = Runtime(), Runtime("cuda")
 MACHINE = Hardware(card_gb=24)
+L4, OTHER_L4 = (Gpu("NVIDIA L4", uuid.UUID(int=number), 21.95) for number in (1, 2))
 
 
 def arguments(runtime=CPU, model=MODEL, hardware=MACHINE, **config):
@@ -118,6 +125,33 @@ def test_vllm_keeps_to_this_machine(runtime, inherited):
     assert environment["VLLM_HOST_IP"] == "127.0.0.1"
     assert environment["GLOO_SOCKET_IFNAME"] in {"lo", "lo0"}
     assert environment["VLLM_NO_USAGE_STATS"] == "1"
+
+
+def test_sampling_needs_no_cuda_toolkit_unless_asked():
+    name = "VLLM_USE_FLASHINFER_SAMPLER"
+    assert engine_environment(arguments(GPU), GPU, {})[name] == "0"
+    assert engine_environment(arguments(GPU), GPU, {name: "1"})[name] == "1"
+
+
+def test_cards_of_one_kind_share_what_is_compiled_in_the_cache(tmp_path):
+    folders = cache_environment(L4, tmp_path, {})
+    assert Path(folders["VLLM_CACHE_ROOT"]) == tmp_path / "compiled/NVIDIA-L4/vllm"
+    assert Path(folders["TRITON_CACHE_DIR"]).is_relative_to(tmp_path)
+    assert cache_environment(OTHER_L4, tmp_path, {}) == folders
+    assert cache_environment(replace(L4, name="NVIDIA A10G"), tmp_path, {}) != folders
+    assert cache_environment(L4, tmp_path, {"VLLM_CACHE_ROOT": "/own"})["VLLM_CACHE_ROOT"] == "/own"
+
+
+def test_an_engine_waits_only_for_those_that_start_on_its_own_cards(tmp_path, monkeypatch):
+    impatient = functools.partial(filelock.FileLock, timeout=0)
+    monkeypatch.setattr("voxfleet_services.engines.vllm.startup.FileLock", impatient)
+    with start_lock([OTHER_L4], tmp_path):
+        with pytest.raises(filelock.Timeout), start_lock([OTHER_L4, L4], tmp_path):
+            pass
+        with start_lock([L4], tmp_path), start_lock([], tmp_path):
+            pass
+    with start_lock([OTHER_L4, L4], tmp_path):
+        pass
 
 
 def test_a_users_variable_is_kept_but_another_engines_threads_are_not():

@@ -10,9 +10,13 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 
 
+def engine_name(config: EngineConfig, device: str) -> str:
+    return config.engine or ("transformers" if device == "cpu" else "vllm")
+
+
 def open_engine(
     model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
 ) -> AbstractAsyncContextManager[Engine]:
-    if (config.engine or ("transformers" if runtime.on_cpu else "vllm")) == "vllm":
+    if engine_name(config, runtime.device) == "vllm":
         return open_vllm(model, config, runtime, cache_dir)
     return open_embedded(model, config, runtime)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
+from voxfleet_services.preflight import preflight
 from voxfleet_services.registry import possible_roles
 from voxfleet_services.worker.station import RoleLackingError, Station
 from voxfleet_services.worker.tuning import tune_process
@@ -36,8 +37,10 @@ async def run_worker(
 
     Only a supervised worker has a `busy_marker`.
     """
-    stop = stop_signal()
     tune_process()
+    if not busy_marker:  # The supervisor has checked for its own.
+        settings = preflight(settings, [Stage(model, role) for model in models])
+    stop = stop_signal()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         await bus.verify()

@@ -1,30 +1,34 @@
-# One 48 GB card.
+# One 48 GB card. It takes at most 40 GiB with its CUDA contexts, which leaves 2 for another model.
+# docs/configuration.md works out each figure.
+defaults: {translation: whisper-small}
 models:
   whisper-large-v3-turbo:
     family: whisper
     source: openai/whisper-large-v3-turbo
     device: cuda
-    roles: {encoder: {memory_gb: 2}, decoder: {memory_gb: 1.5}}
+    roles: {encoder: {memory_gb: 2}, decoder: {memory_gb: 1.3}}
   moss:
     family: moss
     source: OpenMOSS-Team/MOSS-Transcribe-Diarize
     device: cuda
     context: 65536
-    cache_gb: 8
-    roles: {encoder: {memory_gb: 1.5}, decoder: {memory_gb: 10.5}}
+    cache_gb: 7.1
+    roles: {encoder: {memory_gb: 1.3}, decoder: {memory_gb: 8.9}}
   chat:
     family: funaudiochat
     source: FunAudioLLM/Fun-Audio-Chat-8B
     device: cuda
     context: 16384
-    cache_gb: 4
-    roles: {encoder: {memory_gb: 2.5}, decoder: {memory_gb: 21.5}}
+    cache_gb: 2.4
+    roles: {encoder: {memory_gb: 2.1}, decoder: {memory_gb: 18.4}}
   cosyvoice2:
     family: cosyvoice2
     source: FunAudioLLM/CosyVoice2-0.5B
     device: cuda
     context: 4096
     cache_gb: 0.25
-    roles: {speech-tokens: {memory_gb: 1.6}, vocoder: {memory_gb: 1.4}}
+    roles: {speech-tokens: {memory_gb: 1.3}, vocoder: {memory_gb: 1.4}}
+  # Turbo cannot translate, and the card has no room for a second Whisper.
+  whisper-small: {family: whisper, source: openai/whisper-small, device: cpu}
   piper: {family: piper, source: rhasspy/piper-voices, device: cpu}
   speaker: {family: speaker, source: resemblyzer, device: cpu, if_installed: resemblyzer}

@@ -19,9 +19,8 @@ from voxfleet_shared.config import EngineConfig
 async def open_vllm(
     model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
 ) -> AsyncIterator[Engine]:
-    """Engines on GPUs start one at a time, among all processes that share `cache_dir`."""
-    gpu_lock = cache_dir / "gpu-start.lock"
-    engine = await runtime.compute(lambda: start_engine(model, config, runtime, gpu_lock))
+    """Engines on one GPU start one at a time, among all processes that share `cache_dir`."""
+    engine = await runtime.compute(lambda: start_engine(model, config, runtime, cache_dir))
     try:
         async with in_background(engine.watch()):
             yield engine

@@ -2,12 +2,14 @@
 
 import math
 import pickle
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
-from voxfleet_services.devices import cpu_has_bfloat16, gpu_index, gpu_memory_gb
+from voxfleet_services.devices import Gpu, cpu_has_bfloat16, describe_gpu, gpu_index
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
@@ -30,6 +32,8 @@ _DEFAULT_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # A GPU would pick a runner that no CPU can test.
     "VLLM_USE_V2_MODEL_RUNNER": "0",
+    # FlashInfer compiles its sampler as the engine starts, and dies without the CUDA toolkit.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     # A worker has threads, which a fork would catch holding locks.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_LOGGING_LEVEL": "ERROR",
@@ -55,7 +59,7 @@ class Hardware:
     @classmethod
     def of(cls, runtime: Runtime) -> Self:
         if not runtime.on_cpu:
-            return cls(card_gb=gpu_memory_gb(runtime.device))
+            return cls(card_gb=describe_gpu(runtime.device).memory_gb)
         return cls(cpu_has_bfloat16=cpu_has_bfloat16())
 
 
@@ -100,6 +104,23 @@ def engine_environment(
     return environment
 
 
+def cache_environment(gpu: Gpu, cache_dir: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Keeps what is compiled for a GPU, which a container would lose with its home folder.
+
+    Unlike cards get their own folders, since vLLM's key for a compiled model leaves the card out.
+    """
+    folder = cache_dir / "compiled" / re.sub(r"\W+", "-", gpu.name)
+    defaults = {"VLLM_CACHE_ROOT": folder / "vllm", "TRITON_CACHE_DIR": folder / "triton"}
+    return {name: inherited.get(name) or str(path) for name, path in defaults.items()}
+
+
+def gpu_indices(arguments: Mapping[str, Any], runtime: Runtime) -> list[int]:
+    """vLLM counts these within CUDA_VISIBLE_DEVICES, as PyTorch does."""
+    first = gpu_index(runtime.device)
+    cards = arguments["tensor_parallel_size"] * arguments.get("pipeline_parallel_size", 1)
+    return list(range(first, first + cards))
+
+
 def _dtype(runtime: Runtime, hardware: Hardware) -> str:
     if runtime.dtype == "int8":
         raise SetupError("vLLM has no dtype 'int8': leave dtype out, and set `quantization`")
@@ -135,10 +156,8 @@ def _on_cpu(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any
 
 def _on_gpu(arguments: Mapping[str, Any], runtime: Runtime, hardware: Hardware) -> dict[str, Any]:
     placed: dict[str, Any] = {}
-    if first := gpu_index(runtime.device):
-        # vLLM counts these within CUDA_VISIBLE_DEVICES, as PyTorch does.
-        cards = arguments["tensor_parallel_size"] * arguments.get("pipeline_parallel_size", 1)
-        placed["device_ids"] = list(range(first, first + cards))
+    if gpu_index(runtime.device):
+        placed["device_ids"] = gpu_indices(arguments, runtime)
     # vLLM wants its share to be free, by default most of the card, even when told the cache's size.
     if share_gb := runtime.memory_gb or (arguments["kv_cache_memory_bytes"] or 0) / 2**30:
         if share_gb > hardware.card_gb:

@@ -14,6 +14,7 @@ class Whisper(Family):
     model_types = ("whisper",)
     capabilities = (Capability.TRANSCRIPTION, Capability.TRANSLATION, Capability.EMBEDDING)
     settings = ("fast_path", "cuda_graphs")
+    ctranslate2_roles = (Role.DECODER,)
     descriptions = (
         "config.json",
         "generation_config.json",

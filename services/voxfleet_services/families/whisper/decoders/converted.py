@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import ctranslate2
 import numpy as np
 
 from voxfleet_services.cores import GIVING_WAY
-from voxfleet_services.devices import gpu_index
+from voxfleet_services.devices import CUBLAS, gpu_index, packaged_cublas, system_library
 from voxfleet_services.families.whisper.decoders.decoder import (
     Generation,
     Indices,
@@ -122,13 +121,7 @@ def _view(states: Sequence[States]) -> Any:
 
 
 def _preload_cublas() -> None:
-    """CTranslate2 opens cuBLAS 12 by name, and pip puts it where the loader does not look."""
-    spec = importlib.util.find_spec("nvidia")
-    for root in (spec and spec.submodule_search_locations) or ():
-        for name in ("libcublasLt.so.12", "libcublas.so.12"):
-            if (path := Path(root, "cublas", "lib", name)).is_file():
-                ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
-    try:
-        ctypes.CDLL("libcublas.so.12")
-    except OSError:
-        raise SetupError("Whisper on a GPU needs cuBLAS 12: install the vllm extra") from None
+    for path in packaged_cublas():
+        ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
+    if not system_library(CUBLAS):
+        raise SetupError("Whisper on a GPU needs cuBLAS 12: install the vllm extra")
