@@ -22,7 +22,14 @@ services:
     depends_on:
       speech-tokens: {condition: service_started}
     environment: *environment
-  pull: *models
+  pull:
+    <<: *models
+    # The workers' own checks would come only after the downloads.
+    entrypoint: [sh, -c, 'voxfleet doctor && exec voxfleet "$$@"', sh]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
   encoder: *worker
   decoder: *worker
   vocoder: *worker

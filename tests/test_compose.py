@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import subprocess
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import openai
@@ -58,7 +60,10 @@ def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
                 "VOXFLEET_MODELS": json.dumps(small),
             }
             environment = isolated_environment(tmp_path, **service["environment"] | here)
-            process = Process([*VOXFLEET, *service["command"]], tmp_path / name, environment)
+            environment["PATH"] = f"{Path(VOXFLEET[0]).parent}:{os.environ['PATH']}"
+            # Compose prints a $ as $$, the way that it reads one.
+            entrypoint = [word.replace("$$", "$") for word in service.get("entrypoint") or VOXFLEET]
+            process = Process([*entrypoint, *service["command"]], tmp_path / name, environment)
             stack.callback(process.close)
             return process
 
@@ -78,6 +83,8 @@ def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
 
         pull = run("pull")
         assert pull.popen.wait() == 0, pull.output
+        assert ("No check failed" in pull.output) == (profile != "cpu")
+        assert "piper-voices is ready" in pull.output
         roles = definitions.keys() - {"gateway", "proxy", "pull", "redis"}
         workers = {role: start(role) for role in roles}
         wait_until(lambda: all(map(gateway.workers, roles)))

@@ -32,6 +32,8 @@ def environment(overlay, container):
     for source in container["envFrom"]:
         variables |= manifests(overlay, "ConfigMap")[source["configMapRef"]["name"]]["data"]
     for each in container["env"]:
+        if "fieldRef" in each.get("valueFrom", ()):
+            continue
         if "valueFrom" in each:
             variables[each["name"]] = SECRET[each["valueFrom"]["secretKeyRef"]["key"]]
         else:
@@ -77,6 +79,17 @@ def test_each_role_of_the_profile_has_workers_that_scale_on_its_own_queue(overla
         assert scaler["spec"]["minReplicaCount"] >= 1
         own_queue = f'{{role="{role}", namespace="{scaler["metadata"]["namespace"]}"}}'
         assert own_queue in scaler["spec"]["triggers"][0]["metadata"]["query"]
+
+
+def test_a_gpu_worker_checks_its_node_before_any_download():
+    for name in pods("gpu").keys() - {"redis", "gateway"}:
+        pod = pods("gpu")[name]
+        doctor, pull, worker = containers(pod)
+        assert (doctor["args"], pull["command"][-1]) == (["doctor", "--role", "$(ROLE)"], "pull")
+        label = doctor["env"][-1]["valueFrom"]["fieldRef"]["fieldPath"].split("'")[1]
+        assert pod["metadata"]["labels"][label] == worker["args"][-1]
+        assert doctor["image"] == worker["image"]
+        assert doctor["resources"]["limits"]["nvidia.com/gpu"] == 1
 
 
 def test_pods_are_probed_and_unprivileged(overlay):
