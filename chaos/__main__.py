@@ -1,5 +1,7 @@
 import argparse
 import asyncio
+import importlib.util
+import os
 import shutil
 import signal
 import sys
@@ -7,8 +9,12 @@ import tempfile
 from pathlib import Path
 
 from chaos import verdict
+from chaos.models import ON_VLLM, STAGES, TINY, served_stages
 from chaos.run import Plan, run
-from chaos.schedule import KINDS
+from chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS
+from harness import reference
+
+_STAGES = {f"{stage.model}:{stage.role}": stage for stage in STAGES}
 
 
 def main() -> int:
@@ -33,15 +39,31 @@ def _plan() -> Plan:
     add("--requests", type=_count, help="the fewest to send (default: 1000)")
     add("--faults", type=_count, help="how many (default: each kind four times)")
     add("--only", choices=KINDS, action="append", help="a kind of fault; may be repeated")
+    add("--stage", choices=_STAGES, action="append", help="where to aim; may be repeated")
+    add("--engine", choices=("transformers", "vllm"), default="transformers")
     add("--short", action="store_true", help="each fault once, with no limit on takeovers")
     given = parser.parse_args()
-    kinds = tuple(given.only or KINDS)
-    requests, rounds = (50, 1) if given.short else (1000, 4)
+    has_vllm = given.engine == "vllm"
+    kinds = tuple(given.only or (kind for kind in KINDS if has_vllm or kind != NEEDS_VLLM))
+    usual = ON_VLLM if has_vllm else served_stages()
+    stages = tuple(map(_STAGES.__getitem__, given.stage) if given.stage else usual)
+    if NEEDS_VLLM in kinds and not (has_vllm and set(stages) <= set(ON_VLLM)):
+        parser.error(f"{NEEDS_VLLM} needs ENGINE=vllm, and only stages that run on it")
+    if has_vllm and not importlib.util.find_spec("vllm"):
+        parser.error("vLLM is not installed here: run `make chaos ENGINE=vllm`")
+    if not reference.FOLDER.is_dir():
+        absence = f"the references are not at {reference.FOLDER}; set MODEL_REFERENCES"
+        if os.environ.get("CI") or any(stage.model in TINY for stage in stages):
+            parser.error(absence)
+        print(f"Skipping {', '.join(TINY)}: {absence}.")
+    requests, rounds = (50, 1) if given.short else (1000, ROUNDS)
     return Plan(
         seed=given.seed,
         requests=requests if given.requests is None else given.requests,
         faults=rounds * len(kinds) if given.faults is None else given.faults,
         kinds=kinds,
+        stages=stages,
+        engine=given.engine,
         is_short=given.short,
     )
 

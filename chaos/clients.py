@@ -41,6 +41,15 @@ _MIX = {
     ("speech job", Manner.READS): 3,
     ("call", Manner.READS): 4,
     ("call", Manner.LEAVES): 1,
+    ("spoken call", Manner.READS): 4,
+    ("spoken call", Manner.LEAVES): 1,
+    ("ultravox chat", Manner.READS): 4,
+    ("ultravox chat", Manner.LEAVES): 1,
+    ("funaudiochat chat", Manner.READS): 4,
+    ("moss transcription", Manner.READS): 4,
+    ("dots embedding", Manner.READS): 3,
+    ("cloned speech", Manner.READS): 4,
+    ("cloned speech", Manner.LEAVES): 1,
 }
 
 
@@ -118,7 +127,9 @@ class Clients:
 
     def _draw(self) -> tuple[str, Manner]:
         if not self._deck:
-            self._deck = self._random.sample(list(_MIX), sum(_MIX.values()), counts=_MIX.values())
+            kinds = {request.kind for request in self._requests}
+            mix = {card: count for card, count in _MIX.items() if card[0] in kinds}
+            self._deck = self._random.sample(list(mix), sum(mix.values()), counts=mix.values())
         return self._deck.pop()
 
     def _visit(self, kind: str, manner: Manner) -> Visit:

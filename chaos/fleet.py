@@ -13,46 +13,33 @@ import httpx2
 
 from chaos.balancer import Balancer
 from chaos.member import GATEWAY, Member
+from chaos.models import model_settings, served_stages
 from chaos.relay import Relay
 from chaos.store import Store
 from chaos.waiting import until
 from harness.processes import VOXFLEET, Process, isolated_environment
-from harness.voices import SOURCE, steady_hub_cache
-from voxfleet_shared.bus.keys import Stage
+from harness.voices import steady_hub_cache
 from voxfleet_shared.concurrency import all_of, cancel_all, in_background
 from voxfleet_shared.config import ModelConfig
-from voxfleet_shared.messages import Role
 
 REPLICAS = 2
-STAGES = (
-    Stage("chat", Role.DECODER),
-    Stage("piper", Role.VOCODER),
-    Stage("whisper", Role.ENCODER),
-    Stage("whisper", Role.DECODER),
-)
 
-_ROLES = (GATEWAY, Role.DECODER, Role.ENCODER, Role.VOCODER)
-# With these, and with Piper's noise off, a request's answer is the same to the last byte.
-_REPEATABLE = {"device": "cpu", "dtype": "float32", "threads": 1}
-_MODELS: dict[str, dict[str, Any]] = {
-    "whisper": {"family": "whisper", "source": "openai/whisper-tiny", **_REPEATABLE},
-    "chat": {"family": "text", "source": "HuggingFaceTB/SmolLM2-135M-Instruct", **_REPEATABLE},
-    "piper": {"family": "piper", "source": SOURCE, **_REPEATABLE},
-}
 _SETTINGS = {
-    "models": _MODELS,
+    "defaults": {"transcription": "whisper", "chat": "chat", "speech": "piper"},
     "bus": {"cache_mb": 0},  # So that all the work is really done.
     "drain_s": 180,  # A busy machine may be slow to finish.
 }
 
 
 class Fleet:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, engine: str) -> None:
         self.store = Store(folder)
         self.balancer = Balancer()
         self.members: list[Member] = []
         """Those that have ended too."""
         self.folder = folder
+        self._models = model_settings(engine)
+        self._roles = [GATEWAY, *sorted({stage.role for stage in served_stages()})]
         self._numbers = itertools.count(1)
         self._admissions: list[asyncio.Task[None]] = []
 
@@ -105,25 +92,25 @@ class Fleet:
             ready = self.balancer.gateways if role == GATEWAY else await self.workers(role)
             return len(ready) >= REPLICAS
 
-        for role in roles or _ROLES:
+        for role in roles or self._roles:
             await until(functools.partial(is_whole, role), every_s=0.25)
 
     def _configure(self) -> None:
-        models = [ModelConfig.model_validate(model) for model in _MODELS.values()]
+        models = [ModelConfig.model_validate(model) for model in self._models.values()]
         steady_hub_cache(self.folder / "hub", models)
-        (self.folder / "fleet.yaml").write_text(json.dumps(_SETTINGS))
+        (self.folder / "fleet.yaml").write_text(json.dumps(_SETTINGS | {"models": self._models}))
 
     async def _replace_the_dead(self) -> NoReturn:
         while True:
             for member in self.members:
                 if member.status is not None and not member.is_doomed:
                     raise ChildProcessError(f"{member.name} exited by itself ({member.status})")
-            for role in _ROLES:
+            for role in self._roles:
                 while len(self.alive(role)) < REPLICAS:
                     await self.start(role)
             await asyncio.sleep(0.2)
 
 
 def _is_ready(worker: dict[str, Any]) -> bool:
-    models = {stage.model for stage in STAGES if stage.role == worker["role"]}
+    models = {stage.model for stage in served_stages() if stage.role == worker["role"]}
     return worker["state"] == "ready" and set(worker["models"]) == models

@@ -14,10 +14,8 @@ from chaos.fleet import Fleet
 from chaos.requests import calm_requests
 from chaos.schedule import KINDS, schedule
 from chaos.waiting import until
+from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import all_of
-
-_PATIENCE_S = 300
-"""For any one step, on a busy machine."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,15 @@ class Plan:
     requests: int
     faults: int
     kinds: tuple[str, ...]
+    stages: tuple[Stage, ...]
+    """Those that the faults are aimed at."""
+    engine: str
     is_short: bool
+
+    @property
+    def patience_s(self) -> float:
+        """For any one step, on a busy machine."""
+        return 900 if self.engine == "vllm" else 300
 
 
 @dataclass
@@ -44,12 +50,12 @@ class Findings:
 
 
 async def run(plan: Plan, folder: Path) -> Findings:
-    fleet, findings = Fleet(folder), Findings()
+    fleet, findings = Fleet(folder, plan.engine), Findings()
     try:
         async with fleet.running():
             async with fleet.kept_up():
                 await _exercise(plan, fleet, findings)
-            findings.troubles += await _stop(fleet)
+            findings.troubles += await _stop(plan, fleet)
             findings.last_keys = await fleet.store.lifetimes()
     except Exception as error:
         traceback.print_exc()
@@ -64,7 +70,7 @@ async def _exercise(plan: Plan, fleet: Fleet, findings: Findings) -> None:
     calm_jobs = await leftovers.stored_jobs(fleet.balancer)
     async with clients.sending():
         await _wreak(plan, fleet, clients, findings)
-    async with asyncio.timeout(_PATIENCE_S):
+    async with asyncio.timeout(plan.patience_s):
         await fleet.until_whole()
         findings.stored_jobs = await leftovers.stored_jobs(fleet.balancer) - calm_jobs
         findings.idle_keys = await leftovers.keys_when_idle(fleet.store, plan.is_short)
@@ -72,10 +78,10 @@ async def _exercise(plan: Plan, fleet: Fleet, findings: Findings) -> None:
 
 async def _prepare(plan: Plan, fleet: Fleet) -> Clients:
     _say("starting the fleet")
-    async with asyncio.timeout(_PATIENCE_S):
+    async with asyncio.timeout(plan.patience_s):
         await fleet.until_whole()
     _say("asking the calm fleet")
-    async with asyncio.timeout(_PATIENCE_S):
+    async with asyncio.timeout(plan.patience_s):
         each = 2 if plan.is_short else 6
         requests = await calm_requests(fleet.balancer, random.Random(plan.seed), each)
     return Clients(fleet.balancer, requests, plan.seed)
@@ -87,13 +93,13 @@ async def _wreak(plan: Plan, fleet: Fleet, clients: Clients, findings: Findings)
     async def until_sent(share: float) -> None:
         await until(lambda: len(clients.visits) >= share * plan.requests)
 
-    faults = schedule(plan.kinds, plan.faults, random.Random(plan.seed))
+    faults = schedule(plan.kinds, plan.stages, plan.faults, random.Random(plan.seed))
     for number, (kind, stage) in enumerate(faults, 1):
         await until_sent(number / (plan.faults + 1))
         chance = random.Random(f"{plan.seed} {number}")
         scene = Scene(fleet, clients, stage, chance, findings.takeovers_s)
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(plan.patience_s):
                 remark = await KINDS[kind](scene)
             findings.faults += 1
         except (ChildProcessError, TimeoutError) as error:
@@ -103,9 +109,9 @@ async def _wreak(plan: Plan, fleet: Fleet, clients: Clients, findings: Findings)
     await until_sent(1)
 
 
-async def _stop(fleet: Fleet) -> list[str]:
+async def _stop(plan: Plan, fleet: Fleet) -> list[str]:
     members = fleet.alive()
-    async with asyncio.timeout(_PATIENCE_S):
+    async with asyncio.timeout(plan.patience_s):
         await all_of(member.terminate() for member in members)
     return [f"{each.name} stopped with {each.status}" for each in members if each.status]
 

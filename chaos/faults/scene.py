@@ -11,6 +11,7 @@ from chaos.balancer import Gateway
 from chaos.clients import Clients
 from chaos.fleet import Fleet
 from chaos.member import GATEWAY, Member
+from chaos.models import STAGES
 from chaos.store import Holding
 from chaos.waiting import until
 from voxfleet_shared.bus.keys import Stage
@@ -23,11 +24,12 @@ _IN_TRANSIT_S = 0.1
 class Victim:
     member: Member
     id: str
+    stage: Stage
     tasks: set[Holding]
     stopped_at: float
 
     def __str__(self) -> str:
-        return f"{self.member.name} with {len(self.tasks)} in hand"
+        return f"{self.member.name} with {len(self.tasks)} in hand, at work on {self.stage.model}"
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Scene:
     @contextlib.asynccontextmanager
     async def at_work(self, workers: Mapping[str, Member]) -> AsyncIterator[Victim]:
         """One is frozen during the block, so that it cannot finish before the fault strikes."""
+        bait = None
         while True:
+            if not bait or bait.result:  # A tiny model would seldom be found at work.
+                bait = self.clients.send(STAGES[self.stage], self.fleet.balancer.next())
             for worker, member in self.random.sample(list(workers.items()), len(workers)):
                 if await self._holds_work(worker):
                     with member.frozen():
@@ -58,7 +63,7 @@ class Scene:
                         await asyncio.sleep(_IN_TRANSIT_S)
                         if await self._holds_work(worker):
                             tasks = await self.fleet.store.holdings(worker)
-                            yield Victim(member, worker, tasks, stopped_at)
+                            yield Victim(member, worker, self.stage, tasks, stopped_at)
                             return
             await asyncio.sleep(0.02)
 

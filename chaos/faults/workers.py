@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+import psutil
+
 from chaos.faults.scene import Scene, Victim
 from chaos.relay import Relay
 from chaos.store import Holding
@@ -20,6 +22,18 @@ async def kill(scene: Scene) -> str:
     seconds = await scene.takeovers(victim)
     scene.takeovers_s.extend(seconds.values())
     return f"{victim}, {_slowest(seconds)}"
+
+
+async def kill_engine(scene: Scene) -> str:
+    """vLLM's core dies under its worker, which must hand its tasks on and exit."""
+    async with scene.worker_at_work() as victim:
+        victim.member.is_doomed = True
+        children = psutil.Process(victim.member.pid).children()
+        [core] = [child for child in children if "EngineCore" in " ".join(child.cmdline())]
+        core.kill()
+    seconds = await scene.takeovers(victim)
+    await until(lambda: victim.member.status is not None)
+    return f"{victim}, {_slowest(seconds)}, exited with {victim.member.status}"
 
 
 async def freeze(scene: Scene) -> str:

@@ -1,5 +1,6 @@
 """The chaos run fails when it should."""
 
+import base64
 import dataclasses
 import itertools
 import random
@@ -11,13 +12,17 @@ import pytest
 from chaos import verdict
 from chaos.clients import Manner, Visit
 from chaos.comparison import Result
+from chaos.exchanges import wrong_lines
+from chaos.models import ON_VLLM, STAGES
 from chaos.requests import Request
 from chaos.run import Findings, Plan
-from chaos.schedule import KINDS, schedule
+from chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS, schedule
+from voxfleet_shared.messages import Role
 
 TEXT = [b"The", b" river", b" is", b" too", b" wide", b"."]
 SOUND = [np.random.default_rng(seed).bytes(4800) for seed in range(6)]
-PLAN = Plan(seed=0, requests=1, faults=1, kinds=tuple(KINDS), is_short=False)
+USUAL = tuple(kind for kind in KINDS if kind != NEEDS_VLLM)
+PLAN = Plan(0, 1, 1, USUAL, tuple(STAGES), "transformers", is_short=False)
 
 
 async def judged(calm, sent, manner=Manner.READS):
@@ -58,6 +63,29 @@ async def test_a_client_that_leaves_must_have_got_the_beginning():
 
 
 @pytest.mark.parametrize(
+    ("steps", "fault"),
+    [
+        (["Come in now.", *SOUND[:3]], None),
+        (["Come in", *SOUND[3:5], " now.", SOUND[5]], None),
+        (["Come in", *SOUND[3:5], " now.", SOUND[5], SOUND[5]], "repeated"),
+        (["Come in", *SOUND[3:5], " now."], "skipped"),
+        (["Come in", SOUND[5], " now.", *SOUND[3:5]], "changed"),
+        ([SOUND[0], "Come in now.", *SOUND[:3]], "repeated"),
+    ],
+)
+def test_a_spoken_answer_may_be_cut_anywhere_but_each_line_must_have_its_sound(steps, fault):
+    sounds = {"Come in now.": b"".join(SOUND[:3]), "Come in": SOUND[3] + SOUND[4], "now.": SOUND[5]}
+    events = [
+        {"type": "response.output_audio_transcript.delta", "delta": step}
+        if isinstance(step, str)
+        else {"type": "response.output_audio.delta", "delta": base64.b64encode(step)}
+        for step in steps
+    ]
+    remarks = wrong_lines(events, sounds)
+    assert f"<{fault} sound" in remarks if fault else not remarks
+
+
+@pytest.mark.parametrize(
     ("found", "failure"),
     [
         ({"faults": 0}, "Faults"),
@@ -77,16 +105,30 @@ def test_the_short_run_only_reports_a_slow_takeover():
     assert not failures(dataclasses.replace(PLAN, is_short=True), takeovers_s=[9])
 
 
-def test_a_seed_repeats_a_schedule_that_aims_every_fault_at_every_stage():
-    faults = schedule(list(KINDS), 4 * len(KINDS), random.Random(1))
-    assert faults == schedule(list(KINDS), len(faults), random.Random(1))
-    assert faults != schedule(list(KINDS), len(faults), random.Random(2))
+def drawn(rounds, seed, stages=STAGES, kinds=USUAL):
+    return schedule(kinds, list(stages), rounds * len(kinds), random.Random(seed))
+
+
+def struck(faults):
+    return {stage for kind, stage in faults if kind.startswith("worker-")}
+
+
+def test_a_seed_repeats_a_schedule_that_never_aims_a_fault_twice_at_a_stage():
+    faults = drawn(ROUNDS, seed=1)
+    assert faults == drawn(ROUNDS, seed=1) != drawn(ROUNDS, seed=2)
     assert len(set(faults)) == len(faults)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_full_run_strikes_every_stage_and_a_short_one_every_role(seed):
+    assert struck(drawn(ROUNDS, seed)) == set(STAGES)
+    assert {stage.role for stage in struck(drawn(1, seed))} == set(Role)
+    assert len(set(drawn(2, seed, ON_VLLM, list(KINDS)))) == len(ON_VLLM) * len(KINDS)
 
 
 @pytest.mark.parametrize("count", [12, 30, 37])
 def test_every_other_fault_follows_the_last_restart_of_redis(count):
-    kinds = [kind for kind, _ in schedule(list(KINDS), count, random.Random(count))]
+    kinds = [kind for kind, _ in schedule(USUAL, list(STAGES), count, random.Random(count))]
     after = itertools.takewhile("redis-restarted".__ne__, reversed(kinds))
     assert len(kinds) == count
-    assert set(after) == set(KINDS) - {"redis-restarted"}
+    assert set(after) == set(USUAL) - {"redis-restarted"}
