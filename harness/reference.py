@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 FOLDER = Path(
-    os.environ.get("MODEL_REFERENCES") or Path(__file__).parents[2] / "shared" / "reference"
+    os.environ.get("MODEL_REFERENCES") or Path(__file__).resolve().parents[2] / "shared/reference"
 )
 
 

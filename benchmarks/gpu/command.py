@@ -1,4 +1,4 @@
-"""Runs the stages that were asked for, and fails if one does or if its two paths disagree."""
+"""Runs the chosen stages, and fails if one does, if its paths disagree, or if none ran."""
 
 import argparse
 import multiprocessing
@@ -17,7 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     names, options = _parse(argv)
     report.heading(options)
     passed = [_run(name, options) for name in names]
-    return int(not all(passed))
+    none_ran = all(STAGES[name].lacks(options.device) for name in names)
+    return int(none_ran or not all(passed))
 
 
 def measure_apart(name: str, options: Options) -> Result:
@@ -31,6 +32,9 @@ def _measure(name: str, options: Options) -> Result:
 
 
 def _run(name: str, options: Options) -> bool:
+    if lacking := STAGES[name].lacks(options.device):
+        report.note(name, f"SKIPPED: needs {lacking}")
+        return True
     try:
         result = (_measure if options.device == "cpu" else measure_apart)(name, options)
     except Exception as error:
@@ -47,7 +51,7 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[str], Options]:
     parser.add_argument("--tiny", action="store_true", help="small models, to try the benchmark")
     parser.add_argument("--only", default="", help="run the stages whose name contains this")
     parser.add_argument("--requests", type=_positive, nargs="+", default=[1, 4, 16])
-    parser.add_argument("--rounds", type=_positive, default=7, help="the median is reported")
+    parser.add_argument("--rounds", type=_positive, default=7, help="at most; the median is shown")
     given = parser.parse_args(argv)
     device = "cuda:0" if given.device == "cuda" else given.device
     if device not in cards and not (device == "cpu" and given.tiny):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,7 +17,6 @@ from voxfleet_services.engines.choice import open_engine
 from voxfleet_services.engines.engine import Engine, Generation, LanguageModel, Prompt, Span
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.conversion import converted
-from voxfleet_services.families.whisper.decoders.converted import ConvertedDecoder
 from voxfleet_services.families.whisper.decoders.decoder import States
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.language.backbone import Backbone
@@ -35,6 +33,9 @@ _FORCED = Sampling(temperature=0, logit_bias={7: 100}, logprobs=0)
 
 @contextlib.contextmanager
 def whisper_decoder(setup: Setup) -> Iterator[Loaded]:
+    # It imports CTranslate2.
+    from voxfleet_services.families.whisper.decoders.converted import ConvertedDecoder
+
     end, start, language, task, _, untimed = _write_tokenizer(setup.folder)
     endless = setup.config | {"suppress_tokens": [end]}
     checkpoint = RandomCheckpoint.of(endless, setup.folder)
@@ -54,10 +55,9 @@ def whisper_decoder(setup: Setup) -> Iterator[Loaded]:
 
 
 @contextlib.contextmanager
-def language_decoder(setup: Setup) -> Iterator[Loaded]:
-    """The eager path is the `transformers` engine. The other is vLLM, if a GPU has it."""
-    on_vllm = not (setup.eager or setup.runtime.on_cpu) and importlib.util.find_spec("vllm")
-    config = EngineConfig(engine="vllm" if on_vllm else "transformers", cache_gb=2)
+def language_decoder(fast_engine: str, setup: Setup) -> Iterator[Loaded]:
+    """The eager path is always the `transformers` engine."""
+    config = EngineConfig(engine="transformers" if setup.eager else fast_engine, cache_gb=2)
     checkpoint = RandomCheckpoint.of({"text_config": setup.config}, setup.folder)
     folder = Backbone.nested(checkpoint, "model.", "lm_head.").loadable_folder()
     model = LanguageModel(folder, checkpoint.source, _CONTEXT)

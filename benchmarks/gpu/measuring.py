@@ -21,6 +21,8 @@ from voxfleet_services.worker.tuning import tune_process
 
 _SECONDS, _TINY_SECONDS = (3, 12), (0.2, 0.5)
 _TOLERANCE, _FLOAT32_TOLERANCE = 0.05, 1e-3
+_ENOUGH_S = 3
+"""No round starts once the timed ones have taken this long, which bounds the whole run."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Result:
 class _Run:
     seconds: float
     outputs: list[NDArray[Any]]
+    """Of every round. The slower path may have had fewer."""
 
 
 def measure(stage: Stage, options: Options) -> Result:
@@ -67,10 +70,15 @@ def measure(stage: Stage, options: Options) -> Result:
         gc.collect()
         _, eager = _run_path(stage, options, Path(folder), eager=True)
     comparisons = [
-        Comparison(count, slow.seconds, quick.seconds, distance(quick.outputs, slow.outputs))
+        Comparison(count, slow.seconds, quick.seconds, _difference(quick, slow))
         for count, slow, quick in zip(options.requests, eager, fast, strict=True)
     ]
     return Result(variant, comparisons, peak / 2**30)
+
+
+def _difference(fast: _Run, eager: _Run) -> float:
+    shared = min(len(fast.outputs), len(eager.outputs))
+    return distance(fast.outputs[:shared], eager.outputs[:shared])
 
 
 def distance(found: Iterable[NDArray[Any]], expected: Iterable[NDArray[Any]]) -> float:
@@ -107,7 +115,11 @@ def _run(loaded: Loaded, count: int, batch_size: int, options: Options) -> _Run:
         started = time.perf_counter()
         served = [output for batch in batches for output in loaded.serve(batch)]
         times.append(time.perf_counter() - started)
+        if len(served) != count:
+            raise RuntimeError(f"{count} requests gave {len(served)} outputs")
         # Kept as they are, they would hold pinned memory that a worker uses again.
         outputs += [output.copy() for output in served]
         del served
+        if sum(times[1:]) >= _ENOUGH_S:
+            break
     return _Run(statistics.median(times[1:]), outputs)

@@ -34,7 +34,11 @@ def rows(name: str, result: Result) -> bool:
 
 def failure(name: str, error: BaseException) -> None:
     reason = str(error).partition("\n")[0]
-    _row(name, f"FAILED: {type(error).__name__}: {reason}", *[""] * (len(_COLUMNS) - 2))
+    note(name, f"FAILED: {type(error).__name__}: {reason}")
+
+
+def note(name: str, text: str) -> None:
+    _row(name, text, *[""] * (len(_COLUMNS) - 2))
 
 
 def _verdict(comparison: Comparison) -> str:
@@ -45,7 +49,7 @@ def _verdict(comparison: Comparison) -> str:
 
 def _hardware(device: str) -> str:
     if device == "cpu":
-        return f"No GPU, and so no graphs: {torch.cpu.get_capabilities().get('cpu_name')}"
+        return "No GPU, and so no graphs"
     card = torch.cuda.get_device_properties(device)
     return f"{card.name}, {card.total_memory / 2**30:.0f} GiB, CUDA {torch.version.cuda}"
 

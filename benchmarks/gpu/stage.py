@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -38,3 +39,11 @@ class Stage:
     config: Config
     load: Callable[[Setup], AbstractContextManager[Loaded]]
     dtype: Dtype = "auto"
+    needs: str | None = None
+    """A module that a bare GPU host lacks."""
+    needs_gpu: bool = False
+
+    def lacks(self, device: str) -> str | None:
+        if self.needs and not find_spec(self.needs):
+            return self.needs
+        return "a GPU" if self.needs_gpu and device == "cpu" else None

@@ -4,6 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -23,7 +24,8 @@ class RandomCheckpoint(Checkpoint):
         return {}
 
     def tensors(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Tensor]:
-        return {name: _random(name, shape) for name, shape in shapes.items()}
+        with ThreadPoolExecutor() as threads:  # PyTorch draws each tensor on one core.
+            return dict(zip(shapes, threads.map(_random, shapes, shapes.values()), strict=True))
 
 
 def _random(name: str, shape: Sequence[int]) -> Tensor:

@@ -1,11 +1,12 @@
 import contextlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from benchmarks.gpu import command, sizes
+from benchmarks.gpu import command, measuring, sizes
 from benchmarks.gpu.stage import Loaded, Setup
 from benchmarks.gpu.stages import STAGES
 from benchmarks.gpu.weights import RandomCheckpoint
@@ -70,7 +71,11 @@ def test_cosyvoice2_has_the_published_settings():
 
 def test_every_stage_runs_and_agrees(graphs, capsys):
     assert command.main(["--device", graphs.device, *QUICKLY]) == 0
-    assert [row[0].partition(" (")[0] for row in table(capsys)] == list(STAGES)
+    rows = table(capsys)
+    assert [row[0].partition(" (")[0] for row in rows] == list(STAGES)
+    for row, stage in zip(rows, STAGES.values(), strict=True):
+        lacking = stage.lacks(graphs.device)
+        assert row[1] == (f"SKIPPED: needs {lacking}" if lacking else "2")
 
 
 def broken(_setup):
@@ -102,6 +107,35 @@ def test_a_bad_stage_fails_the_run_but_not_the_next_stage(load, complaint, monke
     bad, good = table(capsys)
     assert complaint in " ".join(bad)
     assert (good[0], good[5][:2], good[6]) == ("good (float32)", "3:", "0.0e+00")
+
+
+@pytest.mark.parametrize(
+    ("needs", "name"), [({"needs": "no_such"}, "no_such"), ({"needs_gpu": True}, "a GPU")]
+)
+def test_a_stage_that_lacks_something_is_skipped_by_name(needs, name, monkeypatch, capsys):
+    good = replace(STAGES["moss tower"], load=giving(1))
+    stages = {"lacking": replace(good, load=broken, **needs), "good": good}
+    monkeypatch.setattr(command, "STAGES", stages)
+    assert command.main(["--device", "cpu", *QUICKLY]) == 0
+    assert table(capsys)[0][:2] == ["lacking", f"SKIPPED: needs {name}"]
+    assert command.main(["--device", "cpu", "--only", "lacking", *QUICKLY]) == 1
+
+
+def test_a_slow_path_has_fewer_rounds_and_is_compared_on_those(monkeypatch):
+    served = []
+
+    def load(setup):
+        def serve(batch):
+            served.append(2 if setup.eager else 0.25)  # Seconds.
+            return batch
+
+        return contextlib.nullcontext(Loaded("float32", lambda random, _: random.random(3), serve))
+
+    monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=lambda: sum(served)))
+    stage = replace(STAGES["moss tower"], load=load)
+    [found] = measuring.measure(stage, measuring.Options("cpu", True, (1,), 7)).comparisons
+    assert served == [0.25] * 8 + [2] * 3
+    assert (found.eager_s, found.fast_s, found.error) == (2, 0.25, 0)
 
 
 @pytest.mark.parametrize(

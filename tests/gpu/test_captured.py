@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.needs import references
 from voxfleet_services.nn import recording
 from voxfleet_services.nn.buckets import Size, batches_of, lengths_up_to, smallest_holding
 from voxfleet_services.nn.captured import Captured
 from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
-from voxfleet_shared.config import ModelConfig
-from voxfleet_shared.errors import SetupError
 
 SIZES = [Size(1, 4), Size(2, 8)]
 
@@ -90,13 +86,3 @@ def test_the_buckets_are_few_and_close(longest):
         assert bucket.rows == 2
         assert positions <= bucket.positions < 1.5 * positions
     assert smallest_holding(Size(17, 1), sizes) is None
-
-
-def test_only_a_family_with_graphs_takes_the_setting(tmp_path):
-    def config(family):
-        return ModelConfig(source=[str(references(family) / "checkpoint")], cuda_graphs=False)
-
-    for family in ("moss", "cosyvoice2"):
-        assert locate(config(family), tmp_path).config.cuda_graphs is False
-    with pytest.raises(SetupError, match="piper family has no setting 'cuda_graphs'"):
-        locate(config("moss").model_copy(update={"family": "piper"}), tmp_path)

@@ -129,6 +129,14 @@ def test_settings_that_cannot_be_honoured_are_refused(located, tiny, tmp_path):
         _ = located(references("dots") / "checkpoint", decoder_source=str(folder)).card
 
 
+def test_only_a_family_with_graphs_takes_the_setting(located):
+    for family in ("moss", "cosyvoice2"):
+        folder = references(family) / "checkpoint"
+        assert located(folder, cuda_graphs=False).config.cuda_graphs is False
+    with pytest.raises(SetupError, match="piper family has no setting 'cuda_graphs'"):
+        located(folder, family="piper", cuda_graphs=False)
+
+
 def test_a_checkpoints_own_sampling_is_the_default_only_for_itself(located):
     folder = references("ultravox") / "checkpoint"
     assert located(folder).card.sampling.temperature == 1
