@@ -3,6 +3,7 @@ VENV ?= .venv
 VLLM_VENV ?= .venv-vllm
 GPU_VENV ?= .venv-gpu
 CLIENTS_VENV ?= .venv-clients
+BARE_VENV ?= .venv-bare
 JOBS ?= 2
 BIN := $(VENV)/bin
 UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
@@ -20,7 +21,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 SUITES := $(addprefix test-,accuracy commands console deploy fuzz images install listening network)
 
-.PHONY: run test $(SUITES) test-clients test-vllm lint format bench bench-gpu chaos pins check-pins
+.PHONY: run test $(SUITES) test-bare test-clients test-vllm lint format bench bench-gpu chaos pins check-pins
 
 run: $(VENV)/.cpu
 	$(BIN)/voxfleet serve $(ARGS)
@@ -30,6 +31,9 @@ test: $(VENV)/.dev
 
 $(SUITES): $(VENV)/.dev
 	$(BIN)/pytest -m $(@:test-%=%) $(ARGS)
+
+test-bare: $(BARE_VENV)/.bare
+	$(BARE_VENV)/bin/pytest tests/gpu $(ARGS)
 
 test-clients: $(VENV)/.dev $(CLIENTS_VENV)/.clients
 	FLEET_PYTHON=$(BIN)/python $(CLIENTS_VENV)/bin/pytest tests/clients $(ARGS)
@@ -63,10 +67,14 @@ pins: $(VENV)/.dev
 	$(BIN)/uv pip compile --directory tests/clients --group clients --python-version 3.11 --quiet \
 		--universal --no-annotate --custom-compile-command "make pins" -o requirements.txt $(ARGS)
 
-# The pins must install on an Apple-silicon Mac without a compiler.
+# The pins must install on an Apple-silicon Mac, and in the images, without a compiler.
 check-pins: $(VENV)/.dev
 	MACOSX_DEPLOYMENT_TARGET=14.0 $(UV_COMPILE) --extra cpu --extra dev --constraint constraints.txt \
 		--python-platform aarch64-apple-darwin --only-binary :all: > /dev/null
+	for machine in x86_64 aarch64; do \
+		$(BIN)/uv pip compile pyproject.toml --python-version 3.12 --quiet --extra cpu --only-binary :all: \
+			--constraint constraints.txt --python-platform $$machine-manylinux_2_36 > /dev/null || exit; \
+	done
 
 %/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
@@ -88,6 +96,13 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 $(GPU_VENV)/.gpu: pyproject.toml constraints.txt | $(GPU_VENV)/bin/pip
 	$(INSTALL_TORCH)
 	$(INSTALL) --constraint constraints.txt --editable '.[vllm]'
+	@touch $@
+
+# Like a bare GPU host, it lacks voxfleet itself, and has the oldest transformers that will do.
+$(BARE_VENV)/.bare: tests/gpu/requirements.txt constraints.txt | $(BARE_VENV)/bin/pip
+	grep -Ev '^(huggingface-hub|transformers)==' constraints.txt > $(@D)/constraints.txt
+	$(INSTALL_TORCH)
+	$(INSTALL) --constraint $(@D)/constraints.txt --requirement $< transformers==5.17.0
 	@touch $@
 
 $(CLIENTS_VENV)/.clients: tests/clients/requirements.txt | $(CLIENTS_VENV)/bin/pip
