@@ -23,8 +23,16 @@ SUITES := $(addprefix test-,accuracy commands console deploy fuzz images install
 
 .PHONY: run test $(SUITES) test-bare test-clients test-vllm lint format bench bench-gpu chaos pins check-pins
 
-run: $(VENV)/.cpu
-	$(BIN)/voxfleet serve $(ARGS)
+# As for `serve`, the last flag wins, and a config file stands in for the profile. One that uses a
+# GPU needs `make run EXTRA=vllm`.
+RUN_FLAGS = $(subst --profile ,--profile=,$(strip $(subst ",,$(subst ',,$(ARGS)))))
+RUN_CHOICE = $(lastword $(if $(VOXFLEET_CONFIG),,--profile=$(VOXFLEET_PROFILE)) \
+	$(filter --profile=% --config --config=% -c%,$(RUN_FLAGS)))
+EXTRA = $(if $(filter --profile=gpu --profile=gpu-large,$(RUN_CHOICE)),vllm,cpu)
+RUN_NEEDS = $(if $(filter vllm,$(EXTRA)),$(GPU_VENV)/.gpu,$(VENV)/.cpu)
+
+run: $(RUN_NEEDS)
+	$(<D)/bin/voxfleet serve $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder $(ARGS)
@@ -96,6 +104,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 $(GPU_VENV)/.gpu: pyproject.toml constraints.txt | $(GPU_VENV)/bin/pip
 	$(INSTALL_TORCH)
 	$(INSTALL) --constraint constraints.txt --editable '.[vllm]'
+	$(INSTALL_SPEAKERS)
 	@touch $@
 
 # Like a bare GPU host, it lacks voxfleet itself, and has the oldest transformers that will do.
