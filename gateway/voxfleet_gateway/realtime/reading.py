@@ -49,7 +49,8 @@ _OTHER_OBJECT = regex.compile(
 )
 _MANNER_VERB = rf"""(?: {_READ} | keep | use | take | stop | wait | pause | listen | be | stay | act
     | pronounce | emphasi[sz]e | stress | deliver | articulate | enunciate | spell | narrate
-    | whisper | maintain | adopt | match | imagine | skip | ignore | treat | preserve | vary | slow )"""
+    | whisper | maintain | adopt | match | imagine | skip | ignore | treat | preserve | vary
+    | slow )"""
 _OTHER_STEP = regex.compile(
     rf"""(?xi)
     (?: ^ \W{{0,8}} | [,;] \s | \b (?:and|then|first|also|now|please|before|after|you|is \s to) \s )
