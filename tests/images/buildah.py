@@ -47,7 +47,9 @@ class Store:
         container = self("from", "scratch")
         root = Path(self("mount", container))
         packages = "--include=ca-certificates,python3-venv"
-        output_of(tool("debootstrap"), "--variant=minbase", packages, *_debian_source(root))
+        # It mounts /proc and /sys in the root. They must not outlast it, even if it is killed.
+        debootstrap = ("unshare", "--mount", tool("debootstrap"), "--variant=minbase")
+        output_of(*debootstrap, packages, *_debian_source(root))
         output_of("chroot", root, "python3", "-m", "venv", "/usr/local")
         shutil.copyfile(ssl.get_default_verify_paths().cafile, root / _CERTIFICATES)
         kept = (*_PIP_SOURCES, "trusted-host", "proxy")
