@@ -140,7 +140,7 @@ def _is_plain(sentence: str, order_start: int, text: str) -> bool:
         return False
     if not (named := _IN_LANGUAGE.search(sentence)):
         return True
-    code = _LANGUAGES.get(named[1].lower(), "")
+    code: str = _LANGUAGES.get(named[1].lower(), "")
     return guess_language(text[:_MOST_STYLE], ["en", code, *STOP_WORDS]) == code
 
 
