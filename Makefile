@@ -5,6 +5,7 @@ GPU_VENV ?= .venv-gpu
 CLIENTS_VENV ?= .venv-clients
 BARE_VENV ?= .venv-bare
 JOBS ?= 2
+ENGINE = transformers
 BIN := $(VENV)/bin
 UV_COMPILE := $(BIN)/uv pip compile pyproject.toml --python-version 3.11 --quiet
 
@@ -65,8 +66,8 @@ bench: $(VLLM_VENV)/.vllm
 bench-gpu: $(GPU_VENV)/.gpu
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
-chaos: $(VENV)/.dev
-	$(BIN)/python -m chaos $(ARGS)
+chaos: $(if $(filter vllm,$(ENGINE)),$(VLLM_VENV)/.vllm,$(VENV)/.dev)
+	$(<D)/bin/python -m chaos --engine $(ENGINE) $(ARGS)
 
 # One set of versions for every extra and platform, so that they all agree with vLLM's.
 pins: $(VENV)/.dev
