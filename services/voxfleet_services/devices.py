@@ -11,6 +11,7 @@ from voxfleet_shared.errors import SetupError
 CUBLAS = "libcublas.so.12"
 """CTranslate2 opens it by this name, whichever CUDA PyTorch has."""
 _DRIVER = "libcuda.so.1"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Gpu:
     """The same in every container, whatever the card's number there."""
     memory_gb: float
     """All of it, in GiB."""
+    capability: tuple[int, int]
 
 
 def gpu_index(device: str) -> int:
@@ -39,6 +41,7 @@ def describe_gpu(device: str) -> Gpu:
     """Asking takes none of its memory."""
     card, size = ctypes.c_int(), ctypes.c_size_t()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    major, minor = ctypes.c_int(), ctypes.c_int()
     if (
         not (driver := _started_driver())
         or gpu_index(device) >= gpu_count()
@@ -46,12 +49,15 @@ def describe_gpu(device: str) -> Gpu:
         or driver.cuDeviceGetName(name, len(name), card)
         or driver.cuDeviceGetUuid_v2(identity, card)
         or driver.cuDeviceTotalMem_v2(ctypes.byref(size), card)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, card)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, card)
     ):
         raise SetupError(
             f"device '{device}' is not available: this machine shows {gpu_count()} CUDA devices; "
             "see nvidia-smi and CUDA_VISIBLE_DEVICES, or use device 'cpu' or the cpu profile"
         )
-    return Gpu(name.value.decode(), uuid.UUID(bytes=identity.raw), size.value / 2**30)
+    capability = major.value, minor.value
+    return Gpu(name.value.decode(), uuid.UUID(bytes=identity.raw), size.value / 2**30, capability)
 
 
 def gpu_count() -> int:

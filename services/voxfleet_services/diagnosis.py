@@ -83,7 +83,9 @@ def _check_models(settings: Settings, surveys: dict[str, Survey]) -> Iterator[Fi
     elif any(found.missing for found in surveys.values()):
         yield Finding("hub", f"{endpoint} answers")
     elif len(surveys) == len(settings.models):
-        yield Finding("hub", "not needed, since every model is on disk")
+        yield Finding(
+            "hub", "not needed for these; `pull` also checks voices and referenced models"
+        )
 
 
 def _folders(settings: Settings, surveys: Mapping[str, Survey], role: Role | None) -> list[_Folder]:

@@ -83,9 +83,10 @@ def check_stages(settings: Settings, stages: Sequence[Stage]) -> Iterator[Findin
     on_vllm = [stage for stage in stages if _uses_vllm(settings, stage)]
     if on_gpus:
         torch_cuda = _torch_cuda_version()
-        yield _check_driver(int(torch_cuda.partition(".")[0]) if torch_cuda else _PINNED_CUDA)
+        cuda_major = int(torch_cuda.partition(".")[0]) if torch_cuda else _PINNED_CUDA
+        yield _check_driver(cuda_major)
         if devices.driver_cuda_version():
-            yield from map(_check_gpu, _cards(settings, on_gpus))
+            yield from (_check_gpu(card, cuda_major) for card in _cards(settings, on_gpus))
         yield _check_torch(torch_cuda)
     if on_vllm:
         yield _check_vllm()
@@ -174,11 +175,18 @@ def _check_driver(cuda_major: int) -> Finding:
     return Finding("driver", runs)
 
 
-def _check_gpu(device: str) -> Finding:
+def _check_gpu(device: str, cuda_major: int) -> Finding:
     try:
         gpu = devices.describe_gpu(device)
     except SetupError as error:
         return failure(device, error.message)
+    if cuda_major >= 13 and gpu.capability < (7, 5):
+        major, minor = gpu.capability
+        return failure(
+            device,
+            f"{gpu.name} has compute capability {major}.{minor}, and CUDA {cuda_major} needs 7.5: "
+            "use a newer card, or device 'cpu' or the cpu profile",
+        )
     return Finding(device, f"{gpu.name}, with {gpu.memory_gb:.2f} GiB")
 
 

@@ -1,4 +1,4 @@
-"""A decoder that shares its cores lets a batch grow while the encoder has a backlog."""
+"""A decoder lets a batch grow while the encoder has a backlog, and a vocoder spares calls."""
 
 import asyncio
 
@@ -55,3 +55,15 @@ async def test_never_for_a_call(bus, dispatcher, queued, backlog):
     backlog.append(send(dispatcher, "live", Priority.LIVE))
     await queued(5)
     assert texts(await decoder(bus).claim(4, [Priority.LIVE])) == ["live"]
+
+
+async def test_beside_a_call_a_vocoder_takes_a_jobs_tasks_one_at_a_time(bus, dispatcher, queued):
+    calls = [send(dispatcher, "job", Priority.BACKGROUND) for _ in range(4)]
+    calls += [send(dispatcher, "live", Priority.LIVE) for _ in range(2)]
+    await queued(6)
+    consumer = Consumer(bus, STAGE, 60)
+    consumer.keeps_jobs_apart = consumer.calls_are_open = True
+    assert [texts(await consumer.claim(8)) for _ in range(2)] == [["live"] * 2, ["job"]]
+    consumer.calls_are_open = False
+    assert texts(await consumer.claim(8)) == ["job"] * 3
+    await cancel_all(calls)

@@ -256,7 +256,16 @@ def test_they_are_a_keys_own_outlive_restarts_and_need_no_encoder(tmp_path):
         safetensors.numpy.save_file({"samples": samples}, folder / f"{old}.safetensors", head)
         rows, path = safetensors.numpy.load(file), folder / f"{stale}.safetensors"
         safetensors.numpy.save_file(rows, path, head | {"weights": "others"})
+        (waiting := tmp_path / "data" / "jobs" / ("job_" + "3" * 32)).mkdir(parents=True)
+        header = {"format": 1, "kind": "transcription", "created_at": 1, "model": FUN, "name": ""}
+        request = {"fields": {"model": FUN, "embedding_id": stale}}
+        (waiting / "request.json").write_text(json.dumps(request))
+        with (waiting / "input").open("wb") as kept:
+            np.save(kept, rows["embeddings"])
+            header |= {"embedded_for": "others", "input_bytes": kept.tell()}
+        (waiting / "job.json").write_text(json.dumps(header))
         fleet.start_gateway()
+        assert jobs.ended(fleet, waiting.name)["error"]["code"] == "embedding_model_mismatch"
         assert content(ask(fleet, FUN, old)) == ANSWER
         assert transcribe(fleet, FUN, old).json()["text"] == QUESTION
         assert "other weights" in refusal(transcribe(fleet, FUN, stale))

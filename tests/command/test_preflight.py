@@ -67,6 +67,11 @@ def test_the_driver_must_run_the_cuda_of_pytorch(packages, monkeypatch):
     assert preflight(settings, fleet_stages(settings)) == settings
 
 
+def test_a_card_that_cuda_no_longer_supports_is_named(packages, monkeypatch):
+    monkeypatch.setenv("VOLTA", "1")
+    assert "compute capability 7.0, and CUDA 13 needs 7.5" in refusal()
+
+
 def test_a_missing_compiler_is_named(packages, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(packages))

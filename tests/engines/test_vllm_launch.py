@@ -34,7 +34,7 @@ from voxfleet_shared.errors import SetupError
 MODEL = LanguageModel(Path("/models/chat"), "org/chat", context=4096)
 CPU, GPU = Runtime(), Runtime("cuda")
 MACHINE = Hardware(card_gb=24)
-L4, OTHER_L4 = (Gpu("NVIDIA L4", uuid.UUID(int=number), 21.95) for number in (1, 2))
+L4, OTHER_L4 = (Gpu("NVIDIA L4", uuid.UUID(int=number), 21.95, (8, 9)) for number in (1, 2))
 
 
 def arguments(runtime=CPU, model=MODEL, hardware=MACHINE, **config):

@@ -44,8 +44,8 @@ class Header(Stored):
     model: str
     other_models: tuple[str, ...] = ()
     """That it needs as well: a transcription's speaker model, or those of further voices."""
-    needs_encoder: bool = True
-    """Not if its input is a client's own embeddings."""
+    embedded_for: str | None = None
+    """If its input is a client's own embeddings, the digest of the weights that they are for."""
     name: str
     """The file's name, an embedding's id, or the start of the text."""
     result_options: dict[str, Any] = {}

@@ -20,6 +20,7 @@ from voxfleet_gateway.jobs.job import SPEECH, TRANSCRIPT, Job
 from voxfleet_gateway.jobs.journal import Journal, WindowMemory
 from voxfleet_gateway.jobs.records import Header, Kind, Outcome, Remark, Status
 from voxfleet_gateway.jobs.stored_transcript import to_stored
+from voxfleet_gateway.pipelines.embeddings import check_weights
 from voxfleet_gateway.pipelines.recordings import open_recording
 from voxfleet_gateway.pipelines.speak import speak
 from voxfleet_gateway.pipelines.transcribe import transcribe
@@ -42,7 +43,7 @@ def has_workers(backend: Backend, header: Header) -> bool:
     card = backend.catalog.card(header.model)
     if not card or Capability(header.kind) not in card.capabilities:
         return False
-    if not header.needs_encoder:
+    if header.embedded_for:
         return bool(backend.roster.ready(Stage(header.model, Role.DECODER)))
     return all(_is_served(backend, name) for name in (header.model, *header.other_models))
 
@@ -61,7 +62,7 @@ async def perform(backend: Backend, job: Job, journal: Journal, draft: Path) -> 
 async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path) -> Outcome:
     form = FORMS[job.header.kind].parse(await asyncio.to_thread(job.fields))
     model = await backend.catalog.resolve(
-        job.header.model, form.capability, job.header.needs_encoder
+        job.header.model, form.capability, not job.header.embedded_for
     )
     request = form.transcription(model)
     for name in job.header.other_models:  # A gateway that has just started may know no default.
@@ -71,9 +72,10 @@ async def _transcribe(backend: Backend, job: Job, journal: Journal, draft: Path)
         recording: Source | Embeddings
         if not form.stored_clip:
             recording = await open_recording(backend, file, job.header.name)
-        elif job.header.needs_encoder:
+        elif not job.header.embedded_for:
             recording = Decoded(await asyncio.to_thread(np.load, file))
         else:
+            check_weights(form.stored_clip, job.header.embedded_for, model, "embedding_id")
             rows = await asyncio.to_thread(np.load, file)
             recording = Embeddings(form.stored_clip, rows, model.card.tokens_per_second)
         request = replace(

@@ -68,15 +68,23 @@ def is_audio(record: Record) -> bool:
 
 def clip_in(record: Record, model: Model, param: str) -> Samples | Embeddings:
     if (owner := record.fields["model"]) != model.name:
-        fault = f"belongs to the model '{owner}', not '{model.name}'"
-    elif is_audio(record):
+        raise _mismatch(record.id, f"belongs to the model '{owner}', not '{model.name}'", param)
+    if is_audio(record):
         return record.tensors["samples"]
-    elif record.fields["weights"] != model.card.weights:  # Only audio can be encoded again.
-        fault = f"was sent when the model '{owner}' had other weights"
-    else:
-        return Embeddings(record.id, record.tensors[TENSOR], model.card.tokens_per_second)
-    message = f"The embedding {record.id} {fault}."
-    raise InvalidRequestError(message, param=param, code="embedding_model_mismatch")
+    check_weights(record.id, record.fields["weights"], model, param)
+    return Embeddings(record.id, record.tensors[TENSOR], model.card.tokens_per_second)
+
+
+def check_weights(embedding_id: str, weights: str, model: Model, param: str) -> None:
+    """Only audio can be encoded again for a new checkpoint."""
+    if weights != model.card.weights:
+        fault = f"was sent when the model '{model.name}' had other weights"
+        raise _mismatch(embedding_id, fault, param)
+
+
+def _mismatch(embedding_id: str, fault: str, param: str) -> InvalidRequestError:
+    message = f"The embedding {embedding_id} {fault}."
+    return InvalidRequestError(message, param=param, code="embedding_model_mismatch")
 
 
 async def digest_of(settings: str, samples: Samples) -> str:

@@ -50,7 +50,7 @@ class Submission:
             created_at=time.time(),
             model=model,
             other_models=tuple(others),
-            needs_encoder=models[0].needs_encoder,
+            embedded_for=None if models[0].needs_encoder else models[0].card.weights,
             # Its end is kept, because a headerless recording is known by its extension.
             name=self.name[-_NAME_CHARACTERS:].encode(errors="replace").decode(),
             result_options=self.result_options,

@@ -105,6 +105,8 @@ class Station:
             log.info("serving %s on %s (%s)", source, device, handler.variant)
             if self.stage.role is Role.DECODER and self._runtime.shares_cores:
                 self._consumer.let_batches_grow(Role.ENCODER)
+            # A job's whole line takes many times as long as a call's token chunk.
+            self._consumer.keeps_jobs_apart = self.stage.role is Role.VOCODER
             loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
             await loop.run(stop)
 

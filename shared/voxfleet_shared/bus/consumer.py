@@ -58,6 +58,8 @@ class Consumer:
         self.held: set[Claim] = set()
         self.calls_are_open = False
         """As of the last renewal."""
+        self.keeps_jobs_apart = False
+        """While calls are open, a job's task then runs alone, so a live one waits for only one."""
         self._bus = bus
         self.stage = stage
         self._lease_ms = round(lease_s * 1000)
@@ -78,7 +80,15 @@ class Consumer:
 
         A lapsed one is also taken from any lower priority, whose own lane may be slow to come free.
         """
-        queues = [self.stage.queue(priority) for priority in self._precedence(among)]
+        order = self._precedence(among)
+        if not (self.keeps_jobs_apart and self.calls_are_open and room > 1):
+            return await self._claim(room, order)
+        urgent = list(itertools.takewhile(lambda it: it is not Priority.BACKGROUND, order))
+        claims = await self._claim(room, urgent) if urgent else []
+        return claims or await self._claim(1, order)
+
+    async def _claim(self, room: int, among: Sequence[Priority]) -> list[Claim]:
+        queues = [self.stage.queue(priority) for priority in among]
         lower = list(Priority)[max(map(list(Priority).index, among)) + 1 :]
         watched = [*queues, *map(self.stage.queue, lower)]
         attempt = f"{self._name}:{next(self._attempts)}"
@@ -98,7 +108,7 @@ class Consumer:
         if claims and claims[0].lapses >= ISOLATE_AFTER_LAPSES + TRIES_ALONE:
             message = f"This input crashed, hung or exhausted the {self.stage} on every try."
             await self.finish(claims[0], TaskFailedError(message))
-            return await self.claim(room, among)
+            return await self._claim(room, among)
         return claims
 
     async def wait_for_news(self, among: Sequence[Priority]) -> None:
