@@ -1,5 +1,8 @@
 """CosyVoice2 through HTTP. The tiny checkpoint makes noise, so lengths and repeats are checked."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import openai
 import pytest
 
@@ -18,6 +21,7 @@ def fleet(tmp_path_factory):
         "source": str(references("cosyvoice2") / "checkpoint"),
         "dtype": "float32",
         "threads": 1,
+        "roles": {"vocoder": {"batch_size": 4}},
     }
     config = {"models": {"cosy": model}, "voices": {"nova": "Me"}, "bus": {"lease_s": 1.2}}
     roles = ["speech-tokens", "vocoder"]
@@ -48,6 +52,18 @@ def test_a_cloned_voice_says_the_memorised_line_and_a_seed_repeats_it(fleet, voi
     assert len(samples(first)) == length_of("zero_shot")
     assert "x-voxfleet-warnings" not in first.headers
     assert said("nova").content == first.content
+
+
+def test_requests_at_once_sound_as_they_do_alone(fleet, voice):
+    def said(seed):
+        text = case("cross_lingual")["text"]
+        return samples(fleet.speak(text, voice.id, stream=seed == 0, seed=seed))
+
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(said, range(3)))
+    allowed = reference.cases("cosyvoice2")["tolerance"]["token2wav"]["allow"]
+    for seed, sound in enumerate(together):
+        np.testing.assert_allclose(sound, said(seed), 0, allowed, strict=True)
 
 
 def test_instructions_reach_the_model(fleet, voice):
