@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from benchmarks.echo import CARDS
 from harness.calls import message
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, Writer
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
 
 Json = dict[str, Any]
 MB = 1 << 20
@@ -63,10 +63,8 @@ def _prose(size: int) -> str:
 
 @functools.lru_cache(maxsize=2)
 def _silence(seconds: int) -> bytes:
-    writer = Writer(AudioFormat.FLAC, file := io.BytesIO())
-    for _ in range(seconds):
-        writer.write(np.zeros(OUTPUT_RATE, np.float32))
-    writer.close()
+    second = np.zeros(OUTPUT_RATE, np.float32)
+    encode_whole(AudioFormat.FLAC, [second] * seconds, file := io.BytesIO())
     return file.getvalue()
 
 

@@ -99,7 +99,7 @@ def test_double_brackets_are_not_taken_for_phonemes(fleet):
     [
         ({"input": " "}, "input", "empty"),
         ({"input": "?! 😀 [pause:1s]"}, "input", "nothing that can be spoken"),
-        ({"input": "a" * 100_001}, "input", "100000 characters"),
+        ({"input": "a" * 100_001}, "input", "100,000 characters"),
         ({"input": "Fine. " * 999 + "[pause:soon]"}, "input", "not a valid pause"),
         ({"input": "Hi" + "[pause:60s]" * 61}, "input", "3600 s"),
         ({"input": "Fine. " * 999 + "Это не так, как он сказал."}, "voice", "Cyrillic.*ru_RU-"),
