@@ -46,13 +46,40 @@ class OutputFormat(StrEnum):
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Notes on what made each result. They are kept elsewhere, so a folder holds only results."""
+
+    folder: Path
+    options: Any
+    """All that decides a result besides its recording and its format, fit for JSON."""
+
+    def note(self, target: Path, recording: Path, kind: OutputFormat) -> None:
+        with contextlib.suppress(SetupError), whole_file(self._path(target)) as file:
+            file.write(self._digest(recording, kind).encode())
+
+    def matches(self, target: Path, recording: Path, kind: OutputFormat) -> bool | None:
+        """None if it has no note, as when a person has written or edited it."""
+        with contextlib.suppress(OSError):
+            return self._path(target).read_text() == self._digest(recording, kind)
+        return None
+
+    def _path(self, target: Path) -> Path:
+        return self.folder / _hashed(str(target.resolve()), version_of(target))
+
+    def _digest(self, recording: Path, kind: OutputFormat) -> str:
+        """Three formats share `.json`, and recordings of one stem share all their files' names."""
+        size, _ = version_of(recording) or (None, None)
+        return _hashed(recording.name, size, kind, self.options)
+
+
+@dataclass(frozen=True)
 class Delivery:
     recording: Path
     targets: Mapping[OutputFormat, Path | None]
     """What is yet to be written, where None is standard output."""
     heading: str = ""
-    options: str | None = None
-    """A digest of what decides the result, if its files are to be recognised by a later run."""
+    provenance: Provenance | None = None
+    """Set if its files are to be recognised by a later run."""
     unrecorded: Sequence[Path] = ()
     """Files that are kept, though nothing says what options made them."""
 
@@ -63,12 +90,9 @@ def plan_deliveries(
     output: Path | None,
     folder: Path | None,
     force: bool,
-    options: Any = None,
+    provenance: Provenance | None = None,
 ) -> list[Delivery]:
-    """`files` gives each one's place below `folder`. All is checked before any work is done.
-
-    `options` is all that decides a result besides its recording and its format, fit for JSON.
-    """
+    """`files` gives each one's place below `folder`. All is checked before any work is done."""
     if output and output.is_dir():
         output, folder = None, output
     if output and (folder or len(files) > 1):
@@ -85,8 +109,7 @@ def plan_deliveries(
         for file, stem in _stems(files).items()
     }
     _prepare([target for each in targets.values() for target in each.values()], files)
-    digest = hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()
-    return [_remaining(file, each, force, digest) for file, each in targets.items()]
+    return [_remaining(file, each, force, provenance) for file, each in targets.items()]
 
 
 def as_text(result: str | dict[str, Any]) -> str:
@@ -112,16 +135,10 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_result(delivery: Delivery, kind: OutputFormat, target: Path, text: str) -> None:
-    """With a note of what made it. That is blank meanwhile, so a crash leaves the file to redo."""
-    note = _note_of(target)
-    if delivery.options or note.exists():
-        with whole_file(note):
-            pass
     with whole_file(target) as file:
         file.write(text.encode())
-    if delivery.options:
-        with whole_file(note) as file:
-            file.write(_origin(delivery.recording, kind, delivery.options))
+    if delivery.provenance:
+        delivery.provenance.note(target, delivery.recording, kind)
 
 
 def mark_outdated(delivery: Delivery) -> None:
@@ -153,37 +170,21 @@ def _prepare(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
 
 
 def _remaining(
-    file: Path, targets: Mapping[OutputFormat, Path], force: bool, options: str
+    file: Path, targets: Mapping[OutputFormat, Path], force: bool, provenance: Provenance | None
 ) -> Delivery:
     due, unrecorded = {}, []
     for kind, target in targets.items():
         if force or not _is_newer(target, file):
             due[kind] = target
-        elif (noted := _read_note(target)) is None:
+        elif not provenance or (matches := provenance.matches(target, file, kind)) is None:
             unrecorded.append(target)  # It may be a person's own work.
-        elif noted != _origin(file, kind, options):
+        elif not matches:
             due[kind] = target
-    return Delivery(file, due, options=options, unrecorded=unrecorded)
+    return Delivery(file, due, provenance=provenance, unrecorded=unrecorded)
 
 
-def _note_of(target: Path) -> Path:
-    """Its name has no extension, so that no search for results finds it."""
-    return target.parent / ".voxfleet" / hashlib.sha256(os.fsencode(target.name)).hexdigest()[:32]
-
-
-def _read_note(target: Path) -> bytes | None:
-    try:
-        return _note_of(target).read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _origin(recording: Path, kind: OutputFormat, options: str) -> bytes:
-    """Three formats share `.json`, and recordings of one stem share all their files' names."""
-    size, _ = version_of(recording) or (None, None)
-    return json.dumps([recording.name, size, kind, options]).encode()
+def _hashed(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _is_newer(result: Path, recording: Path) -> bool:

@@ -11,7 +11,7 @@ from harness.processes import VOXFLEET, Process, isolated_environment, wait_unti
 from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, words
 from tests.support.speakers import conversation
 from voxfleet.inputs import recordings
-from voxfleet.outputs import OutputFormat, plan_deliveries, write_result
+from voxfleet.outputs import OutputFormat, Provenance, plan_deliveries, write_result
 from voxfleet_shared.errors import SetupError
 
 
@@ -20,7 +20,7 @@ def job_ids(fleet):
 
 
 def below(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*.*") if path.is_file()}
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
 def test_folders_are_mirrored_and_names_never_clash(tmp_path):
@@ -42,9 +42,10 @@ def test_folders_are_mirrored_and_names_never_clash(tmp_path):
 
 
 def test_a_file_is_done_only_for_the_recording_options_and_format_that_made_it(tmp_path):
-    def run(options, kind=OutputFormat.JSON, recording="a.wav", output=None):
-        files, folder = recordings([tmp_path / recording]), None if output else tmp_path / "out"
-        [delivery] = plan_deliveries(files, [kind], output, folder, False, options)
+    def run(options, kind=OutputFormat.JSON, recording="a.wav"):
+        files, folder = recordings([tmp_path / recording]), tmp_path / "out"
+        provenance = Provenance(tmp_path / "notes", options)
+        [delivery] = plan_deliveries(files, [kind], None, folder, False, provenance)
         for target in delivery.targets.values():
             write_result(delivery, kind, target, "{}")
         return "written" if delivery.targets else "kept" if delivery.unrecorded else "done"
@@ -54,10 +55,9 @@ def test_a_file_is_done_only_for_the_recording_options_and_format_that_made_it(t
     for change in ({}, {"kind": OutputFormat.VERBOSE_JSON}, {"recording": "a.mp3"}, {}):
         assert [run(["Ada"], **change) for _ in range(2)] == ["written", "done"]
     assert [run(["Bo"]) for _ in range(2)] == ["written", "done"]
-    run(["Cy"], output=tmp_path / "out" / "a.json")
-    assert run(["Bo"]) == "written"
-    shutil.rmtree(tmp_path / "out" / ".voxfleet")
-    assert run(["Di"]) == "kept"
+    assert below(tmp_path / "out") == {"a.json"}
+    (tmp_path / "out" / "a.json").write_text("Corrected by hand.")
+    assert run(["Cy"]) == "kept"
 
 
 @pytest.mark.commands

@@ -21,7 +21,7 @@ from voxfleet.discovery import find_fleet
 from voxfleet.fleets import Fleet, choose_fleet
 from voxfleet.inputs import recordings
 from voxfleet.jobs import Jobs, Order
-from voxfleet.outputs import Delivery, OutputFormat, plan_deliveries
+from voxfleet.outputs import Delivery, OutputFormat, Provenance, plan_deliveries
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -107,7 +107,8 @@ def transcribe(
         asyncio.run(_cancel_all(url, settings, order, recordings(files)))
         return
     asked = route, fields, model, profile, config and str(config.resolve())
-    planned = plan_deliveries(recordings(files), kinds, output, output_dir, force, asked)
+    provenance = Provenance(settings.cache_dir / "results", asked)
+    planned = plan_deliveries(recordings(files), kinds, output, output_dir, force, provenance)
     if not (deliveries := _unfinished(planned)):
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
