@@ -23,12 +23,13 @@ from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.roster import announce
-from voxfleet_shared.bus.tensors import Tensors, TensorStore
+from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.chat import ChatPiece, ChatTask
 from voxfleet_shared.concurrency import first_of
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.messages import Announcement, Capability, Ending, ModelCard, Role, Token
 from voxfleet_shared.speech import Sound
+from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import WindowText
 
 _POSITIONS, _WIDTH = 1500, 1280

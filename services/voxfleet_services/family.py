@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,8 @@ from voxfleet_services.language.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.speech import HopTask, Sound
+from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText
-
-Tensors = dict[str, NDArray[Any]]
-"""Not imported from the bus, so that the networks load on a host without its client."""
 
 _WEIGHTS = (
     ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),

@@ -27,6 +27,7 @@ from voxfleet_gateway.jobs.views import transcript_of
 from voxfleet_gateway.process import create_app
 from voxfleet_gateway.routes.speech_fields import SpeechFields
 from voxfleet_gateway.storage.files import draft_folder
+from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
 from voxfleet_shared.serving import http_server, listen
@@ -393,8 +394,9 @@ def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     meeting, queued = stored(MEETING), stored(QUEUED)
+    settings = Settings(data_dir=tmp_path, jobs={"min_free_mb": 1 << 40})
     with pytest.raises(DiskFullError, match="min_free_mb"):
-        add(JobStore(Settings(data_dir=tmp_path, jobs={"min_free_mb": 1 << 40})))
+        add(JobStore(settings, Volume(settings)))
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(DiskFullError, match="No space left"):
         add(backend.jobs)

@@ -21,7 +21,7 @@ from voxfleet_gateway.jobs.records import Header, Outcome, Request, Status
 from voxfleet_gateway.jobs.setbacks import Setbacks
 from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Entry, Index, Place
-from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, in_blocks, keep_sweeping
+from voxfleet_gateway.storage.volume import BLOCK_BYTES, MB, Volume, in_blocks, keep_sweeping
 from voxfleet_shared.config import DEFAULT_KEY, Settings
 from voxfleet_shared.errors import (
     BusyError,
@@ -37,7 +37,6 @@ LONGEST_KEY = 255
 """Characters in an idempotency key."""
 
 _ID = re.compile(r"job_[0-9a-f]{32}")
-_MB = 1 << 20
 _PAGE = 128
 _FOLDER_BYTES = 4 * BLOCK_BYTES
 """Two folders, the header and the speakers' names."""
@@ -54,13 +53,11 @@ def id_for(idempotency_key: str | None, owner: str = DEFAULT_KEY) -> str:
 
 
 class JobStore:
-    def __init__(
-        self, settings: Settings, volume: Volume | None = None, key: str = DEFAULT_KEY
-    ) -> None:
+    def __init__(self, settings: Settings, volume: Volume, key: str = DEFAULT_KEY) -> None:
         self._folder = settings.data_dir / "jobs"
         self._config = settings.jobs
         self._most_pending = settings.max_jobs
-        self._volume, self._key = volume or Volume(settings), key
+        self._volume, self._key = volume, key
         self._index = Index(self._folder, _ID, self._entry)
         self._volume.track(self._index, key)
         self._passed_over: set[str] = set()
@@ -91,7 +88,7 @@ class JobStore:
                 if audio:
                     audio.seek(0)
                     with (draft / INPUT).open("wb") as copy:
-                        shutil.copyfileobj(audio, copy, _MB)
+                        shutil.copyfileobj(audio, copy, MB)
                 files.publish(draft, self._folder / job_id)
             self._index.changed(job_id)
         return self.find(job_id)
@@ -150,7 +147,7 @@ class JobStore:
 
     def is_full(self) -> bool:
         """So full that jobs pause."""
-        return shutil.disk_usage(self._folder).free < _MB
+        return shutil.disk_usage(self._folder).free < MB
 
     def expiry(self, job: Job, outcome: Outcome) -> float | None:
         since = job.unwanted_since(outcome)

@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.tensors import Tensors
 from voxfleet_shared.bus.timing import count_retries
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.errors import StreamBrokenError, TensorMissingError, UnavailableError
 from voxfleet_shared.messages import Encoded, GenerativeTask, Piece, Priority, Task, Token
+from voxfleet_shared.tensor_format import Tensors
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Piece)

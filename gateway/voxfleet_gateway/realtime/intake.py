@@ -21,7 +21,8 @@ _MOST_CLIPS = 100
 async def items_from(given: Sequence[ItemFields], call: Call, scribe: Scribe) -> list[Item]:
     """Of one event."""
     clips = iter(await _clips(given, call, scribe))
-    known = {item.id: item for item in call.history.items}
+    has_references = any(it.type == "item_reference" for it in given)
+    known = {item.id: item for item in call.history.items} if has_references else {}
     items = []
     for fields in given:
         item_id = fields.id or new_id("item")

@@ -102,9 +102,8 @@ def _walk(group: Json | list[Any], clips: Mapping[str, bytes], depth: int = 1) -
         if isinstance(value, (dict, list)):
             _walk(value, clips, depth + 1)
         elif isinstance(value, (int, float)) and abs(value) > sys.float_info.max:
-            raise ValueError(
-                "holds a number that is too large."
-            )  # As 1e999, which cannot be echoed.
+            # As 1e999, which cannot be echoed.
+            raise ValueError("holds a number that is too large.")
 
 
 class _Body:

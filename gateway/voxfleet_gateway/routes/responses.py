@@ -93,12 +93,9 @@ def with_warnings(response: Response, codes: Iterable[str]) -> Response:
     return response
 
 
-def to_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
 def base64_parts(data: bytes) -> list[str]:
-    return [to_base64(data[at : at + _EVENT_BYTES]) for at in range(0, len(data), _EVENT_BYTES)]
+    starts = range(0, len(data), _EVENT_BYTES)
+    return [base64.b64encode(data[at : at + _EVENT_BYTES]).decode() for at in starts]
 
 
 def _line(event: dict[str, Any] | str) -> str:

@@ -22,7 +22,7 @@ from safetensors import SafetensorError, safe_open
 from voxfleet_gateway.storage.files import make_folder, replace_file, writing_to
 from voxfleet_gateway.storage.index import Entry, Index
 from voxfleet_gateway.storage.volume import Volume, in_blocks
-from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_shared.config import DEFAULT_KEY
 from voxfleet_shared.errors import QuotaError
 from voxfleet_shared.tensor_format import Serialised, Tensors, tensors_in
 
@@ -61,12 +61,11 @@ class Shelf:
         prefix: str,
         ttl_s: float | None = None,
         *,
-        volume: Volume | None = None,
+        volume: Volume,
         key: str | None = DEFAULT_KEY,
         most: int = _MOST_RECORDS,
     ) -> None:
         """Its records count against `key`; or if that is None, each against its field `key`."""
-        volume = volume or Volume(Settings(data_dir=folder.parent))
         self._folder = folder
         self._prefix = prefix
         self._ttl_s = ttl_s

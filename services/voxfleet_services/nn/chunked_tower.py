@@ -16,7 +16,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip, Tensors
+from voxfleet_services.family import Clip
 from voxfleet_services.nn.batched_layers import BatchedLayers
 from voxfleet_services.nn.config import FRAMES_PER_SECOND
 from voxfleet_services.nn.grouping import GroupLimits, group
@@ -26,6 +26,7 @@ from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.tensor_format import Tensors
 
 _CPU_GROUPS = GroupLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
 _GPU_GROUPS = GroupLimits(frames=480 * FRAMES_PER_SECOND, padding=5 * FRAMES_PER_SECOND)

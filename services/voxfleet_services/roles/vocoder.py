@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from voxfleet_services.family import LineVocoder, Tensors, TokenVocoder
+from voxfleet_services.family import LineVocoder, TokenVocoder
 from voxfleet_services.roles.handler import Handler, Workplace
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
@@ -16,6 +16,7 @@ from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
 from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
+from voxfleet_shared.tensor_format import Tensors
 
 T = TypeVar("T")
 

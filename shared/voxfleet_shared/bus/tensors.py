@@ -16,8 +16,7 @@ from voxfleet_shared.bus.connection import FULL, Bus
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import TensorMissingError, UnavailableError
 from voxfleet_shared.telemetry.errand import Errand
-from voxfleet_shared.tensor_format import Serialised, tensors_in
-from voxfleet_shared.tensor_format import Tensors as Tensors
+from voxfleet_shared.tensor_format import Serialised, Tensors, tensors_in
 
 PART_BYTES = 4 << 20
 _UNCLAIMED_TTL_MS = 30_000

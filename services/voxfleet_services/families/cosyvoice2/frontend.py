@@ -12,12 +12,12 @@ from voxfleet_services.families.cosyvoice2.config import (
     CosyVoice2Config,
 )
 from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
-from voxfleet_services.family import Tensors
 from voxfleet_services.nn.fbank import Floats, kaldi_fbank
 from voxfleet_services.nn.graph import Graph
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.tensor_format import Tensors
 
 MIN_SECONDS = 0.5
 """The speaker's vector is made of statistics over time, which a few frames do not have."""

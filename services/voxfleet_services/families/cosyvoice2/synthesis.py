@@ -25,10 +25,10 @@ from voxfleet_services.families.cosyvoice2.config import (
 )
 from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
 from voxfleet_services.families.cosyvoice2.loading import flow_dtype, load_flow, load_hift
-from voxfleet_services.family import Tensors
 from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
+from voxfleet_shared.tensor_format import Tensors
 
 Floats = NDArray[np.float32]
 Noise = Callable[[int, int, tuple[int, int]], Floats]

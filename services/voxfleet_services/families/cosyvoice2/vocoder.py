@@ -9,9 +9,9 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import OUTPUT_RATE
 from voxfleet_services.families.cosyvoice2.frontend import VoiceEncoder
 from voxfleet_services.families.cosyvoice2.synthesis import HopRequest, Synthesizer
-from voxfleet_services.family import Tensors
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.speech import HopTask, Sound
+from voxfleet_shared.tensor_format import Tensors
 
 
 class CosyVoice2Vocoder:

@@ -10,10 +10,10 @@ import safetensors.numpy
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Tensors
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.tensor_format import Tensors
 
 _FFT_SAMPLES, _HOP_SAMPLES, _BINS = 400, 160, 40
 _LAYERS, _WIDTH = 3, 256

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from voxfleet_services.family import Clip, Tensors
+from voxfleet_services.family import Clip
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.tensor_format import Tensors
 
 _LEVEL = 10 ** (-24 / 20)
 """That of ordinary speech. Resemblyzer takes no logarithm, so gain would pass for a voice."""

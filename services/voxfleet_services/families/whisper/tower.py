@@ -11,7 +11,7 @@ from torch import Tensor
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.thinning import Thinning, thin
-from voxfleet_services.family import Clip, Tensors
+from voxfleet_services.family import Clip
 from voxfleet_services.nn import bfloat16
 from voxfleet_services.nn.buckets import batches_of
 from voxfleet_services.nn.captured import Captured
@@ -22,6 +22,7 @@ from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.tensor_format import Tensors
 
 _POSITION_SAMPLES = SAMPLE_RATE // POSITIONS_PER_SECOND
 _LENGTH_STEP = 32
