@@ -67,7 +67,7 @@ bench-gpu: $(GPU_VENV)/.gpu
 	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ARGS)
 
 chaos: $(if $(filter vllm,$(ENGINE)),$(VLLM_VENV)/.vllm,$(VENV)/.dev)
-	$(<D)/bin/python -m chaos --engine $(ENGINE) $(ARGS)
+	$(<D)/bin/python -m tests.chaos --engine $(ENGINE) $(ARGS)
 
 # One set of versions for every extra and platform, so that they all agree with vLLM's.
 pins: $(VENV)/.dev

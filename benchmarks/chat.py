@@ -12,12 +12,12 @@ from pathlib import Path
 import openai
 
 from benchmarks import table
-from harness.processes import serve
+from tests.support.processes import serve
 from voxfleet_services.cores import Cores, usable_cores
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments, engine_environment
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.prompter import Prompter
+from voxfleet_services.llm.prompt_format import PromptFormat
+from voxfleet_services.llm.prompter import Prompter
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_services.worker.tuning import tune_process
@@ -51,7 +51,7 @@ class _Subject:
     def __init__(self, source: str) -> None:
         self.located = locate(ModelConfig(source=[source]), Settings().cache_dir)
         checkpoint = self.located.checkpoint
-        self.prompter = Prompter(checkpoint, Dialect(), table_size=2**31)
+        self.prompter = Prompter(checkpoint, PromptFormat(), table_size=2**31)
         # So that every reply is as long.
         self.endless = dict.fromkeys(self.prompter.stop_ids, -100)
 

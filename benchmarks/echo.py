@@ -13,7 +13,7 @@ import uvloop
 from voxfleet_services.family import Clip, EncodedWindow
 from voxfleet_services.roles.decoder import WindowDecoder
 from voxfleet_services.roles.encoder import Encoder
-from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
@@ -22,13 +22,21 @@ from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Claim, Consumer
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.chat import ChatPiece, ChatTask
+from voxfleet_shared.chat import ChatDelta, ChatTask
 from voxfleet_shared.concurrency import first_of
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.messages import Announcement, Capability, Ending, ModelCard, Role, Token
-from voxfleet_shared.speech import Sound
+from voxfleet_shared.messages import (
+    AsrArchitecture,
+    Capability,
+    Finish,
+    ModelCard,
+    Role,
+    Token,
+    WorkerStatus,
+)
+from voxfleet_shared.speech import AudioChunk
 from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import WindowText
 
@@ -51,6 +59,7 @@ CARDS = {
         Capability.TRANSCRIPTION,
         Role.ENCODER,
         Role.DECODER,
+        asr=AsrArchitecture.ENCODER_DECODER,
         languages=("en",),
         window_seconds=30,
         tokens_per_second=_POSITIONS / 30,
@@ -61,6 +70,7 @@ CARDS = {
         Capability.CHAT,
         Role.ENCODER,
         Role.DECODER,
+        asr=AsrArchitecture.LLM,
         context=1 << 21,
         tokens_per_second=6.25,
         width=LLM_WIDTH,
@@ -80,7 +90,7 @@ class _Network:
     def __init__(self) -> None:
         random = np.random.default_rng(0)
         self._states = random.normal(size=(_POSITIONS, _WIDTH)).astype(np.float16)
-        self._second = Sound.of(random.normal(0, 0.1, _RATE).astype(np.float32), _RATE).pcm
+        self._second = AudioChunk.of(random.normal(0, 0.1, _RATE).astype(np.float32), _RATE).pcm
 
     def warm_up(self) -> None:
         pass
@@ -96,8 +106,8 @@ class _Network:
     def fetch(self, voice: str, or_default: bool) -> str:
         return voice
 
-    def say(self, text: str, voice: str, shared: bool = False) -> Sound:
-        return Sound(
+    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
+        return AudioChunk(
             pcm=self._second * max(1, round(len(text) / _CHARACTERS_PER_SECOND)), rate=_RATE
         )
 
@@ -105,18 +115,18 @@ class _Network:
 class _Writer(StreamingHandler):
     """A word to a piece, at an engine's pace: a burst would cost the gateway less."""
 
-    async def _start(self, claim: Claim) -> AsyncGenerator[ChatPiece]:
+    async def _start(self, claim: Claim) -> AsyncGenerator[ChatDelta]:
         return self._write(ChatTask.model_validate_json(claim.payload).max_tokens or 1)
 
-    async def _write(self, count: int) -> AsyncGenerator[ChatPiece]:
-        ending = Ending(cut_off=False, prompt_tokens=20, audio_tokens=0, output_tokens=count)
+    async def _write(self, count: int) -> AsyncGenerator[ChatDelta]:
+        ending = Finish(cut_off=False, prompt_tokens=20, audio_tokens=0, output_tokens=count)
         for number, word in zip(range(1, count + 1), itertools.cycle(_TEXT.split())):
             last = ending if number == count else None
-            yield ChatPiece(content=f" {word}", tokens=(Token(id=number),), ending=last)
+            yield ChatDelta(content=f" {word}", tokens=(Token(id=number),), ending=last)
             await asyncio.sleep(_TOKEN_S)
 
 
-def _handler(stage: Stage, place: Workplace) -> Handler:
+def _handler(stage: Stage, place: WorkerContext) -> Handler:
     if stage.role is Role.DECODER and CARDS[stage.model].context:
         return _Writer(SimpleNamespace(capacity=256, variant="echo"), place)
     kinds = {Role.ENCODER: Encoder, Role.DECODER: WindowDecoder, Role.VOCODER: Vocoder}
@@ -128,8 +138,8 @@ async def _work(stage: Stage, url: str) -> None:
     bus, config, name = Bus(url), BusConfig(), f"{stage.model}-{stage.role}"
     consumer = Consumer(bus, stage, config.lease_s, name)
     runtime = Runtime(device="cuda")  # So that it neither shares cores nor gives way to calls.
-    handler = _handler(stage, Workplace(None, runtime, TensorStore(bus), consumer.release))
-    announcement = Announcement(
+    handler = _handler(stage, WorkerContext(None, runtime, TensorStore(bus), consumer.release))
+    announcement = WorkerStatus(
         worker=name,
         role=stage.role,
         model=stage.model,

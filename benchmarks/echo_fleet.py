@@ -17,7 +17,7 @@ import psutil
 import redis
 
 from benchmarks.echo import CARDS
-from harness.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
+from tests.support.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
 from voxfleet.supervisor.redis import server_command
 from voxfleet_shared.serving import listen
 

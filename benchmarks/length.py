@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.memory import watching
 from benchmarks.table import heading, row
-from harness import corpus
-from harness.processes import Fleet, serve
+from tests.support import corpus
+from tests.support.processes import Fleet, serve
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
 from voxfleet_gateway.audio.levels import Samples

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from harness.processes import Fleet
+from tests.support.processes import Fleet
 
 _EVERY_S = 0.05
 _MB = 1 << 20

@@ -10,17 +10,17 @@ from typing import Any
 
 from benchmarks.table import heading, row
 from benchmarks.transcription import uncached_fleet
-from harness import corpus
+from tests.support import corpus
+from voxfleet_gateway.asr.chunking import Cutter
+from voxfleet_gateway.asr.recognisers.encoder_decoder import audible, task_for
 from voxfleet_gateway.audio.decoding import Recording
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VoiceDetector, load_vad
-from voxfleet_gateway.audio.windows import Chunking, Cutter
-from voxfleet_gateway.pipelines.window import audible, task_for
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions, load_vad
 from voxfleet_services.family import Clip, EncodedWindow
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.config import ModelConfig, Settings
-from voxfleet_shared.transcription import Decoding
+from voxfleet_shared.transcription import DecodingOptions
 
 _CLIP_S, _CLIPS, _ROUNDS = 6, 4, 10
 _LONGEST_S = Settings().max_audio_s
@@ -70,12 +70,12 @@ def _stages(source: str) -> tuple[Any, Any, Any]:
 
 def _in_one_process(source: str, path: Path) -> tuple[str, float]:
     vad, tower, transcriber = _stages(source)
-    started, cutter = time.perf_counter(), Cutter(30, Chunking())
+    started, cutter = time.perf_counter(), Cutter(30, VadOptions())
     with path.open("rb") as file:
         recording = Recording(file, path.name, salvage=True, longest_s=_LONGEST_S)
         [block] = recording.blocks(1000 * FRAME_SAMPLES)
-    [window] = cutter.feed(block, VoiceDetector(vad).probabilities(block)) + cutter.finish()
+    [window] = cutter.feed(block, Vad(vad).probabilities(block)) + cutter.finish()
     [states] = tower.encode([Clip(audible(window))])
-    task = task_for(window, "", Decoding(languages=("en",)))
+    task = task_for(window, "", DecodingOptions(languages=("en",)))
     [result] = transcriber.transcribe([EncodedWindow(task, states)])
     return result.text, (time.perf_counter() - started) * 1000

@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.memory import Sample, watching
 from benchmarks.table import heading, row
-from harness import corpus
-from harness.processes import serve
+from tests.support import corpus
+from tests.support.processes import serve
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.messages import SAMPLE_RATE

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import table
-from harness import corpus
-from harness.calls import Caller, call, in_format, on_the_wire
-from harness.processes import Fleet, serve
-from harness.sentences import QUESTIONS
+from tests.support import corpus
+from tests.support.processes import Fleet, serve
+from tests.support.realtime import Caller, call, in_format, on_the_wire
+from tests.support.sentences import QUESTIONS
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole, resample
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.audio.wire import WireFormat

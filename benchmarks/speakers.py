@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import corpus
-from harness.diarization import Turn, dialogue, error_rate
-from harness.processes import Gateway, serve
+from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
+from tests.support.diarization import Turn, dialogue, error_rate
+from tests.support.processes import Gateway, serve
 
 Sample = tuple[bytes, Sequence[Turn]]
 

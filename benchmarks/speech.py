@@ -9,8 +9,8 @@ from pathlib import Path
 from piper import PiperVoice
 
 from benchmarks import table
-from harness.processes import Fleet, serve
-from harness.sentences import VARIED
+from tests.support.processes import Fleet, serve
+from tests.support.sentences import VARIED
 from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig, Settings

@@ -4,9 +4,9 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.processes import serve
-from harness.voices import steady_hub_cache
+from tests.support.processes import serve
 from tests.support.redis import RedisServer
+from tests.support.voices import steady_hub_cache
 from voxfleet_services.sources import locate
 from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus

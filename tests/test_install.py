@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.processes import Gateway, Process, isolated_environment
 from tests.support.audio import SENTENCE, speak, upload, words
+from tests.support.processes import Gateway, Process, isolated_environment
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
 

@@ -19,7 +19,7 @@ from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.conversion import converted
 from voxfleet_services.families.whisper.decoders.decoder import States
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
-from voxfleet_services.language.backbone import Backbone
+from voxfleet_services.llm.backbone import Backbone
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.messages import Sampling
 

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 
 from benchmarks.echo import CARDS
-from harness.calls import message
+from tests.support.realtime import message
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
 
 Json = dict[str, Any]

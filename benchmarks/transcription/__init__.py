@@ -10,9 +10,9 @@ from benchmarks.transcription.cases import FASTER_WHISPER, VLLM, Case
 from benchmarks.transcription.contestants import faster_whisper_settings, through_http
 from benchmarks.transcription.race import HEADER, Outcome, race
 from benchmarks.transcription.vllm_server import vllm_serve
-from harness import corpus
-from harness.peer import faster_whisper
-from harness.processes import Fleet, serve
+from tests.support import corpus
+from tests.support.peer import faster_whisper
+from tests.support.processes import Fleet, serve
 
 
 def run(default_model: str, cases: Sequence[Case]) -> list[Outcome]:

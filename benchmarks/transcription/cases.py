@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness import corpus
+from tests.support import corpus
 
 FASTER_WHISPER, VLLM = "faster-whisper", "vllm serve"
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.transcription.cases import Case
-from harness.peer import FasterWhisper
-from harness.processes import Gateway
+from tests.support.peer import FasterWhisper
+from tests.support.processes import Gateway
 from voxfleet_services.cores import usable_cores
 
 Contestant = Callable[[Sequence[Path]], tuple[list[str], float]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.transcription.cases import FASTER_WHISPER, Case
 from benchmarks.transcription.contestants import Contestant
-from harness import corpus
+from tests.support import corpus
 
 HEADER = """\
 | Case | Peer, at its best | voxfleet, s | Peer, s | Speed | Target | Errors, % | Peer's, % | |

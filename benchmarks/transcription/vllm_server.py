@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.transcription.cases import Case
 from benchmarks.transcription.contestants import Contestant, through_http
-from harness.processes import Gateway, Process, wait_until
+from tests.support.processes import Gateway, Process, wait_until
 from voxfleet_services.devices import cpu_has_bfloat16
 from voxfleet_shared.serving import listen
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from voxfleet_shared.messages import Capability, ModelCard, Role
@@ -16,7 +16,7 @@ _LOADING_CHECK_S = 0.2
 
 
 @dataclass(frozen=True)
-class Model:
+class ServedModel:
     name: str
     card: ModelCard
     needs_encoder: bool = True
@@ -27,20 +27,20 @@ class Model:
 
 
 class Catalog:
-    def __init__(self, settings: Settings, roster: Roster) -> None:
+    def __init__(self, settings: Settings, registry: WorkerRegistry) -> None:
         self._settings = settings
-        self._roster = roster
+        self._registry = registry
         self._last_cards: dict[str, ModelCard] = {}
         """What a name or a default means must not change in an outage."""
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have brought."""
-        announced = sorted(each.model for each in self._roster.expected())
+        announced = sorted(each.model for each in self._registry.expected())
         return list(dict.fromkeys([*self._settings.models, *announced]))
 
     def card(self, name: str) -> ModelCard | None:
         """A worker that fetched only its own role's files may not know of the others."""
-        cards = (each.card for each in self._roster.expected() if each.model == name)
+        cards = (each.card for each in self._registry.expected() if each.model == name)
         if card := max(filter(None, cards), key=lambda card: len(card.roles), default=None):
             self._last_cards[name] = card
         return card
@@ -49,14 +49,18 @@ class Catalog:
         """Even if its workers have gone."""
         return self.card(name) or self._last_cards.get(name)
 
-    def departed(self) -> list[Model]:
+    def departed(self) -> list[ServedModel]:
         """Those that were served, and have lost every worker."""
-        return [Model(name, card) for name, card in self._last_cards.items() if not self.card(name)]
+        return [
+            ServedModel(name, card)
+            for name, card in self._last_cards.items()
+            if not self.card(name)
+        ]
 
     def capacity(self, name: str) -> int:
         """How many tasks its narrowest stage takes at once."""
         roles = card.roles if (card := self.card(name)) else ()
-        return min((self._roster.capacity(Stage(name, role)) for role in roles), default=0)
+        return min((self._registry.capacity(Stage(name, role)) for role in roles), default=0)
 
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
@@ -72,7 +76,7 @@ class Catalog:
 
     def default(self, capability: Capability) -> str | None:
         """The first that is able, or is starting and may be; or else one never yet heard from."""
-        names, starting = self.names(), {each.model for each in self._roster.expected()}
+        names, starting = self.names(), {each.model for each in self._registry.expected()}
         abilities = {name: card.capabilities for name in names if (card := self.last_card(name))}
         possible = [name for name in names if capability in abilities.get(name, [capability])]
         heard_from = [name for name in possible if name in abilities or name in starting]
@@ -86,32 +90,32 @@ class Catalog:
         for name in self._settings.models:
             if card := self.card(name):
                 stages = (Stage(name, role) for role in card.roles)
-                missing += [str(stage) for stage in stages if not self._roster.ready(stage)]
+                missing += [str(stage) for stage in stages if not self._registry.ready(stage)]
             else:
                 missing.append(name)
         return missing
 
     async def resolve(
         self, requested: str, capability: Capability, needs_encoder: bool = True
-    ) -> Model:
+    ) -> ServedModel:
         """The model for a new request. It waits for a worker that is starting, but for no other."""
         try:
             model = self._find(requested, capability, needs_encoder)
         except (UnavailableError, UnknownModelError):
-            model = None  # The roster may be a moment behind.
+            model = None  # The registry may be a moment behind.
         deadline = time.monotonic() + self._settings.bus.worker_wait_s
         while not model:
-            await self._roster.refresh()
+            await self._registry.refresh()
             if not (model := self._find(requested, capability, needs_encoder)):
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"The model '{requested}' is still loading.")
                 await asyncio.sleep(_LOADING_CHECK_S)
         return model
 
-    async def speaker_model(self, is_needed: bool) -> Model | None:
+    async def speaker_model(self, is_needed: bool) -> ServedModel | None:
         """Unless it is needed, a model that has never been heard from is not taken for one."""
         while name := self.default(Capability.SPEAKER_EMBEDDING):
-            is_expected = any(each.model == name for each in self._roster.expected())
+            is_expected = any(each.model == name for each in self._registry.expected())
             if not (is_needed or is_expected or self.last_card(name)):
                 break
             try:
@@ -121,16 +125,18 @@ class Catalog:
                     raise
         return None
 
-    def _find(self, requested: str, capability: Capability, needs_encoder: bool) -> Model | None:
+    def _find(
+        self, requested: str, capability: Capability, needs_encoder: bool
+    ) -> ServedModel | None:
         """None means that a worker is still fetching the model."""
         name = self.name_of(requested, capability)
-        roles = {each.role for each in self._roster.expected() if each.model == name}
+        roles = {each.role for each in self._registry.expected() if each.model == name}
         card = self.card(name)
         all_roles = card.roles if card else tuple(Role)
         needed = (Role.ENCODER,) if capability is Capability.EMBEDDING else all_roles
         needed = tuple(role for role in needed if needs_encoder or role is not Role.ENCODER)
         for role in needed:
-            if Stage(name, role) in self._roster.failing:
+            if Stage(name, role) in self._registry.failing:
                 raise UnavailableError(
                     f"The {role} of the model '{name}' keeps failing to start; its log says why.",
                     param="model",
@@ -143,7 +149,7 @@ class Catalog:
             raise self._unable(name, card, capability)
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
-        return Model(name, card, needs_encoder)
+        return ServedModel(name, card, needs_encoder)
 
     def _can(self, card: ModelCard, capability: Capability) -> bool:
         """With a speaker model beside it, whatever transcribes can diarize."""

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.language.speech import SpeechModel
+from voxfleet_services.llm.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
-from voxfleet_shared.speech import HopTask, Sound
+from voxfleet_shared.speech import AudioChunk, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText
 
@@ -59,7 +59,7 @@ class Transcriber(Network, Protocol):
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]: ...
 
 
-class LineVocoder(Protocol):
+class TextVocoder(Protocol):
     """Speaks a line of text whole, in one of its own voices."""
 
     variant: str
@@ -69,7 +69,7 @@ class LineVocoder(Protocol):
     def fetch(self, voice: str, or_default: bool) -> str:
         """Have the voice's files at hand, and name the voice. It runs beside the inference."""
 
-    def say(self, text: str, voice: str, shared: bool = False) -> Sound:
+    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
         """Two lines may run at once. One that is `shared` leaves half the cores to the other."""
 
 
@@ -79,7 +79,7 @@ class TokenVocoder(Network, Protocol):
 
     def enrol(self, sample: Tensors) -> Tensors: ...
 
-    def hops(self, batch: Sequence[tuple[HopTask, Tensors]]) -> list[Sound]:
+    def hops(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]:
         """Each comes with its voice, and sounds as it would alone."""
 
 
@@ -134,7 +134,7 @@ class Family(ABC):
     def load_speech_model(self, checkpoint: Checkpoint) -> SpeechModel:
         raise NotImplementedError
 
-    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> LineVocoder | TokenVocoder:
+    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> TextVocoder | TokenVocoder:
         raise NotImplementedError
 
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:

@@ -27,7 +27,7 @@ _BATCH: ContextVar[tuple["Watchdog", _Timer]] = ContextVar("batch")
 _COMPUTATION: ContextVar[_Timer] = ContextVar("computation")
 
 
-class Pulse(threading.Event):
+class Heartbeat(threading.Event):
     """Set from within a `watched` computation, it resets that one's timer too."""
 
     def set(self) -> None:

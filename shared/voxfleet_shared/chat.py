@@ -1,8 +1,16 @@
 """What travels between the gateway and a decoder for a chat."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from voxfleet_shared.messages import GenerativeTask, Message, Piece, Sampling, TokenLogprob
+from voxfleet_shared.messages import (
+    Delta,
+    GenerativeTask,
+    Message,
+    Sampling,
+    TokenLogprob,
+)
 
 
 class Audio(Message):
@@ -53,8 +61,17 @@ class ChosenToken(TokenLogprob):
     top_logprobs: tuple[TokenLogprob, ...] = ()
 
 
-class ChatPiece(Piece):
+class ChatDelta(Delta):
     content: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     logprobs: tuple[ChosenToken, ...] = ()
+
+
+def joined(parts: Sequence[str | Audio]) -> tuple[str | Audio, ...]:
+    """With neighbouring texts as lines of one."""
+    result: list[str | Audio] = []
+    for is_text, group in itertools.groupby(filter(None, parts), lambda it: isinstance(it, str)):
+        alike = list(group)
+        result += ["\n".join(map(str, alike))] if is_text else alike
+    return tuple(result)

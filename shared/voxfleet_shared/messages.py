@@ -27,6 +27,15 @@ class Capability(StrEnum):
     SPEECH = "speech"
 
 
+class AsrArchitecture(StrEnum):
+    """How a model transcribes, which decides how the gateway chunks audio and falls back."""
+
+    ENCODER_DECODER = "encoder-decoder"
+    """Whisper's kind: a fixed window in, and one scored text with word times out."""
+    LLM = "llm"
+    """A prompted language model, which streams segments."""
+
+
 class Priority(StrEnum):
     """In order of precedence."""
 
@@ -76,6 +85,8 @@ class ModelCard(Message):
     """A digest of the language model, if it is a checkpoint of its own and this worker has it."""
     roles: tuple[Role, ...]
     capabilities: tuple[Capability, ...]
+    asr: AsrArchitecture | None = None
+    """Set if it transcribes."""
     languages: tuple[str, ...] = ()
     """Those that it can be told to expect."""
     window_seconds: float = 0
@@ -84,7 +95,7 @@ class ModelCard(Message):
     """The most that it embeds at once."""
     tokens_per_second: float = 0
     width: int = 0
-    same_voice: float = 0
+    clustering_threshold: float = 0
     """For a speaker model: how alike two voices must be to count as one person's."""
     context: int = 0
     """In tokens. Only a language model has one: it is prompted, and streams its replies."""
@@ -96,7 +107,7 @@ class ModelCard(Message):
     """Which of its own stands for each kind of voice that OpenAI's names mean."""
 
 
-class Announcement(Message):
+class WorkerStatus(Message):
     """A worker's periodic word on one model that it serves."""
 
     worker: str
@@ -112,7 +123,7 @@ class Announcement(Message):
     in_flight: int = 0
 
 
-class Origin(Message):
+class TraceContext(Message):
     """Ties what a worker logs and traces to the request that a task is for."""
 
     request_id: str = ""
@@ -133,7 +144,7 @@ class GenerativeTask(Task):
     """The API key's name. Without it, a quick reply would tell one key what another has sent."""
 
 
-class Ending(Message):
+class Finish(Message):
     cut_off: bool
     """The token budget ran out."""
     prompt_tokens: int
@@ -141,11 +152,11 @@ class Ending(Message):
     output_tokens: int
 
 
-class Piece(Message):
+class Delta(Message):
     """Part of a language model's reply."""
 
     tokens: tuple[Token, ...] = ()
-    ending: Ending | None = None
+    ending: Finish | None = None
     """On the last piece."""
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from voxfleet_shared.messages import GenerativeTask, Message, Piece, Task
+from voxfleet_shared.messages import Delta, GenerativeTask, Message, Task
 
 _FULL_SCALE = 2**15 - 1
 _WITH_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class LineTask(Task):
+class SynthesisTask(Task):
     """Turn a line of text into sound, in one of the model's own voices."""
 
     text: str
@@ -51,11 +51,11 @@ class SpeechTokensTask(GenerativeTask):
         return (self.voice,)
 
 
-class SpeechTokens(Piece):
+class SpeechTokens(Delta):
     """Its `tokens` are all speech: the one that ends a line is left out."""
 
 
-class HopTask(Task):
+class VocodeTask(Task):
     """Voice the next stretch of a line's tokens. With too few, it only says how many it needs."""
 
     model_config = _WITH_BYTES
@@ -73,7 +73,7 @@ class HopTask(Task):
         return (self.voice,)
 
 
-class Sound(Message):
+class AudioChunk(Message):
     """It travels in the reply, so that it is published whole or not at all."""
 
     model_config = _WITH_BYTES

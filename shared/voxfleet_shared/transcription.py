@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from voxfleet_shared.messages import Capability, GenerativeTask, Message, Piece, TokenLogprob
+from voxfleet_shared.messages import Capability, Delta, GenerativeTask, Message, TokenLogprob
 
 LOOPING_COMPRESSION = 2.4
 """Text that compresses further repeats itself. Whisper's authors chose the figure."""
@@ -16,7 +16,7 @@ def is_sparse(text: str, speech_seconds: float) -> bool:
     return too_few and speech_seconds > _SHORTEST_SPARSE_S
 
 
-class Decoding(Message):
+class DecodingOptions(Message):
     """How to transcribe: the same for every window of a recording."""
 
     capability: Capability = Capability.TRANSCRIPTION
@@ -36,7 +36,7 @@ class TranscribeTask(GenerativeTask):
     seconds: float
     phrases: tuple[tuple[float, float], ...] = ()
     """Where there is speech."""
-    decoding: Decoding = Decoding()
+    decoding: DecodingOptions = DecodingOptions()
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -91,7 +91,7 @@ class Segment(WindowText):
     tokens: tuple[int, ...] = ()
 
 
-class Segments(Piece):
+class Segments(Delta):
     segments: tuple[Segment, ...] = ()
 
 

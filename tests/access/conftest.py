@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from tests.support.stand_in_gateway import SPEECH, speaking_gateway
-from voxfleet_shared.speech import LineTask, Sound
+from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
 
 class Vocoder:
@@ -17,10 +17,10 @@ class Vocoder:
         self.lines, self.go = [], asyncio.Event()
 
     async def run(self, batch):
-        self.lines.append(text := LineTask.model_validate_json(batch[0].payload).text.lower())
+        self.lines.append(text := SynthesisTask.model_validate_json(batch[0].payload).text.lower())
         if "wait" in text:
             await self.go.wait()
-        return [Sound(pcm=b"\1\0" * (1 << 20 if "loud" in text else 1), rate=24_000)]
+        return [AudioChunk(pcm=b"\1\0" * (1 << 20 if "loud" in text else 1), rate=24_000)]
 
 
 @pytest.fixture

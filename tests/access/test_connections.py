@@ -9,12 +9,12 @@ from socket import create_connection
 import httpx2
 import pytest
 
-from harness.processes import VOXFLEET, Gateway, Process, isolated_environment
 from tests.access.wire import dial, head, sending
+from tests.support.processes import VOXFLEET, Gateway, Process, isolated_environment
 from tests.support.stand_in_gateway import SPEECH
 from tests.support.stand_ins import until
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.process import create_app
+from voxfleet_gateway.app import create_app
+from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.serving import http_server, listen
 
@@ -123,7 +123,7 @@ async def stopping(gateway):
     """A second gateway, with a function that begins to stop it."""
     async with gateway(drain_s=3) as client:
         settings, stop = client.backend.settings, asyncio.Event()
-        await (backend := Backend(settings)).roster.refresh()
+        await (backend := JobBackend(settings)).registry.refresh()
 
         async def serve(listener):
             async with (

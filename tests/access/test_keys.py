@@ -5,9 +5,8 @@ import re
 import pytest
 
 from tests.access.wire import dial, head, refusal, sending
-from voxfleet_gateway.process import ROUTES
-from voxfleet_gateway.storage.archive import secrets_shelf
-from voxfleet_gateway.storage.shelf import Record
+from voxfleet_gateway.app import ROUTES
+from voxfleet_gateway.storage.records import Record, secrets_store
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 
@@ -97,7 +96,7 @@ async def test_a_client_secret_with_no_signature_still_opens(gateway):
     record_id = f"secret_{hashlib.sha256(b'ek_1').hexdigest()[:32]}"
     async with gateway(keys=KEYS) as client:
         fields = {"key": "app", "session": '{"instructions": "Hum."}'}
-        shelf = secrets_shelf(client.backend.settings, client.backend.volume)
+        shelf = secrets_store(client.backend.settings, client.backend.volume)
         await shelf.add(Record(record_id, fields))
         async with dial(client, "ek_1") as socket:
             assert json.loads(await socket.recv())["session"]["instructions"] == "Hum."

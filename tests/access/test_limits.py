@@ -8,9 +8,9 @@ import pytest
 from tests.access.wire import dial
 from tests.support.audio import encode, silence
 from tests.support.stand_ins import announcement
-from voxfleet_gateway.realtime.client_events import ClientEvent
-from voxfleet_gateway.realtime.options import Options
-from voxfleet_shared.bus.roster import announce
+from voxfleet_gateway.session.client_events import ClientEvent
+from voxfleet_gateway.session.options import Options
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.messages import Capability, Role
 
 CHAT, HEARING = "/v1/chat/completions", "/v1/audio/transcriptions"
@@ -125,7 +125,7 @@ async def test_a_chats_clips_are_limited_together(gateway, model):
 
 @pytest.mark.usefixtures("chat_models")
 async def test_decoded_clips_share_a_budget(gateway, monkeypatch):
-    monkeypatch.setattr("voxfleet_gateway.routes.limits._DECODED_MB", 2)
+    monkeypatch.setattr("voxfleet_gateway.api.middleware.body_limit._DECODED_MB", 2)
     body = chat([clip(encode(silence(60), "flac", "flac"))], model="hears")
     async with gateway() as client:
         response = await client.post(CHAT, json=body)

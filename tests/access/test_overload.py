@@ -10,9 +10,9 @@ from starlette.responses import Response
 from tests.access.wire import dial, head, sending
 from tests.support.stand_in_gateway import SPEECH
 from tests.support.stand_ins import until
-from voxfleet_gateway.access import admission
-from voxfleet_gateway.access.seats import Seats
-from voxfleet_gateway.jobs.runner import Runner
+from voxfleet_gateway.api.middleware import rate_limit
+from voxfleet_gateway.jobs.runner import JobRunner
+from voxfleet_gateway.limits import ConcurrencyLimiter
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import BusyError
@@ -68,7 +68,7 @@ async def test_a_caller_that_fills_the_gateway_keeps_no_other_out(gateway, vocod
 
 @given(st.integers(1, 8), st.lists(st.sampled_from("abcdefghijklmnopq"), max_size=60))
 def test_seats_are_bounded_and_one_caller_never_has_the_last(count, callers):
-    seats = Seats(count)
+    seats = ConcurrencyLimiter(count)
     with contextlib.ExitStack() as stack:
         for caller in filter(seats.has_room_for, callers):
             stack.enter_context(seats.taken_by(caller))
@@ -103,8 +103,8 @@ def test_a_caller_that_waits_as_long_as_it_is_told_gets_in(monkeypatch, per_minu
             pass
 
     settings = Settings(requests_per_minute=per_minute)
-    door, now = admission.Admission(settings), 0
-    monkeypatch.setattr(admission.time, "monotonic_ns", lambda: now)
+    door, now = rate_limit.RateLimiter(settings), 0
+    monkeypatch.setattr(rate_limit.time, "monotonic_ns", lambda: now)
     for _ in range(per_minute):
         enter()
     with pytest.raises(BusyError) as caught:
@@ -116,7 +116,7 @@ def test_a_caller_that_waits_as_long_as_it_is_told_gets_in(monkeypatch, per_minu
 async def test_a_keys_job_starts_although_anothers_fill_the_gateway(gateway, vocoder):
     async with (
         gateway(keys=KEYS, jobs={"at_once": 2}) as client,
-        in_background(Runner(client.backend).run()),
+        in_background(JobRunner(client.backend).run()),
     ):
         for _ in range(4):
             await client.speak("Wait.", "heavy", background=True)

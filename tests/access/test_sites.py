@@ -1,7 +1,7 @@
 import pytest
 from starlette.datastructures import Headers
 
-from voxfleet_gateway.access.sites import check_host
+from voxfleet_gateway.api.middleware.auth import check_host
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import ForbiddenError
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from harness.voices import SOURCE
 from tests.support.bundles import contents, models_in, sources_in
 from tests.support.needs import references
-from voxfleet_services.language.family import LanguageFamily
-from voxfleet_services.language.prompter import Prompter
+from tests.support.voices import SOURCE
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompter import Prompter
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig
@@ -21,9 +21,9 @@ def load_every_role(model):
     family.prepare(checkpoint)
     if Role.ENCODER in roles:
         family.load_tower(checkpoint, Runtime())
-    if Role.DECODER in roles and isinstance(family, LanguageFamily):
+    if Role.DECODER in roles and isinstance(family, LlmFamily):
         size = family.backbone(checkpoint).vocabulary_size
-        Prompter(checkpoint, family.dialect(checkpoint), size)
+        Prompter(checkpoint, family.prompt_format(checkpoint), size)
     if Role.SPEECH_TOKENS in roles:
         family.load_speech_model(checkpoint)
         family.load_vocoder(checkpoint, Runtime())

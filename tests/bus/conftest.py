@@ -4,14 +4,14 @@ import pytest
 
 from tests.support.stand_ins import CONFIG, until
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.concurrency import cancel_all
 
 
 @pytest.fixture
 async def dispatcher(bus, redis_server):
     """Afterwards, no task, queue or reply may be left in Redis."""
-    dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)
+    dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
     reader = asyncio.create_task(dispatcher.read_replies())
     yield dispatcher
     await cancel_all([reader])

@@ -8,7 +8,7 @@ from voxfleet_shared.bus.tensors import TensorBudget
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.messages import Priority
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 
 
 async def test_callers_take_turns_and_each_keeps_its_own_order(bus, dispatcher, queued):
@@ -16,7 +16,7 @@ async def test_callers_take_turns_and_each_keeps_its_own_order(bus, dispatcher, 
 
     async def arrive(*names):
         for name in names:
-            with Errand(caller=name[0]).running():
+            with RequestContext(caller=name[0]).running():
                 calls.append(send(dispatcher, name))
             await queued(len(calls))
 
@@ -33,7 +33,7 @@ async def test_a_callers_backlog_is_not_ahead_of_another_in_the_line_for_room(bu
     budget, served = TensorBudget(bus, BusConfig(pinned_mb=1)), []
 
     async def pin(caller):
-        with Errand(caller=caller).running():
+        with RequestContext(caller=caller).running():
             async with budget.pin([], 1 << 20):
                 served.append(caller)
                 await asyncio.sleep(0)
@@ -57,7 +57,7 @@ async def test_a_dead_workers_task_goes_before_all_new_ones(bus, dispatcher, que
 async def test_a_cancelled_task_costs_its_caller_no_turn(bus, dispatcher, queued):
     calls = [send(dispatcher, "other") for _ in range(6)]
     await queued(6)
-    with Errand(caller="me").running():
+    with RequestContext(caller="me").running():
         cancelled = [send(dispatcher, "cancelled") for _ in range(5)]
         await queued(11)
         await cancel_all(cancelled)

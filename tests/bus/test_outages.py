@@ -13,7 +13,7 @@ from voxfleet.supervisor.redis import server_command
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.roster import Roster, announce
+from voxfleet_shared.bus.registry import WorkerRegistry, announce
 from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import SetupError, UnavailableError
@@ -119,7 +119,7 @@ async def test_a_full_redis_refuses_new_work_and_finishes_what_it_has(
     await queued(1)
     redis_server.client.config_set("maxmemory", 1)
     async with contextlib.aclosing(Bus(redis_server.url, patience_s=3600)) as gateways:
-        refusing = Dispatcher(gateways, Roster(gateways, CONFIG), worker_wait_s=3600)
+        refusing = Dispatcher(gateways, WorkerRegistry(gateways, CONFIG), worker_wait_s=3600)
         with pytest.raises(UnavailableError, match=r"Redis is full.*maxmemory"):
             await asyncio.wait_for(send(refusing, "new"), 30)
 
@@ -133,9 +133,9 @@ async def test_a_full_redis_refuses_new_work_and_finishes_what_it_has(
 async def test_workers_stay_known_while_redis_is_full(bus, redis_server):
     redis_server.client.config_set("maxmemory", 1)
     await announce(bus, announcement(), lease_s=60)
-    roster = Roster(bus, BusConfig(lease_s=60))
-    await roster.refresh()
-    assert roster.ready(STAGE)
+    registry = WorkerRegistry(bus, BusConfig(lease_s=60))
+    await registry.refresh()
+    assert registry.ready(STAGE)
 
 
 async def test_a_full_redis_drops_its_cache_for_a_task(bus, dispatcher, redis_server):

@@ -7,7 +7,7 @@ from tests.support.stand_ins import CONFIG, LEASE_S, STAGE, Note, Shouter, send,
 from voxfleet_shared.bus import consumer as consumer_module
 from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import TaskFailedError, UnavailableError
 from voxfleet_shared.messages import Priority
@@ -137,7 +137,7 @@ async def test_tasks_survive_redis_restarting_empty(bus, dispatcher, queued, red
 
 
 async def test_a_request_waits_for_a_worker_only_until_its_deadline(bus, queued):
-    impatient = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=0.1)
+    impatient = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=0.1)
     with pytest.raises(UnavailableError, match="No model decoder worker came back"):
         await impatient.run(STAGE, Note(text=""), TypeAdapter(Note), Priority.REQUEST)
     await queued(0)

@@ -19,7 +19,7 @@ from tests.support.stand_ins import (
 )
 from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.watchdog import Pulse, Watchdog, watched
+from voxfleet_services.watchdog import Heartbeat, Watchdog, watched
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.calls import keep_announcing_call
@@ -134,7 +134,7 @@ async def test_a_hung_worker_gives_up_and_another_finishes(bus, dispatcher):
 
 
 async def test_refusals_do_not_hide_a_hung_engine():
-    watchdog = Watchdog(Pulse())
+    watchdog = Watchdog(Heartbeat())
 
     async def refused():
         with watchdog.batch():
@@ -148,7 +148,7 @@ async def test_refusals_do_not_hide_a_hung_engine():
 
 @pytest.mark.parametrize("gives_way", [False, True])
 async def test_only_a_computations_own_steps_show_that_it_gets_on(gives_way):
-    runtime, orders, done = Runtime(pulse=Pulse()), queue.Queue(), queue.Queue()
+    runtime, orders, done = Runtime(pulse=Heartbeat()), queue.Queue(), queue.Queue()
     watchdog = Watchdog(runtime.pulse)
 
     def work():

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from chaos import verdict
-from chaos.clients import Manner, Visit
-from chaos.comparison import Result
-from chaos.exchanges import wrong_lines
-from chaos.models import ON_VLLM, STAGES
-from chaos.requests import Request
-from chaos.run import Findings, Plan
-from chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS, schedule
+from tests.chaos import verdict
+from tests.chaos.clients import Manner, Visit
+from tests.chaos.comparison import Result
+from tests.chaos.exchanges import wrong_lines
+from tests.chaos.models import ON_VLLM, STAGES
+from tests.chaos.requests import Request
+from tests.chaos.run import Findings, Plan
+from tests.chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS, schedule
 from voxfleet_shared.messages import Role
 
 TEXT = [b"The", b" river", b" is", b" too", b" wide", b"."]

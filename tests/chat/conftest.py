@@ -1,11 +1,11 @@
 import pytest
 from safetensors.torch import load_file, save_file
 
-from harness import reference
-from harness.processes import serve
+from tests.support import reference
 from tests.support.chat_models import random_chat_model, scripted_chat_model
 from tests.support.chats import SMOL
 from tests.support.fleets import compact_fleet
+from tests.support.processes import serve
 from tests.support.random_models import random_qwen
 
 _WEIGHTS = "model.safetensors"

@@ -6,10 +6,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from harness.processes import wait_until
 from tests.support.audio import speak
 from tests.support.chat_models import NO_TAGS, byte_tokenizer, choosing
 from tests.support.chats import content, deltas, one_engine, spoken, token_bytes
+from tests.support.processes import wait_until
 from voxfleet_services.texts import spelt_bytes
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}

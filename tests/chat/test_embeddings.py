@@ -6,12 +6,12 @@ import openai
 import pytest
 import safetensors.numpy
 
-from harness import reference
-from harness.processes import wait_until
+from tests.support import reference
 from tests.support.audio import RATE, silence, speak
 from tests.support.chats import content, one_engine, spoken, wav, written
 from tests.support.fleets import compact_fleet
 from tests.support.needs import references
+from tests.support.processes import wait_until
 
 ROUTE = "/v1/audio/embeddings"
 

@@ -6,14 +6,14 @@ import subprocess
 
 import pytest
 
-from harness.calls import call
-from harness.processes import VOXFLEET, Gateway, isolated_environment
-from harness.voices import SOURCE, steady_hub_cache
 from tests.support import jobs
 from tests.support.audio import speak, upload
 from tests.support.chats import SMOL
 from tests.support.fleets import compact_fleet
 from tests.support.needs import references
+from tests.support.processes import VOXFLEET, Gateway, isolated_environment
+from tests.support.realtime import call
+from tests.support.voices import SOURCE, steady_hub_cache
 from voxfleet_shared.config import ModelConfig
 
 KEYS = {"default": "unused", "ada": "ada's-key", "ben": "ben's-key"}

@@ -10,17 +10,17 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from harness import reference
-from harness.processes import Gateway, wait_until
-from tests.support import jobs
+from tests.support import jobs, reference
 from tests.support.audio import speak
 from tests.support.chats import content, one_engine, wav
 from tests.support.fleets import compact_fleet
 from tests.support.needs import references
+from tests.support.processes import Gateway, wait_until
+from voxfleet_gateway.asr.chunking import embedded_windows
+from voxfleet_gateway.asr.pipeline import check
+from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.audio.embeddings import Embeddings, EmbeddingsFile
-from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.transcribe import Transcription, check
-from voxfleet_gateway.speakers.hints import NO_HINTS
+from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import ModelCard
 
@@ -129,7 +129,7 @@ def test_the_rows_of_the_longest_clip_are_taken_if_the_context_has_room():
 @pytest.mark.parametrize(("length", "sizes"), [(1, [1]), (188, [188]), (377, [125, 126, 126])])
 def test_windows_hold_every_row_once(length, sizes):
     rows = np.arange(length, dtype=np.float32)[:, None]
-    windows = list(Embeddings("a", rows, 6.25).windows(30))
+    windows = list(embedded_windows(Embeddings("a", rows, 6.25), 30))
     assert [len(each.embeddings.rows) for each in windows] == sizes
     assert len({each.embeddings.name for each in windows}) == len(sizes)
     np.testing.assert_array_equal(np.concatenate([each.embeddings.rows for each in windows]), rows)
@@ -231,7 +231,7 @@ def test_what_cannot_be_done_with_embeddings_is_refused_with_its_cause(zoo):
 
 
 async def test_a_speaker_model_is_no_use_without_audio():
-    request = Transcription(Model("a", CARD), speakers=NO_HINTS)
+    request = TranscriptionRequest(ServedModel("a", CARD), speakers=NO_HINTS)
     with pytest.raises(InvalidRequestError, match="Diarization with this model needs audio"):
         await check(None, request, Embeddings("a", ones(1, 4), 6.25))
 

@@ -8,8 +8,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
-from harness import reference
-from tests.support import jobs
+from tests.support import jobs, reference
 from tests.support.chats import content, deltas, one_engine, spoken, token_bytes, wav, written
 from tests.support.needs import reference_cases, references
 from voxfleet_services.texts import spelt_bytes

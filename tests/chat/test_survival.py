@@ -3,10 +3,10 @@
 import psutil
 import pytest
 
-from harness.processes import wait_until
 from tests.support.chat_models import NO_TAGS
 from tests.support.chats import content, deltas
 from tests.support.fleets import compact_fleet
+from tests.support.processes import wait_until
 
 LONG = {"max_tokens": 1000, "logit_bias": NO_TAGS}
 

@@ -4,13 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from harness.calls import on_the_wire
-from harness.voices import steady_hub_cache
 from tests.clients.support import QUESTION, REQUEST, recording_path
 from tests.support.audio import speak
 from tests.support.chat_models import tool_user
 from tests.support.chats import SMOL
 from tests.support.fleets import compact_fleet
+from tests.support.realtime import on_the_wire
+from tests.support.voices import steady_hub_cache
 from voxfleet_shared.config import ModelConfig
 
 

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from harness.processes import VOXFLEET, isolated_environment
 from tests.support.audio import speak, upload
+from tests.support.processes import VOXFLEET, isolated_environment
 
 
 @pytest.fixture

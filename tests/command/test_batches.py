@@ -7,8 +7,8 @@ import signal
 import numpy as np
 import pytest
 
-from harness.processes import VOXFLEET, Process, isolated_environment, wait_until
 from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, words
+from tests.support.processes import VOXFLEET, Process, isolated_environment, wait_until
 from tests.support.speakers import conversation
 from voxfleet.inputs import recordings
 from voxfleet.outputs import OutputFormat, Provenance, plan_deliveries, write_result

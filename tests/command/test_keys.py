@@ -10,9 +10,9 @@ import httpx2
 import pytest
 from pydantic import SecretStr
 
-from harness.processes import serve
 from tests.support.audio import SENTENCE, speak, upload, words
 from tests.support.commands import one_line
+from tests.support.processes import serve
 from voxfleet.client import FleetClient
 from voxfleet.discovery import find_fleet
 from voxfleet.fleets import private_fleet

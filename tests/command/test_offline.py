@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.processes import VOXFLEET, Process
-from harness.voices import SOURCE
 from tests.support.audio import SENTENCE, words
 from tests.support.needs import missing
+from tests.support.processes import VOXFLEET, Process
+from tests.support.voices import SOURCE
 
 pytestmark = pytest.mark.commands
 

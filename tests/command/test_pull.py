@@ -6,7 +6,6 @@ import signal
 
 import pytest
 
-from harness.processes import VOXFLEET, Process, isolated_environment
 from tests.support.audio import SENTENCE, words
 from tests.support.bundles import sources_in
 from tests.support.hub import (
@@ -21,6 +20,7 @@ from tests.support.hub import (
     Hub,
     zeroed,
 )
+from tests.support.processes import VOXFLEET, Process, isolated_environment
 
 pytestmark = pytest.mark.commands
 

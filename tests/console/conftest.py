@@ -5,8 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import reference
 from tests.console.pages import REQUEST, Visit
+from tests.support import reference
 from tests.support.audio import silence, speak, upload
 from tests.support.fleets import compact_fleet
 from tests.support.needs import missing

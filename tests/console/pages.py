@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
-from harness import corpus
+from tests.support import corpus
 
 REQUEST = "Please tell me about the city of London."
 MARKUP = "<img src=x onerror=alert(1)><b>bold"

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 import pytest
 from playwright.sync_api import expect
 
-from harness.processes import Gateway, wait_until
 from tests.console.pages import button, choose_file, download, open_tab, send, turns, wait_for
 from tests.support.audio import SENTENCE, silence, speak, upload, words
 from tests.support.needs import references
+from tests.support.processes import Gateway, wait_until
 
 pytestmark = pytest.mark.console
 

@@ -4,7 +4,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from harness import reference
 from tests.console.pages import (
     MARKUP,
     Questions,
@@ -16,6 +15,7 @@ from tests.console.pages import (
     record,
     wait_for,
 )
+from tests.support import reference
 from tests.support.audio import SENTENCE, decode, silence, upload
 from tests.support.needs import references
 from tests.support.speech import says

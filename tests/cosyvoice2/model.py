@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from harness import reference
+from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.cores import Cores

@@ -15,15 +15,15 @@ from voxfleet_services.families.cosyvoice2.flow import network
 from voxfleet_services.families.cosyvoice2.synthesis import HopRequest, Synthesizer
 from voxfleet_services.families.cosyvoice2.vocoder import CosyVoice2Vocoder
 from voxfleet_services.nn.grouping import GroupLimits
-from voxfleet_services.roles.handler import Workplace
+from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.errors import InvalidRequestError, TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
-from voxfleet_shared.speech import EnrolTask, HopTask, Sound
+from voxfleet_shared.speech import AudioChunk, EnrolTask, VocodeTask
 
 
 def other_voice(tokens):
@@ -105,12 +105,12 @@ async def vocoder(bus):
     await store.put("voice", model.voice(5))
     await store.put("poison", model.voice(5) | {"speaker": expected("voice.embedding") * np.nan})
     return Vocoder(
-        CosyVoice2Vocoder(model.checkpoint(), runtime), Workplace(None, runtime, store, None)
+        CosyVoice2Vocoder(model.checkpoint(), runtime), WorkerContext(None, runtime, store, None)
     )
 
 
 def line(seed, **fields):
-    return HopTask(
+    return VocodeTask(
         **{"voice": "voice", "tokens": range(3 + seed), "is_last": True, "seed": seed} | fields
     )
 
@@ -143,11 +143,13 @@ async def test_a_batch_holds_every_kind_of_task_and_leaves_out_the_cancelled(voc
 async def test_a_bad_task_fails_alone(vocoder, bus, monkeypatch):
     tasks = [line(0), line(1, tokens=[6561]), line(2, state=b"torn"), line(3)]
     alone = await vocoder.run([claim(tasks[0]), claim(tasks[3])])
-    dispatcher, sizes, run = Dispatcher(bus, Roster(bus, CONFIG), 60), [], vocoder.run
+    dispatcher, sizes, run = Dispatcher(bus, WorkerRegistry(bus, CONFIG), 60), [], vocoder.run
     monkeypatch.setattr(vocoder, "run", lambda batch: sizes.append(len(batch)) or run(batch))
 
     async with in_background(dispatcher.read_replies()):
-        sent = (dispatcher.run(STAGE, task, TypeAdapter(Sound), Priority.REQUEST) for task in tasks)
+        sent = (
+            dispatcher.run(STAGE, task, TypeAdapter(AudioChunk), Priority.REQUEST) for task in tasks
+        )
         outcomes = asyncio.gather(*sent, return_exceptions=True)
         while await bus.control.xlen(STAGE.queue(Priority.REQUEST)) < len(tasks):  # noqa: ASYNC110
             await asyncio.sleep(0.01)

@@ -6,10 +6,10 @@ import numpy as np
 import openai
 import pytest
 
-from harness import reference
-from harness.processes import wait_until
+from tests.support import reference
 from tests.support.fleets import compact_fleet
 from tests.support.needs import references
+from tests.support.processes import wait_until
 from tests.support.speech import enrol, samples
 
 SAMPLES_PER_TOKEN = 960

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from harness import reference
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
+from tests.support import reference
 from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
 from voxfleet_services.families.cosyvoice2.frontend import VoiceEncoder
 from voxfleet_services.nn.fbank import kaldi_fbank

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from harness import reference
 from tests.cosyvoice2 import model
+from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config

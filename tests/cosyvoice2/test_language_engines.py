@@ -11,9 +11,9 @@ import pytest_asyncio
 from tests.cosyvoice2 import language, model
 from tests.cosyvoice2.language import CASES, case
 from voxfleet_services.engines.engine import Engine
-from voxfleet_services.language.speaker import Speaker
-from voxfleet_services.language.speech import SpeechModel
-from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.llm.speaker import Speaker
+from voxfleet_services.llm.speech import SpeechModel
+from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.speech_tokens import open_speech_tokens
 from voxfleet_services.sources import LocatedModel
 from voxfleet_shared.bus.consumer import Claim
@@ -42,7 +42,7 @@ class Recorded:
 @dataclass
 class Role:
     handler: Handler
-    place: Workplace
+    place: WorkerContext
     model: SpeechModel
     pieces: dict
 
@@ -86,7 +86,9 @@ async def role(request, tmp_path_factory):
 
     family = SimpleNamespace(load_speech_model=lambda _: Recorded(speech_model))
     located = LocatedModel(family, checkpoint, ModelConfig(source=["tiny"], engine=request.param))
-    place = Workplace(located, model.runtime(dtype="float32"), SimpleNamespace(get=get), release)
+    place = WorkerContext(
+        located, model.runtime(dtype="float32"), SimpleNamespace(get=get), release
+    )
     ready = asyncio.get_running_loop().create_future()
 
     async def hold():

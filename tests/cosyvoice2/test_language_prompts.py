@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from harness import reference
 from tests.cosyvoice2 import language, model
 from tests.cosyvoice2.language import CASES, case
+from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import CONFIG_FILE, MAX_TOKENS, LlmConfig

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client import REGISTRY
 
 from voxfleet_services.engines.engine import Prompt
-from voxfleet_services.language.speaker import Speaker
-from voxfleet_services.language.speech import Line
+from voxfleet_services.llm.speaker import Speaker
+from voxfleet_services.llm.speech import Line
 from voxfleet_shared.errors import TooLongError
 from voxfleet_shared.messages import Token
 from voxfleet_shared.speech import SpeechTokensTask

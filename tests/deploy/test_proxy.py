@@ -12,10 +12,10 @@ import httpx2
 import pytest
 from websockets.sync.client import connect
 
-from harness.processes import Gateway, Process, wait_until
 from tests.deploy.name_server import NameServer
 from tests.deploy.tools import CPU, free_port, services, tool
 from tests.support.audio import SENTENCE, speak, upload, words
+from tests.support.processes import Gateway, Process, wait_until
 
 pytestmark = pytest.mark.deploy
 

@@ -14,7 +14,7 @@ import filelock
 import psutil
 import pytest
 
-from harness.processes import wait_until
+from tests.support.processes import wait_until
 from voxfleet_services.cores import Cores
 from voxfleet_services.devices import Gpu
 from voxfleet_services.engines.engine import LanguageModel

@@ -6,10 +6,10 @@ import numpy as np
 import openai
 import pytest
 
-from harness.corpus import character_error_rate, word_error_rate
-from harness.peer import faster_whisper
 from tests.support.audio import RATE, decode, silence, upload, words
+from tests.support.corpus import character_error_rate, word_error_rate
 from tests.support.needs import recordings
+from tests.support.peer import faster_whisper
 
 pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(1200)]
 

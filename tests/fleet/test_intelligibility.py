@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from harness import corpus
-from harness.processes import serve
-from harness.sentences import VARIED
+from tests.support import corpus
 from tests.support.audio import encode
+from tests.support.processes import serve
+from tests.support.sentences import VARIED
 from tests.support.speech import RATE, samples
 
 pytestmark = [pytest.mark.listening, pytest.mark.timeout(900)]

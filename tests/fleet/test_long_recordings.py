@@ -5,8 +5,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from harness.processes import wait_until
 from tests.support.audio import RATE, silence, speak, upload, words
+from tests.support.processes import wait_until
 
 SENTENCES = {
     "kitchen": "The kitchen was warm, and it smelled of fresh bread.",

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness.processes import serve, wait_until
 from tests.support.audio import SENTENCE, silence, speak, upload, words
+from tests.support.processes import serve, wait_until
 
 CONFIG = {"models": {"asr": {"source": "openai/whisper-tiny"}}, "bus": {"cache_mb": 0}}
 PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest", "school"] * 2

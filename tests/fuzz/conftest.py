@@ -2,11 +2,11 @@ from collections import Counter
 
 import pytest
 
-from harness import reference
-from harness.processes import wait_until
 from tests.fuzz.effort import HANG_S
+from tests.support import reference
 from tests.support.chat_models import random_chat_model, tool_user
 from tests.support.fleets import compact_fleet
+from tests.support.processes import wait_until
 
 _OUTCOMES = Counter()
 

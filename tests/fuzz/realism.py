@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support.audio import encode, silence, speak
 from tests.support.jobs import accepted, ended, submit, submit_speech
-from voxfleet_gateway.routes.fields import MOST_SPOKEN
+from voxfleet_gateway.schemas.fields import MOST_SPOKEN
 
 _REAL_SHARE = 0.9
 _LONGEST_SPEECH = 200

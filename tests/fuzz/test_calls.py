@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.sync.client import connect
 
-from harness.calls import message
 from tests.fuzz.effort import DEPTH, HANG_S, searching
 from tests.support.calls import quiet, turn
 from tests.support.client_events import (
@@ -22,8 +21,9 @@ from tests.support.client_events import (
     one,
     valid,
 )
+from tests.support.realtime import message
 from tests.support.spoiling import as_json
-from voxfleet_gateway.realtime.options import Options
+from voxfleet_gateway.session.options import Options
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]
 

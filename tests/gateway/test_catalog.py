@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.stand_ins import ROLES, announcement, until
 from voxfleet_gateway.catalog import Catalog
-from voxfleet_shared.bus.roster import Roster, announce
+from voxfleet_shared.bus.registry import WorkerRegistry, announce
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
 from voxfleet_shared.messages import Capability, Role
@@ -16,7 +16,7 @@ def catalog_of(bus, lease_s=30, restart_grace_s=30, **settings):
     models = {name: {"source": name} for name in ("model", "other")}
     timing = {"lease_s": lease_s, "restart_grace_s": restart_grace_s}
     settings = Settings(models=models, bus=timing, **settings)
-    return Catalog(settings, Roster(bus, settings.bus))
+    return Catalog(settings, WorkerRegistry(bus, settings.bus))
 
 
 async def join(bus, model="model", roles=ROLES, **fields):
@@ -45,7 +45,7 @@ async def test_a_default_waits_for_no_stranger_but_stays_through_an_outage(bus):
     await catalog.resolve("model", TRANSCRIPTION)
     assert (await catalog.resolve("whisper-1", TRANSCRIPTION)).name == "model"
     await join(bus, "model", state="stopped")
-    await catalog._roster.refresh()
+    await catalog._registry.refresh()
     with pytest.raises(UnavailableError, match="'model'"):
         await catalog.resolve("whisper-1", TRANSCRIPTION)
 
@@ -55,7 +55,7 @@ async def test_a_model_whose_workers_have_left_is_away_and_not_unknown(bus):
     await join(bus, "brought")
     await catalog.resolve("brought", TRANSCRIPTION)
     await join(bus, "brought", state="stopped")
-    await catalog._roster.refresh()
+    await catalog._registry.refresh()
     for name in ("brought", "owner/brought"):
         with pytest.raises(UnavailableError, match="'brought'"):
             await catalog.resolve(name, TRANSCRIPTION)
@@ -93,9 +93,9 @@ async def fall_silent(bus, catalog, *workers, **fields):
     """The workers announce that they are loading, and are not heard again."""
     for worker in workers:
         await announce(bus, announcement(worker, state="loading", **fields), lease_s=30)
-    await catalog._roster.refresh()
-    await until(lambda: not catalog._roster.alive())
-    await catalog._roster.refresh()
+    await catalog._registry.refresh()
+    await until(lambda: not catalog._registry.alive())
+    await catalog._registry.refresh()
 
 
 @pytest.mark.parametrize("fields", [{}, {"card": None}], ids=["in loading", "in downloading"])
@@ -104,7 +104,7 @@ async def test_a_worker_that_keeps_failing_to_start_is_not_waited_for(bus, field
     await announce(bus, announcement("encoder", role=Role.ENCODER, **fields), lease_s=30)
     for worker in ("first", "second"):
         await fall_silent(bus, catalog, worker, **fields)
-        assert worker in [each.worker for each in catalog._roster.expected()]
+        assert worker in [each.worker for each in catalog._registry.expected()]
     await fall_silent(bus, catalog, "third", **fields)
 
     await announce(bus, announcement("fourth", state="loading", **fields), lease_s=30)
@@ -133,11 +133,11 @@ async def test_a_model_that_never_starts_does_not_take_the_default(bus):
 
 async def test_workers_are_remembered_when_redis_forgets_them(bus, redis_server):
     await join(bus)
-    roster = Roster(bus, Settings().bus)
-    await roster.refresh()
+    registry = WorkerRegistry(bus, Settings().bus)
+    await registry.refresh()
     redis_server.client.flushall()
-    await roster.refresh()
-    assert len(roster.expected()) == 2
+    await registry.refresh()
+    assert len(registry.expected()) == 2
 
 
 async def test_a_replica_with_other_weights_is_refused_until_the_first_leaves(bus):

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.requests import Request
 
-from voxfleet_gateway.routes.fields import Fields, explaining
-from voxfleet_gateway.routes.json_body import from_base64, json_fields, read_json
+from voxfleet_gateway.api.bodies import read_json
+from voxfleet_gateway.schemas.fields import Fields, explaining
+from voxfleet_gateway.schemas.json_parsing import from_base64, json_fields
 from voxfleet_shared.errors import InvalidRequestError
 
 DATA = bytes(range(256))

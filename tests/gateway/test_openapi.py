@@ -4,18 +4,18 @@ import pytest
 import schemathesis
 from fastapi.routing import APIRoute
 
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.openapi.operations import operations
-from voxfleet_gateway.openapi.schemas import Schemas
-from voxfleet_gateway.process import create_app
-from voxfleet_gateway.routes.transcription_forms import TranscriptionForm
+from voxfleet_gateway.api.openapi.operations import operations
+from voxfleet_gateway.api.openapi.schemas import Schemas
+from voxfleet_gateway.app import create_app
+from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_shared.config import Settings
 
 
 @pytest.fixture(scope="module")
 def app(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    return create_app(Backend(Settings(redis_url=f"unix://{folder}/unused", data_dir=folder)))
+    return create_app(JobBackend(Settings(redis_url=f"unix://{folder}/unused", data_dir=folder)))
 
 
 def test_every_route_is_described_and_nothing_else(app):

@@ -8,20 +8,20 @@ from tests.gateway.test_remedies import Handler
 from tests.support import audio
 from tests.support.speakers import LINES, conversation, speaker_model, tower_of
 from tests.support.stand_ins import announcement, working
+from voxfleet_gateway.asr.pipeline import transcribe
+from voxfleet_gateway.asr.request import SpeakerHints, TranscriptionRequest
 from voxfleet_gateway.audio.decoding import Decoded
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
-from voxfleet_gateway.speakers.hints import Hints
+from voxfleet_gateway.catalog import ServedModel
 from voxfleet_services.roles.encoder import Encoder
-from voxfleet_services.roles.handler import Workplace
+from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.config import Settings
-from voxfleet_shared.messages import Capability, Encoded, EncodeTask, Ending, Role
+from voxfleet_shared.messages import Capability, Encoded, EncodeTask, Finish, Role
 from voxfleet_shared.transcription import Segment, Segments, TranscribeTask
 
 SOUND = "enough words for so much speech"
@@ -41,7 +41,7 @@ def segment(text, start, end, speaker=None):
 
 
 def reply(*segments, cut_off=False):
-    ending = Ending(cut_off=cut_off, prompt_tokens=0, audio_tokens=0, output_tokens=0)
+    ending = Finish(cut_off=cut_off, prompt_tokens=0, audio_tokens=0, output_tokens=0)
     return Segments(segments=segments, ending=ending)
 
 
@@ -60,7 +60,7 @@ async def heard(bus, redis_server, answer, samples, hints=None, with_speakers=Fa
         return answer(task)
 
     backend = Backend(Settings(redis_url=redis_server.url))
-    model = Model("model", announcement().card.model_copy(update={"context": 4096} | card))
+    model = ServedModel("model", announcement().card.model_copy(update={"context": 4096} | card))
     async with contextlib.AsyncExitStack() as stack:
         handlers = {
             model.stage(Role.ENCODER): Handler(EncodeTask, encode),
@@ -68,16 +68,16 @@ async def heard(bus, redis_server, answer, samples, hints=None, with_speakers=Fa
         }
         if with_speakers:
             real = speaker_model()
-            place = Workplace(real, Runtime(), store, None)
+            place = WorkerContext(real, Runtime(), store, None)
             handlers[Stage("speaker", Role.ENCODER)] = Encoder(tower_of(real), place)
             await announce(
                 bus, announcement(role=Role.ENCODER, model="speaker", card=real.card), 60
             )
-            await backend.roster.refresh()
+            await backend.registry.refresh()
         await stack.enter_async_context(backend.running())
         for stage, handler in handlers.items():
             await stack.enter_async_context(working(bus, handler, stage))
-        events = transcribe(backend, Transcription(model, speakers=hints), Decoded(samples))
+        events = transcribe(backend, TranscriptionRequest(model, speakers=hints), Decoded(samples))
         return [event async for event in events][-1]
 
 
@@ -159,6 +159,6 @@ async def test_a_model_that_gives_no_times_gets_speakers_too(bus, redis_server):
         return reply(segment(" ".join(LINES[:4]), task.phrases[0][0], task.phrases[-1][1]))
 
     samples, _ = conversation("woman", "man", "woman", "man")
-    result = await heard(bus, redis_server, answer, samples, Hints(), with_speakers=True)
+    result = await heard(bus, redis_server, answer, samples, SpeakerHints(), with_speakers=True)
     assert [each.speaker for each in result.passages] == list("ABAB")
     assert result.text == " ".join(LINES[:4])

@@ -8,10 +8,11 @@ import pytest
 
 from tests.support import audio
 from tests.support.stand_ins import announcement, until, working
+from voxfleet_gateway.asr.pipeline import transcribe
+from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.audio.decoding import Decoded
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.catalog import Model
-from voxfleet_gateway.pipelines.transcribe import Transcription, transcribe
+from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.config import Settings
@@ -45,7 +46,7 @@ async def pipeline(bus, redis_server, answer, *parts):
         return WindowText(**scores | usual | answer(task, exact))
 
     backend = Backend(Settings(redis_url=redis_server.url))
-    request = Transcription(Model("model", announcement().card))
+    request = TranscriptionRequest(ServedModel("model", announcement().card))
     async with (
         backend.running(),
         working(bus, Handler(EncodeTask, encode), Stage("model", Role.ENCODER)),

@@ -7,15 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
-from voxfleet_gateway.audio.windows import Window
-from voxfleet_gateway.transcript.languages import ChineseScript, chinese_script, language_codes
-from voxfleet_gateway.transcript.passages import Transcript, to_passage
-from voxfleet_gateway.transcript.segments import segments
-from voxfleet_gateway.transcript.speakers import SpeakerLabels
-from voxfleet_gateway.transcript.subtitles import CueLimits, cues, to_srt, to_vtt
-from voxfleet_gateway.transcript.timing import estimated_words, fitted_to_speech
+from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.diarization.labels import SpeakerLabels
+from voxfleet_gateway.asr.languages import ChineseScript, chinese_script, language_codes
+from voxfleet_gateway.asr.segments import segments
+from voxfleet_gateway.asr.subtitles import cues, to_srt, to_vtt
+from voxfleet_gateway.asr.timing import estimated_words, fitted_to_speech
+from voxfleet_gateway.asr.transcript import Transcript, to_passage
+from voxfleet_gateway.schemas.transcription import CueLimits
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.transcription import Decoding, WindowText, Word
+from voxfleet_shared.transcription import DecodingOptions, WindowText, Word
 
 
 def passage(texts, step=0.3, language="en", script=ChineseScript.SIMPLIFIED, at=0, previous=None):
@@ -35,7 +36,7 @@ def passage(texts, step=0.3, language="en", script=ChineseScript.SIMPLIFIED, at=
 
 
 def transcript(*passages):
-    return Transcript(passages, passages[-1].end, Decoding())
+    return Transcript(passages, passages[-1].end, DecodingOptions())
 
 
 def spaced(text):

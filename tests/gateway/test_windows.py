@@ -4,15 +4,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES
-from voxfleet_gateway.audio.windows import Chunking, Cutter, WholeCutter
+from voxfleet_gateway.asr.chunking import Cutter, WholeCutter
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VadOptions
 
 
 def cut(runs, block=320, chunking=None):
     """`runs` are lengths in frames, silence and speech by turns. Each sample holds its frame."""
     speech = np.repeat(np.arange(len(runs)) % 2, runs).astype(np.float32)
     samples = np.arange(len(speech), dtype=np.float32).repeat(FRAME_SAMPLES)
-    cutter, windows = Cutter(30, chunking or Chunking()), []
+    cutter, windows = Cutter(30, chunking or VadOptions()), []
     for at in range(0, len(speech), block):
         part = samples[at * FRAME_SAMPLES : (at + block) * FRAME_SAMPLES]
         windows += cutter.feed(part, speech[at : at + block])
@@ -24,7 +24,7 @@ def frames_of(windows):
 
 
 lengths = st.one_of(st.integers(4, 40), st.integers(4, 1500))
-chunkings = st.builds(Chunking, st.floats(0.1, 1), st.integers(0, 5000), st.integers(0, 30_000))
+chunkings = st.builds(VadOptions, st.floats(0.1, 1), st.integers(0, 5000), st.integers(0, 30_000))
 
 
 @given(st.lists(lengths, max_size=16), st.integers(50, 900), chunkings)
@@ -61,7 +61,7 @@ def test_long_silence_is_never_sent():
 def test_whole_windows_keep_all_speech_and_a_recording_that_fits_is_not_touched(stretches):
     speech = np.float32([p for gap, talk in stretches for p in [0] * gap + [1] * talk] + [0] * 40)
     samples = np.ones(len(speech) * FRAME_SAMPLES, np.float32)
-    cutter = WholeCutter(20, Chunking())
+    cutter = WholeCutter(20, VadOptions())
     windows = [*cutter.feed(samples, speech), *cutter.finish()]
     heard = np.zeros(len(speech))
     for window in windows:

@@ -10,7 +10,7 @@ from benchmarks.gpu import command, measuring, sizes
 from benchmarks.gpu.stage import Loaded, Setup
 from benchmarks.gpu.stages import STAGES
 from benchmarks.gpu.weights import RandomCheckpoint
-from harness import reference
+from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.families.cosyvoice2.config import FlowConfig, HiftConfig
 from voxfleet_services.runtime import Runtime

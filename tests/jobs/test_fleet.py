@@ -12,15 +12,14 @@ from shutil import disk_usage
 import numpy as np
 import pytest
 
-from harness.processes import Gateway, wait_until
 from tests.support.audio import SENTENCE, encode, silence, speak, tone, upload, words
 from tests.support.fleets import compact_fleet
 from tests.support.jobs import accepted, code_of, ended, result, state, submit, submit_speech
+from tests.support.processes import Gateway, wait_until
 from tests.support.stand_ins import until
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.jobs.records import Header, Request
-from voxfleet_gateway.jobs.runner import Runner
-from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.records import Header, StoredRequest
+from voxfleet_gateway.jobs.runner import JobRunner
+from voxfleet_gateway.jobs.store import JobBackend, id_for
 from voxfleet_gateway.jobs.views import view
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
@@ -131,11 +130,13 @@ def test_speech(fleet):
 
 
 async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp_path, monkeypatch):
-    backend = Backend(Settings(redis_url=fleet.redis.url, data_dir=tmp_path, jobs={"lease_s": 1}))
+    backend = JobBackend(
+        Settings(redis_url=fleet.redis.url, data_dir=tmp_path, jobs={"lease_s": 1})
+    )
     header = Header(format=1, kind="speech", created_at=1, model="voice", name="")
     fields = {"model": "voice", "voice": "alloy", "input": "Go."}
     job, usage = (
-        backend.jobs.add(id_for(None), header, Request(fields=fields), None),
+        backend.jobs.add(id_for(None), header, StoredRequest(fields=fields), None),
         disk_usage("/"),
     )
 
@@ -143,7 +144,7 @@ async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp
         return usage._replace(free=(10 if any(job.work.glob("*/speech")) else 1000) << 20)
 
     monkeypatch.setattr("shutil.disk_usage", low_once_begun)
-    async with backend.running(), in_background(Runner(backend).run()):
+    async with backend.running(), in_background(JobRunner(backend).run()):
         await until(lambda: view(backend, job.folder)["waiting_for"] == "disk")
         monkeypatch.undo()
         await until(job.outcome)

@@ -14,17 +14,16 @@ import pytest
 
 from tests.support import audio
 from tests.support.stand_ins import LEASE_S, ROLES, announcement, until, working
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.jobs import journal, setbacks
+from voxfleet_gateway.jobs import backoff, journal
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.lease import Lease, Tenure, tenure_of
 from voxfleet_gateway.jobs.progress import Meter, Progress
-from voxfleet_gateway.jobs.records import Header, Request
-from voxfleet_gateway.jobs.runner import Runner
-from voxfleet_gateway.jobs.store import id_for
+from voxfleet_gateway.jobs.records import Header, StoredRequest
+from voxfleet_gateway.jobs.runner import JobRunner
+from voxfleet_gateway.jobs.store import JobBackend, id_for
 from voxfleet_gateway.jobs.views import transcript_of, view
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import Settings
@@ -77,8 +76,8 @@ async def workers(bus, most=100):
 @pytest.fixture
 async def backend(redis_server, tmp_path):
     times = {"bus": {"lease_s": 1, "worker_wait_s": 0.1}, "jobs": {"lease_s": 1}}
-    backend = Backend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **times))
-    backend.runner = in_background(Runner(backend).run())
+    backend = JobBackend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **times))
+    backend.runner = in_background(JobRunner(backend).run())
     return backend
 
 
@@ -86,7 +85,7 @@ def add(backend, windows=1, model="model", other_models=(), data=None, **asked):
     data = data or audio.upload(*[audio.speak(), audio.silence(4)] * windows)[1]
     fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
     header = Header(format=1, created_at=time.time(), other_models=other_models, **fields)
-    request = Request(fields={"model": model, **asked})
+    request = StoredRequest(fields={"model": model, **asked})
     return backend.jobs.add(id_for(None), header, request, io.BytesIO(data))
 
 
@@ -167,7 +166,7 @@ async def test_a_job_whose_recording_stays_unreadable_fails(backend, bus, monkey
 
     job = add(backend)
     monkeypatch.setattr(Job, "open_input", refuse)
-    monkeypatch.setattr(setbacks, "_MOST_STORAGE_FAULTS", 2)
+    monkeypatch.setattr(backoff, "_MOST_STORAGE_FAULTS", 2)
     async with backend.running(), backend.runner, workers(bus):
         await until(job.outcome)
     error = job.outcome().error

@@ -14,14 +14,13 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.support.jobs import code_of
-from voxfleet_gateway.access.keys import Grant
-from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.app import create_app
+from voxfleet_gateway.backend.keys import Grant
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.records import Header, Request
-from voxfleet_gateway.jobs.store import id_for
-from voxfleet_gateway.process import create_app
+from voxfleet_gateway.jobs.records import Header, StoredRequest
+from voxfleet_gateway.jobs.store import JobBackend, id_for
 from voxfleet_gateway.storage import index
-from voxfleet_gateway.storage.shelf import Record
+from voxfleet_gateway.storage.records import Record
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError, QuotaError, UnavailableError
 
@@ -35,13 +34,15 @@ KINDS = [*SHELVES, "secrets", "jobs"]
 def start(tmp_path):
     """A gateway's backend. All share one data directory."""
     places = {"data_dir": tmp_path / "disk" / "data", "cache_dir": tmp_path / "cache"}
-    return lambda **given: Backend(Settings(redis_url=f"unix://{tmp_path}/none", **places, **given))
+    return lambda **given: JobBackend(
+        Settings(redis_url=f"unix://{tmp_path}/none", **places, **given)
+    )
 
 
 def add_job(backend, size=1, key=None):
     fields = {"kind": "transcription", "model": "asr", "name": "a.wav", "input_bytes": size}
     header = Header(format=1, created_at=time.time(), **fields)
-    return backend.jobs.add(id_for(key), header, Request(fields={}), io.BytesIO(bytes(size)))
+    return backend.jobs.add(id_for(key), header, StoredRequest(fields={}), io.BytesIO(bytes(size)))
 
 
 async def store(backend, kind, size=1, name="Ada"):
@@ -50,7 +51,7 @@ async def store(backend, kind, size=1, name="Ada"):
     if kind == "secrets":
         grant = Grant(backend.key, {"instructions": "a" * size})
         return await backend.keyring.new_secret(grant, int(time.time()) + 60)
-    shelf = getattr(backend.archive, kind)
+    shelf = getattr(backend.records, kind)
     return await shelf.add(Record(shelf.new_id(), {"name": name}, {"a": np.zeros(size, np.uint8)}))
 
 
@@ -86,12 +87,12 @@ async def test_writes_at_once_cannot_pass_the_quota_together(start):
 
 async def test_room_comes_back_and_a_full_key_can_still_rename(start):
     backend = start(max_storage_mb=1, embedding_ttl_s=1e-3)
-    shelf, consent = backend.archive.consents, await store(backend, "consents", MB - 4000)
+    shelf, consent = backend.records.consents, await store(backend, "consents", MB - 4000)
     await shelf.add(Record(consent.id, {"name": "Bo"}, consent.tensors))
     await shelf.remove(consent.id)
     (await store(backend, "jobs", MB * 3 // 4)).cancel()
     backend.jobs.sweep()
-    clips = backend.archive.clips
+    clips = backend.records.clips
     await clips.add(Record(clips.new_id(), {"expires_at": "1"}, {"a": np.zeros(MB * 3 // 32)}))
     clips.sweep()
     await store(backend, "voices", MB * 3 // 4)
@@ -117,10 +118,10 @@ async def test_voices_are_limited_in_number_and_found_by_name_on_every_gateway(s
     older, newer = [await store(each, "voices") for each in (first, second)]
     with pytest.raises(QuotaError, match="max_voices"):
         await store(first, "voices")
-    assert (await first.archive.voices.named("Ada")).id == newer.id
-    await second.archive.voices.add(Record(newer.id, {**newer.fields, "name": "Bo"}))
-    assert (await first.archive.voices.named("Ada")).id == older.id
-    assert [each.fields["name"] for each in await first.archive.voices.all()] == ["Bo", "Ada"]
+    assert (await first.records.voices.named("Ada")).id == newer.id
+    await second.records.voices.add(Record(newer.id, {**newer.fields, "name": "Bo"}))
+    assert (await first.records.voices.named("Ada")).id == older.id
+    assert [each.fields["name"] for each in await first.records.voices.all()] == ["Bo", "Ada"]
 
 
 def test_an_upload_leaves_the_reserve_of_a_disk_that_it_shares(start, tmp_path, monkeypatch):
@@ -146,7 +147,7 @@ async def test_nothing_is_lost_or_accepted_while_the_volume_is_away(start, tmp_p
     uses = [store(each, kind) for kind in KINDS for each in (backend, backend.by_key["red"])]
     for use in (
         *uses,
-        *(it(voice.id) for it in (backend.archive.voices.find, backend.archive.voices.remove)),
+        *(it(voice.id) for it in (backend.records.voices.find, backend.records.voices.remove)),
     ):
         with pytest.raises(UnavailableError, match="Mount its volume"):
             await use

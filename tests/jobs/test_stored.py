@@ -16,17 +16,17 @@ import pytest
 
 from tests.support.jobs import code_of
 from tests.support.stand_ins import until
+from voxfleet_gateway.app import create_app
 from voxfleet_gateway.audio.encoding import AudioFormat, encode_whole
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.lease import Lease, Tenure
-from voxfleet_gateway.jobs.records import Header, Outcome, Request
+from voxfleet_gateway.jobs.records import Header, Outcome, StoredRequest
 from voxfleet_gateway.jobs.room import room_for
 from voxfleet_gateway.jobs.store import JobStore, id_for
 from voxfleet_gateway.jobs.stored_transcript import to_stored
 from voxfleet_gateway.jobs.views import transcript_of
-from voxfleet_gateway.process import create_app
-from voxfleet_gateway.routes.speech_fields import SpeechFields
-from voxfleet_gateway.storage.files import draft_folder
+from voxfleet_gateway.schemas.speech import SpeechFields
+from voxfleet_gateway.storage.files import temp_folder
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
@@ -80,7 +80,7 @@ def stored(tmp_path):
 def add(store, data=b"recording"):
     fields = {"kind": "transcription", "model": "asr", "name": "a.wav", "input_bytes": len(data)}
     header = Header(format=1, created_at=time.time(), **fields)
-    return store.add(id_for(None), header, Request(fields={}), io.BytesIO(data))
+    return store.add(id_for(None), header, StoredRequest(fields={}), io.BytesIO(data))
 
 
 def listed(http, **query):
@@ -225,7 +225,7 @@ def test_the_first_ending_stands(backend):
     job = add(backend.jobs)
     assert job.cancel()
     job.is_pending = lambda: True  # As for a gateway that looked just before.
-    with draft_folder(job.folder) as draft:
+    with temp_folder(job.folder) as draft:
         assert not job.end(Outcome(status="completed", finished_at=1), draft)
     assert job.outcome().status == "cancelled"
 
@@ -370,7 +370,7 @@ def test_speech_is_accepted_and_resumed_only_with_room_to_finish(backend, tmp_pa
     def speech(created_at, megabytes):
         fields = {"kind": "speech", "model": "voice", "name": "", "work_bytes": megabytes << 20}
         header = Header(format=1, created_at=created_at, **fields)
-        return backend.jobs.add(id_for(None), header, Request(fields={}), None)
+        return backend.jobs.add(id_for(None), header, StoredRequest(fields={}), None)
 
     free = (backend.settings.jobs.min_free_mb + 3) << 20
     usage = shutil.disk_usage(tmp_path)._replace(free=free)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import psutil
 
-from harness.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
 from tests.network.hosts import Host
 from tests.network.secure_redis import SecureRedis
+from tests.support.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
 from voxfleet_shared.bus import keys
 
 MODELS = {"asr": {"source": "openai/whisper-tiny"}, "voice": {"source": "rhasspy/piper-voices"}}

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from harness.processes import wait_until
-from harness.voices import steady_hub_cache
 from tests.network.fleet import MODELS, SpreadFleet
 from tests.network.hosts import Host
 from tests.network.secure_redis import TELLTALE
 from tests.support.audio import silence, speak, upload, words
+from tests.support.processes import wait_until
+from tests.support.voices import steady_hub_cache
 from voxfleet_shared.bus.connection import ANSWER_S
 from voxfleet_shared.config import BusConfig, ModelConfig
 

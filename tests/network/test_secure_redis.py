@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import pytest
 
-from harness.processes import VOXFLEET, Process, isolated_environment
 from tests.network.certificates import Authority
 from tests.network.secure_redis import LEAST_ACL, PASSWORD, TELLTALE, SecureRedis
 from tests.support.commands import one_line
+from tests.support.processes import VOXFLEET, Process, isolated_environment
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.errors import SetupError
 

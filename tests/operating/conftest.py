@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from harness.processes import Gateway, serve
+from tests.support.processes import Gateway, serve
 
 CONFIG = {
     "models": {

@@ -3,8 +3,8 @@
 import openai
 import pytest
 
-from harness.processes import wait_until
 from tests.support.audio import SENTENCE, silence, speak, upload, words
+from tests.support.processes import wait_until
 from tests.support.speech import enrol
 
 

@@ -2,8 +2,8 @@ import json
 import re
 import secrets
 
-from harness.processes import wait_until
 from tests.support.audio import speak, upload
+from tests.support.processes import wait_until
 
 
 def transcribe(client, text, **request):

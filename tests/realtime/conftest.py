@@ -1,6 +1,6 @@
 import pytest
 
-from harness import reference
+from tests.support import reference
 from tests.support.chat_models import random_chat_model, tool_user
 from tests.support.fleets import compact_fleet
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests.support.client_events import nearly_valid, valid
 from tests.support.spoiling import as_json
-from voxfleet_gateway.realtime import client_events
-from voxfleet_gateway.realtime.options import Options
-from voxfleet_gateway.routes.json_body import json_fields
+from voxfleet_gateway.schemas.json_parsing import json_fields
+from voxfleet_gateway.session import client_events
+from voxfleet_gateway.session.options import Options
 from voxfleet_shared.errors import InvalidRequestError
 
 

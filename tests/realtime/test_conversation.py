@@ -4,10 +4,16 @@ import base64
 
 import pytest
 
-from harness.calls import G711_BYTES_PER_SECOND, PCM_BYTES_PER_SECOND, call, in_format, message
-from harness.sentences import VARIED
 from tests.support.audio import SENTENCE, encode, words
 from tests.support.calls import TRANSCRIPTION, is_close, kinds, quiet, reading, refused, said, turn
+from tests.support.realtime import (
+    G711_BYTES_PER_SECOND,
+    PCM_BYTES_PER_SECOND,
+    call,
+    in_format,
+    message,
+)
+from tests.support.sentences import VARIED
 from tests.support.speech import says
 from voxfleet_gateway.audio.wire import WireDecoder, WireFormat
 

@@ -2,10 +2,10 @@
 
 import json
 
-from harness.calls import G711_BYTES_PER_SECOND, call, in_format, message, on_the_wire
 from tests.support.audio import SENTENCE, tone
 from tests.support.calls import TRANSCRIPTION, kinds, reading, refused, said, turn
 from tests.support.needs import references
+from tests.support.realtime import G711_BYTES_PER_SECOND, call, in_format, message, on_the_wire
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
 TEXT = {"output_modalities": ["text"]}

@@ -5,20 +5,20 @@ import json
 import numpy as np
 import pytest
 
-from harness.calls import message
 from tests.support.audio import silence, tone
+from tests.support.realtime import message
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.wire import WireDecoder, WireEncoder, WireFormat
-from voxfleet_gateway.realtime.captions import Caption
-from voxfleet_gateway.realtime.client_events import ResponseFields
-from voxfleet_gateway.realtime.history import History
-from voxfleet_gateway.realtime.items import Message
-from voxfleet_gateway.realtime.options import Options
-from voxfleet_gateway.realtime.parts import Said, Text
-from voxfleet_gateway.realtime.reading import Reading, reading_in
-from voxfleet_gateway.realtime.utterance import Stretch, Utterance
-from voxfleet_gateway.text.pacing import Pacer
-from voxfleet_gateway.text.script import Line, Script
+from voxfleet_gateway.session.captions import Caption
+from voxfleet_gateway.session.client_events import ResponseFields
+from voxfleet_gateway.session.history import History
+from voxfleet_gateway.session.items import Message
+from voxfleet_gateway.session.options import Options
+from voxfleet_gateway.session.parts import Said, Text
+from voxfleet_gateway.session.reading import Reading, reading_in
+from voxfleet_gateway.session.utterance import Stretch, Utterance
+from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
+from voxfleet_gateway.tts.frontend.pacing import Pacer
 from voxfleet_shared.errors import InvalidRequestError
 
 
@@ -188,14 +188,14 @@ def test_read_aloud_overrules_the_instructions():
 
 
 def paced(text, seconds_per_word):
-    now, script, lines = 1.0, Script(lambda _: "en"), []
+    now, script, lines = 1.0, TextChunker(lambda _: "en"), []
     pacer = Pacer(1, lambda: now)
     for word in text.split():
         now += seconds_per_word
         for line in [*script.feed(f" {word}"), *pacer.due(script)]:
             pacer.count(line)
             lines.append(line)
-    return [line.text.strip() for line in [*lines, *script.finish()] if isinstance(line, Line)]
+    return [line.text.strip() for line in [*lines, *script.finish()] if isinstance(line, TextChunk)]
 
 
 def test_a_slow_writer_is_cut_into_shorter_lines_but_never_within_an_amount():

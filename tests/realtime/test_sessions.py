@@ -7,10 +7,10 @@ import pytest
 import websockets
 from openai.types.realtime import ClientSecretCreateResponse
 
-from harness.calls import call, message
-from harness.processes import wait_until
 from tests.support.calls import refused
-from voxfleet_gateway.storage.shelf import Record, Shelf
+from tests.support.processes import wait_until
+from tests.support.realtime import call, message
+from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 
@@ -156,7 +156,7 @@ async def test_a_client_secret_carries_its_session_until_it_expires(switchboard)
     folder = switchboard.folder / "data" / "secrets"
     assert not any(secret[3:] in f"{path} {path.read_bytes()}" for path in folder.iterdir())
     name = f"secret_{hashlib.sha256(secret.encode()).hexdigest()[:32]}"
-    shelf = Shelf(folder, "secret", volume=Volume(Settings(data_dir=folder.parent)))
+    shelf = RecordStore(folder, "secret", volume=Volume(Settings(data_dir=folder.parent)))
     await shelf.add(Record(name, {"session": "{}", "expires_at": "1"}))
     assert (await refusal(switchboard, **browser)).status_code == 401
     only_hearing = switchboard.sdk.realtime.client_secrets.create(session={"type": "transcription"})

@@ -1,11 +1,11 @@
 """A worker's death does not end a call."""
 
-from harness.calls import call
-from harness.processes import wait_until
-from harness.sentences import VARIED
 from tests.support.audio import SENTENCE
 from tests.support.calls import TRANSCRIPTION, reading, said, turn
 from tests.support.fleets import compact_fleet
+from tests.support.processes import wait_until
+from tests.support.realtime import call
+from tests.support.sentences import VARIED
 
 TEXT = " ".join(VARIED[:10])
 

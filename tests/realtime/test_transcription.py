@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from harness import corpus
-from harness.calls import call, on_the_wire
-from harness.sentences import VARIED
+from tests.support import corpus
 from tests.support.audio import SENTENCE, silence, speak, tone
 from tests.support.calls import TRANSCRIPTION, is_close, quiet, refused, turn
+from tests.support.realtime import call, on_the_wire
+from tests.support.sentences import VARIED
 
 INTENT = {"extra_query": {"intent": "transcription"}}
 MANUAL = {"input": {"turn_detection": None}}

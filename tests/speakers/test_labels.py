@@ -7,20 +7,21 @@ import pytest
 
 from tests.gateway.test_transcripts import passage, spaced, transcript
 from tests.support.audio import speak
+from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.diarization.background import Level
+from voxfleet_gateway.asr.diarization.clustering import Clusterer
+from voxfleet_gateway.asr.diarization.grouping import Judge
+from voxfleet_gateway.asr.diarization.labels import renamed
+from voxfleet_gateway.asr.diarization.linking import Linker
+from voxfleet_gateway.asr.diarization.names import Names
+from voxfleet_gateway.asr.diarization.utterances import Sampled, Utterance, spans_over
+from voxfleet_gateway.asr.diarization.voices import Voice
+from voxfleet_gateway.asr.formats import FormatOptions, render
+from voxfleet_gateway.asr.request import SpeakerHints
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
+from voxfleet_gateway.asr.timing import estimated_words, skipping_pauses
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
-from voxfleet_gateway.audio.windows import Window
-from voxfleet_gateway.speakers.background import Level
-from voxfleet_gateway.speakers.clustering import Clusterer
-from voxfleet_gateway.speakers.grouping import Judge
-from voxfleet_gateway.speakers.hints import Hints
-from voxfleet_gateway.speakers.linking import Linker
-from voxfleet_gateway.speakers.names import Names
-from voxfleet_gateway.speakers.utterances import Sampled, Utterance, spans_over
-from voxfleet_gateway.speakers.voices import Voice
-from voxfleet_gateway.transcript.formats import Format, Presentation, render
-from voxfleet_gateway.transcript.speakers import renamed
-from voxfleet_gateway.transcript.subtitles import CueLimits, to_srt, to_vtt
-from voxfleet_gateway.transcript.timing import estimated_words, skipping_pauses
+from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat
 
 SAME_VOICE = 0.91
 PEOPLE = np.abs(np.random.default_rng(0).normal(size=(12, 256)))
@@ -39,7 +40,7 @@ def said(at, *people, label=None, window=0, level=CLEAR):
 
 
 def labels(kind, *batches, known=None, **hints):
-    labeller = kind(SAME_VOICE, Hints(**hints), Names(known or {}, SAME_VOICE))
+    labeller = kind(SAME_VOICE, SpeakerHints(**hints), Names(known or {}, SAME_VOICE))
     found = []
     for batch in batches:
         for each in batch:
@@ -116,7 +117,7 @@ def test_names_stay_text_in_subtitles_and_count_toward_the_width():
     cues = to_srt(named, CueLimits(columns=24, lines=1)).strip().split("\n\n")
     lines = [cue.splitlines()[2] for cue in cues]
     assert all(line.startswith("‹b›R&D (x): ") and len(line) <= 24 for line in lines)
-    assert render(named, Presentation(Format.DIARIZED_JSON))["text"] == spoken.text
+    assert render(named, FormatOptions(TranscriptFormat.DIARIZED_JSON))["text"] == spoken.text
     assert (spoken.speakers, named.speakers) == (["A"], ["<b>R&D {x}"])
 
 

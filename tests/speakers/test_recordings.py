@@ -1,7 +1,7 @@
 import pytest
 
-from harness.diarization import dialogue, error_rate
 from tests.support.audio import decode, upload
+from tests.support.diarization import dialogue, error_rate
 from tests.support.needs import recordings
 
 pytestmark = pytest.mark.accuracy

@@ -7,8 +7,8 @@ import json
 import numpy as np
 import pytest
 
-from harness.diarization import error_rate
 from tests.support.audio import RATE, encode, silence, speak, upload, words
+from tests.support.diarization import error_rate
 from tests.support.jobs import accepted, ended, submit
 from tests.support.speakers import LINES, conversation
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.diarization import errors
+from tests.support.diarization import errors
 
 
 def turns(*items):

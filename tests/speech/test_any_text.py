@@ -5,8 +5,8 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from voxfleet_gateway.text import lengths
-from voxfleet_gateway.text.script import Line, Script
+from voxfleet_gateway.tts.frontend import lengths
+from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
 
 SIGNS = [
     *".,:;!?…。，、'\"()[]*_`|#>-–/%$€£¥&+~°½ \t\r\n",
@@ -38,7 +38,7 @@ def pieces(text, sizes):
 
 
 def read(chunks, language="en", hurried=False, **options):
-    script, items = Script(lambda _: language, **options), []
+    script, items = TextChunker(lambda _: language, **options), []
     for chunk in chunks:
         items += script.feed(chunk)
         items += script.hurry(mid_clause=True) if hurried else []
@@ -54,7 +54,7 @@ def letters(text):
 def test_the_lines_are_the_same_however_the_text_arrives(text, sizes, language, lexicon):
     whole = read([text], language, lexicon=lexicon)
     assert read(pieces(text, sizes), language, lexicon=lexicon) == whole
-    lines = [item for item in whole if isinstance(item, Line)]
+    lines = [item for item in whole if isinstance(item, TextChunk)]
     assert all(letters(line.text) for line in lines)
     ends = [0, *(line.end for line in lines), len(text)]
     assert ends == sorted(ends)
@@ -69,8 +69,8 @@ def test_no_letter_is_lost_or_repeated_even_in_a_hurry(text, sizes, hurried):
 @given(texts, sizes, languages)
 def test_little_is_held_back_and_no_line_is_too_long(text, sizes, language):
     """Each line is decided from what is held, so this also bounds the work for each."""
-    script, widest = Script(lambda _: language), lengths.LATER_LINE.width
+    script, widest = TextChunker(lambda _: language), lengths.LATER_LINE.width
     for chunk in pieces(text, sizes):
-        lines = [item for item in script.feed(chunk) if isinstance(item, Line)]
+        lines = [item for item in script.feed(chunk) if isinstance(item, TextChunk)]
         assert script.held_width <= widest + lengths.LOOKAHEAD
         assert all(lengths.width_of(line.text) <= widest for line in lines)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from voxfleet_gateway.audio.encoding import (
     OUTPUT_RATE,
     AudioFormat,
-    Encoder,
+    StreamEncoder,
     encode_whole,
     from_frames,
     resample,
@@ -24,7 +24,7 @@ CODEC_PADDING = OUTPUT_RATE // 10
 
 
 def live(format, blocks):
-    encoder = Encoder(format)
+    encoder = StreamEncoder(format)
     return b"".join(map(encoder.feed, blocks)) + encoder.finish()
 
 
@@ -46,7 +46,7 @@ def test_a_live_stream_decodes_to_all_that_was_fed(format):
 
 @pytest.mark.parametrize("format", CONTAINERS)
 def test_audio_is_sent_as_it_is_fed(format):
-    assert len(decoded(Encoder(format).feed(SECOND[:12_000]))) >= 12_000 - CODEC_PADDING
+    assert len(decoded(StreamEncoder(format).feed(SECOND[:12_000]))) >= 12_000 - CODEC_PADDING
 
 
 @pytest.mark.parametrize(

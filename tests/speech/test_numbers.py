@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.text.script import Script
+from voxfleet_gateway.tts.frontend.chunker import TextChunker
 
 ENGLISH = {
     "0, 42, -5 and .5": "zero, forty-two, minus five and point five",
@@ -102,7 +102,7 @@ CHINESE = {
 
 
 def spoken(text, language, **options):
-    script = Script(lambda _: language, **options)
+    script = TextChunker(lambda _: language, **options)
     return " ".join(line.text for line in script.feed(text) + script.finish())
 
 

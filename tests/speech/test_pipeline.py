@@ -12,12 +12,12 @@ import pytest
 
 from tests.support.stand_in_gateway import SPEECH, speaking_gateway
 from tests.support.stand_ins import until
-from voxfleet_gateway.pipelines.speak import Speech, speak
-from voxfleet_gateway.storage.shelf import Record
-from voxfleet_gateway.voices import directory
-from voxfleet_gateway.voices.directory import Directory
+from voxfleet_gateway.storage.records import Record
+from voxfleet_gateway.tts.pipeline import SpeechRequest, speak
+from voxfleet_gateway.tts.voices import directory
+from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_shared.errors import TaskFailedError, UnavailableError
-from voxfleet_shared.speech import LineTask, Sound
+from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
 NUMBERED = " ".join(f"This is sentence {number}." for number in range(1, 301))
 
@@ -32,7 +32,7 @@ class Counter:
         self.lines, self._samples, self._delays = [], samples, random.Random(0)
 
     async def run(self, batch):
-        task = LineTask.model_validate_json(batch[0].payload)
+        task = SynthesisTask.model_validate_json(batch[0].payload)
         self.lines.append(task)
         await asyncio.sleep(self._delays.uniform(0, 0.004))
         if "hang" in task.text:
@@ -42,10 +42,10 @@ class Counter:
         number = int(found[0]) if (found := re.search(r"\d+", task.text)) else 1
         pcm = np.full(self._samples, number, "<i2").tobytes()
         if task.voice not in self.lacking:
-            return [Sound(pcm=pcm, rate=24_000)]
+            return [AudioChunk(pcm=pcm, rate=24_000)]
         if not task.or_default:
             raise UnavailableError(f"Cannot get the voice '{task.voice}'.")
-        return [Sound(pcm=pcm, rate=24_000, substitute="bob")]
+        return [AudioChunk(pcm=pcm, rate=24_000, substitute="bob")]
 
 
 @pytest.fixture
@@ -157,8 +157,8 @@ async def spoken(backend, text, **options):
         yield text
 
     backend.vocoder.lacking = ("anna",)
-    cast = await Directory(backend).cast("tts-1", "alloy")
-    blocks = speak(backend, Speech(cast, normalize=False, **options), texts())
+    cast = await VoiceDirectory(backend).select("tts-1", "alloy")
+    blocks = speak(backend, SpeechRequest(cast, normalize=False, **options), texts())
     return [[notice.code for notice in cast.notices] async for _ in blocks]
 
 
@@ -177,11 +177,11 @@ async def test_no_voice_is_substituted_once_the_caller_cannot_be_told(backend):
 async def test_a_keys_own_voice_comes_before_a_shared_one_of_its_name(backend, monkeypatch):
     monkeypatch.setattr(directory, "clones", lambda card: True)
     for key in ("default", "ada"):
-        shelf, fields = backend.by_key[key].archive.voices, {"name": "Narrator", "transcript": key}
+        shelf, fields = backend.by_key[key].records.voices, {"name": "Narrator", "transcript": key}
         await shelf.add(Record(shelf.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
 
     async def owner(key, name):
-        [voice] = (await Directory(backend.by_key[key]).cast("tts-1", name)).voices
+        [voice] = (await VoiceDirectory(backend.by_key[key]).select("tts-1", name)).voices
         return voice.sample.transcript
 
     assert await owner("ada", "Narrator") == "ada"

@@ -10,19 +10,19 @@ from pydantic import TypeAdapter
 from tests.support.stand_ins import CONFIG, STAGE, until, worker_loop, working
 from voxfleet_services import hub
 from voxfleet_services.families.piper.library import VoiceLibrary
-from voxfleet_services.roles.handler import Workplace
+from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
-from voxfleet_services.watchdog import Pulse
+from voxfleet_services.watchdog import Heartbeat
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.roster import Roster
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError, UnavailableError
 from voxfleet_shared.messages import Priority, Role
-from voxfleet_shared.speech import LineTask, Sound
+from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
 DEFAULT, MAN = "en_US-ljspeech-medium", "en_US-john-medium"
 
@@ -59,7 +59,7 @@ async def test_a_substitute_is_named_until_the_hub_is_back(piper, monkeypatch):
     piper.family.fetch_voice(piper.checkpoint, MAN)
     vocoder = Vocoder(
         piper.family.load_vocoder(piper.checkpoint, Runtime()),
-        Workplace(None, Runtime(), None, None),
+        WorkerContext(None, Runtime(), None, None),
     )
     back, attempts, fetch = threading.Event(), [], VoiceLibrary.fetch
 
@@ -72,7 +72,7 @@ async def test_a_substitute_is_named_until_the_hub_is_back(piper, monkeypatch):
         return fetch(library, name)
 
     async def substitute():
-        line = LineTask(text="Hi.", voice=MAN, or_default=True).model_dump_json().encode()
+        line = SynthesisTask(text="Hi.", voice=MAN, or_default=True).model_dump_json().encode()
         [sound] = await vocoder.run([Claim("key", "attempt", line, lapses=0)])
         return sound.substitute
 
@@ -117,17 +117,17 @@ async def test_a_download_holds_up_no_other_voice(bus):
             return voice
 
         def say(self, text, voice, shared):
-            return Sound(pcm=voice.encode(), rate=1)
+            return AudioChunk(pcm=voice.encode(), rate=1)
 
-    dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)
+    dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
 
     def say(voice):
-        line = LineTask(text="Hi", voice=voice)
+        line = SynthesisTask(text="Hi", voice=voice)
         return asyncio.create_task(
-            dispatcher.run(STAGE, line, TypeAdapter(Sound), Priority.REQUEST)
+            dispatcher.run(STAGE, line, TypeAdapter(AudioChunk), Priority.REQUEST)
         )
 
-    vocoder = Vocoder(Slow(), Workplace(None, Runtime(), None, None))
+    vocoder = Vocoder(Slow(), WorkerContext(None, Runtime(), None, None))
     async with in_background(dispatcher.read_replies()), working(bus, vocoder):
         waiting = [say("new") for _ in range(3)]
         await until(lambda: vocoder.concurrency == 5)
@@ -138,7 +138,7 @@ async def test_a_download_holds_up_no_other_voice(bus):
 
 
 async def test_a_hung_line_is_found_while_other_lines_are_spoken(bus):
-    release, runtime = threading.Event(), Runtime(pulse=Pulse())
+    release, runtime = threading.Event(), Runtime(pulse=Heartbeat())
 
     class Sticking:
         variant = ""
@@ -149,16 +149,16 @@ async def test_a_hung_line_is_found_while_other_lines_are_spoken(bus):
         def say(self, text, voice, shared):
             if text == "Stuck":
                 release.wait()
-            return Sound(pcm=b"", rate=1)
+            return AudioChunk(pcm=b"", rate=1)
 
-    dispatcher = Dispatcher(bus, Roster(bus, CONFIG), worker_wait_s=60)
+    dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
 
     async def keep_saying(text):
         while True:
-            line = LineTask(text=text, voice="any")
-            await dispatcher.run(STAGE, line, TypeAdapter(Sound), Priority.REQUEST)
+            line = SynthesisTask(text=text, voice="any")
+            await dispatcher.run(STAGE, line, TypeAdapter(AudioChunk), Priority.REQUEST)
 
-    vocoder = Vocoder(Sticking(), Workplace(None, runtime, None, None))
+    vocoder = Vocoder(Sticking(), WorkerContext(None, runtime, None, None))
     config = CONFIG.model_copy(update={"task_deadline_s": 1})
     loop = worker_loop(bus, vocoder, config=config, pulse=runtime.pulse)
     try:

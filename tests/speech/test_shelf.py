@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from voxfleet_gateway.storage.shelf import Record, Shelf
+from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import UnavailableError
@@ -16,7 +16,7 @@ async def test_a_stored_voice_of_format_1_opens_and_bad_neighbours_are_left_alon
     save_file({"samples": np.ones(3, np.float32)}, first, fields)
     save_file({"samples": np.ones(3, np.float32)}, newer, fields | {"format": "2"})
     damaged.write_bytes(b"rubbish")
-    shelf = Shelf(folder, "voice", ttl_s=1, volume=Volume(Settings(data_dir=tmp_path)))
+    shelf = RecordStore(folder, "voice", ttl_s=1, volume=Volume(Settings(data_dir=tmp_path)))
     shelf.sweep()
     assert await shelf.all() == [Record(first.stem, fields)]
     assert (await shelf.find(first.stem)).tensors["samples"].tolist() == [1, 1, 1]
@@ -25,6 +25,6 @@ async def test_a_stored_voice_of_format_1_opens_and_bad_neighbours_are_left_alon
 
 async def test_a_folder_that_cannot_be_written_says_so(tmp_path):
     (tmp_path / "voices").touch()
-    shelf = Shelf(tmp_path / "voices", "voice", volume=Volume(Settings(data_dir=tmp_path)))
+    shelf = RecordStore(tmp_path / "voices", "voice", volume=Volume(Settings(data_dir=tmp_path)))
     with pytest.raises(UnavailableError, match="Cannot write to data_dir"):
         await shelf.add(Record(shelf.new_id(), {}))

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.text import script as script_module
-from voxfleet_gateway.text.pauses import PauseFinder
-from voxfleet_gateway.text.script import Line, Pause, Script
+from voxfleet_gateway.tts.frontend import chunker as script_module
+from voxfleet_gateway.tts.frontend.chunker import Pause, TextChunk, TextChunker
+from voxfleet_gateway.tts.frontend.pauses import PauseFinder
 from voxfleet_shared.errors import InvalidRequestError
 
 LEXICON = {
@@ -23,12 +23,12 @@ LEXICON = {
 
 
 def items(chunks, language="en", **options):
-    script = Script(lambda _: language, **options)
+    script = TextChunker(lambda _: language, **options)
     return [*itertools.chain.from_iterable(map(script.feed, chunks)), *script.finish()]
 
 
 def said(text, **options):
-    return [item.text if isinstance(item, Line) else item for item in items([text], **options)]
+    return [item.text if isinstance(item, TextChunk) else item for item in items([text], **options)]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_numbered_sentences_come_once_each_in_order():
 @pytest.mark.parametrize("normalize", [True, False])
 def test_the_language_is_asked_once_for_each_sentence(normalize):
     asked = []
-    script = Script(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
+    script = TextChunker(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
     script.feed(f"Pay $5. It goes {'on and ' * 200}on. Bye.[pause:1s] ")
     script.finish()
     assert asked == ["Pay $5.", "It goes ", "Bye."]
@@ -116,10 +116,10 @@ def test_nothing_speakable_is_no_line(text, normalize):
 
 
 def test_a_line_is_released_once_its_end_is_certain():
-    script = Script(lambda _: "en", lexicon=LEXICON)
+    script = TextChunker(lambda _: "en", lexicon=LEXICON)
     assert script.feed("Hello there. ") == []
-    assert script.feed("H") == [Line("Hello there.")]
-    assert script.feed("i\n\n") == [Line("Hi")]
+    assert script.feed("H") == [TextChunk("Hello there.")]
+    assert script.feed("i\n\n") == [TextChunk("Hi")]
 
 
 @pytest.mark.parametrize("repeats", [10, 100])
@@ -181,7 +181,7 @@ def test_a_bad_pause_is_refused_or_read_as_text(tag):
     ],
 )
 def test_the_lexicon_is_applied_once_to_whole_words(written, expected):
-    assert items([written], lexicon=LEXICON) == [Line(expected)]
+    assert items([written], lexicon=LEXICON) == [TextChunk(expected)]
 
 
 fragments = st.sampled_from(

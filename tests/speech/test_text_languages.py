@@ -1,6 +1,6 @@
 import pytest
 
-from voxfleet_gateway.text.languages import clear_language, guess_language, scripts_for
+from voxfleet_gateway.tts.frontend.languages import clear_language, guess_language, scripts_for
 from voxfleet_shared.scripts import scripts_of
 
 SAMPLES = {

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from harness import corpus
-from harness.calls import message, on_the_wire
+from tests.support import corpus
 from tests.support.audio import silence, speak
+from tests.support.realtime import message, on_the_wire
 
 TRANSCRIPTION = "conversation.item.input_audio_transcription"
 READ = "Read the user text aloud verbatim."

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 
-from harness.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
+from tests.support.processes import VOXFLEET, Gateway, Process, isolated_environment, wait_until
 from tests.support.redis import RedisServer
 
 

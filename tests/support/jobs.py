@@ -1,6 +1,6 @@
 """A gateway's jobs, as a client uses them."""
 
-from harness.processes import wait_until
+from tests.support.processes import wait_until
 
 
 def submit(gateway, file, key=None, route="transcriptions", **fields):

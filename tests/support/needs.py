@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness import reference
+from tests.support import reference
 
 
 def missing(reason):
@@ -13,7 +13,7 @@ def missing(reason):
 
 
 def recordings(name):
-    from harness import corpus  # Its scorers are not on a bare GPU host.
+    from tests.support import corpus  # Its scorers are not on a bare GPU host.
 
     if not corpus.FOLDER.is_dir():
         missing(f"the speech corpus is not at {corpus.FOLDER}; set SPEECH_CORPUS")

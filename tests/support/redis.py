@@ -7,7 +7,7 @@ from pathlib import Path
 
 import redis
 
-from harness.processes import wait_until
+from tests.support.processes import wait_until
 from voxfleet.supervisor.redis import private_url, server_command
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness import corpus
+from tests.support import corpus
 from tests.support.audio import decode, encode
 from voxfleet_shared.messages import SAMPLE_RATE
 

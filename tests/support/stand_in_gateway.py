@@ -5,10 +5,10 @@ import contextlib
 import httpx2
 
 from tests.support.stand_ins import announcement, working
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.process import create_app
+from voxfleet_gateway.app import create_app
+from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.roster import announce
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.serving import http_server, listen, url_of
@@ -24,7 +24,7 @@ async def speaking_gateway(bus, vocoder, **settings):
     own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,), "voices": _VOICES}
     card = worker.card.model_copy(update=own | {"stock_voices": {"woman": "anna"}})
     await announce(bus, worker.model_copy(update={"card": card}), lease_s=60)
-    backend = Backend(Settings(**settings, bus={"lease_s": 60}))  # It is announced only once.
+    backend = JobBackend(Settings(**settings, bus={"lease_s": 60}))  # It is announced only once.
     with listen("127.0.0.1", 0) as listener:
         async with (
             backend.running(),
@@ -32,6 +32,6 @@ async def speaking_gateway(bus, vocoder, **settings):
             http_server(create_app(backend), listener, backend.settings),
             httpx2.AsyncClient(base_url=url_of(listener), timeout=60, trust_env=False) as client,
         ):
-            await backend.roster.refresh()
+            await backend.registry.refresh()
             client.backend = backend
             yield client

@@ -11,7 +11,7 @@ from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.messages import Announcement, ModelCard, Priority, Role, Task
+from voxfleet_shared.messages import AsrArchitecture, ModelCard, Priority, Role, Task, WorkerStatus
 
 STAGE = Stage("model", Role.DECODER)
 ROLES = (Role.ENCODER, Role.DECODER)
@@ -38,12 +38,13 @@ def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", 
         weights=weights,
         roles=ROLES,
         capabilities=changes.pop("capabilities", ("transcription",)),
+        asr=AsrArchitecture.ENCODER_DECODER,
         languages=("en", "de"),
         window_seconds=30,
         decoder_weights=changes.pop("decoder_weights", ""),
     )
     fields = {"state": "ready", "card": card} | changes
-    return Announcement(worker=worker, role=role, model=model, host="here", pid=1, **fields)
+    return WorkerStatus(worker=worker, role=role, model=model, host="here", pid=1, **fields)
 
 
 async def until(condition):

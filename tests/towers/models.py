@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 from safetensors.torch import load_file, save_file
 
-from harness import reference
+from tests.support import reference
 from tests.support.needs import reference_cases, references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.cores import Cores

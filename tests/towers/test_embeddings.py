@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import reference
+from tests.support import reference
 from tests.towers.models import (
     DOTS,
     FUN,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness import reference
+from tests.support import reference
 from tests.support.needs import references
 from tests.towers.models import DOTS, FUN, MOSS, ULTRAVOX, each_model
 from voxfleet_services.checkpoint import Checkpoint

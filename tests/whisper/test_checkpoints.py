@@ -16,7 +16,7 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.transcription import Decoding, TranscribeTask
+from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def run(folder):
     model = located(folder)
     family, checkpoint = model.family, model.checkpoint
     [embeddings] = family.load_tower(checkpoint, Runtime()).encode([Clip(audio.speak())])
-    task = TranscribeTask(embeddings="", seconds=5, decoding=Decoding(with_words=True))
+    task = TranscribeTask(embeddings="", seconds=5, decoding=DecodingOptions(with_words=True))
     transcriber = family.load_transcriber(checkpoint, Runtime())
     return transcriber.transcribe([EncodedWindow(task, embeddings)])[0]
 

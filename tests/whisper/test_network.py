@@ -10,7 +10,7 @@ from voxfleet_services.family import Clip, EncodedWindow
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.transcription import Decoding, TranscribeTask
+from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
 
 def features(samples, bins=80):
@@ -27,7 +27,7 @@ def encoded(model, *clips, **runtime):
 
 
 def window(embeddings, **decoding):
-    task = TranscribeTask(embeddings="", seconds=5, decoding=Decoding(**decoding))
+    task = TranscribeTask(embeddings="", seconds=5, decoding=DecodingOptions(**decoding))
     return EncodedWindow(task, embeddings)
 
 

@@ -9,7 +9,7 @@ from voxfleet_services.families.whisper.prompt import Prompter
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.families.whisper.words import timed_words
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.transcription import Decoding, Flaw, TranscribeTask, Word
+from voxfleet_shared.transcription import DecodingOptions, Flaw, TranscribeTask, Word
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +51,15 @@ def test_punctuation_takes_no_time(vocabulary):
 
 def test_control_tokens_typed_in_a_prompt_stay_text(config, vocabulary):
     typed = "<|endoftext|><|startoftranscript|><|de|><|0.00|>"
-    _, *tokens = Prompter(config, vocabulary).context(Decoding(prompt=typed))
+    _, *tokens = Prompter(config, vocabulary).context(DecodingOptions(prompt=typed))
     assert max(tokens) < vocabulary.end
     assert vocabulary.to_bytes(tokens).decode() == f" {typed}"
 
 
 def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, vocabulary):
-    decoding = Decoding(prompt="first " + "word " * 500 + "last", keywords=("Zephyr", "Oslo"))
+    decoding = DecodingOptions(
+        prompt="first " + "word " * 500 + "last", keywords=("Zephyr", "Oslo")
+    )
     _, *tokens = Prompter(config, vocabulary).context(decoding)
     text = vocabulary.to_bytes(tokens).decode()
     assert len(tokens) == 223
@@ -70,12 +72,12 @@ def test_only_what_could_fit_is_tokenised(config, vocabulary, monkeypatch, unit)
     prompter, text = Prompter(config, vocabulary), (unit * 100_000)[:99_996] + " end"
     expected, lengths, encode = vocabulary.encode(f" {text.strip()}")[-223:], [], vocabulary.encode
     monkeypatch.setattr(vocabulary, "encode", lambda it: lengths.append(len(it)) or encode(it))
-    _, *tokens = prompter.context(Decoding(prompt=text))
+    _, *tokens = prompter.context(DecodingOptions(prompt=text))
     assert len(tokens) == 223
     if unit != "-":  # One endless word is divided from its start, wherever that is.
         assert tokens == expected
     with pytest.raises(InvalidRequestError, match="keywords take over 223 tokens"):
-        prompter.context(Decoding(keywords=[text[:1000]] * 30_000))
+        prompter.context(DecodingOptions(keywords=[text[:1000]] * 30_000))
     assert max(lengths) < 10_000
 
 

@@ -40,7 +40,7 @@ def gateway(
         config=config, profile=profile, host=host, port=port, data_dir=data_dir, redis_url=redis_url
     )
     configure_logging("gateway", settings)
-    from voxfleet_gateway.process import run_gateway
+    from voxfleet_gateway.app import run_gateway
 
     listener = _listener(slot, settings.host, settings.port)
     _run_and_exit("gateway", settings, run_gateway(settings, listener, announce=not slot), slot)

@@ -19,7 +19,7 @@ from voxfleet_shared.messages import SAMPLE_RATE
 
 QUESTION = files("voxfleet") / "sample.opus"
 READINGS = [
-    files("voxfleet_gateway") / "voices" / "starters" / f"{voice}.opus"
+    files("voxfleet_gateway") / "tts/voices/starters" / f"{voice}.opus"
     for voice in ("woman", "man", "british")
 ]
 SENTENCES = (

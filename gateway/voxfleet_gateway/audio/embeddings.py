@@ -1,9 +1,7 @@
 """A clip that a client has encoded itself, and the safetensors file that it comes in."""
 
-import itertools
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -11,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
-from voxfleet_gateway.audio.vad import FRAME_SECONDS
-from voxfleet_gateway.audio.windows import Window
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import SAMPLE_RATE, ModelCard
+from voxfleet_shared.messages import ModelCard
 
 Rows = NDArray[np.float32]
 
@@ -46,23 +42,6 @@ class Embeddings:
     def stated_seconds(self) -> float:
         """As a recording has."""
         return self.seconds
-
-    def windows(self, longest_s: float) -> Iterator["EmbeddedWindow"]:
-        """Of equal length, since rows do not show where the pauses are."""
-        rate, length = self.tokens_per_second, len(self.rows)
-        count = math.ceil(length / math.ceil(longest_s * rate))
-        for start, end in itertools.pairwise(length * n // count for n in range(count + 1)):
-            name = self.name if count == 1 else f"{self.name}:{start}:{end}"
-            part = Embeddings(name, self.rows[start:end], rate)
-            silence = np.zeros(round(part.seconds * SAMPLE_RATE), np.float32)
-            yield EmbeddedWindow(round(start / rate / FRAME_SECONDS), silence, (), part)
-
-
-@dataclass(frozen=True)
-class EmbeddedWindow(Window):
-    """Its samples only give its length. It has no phrases, so it is never cut again."""
-
-    embeddings: Embeddings
 
 
 class _Tensor(BaseModel, strict=True):

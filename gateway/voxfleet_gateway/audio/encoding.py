@@ -101,7 +101,7 @@ class _GuardedFile:
         return otherwise
 
 
-class Writer:
+class FileEncoder:
     """A file that can seek gets the true lengths in its header."""
 
     def __init__(self, format: AudioFormat, file: BinaryIO | _Outbox) -> None:
@@ -137,12 +137,12 @@ class Writer:
             raise self._file.failure
 
 
-class Encoder:
+class StreamEncoder:
     """One live stream of mono at `OUTPUT_RATE`. Only the codec's last few frames are held back."""
 
     def __init__(self, format: AudioFormat) -> None:
         self._outbox = _Outbox()
-        self._writer = Writer(format, self._outbox)
+        self._writer = FileEncoder(format, self._outbox)
 
     def feed(self, samples: Samples) -> bytes:
         self._writer.write(samples)
@@ -154,7 +154,7 @@ class Encoder:
 
 
 def encode_whole(format: AudioFormat, blocks: Iterable[Samples], file: BinaryIO) -> None:
-    with contextlib.closing(Writer(format, file)) as writer:
+    with contextlib.closing(FileEncoder(format, file)) as writer:
         for block in blocks:
             writer.write(block)
 

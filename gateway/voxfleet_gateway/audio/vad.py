@@ -1,6 +1,7 @@
 """Silero's voice activity detector."""
 
 import importlib.util
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ def load_vad() -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-class VoiceDetector:
+class Vad:
     """Follows one recording, block by block."""
 
     def __init__(self, session: onnxruntime.InferenceSession) -> None:
@@ -54,3 +55,13 @@ class VoiceDetector:
         speech: Samples
         speech, self._hidden, self._cell = self._session.run(None, inputs)
         return speech
+
+
+@dataclass(frozen=True)
+class VadOptions:
+    threshold: float = 0.5
+    """How sure the detector must be that there is speech."""
+    prefix_padding_ms: int = 1000
+    """How much is kept from before speech starts."""
+    silence_duration_ms: int = 3000
+    """A pause this long always ends a window."""

@@ -18,8 +18,15 @@ from typing import Any, BinaryIO
 
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.progress import Progress
-from voxfleet_gateway.jobs.records import Header, Names, Outcome, Remark, Request, Status
-from voxfleet_gateway.storage.files import draft_folder, is_out_of_room, publish, replace_file
+from voxfleet_gateway.jobs.records import (
+    Header,
+    Outcome,
+    Remark,
+    SpeakerNames,
+    Status,
+    StoredRequest,
+)
+from voxfleet_gateway.storage.files import is_out_of_room, publish, replace_file, temp_folder
 from voxfleet_shared.errors import DamagedJobError
 
 log = logging.getLogger(__name__)
@@ -40,7 +47,7 @@ class Job:
         self.header = records.read_often(folder / HEADER, Header)
 
     def fields(self) -> dict[str, Any]:
-        return records.read(self.folder / REQUEST, Request).fields
+        return records.read(self.folder / REQUEST, StoredRequest).fields
 
     def open_input(self) -> BinaryIO:
         path = self.folder / INPUT
@@ -106,7 +113,7 @@ class Job:
     def names(self) -> dict[str, str]:
         path = self.folder / _NAMES
         try:
-            return records.read(path, Names).speakers if path.exists() else {}
+            return records.read(path, SpeakerNames).speakers if path.exists() else {}
         except DamagedJobError as error:
             log.warning("%s: %s", self.id, error.message)
             return {}
@@ -115,7 +122,7 @@ class Job:
         with (self.folder / HEADER).open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Or one of two renamings at once would be lost.
             names = {label: name for label, name in {**self.names(), **changes}.items() if name}
-            replace_file(self.folder / _NAMES, records.encoded(Names(speakers=names)))
+            replace_file(self.folder / _NAMES, records.encoded(SpeakerNames(speakers=names)))
 
     def mark_fetched(self) -> None:
         with contextlib.suppress(OSError):  # It is then only kept longer.
@@ -144,5 +151,5 @@ class Job:
 
     def _end_early(self, fields: dict[str, Any]) -> bool:
         outcome = Outcome(finished_at=time.time(), progress=self.progress().fraction, **fields)
-        with draft_folder(self.folder.parent) as draft:
+        with temp_folder(self.folder.parent) as draft:
             return self.end(outcome, draft)

@@ -13,11 +13,11 @@ import numpy as np
 import prometheus_client
 from pydantic import TypeAdapter, ValidationError
 
-from voxfleet_gateway.audio.windows import Window
+from voxfleet_gateway.asr.checkpoint import JobCheckpoint
+from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.backend.embeddings import digest_of
 from voxfleet_gateway.jobs.job import ANSWERS
 from voxfleet_gateway.jobs.progress import Meter
-from voxfleet_gateway.pipelines.embeddings import digest_of
-from voxfleet_gateway.pipelines.memory import Memory
 from voxfleet_gateway.storage.files import replace_file
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Journal:
         self._meter.reached(finished(), is_recalled=recalled is not None)
 
 
-class WindowMemory(Memory):
+class WindowCheckpoint(JobCheckpoint):
     """A recording is done up to its earliest window that is under way, in every channel."""
 
     def __init__(self, journal: Journal, seconds: float | None) -> None:

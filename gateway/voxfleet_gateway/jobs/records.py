@@ -57,7 +57,7 @@ class Header(Stored):
     """Of the request, if it had an idempotency key."""
 
 
-class Request(Stored):
+class StoredRequest(Stored):
     fields: dict[str, Any]
     """As the route was given them, so they last for as long as the API does."""
 
@@ -79,7 +79,7 @@ class Outcome(Stored):
     """The size of the audio file."""
 
 
-class Names(Stored):
+class SpeakerNames(Stored):
     speakers: dict[str, str] = {}
 
 

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Mapping
 
 from voxfleet_gateway.audio.encoding import AudioFormat
-from voxfleet_gateway.routes.speech_fields import SpeechFields
-from voxfleet_gateway.text.draft import SAID
-from voxfleet_gateway.text.lengths import width_of
-from voxfleet_gateway.text.lexicon import Lexicon
-from voxfleet_gateway.text.pauses import Pause, PauseFinder
+from voxfleet_gateway.schemas.speech import SpeechFields
+from voxfleet_gateway.tts.frontend.draft import SAID
+from voxfleet_gateway.tts.frontend.lengths import width_of
+from voxfleet_gateway.tts.frontend.lexicon import Lexicon
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseFinder
 
 _BLOCK_CHARACTERS = 1024
 """Each reading copies the text that it is in."""

@@ -11,17 +11,17 @@ from typing import NoReturn, TypeVar
 import prometheus_client
 from opentelemetry.trace import SpanKind
 
-from voxfleet_gateway.access.seats import Seats
-from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.backoff import WaitReason
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.lease import Lease, Tenure, Watch, tenure_of
 from voxfleet_gateway.jobs.progress import Meter
 from voxfleet_gateway.jobs.records import Remark
-from voxfleet_gateway.jobs.setbacks import Lack
+from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.work import has_workers, perform
-from voxfleet_gateway.routes.errors import explained
-from voxfleet_gateway.storage.files import DRAFTS, discard, draft_folder
+from voxfleet_gateway.limits import ConcurrencyLimiter
+from voxfleet_gateway.schemas.errors import explained
+from voxfleet_gateway.storage.files import TEMP_GLOB, discard, temp_folder
 from voxfleet_shared.concurrency import cancel_all, first_of
 from voxfleet_shared.errors import (
     DamagedJobError,
@@ -30,7 +30,7 @@ from voxfleet_shared.errors import (
     VoxfleetError,
 )
 from voxfleet_shared.telemetry import traces
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +45,12 @@ _PENDING = prometheus_client.Gauge("voxfleet_jobs_pending", "Jobs that have not 
 class _Pending:
     job: Job
     tenure: Tenure
-    backend: Backend
+    backend: JobBackend
     """As its key sees it."""
 
 
-class Runner:
-    def __init__(self, backend: Backend) -> None:
+class JobRunner:
+    def __init__(self, backend: JobBackend) -> None:
         self._backend = backend
         self._store = backend.jobs
         self._config = backend.settings.jobs
@@ -59,8 +59,8 @@ class Runner:
         self._lease_threads = ThreadPoolExecutor(max(2 * self._config.at_once, 1), "lease")
         """Their own, because a lease would lapse while it queued behind long work."""
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._seats = Seats(self._config.at_once)
-        self._setbacks = backend.jobs.setbacks
+        self._seats = ConcurrencyLimiter(self._config.at_once)
+        self._backoffs = backend.jobs.backoffs
 
     async def run(self) -> NoReturn:
         fault = None
@@ -93,13 +93,13 @@ class Runner:
     def _start_some(self, pending: list[_Pending]) -> None:
         tenures = {each.job.id: each.tenure for each in pending}
         free = self._watch.ownerless(tenures) - self._running.keys()
-        self._setbacks.keep_only(tenures)
+        self._backoffs.keep_only(tenures)
         # A job that may be killing gateways runs alone, so that no other takes the blame.
         held = (tenures[job_id] for job_id in self._running if job_id in tenures)
         if any(tenure.unreleased > _ALONE_AFTER_DEATHS for tenure in held):
             return
         for each in pending:
-            is_due = each.job.id in free and self._setbacks.of(each.job.id).is_over
+            is_due = each.job.id in free and self._backoffs.of(each.job.id).is_over
             if is_due and has_workers(self._backend, each.job.header):
                 is_suspect = each.tenure.unreleased >= _ALONE_AFTER_DEATHS
                 must_wait = is_suspect and self._running
@@ -113,7 +113,7 @@ class Runner:
         place = contextlib.ExitStack()
         place.enter_context(self._seats.taken_by(key))
         place.callback(self._running.pop, job_id)
-        with Errand(job_id, key).running():
+        with RequestContext(job_id, key).running():
             self._running[job_id] = asyncio.create_task(self._attend(pending, place))
 
     async def _attend(self, pending: _Pending, place: contextlib.ExitStack) -> None:
@@ -138,13 +138,13 @@ class Runner:
         try:
             if tenure.unreleased >= _MOST_DEATHS:
                 raise TaskFailedError(f"{_MOST_DEATHS} gateways in a row died running this job.")
-            for stale in list(job.work.glob(DRAFTS)):  # An earlier holder's.
+            for stale in list(job.work.glob(TEMP_GLOB)):  # An earlier holder's.
                 await asyncio.to_thread(discard, stale)
-            with draft_folder(job.work) as draft:
+            with temp_folder(job.work) as draft:
                 outcome = await perform(pending.backend, job, Journal(job.work, meter), draft)
                 await asyncio.to_thread(job.end, outcome, draft)
         except Exception as error:
-            if Lack.behind(error):
+            if WaitReason.behind(error):
                 raise
             await _fail(job, explained(error))
 
@@ -152,7 +152,7 @@ class Runner:
         """Returns when the job has been cancelled, or taken over."""
         while await self._promptly(lambda: job.is_pending() and lease.renew()):
             if meter.has_new_work:
-                self._setbacks.forget(job.id)
+                self._backoffs.forget(job.id)
                 await self._promptly(lease.forget_earlier)
             await asyncio.sleep(self._beat_s)
 
@@ -168,7 +168,7 @@ class Runner:
         return await asyncio.get_running_loop().run_in_executor(self._lease_threads, call)
 
     async def _rest(self, job: Job, error: Exception) -> None:
-        if self._setbacks.add(job.id, error, self._beat_s).is_final and isinstance(error, OSError):
+        if self._backoffs.add(job.id, error, self._beat_s).is_final and isinstance(error, OSError):
             message = f"The job's files cannot be read or written: {error.strerror or error}."
             with contextlib.suppress(OSError):  # It goes on waiting if not even this can be stored.
                 await _fail(job, DamagedJobError(message))

@@ -14,14 +14,16 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
+from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.backoff import Backoffs
 from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, WORK, Job
 from voxfleet_gateway.jobs.lease import tenure_of
-from voxfleet_gateway.jobs.records import Header, Outcome, Request, Status
-from voxfleet_gateway.jobs.setbacks import Setbacks
+from voxfleet_gateway.jobs.records import Header, Outcome, Status, StoredRequest
+from voxfleet_gateway.limits import MB
 from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Entry, Index, Place
-from voxfleet_gateway.storage.volume import BLOCK_BYTES, MB, Volume, in_blocks, keep_sweeping
+from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, in_blocks, keep_sweeping
 from voxfleet_shared.config import DEFAULT_KEY, Settings
 from voxfleet_shared.errors import (
     BusyError,
@@ -41,7 +43,6 @@ _PAGE = 128
 _FOLDER_BYTES = 4 * BLOCK_BYTES
 """Two folders, the header and the speakers' names."""
 _RETRY_S = 10
-_INTAKE_THREADS = 2
 
 
 def id_for(idempotency_key: str | None, owner: str = DEFAULT_KEY) -> str:
@@ -61,19 +62,19 @@ class JobStore:
         self._index = Index(self._folder, _ID, self._entry)
         self._volume.track(self._index, key)
         self._passed_over: set[str] = set()
-        self.setbacks = Setbacks()
+        self.backoffs = Backoffs()
         self.changed = asyncio.Event()
         """Set it when there may be a job to start."""
-        self.intake = asyncio.Semaphore(_INTAKE_THREADS)
-        """Hold it to read a whole upload, or a few large ones would take every thread."""
 
     def beside(self, settings: Settings, key: str) -> "JobStore":
         """Another key's jobs, which the same runner and threads attend to."""
         other = JobStore(settings, self._volume, key)
-        other.setbacks, other.changed, other.intake = self.setbacks, self.changed, self.intake
+        other.backoffs, other.changed = self.backoffs, self.changed
         return other
 
-    def add(self, job_id: str, header: Header, request: Request, audio: BinaryIO | None) -> Job:
+    def add(
+        self, job_id: str, header: Header, request: StoredRequest, audio: BinaryIO | None
+    ) -> Job:
         """Returns once it is on disk. If the id is taken, the job that has it stays."""
         fields = records.encoded(request)
         if len(self._unfinished()) >= self._most_pending:
@@ -82,7 +83,7 @@ class JobStore:
         size = _unfinished_size(header, len(fields))
         with files.writing_to(), self._volume.room_for(self._key, size):
             files.make_folder(self._folder)
-            with files.draft_folder(self._folder) as draft:
+            with files.temp_folder(self._folder) as draft:
                 (draft / HEADER).write_bytes(records.encoded(header))
                 (draft / REQUEST).write_bytes(fields)
                 if audio:
@@ -224,3 +225,13 @@ def _sizes_in(folder: Path) -> dict[str, int]:
             with contextlib.suppress(FileNotFoundError):  # The job may be ending.
                 sizes[each.name] = in_blocks(each.stat().st_size)
     return sizes
+
+
+class JobBackend(Backend):
+    """A backend in which each key's view also has that key's jobs."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.jobs = JobStore(settings.for_key(DEFAULT_KEY), self.volume)
+        for key, view in self.by_key.items():
+            view.jobs = self.jobs if key == DEFAULT_KEY else self.jobs.beside(view.settings, key)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.jobs.records import Kind, Outcome, Stored
-from voxfleet_gateway.transcript.notices import Notice
-from voxfleet_gateway.transcript.passages import Passage, Transcript
+from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
-from voxfleet_shared.transcription import Decoding, Segment, WindowText, Word
+from voxfleet_shared.transcription import DecodingOptions, Segment, WindowText, Word
 
 
 class StoredPassage(Stored):
@@ -44,7 +44,7 @@ def to_stored(transcript: Transcript) -> StoredTranscript:
 
 
 def from_stored(stored: StoredTranscript, kind: Kind, outcome: Outcome) -> Transcript:
-    decoding = Decoding(
+    decoding = DecodingOptions(
         capability=Capability(kind),
         languages=stored.languages,
         with_words=True,

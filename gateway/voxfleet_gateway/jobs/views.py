@@ -6,17 +6,16 @@ from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.backoff import WaitReason
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.lease import tenure_of
 from voxfleet_gateway.jobs.records import Outcome, Status
-from voxfleet_gateway.jobs.setbacks import Lack
-from voxfleet_gateway.jobs.store import place_of
+from voxfleet_gateway.jobs.store import JobBackend, place_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
 from voxfleet_gateway.storage.index import Place
-from voxfleet_gateway.transcript.passages import Transcript
 from voxfleet_shared.errors import ConflictError, DamagedJobError, NotFoundError
 
 Json = dict[str, Any]
@@ -38,7 +37,7 @@ _UNKNOWN: Json = {
 }
 
 
-def view(backend: Backend, folder: Path) -> Json:
+def view(backend: JobBackend, folder: Path) -> Json:
     """A job that cannot be read shows as failed, so that it can be found and deleted."""
     body = {"id": folder.name, "object": "job", "created_at": int(place_of(folder)[0]), **_UNKNOWN}
     try:
@@ -55,7 +54,7 @@ def view(backend: Backend, folder: Path) -> Json:
 
 
 def views(
-    backend: Backend, places: Iterable[Place], statuses: Container[Status]
+    backend: JobBackend, places: Iterable[Place], statuses: Container[Status]
 ) -> Iterator[tuple[Place, Json]]:
     for place in places:
         with contextlib.suppress(NotFoundError):
@@ -79,7 +78,7 @@ def transcript_of(job: Job) -> Transcript:
     return from_stored(stored, job.header.kind, outcome)
 
 
-def _ended(backend: Backend, job: Job, outcome: Outcome) -> Json:
+def _ended(backend: JobBackend, job: Job, outcome: Outcome) -> Json:
     expiry, names = backend.jobs.expiry(job, outcome), job.names()
     return outcome.model_dump(include={"status", "warnings", "error"}) | {
         "progress": round(outcome.progress, 3),
@@ -91,7 +90,7 @@ def _ended(backend: Backend, job: Job, outcome: Outcome) -> Json:
     }
 
 
-def _pending(backend: Backend, job: Job) -> Json:
+def _pending(backend: JobBackend, job: Job) -> Json:
     progress = job.progress()
     is_held = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
     waiting_for = _lacking(backend, job, is_held)
@@ -104,9 +103,9 @@ def _pending(backend: Backend, job: Job) -> Json:
     }
 
 
-def _lacking(backend: Backend, job: Job, is_held: bool) -> Lack | None:
+def _lacking(backend: JobBackend, job: Job, is_held: bool) -> WaitReason | None:
     if backend.jobs.is_full():
-        return Lack.DISK
+        return WaitReason.DISK
     if not has_workers(backend, job.header):
-        return Lack.WORKERS
-    return None if is_held else backend.jobs.setbacks.of(job.id).lack
+        return WaitReason.WORKERS
+    return None if is_held else backend.jobs.backoffs.of(job.id).lack

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from voxfleet_shared.errors import DiskFullError, UnavailableError
 
-DRAFTS = "*.draft"
+TEMP_GLOB = "*.draft"
 ABANDONED_S = 3600
 """A draft this old was left by a gateway that died."""
 
 
-def draft_in(folder: Path) -> Path:
+def temp_path_in(folder: Path) -> Path:
     return folder / f"{secrets.token_hex(16)}.draft"
 
 
@@ -28,7 +28,7 @@ def make_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, *parts: bytes | memoryview) -> None:
-    draft = draft_in(path.parent)
+    draft = temp_path_in(path.parent)
     try:
         with draft.open("wb") as file:
             file.writelines(parts)
@@ -40,9 +40,9 @@ def replace_file(path: Path, *parts: bytes | memoryview) -> None:
 
 
 @contextlib.contextmanager
-def draft_folder(parent: Path) -> Iterator[Path]:
+def temp_folder(parent: Path) -> Iterator[Path]:
     """It is removed, unless it has been published."""
-    draft = draft_in(parent)
+    draft = temp_path_in(parent)
     draft.mkdir(mode=0o700)
     try:
         yield draft
@@ -53,7 +53,7 @@ def draft_folder(parent: Path) -> Iterator[Path]:
 def discard(folder: Path) -> None:
     """It is renamed first, so that nobody can publish it, or read it, half removed."""
     with contextlib.suppress(OSError):  # It has gone, or the disk is too full even for this.
-        folder = folder.rename(draft_in(folder.parent))
+        folder = folder.rename(temp_path_in(folder.parent))
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from voxfleet_gateway.storage.files import ABANDONED_S, DRAFTS
+from voxfleet_gateway.storage.files import ABANDONED_S, TEMP_GLOB
 
 Place = tuple[float, str]
 """When something was made, and its name."""
@@ -127,7 +127,7 @@ class Index:
         except (FileNotFoundError, NotADirectoryError):
             listed = set()
         differing = listed.symmetric_difference(self._entries)
-        self._drafts = [self._folder / name for name in differing if name.endswith(DRAFTS[1:])]
+        self._drafts = [self._folder / name for name in differing if name.endswith(TEMP_GLOB[1:])]
         return differing
 
     def _put(self, name: str, entry: Entry | None) -> None:

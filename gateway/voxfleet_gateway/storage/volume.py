@@ -17,12 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
+from voxfleet_gateway.limits import MB
 from voxfleet_gateway.storage.files import make_folder, sync
 from voxfleet_gateway.storage.index import Index
 from voxfleet_shared.config import DEFAULT_KEY, Settings
 from voxfleet_shared.errors import DiskFullError, QuotaError, UnavailableError
 
-MB = 1 << 20
 BLOCK_BYTES = 4096
 
 _PROBE_S = 2

@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 from voxfleet_services.family import EncodedWindow, Transcribed, Transcriber
-from voxfleet_services.language.family import LanguageFamily
-from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.roles.handler import BlockingHandler, Handler, WorkerContext
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.transcription import TranscribeTask
 
 
 @contextlib.asynccontextmanager
-async def open_decoder(place: Workplace) -> AsyncIterator[Handler]:
+async def open_decoder(place: WorkerContext) -> AsyncIterator[Handler]:
     family, checkpoint, runtime = place.model.family, place.model.checkpoint, place.runtime
-    if isinstance(family, LanguageFamily):
-        from voxfleet_services.roles.language import open_language_decoder
+    if isinstance(family, LlmFamily):
+        from voxfleet_services.roles.llm_decoder import open_llm_decoder
 
-        async with open_language_decoder(family, place) as handler:
+        async with open_llm_decoder(family, place) as handler:
             yield handler
     else:
         transcriber = await runtime.compute(lambda: family.load_transcriber(checkpoint, runtime))

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 from voxfleet_services.family import Clip, Tower
-from voxfleet_services.roles.handler import BlockingHandler, Handler, Workplace
+from voxfleet_services.roles.handler import BlockingHandler, Handler, WorkerContext
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.messages import Encoded, EncodeTask
 
 
 @contextlib.asynccontextmanager
-async def open_encoder(place: Workplace) -> AsyncIterator[Handler]:
+async def open_encoder(place: WorkerContext) -> AsyncIterator[Handler]:
     model, runtime = place.model, place.runtime
     tower = await runtime.compute(lambda: model.family.load_tower(model.checkpoint, runtime))
     yield Encoder(tower, place)

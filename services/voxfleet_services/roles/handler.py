@@ -19,7 +19,7 @@ _FILES = (Priority.REQUEST, Priority.BACKGROUND)
 
 
 @dataclass(frozen=True)
-class Workplace:
+class WorkerContext:
     """What a handler is made from."""
 
     model: LocatedModel
@@ -49,7 +49,7 @@ class BlockingHandler(Generic[N]):
 
     concurrency = 1
 
-    def __init__(self, network: N, place: Workplace) -> None:
+    def __init__(self, network: N, place: WorkerContext) -> None:
         self.batch_size = network.batch_size
         self.gives_way: Sequence[Priority] = _FILES if place.runtime.on_cpu else ()
         self.variant = network.variant

@@ -6,20 +6,20 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from voxfleet_services.engines.choice import open_engine
 from voxfleet_services.engines.engine import Engine
-from voxfleet_services.language.speaker import Speaker
-from voxfleet_services.language.speech import SpeechModel
-from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.llm.speaker import Speaker
+from voxfleet_services.llm.speech import SpeechModel
+from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.messages import Piece, Sampling
+from voxfleet_shared.messages import Delta, Sampling
 from voxfleet_shared.speech import SpeechTokensTask
 
 DEFAULT_CONTEXT = 4096
 
 
 @contextlib.asynccontextmanager
-async def open_speech_tokens(place: Workplace) -> AsyncIterator[Handler]:
+async def open_speech_tokens(place: WorkerContext) -> AsyncIterator[Handler]:
     checkpoint, config, runtime = place.model.checkpoint, place.model.config, place.runtime
     model = await runtime.compute(lambda: place.model.family.load_speech_model(checkpoint))
     loadable = await runtime.compute(lambda: model.loadable(config.context or DEFAULT_CONTEXT))
@@ -28,7 +28,9 @@ async def open_speech_tokens(place: Workplace) -> AsyncIterator[Handler]:
 
 
 class SpeechTokensHandler(StreamingHandler):
-    def __init__(self, engine: Engine, model: SpeechModel, context: int, place: Workplace) -> None:
+    def __init__(
+        self, engine: Engine, model: SpeechModel, context: int, place: WorkerContext
+    ) -> None:
         super().__init__(engine, place)
         self._engine = engine
         self._model = model
@@ -39,7 +41,7 @@ class SpeechTokensHandler(StreamingHandler):
         async for _ in self._engine.generate(line.generation(Sampling(), max_tokens=2)):
             pass
 
-    async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
+    async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
         task = SpeechTokensTask.model_validate_json(claim.payload)
         voice = await self._place.store.get(task.voice)
         tokens = voice["tokens"].tolist()

@@ -5,19 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 
 from voxfleet_services.engines.engine import Engine
-from voxfleet_services.roles.handler import Workplace
+from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import unless_stopped
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.messages import Piece, Priority
+from voxfleet_shared.messages import Delta, Priority
 
 
 class StreamingHandler(ABC):
     batch_size = 1
     gives_way: Sequence[Priority] = ()  # Each step serves all its tasks together.
 
-    def __init__(self, engine: Engine, place: Workplace) -> None:
+    def __init__(self, engine: Engine, place: WorkerContext) -> None:
         self.concurrency = engine.capacity
         self.variant = engine.variant
         self._place = place
@@ -28,10 +28,10 @@ class StreamingHandler(ABC):
         return [last or TaskFailedError("Cancelled.")]
 
     @abstractmethod
-    async def _start(self, claim: Claim) -> AsyncGenerator[Piece]:
+    async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
         """Return the reply's pieces, of which the last has the ending."""
 
-    async def _reply(self, claim: Claim) -> Piece:
+    async def _reply(self, claim: Claim) -> Delta:
         async with contextlib.aclosing(await self._start(claim)) as pieces:
             while not (piece := await anext(pieces)).ending:
                 await self._place.release(claim, piece)

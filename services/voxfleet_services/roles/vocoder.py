@@ -8,32 +8,32 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from voxfleet_services.family import LineVocoder, TokenVocoder
-from voxfleet_services.roles.handler import Handler, Workplace
+from voxfleet_services.family import TextVocoder, TokenVocoder
+from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
-from voxfleet_shared.speech import EnrolTask, HopTask, LineTask
+from voxfleet_shared.speech import EnrolTask, SynthesisTask, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
 
 T = TypeVar("T")
 
 _DOWNLOAD_S = 0.2
 """Finding a voice takes longer only when it is being downloaded."""
-_TASK: TypeAdapter[EnrolTask | HopTask] = TypeAdapter(EnrolTask | HopTask)
+_TASK: TypeAdapter[EnrolTask | VocodeTask] = TypeAdapter(EnrolTask | VocodeTask)
 
 
 @contextlib.asynccontextmanager
-async def open_vocoder(place: Workplace) -> AsyncIterator[Handler]:
+async def open_vocoder(place: WorkerContext) -> AsyncIterator[Handler]:
     model, runtime = place.model, place.runtime
     network = await runtime.compute(lambda: model.family.load_vocoder(model.checkpoint, runtime))
     yield Vocoder(network, place)
 
 
 class Vocoder:
-    def __init__(self, network: LineVocoder | TokenVocoder, place: Workplace) -> None:
+    def __init__(self, network: TextVocoder | TokenVocoder, place: WorkerContext) -> None:
         # Someone is listening to a plain request, perhaps in a call.
         is_by_line = not isinstance(network, TokenVocoder)
         self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if is_by_line else ()
@@ -55,15 +55,15 @@ class Vocoder:
         [claim] = batch
         return [await self._from_text(self._network, claim)]
 
-    async def _from_text(self, network: LineVocoder, claim: Claim) -> Outcome:
-        task = LineTask.model_validate_json(claim.payload)
+    async def _from_text(self, network: TextVocoder, claim: Claim) -> Outcome:
+        task = SynthesisTask.model_validate_json(claim.payload)
         voice = await self._fetched(network, task)
         sound = await self._compute(
             claim, lambda: network.say(task.text, voice, task.ahead), at_once=True
         )
         return sound if voice == task.voice else sound.model_copy(update={"substitute": voice})
 
-    async def _fetched(self, network: LineVocoder, task: LineTask) -> str:
+    async def _fetched(self, network: TextVocoder, task: SynthesisTask) -> str:
         wanted = task.voice, task.or_default
         if not (fetching := self._fetching.get(wanted)):
             fetching = asyncio.create_task(asyncio.to_thread(network.fetch, *wanted))
@@ -81,13 +81,13 @@ class Vocoder:
 
     async def _from_tokens(self, network: TokenVocoder, batch: Sequence[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = [TaskFailedError("Cancelled.")] * len(batch)
-        hops: dict[int, tuple[HopTask, Tensors]] = {}
+        hops: dict[int, tuple[VocodeTask, Tensors]] = {}
         for at, claim in enumerate(batch):
             if not claim.wanted:  # Its voice may have gone too.
                 continue
             task = _TASK.validate_json(claim.payload)
             given = await self._place.store.get(*task.reads)
-            if isinstance(task, HopTask):
+            if isinstance(task, VocodeTask):
                 hops[at] = task, given
             else:
                 voice = await self._compute(claim, partial(network.enrol, given))

@@ -12,7 +12,7 @@ from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry import traces
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.telemetry.probes import SECONDS
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def observing(stage: Stage, batch: Sequence[Claim], together: int) -> Iterator[N
         if len(batch) == 1:
             stack.enter_context(traces.as_current(span))
         request_ids = dict.fromkeys(claim.origin.request_id for claim in batch)
-        stack.enter_context(Errand(",".join(request_ids)).running())
+        stack.enter_context(RequestContext(",".join(request_ids)).running())
         stack.enter_context(_BATCH_SECONDS.labels(stage.model, stage.role).time())
         log.debug("running a batch", extra={"facts": {"model": stage.model, "tasks": len(batch)}})
         yield

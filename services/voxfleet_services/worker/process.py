@@ -12,7 +12,7 @@ from fastapi import FastAPI
 
 from voxfleet_services.preflight import preflight
 from voxfleet_services.registry import possible_roles
-from voxfleet_services.worker.station import RoleLackingError, Station
+from voxfleet_services.worker.model_runner import ModelRunner, RoleLackingError
 from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
@@ -45,13 +45,13 @@ async def run_worker(
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         await bus.verify()
         stations = [
-            Station(worker, Stage(model, role), settings, bus, busy_marker)
+            ModelRunner(worker, Stage(model, role), settings, bus, busy_marker)
             for model in models
             if role in possible_roles(settings.models[model])
         ]
         one_at_a_time = asyncio.Lock()
 
-        async def run(station: Station) -> None:
+        async def run(station: ModelRunner) -> None:
             try:
                 await station.run(stop, one_at_a_time)
             except RoleLackingError:

@@ -23,7 +23,7 @@ from voxfleet_shared.bus.calls import is_any_call_open
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.errors import TaskFailedError
-from voxfleet_shared.messages import Message, Origin, Priority, Role
+from voxfleet_shared.messages import Message, Priority, Role, TraceContext
 
 ISOLATE_AFTER_LAPSES = 2
 TRIES_ALONE = 2
@@ -38,7 +38,7 @@ class Claim:
     attempt: str
     payload: bytes
     lapses: int
-    origin: Origin = field(default_factory=Origin)
+    origin: TraceContext = field(default_factory=TraceContext)
     pieces: int = 0
     """How many were released."""
     dropped: asyncio.Event = field(default_factory=asyncio.Event)
@@ -100,7 +100,7 @@ class Consumer:
         )
         self._cursors.update(zip(queues, cursors, strict=True))
         claims = [
-            Claim(key.decode(), attempt, payload, lapses, Origin.model_validate_json(origin))
+            Claim(key.decode(), attempt, payload, lapses, TraceContext.model_validate_json(origin))
             for key, payload, origin, lapses in found
         ]
         self.held.update(claims)
@@ -132,7 +132,7 @@ class Consumer:
 
     async def release(self, claim: Claim, piece: Message) -> None:
         """Send part of the reply ahead of the rest."""
-        args = [claim.attempt, claim.pieces, *replies.pack_piece(piece)]
+        args = [claim.attempt, claim.pieces, *replies.pack_delta(piece)]
         claim.pieces += 1
         if not await self._bus.persist(lambda: self._bus.script("release", [claim.key], args)):
             claim.dropped.set()

@@ -24,13 +24,13 @@ from pydantic import TypeAdapter
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.bus.replies import Reply
-from voxfleet_shared.bus.roster import Roster
 from voxfleet_shared.bus.timing import Stopwatch, count_retries
 from voxfleet_shared.errors import StreamBrokenError, UnavailableError
-from voxfleet_shared.messages import Origin, Priority, Task
+from voxfleet_shared.messages import Priority, Task, TraceContext
 from voxfleet_shared.telemetry import traces
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 
 T = TypeVar("T")
 
@@ -47,9 +47,9 @@ class QueueDepth:
 
 
 class Dispatcher:
-    def __init__(self, bus: Bus, roster: Roster, worker_wait_s: float) -> None:
+    def __init__(self, bus: Bus, registry: WorkerRegistry, worker_wait_s: float) -> None:
         self._bus = bus
-        self._roster = roster
+        self._registry = registry
         self._worker_wait_s = worker_wait_s
         self._replies = keys.replies(uuid.uuid4().hex)
         self._awaited: dict[str, asyncio.Queue[Reply]] = {}
@@ -65,7 +65,9 @@ class Dispatcher:
         """Yield each piece of the reply once, in order. Closing the generator cancels the task."""
         stopwatch = Stopwatch(stage, priority)
         with traces.span(f"{stage} task", SpanKind.CLIENT, {"voxfleet.priority": priority}) as span:
-            origin = Origin(request_id=Errand.current().id, trace=traces.to_headers(span))
+            origin = TraceContext(
+                request_id=RequestContext.current().id, trace=traces.to_headers(span)
+            )
             replies = _unbroken(self._replies_to(stage, task, priority, origin), stage)
             async with contextlib.aclosing(replies):
                 async for reply in replies:
@@ -73,7 +75,7 @@ class Dispatcher:
                     yield piece.validate_json(reply.unpack())
 
     async def _replies_to(
-        self, stage: Stage, task: Task, priority: Priority, origin: Origin
+        self, stage: Stage, task: Task, priority: Priority, origin: TraceContext
     ) -> AsyncGenerator[Reply]:
         key = keys.task(uuid.uuid4().hex)
         inbox = self._awaited[key] = asyncio.Queue()
@@ -81,12 +83,12 @@ class Dispatcher:
             self._bus.script,
             "submit",
             [key, stage.queue(priority), self._replies, *map(keys.tensor, task.reads)],
-            [task.model_dump_json(), origin.model_dump_json(), Errand.current().caller],
+            [task.model_dump_json(), origin.model_dump_json(), RequestContext.current().caller],
         )
         try:
             attended_at = time.monotonic()
             for checks in itertools.count():
-                if self._roster.ready(stage):
+                if self._registry.ready(stage):
                     attended_at = time.monotonic()
                 elif time.monotonic() - attended_at > self._worker_wait_s:
                     raise UnavailableError(

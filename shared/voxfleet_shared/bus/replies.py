@@ -29,7 +29,7 @@ def pack(outcome: Outcome) -> tuple[str, str]:
     return _OK, outcome.model_dump_json()
 
 
-def pack_piece(piece: Message) -> tuple[str, str]:
+def pack_delta(piece: Message) -> tuple[str, str]:
     return _MORE, piece.model_dump_json()
 
 

@@ -15,7 +15,7 @@ from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import FULL, Bus
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import TensorMissingError, UnavailableError
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.tensor_format import Serialised, Tensors, tensors_in
 
 PART_BYTES = 4 << 20
@@ -146,7 +146,10 @@ class TensorBudget:
 
     async def _reserve(self, size_bytes: int) -> None:
         """Each caller has one place in the line, where a large tensor is not overtaken."""
-        async with self._lines.setdefault(Errand.current().caller, asyncio.Lock()), self._turn:
+        async with (
+            self._lines.setdefault(RequestContext.current().caller, asyncio.Lock()),
+            self._turn,
+        ):
             while self._pinned_bytes and self._pinned_bytes + size_bytes > self._budget_bytes:
                 self._freed.clear()
                 await self._freed.wait()

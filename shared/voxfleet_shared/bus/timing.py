@@ -7,7 +7,7 @@ from prometheus_client import Counter, Histogram
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.replies import Reply
 from voxfleet_shared.messages import Priority
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.telemetry.probes import SECONDS
 
 _STAGE = ["model", "role"]
@@ -23,12 +23,12 @@ def count_retries(stage: Stage, cause: str, count: int = 1) -> None:
 
 
 class Stopwatch:
-    """It keeps its errand up to date with every reply, since a stream's headers go out early."""
+    """It keeps its context up to date with every reply, since a stream's headers go out early."""
 
     def __init__(self, stage: Stage, priority: Priority) -> None:
         self._stage = stage
         self._priority = priority
-        self._spent = Errand.current().seconds
+        self._spent = RequestContext.current().seconds
         self._started = self._last = time.monotonic()
 
     def lap(self, reply: Reply) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from voxfleet_shared.config import Settings
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.telemetry.traces import trace_id
 
 _PACKAGES = ("voxfleet", "voxfleet_gateway", "voxfleet_services", "voxfleet_shared")
@@ -49,7 +49,7 @@ class _Json(_Text):
 
 
 def _facts(record: logging.LogRecord, **more: str) -> dict[str, Any]:
-    ids = {"request_id": Errand.current().id, "trace_id": trace_id()}
+    ids = {"request_id": RequestContext.current().id, "trace_id": trace_id()}
     facts = getattr(record, "facts", {}) | ids | more
     return {name: value for name, value in facts.items() if value != ""}
 

@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.telemetry.errand import Errand
+from voxfleet_shared.telemetry.context import RequestContext
 
 _TRACER = trace.get_tracer("voxfleet")
 _W3C = TraceContextTextMapPropagator()
@@ -63,8 +63,8 @@ def span(
 
 @contextlib.contextmanager
 def current_span(name: str, kind: SpanKind, parent: Context | None = None) -> Iterator[Span]:
-    """For the current errand as a whole."""
-    attributes = {"voxfleet.request_id": Errand.current().id}
+    """For the current context as a whole."""
+    attributes = {"voxfleet.request_id": RequestContext.current().id}
     with span(name, kind, attributes, parent) as opened, as_current(opened):
         yield opened
 

@@ -6,7 +6,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2 import config
 from voxfleet_services.families.cosyvoice2.language.files import LANGUAGE_FILES
 from voxfleet_services.family import Family, TokenVocoder
-from voxfleet_services.language.speech import SpeechModel
+from voxfleet_services.llm.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.messages import Capability, ModelCard, Role

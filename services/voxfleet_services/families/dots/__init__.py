@@ -6,21 +6,21 @@ from itertools import chain
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.dots.config import DotsConfig
-from voxfleet_services.families.dots.dialect import DotsDialect
+from voxfleet_services.families.dots.prompt_format import DotsPromptFormat
 from voxfleet_services.family import Tower
-from voxfleet_services.language.backbone import Backbone
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.llm.backbone import Backbone
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Role
 
 _TOWER_FILES = ("model.safetensors.index.json", "model-audio.safetensors")
 
 
-class Dots(LanguageFamily):
+class Dots(LlmFamily):
     name = "dots"
     model_types = ("dots3_note",)
-    settings = (*LanguageFamily.settings, "cuda_graphs")
+    settings = (*LlmFamily.settings, "cuda_graphs")
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
         whole = Role.DECODER in roles
@@ -40,8 +40,8 @@ class Dots(LanguageFamily):
         stored = _part_for(Role.DECODER, checkpoint)
         return Backbone.whole(stored, language_model_only=True) if stored.weight_files() else None
 
-    def dialect(self, checkpoint: Checkpoint) -> Dialect:
-        return DotsDialect(DotsConfig.read(checkpoint))
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return DotsPromptFormat(DotsConfig.read(checkpoint))
 
     def tower_config(self, checkpoint: Checkpoint) -> DotsConfig:
         return DotsConfig.read(checkpoint)

@@ -2,24 +2,24 @@
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.funaudiochat.config import FunAudioChatConfig
-from voxfleet_services.families.funaudiochat.dialect import FunAudioChatDialect
+from voxfleet_services.families.funaudiochat.prompt_format import FunAudioChatPromptFormat
 from voxfleet_services.family import Tower
-from voxfleet_services.language.backbone import Backbone
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.llm.backbone import Backbone
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
 
 
-class FunAudioChat(LanguageFamily):
+class FunAudioChat(LlmFamily):
     name = "funaudiochat"
     model_types = ("funaudiochat",)
-    settings = (*LanguageFamily.settings, "cuda_graphs")
+    settings = (*LlmFamily.settings, "cuda_graphs")
 
     def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
 
-    def dialect(self, checkpoint: Checkpoint) -> Dialect:
-        return FunAudioChatDialect()
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return FunAudioChatPromptFormat()
 
     def clip_seconds(self, checkpoint: Checkpoint) -> float:
         return FunAudioChatConfig.read(checkpoint).longest_seconds

@@ -2,27 +2,27 @@
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.moss.config import MossConfig
-from voxfleet_services.families.moss.dialect import MossDialect
+from voxfleet_services.families.moss.prompt_format import MossPromptFormat
 from voxfleet_services.family import Tower
-from voxfleet_services.language.backbone import Backbone
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.llm.backbone import Backbone
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import LONGEST_CLIP_S, Capability
 
 
-class Moss(LanguageFamily):
+class Moss(LlmFamily):
     name = "moss"
     model_types = ("moss_transcribe_diarize",)
-    settings = (*LanguageFamily.settings, "cuda_graphs")
+    settings = (*LlmFamily.settings, "cuda_graphs")
     capabilities = (Capability.TRANSCRIPTION, Capability.DIARIZATION, Capability.EMBEDDING)
     window_seconds = LONGEST_CLIP_S  # It keeps track of a speaker only within a window.
 
     def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, body="model.language_model.", head="lm_head.")
 
-    def dialect(self, checkpoint: Checkpoint) -> Dialect:
-        return MossDialect(MossConfig.read(checkpoint))
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return MossPromptFormat(MossConfig.read(checkpoint))
 
     def tower_config(self, checkpoint: Checkpoint) -> MossConfig:
         return MossConfig.read(checkpoint)

@@ -6,7 +6,7 @@ and a missing time is estimated. Anything else in brackets, such as `[laughs]`, 
 
 import re
 
-from voxfleet_services.language.dialect import Utterance
+from voxfleet_services.llm.prompt_format import Utterance
 
 _TAG = re.compile(
     r"""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.piper.library import INDEX, VoiceLibrary
-from voxfleet_services.family import Family, LineVocoder
+from voxfleet_services.family import Family, TextVocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
 
@@ -44,7 +44,7 @@ class Piper(Family):
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
         VoiceLibrary(checkpoint).fetch(voice)
 
-    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> LineVocoder:
+    def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> TextVocoder:
         from voxfleet_services.families.piper.vocoder import PiperVocoder
 
         return PiperVocoder(checkpoint, runtime)

@@ -17,7 +17,7 @@ from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.hub import RefusedError
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
-from voxfleet_shared.speech import Sound
+from voxfleet_shared.speech import AudioChunk
 from voxfleet_shared.validation import unknown
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class PiperVocoder:
         self._out_of_reach.pop(voice, None)
         return voice
 
-    def say(self, text: str, voice: str, shared: bool = False) -> Sound:
+    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
         # Two lines on half the threads each take less time than one after the other on all.
         threads = max(1, self._threads // 2) if shared else self._threads
         # One thread is the caller's own. More would not have stepped back with it.
@@ -83,7 +83,7 @@ class PiperVocoder:
             ) from None
         gap = np.zeros(round(_SENTENCE_GAP_S * rate), np.float32)
         parts = [part for each in sentences for part in (each.audio_float_array, gap)]
-        return Sound.of(np.concatenate(parts or [gap]), rate)
+        return AudioChunk.of(np.concatenate(parts or [gap]), rate)
 
     def _retry(self, voice: str, retrying: threading.Lock) -> None:
         try:

@@ -41,7 +41,9 @@ class Speaker(Family):
             roles=self.roles,
             capabilities=self.capabilities,
             window_seconds=_SPAN_S,
-            same_voice=_SAME_IN_RESEMBLYZER if checkpoint.has(_RESEMBLYZER) else _SAME_IN_OTHERS,
+            clustering_threshold=_SAME_IN_RESEMBLYZER
+            if checkpoint.has(_RESEMBLYZER)
+            else _SAME_IN_OTHERS,
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:

@@ -1,13 +1,13 @@
 """Plain chat models. They have no tower, so the gateway transcribes audio for them."""
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.language.backbone import ARCHITECTURES, Backbone
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.llm.backbone import ARCHITECTURES, Backbone
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_shared.messages import Capability, Role
 
 
-class Text(LanguageFamily):
+class Text(LlmFamily):
     name = "text"
     model_types = tuple(ARCHITECTURES)
     roles = (Role.DECODER,)
@@ -19,5 +19,5 @@ class Text(LanguageFamily):
     def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.whole(checkpoint)
 
-    def dialect(self, checkpoint: Checkpoint) -> Dialect:
-        return Dialect()
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return PromptFormat()

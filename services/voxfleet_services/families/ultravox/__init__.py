@@ -2,20 +2,20 @@
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.ultravox.config import UltravoxConfig
-from voxfleet_services.families.ultravox.dialect import UltravoxDialect
+from voxfleet_services.families.ultravox.prompt_format import UltravoxPromptFormat
 from voxfleet_services.family import Tower
-from voxfleet_services.language.backbone import Backbone
-from voxfleet_services.language.dialect import Dialect
-from voxfleet_services.language.family import LanguageFamily
+from voxfleet_services.llm.backbone import Backbone
+from voxfleet_services.llm.family import LlmFamily
+from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
 
 _REFERENCES = {"tower": "audio_model_id", "decoder": "text_model_id"}
 
 
-class Ultravox(LanguageFamily):
+class Ultravox(LlmFamily):
     name = "ultravox"
     model_types = ("ultravox",)
-    settings = (*LanguageFamily.settings, "cuda_graphs")
+    settings = (*LlmFamily.settings, "cuda_graphs")
 
     def references(self, checkpoint: Checkpoint) -> dict[str, str]:
         config = checkpoint.read_json("config.json")
@@ -28,8 +28,8 @@ class Ultravox(LanguageFamily):
     def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
 
-    def dialect(self, checkpoint: Checkpoint) -> Dialect:
-        return UltravoxDialect()
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return UltravoxPromptFormat()
 
     def tower_config(self, checkpoint: Checkpoint) -> UltravoxConfig:
         return UltravoxConfig.read(checkpoint)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, PositiveInt, field_validator
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.language.backbone import DEFAULT_WIDTH
+from voxfleet_services.llm.backbone import DEFAULT_WIDTH
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND, WhisperEncoderConfig
 
 

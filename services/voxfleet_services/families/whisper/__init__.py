@@ -6,7 +6,7 @@ from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_services.family import Family, Tower, Transcriber
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.messages import Capability, ModelCard, Role
+from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role
 
 
 class Whisper(Family):
@@ -36,6 +36,7 @@ class Whisper(Family):
             weights=checkpoint.digest,
             roles=self.roles,
             capabilities=tuple(each for each in self.capabilities if each is not lacking),
+            asr=AsrArchitecture.ENCODER_DECODER,
             languages=tuple(Vocabulary(checkpoint, config).languages),
             window_seconds=config.window_seconds,
             tokens_per_second=POSITIONS_PER_SECOND,

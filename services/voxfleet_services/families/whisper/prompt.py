@@ -4,7 +4,7 @@ from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.vocabulary import Vocabulary
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.transcription import Decoding
+from voxfleet_shared.transcription import DecodingOptions
 
 _CUT_TOKENS = 16
 
@@ -17,7 +17,7 @@ class Prompter:
         # Nothing longer fits, so no more is tokenised. The spare tokens are those a cut alters.
         self._most_characters = (self._room + _CUT_TOKENS) * vocabulary.longest_token
 
-    def context(self, decoding: Decoding) -> list[int]:
+    def context(self, decoding: DecodingOptions) -> list[int]:
         """Text that Whisper takes to precede the audio: keywords, then the end of the prompt."""
         listed = (", ".join(decoding.keywords) + ".").strip() if decoding.keywords else ""
         keywords = self._encode(listed[: self._most_characters])
@@ -31,7 +31,7 @@ class Prompter:
         tokens = keywords + prompt[max(0, len(keywords) + len(prompt) - self._room) :]
         return [self._vocabulary.control("startofprev"), *tokens] if tokens else []
 
-    def instruction(self, decoding: Decoding, language: str) -> list[int]:
+    def instruction(self, decoding: DecodingOptions, language: str) -> list[int]:
         start = [self._vocabulary.control("startoftranscript")]
         if not self._multilingual:
             return start

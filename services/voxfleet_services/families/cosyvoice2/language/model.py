@@ -11,7 +11,7 @@ from voxfleet_services.families.cosyvoice2.config import MAX_TOKENS, CosyVoice2C
 from voxfleet_services.families.cosyvoice2.language.logits import SpeechLogits
 from voxfleet_services.families.cosyvoice2.language.tokenizer import END_OF_PROMPT, load_tokenizer
 from voxfleet_services.families.cosyvoice2.language.weights import STOP_IDS, Weights
-from voxfleet_services.language.speech import Line
+from voxfleet_services.llm.speech import Line
 from voxfleet_shared.errors import InvalidRequestError, SetupError
 from voxfleet_shared.scripts import is_unspaced
 from voxfleet_shared.speech import SpeechTokensTask

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import LLM_FILE, CosyVoice2Config, LlmConfig
 from voxfleet_services.families.cosyvoice2.language.files import QWEN_CONFIG_FILE
-from voxfleet_services.language.backbone import Backbone
+from voxfleet_services.llm.backbone import Backbone
 
 STOP_IDS = 3
 """After the speech ids come the end of speech, an unused id and a request for more text."""

@@ -1,0 +1,1 @@
+"""Adapters between a protocol and the pipelines."""

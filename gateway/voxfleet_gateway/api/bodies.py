@@ -1,0 +1,209 @@
+"""Reads a request that carries audio: multipart, or JSON with base64 as Open WebUI can send."""
+
+import contextlib
+import io
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, BinaryIO, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from starlette.datastructures import FormData, Headers, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.schemas.chat import InputAudio
+from voxfleet_gateway.schemas.fields import explaining
+from voxfleet_gateway.schemas.json_parsing import Json, JsonBody
+from voxfleet_gateway.storage.files import writing_to
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+
+_FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
+_LARGEST_TEXT_FORM_MB = 4
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: BinaryIO
+    filename: str
+    fields: dict[str, Any]
+    field: str = "file"
+    """The one that held the file."""
+
+
+@contextlib.asynccontextmanager
+async def read_upload(
+    request: Request,
+    field: str = "file",
+    needed: str = "the audio, as a multipart file with a filename",
+    or_file: str | None = None,
+    or_id: str | None = None,
+) -> AsyncIterator[Upload]:
+    """In place of `field` may come the file `or_file`; or the text `or_id`, with an empty file."""
+    kind = request.headers.get("content-type", "").lower()
+    if kind.startswith("application/json") and field == "file":
+        yield await read_json(request, lambda it: _from_json(it, or_id), audio_in="input_audio")
+        return
+    settings = request.state.backend.settings
+    if or_id and kind.startswith("application/x-www-form-urlencoded"):
+        form = await _read_text_form(request)  # What HTTP clients send when there is no file.
+    else:
+        with writing_to("the folder for temporary files"):
+            form = await read_form(request, settings.max_fields_mb)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(form.close)
+        other = or_file or or_id
+        given = {name.partition("[")[0] for name, value in form.multi_items() if _is_given(value)}
+        if other and other in given:
+            if field in given:
+                raise _not_both(field, other)
+            if or_id:
+                yield Upload(io.BytesIO(), "", nested(form.multi_items()))
+                return
+            field, needed = other, "a multipart file with a filename"
+        files = form.getlist(field)
+        if len(files) > 1:
+            raise InvalidRequestError("Send one file per request.", param=field)
+        if not files or not isinstance(files[0], UploadFile):
+            raise _missing(field, needed)
+        limit = settings.max_upload_mb
+        if (files[0].size or 0) > limit * MB:
+            raise too_large("max_upload_mb", limit)
+        others = ((name, value) for name, value in form.multi_items() if name != field)
+        yield Upload(files[0].file, files[0].filename or "", nested(others), field)
+
+
+async def _read_text_form(request: Request) -> FormData:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_TEXT_FORM_MB * MB:
+            raise too_large("a multipart form may be larger", _LARGEST_TEXT_FORM_MB)
+    if body.count(b"&") >= MOST_FIELDS:
+        raise InvalidRequestError(f"A form may have up to {MOST_FIELDS:,} fields.")
+    return FormData([*await offload(len(body), lambda: parse_qsl(body.decode(errors="replace")))])
+
+
+def _is_given(value: str | UploadFile) -> bool:
+    return isinstance(value, UploadFile) or bool(value.strip())
+
+
+def _not_both(name: str, other: str) -> InvalidRequestError:
+    return InvalidRequestError(f"Send {name} or {other}, not both.", param=other)
+
+
+def _missing(name: str, what: str) -> InvalidRequestError:
+    message = f"missing required field '{name}': {what}"
+    return InvalidRequestError(message, param=name, code="missing_required_parameter")
+
+
+def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
+    """`a[]`, `a[0]` and a repeated `a` make a list, and `a[b]` an object. Empty means absent."""
+    lists: dict[str, list[Any]] = {}
+    objects: dict[str, dict[str, Any]] = {}
+    for full_name, value in items:
+        if isinstance(value, UploadFile):
+            raise InvalidRequestError(f"'{full_name}' should be text, not a file.", param=full_name)
+        parts = _FIELD.fullmatch(full_name)
+        name, key = parts.groups() if parts else (full_name, None)
+        if not value.strip():
+            continue
+        if key and not key.isdigit():
+            objects.setdefault(name, {})[key] = value
+        else:
+            lists.setdefault(name, []).append(value)
+    return {
+        name: values[0] if len(values) == 1 else values for name, values in lists.items()
+    } | objects
+
+
+def _from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
+    given = fields.pop("input_audio", None)
+    others = {name: value for name, value in fields.items() if value != ""}
+    if or_id and or_id in others:
+        if given is not None:
+            raise _not_both("input_audio", or_id)
+        return Upload(io.BytesIO(), "", others)
+    if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
+        raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
+    with explaining(InputAudio):
+        audio = InputAudio.model_validate(given, context="input_audio")
+    return Upload(io.BytesIO(audio.data), audio.filename, others)
+
+
+_MOST_FILES = 20
+"""Each has its first megabyte in memory. One is wanted, but a few more get a better refusal."""
+MOST_FIELDS = 2000
+_LARGEST_FIELD_MB = 16
+"""A known speaker's reference of 30 s fits, even as a WAV in 32-bit stereo."""
+
+
+async def read_form(request: Request, max_fields_mb: int) -> FormData:
+    """Any other kind of body has no file, and gives an empty form."""
+    if not is_multipart(request.headers):
+        return FormData()
+    try:
+        async with contextlib.aclosing(request.stream()) as stream:
+            return await _Parser(request.headers, stream, max_fields_mb).parse()
+    except MultiPartException as error:
+        raise InvalidRequestError(error.message) from None
+
+
+class _Parser(MultiPartParser):
+    """Starlette's limits each field, but not their sum."""
+
+    def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], megabytes: int) -> None:
+        super().__init__(
+            headers,
+            stream,
+            max_files=_MOST_FILES,
+            max_fields=MOST_FIELDS,
+            max_part_size=_LARGEST_FIELD_MB * MB,
+        )
+        self._megabytes = megabytes
+        self._text_bytes = 0
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        if self._current_part.file is None:
+            self._text_bytes += end - start
+            if self._text_bytes > self._megabytes * MB:
+                raise self._refusal(
+                    "together, the fields besides the file may hold "
+                    f"{self._megabytes} MB (max_fields_mb)"
+                )
+            if len(self._current_part.data) + end - start > self.max_part_size:
+                raise self._refusal(f"one may hold {_LARGEST_FIELD_MB} MB")
+        super().on_part_data(data, start, end)
+
+    def _refusal(self, limit: str) -> TooLargeError:
+        name = self._current_part.field_name[:80]
+        earlier = sum(each == name for each, _ in self.items)
+        which = f"'{name}' number {earlier + 1}" if earlier else f"'{name}'"
+        message = f"The field {which} is too large: {limit}."
+        return TooLargeError(message, param=name.partition("[")[0])
+
+
+def too_large(setting: str, megabytes: int) -> TooLargeError:
+    return TooLargeError(f"The request is too large: the limit is {megabytes} MB ({setting}).")
+
+
+def is_multipart(headers: Headers) -> bool:
+    return headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+T = TypeVar("T")
+
+
+async def read_json(
+    request: Request, parse: Callable[[Json], T], audio_in: str = "", optional: bool = False
+) -> T:
+    """`parse` checks the fields. In the one named `audio_in`, the `data` of audio may be bytes."""
+    if is_multipart(request.headers):
+        raise InvalidRequestError("This route takes JSON, not a multipart form.")
+    body = JsonBody(audio_in)
+    async for chunk in request.stream():
+        body.feed(chunk)
+    if optional and not body.text:
+        return parse({})
+    return await offload(len(body.text), lambda: parse(body.fields()))

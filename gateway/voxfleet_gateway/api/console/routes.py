@@ -1,0 +1,101 @@
+"""The console: a page of static files, and the one route that it needs beyond the API."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from starlette.staticfiles import StaticFiles
+
+from voxfleet_gateway.api.bodies import read_json
+from voxfleet_gateway.api.responses import transcript_reply
+from voxfleet_gateway.asr.formats import FormatOptions
+from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_gateway.schemas.fields import Fields, at_most, explaining
+from voxfleet_gateway.schemas.json_parsing import Json
+from voxfleet_gateway.schemas.transcription import SpeakerName, TranscriptFormat
+from voxfleet_shared.transcription import DecodingOptions, WindowText, Word
+
+router = APIRouter(include_in_schema=False)
+
+_FILES = StaticFiles(directory=Path(__file__).with_name("static"))
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "media-src blob:",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # With these two the browser refuses to read any string as markup.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",  # An upgrade must not mix old modules with new.
+}
+_MOST_WORDS = 500
+"""In a line. A window holds fewer, and cutting a line into cues takes quadratic time."""
+_UNSCORED = WindowText(
+    text="",
+    language="",
+    language_probability=0,
+    temperature=0,
+    avg_logprob=0,
+    compression_ratio=0,
+    no_speech_prob=0,
+)
+
+_Seconds = Annotated[float, Field(ge=0, le=1e7)]
+
+
+class _Word(Fields):
+    text: Annotated[str, Field(min_length=1, max_length=1000)]
+    start: _Seconds
+    end: _Seconds
+
+
+class _Line(Fields):
+    words: Annotated[list[_Word], Field(min_length=1), at_most(_MOST_WORDS)]
+    speaker: SpeakerName | None = None
+
+    def passage(self) -> Passage:
+        words = tuple(Word(**word.model_dump()) for word in self.words)
+        text = "".join(word.text for word in words)
+        return Passage(text, words[0].start, words[-1].end, words, _UNSCORED, self.speaker)
+
+
+class _Subtitling(Fields):
+    response_format: Literal["srt", "vtt"]
+    duration: _Seconds
+    lines: Annotated[list[_Line], at_most(50_000)]
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+async def page(request: Request) -> Response:
+    return await asset(request, "index.html")
+
+
+@router.api_route("/console/{path:path}", methods=["GET", "HEAD"])
+async def asset(request: Request, path: str) -> Response:
+    response = await _FILES.get_response(path, request.scope)
+    response.headers.update(_HEADERS)
+    return response
+
+
+@router.post("/console/subtitles")
+async def subtitles(request: Request) -> Response:
+    """A stream ends in one format and is not kept, so the page brings its words back for cues."""
+    return await read_json(request, _subtitled)
+
+
+def _subtitled(fields: Json) -> Response:
+    with explaining(_Subtitling):
+        asked = _Subtitling.model_validate(fields)
+    passages = tuple(line.passage() for line in asked.lines)
+    transcript = Transcript(passages, asked.duration, DecodingOptions())
+    return transcript_reply(transcript, FormatOptions(TranscriptFormat(asked.response_format)))

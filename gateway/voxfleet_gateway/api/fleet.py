@@ -1,0 +1,95 @@
+"""GET /v1/fleet: the workers and their queues."""
+
+import asyncio
+from typing import Any
+
+from fastapi import APIRouter, Request
+from prometheus_client import Gauge
+
+from voxfleet_gateway.backend import Backend
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.errors import UnavailableError
+from voxfleet_shared.messages import WorkerStatus
+
+router = APIRouter(tags=["fleet"])
+
+
+@router.get("/v1/fleet")
+async def describe_fleet(request: Request) -> dict[str, Any]:
+    backend: Backend = request.state.backend
+    await backend.registry.refresh()
+    workers: dict[str, list[WorkerStatus]] = {}
+    for announcement in sorted(
+        backend.registry.alive(), key=lambda each: (each.worker, each.model)
+    ):
+        workers.setdefault(announcement.worker, []).append(announcement)
+    stages = sorted({Stage(each.model, each.role) for each in backend.registry.expected()}, key=str)
+    return {
+        "workers": [_worker(announcements) for announcements in workers.values()],
+        "queues": [
+            {
+                "model": depth.stage.model,
+                "role": depth.stage.role,
+                "priority": depth.priority,
+                "waiting": depth.waiting,
+                "running": depth.running,
+            }
+            for depth in await backend.dispatcher.depths(stages)
+        ],
+    }
+
+
+def _worker(announcements: list[WorkerStatus]) -> dict[str, Any]:
+    first = announcements[0]
+    return {
+        "id": first.worker,
+        "role": first.role,
+        "models": [each.model for each in announcements],
+        "variants": {each.model: each.variant for each in announcements},
+        "host": first.host,
+        "pid": first.pid,
+        "in_flight": sum(each.in_flight for each in announcements),
+        "state": "ready" if all(each.state == "ready" for each in announcements) else "loading",
+    }
+
+
+_STAGE = ["model", "role"]
+_DEPTH = Gauge("voxfleet_queue_depth", "Tasks in a queue", [*_STAGE, "priority", "state"])
+_WORKERS = Gauge("voxfleet_workers", "Workers that are ready", _STAGE)
+_CAPACITY = Gauge("voxfleet_worker_capacity", "Tasks that they take at once", _STAGE)
+_REDIS_UP = Gauge("voxfleet_redis_up", "Whether this gateway reaches Redis")
+_READY = Gauge("voxfleet_model_ready", "Whether each of its roles has a worker", ["model"])
+_PATIENCE_S = 2
+
+
+class Gauges:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._stages: set[Stage] = set()
+        """All that were ever seen, so that one which loses its workers shows 0."""
+
+    async def read(self) -> None:
+        registry, catalog = self._backend.registry, self._backend.catalog
+        for name in {*catalog.names(), *(stage.model for stage in self._stages)}:
+            card = catalog.last_card(name)
+            stages = [Stage(name, role) for role in card.roles] if card else []
+            self._stages.update(stages)
+            _READY.labels(name).set(bool(stages) and all(map(registry.ready, stages)))
+        for stage in self._stages:
+            _WORKERS.labels(stage.model, stage.role).set(len(registry.ready(stage)))
+            _CAPACITY.labels(stage.model, stage.role).set(registry.capacity(stage))
+        await self._read_queues()
+
+    async def _read_queues(self) -> None:
+        try:
+            async with asyncio.timeout(_PATIENCE_S):  # A scrape must not wait out a partition.
+                depths = await self._backend.dispatcher.depths(list(self._stages))
+        except (UnavailableError, TimeoutError):
+            _REDIS_UP.set(0)
+            _DEPTH.clear()
+            return
+        _REDIS_UP.set(1)
+        for depth in depths:
+            queue = (depth.stage.model, depth.stage.role, depth.priority)
+            _DEPTH.labels(*queue, "waiting").set(depth.waiting)
+            _DEPTH.labels(*queue, "running").set(depth.running)

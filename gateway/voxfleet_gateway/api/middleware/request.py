@@ -1,0 +1,125 @@
+"""Gives each request and call an id, a span, timings, metrics, a log line and always a reply."""
+
+import asyncio
+import logging
+import time
+import uuid
+
+from opentelemetry.trace import Span, SpanKind
+from prometheus_client import Counter, Histogram
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocket
+
+from voxfleet_gateway.api.errors import error_response
+from voxfleet_gateway.api.openai.realtime.websocket import turn_away
+from voxfleet_gateway.schemas.errors import explained
+from voxfleet_shared.errors import BusyError, UnavailableError, VoxfleetError
+from voxfleet_shared.telemetry import traces
+from voxfleet_shared.telemetry.context import RequestContext
+from voxfleet_shared.telemetry.probes import SECONDS
+
+log = logging.getLogger(__name__)
+
+_PROBES = ("/healthz", "/readyz", "/metrics")
+_OPENINGS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+_SWITCHED, _HUNG_UP = 101, 499
+_REQUESTS = Counter("voxfleet_requests", "Requests that have ended", ["route", "status"])
+_REFUSALS = Counter("voxfleet_refusals", "Requests that got a 429", ["limit"])
+_SECONDS = Histogram("voxfleet_request_seconds", "Of a success", ["route"], buckets=SECONDS)
+
+
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        exchange = _Exchange(scope, receive, send)
+        with exchange.context.running():
+            if scope["path"] in _PROBES:
+                await exchange.answer(self._app)
+                return
+            parent = traces.from_headers(Headers(scope=scope))
+            with traces.current_span("request", SpanKind.SERVER, parent) as span:
+                await exchange.answer(self._app)
+                exchange.record(span)
+
+
+class _Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.context = RequestContext(f"req_{uuid.uuid4().hex}")
+        self._scope, self._receive, self._send = scope, receive, send
+        self._started = time.monotonic()
+        self._status: int | None = None
+
+    async def answer(self, app: ASGIApp) -> None:
+        try:
+            await app(self._scope, self._receive, self._send_stamped)
+        except ClientDisconnect:
+            pass
+        except asyncio.CancelledError:  # Only the server does that, as it stops.
+            await self._fail(UnavailableError("The gateway stopped before this ended (drain_s)."))
+        except Exception as error:
+            await self._fail(explained(error))
+
+    async def _fail(self, failure: VoxfleetError) -> None:
+        self.context.failure = failure
+        if isinstance(failure, BusyError):
+            _REFUSALS.labels(failure.limit).inc()
+        if self._status:  # Returning in mid-body has the server break the connection.
+            return
+        if isinstance(failure, BusyError) and _is_browsers_socket(self._scope):
+            await turn_away(WebSocket(self._scope, self._receive, self._send_stamped), failure)
+        else:
+            await error_response(failure)(self._scope, self._receive, self._send_stamped)
+
+    def record(self, span: Span) -> None:
+        """With the route's pattern, because a path holds whatever the caller wrote."""
+        route = getattr(self._scope.get("route"), "path", "none")
+        method, failure = self._scope.get("method", "GET"), self.context.failure
+        status = failure.status if failure else self._status or _HUNG_UP
+        code = (failure and failure.code) or ""
+        seconds = time.monotonic() - self._started
+        _REQUESTS.labels(route, status).inc()
+        if 200 <= status < 400:
+            _SECONDS.labels(route).observe(seconds)
+        span.update_name(f"{method} {route}")
+        span.set_attributes(
+            {
+                "http.request.method": method,
+                "http.route": route,
+                "http.response.status_code": status,
+            }
+        )
+        if status >= 500:
+            traces.mark_failed(span, code or str(status))
+        facts = {"status": status, "code": code, "seconds": round(seconds, 3)}
+        facts["caller"] = self.context.caller
+        log.log(_level(method, status), "%s %s", method, route, extra={"facts": facts})
+
+    async def _send_stamped(self, message: Message) -> None:
+        if message["type"] in _OPENINGS:
+            self._status = message.get("status", _SWITCHED)
+            spent = {**self.context.seconds, "total": time.monotonic() - self._started}
+            message.setdefault("headers", [])
+            headers = MutableHeaders(scope=message)
+            headers["x-request-id"] = self.context.id
+            headers["server-timing"] = ", ".join(
+                f"{step};dur={seconds * 1000:.1f}" for step, seconds in spent.items()
+            )
+        await self._send(message)
+
+
+def _is_browsers_socket(scope: Scope) -> bool:
+    return scope["type"] == "websocket" and "origin" in Headers(scope=scope)
+
+
+def _level(method: str, status: int) -> int:
+    """Clients poll, so a look that succeeds is no news."""
+    if status >= 500:
+        return logging.WARNING
+    return logging.DEBUG if method in ("GET", "HEAD") and 200 <= status < 400 else logging.INFO

@@ -1,0 +1,1 @@
+"""OpenAI's API, with our additions to it."""

@@ -1,0 +1,94 @@
+"""POST /v1/audio/embeddings, and GET /v1/audio/embeddings/{id}."""
+
+import asyncio
+from collections.abc import Callable
+from typing import BinaryIO
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from voxfleet_gateway.api.bodies import read_upload
+from voxfleet_gateway.api.responses import Resources, while_connected
+from voxfleet_gateway.audio.clips import read_clip
+from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.backend.embeddings import (
+    check_takes_embeddings,
+    embedding_of,
+    held_record,
+    is_audio,
+)
+from voxfleet_gateway.backend.tensor_cache import TensorCache
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.limits import MB
+from voxfleet_gateway.schemas.fields import Fields, Name, explaining
+from voxfleet_gateway.storage.records import Record
+from voxfleet_shared.messages import Capability, Priority, Role
+from voxfleet_shared.tensor_format import Serialised, Tensors
+
+router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
+
+
+class EmbeddingForm(Fields):
+    model: Name
+
+
+@router.post("")
+async def create_embedding(request: Request, resources: Resources) -> Response:
+    backend: Backend = request.state.backend
+    upload = await resources.enter_async_context(read_upload(request, or_file=TENSOR))
+    with explaining(EmbeddingForm):
+        form = EmbeddingForm.model_validate(upload.fields)
+
+    async def respond() -> Response:
+        has_audio, hold = upload.field != TENSOR, request.state.hold_audio
+        model = await backend.catalog.resolve(
+            form.model, Capability.EMBEDDING, needs_encoder=has_audio
+        )
+        fields = {"model": model.name}
+        if has_audio:
+            longest_s = model.card.clip_seconds
+            samples = await read_clip(upload.file, upload.filename, "file", longest_s, hold=hold)
+            rows, tensors = (await _embedded(backend, model, samples))[TENSOR], {"samples": samples}
+        else:
+            rows = await _read_rows(upload.file, model, hold)
+            fields, tensors = fields | {"weights": model.card.weights}, {TENSOR: rows}
+        shelf, (tokens, dim) = backend.records.clips, rows.shape
+        clip = await shelf.add(Record(shelf.new_id(), fields, tensors))
+        head = {"id": clip.id, "object": "audio.embedding", "model": model.name}
+        sizes = {"tokens": tokens, "dim": dim, "expires_at": int(clip.fields["expires_at"])}
+        return JSONResponse(head | sizes)
+
+    return await while_connected(request, respond())
+
+
+@router.get("/{embedding_id}")
+async def download_embedding(request: Request, embedding_id: str) -> Response:
+    backend: Backend = request.state.backend
+
+    async def respond() -> Response:
+        clip = await held_record(backend, embedding_id, "id", request.state.hold_audio)
+        tensors = clip.tensors
+        if is_audio(clip):
+            model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
+            tensors = await _embedded(backend, model, tensors["samples"])
+        data = Serialised(tensors)
+        headers = {"content-length": str(data.size), "content-type": "application/octet-stream"}
+        return StreamingResponse(data.parts(MB), headers=headers)
+
+    return await while_connected(request, respond())
+
+
+async def _read_rows(file: BinaryIO, model: ServedModel, hold: Callable[[int], None]) -> Rows:
+    if Role.DECODER in model.card.roles:  # A worker that has only the tower knows of none.
+        check_takes_embeddings(model)
+    opened = await asyncio.to_thread(EmbeddingsFile.open, file, model.card)
+    hold(opened.float32_bytes)
+    return await asyncio.to_thread(opened.read)
+
+
+async def _embedded(backend: Backend, model: ServedModel, samples: Samples) -> Tensors:
+    recipe = await embedding_of(backend, model, samples)
+    supply = TensorCache(backend, [recipe], Priority.REQUEST)
+    return await supply.use(lambda: backend.tensors.get(recipe.name))

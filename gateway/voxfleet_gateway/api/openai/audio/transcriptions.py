@@ -1,0 +1,156 @@
+"""POST /v1/audio/transcriptions and /v1/audio/translations."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from voxfleet_gateway.api.bodies import Upload, read_upload
+from voxfleet_gateway.api.openai.job_results import TRANSCRIPT_OPTIONS
+from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
+from voxfleet_gateway.api.responses import (
+    Resources,
+    event_stream,
+    transcript_reply,
+    while_connected,
+)
+from voxfleet_gateway.asr.formats import (
+    FormatOptions,
+    Json,
+    logprobs,
+    render,
+    speaker_segment,
+    summary,
+)
+from voxfleet_gateway.asr.pipeline import Event, Progress, check, open_recording, transcribe
+from voxfleet_gateway.asr.request import TranscriptionRequest
+from voxfleet_gateway.asr.transcript import Transcript
+from voxfleet_gateway.audio.clips import seconds_of
+from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.backend.embeddings import (
+    check_takes_embeddings,
+    clip_in,
+    held_record,
+    is_audio,
+)
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.jobs.records import Kind
+from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.schemas.fields import explaining
+from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+
+router = APIRouter(prefix="/v1/audio", tags=["audio"])
+
+_ID = "embedding_id"
+
+
+class Mode(BaseModel):
+    background: bool = False
+
+
+@router.post("/transcriptions")
+async def create_transcription(request: Request, resources: Resources) -> Response:
+    return await _answer(request, resources, Kind.TRANSCRIPTION)
+
+
+@router.post("/translations")
+async def create_translation(request: Request, resources: Resources) -> Response:
+    return await _answer(request, resources, Kind.TRANSLATION)
+
+
+async def _answer(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
+    backend: Backend = request.state.backend
+    upload = await resources.enter_async_context(read_upload(request, or_id=_ID))
+    if kind is Kind.TRANSLATION and _ID in upload.fields:
+        message = f"A translation takes no {_ID}: send the audio as 'file'."
+        raise InvalidRequestError(message, param=_ID, code="unsupported_parameter")
+    with explaining(Mode):
+        mode = Mode(background=upload.fields.pop("background", False))
+    to_decode = MB * ("known_speaker_references" in upload.fields)
+    form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
+
+    async def respond() -> Response:
+        events = transcribe(backend, *await _opened(request, upload, form))
+        resources.push_async_callback(events.aclose)
+        if isinstance(form, TranscriptionForm) and form.stream:
+            return await event_stream(_stream_events(events, form))
+        [transcript] = [event async for event in events if isinstance(event, Transcript)]
+        # Hours of words take a while to lay out.
+        return await asyncio.to_thread(transcript_reply, transcript, FormatOptions.of(form))
+
+    if mode.background:
+        return await _as_job(request, kind, upload, form)
+    return await while_connected(request, respond())
+
+
+async def _as_job(request: Request, kind: Kind, upload: Upload, form: TranslationForm) -> Response:
+    backend: Backend = request.state.backend
+    if isinstance(form, TranscriptionForm) and form.stream:
+        raise cannot_stream("stream")
+
+    async def accept() -> list[ServedModel]:
+        return await check(backend, *await _opened(request, upload, form, for_job=True))
+
+    given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
+    options = {"response_format": form.response_format, **given}
+    options |= {"diarize": True} if form.wants_speakers else {}
+    name = form.stored_clip or upload.filename
+    return await submit(
+        request, Submission(kind, name, upload.fields, options, upload.file), accept
+    )
+
+
+async def _opened(
+    request: Request, upload: Upload, form: TranslationForm, for_job: bool = False
+) -> tuple[TranscriptionRequest, Source | Embeddings]:
+    """A job may outlast an id, so what that stands for is copied into the upload's empty file."""
+    backend: Backend = request.state.backend
+    if not form.stored_clip:
+        transcription = TranscriptionRequest.of(
+            form, await backend.catalog.resolve(form.model, form.needs)
+        )
+        return transcription, await open_recording(backend, upload.file, upload.filename)
+    record = await held_record(backend, form.stored_clip, _ID, request.state.hold_audio)
+    model = await backend.catalog.resolve(form.model, form.needs, needs_encoder=is_audio(record))
+    check_takes_embeddings(model)
+    clip = clip_in(record, model, _ID)
+    if seconds_of(clip) > (longest_s := backend.settings.max_audio_s) + 1:
+        message = f"The embedding is too long: it may last up to {longest_s:g} s (max_audio_s)."
+        raise TooLargeError(message, param=_ID, code="audio_too_long")
+    if for_job:
+        values = clip.rows if isinstance(clip, Embeddings) else clip
+        request.state.hold_audio(values.nbytes)
+        await asyncio.to_thread(np.save, upload.file, values)
+    return TranscriptionRequest.of(form, model), clip if isinstance(clip, Embeddings) else Decoded(
+        clip
+    )
+
+
+async def _stream_events(
+    events: AsyncIterator[Event], form: TranscriptionForm
+) -> AsyncIterator[Json]:
+    numbers = itertools.count()
+    async for event in events:
+        if isinstance(event, Progress):
+            passage = event.passage
+            delta: Json = {"delta": passage.text, "progress": event.fraction}
+            if form.include:
+                delta["logprobs"] = logprobs(passage.result.logprobs)
+            if passage.speaker:
+                segment = speaker_segment(next(numbers), passage)
+                yield {"type": "transcript.text.delta", **delta, "segment_id": segment["id"]}
+                yield segment
+            else:
+                yield {"type": "transcript.text.delta", **delta}
+        else:
+            result = await asyncio.to_thread(render, event, FormatOptions.of(form))
+            asked = {"result": result} if "response_format" in form.model_fields_set else {}
+            yield {"type": "transcript.text.done", **summary(event), **asked}

@@ -1,0 +1,1 @@
+"""OpenAI's Realtime protocol, as an adapter over a session."""

@@ -1,0 +1,131 @@
+"""The transcription pipeline: a recording in, passages of text out, in order."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from voxfleet_gateway.asr.diarization.channels import by_channel, channel_labels
+from voxfleet_gateway.asr.diarization.embedder import read_references
+from voxfleet_gateway.asr.diarization.labels import SpeakerLabels
+from voxfleet_gateway.asr.diarization.pipeline import by_voice, speaker_model
+from voxfleet_gateway.asr.gaps import notices_of
+from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
+from voxfleet_gateway.asr.transcriber import Transcriber
+from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_gateway.audio.decoding import Decoded, Recording, Source
+from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.schemas.notices import SPEAKERS_UNLINKED, Notice
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import Capability
+
+
+@dataclass(frozen=True)
+class Progress:
+    passage: Passage
+    fraction: float | None
+    """How much of the recording is done, if its length is known."""
+
+
+Event = Progress | Transcript
+
+
+async def check(
+    backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
+) -> list[ServedModel]:
+    """Raise whatever `transcribe` would before it decodes. Returns the models that it needs."""
+    if isinstance(source, Embeddings):
+        _check_needs_no_audio(request)
+        return [request.model]
+    hints, model = request.speakers, await speaker_model(backend, request)
+    if hints and hints.by_channel:
+        channel_labels(hints.names, source.channel_count)
+    elif hints and model:
+        await read_references(backend, hints.names, hints.references)
+    return [request.model, model] if model else [request.model]
+
+
+async def transcribe(
+    backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
+) -> AsyncGenerator[Event]:
+    """Yield each passage as it is ready, and last the whole transcript."""
+    hearing, stated = Transcriber(backend, request), source.stated_seconds
+    passages: list[Passage] = []
+    async with contextlib.aclosing(await _passages(hearing, source)) as results:
+        async for passage in results:
+            passages.append(passage)
+            yield Progress(passage, min(1, round(passage.end / stated, 3)) if stated else None)
+    if isinstance(source, Embeddings):
+        seconds, damage = source.seconds, []
+    else:
+        seconds = source.decoded_seconds
+        damage = [Notice("damaged_audio", message) for message in source.damage]
+    found = (*request.notices, *notices_of(hearing.gaps), *damage, *hearing.notices)
+    yield Transcript(tuple(passages), seconds, request.decoding, found)
+
+
+async def transcript_of(
+    backend: Backend, request: TranscriptionRequest, audio: Samples | Source
+) -> Transcript:
+    events = transcribe(
+        backend, request, Decoded(audio) if isinstance(audio, np.ndarray) else audio
+    )
+    [transcript] = [event async for event in events if isinstance(event, Transcript)]
+    return transcript
+
+
+async def text_of(backend: Backend, request: TranscriptionRequest, audio: Samples | Source) -> str:
+    return (await transcript_of(backend, request, audio)).text
+
+
+def _check_needs_no_audio(request: TranscriptionRequest) -> None:
+    has_own_labels = Capability.DIARIZATION in request.model.card.capabilities
+    if request.chunking:
+        need, param = "Voice detection", "chunking_strategy"
+    elif request.speakers and request.speakers != NO_HINTS:
+        need, param = "Counting, naming or separating speakers", "embedding_id"
+    elif request.speakers and not has_own_labels:
+        need, param = "Diarization with this model", "embedding_id"
+    else:
+        return
+    message = f"{need} needs audio, and this embedding was uploaded without any."
+    raise InvalidRequestError(message, param=param, code="unsupported_parameter")
+
+
+async def _passages(hearing: Transcriber, source: Source | Embeddings) -> AsyncGenerator[Passage]:
+    if isinstance(source, Embeddings):
+        _check_needs_no_audio(hearing.request)
+        return _as_heard(hearing, source)
+    hints = hearing.request.speakers
+    if hints and hints.by_channel:
+        return by_channel(hearing, hints.names, source)
+    if model := await speaker_model(hearing.backend, hearing.request):
+        return by_voice(hearing, model, source)
+    return _as_heard(hearing, source)
+
+
+async def _as_heard(hearing: Transcriber, source: Source | Embeddings) -> AsyncGenerator[Passage]:
+    labels = SpeakerLabels()
+    async with contextlib.aclosing(hearing.passages(source)) as passages:
+        async for passage, window in passages:
+            yield labels.relabelled(passage, window)
+    hearing.notices.extend([SPEAKERS_UNLINKED] * labels.span_windows)
+
+
+_QUICKLY_READ_BYTES = 8 << 20
+
+
+async def open_recording(backend: Backend, file: BinaryIO, filename: str) -> Recording:
+    """One that is too long is refused before any of it is decoded."""
+    longest_s = backend.settings.max_audio_s
+    is_large = file.seek(0, os.SEEK_END) > _QUICKLY_READ_BYTES
+    file.seek(0)
+    async with backend.upload_threads if is_large else contextlib.nullcontext():
+        return await asyncio.to_thread(Recording, file, filename, salvage=True, longest_s=longest_s)

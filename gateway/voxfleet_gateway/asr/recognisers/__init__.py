@@ -1,0 +1,1 @@
+"""Chunking, decoding and fallback for each kind of ASR model."""

@@ -1,0 +1,88 @@
+"""What a caller asks of the ASR pipeline."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT, JobCheckpoint
+from voxfleet_gateway.asr.languages import ChineseScript, chinese_script, language_codes
+from voxfleet_gateway.audio.vad import VadOptions
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.schemas import notices
+from voxfleet_gateway.schemas.notices import Notice
+from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS, TranscriptionForm, TranslationForm
+from voxfleet_shared.messages import Capability, Priority
+from voxfleet_shared.transcription import DecodingOptions
+
+
+@dataclass(frozen=True)
+class SpeakerHints:
+    least: int = 1
+    most: int = MOST_SPEAKERS
+    names: tuple[str, ...] = ()
+    """Of the `references`, or else of the channels."""
+    references: tuple[bytes, ...] = ()
+    """Files in which those people speak."""
+    by_channel: bool = False
+
+
+NO_HINTS = SpeakerHints()
+
+
+@dataclass(frozen=True)
+class TranscriptionRequest:
+    """What is asked for."""
+
+    model: ServedModel
+    decoding: DecodingOptions = field(default_factory=DecodingOptions)
+    chunking: VadOptions | None = None
+    """None leaves it to the kind of model."""
+    script: ChineseScript = ChineseScript.SIMPLIFIED
+    priority: Priority = Priority.REQUEST
+    notices: tuple[Notice, ...] = ()
+    """Of whatever the model cannot honour."""
+    memory: JobCheckpoint = NO_CHECKPOINT
+    speakers: SpeakerHints | None = None
+    """Set if they are wanted. `decoding` must then ask for words."""
+    speaker_model: ServedModel | None = None
+    """A job keeps the one that it was accepted with. None leaves it to the catalog."""
+    streamed: bool = False
+    """Speakers are then labelled along the way, and not once all has been heard."""
+
+    @classmethod
+    def of(cls, form: TranslationForm, model: ServedModel) -> Self:
+        vad, card = form.chunking_strategy, model.card
+        param = "language" if form.language else "languages"
+        given = [form.language] if form.language else form.languages
+        tags = [tag for tag in given if tag.strip().lower() != "auto"]
+        keywords = tuple(keyword.strip() for keyword in form.keywords if keyword.strip())
+        by_words = form.wants_speakers and Capability.DIARIZATION not in card.capabilities
+        request = cls(
+            model,
+            DecodingOptions(
+                capability=form.capability,
+                languages=language_codes(tags, card.languages, param),
+                prompt=form.prompt,
+                keywords=keywords,
+                temperature=form.temperature,
+                with_words=form.response_format.has_times or form.wants_speakers,
+                with_logprobs=form.wants_logprobs,
+            ),
+            VadOptions(**vad.model_dump(exclude={"type"})) if vad else None,
+            chinese_script(tags, "".join([form.prompt, *keywords]), param),
+            notices=(
+                *[notices.LANGUAGE_IGNORED] * bool(tags and not card.languages),
+                *[notices.WORDS_ESTIMATED] * bool((form.wants_words or by_words) and card.context),
+            ),
+        )
+        if not isinstance(form, TranscriptionForm):
+            return request
+        hints = SpeakerHints(
+            form.num_speakers or form.min_speakers or NO_HINTS.least,
+            form.num_speakers or form.max_speakers or NO_HINTS.most,
+            tuple(form.known_speaker_names),
+            tuple(form.known_speaker_references),
+            form.by_channel,
+        )
+        return replace(
+            request, streamed=form.stream, speakers=hints if form.wants_speakers else None
+        )

@@ -1,0 +1,99 @@
+"""API keys, and the client secrets that stand in for them on a socket."""
+
+import hashlib
+import hmac
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.requests import HTTPConnection
+
+from voxfleet_gateway.storage.records import Record, RecordStore
+from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_shared.errors import UnauthorizedError
+
+_SECRET_PREFIX = "ek_"
+_KEY_PROTOCOL = "openai-insecure-api-key."
+"""A browser cannot set a socket's headers, so its key follows this in a subprotocol."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    key: str
+    """Its name."""
+    session: dict[str, Any] = field(default_factory=dict)
+    """The settings that came with a client secret."""
+    digest: bytes = field(default=b"", repr=False)
+    """Of the key itself, since a name may have several. Empty in a fleet with no keys."""
+
+
+class Keyring:
+    def __init__(self, settings: Settings, shelf: RecordStore) -> None:
+        names = settings.key_names()
+        self._names = {_digest(key.get_secret_value()): name for key, name in names.items()}
+        self._shelf = shelf
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._names)
+
+    async def grant_for(self, connection: HTTPConnection) -> Grant:
+        offered = _offered(connection)
+        for digest in map(_digest, offered):
+            if name := self._name_of(digest):
+                return Grant(name, digest=digest)
+        secret = next((each for each in offered if each.startswith(_SECRET_PREFIX)), None)
+        if secret and connection.scope["type"] == "websocket":
+            return await self._redeem(secret)
+        if not self.has_keys:
+            return Grant(DEFAULT_KEY)
+        if secret:
+            raise UnauthorizedError("A client secret opens only a Realtime socket.")
+        if offered:
+            raise UnauthorizedError("The API key is wrong.")
+        raise UnauthorizedError("An API key is needed: send 'Authorization: Bearer KEY'.")
+
+    async def new_secret(self, grant: Grant, expires_at: int) -> str:
+        secret = _SECRET_PREFIX + secrets.token_hex(16)
+        kept = {"key": grant.key, "session": json.dumps(grant.session)}
+        kept |= {"signature": _signature(secret, grant.digest), "expires_at": str(expires_at)}
+        await self._shelf.add(Record(_record_id(secret), kept))
+        return secret
+
+    def _name_of(self, digest: bytes) -> str | None:
+        """Digests of one length are compared, all of them, so the time taken tells nothing."""
+        found = [name for known, name in self._names.items() if hmac.compare_digest(known, digest)]
+        return found[0] if found else None
+
+    async def _redeem(self, secret: str) -> Grant:
+        if record := await self._shelf.find(_record_id(secret)):
+            name = record.fields.get("key", DEFAULT_KEY)
+            signature = record.fields.get("signature")  # Format 1 does not require one.
+            for digest, owner in (self._names or {b"": DEFAULT_KEY}).items():
+                if owner == name and signature in (None, _signature(secret, digest)):
+                    return Grant(name, json.loads(record.fields["session"]), digest)
+        raise UnauthorizedError(
+            "The client secret has expired, has lost the key that made it, or never existed."
+        )
+
+
+def _offered(connection: HTTPConnection) -> list[str]:
+    protocols = connection.scope.get("subprotocols", ())
+    keys = [it.removeprefix(_KEY_PROTOCOL) for it in protocols if it.startswith(_KEY_PROTOCOL)]
+    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    return [*keys, key.strip()] if scheme.lower() == "bearer" else keys
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+def _signature(secret: str, key_digest: bytes) -> str:
+    """Ties a secret to one key. Without the secret, it is no help in guessing that key."""
+    return hmac.digest(secret.encode(errors="replace"), key_digest, "sha256").hex()
+
+
+def _record_id(secret: str) -> str:
+    """A digest, so that the data directory holds no key."""
+    return f"secret_{_digest(secret).hex()[:32]}"

@@ -1,1 +1,0 @@
-"""The pipelines. They yield typed events and know nothing of HTTP."""

@@ -1,1 +1,0 @@
-"""Thin adapters between HTTP and the pipelines."""

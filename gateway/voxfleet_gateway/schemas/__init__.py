@@ -1,0 +1,1 @@
+"""Typed requests, replies and events."""

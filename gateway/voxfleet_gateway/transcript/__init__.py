@@ -1,1 +1,0 @@
-"""A transcript, and every form that it is written in."""

@@ -1,0 +1,110 @@
+"""How numbers are written, and how they are spelled out by the Unicode database's own rules."""
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import regex
+from unicode_rbnf import RbnfEngine
+
+from voxfleet_gateway.tts.frontend.draft import FILLER, SAID, Reading, Rule
+from voxfleet_gateway.tts.frontend.units import CURRENCIES, UNITS
+
+_LONGEST_BARE_NUMBER = 9
+"""More digits than this, with no separators or unit, are an identifier."""
+_LONGEST_NUMBER = 15
+
+
+def any_of(words: Iterable[str]) -> str:
+    return "(?:" + "|".join(map(re.escape, sorted(words, key=len, reverse=True))) + ")"
+
+
+def is_identifier(written: str) -> bool:
+    return written.isdigit() and len(written) > _LONGEST_BARE_NUMBER
+
+
+def rule(pattern: str, reading: Reading) -> Rule:
+    # In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
+    return Rule(regex.compile(pattern, regex.ASCII), reading)
+
+
+_SPACED = r"(?=\d+(?: \d{3})* 0\d\d(?!\d)|(?<!\d )\d\d?(?: \d{3}){2})[1-9]\d{0,2}(?: \d{3})+"
+"""Thousands set apart by spaces, where they are unlikely to be a list of numbers."""
+NUMBER = (
+    rf"(?:(?<!\d)(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|{_SPACED})(?!\d)|\d++)(?:\.\d++)?"
+    r"|(?<=^|[ ($=-])\.\d++)"
+)
+DASH = r"(?:-| ?[–~] ?)"
+AMOUNT = rf"(?P<low>{NUMBER})(?:{DASH}(?P<high>{NUMBER}))?"
+CURRENCY = rf"(?P<currency>(?:\b|(?![A-Z])){any_of(CURRENCIES)})"
+MONEY = CURRENCY + rf" ?(?P<low>{NUMBER})(?:{DASH}(?P=currency)?(?P<high>{NUMBER}))?"
+UNIT = rf"(?P<unit>{any_of(UNITS)})(?![A-Za-z²³])"
+MINUS = rf"(?<![\w%)-]|{SAID}{FILLER}*|\d )-(?=[$€£¥]?\.?\d)"
+MONTH = r"(?P<month>1[0-2]|0?[1-9])"
+DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])"
+YEAR = r"(?P<year>[12]\d{3})"
+ISO_DATE = rf"\b{YEAR}(?P<mark>[-/.]){MONTH}(?P=mark){DAY}(?!\.?\d)"
+CLOCK = (
+    r"(?<!\d:?)(?P<hour>2[0-4]|[01]?\d)[:：](?P<minute>[0-5]\d)"
+    r"(?:[:：](?P<second>[0-5]\d))?(?!:?\d)"
+)
+FRACTION = r"(?<![\d/.])(?P<above>[1-9]\d{0,2})/(?P<below>[1-9]\d{0,2})(?![/.]?\d)"
+VERSION = r"(?<!\d)\d++(?:\.\d++){2,}"
+PHONE = (
+    r"(?<![\w.])(?:"
+    r"\+\d{1,3}(?=(?:[ ().-]{0,2}\d){7})(?:[ -]?(?:\(\d{1,4}\)|\d++)){1,6}"
+    r"|(?:1[ -])?\(\d{2,4}\) ?\d{3,4}[ -]?\d{4}"
+    r"|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}"
+    r"|1[3-9]\d \d{4} \d{4}"
+    r"|(?<!\d )0\d{2,4}[ -]\d{3,4}[ -]?\d{3,4}"
+    r"|\d{4}(?: \d{4}){3}"  # A card's number is read in the same way.
+    r"|\d++(?:-\d++){2,}"
+    r"|\d{5}-\d{4}"  # And so is a postal code.
+    r"|\d{3}-(?![1-9]\d00)\d{4}"  # A round number after the dash makes it a range.
+    r")(?!\d)"
+)
+
+
+@dataclass(frozen=True)
+class Speller:
+    language: str
+    digit_names: tuple[str, ...]
+    point: str
+    space: str
+
+    def digits(self, digits: str) -> str:
+        return self.space.join(self.digit_names[int(digit)] for digit in digits)
+
+    def whole(self, number: int | str, ruleset: str = "cardinal") -> str:
+        return _spelled(self.language, int(number), ruleset)
+
+    def number(self, written: str) -> str:
+        """A match of `NUMBER`. Leading zeros and endless digits are read one by one."""
+        whole, _, decimals = re.sub("[, ]", "", written).partition(".")
+        one_by_one = not whole or whole.startswith("0") or len(whole) > _LONGEST_NUMBER
+        words = [self.digits(whole) if one_by_one else self.whole(whole)]
+        if decimals:
+            words += [self.point, self.digits(decimals)]
+        return self.space.join(words).strip()
+
+    def bare_number(self, written: str) -> str:
+        return self.digits(written) if is_identifier(written) else self.number(written)
+
+    def version(self, written: str) -> str:
+        point = self.space + self.point + self.space
+        return point.join(map(self.bare_number, written.split(".")))
+
+    def groups(self, written: str) -> list[str]:
+        """Of a phone number, digit by digit."""
+        return [self.digits(group) for group in re.findall("[0-9]+", written)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelled(language: str, number: int, ruleset: str) -> str:
+    return _engine(language).format_number(number, ruleset_names=[f"spellout-{ruleset}"]).text
+
+
+@functools.cache
+def _engine(language: str) -> RbnfEngine:
+    return RbnfEngine.for_language(language)

@@ -1,1 +1,0 @@
-"""What the tests and the benchmarks share: real fleets, speech with references, and the peer."""

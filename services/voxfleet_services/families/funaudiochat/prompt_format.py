@@ -1,0 +1,77 @@
+"""Fun-Audio-Chat's prompts.
+
+Its system message chooses between a written and a spoken reply, and lists the tools. Upstream shows
+no turn after a call, so calls and results are written as for Qwen3, which its decoder is.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+
+from voxfleet_services.llm.prompt_format import CALL, END_CALL, Json, PromptFormat
+from voxfleet_shared.chat import Audio
+
+# The words that the model was trained on.
+_TEXT_ONLY = "You are asked to generate text tokens."
+_WITH_SPEECH = "You are asked to generate both text and speech tokens at the same time."
+_BEFORE_TOOLS = """
+# Tools
+
+You may call one or more functions to assist with the user query.
+
+You are provided with function signatures within <tools></tools> XML tags:
+<tools>"""
+_AFTER_TOOLS = """</tools>
+
+For each function call, return a json object with function name and arguments within \
+<tool_call></tool_call> XML tags:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call>"""
+
+
+class FunAudioChatPromptFormat(PromptFormat):
+    placeholder = "<|AUDIO|>"
+    stop_tokens = ("<|im_end|>",)
+    sets_thinking = False  # As upstream.
+    writes_tools = True
+    instruction = "Please help me transcribe the audio."
+
+    def content(self, parts: Sequence[str | Audio]) -> str:
+        clip = f"<|audio_bos|>{self.placeholder}<|audio_eos|>"
+        return "\n".join(part if isinstance(part, str) else clip for part in parts)
+
+    def messages(self, messages: list[Json], tools: Sequence[Json]) -> list[Json]:
+        opening = list(itertools.takewhile(lambda each: each["role"] == "system", messages))
+        # The speech head is not run, so the model must not be told to use it.
+        system = "\n".join(each["content"] for each in opening).replace(_WITH_SPEECH, _TEXT_ONLY)
+        if _TEXT_ONLY not in system:
+            system = f"{_TEXT_ONLY} {system}".rstrip()
+        if tools:
+            system += "\n".join([_BEFORE_TOOLS, *map(_as_json, tools), _AFTER_TOOLS])
+        return [{"role": "system", "content": system}, *_as_text(messages[len(opening) :])]
+
+
+def _as_text(messages: Sequence[Json]) -> Iterator[Json]:
+    """Neighbouring results make one message from the user."""
+    for are_results, group in itertools.groupby(messages, lambda each: each["role"] == "tool"):
+        if are_results:
+            results = (f"<tool_response>\n{each['content']}\n</tool_response>" for each in group)
+            yield {"role": "user", "content": "\n".join(results)}
+        else:
+            yield from map(_with_calls, group)
+
+
+def _with_calls(message: Json) -> Json:
+    calls = (_call(**each["function"]) for each in message.get("tool_calls", ()))
+    lines = filter(None, [message["content"], *calls])
+    return {"role": message["role"], "content": "\n".join(lines)}
+
+
+def _call(name: str, arguments: object) -> str:
+    written = arguments if isinstance(arguments, str) else _as_json(arguments)
+    return f'{CALL}\n{{"name": {_as_json(name)}, "arguments": {written}}}\n{END_CALL}'
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

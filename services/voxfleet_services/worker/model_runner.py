@@ -1,0 +1,143 @@
+"""One model's place in a worker process: it loads the model, announces it and runs its loop."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import NoReturn
+
+from voxfleet_services.cores import Cores
+from voxfleet_services.devices import choose_device
+from voxfleet_services.roles.decoder import open_decoder
+from voxfleet_services.roles.encoder import open_encoder
+from voxfleet_services.roles.handler import Handler, WorkerContext
+from voxfleet_services.roles.speech_tokens import open_speech_tokens
+from voxfleet_services.roles.vocoder import open_vocoder
+from voxfleet_services.runtime import Runtime
+from voxfleet_services.sources import LocatedModel, locate
+from voxfleet_services.watchdog import Heartbeat
+from voxfleet_services.worker.loop import WorkerLoop
+from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.consumer import Consumer
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.registry import announce
+from voxfleet_shared.bus.tensors import TensorStore
+from voxfleet_shared.concurrency import first_of, in_background
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Role, WorkerStatus
+
+log = logging.getLogger(__name__)
+
+_HANDLERS: dict[Role, Callable[[WorkerContext], AbstractAsyncContextManager[Handler]]] = {
+    Role.ENCODER: open_encoder,
+    Role.DECODER: open_decoder,
+    Role.SPEECH_TOKENS: open_speech_tokens,
+    Role.VOCODER: open_vocoder,
+}
+
+
+class RoleLackingError(SetupError):
+    pass
+
+
+class ModelRunner:
+    def __init__(
+        self, worker: str, stage: Stage, settings: Settings, bus: Bus, busy_marker: Path | None
+    ) -> None:
+        self.stage = stage
+        self._settings = settings
+        self._bus = bus
+        self._consumer = Consumer(bus, stage, settings.bus.lease_s, worker)
+        self._config = settings.models[stage.model]
+        placement = self._config.placement(stage.role)
+        self._runtime = Runtime(
+            device=choose_device(placement.device),
+            dtype=placement.dtype or "auto",
+            fast_path=self._config.fast_path,
+            cuda_graphs=self._config.cuda_graphs is not False,
+            batch_size=placement.batch_size,
+            memory_gb=placement.memory_gb,
+            cores=Cores(placement.threads, busy_marker),
+            pulse=Heartbeat(),
+        )
+        self._announcement = WorkerStatus(
+            worker=worker,
+            role=stage.role,
+            model=stage.model,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+        )
+
+    @property
+    def ready(self) -> bool:
+        return self._announcement.state == "ready"
+
+    async def run(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
+        """A process loads one model at a time, because libraries change global state meanwhile."""
+
+        async def out_of_time() -> None:
+            await stop.wait()
+            if self.ready:
+                await asyncio.sleep(self._settings.drain_s)
+
+        async with in_background(self._keep_announcing()):
+            await first_of(self._serve(stop, loading), out_of_time())
+
+    async def leave(self) -> None:
+        """Tell gateways not to wait for this worker to come back."""
+        self._update(state="stopped")
+        await self._bus.if_reachable(self._announce)
+
+    async def _serve(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
+        model = await self._locate()
+        async with contextlib.AsyncExitStack() as stack:
+            async with loading:
+                handler = await self._load(model, stack)
+            capacity = handler.batch_size * handler.concurrency
+            self._update(state="ready", variant=handler.variant, capacity=capacity)
+            await self._bus.persist(self._announce)
+            source, device = model.checkpoint.source, self._runtime.device
+            log.info("serving %s on %s (%s)", source, device, handler.variant)
+            if self.stage.role is Role.DECODER and self._runtime.shares_cores:
+                self._consumer.let_batches_grow(Role.ENCODER)
+            # A job's whole line takes many times as long as a call's token chunk.
+            self._consumer.keeps_jobs_apart = self.stage.role is Role.VOCODER
+            loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
+            await loop.run(stop)
+
+    async def _locate(self) -> LocatedModel:
+        role, cache_dir = self.stage.role, self._settings.cache_dir
+        model = await asyncio.to_thread(locate, self._config, cache_dir, [role])
+        card = await asyncio.to_thread(lambda: model.card)
+        if role not in card.roles:
+            raise RoleLackingError(f"the model '{self.stage.model}' has no {role}")
+        self._update(card=card)
+        await self._bus.persist(self._announce)  # Other weights are refused before the slow part.
+        return model
+
+    async def _load(self, model: LocatedModel, stack: contextlib.AsyncExitStack) -> Handler:
+        place = WorkerContext(model, self._runtime, TensorStore(self._bus), self._consumer.release)
+        try:
+            handler = await stack.enter_async_context(_HANDLERS[self.stage.role](place))
+            await handler.check()
+        except (RuntimeError, MemoryError) as error:  # How the runtimes say that memory ran out.
+            where = f"{model.checkpoint.source} on {self._runtime.device}"
+            raise SetupError(f"cannot run {where}: {error!r}") from None
+        return handler
+
+    def _update(self, **changes: object) -> None:
+        self._announcement = self._announcement.model_copy(update=changes)
+
+    async def _announce(self) -> None:
+        self._update(in_flight=len(self._consumer.held))
+        await announce(self._bus, self._announcement, self._settings.bus.lease_s)
+
+    async def _keep_announcing(self) -> NoReturn:
+        while True:
+            await self._bus.persist(self._announce)
+            await asyncio.sleep(self._settings.bus.lease_s / 6)

@@ -1,0 +1,116 @@
+"""The fleet, and its orchestrator, which keeps two processes of each role running."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import json
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import httpx2
+
+from tests.chaos.balancer import Balancer
+from tests.chaos.member import GATEWAY, Member
+from tests.chaos.models import model_settings, served_stages
+from tests.chaos.relay import Relay
+from tests.chaos.store import Store
+from tests.chaos.waiting import until
+from tests.support.processes import VOXFLEET, Process, isolated_environment
+from tests.support.voices import steady_hub_cache
+from voxfleet_shared.concurrency import all_of, cancel_all, in_background
+from voxfleet_shared.config import ModelConfig
+
+REPLICAS = 2
+
+_SETTINGS = {
+    "defaults": {"transcription": "whisper", "chat": "chat", "speech": "piper"},
+    "bus": {"cache_mb": 0},  # So that all the work is really done.
+    "drain_s": 180,  # A busy machine may be slow to finish.
+}
+
+
+class Fleet:
+    def __init__(self, folder: Path, engine: str) -> None:
+        self.store = Store(folder)
+        self.balancer = Balancer()
+        self.members: list[Member] = []
+        """Those that have ended too."""
+        self.folder = folder
+        self._models = model_settings(engine)
+        self._roles = [GATEWAY, *sorted({stage.role for stage in served_stages()})]
+        self._numbers = itertools.count(1)
+        self._admissions: list[asyncio.Task[None]] = []
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Whatever still runs after the block is killed."""
+        self._configure()
+        await self.store.start()
+        async with contextlib.aclosing(self.store), contextlib.aclosing(self.balancer):
+            try:
+                yield
+            finally:
+                await cancel_all(self._admissions)
+                await all_of(member.kill() for member in self.alive())
+                for member in self.members:
+                    member.relay.close()
+
+    def kept_up(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return in_background(self._replace_the_dead())
+
+    def alive(self, role: str | None = None) -> list[Member]:
+        return [m for m in self.members if m.status is None and role in (None, m.role)]
+
+    async def start(self, role: str, **variables: str) -> Member:
+        name, relay = f"{role}-{next(self._numbers)}", Relay(self.store.socket)
+        await relay.start()
+        command = [*VOXFLEET, *([GATEWAY] if role == GATEWAY else ["worker", role])]
+        command += ["--config", "fleet.yaml", "--redis-url", relay.url]
+        variables["HF_HUB_CACHE"] = str(self.folder / "hub")
+        environment = isolated_environment(self.folder, **variables)
+        process = Process(command, self.folder / f"{name}.log", environment)
+        self.members.append(member := Member(name, role, process, relay))
+        if role == GATEWAY:
+            self._admissions.append(asyncio.create_task(self.balancer.admit(member)))
+        return member
+
+    async def workers(self, role: str) -> dict[str, Member]:
+        """The ready ones, by the ids that they announce."""
+        by_pid = {member.pid: member for member in self.alive(role)}
+        with contextlib.suppress(httpx2.HTTPStatusError):  # The gateway has no Redis just now.
+            listed = (await self.balancer.get("/v1/fleet")).json()["workers"]
+            ready = (each for each in listed if each["pid"] in by_pid and _is_ready(each))
+            return {each["id"]: by_pid[each["pid"]] for each in ready}
+        return {}
+
+    async def until_whole(self, *roles: str) -> None:
+        """Wait for a spare in each of the roles; by default, in all."""
+
+        async def is_whole(role: str) -> bool:
+            ready = self.balancer.gateways if role == GATEWAY else await self.workers(role)
+            return len(ready) >= REPLICAS
+
+        for role in roles or self._roles:
+            await until(functools.partial(is_whole, role), every_s=0.25)
+
+    def _configure(self) -> None:
+        models = [ModelConfig.model_validate(model) for model in self._models.values()]
+        steady_hub_cache(self.folder / "hub", models)
+        (self.folder / "fleet.yaml").write_text(json.dumps(_SETTINGS | {"models": self._models}))
+
+    async def _replace_the_dead(self) -> NoReturn:
+        while True:
+            for member in self.members:
+                if member.status is not None and not member.is_doomed:
+                    raise ChildProcessError(f"{member.name} exited by itself ({member.status})")
+            for role in self._roles:
+                while len(self.alive(role)) < REPLICAS:
+                    await self.start(role)
+            await asyncio.sleep(0.2)
+
+
+def _is_ready(worker: dict[str, Any]) -> bool:
+    models = {stage.model for stage in served_stages() if stage.role == worker["role"]}
+    return worker["state"] == "ready" and set(worker["models"]) == models
