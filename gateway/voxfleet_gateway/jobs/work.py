@@ -17,6 +17,7 @@ from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, FileEncoder
+from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import check_weights
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import SPEECH, TRANSCRIPT, Job
@@ -159,9 +160,7 @@ class _Reading:
             self._fed = at + _FED_CHARACTERS
             yield self._text[at : self._fed]
 
-    def synthesise_chunk(
-        self, backend: JobBackend, line: ChunkRequest
-    ) -> AsyncGenerator[AudioChunk]:
+    def synthesise_chunk(self, backend: Backend, line: ChunkRequest) -> AsyncGenerator[AudioChunk]:
         def finished() -> float:
             # A line can be longer than it was written, with its numbers in words.
             self._spoken = min(self._spoken + len(line.text) + 1, self._fed)
