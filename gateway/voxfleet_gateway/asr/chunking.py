@@ -13,19 +13,14 @@ import numpy as np
 
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.levels import Samples, loudness
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, HYSTERESIS, VadOptions
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Span, VadOptions, find_speech
 from voxfleet_shared.messages import SAMPLE_RATE
-
-Span = tuple[int, int]
-"""A first frame, and the frame after the last."""
 
 
 def _frames(seconds: float) -> int:
     return int(seconds / FRAME_SECONDS)
 
 
-_SHORTEST_PHRASE = _frames(0.1)
-_SHORTEST_PAUSE = _frames(0.13)
 _TAIL = _frames(1.0)
 _FULL_PAUSE = _frames(1.0)
 """Any pause this long is as good a place to cut as any other."""
@@ -128,7 +123,7 @@ class Cutter:
     def _cut_while_longer_than(self, frames: int) -> list[Window]:
         windows = []
         while len(self._speech) > frames:
-            phrases = _phrases(self._speech, self._threshold)
+            phrases = find_speech(self._speech, self._threshold)
             if not phrases:
                 self._drop(max(0, len(self._speech) - self._prefix - _TAIL))
                 break
@@ -168,7 +163,7 @@ class WholeCutter(Cutter):
     def _cut_while_longer_than(self, frames: int) -> list[Window]:
         windows = []
         while len(self._speech) > frames:
-            phrases = _phrases(self._speech, self._threshold)
+            phrases = find_speech(self._speech, self._threshold)
             windows.append(self._take(self._end_of_window(phrases), phrases))
         return [window for window in windows if window.phrases]
 
@@ -183,20 +178,6 @@ class WholeCutter(Cutter):
             start, end = _best_pause(pauses, self._longest)
             return max((start + end) // 2, end - _TAIL)
         return _quietest(self._samples, 2 * self._longest // 3, self._longest - _TAIL)
-
-
-def _phrases(speech: Samples, threshold: float) -> list[Span]:
-    edges = np.flatnonzero(np.diff(speech >= threshold * HYSTERESIS, prepend=False, append=False))
-    phrases: list[Span] = []
-    for start, end in edges.reshape(-1, 2).tolist():
-        if phrases and start - phrases[-1][1] < _SHORTEST_PAUSE:
-            start = phrases.pop()[0]
-        phrases.append((start, end))
-    return [
-        (start, end)
-        for start, end in phrases
-        if end - start >= _SHORTEST_PHRASE and speech[start:end].max() >= threshold
-    ]
 
 
 def _pauses(phrases: Sequence[Span]) -> list[Span]:

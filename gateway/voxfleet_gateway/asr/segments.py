@@ -1,17 +1,13 @@
 """Splits a passage's words into segments: at the ends of sentences, and at long pauses."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 
+from voxfleet_shared.text import ends_clause, ends_sentence
 from voxfleet_shared.transcription import Word
 
 _LONG_PAUSE_S = 1.0
 _LONGEST_S = 15.0
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।][\"'”’»」』)]*$")
-_CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」』)]*$")
-# A title or an initial: its full stop ends nothing.
-_ABBREVIATION = re.compile(r"(?:(?:[A-HJ-Z]\.)+|Mr\.|Mrs\.|Ms\.|Dr\.|St\.|Prof\.|Sra?\.)")
 _CLAUSE_WORTH_S = 0.4
 _BALANCE_WORTH_S = 1.0
 
@@ -31,7 +27,7 @@ def best_break(words: Sequence[Word]) -> int:
     def worth(stop: int) -> float:
         before, after = words[stop - 1], words[stop]
         off_centre = abs(2 * ends[stop - 1] / ends[-1] - 1)
-        clause = _CLAUSE_WORTH_S if _CLAUSE_END.search(before.text) else 0
+        clause = _CLAUSE_WORTH_S if ends_clause(before.text) else 0
         return after.start - before.end + clause - _BALANCE_WORTH_S * off_centre
 
     return max(range(1, len(words)), key=worth)
@@ -40,8 +36,7 @@ def best_break(words: Sequence[Word]) -> int:
 def _ends_sentence(word: Word, following: Word) -> bool:
     if following.start - word.end >= _LONG_PAUSE_S:
         return True
-    goes_on = following.text.lstrip()[:1].islower() or _ABBREVIATION.fullmatch(word.text.strip())
-    return bool(_SENTENCE_END.search(word.text)) and not goes_on
+    return ends_sentence(word.text, following.text)
 
 
 def _of_readable_length(words: Sequence[Word]) -> list[Sequence[Word]]:

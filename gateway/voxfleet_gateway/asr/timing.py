@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from voxfleet_shared.scripts import words_of
+from voxfleet_shared.text import split_words
 from voxfleet_shared.transcription import Word
 
 Interval = tuple[float, float]
@@ -34,7 +34,7 @@ def fitted_to_speech(
 
 def estimated_words(text: str, start: float, end: float) -> list[Word]:
     """Each takes time in proportion to its length, which is enough to break subtitles by."""
-    words = words_of(text)
+    words = split_words(text.strip())
     lengths = [0, *itertools.accumulate(len(word.encode()) for word in words)]
     times = [start + (end - start) * length / lengths[-1] for length in lengths]
     spans = itertools.pairwise(times)

@@ -10,7 +10,7 @@ from voxfleet_gateway.asr.languages import CHINESE, ChineseScript
 from voxfleet_gateway.asr.timing import estimated_words, fitted_to_speech, skipping_pauses
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
-from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.text import is_unspaced
 from voxfleet_shared.transcription import DecodingOptions, Segment, WindowText, Word
 
 

@@ -1,4 +1,4 @@
-"""Silero's voice activity detector."""
+"""Voice activity detection (VAD) with Silero's model, and the rule that turns it into speech."""
 
 import importlib.util
 from dataclasses import dataclass
@@ -13,15 +13,23 @@ from voxfleet_shared.messages import SAMPLE_RATE
 
 FRAME_SAMPLES = 512
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
-HYSTERESIS = 0.7
-"""Speech goes on while its probability stays above this part of the threshold."""
 
+Span = tuple[int, int]
+"""A first frame, and the frame after the last."""
+
+MIN_SPEECH_FRAMES = 3
+"""Anything shorter is a click."""
+MIN_PAUSE_FRAMES = 4
+"""Anything shorter may lie within a word."""
+
+_HYSTERESIS = 0.7
+HYSTERESIS = _HYSTERESIS  # SHIM
 _CONTEXT_SAMPLES = 64
 _STATE_SHAPE = (1, 1, 128)
 
 
 def load_vad() -> onnxruntime.InferenceSession:
-    # Found but never imported, because the package imports torch.
+    # The package is located but never imported, because it imports torch.
     package = importlib.util.find_spec("silero_vad")
     if not package or not package.origin:
         raise SetupError(
@@ -34,7 +42,7 @@ def load_vad() -> onnxruntime.InferenceSession:
 
 
 class Vad:
-    """Follows one recording, block by block."""
+    """Holds the model's recurrent state for one recording, which it reads block by block."""
 
     def __init__(self, session: onnxruntime.InferenceSession) -> None:
         self._session = session
@@ -42,11 +50,11 @@ class Vad:
         self._hidden = self._cell = np.zeros(_STATE_SHAPE, np.float32)
 
     def probabilities(self, block: Samples) -> Samples:
-        """The chance of speech in each frame. Only the last block may end inside a frame."""
-        return self.as_it_is(levelled(block))
+        """The probability of speech in each frame. Only the last block may end inside a frame."""
+        return self.raw_probabilities(levelled(block))
 
-    def as_it_is(self, block: Samples) -> Samples:
-        """For a block too short to show its speaker's level, in which noise would be raised."""
+    def raw_probabilities(self, block: Samples) -> Samples:
+        """Skips level normalisation, which would amplify the noise in a very short block."""
         padding = np.zeros(-len(block) % FRAME_SAMPLES, np.float32)
         samples = np.concatenate([self._context, block, padding])
         self._context = samples[-_CONTEXT_SAMPLES:]
@@ -56,12 +64,38 @@ class Vad:
         speech, self._hidden, self._cell = self._session.run(None, inputs)
         return speech
 
+    as_it_is = raw_probabilities  # SHIM
+
 
 @dataclass(frozen=True)
 class VadOptions:
     threshold: float = 0.5
-    """How sure the detector must be that there is speech."""
+    """The probability at which speech starts."""
     prefix_padding_ms: int = 1000
-    """How much is kept from before speech starts."""
+    """How much audio is kept from before speech starts."""
     silence_duration_ms: int = 3000
     """A pause this long always ends a window."""
+
+
+def speech_threshold(threshold: float, in_speech: bool) -> float:
+    """Hysteresis: speech starts at `threshold`, and continues down to a lower probability."""
+    return threshold * _HYSTERESIS if in_speech else threshold
+
+
+def find_speech(probabilities: Samples, threshold: float) -> list[Span]:
+    """The spans of speech in recorded audio.
+
+    Unlike a live detector this can look ahead, so a span also includes its quiet onset.
+    """
+    is_speech = probabilities >= speech_threshold(threshold, in_speech=True)
+    edges = np.flatnonzero(np.diff(is_speech, prepend=False, append=False))
+    spans: list[Span] = []
+    for start, end in edges.reshape(-1, 2).tolist():
+        if spans and start - spans[-1][1] < MIN_PAUSE_FRAMES:
+            start = spans.pop()[0]
+        spans.append((start, end))
+    return [
+        (start, end)
+        for start, end in spans
+        if end - start >= MIN_SPEECH_FRAMES and probabilities[start:end].max() >= threshold
+    ]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.text import is_unspaced, is_word_boundary
 from voxfleet_shared.transcription import Word
 
 _OPENING = ("Ps", "Pi")
@@ -56,16 +56,14 @@ def _whole_characters(spellings: Sequence[bytes]) -> Iterator[_Piece]:
             text, first = "", stop
 
 
-def _starts_word(previous: str, piece: str) -> bool:
-    if previous[-1].isspace() or unicodedata.category(previous[-1]) in _OPENING:
-        return piece[0].isspace() and bool(previous.strip())
-    if piece[0].isspace():
-        return True
-    category = unicodedata.category(piece[0])
-    if previous[-1].isdigit() and category[0] == "L":  # A number keeps its unit: 15米.
-        return False
-    can_start = category[0] in "LN" or category in _OPENING
-    return can_start and (is_unspaced(previous[-1]) or is_unspaced(piece[0]))
+def _starts_word(word: str, piece: str) -> bool:
+    """Beyond the usual rule, an opening bracket joins the next word, and a unit its number."""
+    before, after = word[-1], piece[0]
+    if before.isspace() or unicodedata.category(before) in _OPENING:
+        return after.isspace() and bool(word.strip())
+    if unicodedata.category(after) in _OPENING:
+        return is_unspaced(before) or is_unspaced(after)
+    return is_word_boundary(before, after) and not (before.isdigit() and after.isalpha())
 
 
 def _is_spoken(text: str) -> bool:

@@ -1,0 +1,85 @@
+"""Facts about text that the gateway and the workers share: scripts, words, sentences and tokens."""
+
+import functools
+import re
+import unicodedata
+from collections import Counter
+
+TITLES = ("Mr", "Mrs", "Ms", "Prof", "Sra")
+"""Abbreviations that come before a name, so their full stop never ends a sentence."""
+AMBIGUOUS_TITLES = ("Dr", "St", "Sr")
+"""These can also follow a name, as Drive, Street and Senior."""
+
+_UNSPACED = re.compile(
+    "["
+    "\u0e00-\u0fff"  # Thai, Lao, Tibetan
+    "\u1000-\u109f"  # Myanmar
+    "\u1780-\u17ff"  # Khmer
+    "\u2e80-\u312f"  # CJK radicals and punctuation, kana, Bopomofo
+    "\u31a0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
+    "\uff00-\uff9f"  # Full-width forms
+    "]"
+)
+# Before a run of spaces, or before a letter or digit with an unspaced script on either side.
+_WORD_BOUNDARY = re.compile(
+    rf"(?<=\S)(?:(?=\s)|(?=[^\W_])(?:(?<={_UNSPACED.pattern})|(?={_UNSPACED.pattern})))"
+)
+_CLOSERS = "\"'”’»」』)"
+_SENTENCE_END = re.compile(rf"[.!?…。！？؟।][{_CLOSERS}]*$")
+_CLAUSE_END = re.compile(rf"[,;:—，、；：،][{_CLOSERS}]*$")
+_INITIALS_OR_TITLE = re.compile(rf"(?:[A-HJ-Z]\.)+|(?:{'|'.join(TITLES + AMBIGUOUS_TITLES)})\.")
+# A letter's Unicode name begins with the name of its script, except for these.
+_SCRIPT_NAMES = {"Cjk": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
+
+# Byte-level BPE writes a printable byte as itself, and the others from U+0100 upwards.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
+_BYTES = {chr(b): b for b in _PRINTABLE} | {chr(0x100 + n): b for n, b in enumerate(_UNPRINTABLE)}
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether the character belongs to a script that puts no spaces between words."""
+    return bool(_UNSPACED.match(character))
+
+
+def is_word_boundary(before: str, after: str) -> bool:
+    """Whether a new word starts between two characters."""
+    return bool(_WORD_BOUNDARY.match(before + after, 1))
+
+
+def split_words(text: str) -> list[str]:
+    """Each word keeps its leading space, so the words join to make the text.
+
+    In a script without spaces, a word is one letter with its marks and punctuation.
+    """
+    return _WORD_BOUNDARY.split(text.rstrip()) if text.strip() else []
+
+
+def ends_sentence(word: str, next_word: str) -> bool:
+    """For words of a transcript, which has no markup."""
+    continues = next_word.lstrip()[:1].islower() or _INITIALS_OR_TITLE.fullmatch(word.strip())
+    return bool(_SENTENCE_END.search(word)) and not continues
+
+
+def ends_clause(word: str) -> bool:
+    return bool(_CLAUSE_END.search(word))
+
+
+def scripts_of(text: str) -> Counter[str]:
+    """How many letters each script has: "Latin", "Han", "Kana", "Hangul", "Cyrillic" and so on."""
+    return Counter(filter(None, map(_script_of, text)))
+
+
+@functools.lru_cache(maxsize=8192)
+def _script_of(character: str) -> str | None:
+    # Full-width and styled letters count as the plain ones. Modifiers have no single script.
+    letter = unicodedata.normalize("NFKC", character)[0]
+    if not (character.isalpha() and letter.isalpha()) or unicodedata.category(letter) == "Lm":
+        return None
+    name = unicodedata.name(letter, "Unknown").split()[0].title()
+    return _SCRIPT_NAMES.get(name, name)
+
+
+def token_bytes(token: str) -> bytes:
+    """The bytes that a token of a byte-level BPE vocabulary stands for."""
+    return bytes(_BYTES[character] for character in token)
