@@ -8,7 +8,10 @@ import pytest
 from tests.support.audio import SENTENCE, silence, speak, upload, words
 from tests.support.processes import serve, wait_until
 
-CONFIG = {"models": {"asr": {"source": "openai/whisper-tiny"}}, "bus": {"cache_mb": 0}}
+CONFIG = {
+    "models": {"asr": {"source": "openai/whisper-tiny", "threads": 1}},
+    "bus": {"cache_mb": 0},
+}
 PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest", "school"] * 2
 
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
-from voxfleet_gateway.api.openapi import replies
 
 from tests.fuzz.effort import DEPTH, HANG_S, SEED, sample, searching
 from tests.fuzz.realism import Realism, real_values
 from tests.support.processes import wait_until
+from voxfleet_gateway.api.openapi import replies
 from voxfleet_gateway.api.openapi.operations import operations
 from voxfleet_gateway.api.openapi.schemas import Schemas
 

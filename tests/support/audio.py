@@ -2,17 +2,21 @@
 
 import functools
 import io
+import json
 import re
+from pathlib import Path
 
 import av
 import numpy as np
+import onnxruntime
 from huggingface_hub import hf_hub_download
-from piper import PiperVoice, SynthesisConfig
+from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from voxfleet_gateway.audio.decoding import Recording
 
 RATE = 16_000
 SENTENCE = "The weather was cold, so the children stayed inside and played a game."
+_SOURCE = "rhasspy/piper-voices"
 _VOICES = {
     "woman": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     "man": "en/en_US/john/medium/en_US-john-medium.onnx",
@@ -22,8 +26,11 @@ _VOICES = {
 
 @functools.cache
 def _voice(kind):
-    paths = [hf_hub_download("rhasspy/piper-voices", _VOICES[kind] + end) for end in ("", ".json")]
-    return PiperVoice.load(*paths)
+    model, config = (hf_hub_download(_SOURCE, _VOICES[kind] + end) for end in ("", ".json"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # A second thread would spin on a core that a fleet needs.
+    session = onnxruntime.InferenceSession(model, options)
+    return PiperVoice(session, PiperConfig.from_dict(json.loads(Path(config).read_bytes())))
 
 
 @functools.cache
