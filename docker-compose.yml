@@ -41,10 +41,10 @@ services:
     user: valkey
     restart: unless-stopped
     healthcheck:
-      test: [CMD, valkey-cli, ping] # Being asked for the password counts as an answer.
+      test: [CMD, valkey-cli, ping] # An authentication error also shows that it is up.
       interval: 2s
 
-  # It alone has a published port, so that there can be several gateways.
+  # Only the proxy publishes a port, so that the gateway can be scaled.
   proxy:
     <<: *service
     image: nginx:1.31-alpine
@@ -62,7 +62,7 @@ services:
     <<: *service
     build: {context: ., dockerfile: deploy/gateway.Dockerfile}
     command: [gateway]
-    depends_on: # So that it stops first, and its open requests still have workers.
+    depends_on: # The gateway stops first, so that its open requests still have workers.
       encoder: {condition: service_started}
       decoder: {condition: service_started}
       vocoder: {condition: service_started}

@@ -1,5 +1,5 @@
 # The gpu profile, over docker-compose.yml. Needs the NVIDIA Container Toolkit.
-# For a 48 GB card, set GPU_PROFILE=gpu-large.
+# For a 48 GB GPU, set GPU_PROFILE=gpu-large.
 name: voxfleet-gpu # Keeps its images apart from the CPU ones.
 
 x-environment: &environment

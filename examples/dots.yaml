@@ -1,4 +1,4 @@
-# Dots on eight 80 GB Hopper cards, with its tower on the first. This has not been run.
+# Dots on eight 80 GB Hopper GPUs, with its audio encoder on the first. This has not been run.
 models:
   dots:
     source: dots-studio/dots3-note-prev-fp8

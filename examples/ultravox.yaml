@@ -1,4 +1,4 @@
-# Ultravox on one 24 GB card. It names a gated Llama, which needs HF_TOKEN, or a copy of your own.
+# Ultravox on one 24 GB GPU. Its Llama is gated, so set HF_TOKEN, or use your own copy.
 models:
   ultravox:
     source: fixie-ai/ultravox-v0_6-llama-3_1-8b

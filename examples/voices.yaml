@@ -1,4 +1,4 @@
-# Speech alone. OpenAI's default voice reads each of three languages with a voice of its own.
+# Text-to-speech only. OpenAI's default voice, alloy, maps to a Piper voice for each language.
 models:
   piper: {source: rhasspy/piper-voices}
 voices:

@@ -1,4 +1,4 @@
-# Two sizes of Whisper. OpenAI's model names mean the first, except in translations.
+# Two sizes of Whisper. OpenAI's model aliases select the first, except for translation.
 models:
   quick: {source: openai/whisper-base}
   careful:

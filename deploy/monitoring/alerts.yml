@@ -32,7 +32,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is configured, but no gateway has heard from a worker of it."
 
-      # Only the routes that do work, because clients that poll would dilute the share.
+      # Only inference routes count, because polling would dilute the error rate.
       - alert: VoxfleetServerErrors
         expr: |
           sum by (namespace) (rate(voxfleet_requests_total{route=~"/v1/(audio|chat|realtime).*", status=~"5.."}[5m]))

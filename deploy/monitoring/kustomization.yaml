@@ -1,4 +1,4 @@
-# The dashboard, labelled for the sidecar with which Grafana's Helm chart finds them.
+# The dashboard, labelled so that the sidecar of Grafana's Helm chart discovers it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 configMapGenerator:

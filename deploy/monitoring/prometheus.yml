@@ -1,4 +1,4 @@
-# For Compose, whose name server gives the address of every replica of a service.
+# For Compose, whose DNS server returns the address of every replica of a service.
 global: {scrape_interval: 15s, evaluation_interval: 15s}
 rule_files: [alerts.yml]
 scrape_configs:

@@ -1,4 +1,4 @@
-# Both hosts run all of this on their two 24 GB cards, so every stage has a worker on each.
+# Both hosts run all of this on their two 24 GB GPUs, so every stage has a worker on each.
 models:
   whisper-large-v3-turbo:
     family: whisper

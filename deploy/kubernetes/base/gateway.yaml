@@ -44,7 +44,7 @@ spec:
           readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 5, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
           lifecycle:
-            preStop: {sleep: {seconds: 10}} # Requests arrive until every node knows that it is leaving.
+            preStop: {sleep: {seconds: 10}} # Requests arrive until every node drops the endpoint.
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {memory: 4Gi}

@@ -14,7 +14,7 @@ resources:
   - ../roles/vocoder
   - ../../monitoring
 configMapGenerator:
-  - name: settings # Its name follows its content, so a change rolls the pods.
+  - name: settings # Its name includes a content hash, so a change rolls the pods.
     literals:
       - VOXFLEET_PROFILE=cpu
       - VOXFLEET_LOG_FORMAT=json

@@ -1,4 +1,4 @@
-# It has no volume and no disruption budget: the fleet carries on when it restarts empty.
+# Redis has no volume and no disruption budget: the fleet carries on when it restarts empty.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

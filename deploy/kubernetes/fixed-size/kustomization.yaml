@@ -1,4 +1,4 @@
-# For a cluster without KEDA and the Prometheus Operator. Set the workers' numbers with `replicas`.
+# For a cluster without KEDA and the Prometheus Operator. Set the worker counts with `replicas`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -1,4 +1,4 @@
-# The gpu profile, with a card of its own for each worker: four at the least.
+# The gpu profile, with one GPU per worker, so it needs at least four.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: voxfleet

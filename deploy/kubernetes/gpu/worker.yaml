@@ -19,7 +19,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['app.kubernetes.io/component']"}}
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {nvidia.com/gpu: 1} # The card that the worker then gets.
+            limits: {nvidia.com/gpu: 1} # The worker then gets the same GPU.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

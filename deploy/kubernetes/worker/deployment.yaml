@@ -11,8 +11,8 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: voxfleet-worker}
     spec:
-      terminationGracePeriodSeconds: 40 # Longer than drain_s. No request is sent here, so no preStop.
-      shareProcessNamespace: true # As process 1, a worker would have to reap an engine's children.
+      terminationGracePeriodSeconds: 40 # Longer than drain_s. Workers get no traffic, so no preStop.
+      shareProcessNamespace: true # As PID 1, a worker would have to reap an engine's children.
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
@@ -63,7 +63,7 @@ spec:
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
           resources:
             requests: {cpu: "2", memory: 4Gi}
-            limits: {cpu: "2", memory: 8Gi} # The worker takes its number of threads from this.
+            limits: {cpu: "2", memory: 8Gi} # The worker's thread count follows this limit.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

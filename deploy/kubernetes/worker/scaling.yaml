@@ -4,13 +4,13 @@ metadata:
   name: worker
 spec:
   scaleTargetRef: {name: worker}
-  # Never 0: a request to a model with no worker is refused, not queued, so nothing would wake one.
+  # Never 0: a request to a model with no worker is rejected, not queued, so nothing would scale up.
   # With 2, one is left when a node is drained.
   minReplicaCount: 2
   maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
-      behavior: # A worker is slow to start, so wait for the last ones, and be slow to let them go.
+      behavior: # Workers start slowly, so scale up in steps, and scale down reluctantly.
         scaleUp:
           stabilizationWindowSeconds: 30
           policies: [{type: Pods, value: 2, periodSeconds: 120}]
@@ -22,9 +22,9 @@ spec:
       metricType: AverageValue
       metadata:
         serverAddress: http://prometheus-operated.monitoring.svc:9090
-        ignoreNullValues: "false" # Without metrics, keep the workers that there are.
+        ignoreNullValues: "false" # Without metrics, keep the current replica count.
         threshold: "1"
-        # The workers that the role's busiest model needs: its tasks, over what one worker holds.
+        # The workers that the role's busiest model needs: its tasks over one worker's capacity.
         # Every gateway reports the whole fleet, hence max. ROLE must stay the first quoted word.
         query: |
           max(

@@ -1,4 +1,4 @@
-# Puts a copy's own role and name where kustomize would not know to.
+# Writes each role's name into the fields that kustomize does not rename by itself.
 apiVersion: builtin
 kind: ReplacementTransformer
 metadata:
