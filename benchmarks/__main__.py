@@ -14,7 +14,7 @@ from benchmarks import (
     speech,
     transcription,
 )
-from benchmarks.transcription.cases import CASES
+from benchmarks.transcription.comparison import CASES
 from benchmarks.transcription.plot import plot
 from voxfleet_services.cores import usable_cores
 

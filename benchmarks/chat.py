@@ -114,17 +114,17 @@ class _Subject:
             engine.shutdown()
 
 
-async def _rates(*contestants: tuple[Chat, int]) -> list[float]:
+async def _rates(*systems: tuple[Chat, int]) -> list[float]:
     """Tokens a second for each way of chatting, so many at once. They take turns."""
-    totals = [[0, 0.0] for _ in contestants]
+    totals = [[0, 0.0] for _ in systems]
     for round_number in range(_ROUNDS + 1):
-        for total, (chat, at_once) in zip(totals, contestants, strict=True):
+        for total, (chat, concurrency) in zip(totals, systems, strict=True):
             started = time.perf_counter()
             # Each prompt begins differently, so that no cache helps.
             counts = await asyncio.gather(
                 *(
                     chat(f"{next(_NUMBERS)}. You tell stories.", f"Tell me one about {topic}.")
-                    for topic in _TOPICS[:at_once]
+                    for topic in _TOPICS[:concurrency]
                 )
             )
             if round_number:  # The first only warms up.

@@ -66,7 +66,7 @@ CARDS = {
         width=_WIDTH,
     ),
     "chat": _card(Capability.CHAT, Role.DECODER, context=8192),
-    "hears": _card(
+    "audio-llm": _card(
         Capability.CHAT,
         Role.ENCODER,
         Role.DECODER,
@@ -113,7 +113,7 @@ class _Network:
 
 
 class _Writer(StreamingHandler):
-    """A word to a piece, at an engine's pace: a burst would cost the gateway less."""
+    """A word to a delta, at an engine's pace: a burst would cost the gateway less."""
 
     async def _start(self, claim: Claim) -> AsyncGenerator[ChatDelta]:
         return self._write(ChatTask.model_validate_json(claim.payload).max_tokens or 1)

@@ -1,4 +1,4 @@
-"""Live calls: the delay before an answer is heard, and whether it then plays without a gap."""
+"""Live calls: the delay before an answer starts, and whether it then plays without a gap."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ _CALL_NUMBERS = itertools.count()
 @dataclass(frozen=True)
 class Turn:
     delay_s: float
-    """From the end of speech to the first sound."""
+    """From the end of speech to the first audio."""
     gap_s: float
     """How long a player that starts at once, with no buffer, would then run dry."""
     plays_until: float
@@ -57,7 +57,7 @@ def run(model: str, chat_model: str) -> bool:
         table.heading(f"Live calls: {model}, {chat_model} and Piper", "Ours")
         met = [
             table.row(
-                "Seconds to first sound, against three requests in sequence",
+                "Seconds to first audio, against three requests in sequence",
                 _median_delay(idle),
                 statistics.median(sequential),
                 most=SEQUENCE_TARGET,
@@ -196,7 +196,7 @@ def _report(name: str, turns: Sequence[Turn]) -> bool:
     )
     print(
         f"{name}: {len(gaps)} of {len(turns)} answers have a gap ({sum(gaps):.2f} s in all); "
-        f"first sound after {_median_delay(turns):.2f} s (ms by the server: {stages})",
+        f"first audio after {_median_delay(turns):.2f} s (ms by the server: {stages})",
         flush=True,
     )
     return not gaps

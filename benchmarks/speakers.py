@@ -41,8 +41,8 @@ def readers(
     everyone = sorted({row["speaker"] for row in rows})
     chance.shuffle(everyone)
     for size in sizes:
-        cast, everyone = everyone[:size], everyone[size:]
-        own = [row for row in rows if row["speaker"] in cast]
+        chosen, everyone = everyone[:size], everyone[size:]
+        own = [row for row in rows if row["speaker"] in chosen]
         rounds = 1 + int(least_s / sum(row["seconds"] for row in own))
         order = [row for _ in range(rounds) for row in chance.sample(own, len(own))]
         clips = ((row["speaker"], decode(row["audio"].read_bytes())) for row in order)

@@ -1,4 +1,4 @@
-"""Piper through the fleet: the time to first sound, and throughput against Piper in process."""
+"""Piper through the fleet: the time to first audio, and throughput against Piper in process."""
 
 import statistics
 import tempfile
@@ -35,7 +35,7 @@ def _times(fleet: Fleet, text: str, to_the_end: bool = True) -> tuple[float, flo
         for _ in parts if to_the_end else ():
             pass
     whole = time.perf_counter() - started
-    time.sleep(0 if to_the_end else 1.5)  # Lines that had been started run to their end.
+    time.sleep(0 if to_the_end else 1.5)  # Text chunks that had been started run to their end.
     return first, whole
 
 
@@ -68,13 +68,13 @@ def run() -> bool:
     table.heading(f"Piper, {library.default}", "Ours")
     met = [
         table.row(
-            "Seconds to first sound: 100,000 characters against five sentences",
+            "Seconds to first audio: 100,000 characters against five sentences",
             longest,
             first,
             most=GROWTH_TARGET,
         ),
         table.row(
-            "Seconds for five sentences: first sound against last", first, whole, most=SHARE_TARGET
+            "Seconds for five sentences: first audio against last", first, whole, most=SHARE_TARGET
         ),
         table.row(
             "Characters a second, against Piper called directly",

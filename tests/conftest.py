@@ -48,7 +48,7 @@ collect_ignore = ["clients"]  # They have an environment of their own: make test
 
 @pytest.fixture(scope="session")
 def steady_voices(tmp_path_factory):
-    """The environment in which a fleet's Piper says a line the same way every time."""
+    """The environment in which a fleet's Piper says a text the same way every time."""
     models = load_settings(profile="cpu").models.values()
     return {"HF_HUB_CACHE": str(steady_hub_cache(tmp_path_factory.mktemp("hub"), models))}
 

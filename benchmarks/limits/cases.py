@@ -88,12 +88,12 @@ def _hear_json(data: bytes, **fields: Any) -> Post:
 
 
 def _embeddings(rows: int) -> Post:
-    tensors = {"embeddings": np.ones((rows, CARDS["hears"].width), np.float32)}
+    tensors = {"embeddings": np.ones((rows, CARDS["audio-llm"].width), np.float32)}
     file = safetensors.numpy.save(tensors)
-    return Post("/v1/audio/embeddings", {"model": "hears"}, {"embeddings": ("a", file)})
+    return Post("/v1/audio/embeddings", {"model": "audio-llm"}, {"embeddings": ("a", file)})
 
 
-def _chat(content: Any = "Hi.", model: str = "hears", **fields: Any) -> Post:
+def _chat(content: Any = "Hi.", model: str = "audio-llm", **fields: Any) -> Post:
     messages = [{"role": "user", "content": content}]
     return Post(_CHAT, {"model": model, "messages": messages, **fields})
 
@@ -138,7 +138,10 @@ def _words(count: int) -> Post:
 
 
 def _update(**session: Any) -> Json:
-    return {"type": "session.update", "session": {"type": "realtime", "model": "hears", **session}}
+    return {
+        "type": "session.update",
+        "session": {"type": "realtime", "model": "audio-llm", **session},
+    }
 
 
 def _item(item: Json) -> Json:
@@ -193,7 +196,9 @@ CASES = [
         "Embedding: seconds",
         10,
         1800,
-        lambda n: Post("/v1/audio/embeddings", {"model": "hears"}, {"file": ("a", _silence(n))}),
+        lambda n: Post(
+            "/v1/audio/embeddings", {"model": "audio-llm"}, {"file": ("a", _silence(n))}
+        ),
     ),
     Case("Embedding: uploaded rows", 60, 11_280, _embeddings),
     Case("Chat: characters", 4000, 4_000_000, lambda n: _chat(_text(n))),

@@ -6,9 +6,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.transcription.cases import FASTER_WHISPER, VLLM, Case
-from benchmarks.transcription.contestants import faster_whisper_settings, through_http
-from benchmarks.transcription.race import HEADER, Outcome, race
+from benchmarks.transcription.comparison import (
+    FASTER_WHISPER,
+    HEADER,
+    VLLM,
+    Case,
+    Outcome,
+    compare,
+    faster_whisper_settings,
+    through_http,
+)
 from benchmarks.transcription.vllm_server import vllm_serve
 from tests.support import corpus
 from tests.support.peer import faster_whisper
@@ -46,6 +53,6 @@ def _run_model(model: str, cases: Sequence[Case]) -> Iterator[Outcome]:
             peers = {FASTER_WHISPER: faster_whisper_settings(peer, case)}
             if server and VLLM in case.targets:
                 peers[VLLM] = server.settings(case)
-            for outcome in race(case, through_http(fleet, "asr", case), peers):
+            for outcome in compare(case, through_http(fleet, "asr", case), peers):
                 print(outcome.row(), flush=True)
                 yield outcome

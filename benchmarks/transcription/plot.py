@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.transcription.cases import FASTER_WHISPER, VLLM
-from benchmarks.transcription.race import Outcome
+from benchmarks.transcription.comparison import FASTER_WHISPER, VLLM, Outcome
 
 _COLOURS = {FASTER_WHISPER: "#2f6fde", VLLM: "#e08a1e"}
 

@@ -14,8 +14,7 @@ from pathlib import Path
 import openai
 import psutil
 
-from benchmarks.transcription.cases import Case
-from benchmarks.transcription.contestants import Contestant, through_http
+from benchmarks.transcription.comparison import Case, System, through_http
 from tests.support.processes import Gateway, Process, wait_until
 from voxfleet_services.devices import cpu_has_bfloat16
 from voxfleet_shared.serving import listen
@@ -39,8 +38,8 @@ class VllmServer:
         self._process, self._client, self._dtype = process, Gateway(url), dtype
         self._processes = [psutil.Process(process.popen.pid), *process.descendants()]
 
-    def settings(self, case: Case) -> dict[str, Contestant]:
-        def contestant(paths: Sequence[Path]) -> tuple[list[str], float]:
+    def settings(self, case: Case) -> dict[str, System]:
+        def system(paths: Sequence[Path]) -> tuple[list[str], float]:
             self.resume()
             try:
                 return through_http(self._client, _MODEL, case)(paths)
@@ -49,7 +48,7 @@ class VllmServer:
             finally:
                 self.pause()
 
-        return {self._dtype: contestant}
+        return {self._dtype: system}
 
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.chaos import verdict
+from tests.chaos import report
 from tests.chaos.models import ON_VLLM, STAGES, TINY, served_stages
 from tests.chaos.run import Plan, run
 from tests.chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS
@@ -22,8 +22,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     folder = Path(tempfile.mkdtemp(prefix="chaos-")).resolve()
     print(f"Seed {plan.seed}. The logs are in {folder}, and are kept unless the run passes.")
-    checks = verdict.checks(plan, asyncio.run(run(plan, folder)))
-    print(verdict.table(checks))
+    checks = report.checks(plan, asyncio.run(run(plan, folder)))
+    print(report.table(checks))
     if not all(check.passed for check in checks):
         print(f"FAILED with --seed {plan.seed}. The logs are in {folder}.")
         return 1

@@ -9,13 +9,13 @@ import httpx2
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.chaos.member import Member
+from tests.chaos.replica import Replica
 from tests.chaos.waiting import until
 
 
 @dataclass(eq=False)
 class Gateway:
-    member: Member
+    replica: Replica
     url: str
     http: httpx2.AsyncClient
     sdk: openai.AsyncOpenAI
@@ -43,8 +43,8 @@ class Balancer:
         self.gateways: list[Gateway] = []
         self._clients = contextlib.AsyncExitStack()
 
-    async def admit(self, member: Member) -> None:
-        url = await member.address()
+    async def admit(self, replica: Replica) -> None:
+        url = await replica.address()
         http = httpx2.AsyncClient(base_url=url, timeout=None, trust_env=False)
         await self._clients.enter_async_context(http)
 
@@ -55,7 +55,7 @@ class Balancer:
         sdk = openai.AsyncOpenAI(
             base_url=f"{url}/v1", api_key="unused", max_retries=0, timeout=None, http_client=http
         )
-        self.gateways.append(Gateway(member, url, http, sdk))
+        self.gateways.append(Gateway(replica, url, http, sdk))
 
     def next(self) -> Gateway:
         self.gateways.append(self.gateways.pop(0))

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
 from tests.chaos.balancer import Balancer, Gateway
-from tests.chaos.comparison import Result, compare
+from tests.chaos.compare import Result, compare
 from tests.chaos.waiting import until
 from tests.support.realtime import Event, call, message
 
-Pieces = AsyncGenerator[bytes]
+Chunks = AsyncGenerator[bytes]
 
 SEGMENT = "{start} {end} {speaker} {text}\n"
 
@@ -18,13 +18,13 @@ _CHAT: dict[str, Any] = {"model": "chat", "temperature": 0, "max_tokens": 12}
 _SPEECH: dict[str, Any] = {"model": "piper", "voice": "alloy", "response_format": "pcm"}
 
 
-async def transcription(wav: bytes, gateway: Gateway) -> Pieces:
+async def transcription(wav: bytes, gateway: Gateway) -> Chunks:
     with gateway.in_use():
         reply = await gateway.sdk.audio.transcriptions.create(**_upload(wav))
     yield reply.text.encode()
 
 
-async def streamed_transcription(wav: bytes, gateway: Gateway) -> Pieces:
+async def streamed_transcription(wav: bytes, gateway: Gateway) -> Chunks:
     with gateway.in_use():
         create = gateway.sdk.audio.transcriptions.create
         async with await create(stream=True, **_upload(wav)) as events:
@@ -33,7 +33,7 @@ async def streamed_transcription(wav: bytes, gateway: Gateway) -> Pieces:
                 yield (event.delta if is_delta else f"\n{event.text}").encode()
 
 
-async def diarized_transcription(wav: bytes, gateway: Gateway) -> Pieces:
+async def diarized_transcription(wav: bytes, gateway: Gateway) -> Chunks:
     fields: dict[str, Any] = {"model": "moss", "response_format": "diarized_json", **_file(wav)}
     with gateway.in_use():
         async with await gateway.sdk.audio.transcriptions.create(stream=True, **fields) as events:
@@ -42,24 +42,24 @@ async def diarized_transcription(wav: bytes, gateway: Gateway) -> Pieces:
                     yield SEGMENT.format(**event.model_dump()).encode()
 
 
-async def chat(question: str, gateway: Gateway) -> Pieces:
+async def chat(question: str, gateway: Gateway) -> Chunks:
     with gateway.in_use():
         reply = await gateway.sdk.chat.completions.create(**_asking(question))
     [choice] = reply.choices
     yield f"{choice.message.content}\n{choice.finish_reason}".encode()
 
 
-def streamed_chat(question: str, gateway: Gateway) -> Pieces:
+def streamed_chat(question: str, gateway: Gateway) -> Chunks:
     return _streamed_chat(_asking(question), gateway)
 
 
-def audio_chat(model: str, wav: bytes, gateway: Gateway) -> Pieces:
+def audio_chat(model: str, wav: bytes, gateway: Gateway) -> Chunks:
     clip = {"data": base64.b64encode(wav).decode(), "format": "wav"}
     request = _asking([{"type": "input_audio", "input_audio": clip}])
     return _streamed_chat(request | {"model": model, "max_tokens": 40}, gateway)
 
 
-async def _streamed_chat(request: dict[str, Any], gateway: Gateway) -> Pieces:
+async def _streamed_chat(request: dict[str, Any], gateway: Gateway) -> Chunks:
     with gateway.in_use():
         create = gateway.sdk.chat.completions.create
         async with await create(stream=True, **request) as chunks:
@@ -71,7 +71,7 @@ async def _streamed_chat(request: dict[str, Any], gateway: Gateway) -> Pieces:
                     yield f"\n{choice.finish_reason}".encode()
 
 
-async def speech(text: str, gateway: Gateway, **fields: Any) -> Pieces:
+async def speech(text: str, gateway: Gateway, **fields: Any) -> Chunks:
     with gateway.in_use():
         create = gateway.sdk.audio.speech.with_streaming_response.create
         async with create(input=text, **_SPEECH | fields) as response:
@@ -79,35 +79,35 @@ async def speech(text: str, gateway: Gateway, **fields: Any) -> Pieces:
                 yield sound
 
 
-async def embedding(model: str, wav: bytes, balancer: Balancer, gateway: Gateway) -> Pieces:
+async def embedding(model: str, wav: bytes, balancer: Balancer, gateway: Gateway) -> Chunks:
     made = await _post(gateway, "embeddings", data={"model": model}, files=_file(wav))
     yield (await balancer.get(f"/v1/audio/embeddings/{made}")).content
 
 
-async def transcription_job(wav: bytes, balancer: Balancer, gateway: Gateway) -> Pieces:
+async def transcription_job(wav: bytes, balancer: Balancer, gateway: Gateway) -> Chunks:
     fields = {"model": "whisper", "language": "en", "background": "true"}
     job = await _post(gateway, "transcriptions", data=fields, files=_file(wav))
     yield await _result(balancer, job)
 
 
-async def speech_job(text: str, balancer: Balancer, gateway: Gateway) -> Pieces:
+async def speech_job(text: str, balancer: Balancer, gateway: Gateway) -> Chunks:
     job = await _post(gateway, "speech", json={"input": text, "background": True, **_SPEECH})
     yield await _result(balancer, job)
 
 
-async def realtime(question: bytes, reading: str, gateway: Gateway) -> Pieces:
+async def realtime(question: bytes, reading: str, gateway: Gateway) -> Chunks:
     """A spoken turn that is answered in text, and then a text that is read aloud."""
-    hearing = {"turn_detection": None, "transcription": {"model": "whisper", "language": "en"}}
+    audio_input = {"turn_detection": None, "transcription": {"model": "whisper", "language": "en"}}
     with gateway.in_use():
         async with call(gateway.url, model="chat") as caller:
-            await caller.update(audio={"input": hearing}, temperature=0, max_output_tokens=8)
+            await caller.update(audio={"input": audio_input}, temperature=0, max_output_tokens=8)
             await caller.append(question)
             await caller.send("input_audio_buffer.commit")
-            heard = await caller.next("conversation.item.input_audio_transcription.completed")
+            final = await caller.next("conversation.item.input_audio_transcription.completed")
             await caller.send("response.create", response={"output_modalities": ["text"]})
             await caller.next("response.output_text.delta")
             try:
-                yield heard["transcript"].encode()
+                yield final["transcript"].encode()
             except GeneratorExit:  # The call's task group would take hanging up for an error.
                 return
             answer = _unfailed(await caller.response())
@@ -118,10 +118,10 @@ async def realtime(question: bytes, reading: str, gateway: Gateway) -> Pieces:
     yield caller.sound(spoken)
 
 
-async def spoken_call(question: bytes, sounds: Mapping[str, bytes], gateway: Gateway) -> Pieces:
-    """A spoken turn with a spoken answer: its transcript, then any line that sounds wrong.
+async def spoken_call(question: bytes, sounds: Mapping[str, bytes], gateway: Gateway) -> Chunks:
+    """A spoken turn with a spoken answer: its transcript, then any chunk that sounds wrong.
 
-    The clock decides where an answer is cut into lines, so `sounds` has every line that may come.
+    The clock decides where an answer is cut into chunks, so `sounds` has every one that may come.
     """
     with gateway.in_use():
         async with call(gateway.url, model="ultravox") as caller:
@@ -138,22 +138,22 @@ async def spoken_call(question: bytes, sounds: Mapping[str, bytes], gateway: Gat
                 return
             _unfailed(await caller.response())
     yield "".join(event["delta"] for event in caller.of(_SAID)[1:]).encode()
-    yield wrong_lines(caller.events, sounds).encode()
+    yield wrong_chunks(caller.events, sounds).encode()
 
 
-def wrong_lines(events: Sequence[Event], sounds: Mapping[str, bytes]) -> str:
-    """A line's text comes just ahead of its sound."""
+def wrong_chunks(events: Sequence[Event], sounds: Mapping[str, bytes]) -> str:
+    """A text chunk's transcript comes just ahead of its sound."""
     lines = [("", bytearray())]
     for event in events:
         if event["type"] == _SAID:
             lines.append((event["delta"].strip(), bytearray()))
         elif event["type"] == "response.output_audio.delta":
             lines[-1][1].extend(base64.b64decode(event["delta"]))
-    remarks = ""
+    details = ""
     for text, sound in lines:
-        result, remark = compare(sounds[text] if text else b"", bytes(sound))
-        remarks += "" if result is Result.RIGHT else f" <{result} sound: {text} {remark}>"
-    return remarks
+        result, detail = compare(sounds[text] if text else b"", bytes(sound))
+        details += "" if result is Result.RIGHT else f" <{result} sound: {text} {detail}>"
+    return details
 
 
 async def enrol(sample: bytes, transcript: str, gateway: Gateway) -> str:

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 import httpx2
 
 from tests.chaos.balancer import Balancer
-from tests.chaos.member import GATEWAY, Member
 from tests.chaos.models import model_settings, served_stages
-from tests.chaos.relay import Relay
-from tests.chaos.store import Store
+from tests.chaos.proxy import Proxy
+from tests.chaos.redis import ChaosRedis
+from tests.chaos.replica import GATEWAY, Replica
 from tests.chaos.waiting import until
 from tests.support.processes import VOXFLEET, Process, isolated_environment
 from tests.support.voices import steady_hub_cache
@@ -33,9 +33,9 @@ _SETTINGS = {
 
 class Fleet:
     def __init__(self, folder: Path, engine: str) -> None:
-        self.store = Store(folder)
+        self.redis = ChaosRedis(folder)
         self.balancer = Balancer()
-        self.members: list[Member] = []
+        self.replicas: list[Replica] = []
         """Those that have ended too."""
         self.folder = folder
         self._models = model_settings(engine)
@@ -47,53 +47,53 @@ class Fleet:
     async def running(self) -> AsyncIterator[None]:
         """Whatever still runs after the block is killed."""
         self._configure()
-        await self.store.start()
-        async with contextlib.aclosing(self.store), contextlib.aclosing(self.balancer):
+        await self.redis.start()
+        async with contextlib.aclosing(self.redis), contextlib.aclosing(self.balancer):
             try:
                 yield
             finally:
                 await cancel_all(self._admissions)
-                await all_of(member.kill() for member in self.alive())
-                for member in self.members:
-                    member.relay.close()
+                await all_of(replica.kill() for replica in self.alive())
+                for replica in self.replicas:
+                    replica.proxy.close()
 
-    def kept_up(self) -> contextlib.AbstractAsyncContextManager[None]:
+    def supervised(self) -> contextlib.AbstractAsyncContextManager[None]:
         return in_background(self._replace_the_dead())
 
-    def alive(self, role: str | None = None) -> list[Member]:
-        return [m for m in self.members if m.status is None and role in (None, m.role)]
+    def alive(self, role: str | None = None) -> list[Replica]:
+        return [m for m in self.replicas if m.status is None and role in (None, m.role)]
 
-    async def start(self, role: str, **variables: str) -> Member:
-        name, relay = f"{role}-{next(self._numbers)}", Relay(self.store.socket)
-        await relay.start()
+    async def start(self, role: str, **variables: str) -> Replica:
+        name, proxy = f"{role}-{next(self._numbers)}", Proxy(self.redis.socket)
+        await proxy.start()
         command = [*VOXFLEET, *([GATEWAY] if role == GATEWAY else ["worker", role])]
-        command += ["--config", "fleet.yaml", "--redis-url", relay.url]
+        command += ["--config", "fleet.yaml", "--redis-url", proxy.url]
         variables["HF_HUB_CACHE"] = str(self.folder / "hub")
         environment = isolated_environment(self.folder, **variables)
         process = Process(command, self.folder / f"{name}.log", environment)
-        self.members.append(member := Member(name, role, process, relay))
+        self.replicas.append(replica := Replica(name, role, process, proxy))
         if role == GATEWAY:
-            self._admissions.append(asyncio.create_task(self.balancer.admit(member)))
-        return member
+            self._admissions.append(asyncio.create_task(self.balancer.admit(replica)))
+        return replica
 
-    async def workers(self, role: str) -> dict[str, Member]:
+    async def workers(self, role: str) -> dict[str, Replica]:
         """The ready ones, by the ids that they announce."""
-        by_pid = {member.pid: member for member in self.alive(role)}
+        by_pid = {replica.pid: replica for replica in self.alive(role)}
         with contextlib.suppress(httpx2.HTTPStatusError):  # The gateway has no Redis just now.
             listed = (await self.balancer.get("/v1/fleet")).json()["workers"]
             ready = (each for each in listed if each["pid"] in by_pid and _is_ready(each))
             return {each["id"]: by_pid[each["pid"]] for each in ready}
         return {}
 
-    async def until_whole(self, *roles: str) -> None:
+    async def until_ready(self, *roles: str) -> None:
         """Wait for a spare in each of the roles; by default, in all."""
 
-        async def is_whole(role: str) -> bool:
+        async def is_ready(role: str) -> bool:
             ready = self.balancer.gateways if role == GATEWAY else await self.workers(role)
             return len(ready) >= REPLICAS
 
         for role in roles or self._roles:
-            await until(functools.partial(is_whole, role), every_s=0.25)
+            await until(functools.partial(is_ready, role), every_s=0.25)
 
     def _configure(self) -> None:
         models = [ModelConfig.model_validate(model) for model in self._models.values()]
@@ -102,9 +102,9 @@ class Fleet:
 
     async def _replace_the_dead(self) -> NoReturn:
         while True:
-            for member in self.members:
-                if member.status is not None and not member.is_doomed:
-                    raise ChildProcessError(f"{member.name} exited by itself ({member.status})")
+            for replica in self.replicas:
+                if replica.status is not None and not replica.expects_exit:
+                    raise ChildProcessError(f"{replica.name} exited by itself ({replica.status})")
             for role in self._roles:
                 while len(self.alive(role)) < REPLICAS:
                     await self.start(role)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tests.chaos.balancer import Balancer
-from tests.chaos.store import Store
+from tests.chaos.redis import ChaosRedis
 from tests.chaos.waiting import until
 from voxfleet_shared.bus import keys
 
@@ -20,14 +20,14 @@ _SETTLING_S = 10
 _OF_WORK = (keys.task("*"), "voxfleet:queue:*")
 
 
-async def keys_when_idle(store: Store, in_haste: bool) -> list[str]:
-    """All but the registry. `in_haste`, it takes a short life on trust, unless the key is work."""
+async def keys_when_idle(redis: ChaosRedis, quick: bool) -> list[str]:
+    """All but the registry. `quick`, it takes a short life on trust, unless the key is work."""
 
     def will_go(key: str, seconds: float) -> bool:
-        return in_haste and seconds <= GRACE_S and not any(fnmatch(key, it) for it in _OF_WORK)
+        return quick and seconds <= GRACE_S and not any(fnmatch(key, it) for it in _OF_WORK)
 
     async def left() -> list[str]:
-        found = (await store.lifetimes()).items()
+        found = (await redis.lifetimes()).items()
         return [key for key, seconds in found if key != keys.ROSTER and not will_go(key, seconds)]
 
     async def are_gone() -> bool:

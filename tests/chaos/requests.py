@@ -1,6 +1,6 @@
 """The requests that clients choose from, each with the answer that is due.
 
-That is the calm fleet's, which for a tiny checkpoint must agree with its references.
+That is the baseline, which for a tiny checkpoint must agree with its references.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from tests.support.sentences import QUESTIONS, VARIED
 from voxfleet_shared.concurrency import all_of
 from voxfleet_shared.messages import SAMPLE_RATE
 
-Exchange = Callable[[Gateway], exchanges.Pieces]
+Exchange = Callable[[Gateway], exchanges.Chunks]
 Case = dict[str, Any]
 Check = Callable[[bytes], bool]
 
@@ -31,7 +31,7 @@ Check = Callable[[bytes], bool]
 _BRIEF = ("Good morning.", "Come in.", "Sit down.", "It is late.", "Thank you.", "See you soon.")
 _NEW_WINDOW = " [pause:3.5s] "
 _MEGABYTES_OF_SILENCE = " [pause:60s] [pause:60s] [pause:60s] "
-_AT_ONCE = 3
+_CONCURRENCY = 3
 _PCM_BYTES_PER_TOKEN = PCM_BYTES_PER_SECOND // 25
 
 
@@ -42,16 +42,16 @@ class Request:
     answer: bytes
 
 
-async def calm_requests(balancer: Balancer, random: random.Random, each: int) -> list[Request]:
+async def baseline_requests(balancer: Balancer, random: random.Random, each: int) -> list[Request]:
     """So many of each kind."""
-    turn = asyncio.Semaphore(_AT_ONCE)
+    turn = asyncio.Semaphore(_CONCURRENCY)
 
     async def answered(kind: str, exchange: Exchange, is_right: Check = bool) -> Request:
         async with turn:
             answer = await _whole(exchange(balancer.next()))
         if not (answer.strip() and is_right(answer)):
             shown = f"{len(answer)} bytes, {answer[:200]!r}"
-            raise RuntimeError(f"the calm fleet's answer to a {kind} is wrong: {shown}")
+            raise RuntimeError(f"the baseline answer to a {kind} is wrong: {shown}")
         return Request(kind, exchange, answer)
 
     sets = [await _one_of_each(balancer, random) for _ in range(each)]
@@ -106,13 +106,13 @@ async def _from_references(
         known.append(("dots embedding", exchange, partial(_has_rows, "dots", case)))
     for case in cases("ultravox", "france sum sky week"):
         question = on_the_wire(reference.samples("ultravox", case["audios"][0]))
-        sounds = await _sounds_of_lines(case["output_text"], balancer)
+        sounds = await _audio_of_chunks(case["output_text"], balancer)
         exchange = partial(exchanges.spoken_call, question, sounds)
         known.append(("spoken call", exchange, _is(case["output_text"])))
     return known + await _cloned_speech(balancer, random)
 
 
-async def _sounds_of_lines(answer: str, balancer: Balancer) -> dict[str, bytes]:
+async def _audio_of_chunks(answer: str, balancer: Balancer) -> dict[str, bytes]:
     """An answer this short is cut once at most, and no sooner than before its last three words."""
     words = answer.split()
     cuts = range(len(words) - 3, len(words) + 1)
@@ -123,7 +123,7 @@ async def _sounds_of_lines(answer: str, balancer: Balancer) -> dict[str, bytes]:
 async def _cloned_speech(
     balancer: Balancer, random: random.Random
 ) -> list[tuple[str, Exchange, Check]]:
-    """The references fix how many tokens there are. A third line is voiced in one piece."""
+    """The references fix how many tokens there are. A third sentence is not streamed."""
     cases = reference.cases("cosyvoice2")
     sample = (reference.FOLDER / "cosyvoice2" / cases["voice"]["file"]).read_bytes()
     voice = await exchanges.enrol(sample, cases["voice"]["transcript"], balancer.next())
@@ -158,8 +158,8 @@ def _clip(family: str, case: Case) -> bytes:
     return _wav((samples * 2**15).astype("<i2").tobytes(), SAMPLE_RATE)
 
 
-async def _whole(pieces: AsyncIterator[bytes]) -> bytes:
-    return b"".join([piece async for piece in pieces])
+async def _whole(chunks: AsyncIterator[bytes]) -> bytes:
+    return b"".join([chunk async for chunk in chunks])
 
 
 def _wav(sound: bytes, rate: int = PCM_BYTES_PER_SECOND // 2) -> bytes:

@@ -4,24 +4,38 @@ import itertools
 import random
 from collections.abc import Awaitable, Callable, Sequence
 
-from tests.chaos.faults import gateways, memory, redis, workers
-from tests.chaos.faults.scene import Scene
+from tests.chaos.faults import (
+    blackhole_gateway,
+    blackhole_worker,
+    exhaust_worker_memory,
+    freeze_worker,
+    join_gateway,
+    join_worker,
+    kill_engine,
+    kill_gateway,
+    kill_worker,
+    reset_worker,
+    restart_redis,
+    terminate_gateway,
+    terminate_worker,
+)
+from tests.chaos.targeting import FaultContext
 from voxfleet_shared.bus.keys import Stage
 
-KINDS: dict[str, Callable[[Scene], Awaitable[str]]] = {
-    "worker-killed": workers.kill,
-    "worker-frozen": workers.freeze,
-    "worker-out-of-memory": memory.exhaust,
-    "worker-blackholed": workers.blackhole,
-    "worker-reset": workers.reset,
-    "worker-terminated": workers.terminate,
-    "worker-joins": workers.join,
-    "redis-restarted": redis.restart,
-    "gateway-killed": gateways.kill,
-    "gateway-blackholed": gateways.blackhole,
-    "gateway-terminated": gateways.terminate,
-    "gateway-joins": gateways.join,
-    "engine-killed": workers.kill_engine,
+KINDS: dict[str, Callable[[FaultContext], Awaitable[str]]] = {
+    "worker-killed": kill_worker,
+    "worker-frozen": freeze_worker,
+    "worker-out-of-memory": exhaust_worker_memory,
+    "worker-blackholed": blackhole_worker,
+    "worker-reset": reset_worker,
+    "worker-terminated": terminate_worker,
+    "worker-joins": join_worker,
+    "redis-restarted": restart_redis,
+    "gateway-killed": kill_gateway,
+    "gateway-blackholed": blackhole_gateway,
+    "gateway-terminated": terminate_gateway,
+    "gateway-joins": join_gateway,
+    "engine-killed": kill_engine,
 }
 NEEDS_VLLM = "engine-killed"
 ROUNDS = 4
@@ -43,7 +57,7 @@ def schedule(
         aimed = [(kind, stages[at % len(stages)]) for at, kind in enumerate(kinds)]
         stages = stages[step:] + stages[:step]
         random.shuffle(aimed)
-        faults += sorted(aimed, key=lambda fault: KINDS[fault[0]] is not redis.restart)
+        faults += sorted(aimed, key=lambda fault: KINDS[fault[0]] is not restart_redis)
     return faults[len(faults) - count :]
 
 

@@ -1,4 +1,4 @@
-"""Waits for what other processes do, without holding up the clients and the relays."""
+"""Waits for what other processes do, without holding up the clients and the proxies."""
 
 import asyncio
 import inspect

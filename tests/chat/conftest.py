@@ -30,9 +30,9 @@ def checkpoints(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", params=_ENGINES)
-def zoo(request, tmp_path_factory, checkpoints):
+def llm_fleet(request, tmp_path_factory, checkpoints):
     """Every family on one engine. Those from the references are there if the references are."""
-    engine, folder = request.param, tmp_path_factory.mktemp("zoo")
+    engine, folder = request.param, tmp_path_factory.mktemp("llm_fleet")
     own = ["random"] if engine == "vllm" else ["random", "scripted"]  # Each takes vLLM a minute.
     models = {name: {"source": str(checkpoints[name])} for name in own}
     models["smol"] = {"source": SMOL, "context": 2048}

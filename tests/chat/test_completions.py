@@ -15,31 +15,35 @@ from voxfleet_services.texts import spelt_bytes
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 
 
-def test_a_random_qwen2_gives_the_tokens_of_transformers(zoo, checkpoints):
+def test_a_random_qwen2_gives_the_tokens_of_transformers(llm_fleet, checkpoints):
     tokenizer = byte_tokenizer()
     prompt = tokenizer.encode("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n").ids
     made = AutoModelForCausalLM.from_pretrained(checkpoints["random"]).generate(
         torch.tensor([prompt]), max_new_tokens=60, suppress_tokens=list(range(256, 320))
     )[0, len(prompt) :]
-    reply = zoo.chat("random", "Hello", max_tokens=60, logprobs=True, logit_bias=NO_TAGS)
+    reply = llm_fleet.chat("random", "Hello", max_tokens=60, logprobs=True, logit_bias=NO_TAGS)
     assert token_bytes(reply) == [spelt_bytes(tokenizer.id_to_token(n)) for n in made.tolist()]
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (len(prompt), 60)
     assert reply.choices[0].finish_reason == "length"
 
 
-def test_smollm2_holds_a_conversation(zoo):
+def test_smollm2_holds_a_conversation(llm_fleet):
     first = "What is the capital of France?"
-    reply = zoo.chat("smol", first, max_tokens=12)
+    reply = llm_fleet.chat("smol", first, max_tokens=12)
     assert "Paris" in content(reply)
     answer = reply.choices[0].message.model_dump()
-    assert "Berlin" in content(zoo.chat("smol", first, answer, "And of Germany?", max_tokens=12))
+    assert "Berlin" in content(
+        llm_fleet.chat("smol", first, answer, "And of Germany?", max_tokens=12)
+    )
 
 
-def test_a_stream_says_the_same_and_ends_with_its_usage(zoo):
+def test_a_stream_says_the_same_and_ends_with_its_usage(llm_fleet):
     options = {"max_tokens": 200, "logit_bias": NO_TAGS}
-    whole = zoo.chat("random", "Hi", **options)
+    whole = llm_fleet.chat("random", "Hi", **options)
     chunks = list(
-        zoo.chat("random", "Hi", stream=True, stream_options={"include_usage": True}, **options)
+        llm_fleet.chat(
+            "random", "Hi", stream=True, stream_options={"include_usage": True}, **options
+        )
     )
     assert "".join(deltas(chunks)) == content(whole)
     assert chunks[0].choices[0].delta.role == "assistant"
@@ -51,34 +55,36 @@ def test_a_stream_says_the_same_and_ends_with_its_usage(zoo):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_stop_string_ends_the_reply_and_is_left_out(zoo, stream):
+def test_a_stop_string_ends_the_reply_and_is_left_out(llm_fleet, stream):
     question = "What is the capital of France?"
-    before = content(zoo.chat("smol", question, max_tokens=12)).partition("of Fra")[0]
-    reply = zoo.chat("smol", question, stop=["never", "of Fra"], stream=stream)
+    before = content(llm_fleet.chat("smol", question, max_tokens=12)).partition("of Fra")[0]
+    reply = llm_fleet.chat("smol", question, stop=["never", "of Fra"], stream=stream)
     assert ("".join(deltas(reply)) if stream else content(reply)) == before
 
 
-def test_a_seed_repeats_a_sampled_reply(zoo):
+def test_a_seed_repeats_a_sampled_reply(llm_fleet):
     def sampled(**options):
         return content(
-            zoo.chat("random", "Hi", temperature=1.5, max_tokens=30, logit_bias=NO_TAGS, **options)
+            llm_fleet.chat(
+                "random", "Hi", temperature=1.5, max_tokens=30, logit_bias=NO_TAGS, **options
+            )
         )
 
-    greedy = content(zoo.chat("random", "Hi", max_tokens=30, logit_bias=NO_TAGS))
+    greedy = content(llm_fleet.chat("random", "Hi", max_tokens=30, logit_bias=NO_TAGS))
     assert sampled(seed=1) == sampled(seed=1) != sampled(seed=2) != greedy
     assert sampled() != sampled()
     assert sampled(top_p=0) == sampled(extra_body={"top_k": 1}) == greedy
 
 
-def test_a_reply_ends_where_the_context_does(zoo):
-    reply = zoo.chat("random", "x" * 990, max_tokens=5000, logit_bias=NO_TAGS)
+def test_a_reply_ends_where_the_context_does(llm_fleet):
+    reply = llm_fleet.chat("random", "x" * 990, max_tokens=5000, logit_bias=NO_TAGS)
     assert (reply.usage.total_tokens, reply.choices[0].finish_reason) == (1024, "length")
 
 
 @one_engine
-def test_a_tool_is_called_and_its_result_is_taken(zoo):
+def test_a_tool_is_called_and_its_result_is_taken(llm_fleet):
     options = {"tools": [WEATHER], "logit_bias": choosing("call")}
-    reply = zoo.chat("scripted", "Weather?", **options)
+    reply = llm_fleet.chat("scripted", "Weather?", **options)
     message = reply.choices[0].message
     [call] = message.tool_calls
     assert (message.content, reply.choices[0].finish_reason) == ("Let me look.", "tool_calls")
@@ -89,7 +95,7 @@ def test_a_tool_is_called_and_its_result_is_taken(zoo):
 
     result = {"role": "tool", "tool_call_id": call.id, "content": "Rain"}
     messages = [{"role": "user", "content": "Weather?"}, message, result]
-    with zoo.sdk.chat.completions.stream(
+    with llm_fleet.sdk.chat.completions.stream(
         model="scripted",
         messages=messages,
         temperature=0,
@@ -102,32 +108,36 @@ def test_a_tool_is_called_and_its_result_is_taken(zoo):
 
 
 @one_engine
-def test_a_named_tool_must_be_called(zoo):
+def test_a_named_tool_must_be_called(llm_fleet):
     choice = {"type": "function", "function": {"name": "weather"}}
-    message = zoo.chat("scripted", "Hi", tools=[WEATHER], tool_choice=choice).choices[0].message
+    message = (
+        llm_fleet.chat("scripted", "Hi", tools=[WEATHER], tool_choice=choice).choices[0].message
+    )
     assert (message.content, message.tool_calls[0].function.arguments) == (None, '{"city": "Rome"}')
 
 
 @one_engine
-def test_thinking_never_reaches_the_content(zoo):
-    chunks = list(zoo.chat("scripted", "Hi", logit_bias=choosing("think"), stream=True))
+def test_thinking_never_reaches_the_content(llm_fleet):
+    chunks = list(llm_fleet.chat("scripted", "Hi", logit_bias=choosing("think"), stream=True))
     assert "".join(deltas(chunks)) == "Forty-two."
     assert "".join(deltas(chunks, "reasoning_content")) == "A hard one.\n"
-    assert content(zoo.chat("scripted", "Hi", logit_bias=choosing("think"), max_tokens=2)) == ""
+    assert (
+        content(llm_fleet.chat("scripted", "Hi", logit_bias=choosing("think"), max_tokens=2)) == ""
+    )
 
 
 @one_engine
-def test_a_text_model_hears_through_a_transcript_that_is_made_once(zoo):
+def test_a_text_model_takes_audio_through_a_transcript_that_is_made_once(llm_fleet):
     question = [spoken(speak("What is the capital of France?"))]
-    reply = zoo.chat("smol", question, max_tokens=16)
+    reply = llm_fleet.chat("smol", question, max_tokens=16)
     assert "Paris" in content(reply)
-    lookups = zoo.metric("voxfleet_embedding_lookups_total")
-    assert content(zoo.chat("smol", question, max_tokens=16)) == content(reply)
-    assert zoo.metric("voxfleet_embedding_lookups_total") == lookups
+    lookups = llm_fleet.metric("voxfleet_embedding_lookups_total")
+    assert content(llm_fleet.chat("smol", question, max_tokens=16)) == content(reply)
+    assert llm_fleet.metric("voxfleet_embedding_lookups_total") == lookups
 
 
-def test_a_client_that_leaves_frees_the_engine(zoo):
-    [worker] = [each for each in zoo.workers("decoder") if "smol" in each["models"]]
+def test_a_client_that_leaves_frees_the_engine(llm_fleet):
+    [worker] = [each for each in llm_fleet.workers("decoder") if "smol" in each["models"]]
     process = psutil.Process(worker["pid"])
 
     def is_idle():
@@ -140,6 +150,6 @@ def test_a_client_that_leaves_frees_the_engine(zoo):
         time.sleep(0.5)
         return used() - before < 0.1
 
-    with zoo.chat("smol", "Count.", stream=True, logit_bias={"2": -100}) as endless:
+    with llm_fleet.chat("smol", "Count.", stream=True, logit_bias={"2": -100}) as endless:
         next(chunk for chunk in endless if chunk.choices[0].delta.content)
-    wait_until(lambda: not zoo.tasks("running") and is_idle(), 15)
+    wait_until(lambda: not llm_fleet.tasks("running") and is_idle(), 15)

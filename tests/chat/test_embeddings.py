@@ -34,7 +34,7 @@ def encodings(fleet):
 
 @one_engine
 @pytest.mark.parametrize("family", ["moss", "ultravox", "funaudiochat", "dots"])
-def test_every_clip_gives_the_reference_rows_when_all_are_sent_at_once(zoo, family):
+def test_every_clip_gives_the_reference_rows_when_all_are_sent_at_once(llm_fleet, family):
     references(family)
     cases = [case for case in reference.cases(family)["cases"] if "config_override" not in case]
     clips = [
@@ -42,8 +42,8 @@ def test_every_clip_gives_the_reference_rows_when_all_are_sent_at_once(zoo, fami
     ]
 
     def check(clip):
-        made = embed(zoo, family, reference.samples(family, clip[0])).json()
-        found, expected = rows(zoo, made), reference.expected(family)[clip[1]]
+        made = embed(llm_fleet, family, reference.samples(family, clip[0])).json()
+        found, expected = rows(llm_fleet, made), reference.expected(family)[clip[1]]
         assert (made["tokens"], made["dim"], found.dtype) == (*expected.shape, np.float32)
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
@@ -52,42 +52,46 @@ def test_every_clip_gives_the_reference_rows_when_all_are_sent_at_once(zoo, fami
 
 
 @one_engine
-def test_whisper_embeds_a_clip_of_several_windows(zoo):
-    made = embed(zoo, "asr", np.concatenate([speak(), silence(31)])[: 31 * RATE]).json()
-    assert rows(zoo, made).shape == (made["tokens"], made["dim"]) == (1550, 384)
+def test_whisper_embeds_a_clip_of_several_windows(llm_fleet):
+    made = embed(llm_fleet, "asr", np.concatenate([speak(), silence(31)])[: 31 * RATE]).json()
+    assert rows(llm_fleet, made).shape == (made["tokens"], made["dim"]) == (1550, 384)
     assert made["expires_at"] == pytest.approx(time.time() + 3600, abs=60)
 
 
 @one_engine
-def test_a_clip_is_encoded_once_however_many_questions_follow(zoo):
+def test_a_clip_is_encoded_once_however_many_questions_follow(llm_fleet):
     references("funaudiochat")
     clip = 0.99 * reference.samples("funaudiochat", {"clip": "clips/sum.flac", "samples": 28_555})
     system = {"role": "system", "content": "You are asked to generate text tokens."}
-    before = encodings(zoo)
+    before = encodings(llm_fleet)
     with ThreadPoolExecutor(4) as pool:
-        made, *others = pool.map(lambda _: embed(zoo, "funaudiochat", clip).json(), range(4))
+        made, *others = pool.map(lambda _: embed(llm_fleet, "funaudiochat", clip).json(), range(4))
     assert made["id"] not in [other["id"] for other in others]
     for part in (by_id(made), spoken(clip)):
-        assert content(zoo.chat("funaudiochat", system, [part])) == "Two plus three is five."
-        heard = zoo.chat("funaudiochat", system, [part, written("Transcribe the audio.")])
-        assert content(heard) == "What is two plus three?"
-    assert encodings(zoo) == before + 1
+        assert content(llm_fleet.chat("funaudiochat", system, [part])) == "Two plus three is five."
+        transcribed = llm_fleet.chat(
+            "funaudiochat", system, [part, written("Transcribe the audio.")]
+        )
+        assert content(transcribed) == "What is two plus three?"
+    assert encodings(llm_fleet) == before + 1
 
-    zoo.redis.client.delete(*zoo.redis.client.keys("voxfleet:tensor:*"))
-    assert content(zoo.chat("funaudiochat", system, [by_id(made)])) == "Two plus three is five."
+    llm_fleet.redis.client.delete(*llm_fleet.redis.client.keys("voxfleet:tensor:*"))
+    assert (
+        content(llm_fleet.chat("funaudiochat", system, [by_id(made)])) == "Two plus three is five."
+    )
 
 
 @one_engine
-def test_an_id_serves_only_its_own_model(zoo):
+def test_an_id_serves_only_its_own_model(llm_fleet):
     with pytest.raises(openai.BadRequestError, match="belongs to the model 'asr', not 'smol'"):
-        zoo.chat("smol", [by_id(embed(zoo, "asr", speak()).json())])
+        llm_fleet.chat("smol", [by_id(embed(llm_fleet, "asr", speak()).json())])
 
 
 @one_engine
 @pytest.mark.parametrize("name", ["emb_" + "0" * 32, "../fleet.url", "emb_\0"])
-def test_an_unknown_id(zoo, name):
+def test_an_unknown_id(llm_fleet, name):
     with pytest.raises(openai.NotFoundError, match="has expired, or never existed"):
-        zoo.chat("smol", [by_id({"id": name})])
+        llm_fleet.chat("smol", [by_id({"id": name})])
 
 
 @one_engine
@@ -95,12 +99,12 @@ def test_an_unknown_id(zoo, name):
     ("model", "seconds", "cause"),
     [("asr", 0, "too short"), ("smol", 1, "cannot do embedding"), ("funaudiochat", 301, "300 s")],
 )
-def test_a_clip_that_cannot_be_embedded(zoo, model, seconds, cause):
+def test_a_clip_that_cannot_be_embedded(llm_fleet, model, seconds, cause):
     if model == "funaudiochat":
         references(model)
     empty = wav(silence(1))[: -4 * RATE]
     file = wav(silence(seconds)) if seconds else empty
-    response = zoo.http.post(ROUTE, data={"model": model}, files={"file": file})
+    response = llm_fleet.http.post(ROUTE, data={"model": model}, files={"file": file})
     assert response.status_code == 400
     assert cause in response.json()["error"]["message"]
 

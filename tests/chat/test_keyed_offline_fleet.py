@@ -79,7 +79,7 @@ async def test_a_key_reuses_only_its_own_prompts(offline, ask):
 
 
 @pytest.mark.parametrize("options", [{}, {"stream": False}, {"stream_format": "sse"}])
-def test_speech_tells_of_a_substitute(offline, options):
+def test_speech_warns_of_a_substitute(offline, options):
     assert HEADER not in offline.speak("Hi.", "alloy", **options).headers
     response = offline.speak("Hi.", "onyx", **options)
     assert response.headers[HEADER] == SUBSTITUTED
@@ -87,13 +87,13 @@ def test_speech_tells_of_a_substitute(offline, options):
         assert codes(events(response)[-1]) == [SUBSTITUTED]
 
 
-def test_a_job_tells_of_a_substitute(offline):
+def test_a_job_warns_of_a_substitute(offline):
     job = jobs.accepted(jobs.submit_speech(offline, "Hi.", voice="onyx"))
     assert jobs.result(offline, job).headers[HEADER] == SUBSTITUTED
     assert codes(jobs.state(offline, job)) == [SUBSTITUTED]
 
 
-def test_a_spoken_chat_tells_of_a_substitute(offline):
+def test_a_spoken_chat_warns_of_a_substitute(offline):
     body = {
         "model": "smol",
         "messages": [{"role": "user", "content": "Hi"}],
@@ -107,14 +107,14 @@ def test_a_spoken_chat_tells_of_a_substitute(offline):
     assert codes(whole.json()) == codes(events(streamed)[-1]) == [whole.headers[HEADER]]
 
 
-async def test_a_call_tells_of_a_substitute(offline):
+async def test_a_call_warns_of_a_substitute(offline):
     async with call(offline.url, model="smol") as caller:
         await caller.update(audio={"output": {"voice": "onyx"}})
         await caller.type_in("Hi")
         assert codes(await caller.respond(max_output_tokens=8)) == [SUBSTITUTED]
 
 
-def test_the_command_tells_of_a_substitute(offline):
+def test_the_command_warns_of_a_substitute(offline):
     command = [*VOXFLEET, "speak", "Hi.", "-v", "onyx", "--url", offline.url, "--api-key", "unused"]
     environment = isolated_environment(offline.folder)
     done = subprocess.run(command, capture_output=True, check=True, env=environment)

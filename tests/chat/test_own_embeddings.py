@@ -24,7 +24,7 @@ from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import ModelCard
 
-ROUTE, HEARING = "/v1/audio/embeddings", "/v1/audio/transcriptions"
+ROUTE, TRANSCRIPTIONS = "/v1/audio/embeddings", "/v1/audio/transcriptions"
 FUN, QUESTION, ANSWER = "funaudiochat", "What is two plus three?", "Two plus three is five."
 NAMED = {"family": "a", "source": "a", "weights": "a", "roles": (), "capabilities": ()}
 CARD = ModelCard(**NAMED, width=4, tokens_per_second=6.25, context=32_768)
@@ -63,7 +63,7 @@ def ask(fleet, model, name, **options):
 
 
 def transcribe(fleet, model, name, **fields):
-    return fleet.http.post(HEARING, data={"model": model, "embedding_id": name, **fields})
+    return fleet.http.post(TRANSCRIPTIONS, data={"model": model, "embedding_id": name, **fields})
 
 
 def refusal(response, status=400):
@@ -143,91 +143,109 @@ def test_windows_hold_every_row_once(length, sizes):
         (FUN, "clips/sum.flac", QUESTION),
     ],
 )
-def test_what_is_downloaded_gives_the_same_reply_when_it_is_sent_back(zoo, family, clip, text):
-    of_audio = stored(zoo, family, (references(family) / clip).read_bytes(), "file")
-    file = zoo.http.get(f"{ROUTE}/{of_audio}").content
-    made = send(zoo, family, file).json()
+def test_what_is_downloaded_gives_the_same_reply_when_it_is_sent_back(
+    llm_fleet, family, clip, text
+):
+    of_audio = stored(llm_fleet, family, (references(family) / clip).read_bytes(), "file")
+    file = llm_fleet.http.get(f"{ROUTE}/{of_audio}").content
+    made = send(llm_fleet, family, file).json()
     assert (made["tokens"], made["dim"]) == safetensors.numpy.load(file)["embeddings"].shape
-    assert zoo.http.get(f"{ROUTE}/{made['id']}").content == file
-    first, second = (ask(zoo, family, name, logprobs=True) for name in (of_audio, made["id"]))
+    assert llm_fleet.http.get(f"{ROUTE}/{made['id']}").content == file
+    first, second = (ask(llm_fleet, family, name, logprobs=True) for name in (of_audio, made["id"]))
     assert (content(first), first.usage) == (content(second), second.usage)
     odds = [[it.logprob for it in each.choices[0].logprobs.content] for each in (first, second)]
     assert odds[0] == pytest.approx(odds[1], abs=1e-4)
     for name in (of_audio, made["id"]):
-        assert transcribe(zoo, family, name).json()["text"] == text
+        assert transcribe(llm_fleet, family, name).json()["text"] == text
 
 
 @one_engine
-def test_each_kind_of_body_format_and_job_takes_an_id(zoo):
+def test_each_kind_of_body_format_and_job_takes_an_id(llm_fleet):
     rows = torch.tensor(expected_rows(FUN, "sum")).bfloat16()
-    own = stored(zoo, FUN, safetensors.torch.save({"embeddings": rows}))
-    of_audio = stored(zoo, FUN, (references(FUN) / "clips/sum.flac").read_bytes(), "file")
+    own = stored(llm_fleet, FUN, safetensors.torch.save({"embeddings": rows}))
+    of_audio = stored(llm_fleet, FUN, (references(FUN) / "clips/sum.flac").read_bytes(), "file")
     for name in (own, of_audio):
         fields = {"model": FUN, "embedding_id": name}
         parts = {field: (None, value) for field, value in fields.items()}
         for body in ({"json": fields}, {"files": parts}):
-            assert zoo.http.post(HEARING, **body).json()["text"] == QUESTION
-        assert QUESTION in transcribe(zoo, FUN, name, response_format="srt").text
-        last = transcribe(zoo, FUN, name, stream="true").text.split("data: ")
+            assert llm_fleet.http.post(TRANSCRIPTIONS, **body).json()["text"] == QUESTION
+        assert QUESTION in transcribe(llm_fleet, FUN, name, response_format="srt").text
+        last = transcribe(llm_fleet, FUN, name, stream="true").text.split("data: ")
         [done] = [json.loads(each) for each in last if "text.done" in each]
         assert done["text"] == QUESTION
-        job = jobs.accepted(transcribe(zoo, FUN, name, background="true"))
-        result = jobs.result(zoo, job, response_format="verbose_json").json()
+        job = jobs.accepted(transcribe(llm_fleet, FUN, name, background="true"))
+        result = jobs.result(llm_fleet, job, response_format="verbose_json").json()
         assert (result["text"], result["duration"]) == (QUESTION, pytest.approx(1.8, abs=0.02))
 
 
 @one_engine
-def test_moss_labels_speakers_from_rows_alone(zoo):
+def test_moss_labels_speakers_from_rows_alone(llm_fleet):
     references("moss")
     [case] = [each for each in reference.cases("moss")["cases"] if each["name"] == "meeting"]
-    name = stored(zoo, "moss", saved(expected_rows("moss", case["embeddings"])))
-    segments = transcribe(zoo, "moss", name, response_format="diarized_json").json()["segments"]
+    name = stored(llm_fleet, "moss", saved(expected_rows("moss", case["embeddings"])))
+    segments = transcribe(llm_fleet, "moss", name, response_format="diarized_json").json()[
+        "segments"
+    ]
     fields = "start", "end", "speaker", "text"
     assert [{field: each[field] for field in fields} for each in segments] == case["segments"]
     for hint in ({"num_speakers": 2}, {"channels": "separate"}):
-        assert "speakers needs audio" in refusal(transcribe(zoo, "moss", name, **hint))
+        assert "speakers needs audio" in refusal(transcribe(llm_fleet, "moss", name, **hint))
 
 
 @one_engine
-def test_rows_beyond_a_window_are_cut_with_a_warning(zoo):
-    name = stored(zoo, FUN, saved(np.tile(expected_rows(FUN, "sum"), (20, 1))))
-    result = transcribe(zoo, FUN, name, response_format="verbose_json").json()
+def test_rows_beyond_a_window_are_cut_with_a_warning(llm_fleet):
+    name = stored(llm_fleet, FUN, saved(np.tile(expected_rows(FUN, "sum"), (20, 1))))
+    result = transcribe(llm_fleet, FUN, name, response_format="verbose_json").json()
     assert "embeddings_split" in [each["code"] for each in result["warnings"]]
     times = [time for each in result["segments"] for time in (each["start"], each["end"])]
     assert times == pytest.approx([0, 18, 18, 36], abs=0.02)
 
 
 @one_engine
-def test_what_cannot_be_done_with_embeddings_is_refused_with_its_cause(zoo):
+def test_what_cannot_be_done_with_embeddings_is_refused_with_its_cause(llm_fleet):
     file, sound = saved(expected_rows(FUN, "sum")), wav(speak())
-    name, of_whisper = stored(zoo, FUN, file), stored(zoo, "asr", sound, "file")
+    name, of_whisper = stored(llm_fleet, FUN, file), stored(llm_fleet, "asr", sound, "file")
     fields, vad = {"model": FUN, "embedding_id": name}, {"chunking_strategy[type]": "server_vad"}
     both = {"file": sound, "embeddings": file}
     refused = [
-        (send(zoo, FUN, saved(ones(2, 3))), "width of 3"),
-        (send(zoo, FUN, saved(ones(2, 64, last=np.nan))), "not finite"),
-        (send(zoo, FUN, saved(ones(1501, 64))), "too many rows"),
-        (send(zoo, "asr", saved(ones(2, 384))), "not an LLM"),
-        (send(zoo, "smol", file), "cannot do embedding"),
-        (send(zoo, FUN, (None, "text")), "'embeddings': a multipart file"),
-        (zoo.http.post(ROUTE, data={"model": FUN}, files=both), "file or embeddings, not both"),
-        (zoo.http.post(HEARING, data=fields, files={"file": sound}), "not both"),
-        (zoo.http.post(HEARING, data={"embedding_id[]": name}, files={"file": sound}), "not both"),
-        (zoo.http.post(HEARING, json=fields | {"input_audio": {"data": "AAAA"}}), "not both"),
-        (zoo.http.post("/v1/audio/translations", data=fields), "translation takes no embedding_id"),
-        (transcribe(zoo, "asr", of_whisper), "not an LLM"),
-        (transcribe(zoo, "ultravox", name), f"belongs to the model '{FUN}'"),
-        (transcribe(zoo, FUN, name, diarize="true"), "cannot tell speakers apart"),
-        (transcribe(zoo, FUN, name, **vad), "Voice detection needs audio"),
-        (transcribe(zoo, FUN, name, **vad, stream="true"), "Voice detection needs audio"),
-        (transcribe(zoo, FUN, name, **vad, background="true"), "Voice detection needs audio"),
-        (transcribe(zoo, FUN, "e" * 257), "at most 256 characters"),
-        (transcribe(zoo, FUN, name, keywords=["a"] * 2000), "2,000 fields"),
+        (send(llm_fleet, FUN, saved(ones(2, 3))), "width of 3"),
+        (send(llm_fleet, FUN, saved(ones(2, 64, last=np.nan))), "not finite"),
+        (send(llm_fleet, FUN, saved(ones(1501, 64))), "too many rows"),
+        (send(llm_fleet, "asr", saved(ones(2, 384))), "not an LLM"),
+        (send(llm_fleet, "smol", file), "cannot do embedding"),
+        (send(llm_fleet, FUN, (None, "text")), "'embeddings': a multipart file"),
+        (
+            llm_fleet.http.post(ROUTE, data={"model": FUN}, files=both),
+            "file or embeddings, not both",
+        ),
+        (llm_fleet.http.post(TRANSCRIPTIONS, data=fields, files={"file": sound}), "not both"),
+        (
+            llm_fleet.http.post(
+                TRANSCRIPTIONS, data={"embedding_id[]": name}, files={"file": sound}
+            ),
+            "not both",
+        ),
+        (
+            llm_fleet.http.post(TRANSCRIPTIONS, json=fields | {"input_audio": {"data": "AAAA"}}),
+            "not both",
+        ),
+        (
+            llm_fleet.http.post("/v1/audio/translations", data=fields),
+            "translation takes no embedding_id",
+        ),
+        (transcribe(llm_fleet, "asr", of_whisper), "not an LLM"),
+        (transcribe(llm_fleet, "ultravox", name), f"belongs to the model '{FUN}'"),
+        (transcribe(llm_fleet, FUN, name, diarize="true"), "cannot tell speakers apart"),
+        (transcribe(llm_fleet, FUN, name, **vad), "Voice detection needs audio"),
+        (transcribe(llm_fleet, FUN, name, **vad, stream="true"), "Voice detection needs audio"),
+        (transcribe(llm_fleet, FUN, name, **vad, background="true"), "Voice detection needs audio"),
+        (transcribe(llm_fleet, FUN, "e" * 257), "at most 256 characters"),
+        (transcribe(llm_fleet, FUN, name, keywords=["a"] * 2000), "2,000 fields"),
     ]
     for response, cause in refused:
         assert cause in refusal(response)
-    assert "4 MB" in refusal(transcribe(zoo, FUN, name, prompt="a" * (5 << 20)), 413)
-    assert "never existed" in refusal(transcribe(zoo, FUN, "emb_" + "0" * 32), 404)
+    assert "4 MB" in refusal(transcribe(llm_fleet, FUN, name, prompt="a" * (5 << 20)), 413)
+    assert "never existed" in refusal(transcribe(llm_fleet, FUN, "emb_" + "0" * 32), 404)
 
 
 async def test_a_speaker_model_is_no_use_without_audio():
@@ -281,7 +299,7 @@ def test_they_are_a_keys_own_outlive_restarts_and_need_no_encoder(tmp_path):
 
         def submit():
             fields = {"model": FUN, "embedding_id": name, "background": True}
-            return fleet.http.post(HEARING, json=fields, headers={"idempotency-key": "a"})
+            return fleet.http.post(TRANSCRIPTIONS, json=fields, headers={"idempotency-key": "a"})
 
         job = jobs.accepted(submit())
         (folder / f"{name}.safetensors").unlink()

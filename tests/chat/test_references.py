@@ -48,11 +48,11 @@ def assert_matches(family, reply, case):
 
 
 @pytest.mark.parametrize("case", reference_cases("ultravox"))
-def test_ultravox(zoo, case):
+def test_ultravox(llm_fleet, case):
     references("ultravox")
     messages = as_sent(case["messages"], [reference.samples("ultravox", a) for a in case["audios"]])
     effort = "low" if case["enable_thinking"] else "none"
-    reply = zoo.chat("ultravox", *messages, logprobs=True, reasoning_effort=effort)
+    reply = llm_fleet.chat("ultravox", *messages, logprobs=True, reasoning_effort=effort)
     if case["enable_thinking"]:
         thought = reply.choices[0].message.reasoning_content
         assert f"<think>\n{thought}</think>\n\n{content(reply)}" == case["output_text"]
@@ -66,10 +66,10 @@ def test_ultravox(zoo, case):
 
 
 @pytest.mark.parametrize("case", reference_cases("funaudiochat", "chats"))
-def test_fun_audio_chat(zoo, case):
+def test_fun_audio_chat(llm_fleet, case):
     references("funaudiochat")
     messages = as_sent(case["messages"], clips_named("funaudiochat", case["audios"]))
-    reply = zoo.chat("funaudiochat", *messages, logprobs=True, top_logprobs=5)
+    reply = llm_fleet.chat("funaudiochat", *messages, logprobs=True, top_logprobs=5)
     assert_matches("funaudiochat", reply, case)
     if case["name"] == "no_system":  # It is sent for the caller, which makes this another case.
         [case] = [
@@ -82,14 +82,14 @@ def test_fun_audio_chat(zoo, case):
         assert likeliest == pytest.approx(logits.log_softmax(-1).topk(5).values.tolist(), abs=1e-3)
 
 
-def test_the_same_prompt_with_other_audio_gets_its_own_answer_in_a_crowd(zoo):
+def test_the_same_prompt_with_other_audio_gets_its_own_answer_in_a_crowd(llm_fleet):
     references("funaudiochat")
     found = reference.cases("funaudiochat")
     cases = [c for c in found["cases"] if c.get("trained") or c["name"] in found["swap"]["cases"]]
 
     def ask(case):
         clips = clips_named("funaudiochat", [case["name"]])
-        stream = zoo.chat(
+        stream = llm_fleet.chat(
             "funaudiochat", *as_sent(found["chats"][0]["messages"], clips), stream=True
         )
         return "".join(deltas(stream))
@@ -109,9 +109,9 @@ def moss_request(case):
 
 
 @pytest.mark.parametrize("case", reference_cases("moss"))
-def test_moss(zoo, case):
+def test_moss(llm_fleet, case):
     references("moss")
-    result = zoo.transcribe(**moss_request(case), response_format="verbose_json")
+    result = llm_fleet.transcribe(**moss_request(case), response_format="verbose_json")
     assert [token for each in result.segments for token in each.tokens] == case["output_ids"][:-1]
     assert result.text == " ".join(segment["text"] for segment in case["segments"])
     found = [
@@ -121,15 +121,15 @@ def test_moss(zoo, case):
     assert found == case["segments"]
 
 
-def test_moss_streams_its_speakers(zoo):
+def test_moss_streams_its_speakers(llm_fleet):
     references("moss")
     [case] = [each for each in reference.cases("moss")["cases"] if each["name"] == "meeting"]
     request = moss_request(case) | {
         "model": "gpt-4o-transcribe-diarize",
         "chunking_strategy": "auto",
     }
-    whole = zoo.transcribe(**request, response_format="diarized_json")
-    *events, done = zoo.transcribe(**request, response_format="diarized_json", stream=True)
+    whole = llm_fleet.transcribe(**request, response_format="diarized_json")
+    *events, done = llm_fleet.transcribe(**request, response_format="diarized_json", stream=True)
     for segments in (whole.segments, events[1::2]):
         fields = {"start", "end", "speaker", "text"}
         assert [each.model_dump(include=fields) for each in segments] == case["segments"]
@@ -138,23 +138,23 @@ def test_moss_streams_its_speakers(zoo):
 
 
 @one_engine
-def test_moss_as_a_job_keeps_its_speakers(zoo):
+def test_moss_as_a_job_keeps_its_speakers(llm_fleet):
     references("moss")
     [case] = [each for each in reference.cases("moss")["cases"] if each["name"] == "meeting"]
-    job = zoo.transcribe(**moss_request(case), extra_body={"background": True})
-    segments = jobs.result(zoo, job.id, response_format="diarized_json").json()["segments"]
+    job = llm_fleet.transcribe(**moss_request(case), extra_body={"background": True})
+    segments = jobs.result(llm_fleet, job.id, response_format="diarized_json").json()["segments"]
     fields = "start", "end", "speaker", "text"
     assert [{name: each[name] for name in fields} for each in segments] == case["segments"]
 
 
 @one_engine
-def test_moss_writes_subtitles_and_says_what_it_cannot_honour(zoo):
+def test_moss_writes_subtitles_and_says_what_it_cannot_honour(llm_fleet):
     references("moss")
     request = moss_request(reference.cases("moss")["cases"][0])
-    assert "00:00:00,480 --> 00:00:01,680\nS01: Good morning everyone.\n" in zoo.transcribe(
+    assert "00:00:00,480 --> 00:00:01,680\nS01: Good morning everyone.\n" in llm_fleet.transcribe(
         **request, response_format="srt"
     )
-    raw = zoo.sdk.audio.transcriptions.with_raw_response.create(
+    raw = llm_fleet.sdk.audio.transcriptions.with_raw_response.create(
         **request, language="en", response_format="verbose_json", timestamp_granularities=["word"]
     )
     assert raw.headers["x-voxfleet-warnings"] == "language_ignored, words_estimated"
@@ -168,12 +168,12 @@ def test_moss_writes_subtitles_and_says_what_it_cannot_honour(zoo):
         ("funaudiochat", "clips/hello.flac", "How do you say hello in Chinese?"),
     ],
 )
-def test_a_chat_model_transcribes(zoo, family, file, text):
-    assert zoo.transcribe(references(family) / file, family).text == text
+def test_a_chat_model_transcribes(llm_fleet, family, file, text):
+    assert llm_fleet.transcribe(references(family) / file, family).text == text
 
 
 @pytest.mark.parametrize("case", reference_cases("dots", "prompts"))
-def test_dots_hands_its_rows_to_a_decoder_of_the_same_width(zoo, checkpoints, case):
+def test_dots_hands_its_rows_to_a_decoder_of_the_same_width(llm_fleet, checkpoints, case):
     references("dots")
     decoder = AutoModelForCausalLM.from_pretrained(checkpoints["stand-in"])
     ids, token_ids = torch.tensor(case["prompt_ids"]), reference.cases("dots")["token_ids"]
@@ -184,7 +184,7 @@ def test_dots_hands_its_rows_to_a_decoder_of_the_same_width(zoo, checkpoints, ca
 
     messages = as_sent(case["messages"], clips_named("dots", case["audios"]))
     options = {"max_tokens": 1, "logprobs": True, "top_logprobs": 5}
-    reply = zoo.chat(
+    reply = llm_fleet.chat(
         "dots", *messages, **options, extra_body={"enable_thinking": case["enable_thinking"]}
     )
     assert reply.usage.prompt_tokens == len(ids)
@@ -193,7 +193,7 @@ def test_dots_hands_its_rows_to_a_decoder_of_the_same_width(zoo, checkpoints, ca
 
 
 @one_engine
-def test_a_transcript_that_runs_out_of_tokens_says_so(zoo):
+def test_a_transcript_that_runs_out_of_tokens_says_so(llm_fleet):
     """The random decoder never stops."""
-    result = zoo.transcribe(references("dots") / "clips" / "sky.flac", "dots")
+    result = llm_fleet.transcribe(references("dots") / "clips" / "sky.flac", "dots")
     assert [warning["code"] for warning in result.warnings] == ["cut_off"]

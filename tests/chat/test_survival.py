@@ -41,12 +41,12 @@ def test_a_sampled_stream_outlives_redis_and_then_its_worker(tmp_path, checkpoin
 
 @pytest.mark.vllm
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize("zoo", ["vllm"], indirect=True, scope="session")
-def test_when_vllm_dies_its_worker_exits_and_the_work_moves(zoo):
-    [worker] = [each for each in zoo.workers("decoder") if each["models"] == ["random"]]
+@pytest.mark.parametrize("llm_fleet", ["vllm"], indirect=True, scope="session")
+def test_when_vllm_dies_its_worker_exits_and_the_work_moves(llm_fleet):
+    [worker] = [each for each in llm_fleet.workers("decoder") if each["models"] == ["random"]]
     process = psutil.Process(worker["pid"])
     core = max(process.children(), key=lambda child: child.memory_info().rss)
-    unbroken = content(zoo.chat("random", "Hi", **LONG))
-    assert interrupted(zoo, core.kill, **LONG) == unbroken
+    unbroken = content(llm_fleet.chat("random", "Hi", **LONG))
+    assert interrupted(llm_fleet, core.kill, **LONG) == unbroken
     assert not process.is_running()
-    assert "vLLM's core has died" in zoo.process.output
+    assert "vLLM's core has died" in llm_fleet.process.output

@@ -40,7 +40,7 @@ class Fleet:
         sound, size = self.recording(line), 2 * RATE // 50
         return [sound[at : at + size] for at in range(0, len(sound), size)]
 
-    async def hear(self, sound):
+    async def transcribe(self, sound):
         file = io.BytesIO()
         with wave.open(file, "wb") as writer:
             writer.setparams((1, 2, RATE, 0, "NONE", ""))
@@ -52,9 +52,9 @@ class Fleet:
 
     async def assert_says(self, sound, text):
         """Whisper may mishear a word or two of Piper's."""
-        heard, said = words(await self.hear(sound)), words(text)
-        assert sum(word in heard for word in said) >= 0.7 * len(said), heard
-        assert len(heard) <= 1.5 * len(said), heard
+        transcribed, said = words(await self.transcribe(sound)), words(text)
+        assert sum(word in transcribed for word in said) >= 0.7 * len(said), transcribed
+        assert len(transcribed) <= 1.5 * len(said), transcribed
 
 
 def recording_path(folder, line):

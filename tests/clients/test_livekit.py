@@ -99,17 +99,17 @@ async def test_a_recording_is_transcribed(fleet, livekit, options):
 async def test_each_turn_of_a_stream_is_transcribed(fleet, livekit, turns_found_by):
     committing = openai.STT(**livekit.server, model="gpt-realtime-whisper")
     stt = livekit.live_stt if turns_found_by == "server" else committing
-    heard = []
+    transcribed = []
     async with stt, stt.stream(conn_options=NO_RETRY) as stream, asyncio.timeout(120):
         for line in (REQUEST, QUESTION):
             for packet in fleet.packets(line):
                 stream.push_frame(frame(packet))
             async for event in stream:
                 if event.type == SpeechEventType.FINAL_TRANSCRIPT:
-                    heard.append(words(event.alternatives[0].text))
+                    transcribed.append(words(event.alternatives[0].text))
                     break
 
-    assert heard == [words(REQUEST), words(QUESTION)]
+    assert transcribed == [words(REQUEST), words(QUESTION)]
 
 
 @pytest.mark.parametrize("options", [{}, {"model": "tts-1"}], ids=["events", "bytes"])
@@ -136,8 +136,8 @@ async def test_a_conversation_is_interrupted_and_goes_on(fleet, livekit, errors)
         await until(lambda: len(messages(session, "user")) == 2, errors)
         roles = [message.role for message in realtime.chat_ctx.messages()]
 
-    heard = [words(message.text_content) for message in messages(session, "user")]
-    assert heard == [words(REQUEST), words(QUESTION)]
+    transcribed = [words(message.text_content) for message in messages(session, "user")]
+    assert transcribed == [words(REQUEST), words(QUESTION)]
     assert "conversation.item.truncated" in events
     assert roles == ["user", "assistant", "user", "assistant"]
 

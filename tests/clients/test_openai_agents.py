@@ -23,10 +23,10 @@ class Reciter(VoiceWorkflowBase):
     """Keeps what it hears, and answers each turn with the next line."""
 
     def __init__(self):
-        self.heard, self._lines = [], iter(TO_READ)
+        self.transcribed, self._lines = [], iter(TO_READ)
 
     async def run(self, transcription):
-        self.heard.append(words(transcription))
+        self.transcribed.append(words(transcription))
         yield next(self._lines)
 
 
@@ -87,7 +87,7 @@ async def test_a_recording_is_transcribed_and_text_is_read(fleet, agents, tts_mo
     pipeline = VoicePipeline(workflow=reciter, tts_model=tts_model, config=agents.config)
     sound = await sound_of(await pipeline.run(AudioInput(samples(fleet.recording(QUESTION)))))
 
-    assert reciter.heard == [words(QUESTION)]
+    assert reciter.transcribed == [words(QUESTION)]
     await fleet.assert_says(sound, TO_READ[0])
 
 
@@ -99,7 +99,7 @@ async def test_each_turn_of_a_stream_is_transcribed_and_answered(fleet, agents):
     pipeline = VoicePipeline(workflow=reciter, config=agents.config)
     sound = await sound_of(await pipeline.run(microphone))
 
-    assert reciter.heard == [words(REQUEST), words(QUESTION)]
+    assert reciter.transcribed == [words(REQUEST), words(QUESTION)]
     await fleet.assert_says(sound, " ".join(TO_READ))
 
 
@@ -112,7 +112,7 @@ async def test_a_text_agent_calls_a_function_between_hearing_and_speaking(fleet,
         sound = await sound_of(await pipeline.run(AudioInput(samples(fleet.recording(QUESTION)))))
 
     assert cities == ["Paris"]
-    assert "look" in words(await fleet.hear(sound))
+    assert "look" in words(await fleet.transcribe(sound))
 
 
 async def test_a_conversation_keeps_only_what_was_played(fleet, agents, errors):

@@ -86,8 +86,8 @@ async def test_each_turn_is_transcribed(fleet, pipecat, errors, service):
             await worker.queue_frame(frames.VADUserStoppedSpeakingFrame())
         await until(lambda: len(tap.of(frames.TranscriptionFrame)) >= 2, errors)
 
-    heard = [words(frame.text) for frame in tap.of(frames.TranscriptionFrame)]
-    assert heard == [words(REQUEST), words(QUESTION)]
+    transcribed = [words(frame.text) for frame in tap.of(frames.TranscriptionFrame)]
+    assert transcribed == [words(REQUEST), words(QUESTION)]
 
 
 @pytest.mark.parametrize("service", ["tts", "live_tts"])

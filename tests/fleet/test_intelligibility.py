@@ -1,4 +1,4 @@
-"""Piper's speech through the fleet, as Whisper hears it."""
+"""Piper's speech through the fleet, as Whisper transcribes it."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +23,11 @@ def fleet(tmp_path_factory):
         "quick": {"source": "openai/whisper-base"},
         "voice": {"source": "rhasspy/piper-voices"},
     }
-    with serve(tmp_path_factory.mktemp("hearing"), {"models": models}) as running:
+    with serve(tmp_path_factory.mktemp("listening"), {"models": models}) as running:
         yield running
 
 
-def heard_again(fleet, text):
+def round_trip(fleet, text):
     sound = fleet.speak(text, response_format="flac").content
     return fleet.transcribe(("speech.flac", sound), language="en").text
 
@@ -36,7 +36,7 @@ def test_fifty_varied_sentences(fleet):
     assert len(VARIED) == 50
     paragraphs = [" ".join(VARIED[at : at + 5]) for at in range(0, 50, 5)]
     error_rate = corpus.word_error_rate(
-        paragraphs, [heard_again(fleet, each) for each in paragraphs]
+        paragraphs, [round_trip(fleet, each) for each in paragraphs]
     )
     print(f"WER {error_rate:.2f}%")
     assert error_rate < 5
@@ -55,9 +55,9 @@ def test_three_hundred_numbered_sentences_come_back_once_each_in_order(fleet):
         return "".join(re.findall(r"\d", EnglishTextNormalizer()(text)))
 
     with ThreadPoolExecutor(4) as pool:
-        heard = list(pool.map(number_in, sentences))
-    # Each is heard alone, so a listener's slip is one miss, and a swap would be two that match.
-    misheard = {str(place): said for place, said in enumerate(heard, 1) if said != str(place)}
-    print(f"misheard: {misheard}")
-    assert len(misheard) <= 15
-    assert not [place for place, said in misheard.items() if misheard.get(said) == place]
+        transcribed = list(pool.map(number_in, sentences))
+    # Each is transcribed alone, so an ASR error is one miss, and a swap is two that match.
+    wrong = {str(place): said for place, said in enumerate(transcribed, 1) if said != str(place)}
+    print(f"wrong: {wrong}")
+    assert len(wrong) <= 15
+    assert not [place for place, said in wrong.items() if wrong.get(said) == place]

@@ -83,21 +83,23 @@ def test_the_gateway_is_replaced_on_the_same_port(fleet):
     assert words(fleet.transcribe(upload(speak())).text) == words(SENTENCE)
 
 
-def test_a_stopping_fleet_finishes_open_requests(tmp_path):
-    with serve(tmp_path, CONFIG) as fleet:
-        children = fleet.process.descendants()
-        # A fleet drains only for so long, however slow the machine.
-        survives(fleet, "decoder", fleet.process.popen.terminate, PLACES[:8])
-        assert fleet.process.popen.wait(60) == 0
+def test_a_stopping_fleet_finishes_open_requests(fleet):
+    """It ends the shared fleet, so it is the last test to use that."""
+    children, logged = fleet.process.descendants(), len(fleet.process.output)
+    # A fleet drains only for so long, however slow the machine.
+    survives(fleet, "decoder", fleet.process.popen.terminate, PLACES[:8])
+    assert fleet.process.popen.wait(60) == 0
     assert not any(map(is_alive, children))
-    assert "Traceback" not in fleet.process.output
+    assert "Traceback" not in fleet.process.output[logged:]
 
 
 def test_a_killed_supervisor_leaves_nothing_behind(tmp_path):
-    with serve(tmp_path, CONFIG | {"replicas": {"decoder": 2}}) as fleet:
-        assert len(fleet.workers("decoder")) == 2
+    config = {"models": {"piper": {"source": "rhasspy/piper-voices"}}, "replicas": {"vocoder": 2}}
+    with serve(tmp_path, config) as fleet:
+        frozen, _ = fleet.workers("vocoder")
         children = fleet.process.descendants()
-        child(fleet, "worker encoder").suspend()
+        [worker] = [each for each in children if each.pid == frozen["pid"]]
+        worker.suspend()
         fleet.process.popen.kill()
         wait_until(lambda: not any(map(is_alive, children)))
 

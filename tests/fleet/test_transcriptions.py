@@ -139,7 +139,7 @@ def test_the_stages_are_separate_processes(fleet):
 
 
 def test_the_same_audio_is_encoded_once(fleet):
-    file = upload(speak("This sentence is heard by no other test."))
+    file = upload(speak("This sentence is sent by no other test."))
     counts = []
     for _ in range(3):
         counts.append(fleet.metric("voxfleet_embedding_lookups_total", result="miss"))

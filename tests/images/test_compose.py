@@ -135,8 +135,9 @@ def test_it_tells_speakers_apart(gateway):
 @pytest.mark.parametrize("voice", ["alloy", "onyx", "fable"])
 def test_it_speaks(gateway, voice):
     mp3 = gateway.sdk.audio.speech.create(model="tts-1", voice=voice, input=SENTENCE).content
-    heard = gateway.transcribe(("speech.mp3", mp3)).text
-    assert len(set(words(SENTENCE)) - set(words(heard))) <= 3, heard  # This Piper has its noise.
+    transcribed = gateway.transcribe(("speech.mp3", mp3)).text
+    missed = set(words(SENTENCE)) - set(words(transcribed))
+    assert len(missed) <= 3, transcribed  # This Piper has its noise.
 
 
 def test_it_chats(gateway):

@@ -8,7 +8,7 @@ from tests.support.audio import encode
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-one_engine = pytest.mark.parametrize("zoo", ["transformers"], indirect=True, scope="session")
+one_engine = pytest.mark.parametrize("llm_fleet", ["transformers"], indirect=True, scope="session")
 """For what does not depend on the engine."""
 
 

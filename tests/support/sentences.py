@@ -1,4 +1,4 @@
-"""Sentences to be spoken and heard again. A model wrote them."""
+"""Sentences to be synthesised and transcribed again. A model wrote them."""
 
 VARIED = """\
 The kitchen window looks out over a small garden.

@@ -21,9 +21,9 @@ def seconds(response):
 
 
 def says(fleet, content, text, format="pcm"):
-    """A small listener may miss a word or two."""
-    heard = fleet.transcribe(("speech", _as_file(content, format)), language="en").text
-    return corpus.character_error_rate([text], [heard]) < 20
+    """A small recogniser may miss a word or two."""
+    transcribed = fleet.transcribe(("speech", _as_file(content, format)), language="en").text
+    return corpus.character_error_rate([text], [transcribed]) < 20
 
 
 def holds(content, format, pcm):
@@ -33,8 +33,8 @@ def holds(content, format, pcm):
         return False
     found = np.pad(found, (0, _CODEC_PADDING))
     delay = np.correlate(found, wanted).argmax()
-    heard = _loudness(found[delay : delay + len(wanted)])
-    return np.allclose(heard, _loudness(wanted), rtol=0.5, atol=0.01)
+    envelope = _loudness(found[delay : delay + len(wanted)])
+    return np.allclose(envelope, _loudness(wanted), rtol=0.5, atol=0.01)
 
 
 def _loudness(sound):

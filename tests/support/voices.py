@@ -1,4 +1,4 @@
-"""Piper without its noise, so that a fleet says a line the same way every time."""
+"""Piper without its noise, so that a fleet says a text the same way every time."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""One process's way to Redis, which can be made to fail as a network does."""
+"""One process's TCP proxy to Redis, which can be made to fail as a network does."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _BLOCK_BYTES = 1 << 20
 _NO_LINGER = struct.pack("ii", 1, 0)
 
 
-class Relay:
+class Proxy:
     url: str
 
     def __init__(self, redis_socket: str) -> None:

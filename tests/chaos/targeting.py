@@ -1,4 +1,4 @@
-"""What a fault has to work with, and how it takes aim."""
+"""What a fault has to work with, and how it finds a process that holds work."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from tests.chaos.balancer import Gateway
 from tests.chaos.clients import Clients
 from tests.chaos.fleet import Fleet
-from tests.chaos.member import GATEWAY, Member
 from tests.chaos.models import STAGES
-from tests.chaos.store import Holding
+from tests.chaos.redis import ClaimedTask
+from tests.chaos.replica import GATEWAY, Replica
 from tests.chaos.waiting import until
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.messages import Priority
@@ -21,19 +21,19 @@ _IN_TRANSIT_S = 0.1
 
 
 @dataclass(frozen=True)
-class Victim:
-    member: Member
+class Target:
+    replica: Replica
     id: str
     stage: Stage
-    tasks: set[Holding]
+    tasks: set[ClaimedTask]
     stopped_at: float
 
     def __str__(self) -> str:
-        return f"{self.member.name} with {len(self.tasks)} in hand, at work on {self.stage.model}"
+        return f"{self.replica.name} with {len(self.tasks)} in hand, at work on {self.stage.model}"
 
 
 @dataclass(frozen=True)
-class Scene:
+class FaultContext:
     fleet: Fleet
     clients: Clients
     stage: Stage
@@ -43,31 +43,31 @@ class Scene:
     """One for each task that a killed worker held."""
 
     @contextlib.asynccontextmanager
-    async def worker_at_work(self) -> AsyncIterator[Victim]:
+    async def worker_at_work(self) -> AsyncIterator[Target]:
         """Any, once there is another to take over."""
-        await self.fleet.until_whole(self.stage.role)
-        async with self.at_work(await self.fleet.workers(self.stage.role)) as victim:
-            yield victim
+        await self.fleet.until_ready(self.stage.role)
+        async with self.at_work(await self.fleet.workers(self.stage.role)) as target:
+            yield target
 
     @contextlib.asynccontextmanager
-    async def at_work(self, workers: Mapping[str, Member]) -> AsyncIterator[Victim]:
+    async def at_work(self, workers: Mapping[str, Replica]) -> AsyncIterator[Target]:
         """One is frozen during the block, so that it cannot finish before the fault strikes."""
-        bait = None
+        load = None
         while True:
-            if not bait or bait.result:  # A tiny model would seldom be found at work.
-                bait = self.clients.send(STAGES[self.stage], self.fleet.balancer.next())
-            for worker, member in self.random.sample(list(workers.items()), len(workers)):
+            if not load or load.result:  # A tiny model would seldom be found at work.
+                load = self.clients.send(STAGES[self.stage], self.fleet.balancer.next())
+            for worker, replica in self.random.sample(list(workers.items()), len(workers)):
                 if await self._holds_work(worker):
-                    with member.frozen():
+                    with replica.frozen():
                         stopped_at = time.monotonic()
                         await asyncio.sleep(_IN_TRANSIT_S)
                         if await self._holds_work(worker):
-                            tasks = await self.fleet.store.holdings(worker)
-                            yield Victim(member, worker, self.stage, tasks, stopped_at)
+                            tasks = await self.fleet.redis.claimed_tasks(worker)
+                            yield Target(replica, worker, self.stage, tasks, stopped_at)
                             return
             await asyncio.sleep(0.02)
 
-    async def id_of(self, newcomer: Member) -> str:
+    async def id_of(self, newcomer: Replica) -> str:
         """Once it is ready."""
 
         async def announced() -> str | None:
@@ -76,20 +76,20 @@ class Scene:
 
         return await until(announced, every_s=0.25)
 
-    async def takeovers(self, victim: Victim) -> dict[Holding, float]:
+    async def takeovers(self, target: Target) -> dict[ClaimedTask, float]:
         """Wait until each of its tasks has another holder or has ended, and say when."""
-        seconds: dict[Holding, float] = {}
+        seconds: dict[ClaimedTask, float] = {}
 
         async def have_all_moved() -> bool:
-            for task in victim.tasks - await self.fleet.store.holdings(victim.id):
-                seconds.setdefault(task, time.monotonic() - victim.stopped_at)
-            return len(seconds) == len(victim.tasks)
+            for task in target.tasks - await self.fleet.redis.claimed_tasks(target.id):
+                seconds.setdefault(task, time.monotonic() - target.stopped_at)
+            return len(seconds) == len(target.tasks)
 
         await until(have_all_moved)
         return seconds
 
     async def any_gateway(self) -> Gateway:
-        await self.fleet.until_whole(GATEWAY)
+        await self.fleet.until_ready(GATEWAY)
         return self.random.choice(self.fleet.balancer.gateways)
 
     async def withdrawn_gateway(self) -> Gateway:
@@ -100,4 +100,4 @@ class Scene:
 
     async def _holds_work(self, worker: str) -> bool:
         queues = set(map(self.stage.queue, Priority))
-        return any(each.queue in queues for each in await self.fleet.store.holdings(worker))
+        return any(each.queue in queues for each in await self.fleet.redis.claimed_tasks(worker))

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tests.chaos.relay import Relay
+from tests.chaos.proxy import Proxy
 from tests.chaos.waiting import until
 from tests.support.processes import Process
 
@@ -14,12 +14,12 @@ GATEWAY = "gateway"
 
 
 @dataclass(eq=False)
-class Member:
+class Replica:
     name: str
     role: str
     process: Process
-    relay: Relay
-    is_doomed: bool = False
+    proxy: Proxy
+    expects_exit: bool = False
     """A fault is meant to end it."""
 
     @property
@@ -50,7 +50,7 @@ class Member:
             self.process.popen.send_signal(signal.SIGCONT)
 
     async def _end(self, number: signal.Signals) -> None:
-        self.is_doomed = True
+        self.expects_exit = True
         self.process.popen.send_signal(number)
         self.process.popen.send_signal(signal.SIGCONT)
         await until(lambda: self.status is not None)

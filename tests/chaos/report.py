@@ -1,17 +1,17 @@
-"""Judges what a run found."""
+"""Checks what a run found."""
 
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tests.chaos.comparison import Result
+from tests.chaos.compare import Result
 from tests.chaos.leftovers import GRACE_S
 from tests.chaos.run import Findings, Plan
 
 TAKEOVER_S = 5
 
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Check:
 
 
 def checks(plan: Plan, findings: Findings) -> list[Check]:
-    jobs = sum(visit.request.kind.endswith("job") for visit in findings.visits)
+    jobs = sum(attempt.request.kind.endswith("job") for attempt in findings.attempts)
     stored = findings.stored_jobs
     lasting = [key for key, seconds in findings.last_keys.items() if seconds > GRACE_S]
     kinds = Counter(key.split(":")[1] for key in findings.last_keys)
@@ -30,7 +30,7 @@ def checks(plan: Plan, findings: Findings) -> list[Check]:
     return [
         _answers(findings),
         Check("Faults", f"{findings.faults} of {plan.faults}", findings.faults == plan.faults),
-        _none_of("Unclean ends", findings.troubles),
+        _none_of("Unclean ends", findings.failures),
         Check("Jobs stored", f"{stored} for {jobs} sent", stored == jobs),
         _takeovers(findings.takeovers_s, is_enforced=not plan.is_short),
         _none_of("Keys left when idle", findings.idle_keys),
@@ -45,9 +45,9 @@ def table(checks: Sequence[Check]) -> str:
 
 
 def _answers(findings: Findings) -> Check:
-    results = Counter(visit.result for visit in findings.visits)
+    results = Counter(attempt.result for attempt in findings.attempts)
     counts = ", ".join(f"{results[result]} {result}" for result in Result)
-    sent = len(findings.visits)
+    sent = len(findings.attempts)
     return Check("Requests", f"{sent}: {counts}", results[Result.RIGHT] == sent)
 
 
@@ -61,5 +61,5 @@ def _takeovers(seconds: Sequence[float], is_enforced: bool) -> Check:
 
 
 def _none_of(name: str, found: Sequence[str], otherwise: str = "none") -> Check:
-    named = f"{len(found)}: {'; '.join(found[:_MOST_NAMED])}"
+    named = f"{len(found)}: {'; '.join(found[:_MAX_LISTED])}"
     return Check(name, named if found else otherwise, not found)

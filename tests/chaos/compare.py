@@ -1,4 +1,4 @@
-"""Says how an answer differs from the calm fleet's. Any difference at all is a failure."""
+"""Says how an answer differs from the baseline. Any difference at all is a failure."""
 
 from enum import StrEnum
 

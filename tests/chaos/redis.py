@@ -17,13 +17,13 @@ from voxfleet_shared.bus import keys
 
 
 @dataclass(frozen=True)
-class Holding:
+class ClaimedTask:
     task: str
     attempt: str
     queue: str
 
 
-class Store:
+class ChaosRedis:
     def __init__(self, logs: Path) -> None:
         self._log = logs / "redis.log"
         self._folder = tempfile.TemporaryDirectory(prefix="redis-")
@@ -43,14 +43,14 @@ class Store:
         self._folder.cleanup()
         await self._client.aclose()
 
-    async def holdings(self, worker: str = "") -> set[Holding]:
+    async def claimed_tasks(self, worker: str = "") -> set[ClaimedTask]:
         """The tasks that a worker has claimed; by default, any worker."""
         tasks = await self._client.keys(keys.task("*"))
         reading = self._client.pipeline()
         for task in tasks:
             reading.hmget(task, ["attempt", "queue"])
         return {
-            Holding(task, attempt, queue)
+            ClaimedTask(task, attempt, queue)
             for task, (attempt, queue) in zip(tasks, await reading.execute(), strict=True)
             if attempt and attempt.startswith(worker)
         }

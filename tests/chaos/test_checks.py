@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.chaos import verdict
-from tests.chaos.clients import Manner, Visit
-from tests.chaos.comparison import Result
-from tests.chaos.exchanges import wrong_lines
+from tests.chaos import report
+from tests.chaos.clients import Attempt, Behaviour
+from tests.chaos.compare import Result
+from tests.chaos.exchanges import wrong_chunks
 from tests.chaos.models import ON_VLLM, STAGES
 from tests.chaos.requests import Request
 from tests.chaos.run import Findings, Plan
@@ -25,41 +25,45 @@ USUAL = tuple(kind for kind in KINDS if kind != NEEDS_VLLM)
 PLAN = Plan(0, 1, 1, USUAL, tuple(STAGES), "transformers", is_short=False)
 
 
-async def judged(calm, sent, manner=Manner.READS):
+async def attempted(baseline, sent, behaviour=Behaviour.READS):
     async def exchange(gateway):
-        for piece in sent:
-            if isinstance(piece, Exception):
-                raise piece
-            yield piece
+        for chunk in sent:
+            if isinstance(chunk, Exception):
+                raise chunk
+            yield chunk
 
-    visit = Visit(Request("speech", exchange, b"".join(calm)), manner)
-    await visit.pay(SimpleNamespace(member=SimpleNamespace(name="gateway")))
-    return visit
+    attempt = Attempt(Request("speech", exchange, b"".join(baseline)), behaviour)
+    await attempt.run(SimpleNamespace(replica=SimpleNamespace(name="gateway")))
+    return attempt
 
 
 def failures(plan=PLAN, **found):
-    checks = verdict.checks(plan, Findings(**{"faults": 1} | found))
+    checks = report.checks(plan, Findings(**{"faults": 1} | found))
     return [check.name for check in checks if not check.passed]
 
 
-@pytest.mark.parametrize("calm", [TEXT, SOUND], ids=["text", "sound"])
-async def test_any_piece_that_is_repeated_or_skipped_is_caught(calm):
-    assert (await judged(calm, calm)).result is Result.RIGHT
-    for at in range(len(calm)):
-        assert (await judged(calm, calm[: at + 1] + calm[at:])).result is Result.REPEATED
-        assert (await judged(calm, calm[:at] + calm[at + 1 :])).result is Result.SKIPPED
+@pytest.mark.parametrize("baseline", [TEXT, SOUND], ids=["text", "sound"])
+async def test_any_chunk_that_is_repeated_or_skipped_is_caught(baseline):
+    assert (await attempted(baseline, baseline)).result is Result.RIGHT
+    for at in range(len(baseline)):
+        assert (
+            await attempted(baseline, baseline[: at + 1] + baseline[at:])
+        ).result is Result.REPEATED
+        assert (
+            await attempted(baseline, baseline[:at] + baseline[at + 1 :])
+        ).result is Result.SKIPPED
 
 
-async def test_so_are_pieces_out_of_order_and_a_stream_that_breaks():
-    assert (await judged(SOUND, [SOUND[1], SOUND[0], *SOUND[2:]])).result is Result.CHANGED
-    broken = await judged(TEXT, [*TEXT[:2], ConnectionResetError()])
+async def test_so_are_chunks_out_of_order_and_a_stream_that_breaks():
+    assert (await attempted(SOUND, [SOUND[1], SOUND[0], *SOUND[2:]])).result is Result.CHANGED
+    broken = await attempted(TEXT, [*TEXT[:2], ConnectionResetError()])
     assert broken.result is Result.LOST
-    assert failures(visits=[broken]) == ["Requests"]
+    assert failures(attempts=[broken]) == ["Requests"]
 
 
 async def test_a_client_that_leaves_must_have_got_the_beginning():
-    assert (await judged(TEXT, TEXT, Manner.LEAVES)).result is Result.RIGHT
-    assert (await judged(TEXT, TEXT[1:], Manner.LEAVES)).result is not Result.RIGHT
+    assert (await attempted(TEXT, TEXT, Behaviour.LEAVES)).result is Result.RIGHT
+    assert (await attempted(TEXT, TEXT[1:], Behaviour.LEAVES)).result is not Result.RIGHT
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ async def test_a_client_that_leaves_must_have_got_the_beginning():
         ([SOUND[0], "Come in now.", *SOUND[:3]], "repeated"),
     ],
 )
-def test_a_spoken_answer_may_be_cut_anywhere_but_each_line_must_have_its_sound(steps, fault):
+def test_a_spoken_answer_may_be_cut_anywhere_but_each_chunk_must_have_its_sound(steps, fault):
     sounds = {"Come in now.": b"".join(SOUND[:3]), "Come in": SOUND[3] + SOUND[4], "now.": SOUND[5]}
     events = [
         {"type": "response.output_audio_transcript.delta", "delta": step}
@@ -81,15 +85,15 @@ def test_a_spoken_answer_may_be_cut_anywhere_but_each_line_must_have_its_sound(s
         else {"type": "response.output_audio.delta", "delta": base64.b64encode(step)}
         for step in steps
     ]
-    remarks = wrong_lines(events, sounds)
-    assert f"<{fault} sound" in remarks if fault else not remarks
+    details = wrong_chunks(events, sounds)
+    assert f"<{fault} sound" in details if fault else not details
 
 
 @pytest.mark.parametrize(
     ("found", "failure"),
     [
         ({"faults": 0}, "Faults"),
-        ({"troubles": ["encoder-1 stopped with 1"]}, "Unclean ends"),
+        ({"failures": ["encoder-1 stopped with 1"]}, "Unclean ends"),
         ({"stored_jobs": 1}, "Jobs stored"),
         ({"takeovers_s": [3, 3, 5.1]}, "Takeover within 5 s"),
         ({"idle_keys": ["voxfleet:task:1"]}, "Keys left when idle"),
@@ -109,7 +113,7 @@ def drawn(rounds, seed, stages=STAGES, kinds=USUAL):
     return schedule(kinds, list(stages), rounds * len(kinds), random.Random(seed))
 
 
-def struck(faults):
+def targeted(faults):
     return {stage for kind, stage in faults if kind.startswith("worker-")}
 
 
@@ -121,8 +125,8 @@ def test_a_seed_repeats_a_schedule_that_never_aims_a_fault_twice_at_a_stage():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_full_run_strikes_every_stage_and_a_short_one_every_role(seed):
-    assert struck(drawn(ROUNDS, seed)) == set(STAGES)
-    assert {stage.role for stage in struck(drawn(1, seed))} == set(Role)
+    assert targeted(drawn(ROUNDS, seed)) == set(STAGES)
+    assert {stage.role for stage in targeted(drawn(1, seed))} == set(Role)
     assert len(set(drawn(2, seed, ON_VLLM, list(KINDS)))) == len(ON_VLLM) * len(KINDS)
 
 
