@@ -1,6 +1,7 @@
 """Installs into new environments, away from the checkout. Run by `make test-install`."""
 
 import contextlib
+import json
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.support.processes import Gateway, Process, isolated_environment
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1200)]
 
 ROOT = Path(__file__).parents[1]
+TINY = "openai/whisper-tiny"
 PINNED = ("--constraint", ROOT / "constraints.txt")
 
 
@@ -67,15 +69,17 @@ def test_an_installed_copy_speaks_and_transcribes_with_no_other_program(tmp_path
     for requirement in requirements:
         run(programs / "pip", "uninstall", "--yes", "voxfleet")
         run(programs / "pip", "install", "--no-compile", *PINNED, requirement)
-        assert words(voxfleet("transcribe", "speech.wav")) == words(SENTENCE)
-    assert "s of sound" in voxfleet("check", "piper")
+        assert words(voxfleet("transcribe", "speech.wav", "-m", TINY)) == words(SENTENCE)
+    assert "s of audio" in voxfleet("check", "piper")
 
 
 def test_the_gateway_runs_as_its_image_installs_it(tmp_path, programs, redis_server):
     install(programs, ROOT)
     run(programs / "pip", "install", *PINNED, "--no-deps", "silero-vad")
     assert "torch" not in run(programs / "pip", "freeze")
-    environment = isolated_environment(tmp_path, VOXFLEET_REDIS_URL=redis_server.url)
+    config = {"models": {"asr": {"source": TINY}}, "redis_url": redis_server.url}
+    (tmp_path / "fleet.yaml").write_text(json.dumps(config))
+    environment = isolated_environment(tmp_path, VOXFLEET_CONFIG="fleet.yaml")
     commands = {
         "gateway": [programs / "voxfleet", "gateway"],
         "encoder": [sys.executable, "-m", "voxfleet", "worker", "encoder"],

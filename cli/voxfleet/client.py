@@ -1,6 +1,7 @@
-"""A fleet's HTTP client: it shows a key, waits out a busy fleet, and reads refusals."""
+"""The HTTP client for a fleet: it sends the API key, retries after a 429, and reads errors."""
 
 import asyncio
+import json
 import sys
 import time
 from http import HTTPStatus
@@ -12,25 +13,29 @@ from pydantic import SecretStr
 
 from voxfleet_shared.errors import VoxfleetError
 
-_LONGEST_SILENCE_S = 600
+_READ_TIMEOUT_S = 600
 """A request may wait minutes for a worker or a large copy, but a frozen gateway never answers."""
-_LONGEST_BUSY_S = 600
+_RETRY_DEADLINE_S = 600
 _KEY_SOURCES = "--api-key, VOXFLEET_API_KEY, or api_key in the config file"
+
+
+def client_options(url: str, key: SecretStr | None) -> dict[str, Any]:
+    return {
+        "base_url": url,
+        "headers": {"authorization": f"Bearer {key.get_secret_value()}"} if key else {},
+        "timeout": httpx2.Timeout(_READ_TIMEOUT_S, connect=10),
+        "trust_env": urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"),
+    }
 
 
 class FleetClient(httpx2.AsyncClient):
     def __init__(self, url: str, key: SecretStr | None = None) -> None:
-        super().__init__(
-            base_url=url,
-            headers={"authorization": f"Bearer {key.get_secret_value()}"} if key else {},
-            timeout=httpx2.Timeout(_LONGEST_SILENCE_S, connect=10),
-            trust_env=urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"),
-        )
+        super().__init__(**client_options(url, key))
         self._was_busy = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        """A request that gets a 429 has not been started, so any may be sent again."""
-        deadline = time.monotonic() + _LONGEST_BUSY_S
+        """Retry after a 429. Such a request was never started, so it is safe to send again."""
+        deadline = time.monotonic() + _RETRY_DEADLINE_S
         while True:
             response = await super().send(request, **options)
             if response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
@@ -40,19 +45,19 @@ class FleetClient(httpx2.AsyncClient):
                 return response
             if not self._was_busy:
                 self._was_busy = True
-                print(f"Waiting for the fleet: {refusal(response).message}", file=sys.stderr)
+                print(f"Waiting for the fleet: {response_error(response).message}", file=sys.stderr)
             await asyncio.sleep(wait_s)
 
 
 async def fetch_speech(
     client: httpx2.AsyncClient, fields: dict[str, Any], file: BinaryIO
 ) -> list[str]:
-    """Returns the codes of any warnings."""
+    """Stream speech into `file`, and return the codes of any warnings."""
     try:
         async with client.stream("POST", "/v1/audio/speech", json=fields) as response:
             if not response.is_success:
                 await response.aread()
-                raise refusal(response)
+                raise response_error(response)
             async for part in response.aiter_bytes():
                 file.write(part)
                 file.flush()
@@ -61,16 +66,21 @@ async def fetch_speech(
     return list(response.headers.get_list("x-voxfleet-warnings", split_commas=True))
 
 
-def refusal(response: httpx2.Response) -> VoxfleetError:
+def response_error(response: httpx2.Response) -> VoxfleetError:
     if response.status_code == HTTPStatus.UNAUTHORIZED:
         fleet = f"the fleet at {response.url.netloc.decode()}"
         if "authorization" in response.request.headers:
             return VoxfleetError(f"{fleet} refused the API key; check {_KEY_SOURCES}")
         return VoxfleetError(f"{fleet} needs an API key; give it with {_KEY_SOURCES}")
+    default = f"the fleet answered {response.status_code}"
+    return VoxfleetError(error_message(response.content, default))
+
+
+def error_message(body: bytes, default: str) -> str:
     try:
-        return VoxfleetError(response.json()["error"]["message"])
+        return str(json.loads(body)["error"]["message"])
     except (KeyError, TypeError, ValueError):
-        return VoxfleetError(f"the fleet answered {response.status_code}")
+        return default
 
 
 def _retry_after_s(response: httpx2.Response) -> int:

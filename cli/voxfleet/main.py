@@ -18,7 +18,7 @@ from voxfleet.commands import (
     status,
     transcribe,
 )
-from voxfleet.console import report
+from voxfleet.errors import print_error
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.logs import configure_logging
 
@@ -60,5 +60,5 @@ def main() -> None:
     try:
         app(prog_name="voxfleet")
     except VoxfleetError as error:
-        report(error.message)
+        print_error(error.message)
         sys.exit(1)

@@ -1,1 +1,1 @@
-"""The workers: one loop, a role for each stage, and a folder for each model family."""
+"""The workers: one batching loop, a handler for each role, and a folder per model family."""

@@ -1,4 +1,4 @@
-"""The model families."""
+"""The registry of model families, and how a checkpoint's family is detected."""
 
 from pkgutil import resolve_name
 
@@ -25,11 +25,11 @@ FAMILIES: list[Family] = [resolve_name(f"{__package__}.families.{each}")() for e
 
 
 def possible_roles(config: ModelConfig) -> tuple[Role, ...]:
-    """As far as can be told without the checkpoint."""
+    """The roles that the model may have, judged without reading its checkpoint."""
     return family_named(config.family).roles if config.family else tuple(Role)
 
 
-def may_do(config: ModelConfig, capability: Capability) -> bool:
+def may_support(config: ModelConfig, capability: Capability) -> bool:
     return not config.family or capability in family_named(config.family).capabilities
 
 

@@ -9,8 +9,8 @@ from tests.support.needs import references
 from tests.support.voices import SOURCE
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompter import Prompter
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import InvalidRequestError, SetupError
 from voxfleet_shared.messages import Role
@@ -67,13 +67,16 @@ def test_folders_with_one_name_are_kept_apart_and_a_shared_one_is_held_once(
 ):
     other = shutil.copytree(tmp_path / "words", tmp_path / "other" / "words")
     (other / "generation_config.json").write_text('{"do_sample": true, "top_k": 7}')
-    hearing = {"source": str(references("ultravox") / "checkpoint"), "decoder_source": str(other)}
-    bundle = bundled(chat | {"other": {"source": str(other)}, "hearing": hearing})
+    audio_chat = {
+        "source": str(references("ultravox") / "checkpoint"),
+        "decoder_source": str(other),
+    }
+    bundle = bundled(chat | {"other": {"source": str(other)}, "audio_chat": audio_chat})
 
     assert list(sources_in(bundle)) == ["./models/words", "./models/words-2", "./models/checkpoint"]
     models = models_in(bundle)
     assert models["other"].card.sampling.top_k == 7 != models["chat"].card.sampling.top_k
-    assert models["hearing"].checkpoint.parts["decoder"].folder == bundle / "models" / "words-2"
+    assert models["audio_chat"].checkpoint.parts["decoder"].folder == bundle / "models" / "words-2"
 
 
 def test_the_manifest_lists_each_file_and_a_link_is_replaced_by_its_content(
@@ -103,7 +106,7 @@ def test_a_shard_outside_its_checkpoint_is_refused(bundled, chat, tmp_path):
         bundled(chat)
 
 
-def test_no_secret_or_local_setting_is_carried(bundled, chat, tmp_path, monkeypatch, caplog):
+def test_no_secret_or_local_setting_is_bundled(bundled, chat, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("VOXFLEET_REDIS_URL", "redis://:private@localhost")
     monkeypatch.setenv("VOXFLEET_API_KEY", "a-private-key-of-some-length")
     arguments = {"hf_token": "private", "download_dir": "/private", "max_num_batched_tokens": 64}

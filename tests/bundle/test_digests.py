@@ -12,8 +12,8 @@ from huggingface_hub import constants, hf_api
 from tests.support.hub import GATED, OPEN, TOKEN, Hub, zeroed
 from tests.support.needs import references
 from voxfleet.commands.pull import pull
-from voxfleet_services import digests, sources
-from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.checkpoint import Checkpoint, digests
+from voxfleet_services.provisioning import sources
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
 
@@ -41,7 +41,7 @@ def locate(tmp_path):
     return find
 
 
-def cut(path):
+def truncate(path):
     os.truncate(path, path.stat().st_size // 2)
 
 
@@ -52,12 +52,12 @@ def zero(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def lose(path):
+def delete_blob(path):
     path.resolve().unlink()
 
 
 @pytest.mark.parametrize("name", [WEIGHTS, "config.json", "tokenizer.json"])
-@pytest.mark.parametrize("damage", [cut, zero, lose])
+@pytest.mark.parametrize("damage", [truncate, zero, delete_blob])
 def test_a_start_repairs_a_damaged_download(hub, locate, name, damage):
     first = locate()
     card = first.card
@@ -83,14 +83,14 @@ def test_large_files_are_verified_in_each_layout_of_the_cache(hub, locate, tmp_p
 
 
 def test_a_download_that_arrives_damaged_is_refused(hub, locate):
-    hub.garbled = WEIGHTS
+    hub.corrupted = WEIGHTS
     with pytest.raises(SetupError, match=f"the hub serves a damaged {WEIGHTS}"):
         locate()
-    hub.garbled = None
+    hub.corrupted = None
     assert (locate().checkpoint.folder / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
 
 
-def test_no_other_model_stands_in_for_one_that_cannot_be_repaired(hub, locate):
+def test_no_other_model_replaces_one_that_cannot_be_repaired(hub, locate):
     locate(GATED)
     zero(locate().checkpoint.folder / WEIGHTS)
     hub.withheld = WEIGHTS
@@ -105,10 +105,10 @@ def test_a_snapshot_given_as_a_folder_is_verified(hub, locate):
         locate(str(folder))
 
 
-def test_cut_weights_in_a_folder_do_not_pass_a_pull(tmp_path):
+def test_truncated_weights_in_a_folder_do_not_pass_a_pull(tmp_path):
     original = references("ultravox") / "checkpoint"
     folder = shutil.copytree(original, tmp_path / "model", copy_function=shutil.copyfile)
-    cut(folder / WEIGHTS)  # The tower's, which no conversion reads.
+    truncate(folder / WEIGHTS)  # The tower's, which no conversion reads.
     with pytest.raises(SetupError, match=f"cannot read {WEIGHTS}"):
         pull([str(folder)])
 
@@ -177,7 +177,7 @@ def test_an_unwritable_or_damaged_digest_cache_only_costs_time(hub, locate, tmp_
     assert locate().card == card
 
 
-@pytest.mark.parametrize("damage", [cut, zero, lose, "unrecorded"])
+@pytest.mark.parametrize("damage", [truncate, zero, delete_blob, "unrecorded"])
 def test_a_conversion_is_made_again_unless_it_is_known_to_be_intact(chat, tmp_path, damage):
     checkpoint = Checkpoint(tmp_path / "words", "words", tmp_path / "cache")
 

@@ -8,9 +8,9 @@ from tests.support.bundles import contents, models_in, sources_in
 from tests.support.hub import zeroed
 from voxfleet.commands.pull import pull
 from voxfleet.fleets import choose_fleet
-from voxfleet_services.bundle.destination import DRAFT, drafting
+from voxfleet_services.provisioning.bundling import STAGING, staging_bundle
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability
@@ -26,7 +26,7 @@ WEIGHTS = "models/words/model.safetensors"
         ("voxfleet.manifest.json", lambda path: os.truncate(path, 10), "not a whole bundle.*JSON"),
     ],
 )
-def test_damage_is_named_and_another_pull_mends_it(bundled, chat, name, damage, message):
+def test_damage_is_named_and_another_pull_repairs_it(bundled, chat, name, damage, message):
     bundle = bundled(chat)
     whole = contents(bundle)
     damage(bundle / name)
@@ -91,7 +91,7 @@ def test_a_foreign_folder_is_refused_and_untouched(bundled, chat, tmp_path, name
     assert contents(tmp_path / "bundle") == {name: b"mine"}
 
 
-def test_a_file_is_no_place_for_a_bundle(bundled, chat, tmp_path):
+def test_a_file_is_refused_as_the_destination(bundled, chat, tmp_path):
     (tmp_path / "bundle").touch()
     with pytest.raises(SetupError, match="cannot write a bundle to"):
         bundled(chat)
@@ -103,7 +103,7 @@ def test_a_failed_pull_leaves_the_earlier_bundle(bundled, chat, tmp_path):
     with pytest.raises(SetupError, match=r"cannot read model\.safetensors"):
         bundled(chat)
     assert contents(tmp_path / "bundle") == whole
-    assert not (tmp_path / "bundle" / DRAFT).exists()
+    assert not (tmp_path / "bundle" / STAGING).exists()
 
 
 @pytest.mark.parametrize("last", ["models", "voxfleet.manifest.json", "voxfleet.yaml"])
@@ -126,7 +126,10 @@ def test_a_pull_that_stops_while_publishing_leaves_nothing_to_start_from(
 
 
 def test_one_pull_writes_at_a_time(bundled, chat, tmp_path):
-    with drafting(tmp_path / "bundle"), pytest.raises(SetupError, match="another pull is writing"):
+    with (
+        staging_bundle(tmp_path / "bundle"),
+        pytest.raises(SetupError, match="another pull is writing"),
+    ):
         bundled(chat)
 
 

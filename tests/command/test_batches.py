@@ -10,9 +10,10 @@ import pytest
 from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, words
 from tests.support.processes import VOXFLEET, Process, isolated_environment, wait_until
 from tests.support.speakers import conversation
-from voxfleet.inputs import recordings
-from voxfleet.outputs import OutputFormat, Provenance, plan_deliveries, write_result
+from voxfleet.files import find_recordings
+from voxfleet.transcription.outputs import Provenance, plan_outputs, write_result
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.formats import TranscriptFormat
 
 
 def job_ids(fleet):
@@ -27,32 +28,32 @@ def test_folders_are_mirrored_and_names_never_clash(tmp_path):
     for name in ("a/x.WAV", "a/x.mp3", "a/notes.txt", "a/._x.mp3", "a/.git/y.wav", "b/deep/x.mp3"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    files, out = recordings([tmp_path / "a", tmp_path / "b"]), tmp_path / "out"
-    kinds = [OutputFormat.JSON, OutputFormat.VERBOSE_JSON]
-    deliveries = plan_deliveries(files, kinds, None, out, force=False)
-    assert [str(path.relative_to(out)) for d in deliveries for path in d.targets.values()] == [
+    files, out = find_recordings([tmp_path / "a", tmp_path / "b"]), tmp_path / "out"
+    kinds = [TranscriptFormat.JSON, TranscriptFormat.VERBOSE_JSON]
+    plans = plan_outputs(files, kinds, None, out, force=False)
+    assert [str(path.relative_to(out)) for d in plans for path in d.targets.values()] == [
         f"{stem}{suffix}"
         for stem in ("a/x.WAV", "a/x.mp3", "b/deep/x")
         for suffix in (".json", ".verbose.json")
     ]
     with pytest.raises(SetupError, match="several formats need --output-dir"):
-        plan_deliveries(files, kinds, None, None, force=False)
+        plan_outputs(files, kinds, None, None, force=False)
     with pytest.raises(SetupError, match="holds no audio"):
-        recordings([out])
+        find_recordings([out])
 
 
 def test_a_file_is_done_only_for_the_recording_options_and_format_that_made_it(tmp_path):
-    def run(options, kind=OutputFormat.JSON, recording="a.wav"):
-        files, folder = recordings([tmp_path / recording]), tmp_path / "out"
+    def run(options, kind=TranscriptFormat.JSON, recording="a.wav"):
+        files, folder = find_recordings([tmp_path / recording]), tmp_path / "out"
         provenance = Provenance(tmp_path / "notes", options)
-        [delivery] = plan_deliveries(files, [kind], None, folder, False, provenance)
-        for target in delivery.targets.values():
-            write_result(delivery, kind, target, "{}")
-        return "written" if delivery.targets else "kept" if delivery.unrecorded else "done"
+        [plan] = plan_outputs(files, [kind], None, folder, False, provenance)
+        for target in plan.targets.values():
+            write_result(plan, kind, target, "{}")
+        return "written" if plan.targets else "kept" if plan.unrecorded else "done"
 
     for name in ("a.wav", "a.mp3"):
         (tmp_path / name).touch()
-    for change in ({}, {"kind": OutputFormat.VERBOSE_JSON}, {"recording": "a.mp3"}, {}):
+    for change in ({}, {"kind": TranscriptFormat.VERBOSE_JSON}, {"recording": "a.mp3"}, {}):
         assert [run(["Ada"], **change) for _ in range(2)] == ["written", "done"]
     assert [run(["Bo"]) for _ in range(2)] == ["written", "done"]
     assert below(tmp_path / "out") == {"a.json"}
@@ -79,7 +80,7 @@ def test_a_folder_is_done_once_in_several_formats(voxfleet, fleet, tmp_path):
     voxfleet(*command, "-f", "text,json", "--url", fleet.url)
     assert words((tmp_path / "out" / "one.txt").read_text()) == words(SENTENCE)
     assert json.loads((tmp_path / "out" / "may" / "two.json").read_text())["text"]
-    assert len(job_ids(fleet) - before) == 3  # Only the file that changed was heard again.
+    assert len(job_ids(fleet) - before) == 3  # Only the file that changed was transcribed again.
 
     hinted = [voxfleet(*command, "--keyword", "Ada", "--url", fleet.url).stderr for _ in range(2)]
     assert [(it.count("wrote"), it.count("already done")) for it in hinted] == [(2, 0), (0, 2)]

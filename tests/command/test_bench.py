@@ -19,7 +19,7 @@ def bench(voxfleet, fleet):
     return run
 
 
-def made(level):
+def produced(level):
     return level["units_per_second"] * level["seconds"]
 
 
@@ -27,7 +27,7 @@ def test_one_file_is_never_found_in_the_cache(bench, fleet):
     hits = fleet.metric("voxfleet_embedding_lookups_total", result="hit")
     one, two = bench("transcription", "speech.wav", "-n", "1,2")
     assert (one["answered"], two["answered"]) == (1, 2)
-    assert made(two) == pytest.approx(2 * len(speak()) / RATE, abs=0.01)
+    assert produced(two) == pytest.approx(2 * len(speak()) / RATE, abs=0.01)
     assert {"upload", "encoder", "decoder", "total"} <= two["steps_ms"].keys()
     assert fleet.metric("voxfleet_embedding_lookups_total", result="hit") == hits
 
@@ -41,11 +41,11 @@ def test_speech_at_a_rate(voxfleet, fleet):
 
 def test_chat_counts_tokens(bench):
     [level] = bench("chat", "-n", 2, "--max-tokens", 3)
-    assert 2 <= round(made(level)) <= 6
+    assert 2 <= round(produced(level)) <= 6
     assert 0 < level["first_output_ms"]["max"] <= level["latency_ms"]["max"]
 
 
 def test_a_call_is_timed_from_the_end_of_speech(bench):
     [level] = bench("call", "-n", 1, "--max-tokens", 3)
     assert level["first_output_ms"]["max"] >= level["steps_ms"]["turn_end"] - 50 > 0
-    assert level["first_output_ms"]["max"] < made(level) * 1000 - 1000
+    assert level["first_output_ms"]["max"] < produced(level) * 1000 - 1000

@@ -44,12 +44,12 @@ def test_the_key_comes_from_a_flag_a_variable_or_the_config(voxfleet, fleet):
         "speak", SENTENCE, "-o", "said.wav", *data, "--api-key", APP_KEY, VOXFLEET_API_KEY="wrong"
     )
     assert spoken.stderr == "wrote said.wav\n"
-    heard = voxfleet("transcribe", "speech.wav", "--url", fleet.url, VOXFLEET_API_KEY=APP_KEY)
-    assert words(heard.stdout) == words(SENTENCE)
+    transcribed = voxfleet("transcribe", "speech.wav", "--url", fleet.url, VOXFLEET_API_KEY=APP_KEY)
+    assert words(transcribed.stdout) == words(SENTENCE)
     port = str(urlsplit(fleet.url).port)
     status = voxfleet("status", "--json", "-c", fleet.folder / "fleet.yaml", VOXFLEET_PORT=port)
     assert json.loads(status.stdout)["url"] == fleet.url
-    assert "sesame" not in heard.stderr + status.stdout + status.stderr
+    assert "sesame" not in transcribed.stderr + status.stdout + status.stderr
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_missing_or_wrong_key_is_one_line(voxfleet, fleet, arguments, advice):
     assert "sesame" not in line
 
 
-async def test_an_upload_waits_its_turn_and_is_sent_whole(fleet, tmp_path, capsys):
+async def test_a_rate_limited_upload_is_retried_in_full(fleet, tmp_path, capsys):
     (path := tmp_path / "speech.wav").write_bytes(upload(speak())[1])
 
     async def transcribe(client):
@@ -75,12 +75,12 @@ async def test_an_upload_waits_its_turn_and_is_sent_whole(fleet, tmp_path, capsy
             return words((await client.post("/v1/audio/transcriptions", **form)).text)
 
     async with FleetClient(fleet.url, SecretStr(SINGLE_KEY)) as client:
-        heard = await asyncio.gather(*(transcribe(client) for _ in range(3)))
-    assert heard == [words(SENTENCE)] * 3
+        transcribed = await asyncio.gather(*(transcribe(client) for _ in range(3)))
+    assert transcribed == [words(SENTENCE)] * 3
     assert capsys.readouterr().err.count("Waiting for the fleet: This key may have 1") == 1
 
 
-async def test_a_refusal_is_waited_out_for_as_long_as_it_says_within_reason(monkeypatch):
+async def test_retry_after_is_honoured_up_to_a_deadline(monkeypatch):
     delays, waits = iter(["7", "soon", "86400"]), []
 
     async def refuse(_, request, **options):
@@ -99,14 +99,14 @@ async def test_a_refusal_is_waited_out_for_as_long_as_it_says_within_reason(monk
 async def test_a_private_fleet_has_the_default_keys_data_behind_a_key_of_its_own(
     fleet, monkeypatch
 ):
-    made = fleet.sdk.audio.voice_consents.create(
+    produced = fleet.sdk.audio.voice_consents.create(
         name="Mine", language="en-US", recording=upload(speak())
     )
     monkeypatch.setenv("VOXFLEET_KEYS__OTHER__KEY", "sesame-other")
     settings = Settings(**CONFIG | {"api_key": APP_KEY}, data_dir=fleet.folder / "data")
     async with private_fleet(settings, settings.models["voice"]).client() as client:
         listed = (await client.get("/v1/audio/voice_consents")).json()["data"]
-        assert [each["id"] for each in listed] == [made.id]
+        assert [each["id"] for each in listed] == [produced.id]
         async with FleetClient(str(client.base_url)) as stranger:
             assert (await stranger.get("/v1/audio/voice_consents")).status_code == 401
 
@@ -114,14 +114,14 @@ async def test_a_private_fleet_has_the_default_keys_data_behind_a_key_of_its_own
 async def test_another_server_on_the_port_is_not_sent_the_key(tmp_path):
     seen = []
 
-    class Stranger(http.server.BaseHTTPRequestHandler):
+    class OtherServer(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             seen.append(f"{self.path} {self.headers}")
             self.send_response(401)
             self.end_headers()
             self.wfile.write(b'{"error": {"code": "invalid_api_key", "message": "A key, please."}}')
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Stranger) as server:
+    with http.server.HTTPServer(("127.0.0.1", 0), OtherServer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         settings = Settings(api_key=KEY, port=server.server_port, data_dir=tmp_path)
         found = await find_fleet(None, settings)

@@ -20,12 +20,12 @@ PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 GET = "import httpx2, sys; print(httpx2.get(sys.argv[1]).text)"
 
 
-def cut_off(bundle, *command):
+def without_network(bundle, *command):
     script = 'ip link set lo up && mount --bind -o ro "$0" "$0" && ! test -w "$0" && exec "$@"'
     return [*UNSHARE, "sh", "-c", script, str(bundle), *command]
 
 
-def attempts_to_leave(pid):
+def outbound_attempts(pid):
     """Connections that found no route, and datagrams, such as those that look up a name."""
     rows = [line.split() for line in Path(f"/proc/{pid}/net/snmp").read_text().splitlines()]
     counts = {
@@ -42,13 +42,13 @@ def environment(tmp_path):
     (tmp_path / "home").mkdir()
     variables = {"PATH": PATH, "HOME": str(tmp_path / "home"), "PYTHONPATH": ":".join(sys.path)}
     try:
-        subprocess.run(cut_off(tmp_path / "home", "true"), env=variables, check=True)
+        subprocess.run(without_network(tmp_path / "home", "true"), env=variables, check=True)
     except (OSError, subprocess.CalledProcessError):
         missing("this needs unshare, ip and the right to make namespaces")
     return variables
 
 
-def test_a_fleet_hears_and_speaks_from_a_bundle(environment, voxfleet, tmp_path):
+def test_a_fleet_transcribes_and_speaks_from_a_bundle(environment, voxfleet, tmp_path):
     models = {"asr": {"source": "openai/whisper-tiny"}, "voice": {"source": SOURCE}}
     config = {"models": models, "voices": {"narrator": "en_US-john-medium"}}
     (tmp_path / "fleet.yaml").write_text(json.dumps(config))
@@ -57,7 +57,9 @@ def test_a_fleet_hears_and_speaks_from_a_bundle(environment, voxfleet, tmp_path)
     bundle = (tmp_path / "first").rename(tmp_path / "moved here")
     assert not any(path.is_symlink() for path in bundle.rglob("*"))
 
-    serve = cut_off(bundle, *VOXFLEET, "serve", "--config", bundle / "voxfleet.yaml", "--port", "0")
+    serve = without_network(
+        bundle, *VOXFLEET, "serve", "--config", bundle / "voxfleet.yaml", "--port", "0"
+    )
     with contextlib.closing(Process(serve, tmp_path / "serve.log", environment)) as fleet:
         url = fleet.wait_for_output(r"ready at (\S+)/v1")[1]
 
@@ -82,7 +84,7 @@ def test_a_fleet_hears_and_speaks_from_a_bundle(environment, voxfleet, tmp_path)
 
         listed = json.loads(beside(sys.executable, "-c", GET, f"{url}/v1/models").stdout)["data"]
         assert {each["id"]: {"source": each["source"]} for each in listed[:2]} == models
-        assert attempts_to_leave(fleet.popen.pid) == 0
+        assert outbound_attempts(fleet.popen.pid) == 0
 
     cache = tmp_path / "home" / ".cache"
     assert [str(path.relative_to(cache)) for path in cache.glob("*/*")] == ["voxfleet/digests"]

@@ -11,10 +11,10 @@ import pytest
 
 from tests.deploy.tools import free_port, tool
 from tests.support.commands import one_line
-from voxfleet.supervisor.plan import make_plan
-from voxfleet_services import devices
-from voxfleet_services.diagnosis import diagnose
-from voxfleet_services.preflight import check_stages, fleet_stages, preflight
+from voxfleet.supervisor.fleet import make_plan
+from voxfleet_services.provisioning.doctor import diagnose
+from voxfleet_services.provisioning.preflight import check_stages, fleet_stages, preflight
+from voxfleet_services.runtime import devices
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -38,10 +38,14 @@ def packages(driver, tmp_path, monkeypatch):
         (folder / name).touch()
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("CUDA_VERSION", "13000")
-    monkeypatch.setattr("voxfleet_services.devices._DRIVER", str(driver))
-    monkeypatch.setattr("voxfleet_services.preflight._torch_cuda_version", lambda: "13.0")
+    monkeypatch.setattr("voxfleet_services.runtime.devices._DRIVER", str(driver))
+    monkeypatch.setattr(
+        "voxfleet_services.provisioning.preflight._torch_cuda_version", lambda: "13.0"
+    )
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    monkeypatch.setattr("voxfleet_services.hub.download", lambda *_: pytest.fail("it downloads"))
+    monkeypatch.setattr(
+        "voxfleet_services.checkpoint.hub.download", lambda *_: pytest.fail("it downloads")
+    )
     return folder
 
 
@@ -51,7 +55,7 @@ def refusal(**settings):
     return caught.value.message
 
 
-def test_a_sound_host_passes_every_check(packages):
+def test_a_healthy_host_passes_every_check(packages):
     settings = load_settings(profile="gpu")
     found = {it.topic: it.status for it in check_stages(settings, fleet_stages(settings))}
     topics = "driver", "cuda:0", "PyTorch", "vLLM", "compiler", "CTranslate2"
@@ -62,12 +66,14 @@ def test_a_sound_host_passes_every_check(packages):
 def test_the_driver_must_run_the_cuda_of_pytorch(packages, monkeypatch):
     monkeypatch.setenv("CUDA_VERSION", "12080")
     assert refusal() == "the NVIDIA driver runs CUDA 12.8, not 13: upgrade it to R580 or later"
-    monkeypatch.setattr("voxfleet_services.preflight._torch_cuda_version", lambda: "12.9")
+    monkeypatch.setattr(
+        "voxfleet_services.provisioning.preflight._torch_cuda_version", lambda: "12.9"
+    )
     settings = load_settings(profile="gpu")
     assert preflight(settings, fleet_stages(settings)) == settings
 
 
-def test_a_card_that_cuda_no_longer_supports_is_named(packages, monkeypatch):
+def test_a_gpu_that_cuda_no_longer_supports_is_named(packages, monkeypatch):
     monkeypatch.setenv("VOLTA", "1")
     assert "compute capability 7.0, and CUDA 13 needs 7.5" in refusal()
 
@@ -85,23 +91,27 @@ def test_missing_headers_are_named(packages, monkeypatch):
     assert re.match(r"Triton needs Python.h.*No such file.*python3\.\d+-dev", refusal())
 
 
-def test_every_fault_is_reported_at_once(packages, monkeypatch):
+def test_all_failed_checks_are_reported_together(packages, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    monkeypatch.setattr("voxfleet_services.devices.CUBLAS", "libabsent.so")
-    monkeypatch.setattr("voxfleet_services.preflight._torch_cuda_version", lambda: None)
+    monkeypatch.setattr("voxfleet_services.runtime.devices.CUBLAS", "libabsent.so")
+    monkeypatch.setattr(
+        "voxfleet_services.provisioning.preflight._torch_cuda_version", lambda: None
+    )
     assert re.match("3 problems: .*has no CUDA.*vLLM is missing.*cuBLAS 12.*vllm extra", refusal())
 
 
-def test_the_remedy_for_aarch64_works(packages, monkeypatch):
+def test_the_advice_for_aarch64_works(packages, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    monkeypatch.setattr("voxfleet_services.preflight._ctranslate2_sees_a_gpu", lambda: False)
-    remedy = re.search("no CUDA on aarch64.* VOXFLEET_MODELS='(.*)'", refusal())[1]
-    monkeypatch.setenv("VOXFLEET_MODELS", remedy)
+    monkeypatch.setattr(
+        "voxfleet_services.provisioning.preflight._ctranslate2_sees_a_gpu", lambda: False
+    )
+    advice = re.search("no CUDA on aarch64.* VOXFLEET_MODELS='(.*)'", refusal())[1]
+    monkeypatch.setenv("VOXFLEET_MODELS", advice)
     settings = load_settings(profile="gpu")
     assert preflight(settings, fleet_stages(settings)) == settings
 
 
-def test_a_card_must_exist_and_hold_the_contexts_too(packages):
+def test_a_gpu_must_exist_and_hold_the_contexts_too(packages):
     assert "'cuda:2' is not available" in refusal(models={"chat": {"tensor_parallel": 3}})
     chat = {"device": "cuda:1", "memory_gb": 21.7}
     assert "cuda:1 has 21.95 GiB, but its models are set to take 22.1" in refusal(

@@ -66,7 +66,7 @@ def test_a_gated_model_needs_the_token_and_then_no_network(fresh, hub):
     assert hub.requests == []
 
 
-def test_a_refused_source_gives_way_to_the_next_even_offline(fresh, hub, tmp_path):
+def test_a_refused_source_falls_back_to_the_next_even_offline(fresh, hub, tmp_path):
     config = config_with(tmp_path, GATED, OPEN)
     pulled = fresh("pull", *config)
     assert f"using {OPEN}, because {GATED}" in pulled.stderr

@@ -2,7 +2,7 @@
 
 import json
 
-from voxfleet_services.sources import locate
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_shared.config_loading import load_settings
 
 

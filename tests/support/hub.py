@@ -1,5 +1,6 @@
 """A model hub on loopback, for provoking refusals and outages."""
 
+import functools
 import hashlib
 import json
 import threading
@@ -14,6 +15,9 @@ MISSING_COMMIT = "d" * 40
 COMMIT = "c" * 40
 OLD_COMMIT = "b" * 40
 OLD_TAG = "v1.0"
+
+_POLL_S = 0.01
+"""Closing waits for the server's next poll, which is half a second by default."""
 
 
 class Hub(ThreadingHTTPServer):
@@ -30,13 +34,13 @@ class Hub(ThreadingHTTPServer):
         self.old_files = {"generation_config.json": b"{}"}
         self.named_commit = COMMIT
         self.withheld = None
-        self.garbled = None
-        """A file that is served with zeros in it, under its true digest."""
+        self.corrupted = None
+        """A file that is served partly zeroed, under its true digest."""
         self.stalled = None
         """A file whose download stops halfway, until the hub closes."""
         self.stalling, self.closed = threading.Event(), threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[_POLL_S], daemon=True).start()
 
     def close(self):
         self.closed.set()
@@ -88,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.stalling.set()
             self.server.closed.wait()
         else:
-            self.wfile.write(zeroed(body) if name == self.server.garbled else body)
+            self.wfile.write(zeroed(body) if name == self.server.corrupted else body)
 
 
 def zeroed(content):
@@ -100,6 +104,7 @@ def _is_large(content):
     return len(content) > 10_000_000
 
 
+@functools.lru_cache(maxsize=64)  # Every listing would hash the weights again.
 def _digest(content):
     """The hub knows a large file by its SHA-256, and any other as git does."""
     if _is_large(content):

@@ -1,29 +1,6 @@
-"""Makes nearly valid JSON out of valid."""
+# ruff: noqa  # SHIM
+from tests.support.json_mutations import EDGE_VALUES as AWKWARD  # SHIM
+from tests.support.json_mutations import as_json  # SHIM
+from tests.support.json_mutations import mutations as spoilt  # SHIM
 
-import json
-import math
-
-AWKWARD = (
-    *(None, True, 0, -1, 1e-320, 2**63, 10**400, math.inf, math.nan),
-    *("", " ", "\0", "\ud800", "é\r\n", "../..", "x" * 300),
-    *([], [[]], {}, {"type": []}),
-)
-
-
-def spoilt(value, new):
-    """Each way to put `new` in one place within the value, or to take one field out."""
-    yield new
-    if isinstance(value, list):
-        for at, item in enumerate(value):
-            yield from ([*value[:at], each, *value[at + 1 :]] for each in spoilt(item, new))
-    if isinstance(value, dict):
-        yield value | {new if isinstance(new, str) else "surplus": 1}
-        for key, item in value.items():
-            if new is None:
-                yield {name: each for name, each in value.items() if name != key}
-            yield from (value | {key: each} for each in spoilt(item, new))
-
-
-def as_json(value):
-    """Infinity is written as a number too large to hold, which is valid JSON."""
-    return json.dumps(value).replace("Infinity", "1e999")
+__all__ = ["AWKWARD", "as_json", "spoilt"]  # fmt: skip  # SHIM

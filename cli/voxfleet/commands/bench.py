@@ -12,15 +12,12 @@ import typer
 import uvloop
 from typer import Argument, Option
 
-from voxfleet import options
-from voxfleet.client import FleetClient
-from voxfleet.discovery import find_fleet
-from voxfleet.load.outcomes import Failure, Workload
-from voxfleet.load.pacing import Arrivals, Callers, Pace
-from voxfleet.load.report import Report
-from voxfleet.load.summary import Summary, measure
-from voxfleet.load.work import Work
-from voxfleet_shared.config import Settings
+from voxfleet.client import client_options
+from voxfleet.commands import options
+from voxfleet.discovery import require_fleet
+from voxfleet.load import generator
+from voxfleet.load.generator import LoadPattern, RequestFailure, Workload, WorkloadKind
+from voxfleet.load.report import BenchReport, LevelSummary, measure
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.serving import raise_descriptor_limit
@@ -28,11 +25,13 @@ from voxfleet_shared.serving import raise_descriptor_limit
 N = TypeVar("N", int, float)
 
 _DEFAULT_CONCURRENCY = "1,4,16"
-_MOST = 10_000
+_MAX_LEVEL = 10_000
 
 
 def bench(
-    work: Annotated[Work, Argument(help="What to ask for.")] = Work.TRANSCRIPTION,
+    work: Annotated[
+        WorkloadKind, Argument(metavar="[WORKLOAD]", help="The workload to run.")
+    ] = WorkloadKind.TRANSCRIPTION,
     files: Annotated[
         list[Path] | None,
         Argument(metavar="[FILE]...", help="Recordings, folders of them, or texts, one a line."),
@@ -40,12 +39,12 @@ def bench(
     text: Annotated[list[str] | None, Option(help="A text to send. May be repeated.")] = None,
     concurrency: Annotated[
         str | None,
-        Option("--concurrency", "-n", help=f"Callers at once. Default: {_DEFAULT_CONCURRENCY}."),
+        Option("--concurrency", "-n", help=f"Parallel clients. Default: {_DEFAULT_CONCURRENCY}."),
     ] = None,
-    rate: Annotated[str | None, Option(help="Or else requests a second, such as 2,5.")] = None,
+    rate: Annotated[str | None, Option(help="Or a request rate per second, such as 2,5.")] = None,
     duration: Annotated[float, Option(min=0, help="Seconds of sending at each level.")] = 20,
-    warm_up: Annotated[float, Option(min=0, help="Seconds before each that do not count.")] = 3,
-    vary: Annotated[bool, Option(help="Make each input new to the fleet's caches.")] = True,
+    warm_up: Annotated[float, Option(min=0, help="Unmeasured seconds before each level.")] = 3,
+    vary: Annotated[bool, Option(help="Vary each input, so that no cache is hit.")] = True,
     model: Annotated[str | None, Option("--model", "-m", help="One that the fleet serves.")] = None,
     language: Annotated[str | None, Option("--language", "-l", help="The input's.")] = None,
     voice: Annotated[str | None, Option("--voice", "-v", help="Default: alloy.")] = None,
@@ -61,12 +60,12 @@ def bench(
     config: options.Config = None,
     data_dir: options.DataDir = None,
 ) -> None:
-    """Put a running fleet under load, and report its throughput and latency."""
-    from voxfleet.load.orders import order  # It loads FFmpeg, which other commands need not.
+    """Put a running fleet under load, and report throughput and latency percentiles."""
+    from voxfleet.load.workloads import workload_factory  # Loads FFmpeg, so it is imported late.
 
     if not math.isfinite(duration + warm_up):
         raise SetupError("--duration and --warm-up take a number of seconds")
-    paces = _paces(concurrency, rate)
+    patterns = _parse_levels(concurrency, rate)
     fields = work.fields(
         model=model,
         language=language,
@@ -74,14 +73,18 @@ def bench(
         response_format=response_format,
         max_tokens=max_tokens,
     )
-    workload_for = order(work, files or [], text or [], fields, vary)
+    workload_for = workload_factory(work, files or [], text or [], fields, vary)
     settings = load_settings(config=config, data_dir=data_dir, api_key=api_key)
 
-    async def run() -> Report:
-        async with await _client(url, settings) as client:
+    async def run() -> BenchReport:
+        address, _ = await require_fleet(url, settings)
+        # Not a FleetClient, whose connection pool and retries after a 429 would hide an overload.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+        connection = client_options(address, settings.api_key)
+        async with httpx2.AsyncClient(**connection, limits=limits) as client:
             workload = workload_for(client)
-            levels = [(pace, await _level(workload, pace, warm_up, duration)) for pace in paces]
-        return Report(str(client.base_url), work, fields["model"], workload.unit, levels)
+            levels = [(it, await _run_level(workload, it, warm_up, duration)) for it in patterns]
+        return BenchReport(str(client.base_url), work, fields["model"], workload.unit, levels)
 
     raise_descriptor_limit()
     report = uvloop.run(run())
@@ -92,42 +95,32 @@ def bench(
     raise typer.Exit(int(any(each.failed or not each.answered for _, each in report.levels)))
 
 
-def _paces(concurrency: str | None, rate: str | None) -> Sequence[Pace]:
+def _parse_levels(concurrency: str | None, rate: str | None) -> Sequence[LoadPattern]:
     if rate is None:
         counts = _DEFAULT_CONCURRENCY if concurrency is None else concurrency
-        return [*map(Callers, _numbers(counts, int, "--concurrency"))]
+        return [*map(generator.FixedConcurrency, _parse_numbers(counts, int, "--concurrency"))]
     if concurrency is not None:
         raise SetupError("give either --concurrency or --rate, not both")
-    return [*map(Arrivals, _numbers(rate, float, "--rate"))]
+    return [*map(generator.FixedRate, _parse_numbers(rate, float, "--rate"))]
 
 
-def _numbers(listed: str, kind: Callable[[str], N], option: str) -> list[N]:
+def _parse_numbers(listed: str, parse: Callable[[str], N], option: str) -> list[N]:
     with contextlib.suppress(ValueError):
-        numbers = [kind(each) for each in listed.split(",")]
-        if all(0 < each <= _MOST for each in numbers):
+        numbers = [parse(each) for each in listed.split(",")]
+        if all(0 < each <= _MAX_LEVEL for each in numbers):
             return numbers
-    raise typer.BadParameter(f"give numbers above 0 and up to {_MOST}, like 1,4", param_hint=option)
+    raise typer.BadParameter(
+        f"give numbers above 0 and up to {_MAX_LEVEL}, like 1,4", param_hint=option
+    )
 
 
-async def _client(url: str | None, settings: Settings) -> httpx2.AsyncClient:
-    """Like the other commands', except that it neither queues requests nor waits out a 429."""
-    if not (found := await find_fleet(url, settings)):
-        raise SetupError("no fleet is running here; start one with 'voxfleet serve', or give --url")
-    async with FleetClient(found[0], settings.api_key) as patient:
-        return httpx2.AsyncClient(
-            base_url=patient.base_url,
-            headers=patient.headers,
-            timeout=patient.timeout,
-            trust_env=patient.trust_env,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        )
-
-
-async def _level(workload: Workload, pace: Pace, warm_up_s: float, seconds: float) -> Summary:
-    print(f"Sending {pace}.", file=sys.stderr)
+async def _run_level(
+    workload: Workload, pattern: LoadPattern, warm_up_s: float, seconds: float
+) -> LevelSummary:
+    print(f"Running at {pattern}.", file=sys.stderr)
     if warm_up_s:
-        outcomes = await pace.send(workload, warm_up_s)
-        errors = [each for each in outcomes if isinstance(each, Failure) and not each.is_refusal]
-        if len(errors) == len(outcomes):
+        results = await pattern.send(workload, warm_up_s)
+        errors = [it for it in results if isinstance(it, RequestFailure) and not it.is_refusal]
+        if len(errors) == len(results):
             raise VoxfleetError(f"the whole warm-up failed: {errors[0].reason}")
-    return await measure(workload, pace, seconds)
+    return await measure(workload, pattern, seconds)

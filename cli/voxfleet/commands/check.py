@@ -16,10 +16,10 @@ import safetensors.numpy
 import typer
 from typer import Argument, Option
 
-from voxfleet import options
-from voxfleet.client import refusal
+from voxfleet.client import response_error
+from voxfleet.commands import options
 from voxfleet.fleets import PRIVATE_MODEL as MODEL
-from voxfleet.fleets import Fleet, private_fleet
+from voxfleet.fleets import FleetTarget, private_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability
@@ -57,55 +57,57 @@ def check(
             raise typer.Exit(1)
 
 
-async def _check(fleet: Fleet, sample: bytes, sample_name: str) -> bool:
+async def _check(fleet: FleetTarget, sample: bytes, sample_name: str) -> bool:
     started = time.monotonic()
     async with fleet.client() as client:
         card = (await client.get(f"/v1/models/{MODEL}")).json()
         context = f", with a context of {card['context']} tokens" if card["context"] else ""
-        _report("model", f"{card['source']} is of the {card['family']} family{context}")
+        _print_row("model", f"{card['source']} is of the {card['family']} family{context}")
         for worker in (await client.get("/v1/fleet")).json()["workers"]:
-            _report(worker["role"], worker["variants"][MODEL])
-        _report("loaded", f"in {time.monotonic() - started:.0f} s")
-        _report("sample", sample_name)
-        trials = _Trials(client, sample, Capability.EMBEDDING in card["capabilities"])
+            _print_row(worker["role"], worker["variants"][MODEL])
+        _print_row("loaded", f"in {time.monotonic() - started:.0f} s")
+        _print_row("sample", sample_name)
+        tests = _SmokeTests(client, sample, Capability.EMBEDDING in card["capabilities"])
         steps = {
-            Capability.EMBEDDING: trials.embed,
-            Capability.TRANSCRIPTION: trials.transcribe,
-            Capability.CHAT: trials.chat,
-            Capability.SPEECH: trials.speak,
+            Capability.EMBEDDING: tests.embed,
+            Capability.TRANSCRIPTION: tests.transcribe,
+            Capability.CHAT: tests.chat,
+            Capability.SPEECH: tests.speak,
         }
         return all(
-            [await _passes(*step) for step in steps.items() if step[0] in card["capabilities"]]
+            [await _run_test(*step) for step in steps.items() if step[0] in card["capabilities"]]
         )
 
 
-async def _passes(name: str, trial: Callable[[], Awaitable[str]]) -> bool:
+async def _run_test(name: str, test: Callable[[], Awaitable[str]]) -> bool:
     started = time.monotonic()
     try:
-        _report(name, f"{await trial()} ({time.monotonic() - started:.2f} s)")
+        _print_row(name, f"{await test()} ({time.monotonic() - started:.2f} s)")
     except VoxfleetError as error:
-        _report(name, f"FAILED: {error.message}")
+        _print_row(name, f"FAILED: {error.message}")
         return False
     return True
 
 
-def _report(label: str, finding: str) -> None:
+def _print_row(label: str, finding: str) -> None:
     print(f"{label:<14}{finding}", flush=True)
 
 
 @dataclass(frozen=True)
-class _Trials:
+class _SmokeTests:
     client: httpx2.AsyncClient
     sample: bytes
-    hears: bool
+    takes_audio: bool
 
     async def embed(self) -> str:
-        made = await self._upload("/v1/audio/embeddings")
-        download = await self._call("GET", f"/v1/audio/embeddings/{made['id']}")
+        created = await self._upload("/v1/audio/embeddings")
+        download = await self._request("GET", f"/v1/audio/embeddings/{created['id']}")
         rows = safetensors.numpy.load(download.content)["embeddings"].astype(np.float64)
         if not np.isfinite(rows).all() or not rows.any():
             raise VoxfleetError("the rows are all zero or not finite; try another dtype")
-        return f"{len(rows)} rows of {made['dim']}, with an RMS of {np.sqrt(np.mean(rows**2)):.3g}"
+        return (
+            f"{len(rows)} rows of {created['dim']}, with an RMS of {np.sqrt(np.mean(rows**2)):.3g}"
+        )
 
     async def transcribe(self) -> str:
         result = await self._upload("/v1/audio/transcriptions")
@@ -115,18 +117,18 @@ class _Trials:
         return f"{result['text']!r}{warnings}"
 
     async def chat(self) -> str:
-        spoken = {
+        audio_part = {
             "type": "input_audio",
             "input_audio": {"data": base64.b64encode(self.sample).decode()},
         }
-        message = {"role": "user", "content": [spoken] if self.hears else _SAMPLE_TEXT}
+        message = {"role": "user", "content": [audio_part] if self.takes_audio else _SAMPLE_TEXT}
         body = {
             "model": MODEL,
             "messages": [message],
             "temperature": 0,
             "max_tokens": _REPLY_TOKENS,
         }
-        result = (await self._call("POST", "/v1/chat/completions", json=body)).json()
+        result = (await self._request("POST", "/v1/chat/completions", json=body)).json()
         reply = result["choices"][0]["message"]
         if not (text := reply["content"] or reply.get("reasoning_content")):
             raise VoxfleetError("the model wrote nothing")
@@ -134,18 +136,18 @@ class _Trials:
 
     async def speak(self) -> str:
         body = {"model": MODEL, "input": _SAMPLE_TEXT, "voice": "alloy", "response_format": "pcm"}
-        response = await self._call("POST", "/v1/audio/speech", json=body | {"stream": False})
+        response = await self._request("POST", "/v1/audio/speech", json=body | {"stream": False})
         samples = np.frombuffer(response.content, "<i2") / 2**15
         if not samples.any():
-            raise VoxfleetError("the sound is all silence")
-        return f"{len(samples) / _PCM_RATE:.1f} s of sound, peaking at {abs(samples).max():.2f}"
+            raise VoxfleetError("the audio is all silence")
+        return f"{len(samples) / _PCM_RATE:.1f} s of audio, peaking at {abs(samples).max():.2f}"
 
     async def _upload(self, route: str) -> Any:
         form = {"data": {"model": MODEL}, "files": {"file": self.sample}}
-        return (await self._call("POST", route, **form)).json()
+        return (await self._request("POST", route, **form)).json()
 
-    async def _call(self, method: str, route: str, **request: Any) -> httpx2.Response:
+    async def _request(self, method: str, route: str, **request: Any) -> httpx2.Response:
         response = await self.client.request(method, route, **request)
         if not response.is_success:
-            raise refusal(response)
+            raise response_error(response)
         return response

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from voxfleet import options
-from voxfleet.console import needing_models
+from voxfleet.commands import options
+from voxfleet.errors import requiring_extra
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.messages import Role
 
@@ -22,12 +22,12 @@ def doctor(
     settings = load_settings(
         config=config, profile=profile, sources=sources or (), data_dir=data_dir
     )
-    with needing_models():
-        from voxfleet_services.diagnosis import diagnose
+    with requiring_extra():
+        from voxfleet_services.provisioning.doctor import diagnose
 
     failures = 0
-    for finding in diagnose(settings, role):
-        print(f"{finding.status:<9}{finding.topic:<13}{finding.text}", flush=True)
-        failures += finding.status == "FAILED"
+    for result in diagnose(settings, role):
+        print(f"{result.status:<9}{result.topic:<13}{result.text}", flush=True)
+        failures += result.status == "FAILED"
     print(f"\n{failures} of these checks failed." if failures else "\nNo check failed.")
     raise typer.Exit(1 if failures else 0)

@@ -9,9 +9,9 @@ from typing import Annotated, Any, NoReturn
 import uvloop
 from typer import Argument, Option
 
-from voxfleet import options
-from voxfleet.console import needing_models, report
-from voxfleet.supervisor.slot import Slot
+from voxfleet.commands import options
+from voxfleet.errors import print_error, requiring_extra
+from voxfleet.supervisor.children import Slot
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
@@ -78,7 +78,7 @@ def worker(
     if device:
         settings = load(models={name: {"roles": {role: {"device": device}}} for name in names})
     configure_logging(role, settings)
-    with needing_models():
+    with requiring_extra():
         from voxfleet_services.worker.process import run_worker
 
     listener = _listener(slot, settings.host, settings.port)
@@ -93,7 +93,7 @@ def _listener(slot: Slot | None, host: str, port: int) -> socket.socket:
 def _run_and_exit(
     name: str, settings: Settings, process: Coroutine[Any, Any, None], slot: Slot | None
 ) -> NoReturn:
-    """Exit without joining threads: one may be in a download, or in a model that has hung."""
+    """Exit without joining threads, since one may be in a download or in a model that has hung."""
     status = 1
     try:
         with exporting(name):
@@ -101,11 +101,11 @@ def _run_and_exit(
         status = 0
     except VoxfleetError as error:
         if slot:
-            slot.last_words.write_text(" ".join(error.message.split()))
+            slot.error_file.write_text(" ".join(error.message.split()))
         elif settings.log_format == "json":
             log.error("%s", error.message)
         else:
-            report(error.message)
+            print_error(error.message)
     except Exception:
         log.exception("the process failed")
     finally:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from voxfleet import options
-from voxfleet.console import needing_models
+from voxfleet.commands import options
+from voxfleet.errors import requiring_extra
 from voxfleet_shared.aliases import STOCK_VOICES
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 
 if TYPE_CHECKING:
-    from voxfleet_services.sources import LocatedModel
+    from voxfleet_services.provisioning.sources import LocatedModel
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ def pull(
     settings = load_settings(
         config=config, profile=profile, sources=[*(named or ()), *(sources or ())]
     )
-    with needing_models():
-        from voxfleet_services.digests import rehashing
+    with requiring_extra():
+        from voxfleet_services.checkpoint.digests import rehashing
 
     with rehashing():
         if to:
@@ -51,8 +51,7 @@ def pull(
 
 
 def _fill_caches(settings: Settings, voices: Sequence[str]) -> None:
-    with needing_models():
-        from voxfleet_services.bundle.reading import Bundle
+    from voxfleet_services.checkpoint.bundle import Bundle
 
     for folder in {config.bundle for config in settings.models.values() if config.bundle}:
         Bundle(folder).verify(settings.cache_dir)
@@ -62,15 +61,14 @@ def _fill_caches(settings: Settings, voices: Sequence[str]) -> None:
 
 
 def _write_bundle(folder: Path, settings: Settings, voices: Sequence[str]) -> None:
-    with needing_models():
-        from voxfleet_services.bundle.destination import drafting
-        from voxfleet_services.bundle.manifest import CONFIG
-        from voxfleet_services.bundle.packing import pack
+    with requiring_extra():
+        from voxfleet_services.checkpoint.bundle import CONFIG
+        from voxfleet_services.provisioning.bundling import pack, staging_bundle
 
-    with drafting(folder) as draft:
+    with staging_bundle(folder) as staging:
         models = _fetch(settings, voices)
         log.info("copying and converting")
-        pack(draft, settings, models, settings.named_voices().union(voices))
+        pack(staging, settings, models, settings.named_voices().union(voices))
     for name, model in models.items():
         commit = model.checkpoint.commit
         print(f"{name}: {model.checkpoint.source}" + (f", at commit {commit}" if commit else ""))
@@ -78,23 +76,23 @@ def _write_bundle(folder: Path, settings: Settings, voices: Sequence[str]) -> No
 
 
 def _fetch(settings: Settings, voices: Collection[str]) -> dict[str, "LocatedModel"]:
-    """Each model, with the voices behind OpenAI's names, those configured, and `voices`."""
-    with needing_models():
-        from voxfleet_services.sources import locate
+    """Fetch each model, the voices behind OpenAI's names, the configured ones and `voices`."""
+    with requiring_extra():
+        from voxfleet_services.provisioning.sources import locate
 
     models = {name: locate(each, settings.cache_dir) for name, each in settings.models.items()}
     wanted = settings.named_voices().union(voices)
-    lacking = wanted.difference(STOCK_VOICES)
+    missing = wanted.difference(STOCK_VOICES)
     for model in models.values():
         for checkpoint in (model.checkpoint, *model.checkpoint.parts.values()):
-            if not checkpoint.commit:  # A folder states no digests, but cut weights fail this.
+            if not checkpoint.commit:  # A folder has no digests, but truncated weights fail this.
                 checkpoint.shapes()
         own = {voice for names in model.card.voices.values() for voice in names}
-        lacking -= own
+        missing -= own
         for voice in sorted(own & wanted | set(model.card.stock_voices.values())):
             model.family.fetch_voice(model.checkpoint, voice)
-    if unknown := lacking.intersection(voices):
+    if unknown := missing.intersection(voices):
         raise SetupError(f"none of these models has the voice '{min(unknown)}'")
-    if lacking:  # They may be cloned ones, which are in data_dir.
-        log.warning("none of these models has the voices %s", ", ".join(sorted(lacking)))
+    if missing:  # They may be cloned voices, which are in data_dir.
+        log.warning("none of these models has the voices %s", ", ".join(sorted(missing)))
     return models

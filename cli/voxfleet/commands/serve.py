@@ -9,10 +9,9 @@ from typing import Annotated
 
 from typer import Option
 
-from voxfleet import options
+from voxfleet.commands import options
 from voxfleet.discovery import advertising
-from voxfleet.supervisor.fleet import running_fleet
-from voxfleet.supervisor.plan import Plan, make_plan
+from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import first_of
 from voxfleet_shared.config_loading import load_settings
@@ -44,7 +43,7 @@ def serve(
         port=port,
         data_dir=data_dir,
         redis_url=redis_url,
-        replicas=dict(map(_role_and_count, replicas or ())),
+        replicas=dict(map(_parse_replicas, replicas or ())),
     )
     configure_logging("voxfleet", settings)
     with listen(settings.host, settings.port) as listener, advertising(settings) as advertise:
@@ -53,7 +52,7 @@ def serve(
         asyncio.run(_serve(make_plan(settings), listener, advertise))
 
 
-def _role_and_count(text: str) -> tuple[str, str]:
+def _parse_replicas(text: str) -> tuple[str, str]:
     role, equals, count = text.partition("=")
     if not equals:
         raise SetupError(f"--replicas takes ROLE=N, such as decoder=2, not '{text}'")
@@ -65,7 +64,9 @@ async def _check_redis(url: str) -> None:
         await bus.verify(must_answer=True)
 
 
-async def _serve(plan: Plan, listener: socket.socket, advertise: Callable[[str], object]) -> None:
+async def _serve(
+    plan: FleetPlan, listener: socket.socket, advertise: Callable[[str], object]
+) -> None:
     """A signal lets a ready fleet drain. A second one, or one during start-up, stops it at once."""
     stop = stop_signal()
     ready, draining = asyncio.Event(), asyncio.Event()
@@ -76,9 +77,9 @@ async def _serve(plan: Plan, listener: socket.socket, advertise: Callable[[str],
             advertise(url_of(listener))
             print(f"voxfleet is ready at {url_of(listener)}/v1", flush=True)
             await draining.wait()
-            listener.close()  # Or new clients would wait for a gateway that is not coming.
+            listener.close()  # Otherwise new clients would wait for a gateway that has gone.
 
-    async def until_told_to_hurry() -> None:
+    async def wait_for_forced_stop() -> None:
         await stop.wait()
         if ready.is_set():
             log.info("finishing open requests; interrupt again to stop at once")
@@ -86,4 +87,4 @@ async def _serve(plan: Plan, listener: socket.socket, advertise: Callable[[str],
             draining.set()
             await stop.wait()
 
-    await first_of(run(), until_told_to_hurry())
+    await first_of(run(), wait_for_forced_stop())

@@ -9,18 +9,18 @@ from typing import Annotated, Any, BinaryIO
 
 from typer import Argument, Option
 
-from voxfleet import options
 from voxfleet.client import fetch_speech
-from voxfleet.fleets import Fleet, choose_fleet
-from voxfleet.outputs import whole_file
+from voxfleet.commands import options
+from voxfleet.files import atomic_write
+from voxfleet.fleets import FleetTarget, choose_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import unknown
 
-_FORMATS = ("mp3", "opus", "aac", "flac", "wav", "pcm")
 _SUFFIXES = {"ogg": "opus", "raw": "pcm"}
-_STANDARD = "-"
+_STDIO = "-"
 
 
 def speak(
@@ -49,15 +49,15 @@ def speak(
     data_dir: options.DataDir = None,
 ) -> None:
     """Speak a text, with the running fleet or else with one started for the purpose."""
-    output = None if str(output) == _STANDARD else output
+    output = None if str(output) == _STDIO else output
     if not output and sys.stdout.isatty():
         raise SetupError("give --output FILE, or pipe the sound to a player")
     if output and file and output.resolve() == file.resolve():
         raise SetupError(f"the sound would overwrite the text {file}")
     fields = {
-        "input": _text(text, file),
+        "input": _read_text(text, file),
         "voice": voice,
-        "response_format": _format(kind, output),
+        "response_format": _choose_format(kind, output),
         "speed": speed,
         "language": language,
         "instructions": instructions,
@@ -66,7 +66,7 @@ def speak(
         "stream": not output,  # A file's header gets its true length.
     }
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
-    with whole_file(output) if output else contextlib.nullcontext(sys.stdout.buffer) as sink:
+    with atomic_write(output) if output else contextlib.nullcontext(sys.stdout.buffer) as sink:
         fleet = choose_fleet(url, settings, bool(config or profile), model, Capability.SPEECH)
         for code in asyncio.run(_fetch(fleet, fields, sink)):
             warning = f"the model cannot honour --{code.removesuffix('_ignored')}"
@@ -77,28 +77,28 @@ def speak(
         print(f"wrote {output}", file=sys.stderr)
 
 
-async def _fetch(fleet: Fleet, fields: dict[str, Any], sink: BinaryIO) -> list[str]:
+async def _fetch(fleet: FleetTarget, fields: dict[str, Any], sink: BinaryIO) -> list[str]:
     async with fleet.client() as client:
         return await fetch_speech(client, fields | {"model": fleet.model}, sink)
 
 
-def _text(text: str | None, file: Path | None) -> str:
-    if text not in (None, _STANDARD) and file:
+def _read_text(text: str | None, file: Path | None) -> str:
+    if text not in (None, _STDIO) and file:
         raise SetupError("give either a text or --file, not both")
     try:
-        if text is not None and text != _STANDARD:
+        if text is not None and text != _STDIO:
             return text.encode().decode()
         data = file.read_bytes() if file else sys.stdin.buffer.read()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_wide else "utf-8-sig")
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeError:
         raise SetupError(f"{file or 'the text'} is not UTF-8 or UTF-16") from None
 
 
-def _format(kind: str | None, output: Path | None) -> str:
+def _choose_format(kind: str | None, output: Path | None) -> str:
     name = (kind or (output.suffix[1:] if output else "") or "wav").lower()
-    if (name := _SUFFIXES.get(name, name)) not in _FORMATS:
-        raise SetupError(unknown("format", name, _FORMATS))
+    if (name := _SUFFIXES.get(name, name)) not in list(AudioFormat):
+        raise SetupError(unknown("format", name, AudioFormat))
     return name

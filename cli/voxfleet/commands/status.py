@@ -8,9 +8,9 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from voxfleet import options
 from voxfleet.client import FleetClient
-from voxfleet.discovery import find_fleet, is_starting
+from voxfleet.commands import options
+from voxfleet.discovery import is_starting, require_fleet
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -39,9 +39,7 @@ def status(
 async def _describe(url: str | None, settings: Settings) -> dict[str, Any]:
     if not url and is_starting(settings):
         raise SetupError("the fleet is still starting: it is downloading or loading its models")
-    if not (found := await find_fleet(url, settings)):
-        raise SetupError("no fleet is running here; start one with 'voxfleet serve', or give --url")
-    url, fleet = found
+    url, fleet = await require_fleet(url, settings)
     async with FleetClient(url, settings.api_key) as client:
         readiness = (await client.get("/readyz", timeout=10)).json()
     return {"url": url, "waiting_for": readiness.get("waiting_for", []), **fleet}

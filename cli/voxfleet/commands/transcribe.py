@@ -14,17 +14,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from voxfleet import options
-from voxfleet.batch import Batch
 from voxfleet.client import FleetClient
+from voxfleet.commands import options
 from voxfleet.discovery import find_fleet
-from voxfleet.fleets import Fleet, choose_fleet
-from voxfleet.inputs import recordings
-from voxfleet.jobs import Jobs, Order
-from voxfleet.outputs import Delivery, OutputFormat, Provenance, plan_deliveries
+from voxfleet.files import find_recordings
+from voxfleet.fleets import FleetTarget, choose_fleet
+from voxfleet.transcription.batch import BatchTranscriber
+from voxfleet.transcription.jobs import JobClient, JobSpec
+from voxfleet.transcription.outputs import OutputPlan, Provenance, implied_format, plan_outputs
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import unknown
 
@@ -39,7 +40,7 @@ def transcribe(
         Option(
             "--format",
             "-f",
-            help=f"One or more of {', '.join(OutputFormat)}. "
+            help=f"One or more of {', '.join(TranscriptFormat)}. "
             "Default: as --output's extension says, else text.",
         ),
     ] = None,
@@ -82,13 +83,15 @@ def transcribe(
     data_dir: options.DataDir = None,
 ) -> None:
     """Transcribe recordings, with the running fleet or else with one started for the purpose."""
-    kinds = _formats(formats or []) or [OutputFormat.implied_by(output)]
-    diarize |= bool(speakers or known_speaker or OutputFormat.DIARIZED_JSON in kinds)
+    kinds = _parse_formats(formats or []) or [implied_format(output)]
+    diarize |= bool(speakers or known_speaker or TranscriptFormat.DIARIZED_JSON in kinds)
     if translate and (diarize or by_channel):
         raise SetupError("a translation has no speakers: leave out --translate, or the speakers")
     if by_channel and speakers:
         raise SetupError("with --by-channel a speaker is a channel, so --speakers does not apply")
-    known = _channel_names(known_speaker or []) if by_channel else _voices(known_speaker or [])
+    known = (
+        _channel_names(known_speaker or []) if by_channel else _known_speakers(known_speaker or [])
+    )
     fields = {
         "languages[]": language or [],
         "prompt": prompt,
@@ -103,21 +106,21 @@ def transcribe(
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
     if cancel:
-        order = Order(route, fields | {"model": model})
-        asyncio.run(_cancel_all(url, settings, order, recordings(files)))
+        spec = JobSpec(route, fields | {"model": model})
+        asyncio.run(_cancel_all(url, settings, spec, find_recordings(files)))
         return
-    asked = route, fields, model, profile, config and str(config.resolve())
-    provenance = Provenance(settings.cache_dir / "results", asked)
-    planned = plan_deliveries(recordings(files), kinds, output, output_dir, force, provenance)
-    if not (deliveries := _unfinished(planned)):
+    request = route, fields, model, profile, config and str(config.resolve())
+    provenance = Provenance(settings.cache_dir / "results", request)
+    planned = plan_outputs(find_recordings(files), kinds, output, output_dir, force, provenance)
+    if not (plans := _skip_finished(planned)):
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run)
-    order = Order(route, fields | {"model": fleet.model})
+    spec = JobSpec(route, fields | {"model": fleet.model})
     try:
-        succeeded = asyncio.run(_transcribe_all(fleet, order, deliveries, force))
+        succeeded = asyncio.run(_transcribe_all(fleet, spec, plans, force))
     except KeyboardInterrupt:
-        advice = " With --cancel it stops them." if isinstance(fleet.place, str) else ""
+        advice = " With --cancel it stops them." if isinstance(fleet.location, str) else ""
         print(
             f"Interrupted. The same command will take up its jobs again.{advice}", file=sys.stderr
         )
@@ -127,15 +130,17 @@ def transcribe(
     shutil.rmtree(run, ignore_errors=True)
 
 
-def _formats(given: Sequence[str]) -> list[OutputFormat]:
+def _parse_formats(given: Sequence[str]) -> list[TranscriptFormat]:
     names = dict.fromkeys(name.strip() for each in given for name in each.split(","))
-    if strange := [name for name in names if name not in list(OutputFormat)]:
-        raise typer.BadParameter(unknown("format", strange[0], OutputFormat), param_hint="--format")
-    return [*map(OutputFormat, names)]
+    if invalid := [name for name in names if name not in list(TranscriptFormat)]:
+        raise typer.BadParameter(
+            unknown("format", invalid[0], TranscriptFormat), param_hint="--format"
+        )
+    return [*map(TranscriptFormat, names)]
 
 
-def _unfinished(deliveries: list[Delivery]) -> list[Delivery]:
-    for each in deliveries:
+def _skip_finished(plans: list[OutputPlan]) -> list[OutputPlan]:
+    for each in plans:
         for path in each.unrecorded:
             print(
                 f"warning: kept {path}, whose options are unknown; --force redoes it",
@@ -143,7 +148,7 @@ def _unfinished(deliveries: list[Delivery]) -> list[Delivery]:
             )
         if not each.targets and not each.unrecorded:
             print(f"{each.recording}: already done; --force redoes it", file=sys.stderr)
-    return [each for each in deliveries if each.targets]
+    return [each for each in plans if each.targets]
 
 
 def _channel_names(names: Sequence[str]) -> dict[str, Any]:
@@ -152,7 +157,7 @@ def _channel_names(names: Sequence[str]) -> dict[str, Any]:
     return {"known_speaker_names[]": names}
 
 
-def _voices(pairs: Sequence[str]) -> dict[str, Any]:
+def _known_speakers(pairs: Sequence[str]) -> dict[str, Any]:
     names, clips = [], []
     for name, _, clip in (pair.partition("=") for pair in pairs):
         if not name or not clip:
@@ -173,7 +178,10 @@ def _capability(diarize: bool, translate: bool) -> Capability:
 
 
 def _run_folder(settings: Settings, *command: Any) -> Path:
-    """For a private fleet's jobs: only the same command resumes them, and not for ever."""
+    """The folder for a private fleet's jobs, which only the same command resumes.
+
+    Other commands' expired folders are removed.
+    """
     runs = settings.data_dir / "runs"
     folder = runs / hashlib.sha256(ascii([*command, settings.models]).encode()).hexdigest()[:32]
     for other in set(runs.glob("*")) - {folder}:
@@ -184,12 +192,12 @@ def _run_folder(settings: Settings, *command: Any) -> Path:
 
 
 async def _cancel_all(
-    url: str | None, settings: Settings, order: Order, files: Iterable[Path]
+    url: str | None, settings: Settings, spec: JobSpec, files: Iterable[Path]
 ) -> None:
     if not (found := await find_fleet(url, settings)):
         raise SetupError("no fleet is running, so there is no job to cancel")
     async with FleetClient(found[0], settings.api_key) as client:
-        jobs = Jobs(client, order)
+        jobs = JobClient(client, spec)
         for file in files:
             job = await jobs.find(file)
             status = (await jobs.cancel(job))["status"] if job else "no job with these options"
@@ -197,7 +205,7 @@ async def _cancel_all(
 
 
 async def _transcribe_all(
-    fleet: Fleet, order: Order, deliveries: Sequence[Delivery], force: bool
+    fleet: FleetTarget, spec: JobSpec, plans: Sequence[OutputPlan], force: bool
 ) -> bool:
     async with fleet.client() as client:
-        return await Batch(Jobs(client, order), force).run(deliveries)
+        return await BatchTranscriber(JobClient(client, spec), force).run(plans)

@@ -1,4 +1,4 @@
-"""Child processes: replaced when they die or fall silent, and never left behind."""
+"""Child processes: restarted when they die or stop answering probes, and never orphaned."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Self
 
 from voxfleet_shared.concurrency import first_of
 from voxfleet_shared.config_loading import ENV_PREFIX
@@ -19,21 +19,21 @@ from voxfleet_shared.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-_SILENCE_S = 8
-_SILENCE_WHILE_STARTING_S = 120
+_LIVENESS_TIMEOUT_S = 8
+_STARTUP_TIMEOUT_S = 120
 """Importing and loading can hold the interpreter for a long time."""
-_PROBE_EVERY_S, _PROBE_WHILE_STARTING_S = 2.0, 0.25
-_LONGEST_BACKOFF_S = 10
-_EXITING_S = 3
+_PROBE_INTERVAL_S, _STARTUP_PROBE_INTERVAL_S = 2.0, 0.25
+_MAX_BACKOFF_S = 10
+_EXIT_GRACE_S = 3
 
 
 class Health(Enum):
-    SILENT = auto()
+    UNRESPONSIVE = auto()
     STARTING = auto()
     READY = auto()
 
 
-class Group:
+class ProcessGroup:
     """A process group whose leader kills it when this process ends, even by SIGKILL.
 
     The leader only waits for the end of a pipe that this process holds. Unlike a check inside each
@@ -71,13 +71,13 @@ class Program:
     command: Sequence[str]
     probe: Callable[[], Awaitable[Health]]
     descriptors: Sequence[int] = ()
-    last_words: Path | None = None
+    error_file: Path | None = None
     files: Mapping[Path, str] = field(default_factory=dict)
     """Written before each start, because temporary folders get cleaned."""
 
 
 class Child:
-    def __init__(self, program: Program, group: Group) -> None:
+    def __init__(self, program: Program, group: ProcessGroup) -> None:
         self.was_ready = asyncio.Event()
         self._program = program
         self._group = group
@@ -85,23 +85,23 @@ class Child:
         self._failures = 0
 
     async def keep_running(self) -> NoReturn:
-        """A program that ends before it was ever ready is not retried: that is an error."""
+        """Restart the program whenever it ends. One that was never ready raises instead."""
         name = self._program.name
         while True:
             process = self._process = await self._spawn()
-            await first_of(process.wait(), self._kill_when_silent())
-            reason = self._reason(await process.wait())
+            await first_of(process.wait(), self._kill_when_unresponsive())
+            reason = self._exit_reason(await process.wait())
             if not self.was_ready.is_set():
                 raise SetupError(f"{name}: {reason}")
             log.warning("restarting the %s: %s", name, reason)
-            await asyncio.sleep(min(self._failures, _LONGEST_BACKOFF_S))
+            await asyncio.sleep(min(self._failures, _MAX_BACKOFF_S))
             self._failures += 1
 
     async def stop(self, drain_s: float) -> None:
         if self._process and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 self._process.terminate()
-                async with asyncio.timeout(drain_s + _EXITING_S):
+                async with asyncio.timeout(drain_s + _EXIT_GRACE_S):
                     await self._process.wait()
 
     async def kill(self) -> None:
@@ -113,7 +113,7 @@ class Child:
     async def _spawn(self) -> Process:
         for path, content in self._program.files.items():
             path.write_text(content, encoding="utf-8")
-        # Children are given the finished settings; the variables would override them again.
+        # Children are given the resolved settings, which the variables would override again.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ENV_PREFIX)}
         return await asyncio.create_subprocess_exec(
             *self._program.command,
@@ -124,27 +124,58 @@ class Child:
             process_group=self._group.id,
         )
 
-    async def _kill_when_silent(self) -> None:
+    async def _kill_when_unresponsive(self) -> None:
         # Probes are counted, not timed, so that a pause of the whole machine kills nobody.
-        silent_s, ready = 0.0, False
-        while silent_s < (_SILENCE_S if ready else _SILENCE_WHILE_STARTING_S):
+        unresponsive_s, ready = 0.0, False
+        while unresponsive_s < (_LIVENESS_TIMEOUT_S if ready else _STARTUP_TIMEOUT_S):
             started = time.monotonic()
             health = await self._program.probe()
             if health is Health.READY:
                 ready, self._failures = True, 0
                 self.was_ready.set()
-            await asyncio.sleep(_PROBE_EVERY_S if ready else _PROBE_WHILE_STARTING_S)
-            round_s = min(time.monotonic() - started, _SILENCE_S / 3)
-            silent_s = silent_s + round_s if health is Health.SILENT else 0
+            await asyncio.sleep(_PROBE_INTERVAL_S if ready else _STARTUP_PROBE_INTERVAL_S)
+            round_s = min(time.monotonic() - started, _LIVENESS_TIMEOUT_S / 3)
+            unresponsive_s = unresponsive_s + round_s if health is Health.UNRESPONSIVE else 0
         log.warning("the %s has stopped answering", self._program.name)
         await self.kill()
 
-    def _reason(self, status: int) -> str:
-        note = self._program.last_words
-        if note and note.exists() and (lines := note.read_text().strip().splitlines()):
-            note.unlink()
+    def _exit_reason(self, status: int) -> str:
+        error_file = self._program.error_file
+        if (
+            error_file
+            and error_file.exists()
+            and (lines := error_file.read_text().strip().splitlines())
+        ):
+            error_file.unlink()
             if status > 0:
                 return lines[-1]
         if status < 0:
             return f"it was ended by {signal.Signals(-status).name}"
         return f"it exited with status {status}"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What the supervisor hands a child with `--slot`: its socket, and where its files go."""
+
+    folder: Path
+    name: str
+    listener_fd: int
+    """A socket that the supervisor holds open, so that no connection is refused in a restart."""
+
+    def __str__(self) -> str:
+        return f"{self.listener_fd}:{self.folder / self.name}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        descriptor, _, path = text.partition(":")
+        return cls(Path(path).parent, Path(path).name, int(descriptor))
+
+    @property
+    def busy_marker(self) -> Path:
+        return self.folder / "busy" / self.name
+
+    @property
+    def error_file(self) -> Path:
+        """Holds the child's fatal error, so that the supervisor reports a shared cause once."""
+        return self.folder / f"{self.name}.error"

@@ -1,4 +1,4 @@
-"""Starts a fleet's processes in order, keeps them running, and stops them in reverse."""
+"""Plans a fleet's processes, starts them in order, restarts them, and stops them in reverse."""
 
 import contextlib
 import json
@@ -6,31 +6,67 @@ import socket
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
 from pydantic import SecretStr
 
-from voxfleet.supervisor.children import Child, Group, Health, Program
-from voxfleet.supervisor.plan import Plan
+from voxfleet.errors import requiring_extra
+from voxfleet.supervisor.children import Child, Health, ProcessGroup, Program, Slot
 from voxfleet.supervisor.redis import private_redis, private_url
-from voxfleet.supervisor.slot import Slot
 from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import all_of, in_background
 from voxfleet_shared.config import Settings
+from voxfleet_shared.config_loading import is_folder_source
+from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen, url_of
 
-_LONGEST_SOCKET_FOLDER = 60
+_MAX_SOCKET_FOLDER_LENGTH = 60
 """A Unix socket's whole path must fit in about a hundred bytes."""
 
 
+@dataclass(frozen=True)
+class FleetPlan:
+    settings: Settings
+    """With each model's family and one source filled in, so that all replicas agree."""
+    workers: list[Stage]
+
+
+def make_plan(settings: Settings) -> FleetPlan:
+    """Work out which workers the fleet needs, downloading its models on the way."""
+    with requiring_extra():
+        from voxfleet_services.provisioning.preflight import (
+            check_gpu_memory,
+            fleet_stages,
+            preflight,
+            raise_if_failed,
+        )
+        from voxfleet_services.provisioning.sources import locate
+
+    # Before any download, which for a GPU's models is gigabytes.
+    settings = preflight(settings, fleet_stages(settings))
+    raise_if_failed(check_gpu_memory(settings))
+    models, workers = {}, []
+    for name, config in settings.models.items():
+        wanted = [role for role in Role if settings.replica_count(name, role)]
+        model = locate(config, settings.cache_dir, wanted)
+        card = model.card
+        source = str(model.checkpoint.folder) if is_folder_source(card.source) else card.source
+        models[name] = config.model_copy(update={"family": card.family, "source": [source]})
+        for role in card.roles:
+            workers += [Stage(name, role)] * settings.replica_count(name, role)
+    return FleetPlan(settings.model_copy(update={"models": models}), workers)
+
+
 @contextlib.asynccontextmanager
-async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[None]:
+async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterator[None]:
     """The block starts when every worker has run its model once."""
-    parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER else "/tmp"
+    parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
     async with contextlib.AsyncExitStack() as stack:
-        group = Group(folder)
+        group = ProcessGroup(folder)
         await group.open()
         stack.push_async_callback(group.aclose)
         await stack.enter_async_context(in_background(group.keep_open()))
@@ -41,32 +77,34 @@ async def running_fleet(plan: Plan, listener: socket.socket) -> AsyncIterator[No
             settings = settings.model_copy(update={"redis_url": SecretStr(url)})
             bus = await stack.enter_async_context(contextlib.aclosing(Bus(url)))
             redis = Child(private_redis(folder, bus), group)
-            await stack.enter_async_context(_running([redis], settings.drain_s))
+            await stack.enter_async_context(_supervising([redis], settings.drain_s))
             await redis.was_ready.wait()
 
         http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
         programs = _Programs(folder, settings, http)
         workers = [
             Child(
-                programs.worker(number, stage.role, stage.model, stack.enter_context(_loopback())),
+                programs.worker(
+                    number, stage.role, stage.model, stack.enter_context(_listen_on_loopback())
+                ),
                 group,
             )
             for number, stage in enumerate(plan.workers)
         ]
         gateway = Child(programs.gateway(listener), group)
         # The gateway stops first, so that its open requests still have workers.
-        await stack.enter_async_context(_running(workers, settings.drain_s))
-        await stack.enter_async_context(_running([gateway], settings.drain_s))
+        await stack.enter_async_context(_supervising(workers, settings.drain_s))
+        await stack.enter_async_context(_supervising([gateway], settings.drain_s))
         await all_of(child.was_ready.wait() for child in [*workers, gateway])
         yield
 
 
-def _loopback() -> socket.socket:
+def _listen_on_loopback() -> socket.socket:
     return listen("127.0.0.1", 0)
 
 
 @contextlib.asynccontextmanager
-async def _running(children: Sequence[Child], drain_s: float) -> AsyncIterator[None]:
+async def _supervising(children: Sequence[Child], drain_s: float) -> AsyncIterator[None]:
     """A block that ends normally lets the children finish their work; any other kills them."""
     try:
         async with in_background(*(child.keep_running() for child in children)):
@@ -101,7 +139,7 @@ class _Programs:
             try:
                 response = await self._http.get(url_of(listener) + path)
             except httpx2.HTTPError:
-                return Health.SILENT
+                return Health.UNRESPONSIVE
             return Health.READY if response.is_success else Health.STARTING
 
         slot = Slot(self._folder, slot_name, listener.fileno())
@@ -110,5 +148,5 @@ class _Programs:
         python = [sys.executable, "-P", "-m", "voxfleet"]
         command = [*python, *arguments, "--config", str(config), "--slot", str(slot)]
         return Program(
-            name, command, probe, [slot.listener_fd], slot.last_words, {config: self._settings}
+            name, command, probe, [slot.listener_fd], slot.error_file, {config: self._settings}
         )

@@ -1,13 +1,12 @@
-"""The seam between the worker loop and a role."""
+"""The interface between the worker loop and a role."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from voxfleet_services.family import Network
+from voxfleet_services.provisioning.sources import LocatedModel
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import LocatedModel
-from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.bus.tensors import TensorStore
@@ -15,18 +14,18 @@ from voxfleet_shared.messages import Message, Priority
 
 N = TypeVar("N", bound=Network)
 
-_FILES = (Priority.REQUEST, Priority.BACKGROUND)
+_NOT_LIVE = (Priority.REQUEST, Priority.BACKGROUND)
 
 
 @dataclass(frozen=True)
 class WorkerContext:
-    """What a handler is made from."""
+    """Everything that a handler is built from."""
 
     model: LocatedModel
     runtime: Runtime
     store: TensorStore
     release: Callable[[Claim, Message], Awaitable[None]]
-    """Sends part of a reply ahead of its outcome."""
+    """Streams part of a reply, before the task's outcome."""
 
 
 class Handler(Protocol):
@@ -34,7 +33,7 @@ class Handler(Protocol):
     concurrency: int
     """How many batches may run at once."""
     gives_way: Sequence[Priority]
-    """Work that may run beside the rest, at a low priority, while calls are open."""
+    """The priorities that run in the low-priority lane while calls are open."""
     variant: str
 
     async def check(self) -> None:
@@ -45,17 +44,17 @@ class Handler(Protocol):
 
 
 class BlockingHandler(Generic[N]):
-    """The common part of the roles whose network runs one batch at a time, in a thread."""
+    """The base of the roles whose network runs one batch at a time, in a thread."""
 
     concurrency = 1
 
-    def __init__(self, network: N, place: WorkerContext) -> None:
+    def __init__(self, network: N, context: WorkerContext) -> None:
         self.batch_size = network.batch_size
-        self.gives_way: Sequence[Priority] = _FILES if place.runtime.on_cpu else ()
+        self.gives_way: Sequence[Priority] = _NOT_LIVE if context.runtime.on_cpu else ()
         self.variant = network.variant
         self._network = network
-        self._runtime = place.runtime
-        self._store = place.store
+        self._runtime = context.runtime
+        self._store = context.store
 
     async def check(self) -> None:
-        await self._runtime.compute(watched(self._network.warm_up))
+        await self._runtime.compute(self._network.warm_up)

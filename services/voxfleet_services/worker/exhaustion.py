@@ -1,20 +1,4 @@
-"""Tells a want of memory from other faults. Most runtimes say so only in their message."""
+# ruff: noqa  # SHIM
+from voxfleet_services.worker.loop import is_out_of_memory  # SHIM
 
-import errno
-import re
-
-_WORDS = re.compile(
-    r"out of memory|bad_alloc|alloc_failed|(not|n't|to|failed) allocate|allocation failed"
-    r"|start new thread",
-    re.IGNORECASE,
-)
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return True
-    # A ValueError may only be quoting the caller.
-    says_so = not isinstance(error, ValueError | LookupError) and _WORDS.search(str(error))
-    return bool(says_so) or is_out_of_memory(error.__cause__)
+__all__ = ["is_out_of_memory"]  # fmt: skip  # SHIM

@@ -1,82 +1,102 @@
-"""The batching loop that every role runs. It knows queues and deadlines, and nothing of tensors.
+"""The batching loop that every role runs. It knows queues and deadlines, but not tensors.
 
 A lone task starts at once, and whatever arrives meanwhile forms the next batch. While calls are
-open, work that gives way to them has a lane of its own, so that a live task never waits for it.
+open, low-priority work runs in a separate lane, so that a live task never waits for it.
 """
 
 import asyncio
+import contextlib
+import errno
 import logging
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from voxfleet_services.cores import GIVING_WAY
+from opentelemetry.trace import SpanKind
+from prometheus_client import Counter, Histogram
+
 from voxfleet_services.roles.handler import Handler
-from voxfleet_services.watchdog import Watchdog
-from voxfleet_services.worker.exhaustion import is_out_of_memory
-from voxfleet_services.worker.observing import count, observing
+from voxfleet_services.runtime.cpu import LOW_PRIORITY
+from voxfleet_services.runtime.watchdog import Watchdog
 from voxfleet_shared.bus.consumer import Claim, Consumer
+from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.concurrency import cancel_all, first_of, in_background
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import ModelLostError, TaskFailedError, VoxfleetError
 from voxfleet_shared.messages import Priority
+from voxfleet_shared.telemetry import traces
+from voxfleet_shared.telemetry.context import RequestContext
+from voxfleet_shared.telemetry.probes import SECONDS
 
 log = logging.getLogger(__name__)
+
+_STAGE = ["model", "role"]
+_SIZES = tuple(2**power for power in range(9))
+_TASKS = Counter("voxfleet_tasks", "Tasks run", [*_STAGE, "outcome"])
+_BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", _STAGE, buckets=SECONDS)
+_BATCH_SIZE = Histogram("voxfleet_batch_size", "Tasks run together", _STAGE, buckets=_SIZES)
+
+_OOM_MESSAGE = re.compile(
+    r"out of memory|bad_alloc|alloc_failed|(not|n't|to|failed) allocate|allocation failed"
+    r"|start new thread",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class _Lane:
     priorities: Sequence[Priority]
-    gives_way: bool = False
+    low_priority: bool = False
 
 
 class WorkerLoop:
     def __init__(
-        self, consumer: Consumer, handler: Handler, config: BusConfig, pulse: threading.Event
+        self, consumer: Consumer, handler: Handler, config: BusConfig, heartbeat: threading.Event
     ) -> None:
-        """The handler sets `pulse` to show that long work is getting on."""
-        self._watchdog = Watchdog(pulse)
+        """The handler sets `heartbeat` to show that long work is making progress."""
+        self._watchdog = Watchdog(heartbeat)
         self._consumer = consumer
         self._handler = handler
         self._config = config
         self._batches: dict[asyncio.Task[None], _Lane] = {}
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Work until `stop` is set, then finish what is in hand."""
+        """Work until `stop` is set, then finish the running batches."""
         try:
             async with in_background(self._renew_leases(), self._watch_for_hang()):
                 while not stop.is_set():
                     await self._claim_or_wait(stop)
                 while self._batches:
-                    await self._batch_ended()
+                    await self._wait_for_batch()
         finally:
             await cancel_all(self._batches)
 
     async def _claim_or_wait(self, stop: asyncio.Event) -> None:
-        lanes = [lane for lane in self._lanes() if self._has_room(lane)]
+        lanes = [lane for lane in self._lanes() if self._has_capacity(lane)]
         for lane in lanes:
             if batch := await self._consumer.claim(self._handler.batch_size, lane.priorities):
                 self._batches[asyncio.create_task(self._run_batch(batch, lane))] = lane
                 return
         if awaited := [priority for lane in lanes for priority in lane.priorities]:
-            news = self._consumer.wait_for_news(awaited)
-        else:  # A call may open, or the handler may make room by raising its concurrency.
-            news = asyncio.sleep(self._config.lease_s / 6)
-        await first_of(stop.wait(), self._batch_ended(), news)
+            wakeup = self._consumer.wait_for_news(awaited)
+        else:  # A call may open, or the handler may raise its concurrency.
+            wakeup = asyncio.sleep(self._config.lease_s / 6)
+        await first_of(stop.wait(), self._wait_for_batch(), wakeup)
 
     def _lanes(self) -> list[_Lane]:
-        patient = self._handler.gives_way if self._consumer.calls_are_open else ()
-        urgent = _Lane([priority for priority in Priority if priority not in patient])
-        return [urgent, _Lane(patient, gives_way=True)] if patient else [urgent]
+        deprioritised = self._handler.gives_way if self._consumer.calls_are_open else ()
+        urgent = _Lane([priority for priority in Priority if priority not in deprioritised])
+        return [urgent, _Lane(deprioritised, low_priority=True)] if deprioritised else [urgent]
 
-    def _has_room(self, lane: _Lane) -> bool:
+    def _has_capacity(self, lane: _Lane) -> bool:
         isolating = any(claim.suspect for claim in self._consumer.held)
-        running = sum(each.gives_way == lane.gives_way for each in self._batches.values())
+        running = sum(each.low_priority == lane.low_priority for each in self._batches.values())
         return not isolating and running < self._handler.concurrency
 
-    async def _batch_ended(self) -> None:
+    async def _wait_for_batch(self) -> None:
         if not self._batches:
             await asyncio.Future()
         ended, _ = await asyncio.wait(self._batches, return_when=asyncio.FIRST_COMPLETED)
@@ -98,12 +118,12 @@ class WorkerLoop:
                 raise ModelLostError(f"the {self._consumer.stage} hung for {limit:g} s")
 
     async def _run_batch(self, batch: Sequence[Claim], lane: _Lane) -> None:
-        GIVING_WAY.set(lane.gives_way)
+        LOW_PRIORITY.set(lane.low_priority)
         stage, held = self._consumer.stage, self._consumer.held
-        with observing(stage, batch, together=len(held)), self._watchdog.batch():
+        with _observe_batch(stage, batch, in_flight=len(held)), self._watchdog.batch():
             outcomes = await self._outcomes(batch)
         for claim, outcome in zip(batch, outcomes, strict=True):
-            count(stage, claim, outcome)
+            _count_task(stage, claim, outcome)
             if claim in held:
                 await self._consumer.finish(claim, outcome)
 
@@ -111,13 +131,13 @@ class WorkerLoop:
         if not any(claim.wanted for claim in batch):
             return [TaskFailedError("Cancelled.")] * len(batch)
         result = await self._attempt(batch)
-        if any(claim.wanted for claim in batch):  # Giving up on work says nothing of the model.
+        if any(claim.wanted for claim in batch):  # A cancellation says nothing about the model.
             self._watchdog.answered(by_model=not isinstance(result, VoxfleetError))
         if not isinstance(result, VoxfleetError):
             return result
         if len(batch) == 1:
             return [result]
-        # One bad input must not fail its batch-mates.
+        # One bad input must not fail the rest of its batch.
         return [outcome for claim in batch for outcome in await self._outcomes([claim])]
 
     async def _attempt(self, batch: Sequence[Claim]) -> Sequence[Outcome] | VoxfleetError:
@@ -129,22 +149,59 @@ class WorkerLoop:
             return error
         except Exception as error:
             log.exception("a batch failed")
-            kind, was_exhausted = type(error).__name__, is_out_of_memory(error)
-        # Only now, because the error's frames hold on to their tensors.
+            kind, was_oom = type(error).__name__, is_out_of_memory(error)
+        # Outside the except block, because the traceback keeps the batch's tensors alive.
         await self._check_model()
-        if was_exhausted and len(batch) == 1:
-            self._pass_on(batch[0])
+        if was_oom and len(batch) == 1:
+            self._requeue_after_oom(batch[0])
         return TaskFailedError(f"The {self._consumer.stage} failed with {kind}.")
 
-    def _pass_on(self, claim: Claim) -> None:
-        """Memory may be found later, or in another worker, or else in a new process."""
+    def _requeue_after_oom(self, claim: Claim) -> None:
+        """Requeue the task: memory may be free later, in another worker, or after a restart."""
         if claim.suspect:
             raise ModelLostError(f"the {self._consumer.stage} keeps running out of memory")
         self._consumer.abandon(claim)
 
     async def _check_model(self) -> None:
-        """After some faults a GPU fails everything, quickly, and would draw all the work."""
+        """After some errors a GPU fails every task instantly, and so would attract all the work."""
         try:
             await self._handler.check()
         except Exception as error:
             raise ModelLostError(f"the {self._consumer.stage} has broken: {error!r}") from None
+
+
+@contextlib.contextmanager
+def _observe_batch(stage: Stage, batch: Sequence[Claim], in_flight: int) -> Iterator[None]:
+    """Record a batch's metrics, spans and log line.
+
+    `in_flight` includes the worker's other tasks, since an engine batches those itself.
+    """
+    _BATCH_SIZE.labels(stage.model, stage.role).observe(in_flight)
+    with contextlib.ExitStack() as stack:
+        for claim in batch:
+            attributes = {"voxfleet.batch_size": in_flight, "voxfleet.lapses": claim.lapses}
+            parent = traces.from_headers(claim.origin.trace)
+            span = stack.enter_context(traces.span(str(stage), SpanKind.SERVER, attributes, parent))
+        if len(batch) == 1:
+            stack.enter_context(traces.as_current(span))
+        request_ids = dict.fromkeys(claim.origin.request_id for claim in batch)
+        stack.enter_context(RequestContext(",".join(request_ids)).running())
+        stack.enter_context(_BATCH_SECONDS.labels(stage.model, stage.role).time())
+        log.debug("running a batch", extra={"facts": {"model": stage.model, "tasks": len(batch)}})
+        yield
+
+
+def _count_task(stage: Stage, claim: Claim, outcome: Outcome) -> None:
+    label = "error" if isinstance(outcome, VoxfleetError) else "ok"
+    _TASKS.labels(stage.model, stage.role, label if claim.wanted else "dropped").inc()
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Most runtimes report running out of memory only in the error's message."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    # A ValueError may only be quoting the caller.
+    matches = not isinstance(error, ValueError | LookupError) and _OOM_MESSAGE.search(str(error))
+    return bool(matches) or is_out_of_memory(error.__cause__)

@@ -1,4 +1,4 @@
-"""One model's place in a worker process: it loads the model, announces it and runs its loop."""
+"""Runs one model in a worker process: loads it, announces it and runs its batching loop."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,15 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NoReturn
 
-from voxfleet_services.cores import Cores
-from voxfleet_services.devices import choose_device
+from voxfleet_services.provisioning.sources import LocatedModel, locate
 from voxfleet_services.roles.decoder import open_decoder
 from voxfleet_services.roles.encoder import open_encoder
 from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.speech_tokens import open_speech_tokens
 from voxfleet_services.roles.vocoder import open_vocoder
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import LocatedModel, locate
-from voxfleet_services.watchdog import Heartbeat
+from voxfleet_services.runtime.cpu import Cores
+from voxfleet_services.runtime.devices import choose_device
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
@@ -41,7 +40,7 @@ _HANDLERS: dict[Role, Callable[[WorkerContext], AbstractAsyncContextManager[Hand
 }
 
 
-class RoleLackingError(SetupError):
+class MissingRoleError(SetupError):
     pass
 
 
@@ -63,9 +62,8 @@ class ModelRunner:
             batch_size=placement.batch_size,
             memory_gb=placement.memory_gb,
             cores=Cores(placement.threads, busy_marker),
-            pulse=Heartbeat(),
         )
-        self._announcement = WorkerStatus(
+        self._status = WorkerStatus(
             worker=worker,
             role=stage.role,
             model=stage.model,
@@ -75,18 +73,18 @@ class ModelRunner:
 
     @property
     def ready(self) -> bool:
-        return self._announcement.state == "ready"
+        return self._status.state == "ready"
 
     async def run(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
         """A process loads one model at a time, because libraries change global state meanwhile."""
 
-        async def out_of_time() -> None:
+        async def drain_deadline() -> None:
             await stop.wait()
             if self.ready:
                 await asyncio.sleep(self._settings.drain_s)
 
         async with in_background(self._keep_announcing()):
-            await first_of(self._serve(stop, loading), out_of_time())
+            await first_of(self._serve(stop, loading), drain_deadline())
 
     async def leave(self) -> None:
         """Tell gateways not to wait for this worker to come back."""
@@ -105,7 +103,7 @@ class ModelRunner:
             log.info("serving %s on %s (%s)", source, device, handler.variant)
             if self.stage.role is Role.DECODER and self._runtime.shares_cores:
                 self._consumer.let_batches_grow(Role.ENCODER)
-            # A job's whole line takes many times as long as a call's token chunk.
+            # A job's text chunk takes many times as long as a call's token chunk.
             self._consumer.keeps_jobs_apart = self.stage.role is Role.VOCODER
             loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
             await loop.run(stop)
@@ -115,27 +113,29 @@ class ModelRunner:
         model = await asyncio.to_thread(locate, self._config, cache_dir, [role])
         card = await asyncio.to_thread(lambda: model.card)
         if role not in card.roles:
-            raise RoleLackingError(f"the model '{self.stage.model}' has no {role}")
+            raise MissingRoleError(f"the model '{self.stage.model}' has no {role}")
         self._update(card=card)
-        await self._bus.persist(self._announce)  # Other weights are refused before the slow part.
+        await self._bus.persist(self._announce)  # Mismatched weights are refused before loading.
         return model
 
     async def _load(self, model: LocatedModel, stack: contextlib.AsyncExitStack) -> Handler:
-        place = WorkerContext(model, self._runtime, TensorStore(self._bus), self._consumer.release)
+        context = WorkerContext(
+            model, self._runtime, TensorStore(self._bus), self._consumer.release
+        )
         try:
-            handler = await stack.enter_async_context(_HANDLERS[self.stage.role](place))
+            handler = await stack.enter_async_context(_HANDLERS[self.stage.role](context))
             await handler.check()
-        except (RuntimeError, MemoryError) as error:  # How the runtimes say that memory ran out.
+        except (RuntimeError, MemoryError) as error:  # The runtimes' out-of-memory errors.
             where = f"{model.checkpoint.source} on {self._runtime.device}"
             raise SetupError(f"cannot run {where}: {error!r}") from None
         return handler
 
     def _update(self, **changes: object) -> None:
-        self._announcement = self._announcement.model_copy(update=changes)
+        self._status = self._status.model_copy(update=changes)
 
     async def _announce(self) -> None:
         self._update(in_flight=len(self._consumer.held))
-        await announce(self._bus, self._announcement, self._settings.bus.lease_s)
+        await announce(self._bus, self._status, self._settings.bus.lease_s)
 
     async def _keep_announcing(self) -> NoReturn:
         while True:

@@ -1,4 +1,4 @@
-"""A worker process: a small HTTP app for probes around one station per model."""
+"""A worker process: one model runner for each model, and a small HTTP app for probes."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,10 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from voxfleet_services.preflight import preflight
+from voxfleet_services.provisioning.preflight import preflight
 from voxfleet_services.registry import possible_roles
-from voxfleet_services.worker.model_runner import ModelRunner, RoleLackingError
-from voxfleet_services.worker.tuning import tune_process
+from voxfleet_services.runtime.cpu import tune_process
+from voxfleet_services.worker.model_runner import MissingRoleError, ModelRunner
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.concurrency import all_of
@@ -33,33 +33,33 @@ async def run_worker(
     listener: socket.socket,
     busy_marker: Path | None = None,
 ) -> None:
-    """Serve those of the models that have the role, until SIGTERM or SIGINT.
+    """Serve each of `models` that has the role, until SIGTERM or SIGINT.
 
     Only a supervised worker has a `busy_marker`.
     """
     tune_process()
-    if not busy_marker:  # The supervisor has checked for its own.
+    if not busy_marker:  # The supervisor has already checked for its workers.
         settings = preflight(settings, [Stage(model, role) for model in models])
     stop = stop_signal()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         await bus.verify()
-        stations = [
+        runners = [
             ModelRunner(worker, Stage(model, role), settings, bus, busy_marker)
             for model in models
             if role in possible_roles(settings.models[model])
         ]
-        one_at_a_time = asyncio.Lock()
+        load_lock = asyncio.Lock()
 
-        async def run(station: ModelRunner) -> None:
+        async def run(runner: ModelRunner) -> None:
             try:
-                await station.run(stop, one_at_a_time)
-            except RoleLackingError:
-                stations.remove(station)
-                await station.leave()
+                await runner.run(stop, load_lock)
+            except MissingRoleError:
+                runners.remove(runner)
+                await runner.leave()
 
         async def loading() -> list[str]:
-            return [str(station.stage) for station in stations if not station.ready]
+            return [str(runner.stage) for runner in runners if not runner.ready]
 
         app = FastAPI(title="voxfleet worker", openapi_url=None)
         app.include_router(probe_routes(loading))
@@ -67,8 +67,8 @@ async def run_worker(
             log.log(
                 logging.DEBUG if busy_marker else logging.INFO, "probes at %s", url_of(listener)
             )
-            await all_of(map(run, stations))
-            if not stations:
+            await all_of(map(run, runners))
+            if not runners:
                 raise SetupError(f"there is no {role} to run in {', '.join(models)}")
             if not busy_marker:  # A supervised worker is about to be replaced.
-                await all_of(station.leave() for station in stations)
+                await all_of(runner.leave() for runner in runners)

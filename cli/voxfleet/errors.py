@@ -1,4 +1,4 @@
-"""What the command says to a person, on standard error."""
+"""How the command reports errors."""
 
 import contextlib
 import sys
@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from voxfleet_shared.errors import SetupError
 
 
-def report(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"error: {' '.join(message.split())}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def needing_models() -> Iterator[None]:
-    """Wraps imports that only an installation with an extra can satisfy."""
+def requiring_extra() -> Iterator[None]:
+    """Wrap imports that need the cpu or vllm extra, so that a missing one is explained."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.gpu import sizes
 from tests.deploy.tools import ROOT
-from voxfleet_services.preflight import CUDA_CONTEXT_GB, check_fit, gpu_shares
+from voxfleet_services.provisioning.preflight import CUDA_CONTEXT_GB, check_fit, gpu_shares
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.messages import Capability, Role
 
@@ -65,7 +65,7 @@ def test_a_profile_keeps_to_its_budget(profile, workers, budget_gb, smallest_car
 
 @every_profile
 @pytest.mark.parametrize("name", ["moss", "chat", "cosyvoice2"])
-def test_an_engine_has_room_for_its_weights_and_a_whole_context(profile, name):
+def test_an_engine_has_memory_for_its_weights_and_a_whole_context(profile, name):
     model = load_settings(profile=profile).models[name]
     it = DECODERS[model.source[0]]
     token_bytes = 2 * 2 * it["num_hidden_layers"] * it["num_key_value_heads"] * it["head_dim"]

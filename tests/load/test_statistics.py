@@ -8,27 +8,29 @@ import time
 import numpy as np
 import pytest
 
-from voxfleet.load import material
-from voxfleet.load.outcomes import Answer, Failure
-from voxfleet.load.pacing import Arrivals, Callers
-from voxfleet.load.playback import Playback
-from voxfleet.load.report import Report
-from voxfleet.load.requests import server_timing
-from voxfleet.load.summary import percentiles, summarise
-from voxfleet.load.work import Work
+from voxfleet.load.generator import (
+    FixedConcurrency,
+    FixedRate,
+    RequestFailure,
+    RequestSuccess,
+    WorkloadKind,
+)
+from voxfleet.load.inputs import READINGS, read_clip
+from voxfleet.load.report import BenchReport, percentiles, summarise
+from voxfleet.load.workloads import Playback, server_timing
 from voxfleet_gateway.audio.decoding import Recording
 
-BUSY = Failure.of(429, "Too many.", "7")
-OUTCOMES = [
-    Answer(10, 10.5, 12, amount=6, steps_ms={"encoder": 30, "decoder": 10}),
-    Answer(11, 12, 15, amount=4, steps_ms={"decoder": 20}, ran_dry=True),
+BUSY = RequestFailure.from_status(429, "Too many.", {"retry-after": "7"})
+RESULTS = [
+    RequestSuccess(10, 10.5, 12, amount=6, steps_ms={"encoder": 30, "decoder": 10}),
+    RequestSuccess(11, 12, 15, amount=4, steps_ms={"decoder": 20}, underrun=True),
     BUSY,
     BUSY,
-    Failure.of(503, "No worker."),
+    RequestFailure.from_status(503, "No worker.", {}),
 ]
 
 
-class Scripted:
+class ScriptedWorkload:
     unit = "things"
 
     def __init__(self, attempt):
@@ -38,14 +40,14 @@ class Scripted:
         return self._attempt
 
 
-def test_a_percentile_is_a_time_that_was_taken():
+def test_a_percentile_is_a_real_latency():
     assert percentiles(range(200, 0, -1)) == {"p50": 100, "p90": 180, "p99": 198, "max": 200}
     assert percentiles([9, 1]) == {"p50": 1, "p90": 9, "p99": 9, "max": 9}
     assert percentiles([]) == {}
 
 
-def test_refusals_and_errors_are_counted_apart_and_never_as_answers():
-    summary = summarise(OUTCOMES, seconds=5, client_cpu_s=1)
+def test_refusals_and_errors_are_counted_apart_and_never_as_successes():
+    summary = summarise(RESULTS, seconds=5, client_cpu_s=1)
     assert (summary.answered, summary.refused, summary.failed, summary.ran_dry) == (2, 2, 1, 1)
     assert (summary.requests_per_second, summary.units_per_second) == (0.4, 2)
     assert (summary.latency_ms["p50"], summary.first_output_ms["max"]) == (2000, 1000)
@@ -53,63 +55,66 @@ def test_refusals_and_errors_are_counted_apart_and_never_as_answers():
     assert summary.reasons == {"429: Too many.": 2, "503: No worker.": 1}
 
 
-def test_a_level_with_no_answers_has_no_times(capsys):
-    levels = [(Callers(1), summarise(OUTCOMES, 5, 1)), (Arrivals(2.5), summarise([BUSY], 1, 1))]
-    report = Report("http://fleet", Work.SPEECH, "tts-1", "audio seconds", levels)
+def test_a_level_with_no_successes_has_no_latencies(capsys):
+    levels = [
+        (FixedConcurrency(1), summarise(RESULTS, 5, 1)),
+        (FixedRate(2.5), summarise([BUSY], 1, 1)),
+    ]
+    report = BenchReport("http://fleet", WorkloadKind.SPEECH, "tts-1", "audio seconds", levels)
     first, second = json.loads(report.as_json())["levels"]
     assert (first["concurrency"], second["rate"], second["latency_ms"]) == (1, 2.5, {})
     report.show()
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "1 at once 500 1000 2000 4000 4000 4000" in lines
-    assert "2.5 a second - - - - - -" in lines
-    assert "1 at once: 2 got 429: Too many." in lines
-    assert [line[:12] for line in lines if "core busy" in line] == ["2.5 a second"]
+    assert "concurrency 1 500 1000 2000 4000 4000 4000" in lines
+    assert "2.5 req/s - - - - - -" in lines
+    assert "concurrency 1: 2 got 429: Too many." in lines
+    assert [line.partition(":")[0] for line in lines if "core busy" in line] == ["2.5 req/s"]
 
 
-async def test_callers_run_together_and_are_awaited_past_the_end():
+async def test_concurrent_clients_run_together_and_are_awaited_past_the_end():
     together = asyncio.Barrier(3)
 
     async def attempt(due):
         await together.wait()
-        return Answer(due, due, due, 1)
+        return RequestSuccess(due, due, due, 1)
 
-    assert len(await Callers(3).send(Scripted(attempt), 0)) == 3
+    assert len(await FixedConcurrency(3).send(ScriptedWorkload(attempt), 0)) == 3
 
 
-async def test_a_refused_caller_waits_as_it_was_told():
+async def test_a_refused_client_honours_retry_after():
     async def attempt(_):
         return BUSY
 
-    assert await Callers(2).send(Scripted(attempt), 0.05) == [BUSY, BUSY]
+    assert await FixedConcurrency(2).send(ScriptedWorkload(attempt), 0.05) == [BUSY, BUSY]
 
 
-async def test_arrivals_wait_for_no_answer_and_are_timed_from_their_turn():
+async def test_a_fixed_rate_waits_for_no_reply_and_times_requests_from_when_they_were_due():
     together = asyncio.Barrier(5)
 
     async def attempt(due):
         assert time.monotonic() >= due
         await together.wait()
-        return Answer(due, due, due, 1)
+        return RequestSuccess(due, due, due, 1)
 
-    answers = await Arrivals(100).send(Scripted(attempt), 0.05)
-    assert np.diff([each.asked for each in answers]) == pytest.approx([0.01] * 4)
+    answers = await FixedRate(100).send(ScriptedWorkload(attempt), 0.05)
+    assert np.diff([each.started for each in answers]) == pytest.approx([0.01] * 4)
 
 
-def test_sound_that_comes_too_late_has_run_dry(monkeypatch):
+def test_audio_that_comes_too_late_is_an_underrun(monkeypatch):
     def plays(*moments):
         playback = Playback(bytes_per_second=100)
         for moment in moments:
-            monkeypatch.setattr("voxfleet.load.playback.time.monotonic", lambda at=moment: at)
+            monkeypatch.setattr("voxfleet.load.workloads.time.monotonic", lambda at=moment: at)
             playback.add(100)
         monkeypatch.undo()
-        return playback.ran_dry, playback.until, playback.seconds
+        return playback.underrun, playback.until, playback.seconds
 
     assert plays(5, 5.1, 6.9) == (False, 8, 3)
     assert plays(5, 6.5, 6.6) == (True, 8.5, 3)
 
 
 def test_every_second_of_a_varied_clip_is_new_but_sounds_the_same():
-    clip = material.read_clip(material.READINGS[0])
+    clip = read_clip(READINGS[0])
     files = (io.BytesIO(clip.varied().data) for _ in range(2))
     one, other = (list(Recording(file).blocks(clip.rate)) for file in files)
     assert not any(map(np.array_equal, one[:-1], other))
@@ -122,6 +127,6 @@ def test_server_timing():
 
 
 def test_it_needs_no_model_runtime():
-    script = "import sys, voxfleet.main, voxfleet.load.orders; print(*sys.modules)"
+    script = "import sys, voxfleet.main, voxfleet.load.workloads; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "transformers", "ctranslate2", "huggingface_hub"} & set(loaded)

@@ -1,4 +1,7 @@
-"""Reads a published model folder as it is, with no remote code and no unrestricted pickle."""
+"""Model files: a checkpoint's folder, its digests, the Hugging Face hub and offline bundles.
+
+A published checkpoint is read as it is, with no remote code and no unrestricted pickle.
+"""
 
 import contextlib
 import hashlib
@@ -16,7 +19,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from voxfleet_services.digests import blob_digest, file_digest, has_digest
+from voxfleet_services.checkpoint.digests import blob_digest, file_digest, has_digest
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.validation import explain
 
@@ -35,21 +38,21 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 class Checkpoint:
     folder: Path
     source: str
-    """The folder's name in messages: as the user gave it."""
+    """The name to use in messages, as the user gave it."""
     cache_dir: Path
     parts: Mapping[str, "Checkpoint"] = field(default_factory=dict)
     """Other checkpoints that this one takes its `tower`, `decoder` or `text_config` from."""
     scope: str = ""
-    """Only shards that hold tensors with this prefix are opened, or need to be there."""
+    """Only shards that hold tensors with this prefix are opened, or need to exist."""
     config_name: str = "config.json"
     weight_names: tuple[str, ...] = ()
     """The weight files of a model that does not have the Hugging Face layout."""
     commit: str | None = None
-    """The hub's, if it came from there."""
+    """The hub commit that the files came from, if any."""
     bundle: Path | None = None
-    """The one that it lies in. Nothing may be added to it."""
+    """The bundle that contains the checkpoint, if any. A bundle is read-only."""
     digests: Mapping[Path, str] = field(default_factory=dict)
-    """What its bundle's manifest, the hub's listing or its package says of its files."""
+    """The expected digests, from a bundle's manifest, the hub's listing or a wheel's RECORD."""
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
@@ -84,13 +87,15 @@ class Checkpoint:
             raise SetupError(f"cannot use the {name} of {self.source}: {reason}") from None
 
     def weight_files(self) -> list[Path]:
-        """The files of the first layout that is all there, if any."""
+        """The weight files of the first complete layout, or none."""
         if names := self.weight_names:
             return [self.folder / name for name in names] if all(map(self.has, names)) else []
         for name in _WEIGHT_FILES:
             index = f"{name}.index.json"
-            homes = self.read_json(index).get("weight_map", {}) if self.has(index) else {}
-            shards = {shard for tensor, shard in homes.items() if tensor.startswith(self.scope)}
+            weight_map = self.read_json(index).get("weight_map", {}) if self.has(index) else {}
+            shards = {
+                shard for tensor, shard in weight_map.items() if tensor.startswith(self.scope)
+            }
             for layout in ([name], sorted(shards)):
                 if layout and all(map(self.has, layout)):
                     return [self.folder / each for each in layout]
@@ -102,24 +107,24 @@ class Checkpoint:
         return [*names, *filter(self.has, (f"{name}.index.json" for name in _WEIGHT_FILES))]
 
     def is_intact(self, path: Path) -> bool:
-        """Whether a file has the digest that is stated for it, if any is."""
-        stated = blob_digest(path) or self.digests.get(path)
+        """Whether the file matches its expected digest. True if no digest is known."""
+        expected = blob_digest(path) or self.digests.get(path)
         with self._reading(path):
-            return not stated or has_digest(path, stated, self.cache_dir)
+            return not expected or has_digest(path, expected, self.cache_dir)
 
     def require_intact(self, path: Path) -> None:
         if not self.is_intact(path):
-            remedy = "copy or pull the bundle" if self.bundle else "download or install it"
-            raise SetupError(f"{path} is damaged (its digest is wrong); {remedy} again")
+            advice = "copy or pull the bundle" if self.bundle else "download or install it"
+            raise SetupError(f"{path} is damaged (its digest is wrong); {advice} again")
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the weights and their configuration, wherever the folder lies."""
+        """Identifies the weights and their configuration, wherever the folder is."""
         files = [self.folder / self.config_name, *self.weight_files()]
         return hashlib.sha256(" ".join(map(self._file_digest, files)).encode()).hexdigest()[:32]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every stored tensor."""
+        """The shape of every stored tensor."""
         for name in self.weight_names:
             if not self.has(name):
                 raise SetupError(f"{self.source} lacks the file {name}")
@@ -151,44 +156,45 @@ class Checkpoint:
         return found
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
-        """A folder made from this checkpoint. It appears whole or not at all.
+        """Return a cached conversion of this checkpoint, calling `build` if there is none.
 
-        It is built once, and again if its files no longer have the digests recorded beside it.
+        The folder appears atomically. It is rebuilt if its files no longer match the digests
+        recorded beside it.
         """
-        place = Path(DERIVED, f"{self.digest}-{name}")
-        if self.bundle and (bundled := self.bundle / place).is_dir():
+        relative = Path(DERIVED, f"{self.digest}-{name}")
+        if self.bundle and (bundled := self.bundle / relative).is_dir():
             for path in self.digests:
                 if path.parent == bundled:
                     self.require_intact(path)
             return bundled
-        target = self.cache_dir / place
-        if self._is_as_built(target):
+        target = self.cache_dir / relative
+        if self._is_valid_conversion(target):
             return target
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(target.with_suffix(".lock")):
-                if not self._is_as_built(target):
+                if not self._is_valid_conversion(target):
                     self._build(target, build)
         except OSError as error:
             raise SetupError(f"cannot write to {self.cache_dir}: {error.strerror}") from None
         return target
 
     def _build(self, target: Path, build: Callable[[Path], None]) -> None:
-        draft, record = target.with_suffix(".draft"), target.with_suffix(".json")
+        staging, record = target.with_suffix(".draft"), target.with_suffix(".json")
         record.unlink(missing_ok=True)
-        for leftover in (draft, target):
+        for leftover in (staging, target):
             shutil.rmtree(leftover, ignore_errors=True)
-        draft.mkdir()
-        build(draft)
-        for path in draft.iterdir():
+        staging.mkdir()
+        build(staging)
+        for path in staging.iterdir():
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-        draft.rename(target)
+        staging.rename(target)
         digests = {path.name: file_digest(path, self.cache_dir) for path in target.iterdir()}
         record.write_text(json.dumps(digests))
 
-    def _is_as_built(self, folder: Path) -> bool:
-        """One without a record may have been made from damaged weights."""
+    def _is_valid_conversion(self, folder: Path) -> bool:
+        """A conversion with no recorded digests may have been built from damaged weights."""
         try:
             digests = json.loads(folder.with_suffix(".json").read_bytes())
             return folder.is_dir() and all(
@@ -219,18 +225,18 @@ def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
         with safe_open(path, framework="numpy") as file:
             names = file.keys()
             return {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    return {name: tuple(tensor.shape) for name, tensor in _unpickled(path, "meta").items()}
+    return {name: tuple(tensor.shape) for name, tensor in _load_pickle(path, "meta").items()}
 
 
 def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
     if path.suffix == ".safetensors":
         with safe_open(path, framework="pt") as file:
             return {name: file.get_tensor(name) for name in names.intersection(file.keys())}
-    stored = _unpickled(path, "cpu")
+    stored = _load_pickle(path, "cpu")
     return {name: stored[name] for name in names.intersection(stored)}
 
 
-def _unpickled(path: Path, device: str) -> dict[str, "Tensor"]:
+def _load_pickle(path: Path, device: str) -> dict[str, "Tensor"]:
     import torch
 
     stored = torch.load(path, map_location=device, weights_only=True)

@@ -1,14 +1,14 @@
-"""Where and how one role of one model runs."""
+"""Where and how inference runs: the device, CPU threads, and the watchdog that detects hangs."""
 
 import asyncio
 import contextvars
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from voxfleet_services.cores import GIVING_WAY, Cores, step_back
+from voxfleet_services.runtime.cpu import LOW_PRIORITY, Cores, lower_thread_priority
+from voxfleet_services.runtime.watchdog import Heartbeat, with_watchdog
 from voxfleet_shared.config import Dtype
 
 T = TypeVar("T")
@@ -23,12 +23,12 @@ class Runtime:
     batch_size: int | None = None
     memory_gb: float | None = None
     cores: Cores = field(default_factory=Cores)
-    pulse: threading.Event = field(default_factory=threading.Event)
-    """Set whenever the model gets a step further, which shows that it has not hung."""
+    pulse: Heartbeat = field(default_factory=Heartbeat)
+    """Set after each step of the model, to show the watchdog that it has not hung."""
     # Always the same thread, because each thread that computes gets its own OpenMP team.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
-    _patient_thread: ThreadPoolExecutor = field(
-        default_factory=lambda: ThreadPoolExecutor(1, initializer=step_back)
+    _low_priority_thread: ThreadPoolExecutor = field(
+        default_factory=lambda: ThreadPoolExecutor(1, initializer=lower_thread_priority)
     )
 
     @property
@@ -40,7 +40,7 @@ class Runtime:
         return self.on_cpu and self.cores.shared
 
     def between_steps(self) -> None:
-        """Call this often within `compute`. It shows progress, and takes a share of the cores."""
+        """Call this often within `compute`, to send a heartbeat and rebalance the threads."""
         import torch
 
         self.pulse.set()
@@ -48,18 +48,20 @@ class Runtime:
             torch.set_num_threads(threads)
 
     async def compute(self, work: Callable[[], T], at_once: bool = False) -> T:
-        """Run blocking inference off the event loop, which goes on renewing leases.
+        """Run blocking inference in a thread, so that the event loop keeps renewing leases.
 
-        It takes its turn, unless it is to start `at_once` in a thread of its own.
+        Calls run one at a time, except that one with `at_once` gets a thread of its own. Within a
+        batch, the watchdog times the call.
         """
+        work = with_watchdog(work)
 
-        def counted() -> T:
+        def run_marked_busy() -> T:
             if not self.on_cpu:
                 return work()
             with self.cores.busy():
                 return work()
 
         run = asyncio.get_running_loop().run_in_executor
-        if GIVING_WAY.get():  # Not counted, so the others keep all the cores.
-            return await run(self._patient_thread, contextvars.copy_context().run, work)
-        return await run(None if at_once else self._thread, counted)
+        if LOW_PRIORITY.get():  # Not marked busy, so live work keeps all the cores.
+            return await run(self._low_priority_thread, contextvars.copy_context().run, work)
+        return await run(None if at_once else self._thread, run_marked_busy)

@@ -1,6 +1,6 @@
-"""The digests of model files, each computed once for as long as its file is unchanged.
+"""Digests of model files, computed once for as long as a file is unchanged.
 
-Hashing gigabytes takes seconds, so a digest is cached in memory and in `cache_dir`, under its
+Hashing gigabytes takes seconds, so a digest is cached in memory and in `cache_dir`, keyed by the
 file's path, size and times. Any write changes the ctime, which no program can set back.
 """
 
@@ -14,8 +14,8 @@ from pathlib import Path
 
 _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _ALGORITHMS = {40: ("git-sha1", "sha1"), 64: ("sha256", "git-sha256")}
-"""By a digest's length. The hub uses the first; a mirror or a newer repository, the second."""
-_MOST_LINKS = 8
+"""By digest length. The hub uses the first; a mirror or a newer repository may use the second."""
+_MAX_SYMLINKS = 8
 
 _in_memory: dict[Path, str] = {}
 _rehashed: ContextVar[set[Path] | None] = ContextVar("rehashed", default=None)
@@ -27,8 +27,8 @@ def file_digest(path: Path, cache_dir: Path, algorithm: str = "sha256") -> str:
     entry = cache_dir / "digests" / hashlib.sha256(os.fsencode(identity)).hexdigest()
     rehashed = _rehashed.get()
     is_trusted = rehashed is None or entry in rehashed
-    if not (is_trusted and (digest := _in_memory.get(entry) or _read(entry))):
-        _write(entry, digest := _hash(path, algorithm))
+    if not (is_trusted and (digest := _in_memory.get(entry) or _read_cached(entry))):
+        _write_cached(entry, digest := _hash(path, algorithm))
     if rehashed is not None:
         rehashed.add(entry)
     _in_memory[entry] = digest
@@ -36,7 +36,7 @@ def file_digest(path: Path, cache_dir: Path, algorithm: str = "sha256") -> str:
 
 
 def has_digest(path: Path, expected: str, cache_dir: Path) -> bool:
-    """A file that is missing has none."""
+    """False if the file is missing."""
     algorithms = _ALGORITHMS.get(len(expected), ())
     try:
         return any(file_digest(path, cache_dir, each) == expected for each in algorithms)
@@ -46,7 +46,7 @@ def has_digest(path: Path, expected: str, cache_dir: Path) -> bool:
 
 @contextlib.contextmanager
 def rehashing() -> Iterator[None]:
-    """In the block each file is read anew, once: a failing disk changes no file's times."""
+    """Bypass the cache once for each file, because a failing disk changes no file's times."""
     token = _rehashed.set(set())
     try:
         yield
@@ -55,8 +55,8 @@ def rehashing() -> Iterator[None]:
 
 
 def blob_digest(path: Path) -> str | None:
-    """The hub's cache links a file to a blob named by its digest, which may be a link in turn."""
-    for _ in range(_MOST_LINKS):
+    """The digest in the name of the hub cache's blob, which may be several symlinks away."""
+    for _ in range(_MAX_SYMLINKS):
         if not path.is_symlink():
             break
         path = path.parent / path.readlink()
@@ -67,23 +67,23 @@ def blob_digest(path: Path) -> str | None:
 
 def _hash(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
-        # Or a power cut could zero a download that was verified only in the page cache.
+        # Otherwise a power cut could zero a download that was verified only in the page cache.
         with contextlib.suppress(OSError):  # Some read-only file systems refuse.
             os.fsync(file.fileno())
         size = os.fstat(file.fileno()).st_size
         header = b"blob %d\0" % size if algorithm.startswith("git-") else b""
-        started = hashlib.new(algorithm.removeprefix("git-"), header, usedforsecurity=False)
-        return hashlib.file_digest(file, lambda: started).hexdigest()
+        hasher = hashlib.new(algorithm.removeprefix("git-"), header, usedforsecurity=False)
+        return hashlib.file_digest(file, lambda: hasher).hexdigest()
 
 
-def _read(entry: Path) -> str | None:
+def _read_cached(entry: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         if _DIGEST.fullmatch(digest := entry.read_text()):
             return digest
     return None
 
 
-def _write(entry: Path, digest: str) -> None:
+def _write_cached(entry: Path, digest: str) -> None:
     with contextlib.suppress(OSError):  # A read-only cache only costs time.
         entry.parent.mkdir(parents=True, exist_ok=True)
-        entry.write_text(digest)  # `_read` rejects one that is half written.
+        entry.write_text(digest)  # `_read_cached` rejects one that is half written.

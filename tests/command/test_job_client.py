@@ -5,11 +5,12 @@ import socket
 import httpx2
 import pytest
 
-from voxfleet.batch import Batch
 from voxfleet.client import FleetClient
-from voxfleet.jobs import Jobs, Order
-from voxfleet.outputs import OutputFormat, plan_deliveries
+from voxfleet.transcription.batch import BatchTranscriber
+from voxfleet.transcription.jobs import JobClient, JobSpec
+from voxfleet.transcription.outputs import plan_outputs
 from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.formats import TranscriptFormat
 
 FETCHED = {
     "id": "job_1",
@@ -38,15 +39,15 @@ def recording(tmp_path):
 
 
 def plan(recording, force=False):
-    files, kinds = {recording: recording.relative_to(recording.parent)}, [OutputFormat.TEXT]
-    return plan_deliveries(files, kinds, None, recording.parent / "out", force)
+    files, kinds = {recording: recording.relative_to(recording.parent)}, [TranscriptFormat.TEXT]
+    return plan_outputs(files, kinds, None, recording.parent / "out", force)
 
 
 async def transcribe(recording, answer, force=False):
     transport = httpx2.MockTransport(answer)
     async with httpx2.AsyncClient(base_url="http://fleet", transport=transport) as client:
-        jobs = Jobs(client, Order("/v1/audio/transcriptions", {}))
-        return await Batch(jobs, force).run(plan(recording, force))
+        jobs = JobClient(client, JobSpec("/v1/audio/transcriptions", {}))
+        return await BatchTranscriber(jobs, force).run(plan(recording, force))
 
 
 @pytest.mark.parametrize(("force", "changes"), [(False, []), (True, ["DELETE", "POST"])])
@@ -61,28 +62,28 @@ async def test_a_fetched_job_is_used_again_unless_forced(recording, force, chang
     assert methods == ["GET", *changes, "GET"]
 
 
-async def test_an_unavailable_fleet_is_waited_for_but_not_for_ever(recording, monkeypatch, capsys):
+async def test_an_unavailable_fleet_is_retried_until_a_deadline(recording, monkeypatch, capsys):
     refusals = [httpx2.Response(503, json={"error": {"message": "No worker."}})] * 3
 
     def answer(request):
         return refusals.pop() if request.method == "POST" and refusals else gateway(request)
 
-    monkeypatch.setattr("voxfleet.jobs._SLOWEST_POLL_S", 0)
+    monkeypatch.setattr("voxfleet.transcription.jobs._MAX_POLL_S", 0)
     with monkeypatch.context() as patch:
-        patch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+        patch.setattr("voxfleet.transcription.jobs._RETRY_DEADLINE_S", -1)
         assert not await transcribe(recording, answer)
     assert "No worker." in capsys.readouterr().err
     assert await transcribe(recording, answer)
 
 
-async def test_a_frozen_gateway_is_given_up(recording, monkeypatch):
-    monkeypatch.setattr("voxfleet.jobs._POLL_TIMEOUT_S", 0.01)
-    monkeypatch.setattr("voxfleet.jobs._PATIENCE_S", -1)
+async def test_a_frozen_gateway_times_out(recording, monkeypatch):
+    monkeypatch.setattr("voxfleet.transcription.jobs._POLL_TIMEOUT_S", 0.01)
+    monkeypatch.setattr("voxfleet.transcription.jobs._RETRY_DEADLINE_S", -1)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         async with FleetClient(f"http://127.0.0.1:{frozen.getsockname()[1]}") as client:
             assert client.timeout.read
             with pytest.raises(VoxfleetError, match="lost the connection"):
-                await Jobs(client, Order("", {})).find(recording)
+                await JobClient(client, JobSpec("", {})).find(recording)
 
 
 async def test_a_recording_that_grows_after_its_upload_is_not_done(recording, capsys):

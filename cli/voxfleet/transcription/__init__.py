@@ -1,0 +1,1 @@
+"""Batch transcription through a fleet's jobs, for `voxfleet transcribe`."""

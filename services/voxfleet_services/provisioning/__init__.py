@@ -1,0 +1,1 @@
+"""Gets a machine ready to serve: locates, downloads and bundles models, and checks the host."""

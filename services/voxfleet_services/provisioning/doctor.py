@@ -1,0 +1,169 @@
+"""The checks of `voxfleet doctor`: preflight, then the models, the hub, disk and memory."""
+
+import os
+import platform
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub.constants
+
+from voxfleet_services.checkpoint import hub
+from voxfleet_services.provisioning.preflight import (
+    CheckResult,
+    check_gpu_memory,
+    check_stages,
+    device_of,
+    failed_check,
+    fleet_stages,
+)
+from voxfleet_services.provisioning.sources import DownloadEstimate, estimate_download
+from voxfleet_services.registry import possible_roles
+from voxfleet_services.runtime.cpu import usable_cores, usable_memory
+from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.config import Settings
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Role
+
+_GIB = 2**30
+_CPU_WORKER_BYTES, _GPU_WORKER_BYTES = _GIB // 2, 3 * _GIB // 2
+"""A worker's resident size without weights, roughly."""
+
+
+@dataclass(frozen=True)
+class _DiskNeed:
+    path: Path
+    setting: str
+    min_bytes: int
+    max_bytes: int
+
+
+def diagnose(settings: Settings, role: Role | None) -> Iterator[CheckResult]:
+    """Check for a whole fleet, or for a single worker with `role`."""
+    system = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
+    yield CheckResult("machine", f"{system}, {usable_cores()} cores")
+    estimates: dict[str, DownloadEstimate] = {}
+    yield from _check_models(settings, estimates)
+    identified = {
+        name: settings.models[name].model_copy(update={"family": found.family.name})
+        for name, found in estimates.items()
+    }
+    settings = settings.model_copy(update={"models": settings.models | identified})
+    known = {name: config for name, config in settings.models.items() if config.family}
+    stages = [Stage(name, role) for name in settings.models] if role else fleet_stages(settings)
+    stages = [it for it in stages if it.role in possible_roles(settings.models[it.model])]
+    yield from check_stages(settings, stages)
+    if not role:
+        yield from check_gpu_memory(settings.model_copy(update={"models": known}))
+    yield from _check_disks(_disk_needs(settings, estimates, role))
+    yield _check_memory(settings, [it for it in stages if it.model in known], estimates, role)
+
+
+def _check_models(
+    settings: Settings, estimates: dict[str, DownloadEstimate]
+) -> Iterator[CheckResult]:
+    """Fill `estimates`. After an outage the hub is not asked again, since each try may be slow."""
+    outage = None
+    for name, config in settings.models.items():
+        try:
+            found = estimates[name] = estimate_download(
+                config, settings.cache_dir, online=not outage
+            )
+        except (hub.UnreachableError, hub.NotCachedError) as error:
+            outage = outage or error.message
+            yield CheckResult("model", f"{name}: not on disk, and its size is unknown", "warning")
+        except SetupError as error:
+            yield failed_check("model", f"{name}: {error.message}")
+        else:
+            state = (
+                f"has {_format_size(found.missing)} to download" if found.missing else "is on disk"
+            )
+            yield CheckResult("model", f"{name}: {found.source} {state}")
+    endpoint = huggingface_hub.constants.ENDPOINT
+    if outage:
+        advice = "check the network, HTTPS_PROXY and HF_ENDPOINT, or use a bundle from `pull --to`"
+        yield failed_check("hub", f"{outage.rstrip('.')}; {advice}")
+    elif any(found.missing for found in estimates.values()):
+        yield CheckResult("hub", f"{endpoint} answers")
+    elif len(estimates) == len(settings.models):
+        yield CheckResult(
+            "hub", "not needed for these; `pull` also checks voices and referenced models"
+        )
+
+
+def _disk_needs(
+    settings: Settings, estimates: Mapping[str, DownloadEstimate], role: Role | None
+) -> list[_DiskNeed]:
+    """A conversion is at most about as large as its model."""
+    missing = sum(found.missing for found in estimates.values())
+    downloads = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    reserve = settings.jobs.min_free_mb * 2**20
+    return [
+        _DiskNeed(downloads, "HF_HOME", missing, missing),
+        _DiskNeed(settings.cache_dir, "VOXFLEET_CACHE_DIR", 0, missing),
+        *([] if role else [_DiskNeed(settings.data_dir, "VOXFLEET_DATA_DIR", reserve, reserve)]),
+    ]
+
+
+def _check_disks(folders: Sequence[_DiskNeed]) -> Iterator[CheckResult]:
+    disks: dict[int, list[_DiskNeed]] = defaultdict(list)
+    for folder in folders:
+        existing = _nearest_existing(folder.path)
+        if folder.max_bytes and not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+            yield failed_check("disk", f"{existing} is not a writable folder: set {folder.setting}")
+        else:
+            disks[existing.stat().st_dev].append(folder)
+    for shared in disks.values():
+        free = shutil.disk_usage(_nearest_existing(shared[0].path)).free
+        min_bytes, max_bytes = (
+            sum(each.min_bytes for each in shared),
+            sum(each.max_bytes for each in shared),
+        )
+        text = f"{_format_size(free)} free for {', '.join(str(each.path) for each in shared)}"
+        if max_bytes:
+            text += f"; {_format_size(min_bytes)} needed"
+        if max_bytes > min_bytes:
+            text += f", and up to {_format_size(max_bytes)} with conversions"
+        if free >= max_bytes:
+            yield CheckResult("disk", text)
+        else:
+            advice = f"make room, or set {' or '.join(each.setting for each in shared)}"
+            yield CheckResult(
+                "disk", f"{text}: {advice}", "FAILED" if free < min_bytes else "warning"
+            )
+
+
+def _nearest_existing(path: Path) -> Path:
+    # `Path.exists` would raise below a folder that may not be searched.
+    return next(each for each in (path, *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+
+
+def _check_memory(
+    settings: Settings,
+    stages: Sequence[Stage],
+    estimates: Mapping[str, DownloadEstimate],
+    role: Role | None,
+) -> CheckResult:
+    """Only warns, since it is an estimate.
+
+    On a CPU, a model's weights are split over its stages.
+    """
+    needed = 0
+    for stage in stages:
+        weights = (
+            found.size // len(found.family.roles) if (found := estimates.get(stage.model)) else 0
+        )
+        on_cpu = device_of(settings, stage) == "cpu"
+        replicas = 1 if role else settings.replica_count(stage.model, stage.role)
+        needed += replicas * (_CPU_WORKER_BYTES + weights if on_cpu else _GPU_WORKER_BYTES)
+    usable = usable_memory()
+    text = f"{_format_size(usable)} available, and roughly {_format_size(needed)} needed"
+    if usable >= needed:
+        return CheckResult("memory", text)
+    return CheckResult("memory", f"{text}: free some, or serve fewer models", "warning")
+
+
+def _format_size(count: int) -> str:
+    return f"{count / _GIB:.1f} GiB" if count >= _GIB else f"{count / 2**20:.1f} MiB"

@@ -1,0 +1,257 @@
+"""Locates a model's files: in a bundle, a folder, a package, the Hugging Face cache or the hub.
+
+Cached files are used without asking the hub, so a fleet that has started once starts offline. Files
+are verified against their digests first, and a damaged download is replaced.
+"""
+
+import base64
+import contextlib
+import glob
+import importlib.metadata
+import importlib.util
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from voxfleet_services.checkpoint import Checkpoint, hub
+from voxfleet_services.checkpoint.bundle import Bundle
+from voxfleet_services.family import Family
+from voxfleet_services.registry import FAMILIES, family_named, family_of
+from voxfleet_shared.config import ModelConfig
+from voxfleet_shared.config_loading import is_folder_source
+from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import ModelCard, Role
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LocatedModel:
+    family: Family
+    checkpoint: Checkpoint
+    config: ModelConfig
+
+    @cached_property
+    def card(self) -> ModelCard:
+        return self.family.describe(self.checkpoint, self.config.context)
+
+
+@dataclass(frozen=True)
+class DownloadEstimate:
+    source: str
+    family: Family
+    size: int
+    """In bytes, without the models that it refers to."""
+    missing: int
+
+
+def locate(
+    config: ModelConfig, cache_dir: Path, roles: Collection[Role] = tuple(Role)
+) -> LocatedModel:
+    """Use the first source that the hub does not refuse, downloading what the roles need."""
+    return _from_first_source(config, _Locator(config, cache_dir, roles).find)
+
+
+def identify_family(config: ModelConfig, cache_dir: Path) -> Family:
+    """Detect the model's family, downloading only the few files that identify it."""
+    return _from_first_source(config, _Locator(config, cache_dir, ()).family)
+
+
+def estimate_download(config: ModelConfig, cache_dir: Path, online: bool) -> DownloadEstimate:
+    """What `locate` would find, and how much it would download."""
+    locator = _Locator(config, cache_dir, tuple(Role))
+    return _from_first_source(
+        config, lambda source, ask: locator.estimate_download(source, ask and online)
+    )
+
+
+def _from_first_source(config: ModelConfig, find: Callable[[str, bool], T]) -> T:
+    """`find` is given a source, and whether it may ask the hub."""
+
+    def on_disk(source: str) -> T | None:
+        with contextlib.suppress(hub.NotCachedError):
+            return find(source, False)
+        return None
+
+    refusals: list[str] = []
+    for position, source in enumerate(config.source):
+        try:
+            model = on_disk(source) or find(source, True)
+        except hub.RefusedError as error:
+            refusals.append(error.message)
+            continue
+        except (hub.UnreachableError, hub.NotCachedError):
+            # Offline, a later source that is on disk is the one that an earlier run chose.
+            later = map(on_disk, config.source[position + 1 :])
+            if fallback := next(filter(None, later), None):
+                return fallback
+            raise
+        if refusals:
+            log.warning("using %s, because %s", source, "; ".join(refusals))
+        return model
+    raise SetupError("; ".join(refusals))
+
+
+@dataclass(frozen=True)
+class _Locator:
+    config: ModelConfig
+    cache_dir: Path
+    roles: Collection[Role]
+
+    @cached_property
+    def bundle(self) -> Bundle | None:
+        return Bundle(self.config.bundle) if self.config.bundle else None
+
+    def estimate_download(self, source: str, online: bool) -> DownloadEstimate:
+        family = self.family(source, online)
+        _check_settings(self.config, family)
+        choices = family.downloads(family.roles)
+        if online:
+            return DownloadEstimate(source, family, *hub.download_size(source, choices))
+        files = _matching_files(self._checkpoint(source, family, online).folder, choices)
+        return DownloadEstimate(
+            source, family, sum(file.stat().st_size for file in files), missing=0
+        )
+
+    def find(self, source: str, online: bool) -> LocatedModel:
+        family = self.family(source, online)
+        _check_settings(self.config, family)
+        checkpoint = self._checkpoint(source, family, online)
+        named = {
+            part: _resolve_reference(checkpoint, reference)
+            for part, reference in family.references(checkpoint).items()
+        }
+        named |= self.bundle.parts(source) if self.bundle else {}
+        if self.config.decoder_source:
+            named["decoder"] = self.config.decoder_source
+        parts = {part: self._part(part, reference, online) for part, reference in named.items()}
+        return LocatedModel(family, replace(checkpoint, parts=parts), self.config)
+
+    def family(self, source: str, online: bool) -> Family:
+        if self.config.family:
+            return family_named(self.config.family)
+        markers = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]
+        error_message = f"{source} has no config.json, nor any other file that tells its family"
+        return family_of(
+            self._fetch(source, [markers], lambda c: c.has_any(markers), error_message, online)
+        )
+
+    def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
+        roles = set(self.roles).intersection(family.roles)
+        roles -= {Role.DECODER} if self.config.decoder_source else set()
+
+        def is_complete(checkpoint: Checkpoint) -> bool:
+            if is_folder_source(source):  # A folder may hold just one role, and cannot grow.
+                return any(family.is_complete(checkpoint, role) for role in family.roles)
+            return all(family.is_complete(checkpoint, role) for role in roles or family.roles[:1])
+
+        error_message = (
+            f"{source} is not a whole {family.name} checkpoint: it needs {family.contents}"
+        )
+        if online and not is_folder_source(source):
+            log.info("downloading %s", source)
+        return self._fetch(source, family.downloads(roles), is_complete, error_message, online)
+
+    def _part(self, part: str, source: str, online: bool) -> Checkpoint:
+        if part == "text_config" or (part == "decoder" and Role.DECODER not in self.roles):
+            return self._fetch_config(source, online)
+        error_message = f"{source}, which is to be the model's {part}, has no weights"
+        files = family_named("text").downloads(self.roles)
+        return self._fetch(
+            source, files, lambda found: bool(found.weight_files()), error_message, online
+        )
+
+    def _fetch_config(self, source: str, online: bool) -> Checkpoint:
+        """Fetch a checkpoint of which only config.json is needed."""
+        error_message = f"{source} has no config.json"
+        return self._fetch(
+            source, [["config.json"]], lambda c: c.has("config.json"), error_message, online
+        )
+
+    def _fetch(
+        self,
+        source: str,
+        choices: Sequence[Sequence[str]],
+        is_complete: Callable[[Checkpoint], bool],
+        error_message: str,
+        online: bool,
+    ) -> Checkpoint:
+        if checkpoint := self._find_local(source):
+            for path in _matching_files(checkpoint.folder, choices):
+                checkpoint.require_intact(path)
+            if is_complete(checkpoint):
+                return checkpoint
+            raise SetupError(error_message)
+        for patterns in choices:
+            folder = hub.download(source, patterns) if online else hub.find_cached(source, patterns)
+            digests = hub.listed_digests(folder)
+            checkpoint = Checkpoint(
+                folder, source, self.cache_dir, commit=folder.name, digests=digests
+            )
+            # Of every choice, since files that another one fetched may be what suffices.
+            for path in _matching_files(folder, choices):
+                hub.repair(checkpoint, path)
+            if is_complete(checkpoint):
+                return checkpoint
+        raise SetupError(error_message) if online else hub.NotCachedError(source)
+
+    def _find_local(self, source: str) -> Checkpoint | None:
+        """None if the source is on the hub. With a bundle, the hub is never used."""
+        if self.bundle and (checkpoint := self.bundle.checkpoint(source, self.cache_dir)):
+            return checkpoint
+        if folder := _local_folder(source):
+            digests = {} if is_folder_source(source) else _installed_digests(source)
+            return Checkpoint(folder, source, self.cache_dir, digests=digests)
+        if self.bundle:
+            held = ", ".join(self.bundle.manifest.sources)
+            raise hub.RefusedError(
+                f"{source} is not in the bundle {self.bundle.folder}, which holds {held}"
+            )
+        return None
+
+
+def _local_folder(source: str) -> Path | None:
+    """None if the source is on the hub."""
+    if is_folder_source(source):
+        if not (folder := Path(source).expanduser().absolute()).is_dir():
+            raise SetupError(f"the model folder {source} does not exist")
+        return folder
+    if not any(source in family.packages for family in FAMILIES):
+        return None
+    if not (package := importlib.util.find_spec(source)) or not package.origin:
+        raise SetupError(f"{source} is not installed; run: pip install --no-deps {source}")
+    return Path(package.origin).parent
+
+
+def _installed_digests(package: str) -> dict[Path, str]:
+    """The digests in the package's RECORD."""
+    return {
+        Path(file.locate()): base64.urlsafe_b64decode(f"{file.hash.value}=").hex()
+        for distribution in importlib.metadata.distributions(name=package)
+        for file in distribution.files or ()
+        if file.hash and file.hash.mode == "sha256"
+    }
+
+
+def _matching_files(folder: Path, choices: Sequence[Sequence[str]]) -> list[Path]:
+    """Includes dangling symlinks, which `Path.glob` would leave out."""
+    patterns = {pattern for choice in choices for pattern in choice}
+    found = (glob.glob(each, root_dir=folder) for each in patterns)  # noqa: PTH207
+    return sorted({folder / name for names in found for name in names})
+
+
+def _resolve_reference(checkpoint: Checkpoint, reference: str) -> str:
+    """Resolve a path against the checkpoint, not the working directory."""
+    beside = checkpoint.folder / reference
+    return str(beside) if reference.startswith(".") or beside.is_dir() else reference
+
+
+def _check_settings(config: ModelConfig, family: Family) -> None:
+    others = {key for each in FAMILIES for key in each.settings}.difference(family.settings)
+    if given := config.model_dump(include=others, exclude_none=True):
+        raise SetupError(f"the {family.name} family has no setting '{min(given)}'")

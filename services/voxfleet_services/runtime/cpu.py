@@ -1,0 +1,111 @@
+"""CPU tuning for a worker: its share of the cores, thread priority, OpenMP and malloc."""
+
+import contextlib
+import ctypes
+import math
+import os
+import platform
+import sys
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+
+import psutil
+
+LOW_PRIORITY = ContextVar("low_priority", default=False)
+"""Whether the current batch runs in a low-priority thread, on what live calls leave over."""
+
+_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
+_NICENESS = 10
+"""Gives about a tenth of a contended core, so that a file still makes progress."""
+
+# Between parallel regions an OpenMP thread spins before it sleeps. The default spin takes whole
+# time slices from a neighbour; this one still bridges the gaps within one inference.
+_OPENMP = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1"}
+
+# glibc hands large blocks back to the kernel at once, so every activation would be page-faulted in
+# anew. These are mallopt's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
+
+
+def usable_cores() -> int:
+    """Physical cores, within this process's affinity and its container's quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = _CGROUP_QUOTA.read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
+
+
+def usable_memory() -> int:
+    """Bytes that are available, within the container's limit."""
+    limits = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(_CGROUP_MEMORY.read_text()))
+    return min(limits)
+
+
+def lower_thread_priority() -> None:
+    """Lower the priority of this thread and of those that it starts. This cannot be undone."""
+    if sys.platform == "linux":  # Elsewhere the priority applies to the whole process.
+        with contextlib.suppress(PermissionError):  # It is lower already.
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
+
+
+class Cores:
+    """Divides the cores among a machine's busy workers, so that a lone one gets them all.
+
+    `marker` is a file that exists while this worker is busy, in a folder shared with the others. No
+    worker waits for another, so a frozen one slows its neighbours but never stops them.
+    """
+
+    def __init__(self, threads: int | None = None, marker: Path | None = None) -> None:
+        self.max_threads = threads or usable_cores()
+        self._marker = None if threads else marker
+        if marker:
+            marker.unlink(missing_ok=True)  # Left by a predecessor that died while busy.
+
+    most = property(lambda self: self.max_threads)  # SHIM
+
+    @property
+    def shared(self) -> bool:
+        return self._marker is not None
+
+    def share(self) -> int:
+        """How many threads to use now."""
+        if LOW_PRIORITY.get():
+            return max(1, self.max_threads // 2)
+        if self._marker:
+            with contextlib.suppress(FileNotFoundError):
+                busy = len(os.listdir(self._marker.parent))  # noqa: PTH208 - called at every step
+                return max(1, self.max_threads // max(1, busy))
+        return self.max_threads
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        if self._marker:
+            self._marker.parent.mkdir(exist_ok=True)
+            self._marker.touch()
+        try:
+            yield
+        finally:
+            if self._marker:
+                self._marker.unlink(missing_ok=True)
+
+
+def tune_process() -> None:
+    """Call this before a model's libraries are loaded."""
+    for name, value in _OPENMP.items():
+        os.environ.setdefault(name, value)
+    tune_allocator()
+
+
+def tune_allocator() -> None:
+    is_tuned = "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        for parameter, size in _MALLOC.items():
+            ctypes.CDLL(None).mallopt(parameter, size)
