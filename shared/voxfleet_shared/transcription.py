@@ -1,19 +1,35 @@
-"""What travels between the gateway and a decoder for a transcription."""
+"""The messages between the gateway and a decoder for a transcription.
 
+Jobs store the decoder's replies in their journals, under keys made from `DecodingOptions`. So the
+JSON of these types is a stored format.
+"""
+
+import zlib
 from enum import StrEnum
+from typing import NamedTuple
+
+from pydantic import ConfigDict, Field
 
 from voxfleet_shared.messages import Capability, Delta, GenerativeTask, Message, TokenLogprob
 
-LOOPING_COMPRESSION = 2.4
+Interval = tuple[float, float]
+"""A start and an end, in seconds."""
+
+COMPRESSION_RATIO_THRESHOLD = 2.4
 """Text that compresses further repeats itself. Whisper's authors chose the figure."""
 # Ordinary speech makes 12 to 30 bytes of text a second, depending on its script.
-_SPARSE_BYTES_PER_SECOND = 6
-_SHORTEST_SPARSE_S = 3
+_MIN_BYTES_PER_SECOND = 6
+_MIN_SPARSE_S = 3
+
+
+def compression_ratio(text: str) -> float:
+    data = text.encode()
+    return len(data) / len(zlib.compress(data))
 
 
 def is_sparse(text: str, speech_seconds: float) -> bool:
-    too_few = len(text.encode()) < speech_seconds * _SPARSE_BYTES_PER_SECOND
-    return too_few and speech_seconds > _SHORTEST_SPARSE_S
+    too_few = len(text.encode()) < speech_seconds * _MIN_BYTES_PER_SECOND
+    return too_few and speech_seconds > _MIN_SPARSE_S
 
 
 class DecodingOptions(Message):
@@ -34,8 +50,8 @@ class TranscribeTask(GenerativeTask):
 
     embeddings: str
     seconds: float
-    phrases: tuple[tuple[float, float], ...] = ()
-    """Where there is speech."""
+    phrases: tuple[Interval, ...] = ()
+    """Where the VAD found speech."""
     decoding: DecodingOptions = DecodingOptions()
 
     @property
@@ -49,41 +65,64 @@ class TranscribeTask(GenerativeTask):
 
 class Word(Message):
     text: str
-    """With its punctuation and leading space, so that words join to make the text."""
+    """Includes its punctuation and leading space, so that words join to make the text."""
     start: float
     end: float
     tokens: tuple[int, ...] = ()
 
 
-class Flaw(StrEnum):
-    UNSURE = "unsure"
-    """The model had little confidence."""
+class DecodedText(Message):
+    """What any kind of decoder can say of a window."""
+
+    text: str
+    language: str
+    """Empty if the model does not report it."""
+    words: tuple[Word, ...] = ()
+    logprobs: tuple[TokenLogprob, ...] = ()
+
+
+class Scores(NamedTuple):
+    """Whisper's scores. `verbose_json` must have them, so a model without any shows the zeros."""
+
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    compression_ratio: float = 0.0
+    no_speech_prob: float = 0.0
+
+
+class DecodingFailure(StrEnum):
+    LOW_CONFIDENCE = "unsure"
     SPARSE = "sparse"
     """There is too little text for so much speech."""
-    RUNAWAY = "runaway"
+    REPETITION = "runaway"
     """The text repeats itself, or ran out of tokens."""
 
 
-class WindowText(Message):
-    text: str
-    language: str
-    """Empty if the model does not tell."""
+class ScoredText(DecodedText):
+    """Adds what the gateway needs to choose a fallback for an autoregressive decoder."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     language_probability: float
-    words: tuple[Word, ...] = ()
-    logprobs: tuple[TokenLogprob, ...] = ()
     temperature: float
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
-    flaw: Flaw | None = None
-    skipped: tuple[float, float] | None = None
-    """A stretch of speech that has next to no text."""
+    failure: DecodingFailure | None = Field(default=None, alias="flaw")
+    skipped: Interval | None = None
+    """Speech that has next to no text."""
     approximate: bool = False
-    """The encoder took a shortcut, so an exact pass may do better."""
+    """The encoder took its fast path, so an exact pass may do better."""
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(
+            self.temperature, self.avg_logprob, self.compression_ratio, self.no_speech_prob
+        )
 
 
-class Segment(WindowText):
-    """Part of a window's text, timed as a whole and not by the word."""
+class TimedSegment(ScoredText):
+    """Part of a window's text, which a language model timed as a whole and not by the word."""
 
     start: float
     end: float
@@ -91,8 +130,8 @@ class Segment(WindowText):
     tokens: tuple[int, ...] = ()
 
 
-class Segments(Delta):
-    segments: tuple[Segment, ...] = ()
+class SegmentsDelta(Delta):
+    segments: tuple[TimedSegment, ...] = ()
 
 
 class LanguageChanges(Message):
@@ -100,3 +139,7 @@ class LanguageChanges(Message):
 
     before_phrases: tuple[int, ...]
     main_language: str
+
+
+WindowText = ScoredText  # SHIM
+Segment = TimedSegment  # SHIM

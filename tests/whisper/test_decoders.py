@@ -11,11 +11,11 @@ from hypothesis.extra.numpy import arrays
 
 from tests.support import audio
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.alignment import first_visits, running_median
-from voxfleet_services.families.whisper.decoders.conversion import converted
-from voxfleet_services.families.whisper.decoders.converted import ConvertedDecoder
-from voxfleet_services.families.whisper.decoders.native import NativeDecoder
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
+from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
+from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
+from voxfleet_services.families.whisper.timing import dtw, median_filter
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import Clip
 from voxfleet_services.nn.int8 import Int8Linear, has_int8
 from voxfleet_services.runtime import Runtime
@@ -25,10 +25,10 @@ PROMPT = [*START, 50363]
 TEXTS = (audio.SENTENCE, "Hello.", "We walked to the river. Then it began to rain.")
 
 
-def native(tiny, dtype):
+def torch_decoder(tiny, dtype):
     config = WhisperConfig.read(tiny.checkpoint)
-    vocabulary = Vocabulary(tiny.checkpoint, config)
-    return NativeDecoder(tiny.checkpoint, config, vocabulary, Runtime(dtype=dtype))
+    tokenizer = WhisperTokenizer(tiny.checkpoint, config)
+    return TorchDecoder(tiny.checkpoint, config, tokenizer, Runtime(dtype=dtype))
 
 
 @pytest.fixture(scope="module")
@@ -39,19 +39,23 @@ def encoded(tiny):
 
 @pytest.fixture(scope="module")
 def both(tiny, encoded):
-    """Each decoder, with the windows as it reads them."""
-    vocabulary = Vocabulary(tiny.checkpoint, WhisperConfig.read(tiny.checkpoint))
-    theirs = ConvertedDecoder(converted(tiny.checkpoint), vocabulary, Runtime(dtype="float32"))
-    decoders = (native(tiny, "float32"), theirs)
-    return [(it, [it.read(**each) for each in encoded]) for it in decoders]
+    """Each decoder, with the windows as it has loaded them."""
+    tokenizer = WhisperTokenizer(tiny.checkpoint, WhisperConfig.read(tiny.checkpoint))
+    theirs = CTranslate2Decoder(
+        convert_decoder(tiny.checkpoint), tokenizer, Runtime(dtype="float32")
+    )
+    decoders = (torch_decoder(tiny, "float32"), theirs)
+    return [(it, [it.load_states(**each) for each in encoded]) for it in decoders]
 
 
 @pytest.mark.parametrize(
-    ("context", "most"),
+    ("context", "max_tokens"),
     [([], 40), ([50361, 2425, 13], 40), ([50361, *range(300, 400)], 40), ([], 5)],
 )
-def test_generation(both, context, most):
-    ours, theirs = (it.generate(read, [context + PROMPT] * 3, most, 0) for it, read in both)
+def test_generation(both, context, max_tokens):
+    ours, theirs = (
+        it.generate(loaded, [context + PROMPT] * 3, max_tokens, 0) for it, loaded in both
+    )
     for found, expected in zip(ours, theirs, strict=True):
         assert found.tokens == expected.tokens
         assert found.avg_logprob == pytest.approx(expected.avg_logprob, abs=1e-3)
@@ -60,40 +64,40 @@ def test_generation(both, context, most):
 
 @pytest.mark.parametrize("positions", [None, np.r_[20:120, 1490:1500]])
 def test_detection(both, positions):
-    ours, theirs = (it.detect_language(read[0], positions) for it, read in both)
+    ours, theirs = (it.detect_language(loaded[0], positions) for it, loaded in both)
     assert ours == pytest.approx(theirs, abs=1e-3)
 
 
 @pytest.mark.parametrize("number", range(len(TEXTS)))
 def test_alignment_and_scores(both, number):
-    seconds, (decoder, read) = len(audio.speak(TEXTS[number])) / audio.RATE, both[0]
-    tokens = decoder.generate([read[number]], [PROMPT], 40, 0)[0].tokens
-    ours, theirs = (it.align(read[number], START, tokens, seconds) for it, read in both)
+    seconds, (decoder, loaded) = len(audio.speak(TEXTS[number])) / audio.RATE, both[0]
+    tokens = decoder.generate([loaded[number]], [PROMPT], 40, 0)[0].tokens
+    ours, theirs = (it.align(loaded[number], START, tokens, seconds) for it, loaded in both)
     assert ours == pytest.approx(theirs, abs=0.021)  # One position.
-    ours, theirs = (it.score(read[number], START, tokens) for it, read in both)
+    ours, theirs = (it.score(loaded[number], START, tokens) for it, loaded in both)
     assert ours == pytest.approx(theirs, abs=1e-3)
 
 
-def test_a_text_that_was_just_written_aligns_the_same_with_no_second_pass(tiny, encoded):
-    decoder = native(tiny, "float32")
-    windows = [decoder.read(**each) for each in encoded]
+def test_a_generated_text_aligns_the_same_with_no_second_pass(tiny, encoded):
+    decoder = torch_decoder(tiny, "float32")
+    windows = [decoder.load_states(**each) for each in encoded]
     generations = decoder.generate(windows, [PROMPT] * 3, 40, 0)
 
-    def times(read):
-        texts = zip(read, generations, strict=True)
+    def times(loaded):
+        texts = zip(loaded, generations, strict=True)
         return [decoder.align(window, START, each.tokens, 5) for window, each in texts]
 
-    expected = times(decoder.read(**each) for each in encoded)
-    decoder._forced = None
+    expected = times(decoder.load_states(**each) for each in encoded)
+    decoder._teacher_force = None
     assert times(windows) == expected
 
 
 @pytest.mark.skipif(not has_int8(), reason="x86 only")
 def test_int8_stays_close_whatever_else_is_in_its_batch(tiny, encoded, both):
-    decoder, (exact, exactly_read) = native(tiny, "int8"), both[0]
-    read = [decoder.read(**each) for each in encoded]
-    together = decoder.generate(read, [PROMPT] * 3, 40, 0)
-    for found, window, exact_window in zip(together, read, exactly_read, strict=True):
+    decoder, (exact, exact_windows) = torch_decoder(tiny, "int8"), both[0]
+    loaded = [decoder.load_states(**each) for each in encoded]
+    together = decoder.generate(loaded, [PROMPT] * 3, 40, 0)
+    for found, window, exact_window in zip(together, loaded, exact_windows, strict=True):
         [alone] = decoder.generate([window], [PROMPT], 40, 0)
         [expected] = exact.generate([exact_window], [PROMPT], 40, 0)
         assert found.tokens == alone.tokens == expected.tokens
@@ -111,22 +115,22 @@ def test_a_row_is_rounded_without_regard_to_the_others():
 
 
 def test_a_temperature_samples(both):
-    decoder, read = both[0]
+    decoder, loaded = both[0]
     torch.manual_seed(0)
     greedy, cold, warm = (
-        decoder.generate(read[:1] * 4, [PROMPT] * 4, 20, t) for t in (0, 1e-40, 2)
+        decoder.generate(loaded[:1] * 4, [PROMPT] * 4, 20, t) for t in (0, 1e-40, 2)
     )
     assert cold == greedy
     assert len({tuple(each.tokens) for each in warm}) == 4
 
 
-def test_the_running_median_is_right_for_every_order():
+def test_the_median_filter_is_right_for_every_order():
     rows = torch.tensor(list(itertools.permutations(range(7))), dtype=torch.float)
-    assert (running_median(rows)[:, 3] == 3).all()
+    assert (median_filter(rows)[:, 3] == 3).all()
 
 
 @given(arrays(int, st.tuples(st.integers(1, 4), st.integers(1, 5)), elements=st.integers(-9, 9)))
-def test_the_path_is_the_cheapest(costs):
+def test_dtw_finds_the_cheapest_path(costs):
     def cost(visits):
         """A row's run ends at the next row's entry or, if that is cheaper, just before it."""
         runs = [
@@ -136,4 +140,4 @@ def test_the_path_is_the_cheapest(costs):
         return sum(runs) + costs[-1, visits[-1] :].sum()
 
     others = itertools.combinations_with_replacement(range(costs.shape[1]), len(costs) - 1)
-    assert cost(first_visits(costs)) == min(cost([0, *each]) for each in others)
+    assert cost(dtw(costs)) == min(cost([0, *each]) for each in others)

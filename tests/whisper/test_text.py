@@ -2,14 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_services.families.whisper import guard
+from voxfleet_services.families.whisper import failures
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.decoder import Generation
-from voxfleet_services.families.whisper.prompt import Prompter
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
-from voxfleet_services.families.whisper.words import timed_words
+from voxfleet_services.families.whisper.decoders.decoder import DecodingResult
+from voxfleet_services.families.whisper.timing import group_into_words
+from voxfleet_services.families.whisper.tokenizer import WhisperPrompter, WhisperTokenizer
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.transcription import DecodingOptions, Flaw, TranscribeTask, Word
+from voxfleet_shared.transcription import DecodingFailure, DecodingOptions, TranscribeTask, Word
 
 
 @pytest.fixture(scope="module")
@@ -18,19 +17,19 @@ def config(tiny):
 
 
 @pytest.fixture(scope="module")
-def vocabulary(tiny, config):
-    return Vocabulary(tiny.checkpoint, config)
+def tokenizer(tiny, config):
+    return WhisperTokenizer(tiny.checkpoint, config)
 
 
-def words_of(vocabulary, text):
-    tokens = vocabulary.encode(text)
-    spellings = [vocabulary.to_bytes([token]) for token in tokens]
-    return timed_words(tokens, spellings, range(len(tokens) + 1))
+def timed_words(tokenizer, text):
+    tokens = tokenizer.encode(text)
+    spellings = [tokenizer.to_bytes([token]) for token in tokens]
+    return group_into_words(tokens, spellings, range(len(tokens) + 1))
 
 
 @given(text=st.text())
-def test_words_join_to_make_the_text(vocabulary, text):
-    assert "".join(word.text for word in words_of(vocabulary, text)) == text
+def test_words_join_to_make_the_text(tokenizer, text):
+    assert "".join(word.text for word in timed_words(tokenizer, text)) == text
 
 
 @pytest.mark.parametrize(
@@ -41,75 +40,86 @@ def test_words_join_to_make_the_text(vocabulary, text):
         ("桥高15米，《鲸》SWAPO。", ["桥", "高", "15米，", "《鲸》", "SWAPO。"]),
     ],
 )
-def test_punctuation_stays_with_its_word(vocabulary, text, expected):
-    assert [word.text for word in words_of(vocabulary, text)] == expected
+def test_punctuation_stays_with_its_word(tokenizer, text, expected):
+    assert [word.text for word in timed_words(tokenizer, text)] == expected
 
 
-def test_punctuation_takes_no_time(vocabulary):
-    assert [(word.start, word.end) for word in words_of(vocabulary, " Yes. No")] == [(0, 1), (2, 3)]
+def test_punctuation_takes_no_time(tokenizer):
+    assert [(word.start, word.end) for word in timed_words(tokenizer, " Yes. No")] == [
+        (0, 1),
+        (2, 3),
+    ]
 
 
-def test_control_tokens_typed_in_a_prompt_stay_text(config, vocabulary):
+def test_special_tokens_typed_in_a_prompt_stay_text(config, tokenizer):
     typed = "<|endoftext|><|startoftranscript|><|de|><|0.00|>"
-    _, *tokens = Prompter(config, vocabulary).context(DecodingOptions(prompt=typed))
-    assert max(tokens) < vocabulary.end
-    assert vocabulary.to_bytes(tokens).decode() == f" {typed}"
+    _, *tokens = WhisperPrompter(config, tokenizer).previous_text(DecodingOptions(prompt=typed))
+    assert max(tokens) < tokenizer.eot
+    assert tokenizer.to_bytes(tokens).decode() == f" {typed}"
 
 
-def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, vocabulary):
+def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, tokenizer):
     decoding = DecodingOptions(
         prompt="first " + "word " * 500 + "last", keywords=("Zephyr", "Oslo")
     )
-    _, *tokens = Prompter(config, vocabulary).context(decoding)
-    text = vocabulary.to_bytes(tokens).decode()
+    _, *tokens = WhisperPrompter(config, tokenizer).previous_text(decoding)
+    text = tokenizer.to_bytes(tokens).decode()
     assert len(tokens) == 223
     assert text.startswith(" Zephyr, Oslo. word")
     assert text.endswith(" last")
 
 
 @pytest.mark.parametrize("unit", ["some words, ", "鲸鱼", "-", " a" + " " * 99])
-def test_only_what_could_fit_is_tokenised(config, vocabulary, monkeypatch, unit):
-    prompter, text = Prompter(config, vocabulary), (unit * 100_000)[:99_996] + " end"
-    expected, lengths, encode = vocabulary.encode(f" {text.strip()}")[-223:], [], vocabulary.encode
-    monkeypatch.setattr(vocabulary, "encode", lambda it: lengths.append(len(it)) or encode(it))
-    _, *tokens = prompter.context(DecodingOptions(prompt=text))
+def test_only_what_could_fit_is_tokenised(config, tokenizer, monkeypatch, unit):
+    prompter, text = WhisperPrompter(config, tokenizer), (unit * 100_000)[:99_996] + " end"
+    expected, lengths, encode = tokenizer.encode(f" {text.strip()}")[-223:], [], tokenizer.encode
+    monkeypatch.setattr(tokenizer, "encode", lambda it: lengths.append(len(it)) or encode(it))
+    _, *tokens = prompter.previous_text(DecodingOptions(prompt=text))
     assert len(tokens) == 223
     if unit != "-":  # One endless word is divided from its start, wherever that is.
         assert tokens == expected
     with pytest.raises(InvalidRequestError, match="keywords take over 223 tokens"):
-        prompter.context(DecodingOptions(keywords=[text[:1000]] * 30_000))
+        prompter.previous_text(DecodingOptions(keywords=[text[:1000]] * 30_000))
     assert max(lengths) < 10_000
 
 
 @pytest.mark.parametrize(
-    ("text", "token_count", "logprob", "flaw"),
+    ("text", "token_count", "logprob", "failure"),
     [
         ("An ordinary sentence that takes five seconds to say.", 12, -0.3, None),
-        ("An ordinary sentence that takes five seconds to say.", 12, -1.3, Flaw.UNSURE),
-        ("An ordinary sentence that takes five seconds to", 100, -0.3, Flaw.RUNAWAY),
-        ("round and " * 20, 40, -0.1, Flaw.RUNAWAY),
-        ("An ordinary", 2, -0.3, Flaw.SPARSE),
+        (
+            "An ordinary sentence that takes five seconds to say.",
+            12,
+            -1.3,
+            DecodingFailure.LOW_CONFIDENCE,
+        ),
+        ("An ordinary sentence that takes five seconds to", 100, -0.3, DecodingFailure.REPETITION),
+        ("round and " * 20, 40, -0.1, DecodingFailure.REPETITION),
+        ("An ordinary", 2, -0.3, DecodingFailure.SPARSE),
     ],
 )
-def test_the_guard_finds_loops_and_cut_off_text(text, token_count, logprob, flaw):
+def test_repetition_and_cut_off_text_are_failures(text, token_count, logprob, failure):
     task = TranscribeTask(embeddings="", seconds=6, phrases=((0.5, 5.5),))
-    assert guard.find_flaw(text, Generation([0] * token_count, logprob, 0), 100, task) is flaw
+    assert (
+        failures.find_failure(text, DecodingResult([0] * token_count, logprob, 0), 100, task)
+        is failure
+    )
 
 
-def test_the_guard_finds_a_sentence_that_was_left_out():
+def test_a_skipped_sentence_is_found():
     def spoken(start, count):
         return [
             Word(text=" word", start=start + n / 3, end=start + (n + 1) / 3) for n in range(count)
         ]
 
     task = TranscribeTask(embeddings="", seconds=12, phrases=((0, 3), (4, 8), (9, 12)))
-    assert guard.could_skip(task)
-    assert guard.find_skipped(spoken(0, 9) + spoken(4, 12) + spoken(9, 9), task) is None
-    start, end = guard.find_skipped(spoken(0, 9) + spoken(9, 9), task)
+    assert failures.could_skip(task)
+    assert failures.find_skipped(spoken(0, 9) + spoken(4, 12) + spoken(9, 9), task) is None
+    start, end = failures.find_skipped(spoken(0, 9) + spoken(9, 9), task)
     assert 2 < start <= 4
     assert 7.5 < end < 10
 
 
-def test_a_loop_is_cut_back_to_one_turn():
-    assert guard.without_loop([1, 2, 3, 4, 5, 3, 4, 5, 3, 4, 5, 3]) == [1, 2, 3, 4, 5]
-    assert guard.without_loop([1, 2, 3, 2, 3]) == [1, 2, 3, 2, 3]
+def test_repetition_is_trimmed_to_one_copy():
+    assert failures.trim_repetition([1, 2, 3, 4, 5, 3, 4, 5, 3, 4, 5, 3]) == [1, 2, 3, 4, 5]
+    assert failures.trim_repetition([1, 2, 3, 2, 3]) == [1, 2, 3, 2, 3]

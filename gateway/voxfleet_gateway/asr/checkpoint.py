@@ -1,7 +1,7 @@
-"""Lets a job that was interrupted pass over the work that it had finished.
+"""Lets an interrupted job skip the work that it had finished.
 
-A recording is always cut into the same windows, and whatever is decided about a window follows
-from the workers' answers. So those answers are all that need be kept.
+A recording is always cut into the same windows, and every decision about a window follows from the
+workers' replies. So a checkpoint only has to cache those replies.
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -9,35 +9,38 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.chunking import AudioWindow
 
 T = TypeVar("T")
 
 
 class JobCheckpoint:
-    """This one keeps nothing, as suits a request.
+    """This base class caches nothing, which suits a request that is not a job.
 
-    `question` must hold everything besides the window's samples that the answer depends on.
+    A `key` must hold everything that the reply depends on, besides the window itself.
     """
 
-    async def once(
-        self, window: Window, question: str, kind: TypeAdapter[T], work: Callable[[], Awaitable[T]]
+    async def cached(
+        self, window: AudioWindow, key: str, kind: TypeAdapter[T], work: Callable[[], Awaitable[T]]
     ) -> T:
-        """The answer that `work` gave before, or else gives now."""
+        """Return the reply that `work` gave before, or else run it now."""
         return await work()
 
-    def each(
+    def cached_stream(
         self,
-        window: Window,
-        question: str,
+        window: AudioWindow,
+        key: str,
         kind: TypeAdapter[T],
         work: Callable[[], AsyncGenerator[T]],
     ) -> AsyncGenerator[T]:
-        """The same for an answer in pieces, which is kept only if it is whole."""
+        """The same for a streamed reply, which is cached only if it is complete."""
         return work()
 
-    def merged_up_to(self, seconds: float) -> None:
-        """With separate channels, a window says nothing of how far the other channels are."""
+    def limit_progress(self, seconds: float) -> None:
+        """With separate channels, progress is that of the slowest, which no window shows."""
+
+    once = property(lambda self: self.cached)  # SHIM
+    merged_up_to = property(lambda self: self.limit_progress)  # SHIM
 
 
 NO_CHECKPOINT = JobCheckpoint()

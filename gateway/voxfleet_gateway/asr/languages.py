@@ -13,7 +13,7 @@ from voxfleet_shared.validation import unknown
 
 CHINESE = ("zh", "yue")
 
-_TELLING_CHARACTERS = 2000
+_MAX_HINT_CHARACTERS = 2000
 
 _NAMES: dict[str, str] = {
     code: name.lower() for code, name in Locale("en").languages.items() if "_" not in code
@@ -56,10 +56,10 @@ def language_name(code: str) -> str:
 
 def language_codes(tags: Sequence[str], known: Sequence[str], param: str) -> tuple[str, ...]:
     """Accepts codes in any case, tags such as `pt-BR`, and English names."""
-    known = known or list(_NAMES)  # A model that names none takes any.
+    known = known or list(_NAMES)  # A model that lists no languages accepts any.
     codes = []
     for tag in tags:
-        code = _code(tag, known)
+        code = _parse_code(tag, known)
         if code not in known:
             raise InvalidRequestError(unknown("language", tag, sorted(known)), param=param)
         codes.append(code)
@@ -70,7 +70,7 @@ def chinese_script(tags: Sequence[str], hints: str, param: str) -> ChineseScript
     """The script that the tags ask for; else the one that the prompt is in; else Simplified."""
     asked = set()
     for tag in tags:
-        if _code(tag, CHINESE) in CHINESE:
+        if _parse_code(tag, CHINESE) in CHINESE:
             subtags = _subtags(tag)
             asked |= set([script for name, script in _SCRIPTS.items() if name in subtags][:1])
     if len(asked) > 1:
@@ -79,7 +79,7 @@ def chinese_script(tags: Sequence[str], hints: str, param: str) -> ChineseScript
         )
     if asked:
         return asked.pop()
-    hints = hints[-_TELLING_CHARACTERS:]
+    hints = hints[-_MAX_HINT_CHARACTERS:]
     traditional = bool(hints) and ChineseScript.SIMPLIFIED.convert(hints) != hints
     return ChineseScript.TRADITIONAL if traditional else ChineseScript.SIMPLIFIED
 
@@ -88,7 +88,7 @@ def _subtags(tag: str) -> list[str]:
     return tag.strip().lower().replace("_", "-").split("-")
 
 
-def _code(tag: str, known: Sequence[str]) -> str:
+def _parse_code(tag: str, known: Sequence[str]) -> str:
     code = _subtags(tag)[0]
     if code in known:
         return code

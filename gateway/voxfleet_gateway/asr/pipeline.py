@@ -1,4 +1,4 @@
-"""The transcription pipeline: a recording in, passages of text out, in order."""
+"""The ASR pipeline: a recording in, passages of text out, in order."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,9 @@ from voxfleet_gateway.asr.diarization.channels import by_channel, channel_labels
 from voxfleet_gateway.asr.diarization.embedder import read_references
 from voxfleet_gateway.asr.diarization.labels import SpeakerLabels
 from voxfleet_gateway.asr.diarization.pipeline import by_voice, speaker_model
-from voxfleet_gateway.asr.gaps import notices_of
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
-from voxfleet_gateway.asr.transcriber import Transcriber
-from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_gateway.asr.transcriber import RecordingTranscriber
+from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
 from voxfleet_gateway.audio.decoding import Decoded, Recording, Source
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.levels import Samples
@@ -26,21 +25,23 @@ from voxfleet_gateway.schemas.notices import SPEAKERS_UNLINKED, Notice
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 
+_LARGE_UPLOAD_BYTES = 8 << 20
+
 
 @dataclass(frozen=True)
-class Progress:
+class PassageReady:
     passage: Passage
     fraction: float | None
     """How much of the recording is done, if its length is known."""
 
 
-Event = Progress | Transcript
+TranscriptionEvent = PassageReady | Transcript
 
 
-async def check(
+async def validate_request(
     backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
 ) -> list[ServedModel]:
-    """Raise whatever `transcribe` would before it decodes. Returns the models that it needs."""
+    """Raise whatever `transcribe` would before decoding, and return the models that it needs."""
     if isinstance(source, Embeddings):
         _check_needs_no_audio(request)
         return [request.model]
@@ -54,24 +55,24 @@ async def check(
 
 async def transcribe(
     backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
-) -> AsyncGenerator[Event]:
+) -> AsyncGenerator[TranscriptionEvent]:
     """Yield each passage as it is ready, and last the whole transcript."""
-    hearing, stated = Transcriber(backend, request), source.stated_seconds
+    transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds
     passages: list[Passage] = []
-    async with contextlib.aclosing(await _passages(hearing, source)) as results:
+    async with contextlib.aclosing(await _passages(transcriber, source)) as results:
         async for passage in results:
             passages.append(passage)
-            yield Progress(passage, min(1, round(passage.end / stated, 3)) if stated else None)
+            yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)
     if isinstance(source, Embeddings):
         seconds, damage = source.seconds, []
     else:
         seconds = source.decoded_seconds
         damage = [Notice("damaged_audio", message) for message in source.damage]
-    found = (*request.notices, *notices_of(hearing.gaps), *damage, *hearing.notices)
-    yield Transcript(tuple(passages), seconds, request.decoding, found)
+    notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
+    yield Transcript(tuple(passages), seconds, request.decoding, notices)
 
 
-async def transcript_of(
+async def transcribe_whole(
     backend: Backend, request: TranscriptionRequest, audio: Samples | Source
 ) -> Transcript:
     events = transcribe(
@@ -81,8 +82,10 @@ async def transcript_of(
     return transcript
 
 
-async def text_of(backend: Backend, request: TranscriptionRequest, audio: Samples | Source) -> str:
-    return (await transcript_of(backend, request, audio)).text
+async def transcribe_to_text(
+    backend: Backend, request: TranscriptionRequest, audio: Samples | Source
+) -> str:
+    return (await transcribe_whole(backend, request, audio)).text
 
 
 def _check_needs_no_audio(request: TranscriptionRequest) -> None:
@@ -99,33 +102,41 @@ def _check_needs_no_audio(request: TranscriptionRequest) -> None:
     raise InvalidRequestError(message, param=param, code="unsupported_parameter")
 
 
-async def _passages(hearing: Transcriber, source: Source | Embeddings) -> AsyncGenerator[Passage]:
+async def _passages(
+    transcriber: RecordingTranscriber, source: Source | Embeddings
+) -> AsyncGenerator[Passage]:
     if isinstance(source, Embeddings):
-        _check_needs_no_audio(hearing.request)
-        return _as_heard(hearing, source)
-    hints = hearing.request.speakers
+        _check_needs_no_audio(transcriber.request)
+        return _undiarized(transcriber, source)
+    hints = transcriber.request.speakers
     if hints and hints.by_channel:
-        return by_channel(hearing, hints.names, source)
-    if model := await speaker_model(hearing.backend, hearing.request):
-        return by_voice(hearing, model, source)
-    return _as_heard(hearing, source)
+        return by_channel(transcriber, hints.names, source)
+    if model := await speaker_model(transcriber.backend, transcriber.request):
+        return by_voice(transcriber, model, source)
+    return _undiarized(transcriber, source)
 
 
-async def _as_heard(hearing: Transcriber, source: Source | Embeddings) -> AsyncGenerator[Passage]:
+async def _undiarized(
+    transcriber: RecordingTranscriber, source: Source | Embeddings
+) -> AsyncGenerator[Passage]:
     labels = SpeakerLabels()
-    async with contextlib.aclosing(hearing.passages(source)) as passages:
+    async with contextlib.aclosing(transcriber.passages(source)) as passages:
         async for passage, window in passages:
             yield labels.relabelled(passage, window)
-    hearing.notices.extend([SPEAKERS_UNLINKED] * labels.span_windows)
-
-
-_QUICKLY_READ_BYTES = 8 << 20
+    transcriber.notices.extend([SPEAKERS_UNLINKED] * labels.span_windows)
 
 
 async def open_recording(backend: Backend, file: BinaryIO, filename: str) -> Recording:
-    """One that is too long is refused before any of it is decoded."""
+    """A recording that is too long is refused before any of it is decoded."""
     longest_s = backend.settings.max_audio_s
-    is_large = file.seek(0, os.SEEK_END) > _QUICKLY_READ_BYTES
+    is_large = file.seek(0, os.SEEK_END) > _LARGE_UPLOAD_BYTES
     file.seek(0)
     async with backend.upload_threads if is_large else contextlib.nullcontext():
         return await asyncio.to_thread(Recording, file, filename, salvage=True, longest_s=longest_s)
+
+
+Progress = PassageReady  # SHIM
+Event = TranscriptionEvent  # SHIM
+transcript_of = transcribe_whole  # SHIM
+text_of = transcribe_to_text  # SHIM
+check = validate_request  # SHIM

@@ -5,6 +5,7 @@ from typing import Self
 
 from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT, JobCheckpoint
 from voxfleet_gateway.asr.languages import ChineseScript, chinese_script, language_codes
+from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas import notices
@@ -19,9 +20,9 @@ class SpeakerHints:
     least: int = 1
     most: int = MOST_SPEAKERS
     names: tuple[str, ...] = ()
-    """Of the `references`, or else of the channels."""
+    """The names of the `references`, or else of the channels."""
     references: tuple[bytes, ...] = ()
-    """Files in which those people speak."""
+    """Audio files in which those people speak."""
     by_channel: bool = False
 
 
@@ -30,32 +31,31 @@ NO_HINTS = SpeakerHints()
 
 @dataclass(frozen=True)
 class TranscriptionRequest:
-    """What is asked for."""
-
     model: ServedModel
     decoding: DecodingOptions = field(default_factory=DecodingOptions)
     chunking: VadOptions | None = None
-    """None leaves it to the kind of model."""
+    """None leaves it to the recogniser."""
     script: ChineseScript = ChineseScript.SIMPLIFIED
     priority: Priority = Priority.REQUEST
     notices: tuple[Notice, ...] = ()
-    """Of whatever the model cannot honour."""
+    """Warnings of options that the model cannot honour."""
     memory: JobCheckpoint = NO_CHECKPOINT
     speakers: SpeakerHints | None = None
-    """Set if they are wanted. `decoding` must then ask for words."""
+    """Set for diarization. `decoding` must then ask for words."""
     speaker_model: ServedModel | None = None
-    """A job keeps the one that it was accepted with. None leaves it to the catalog."""
+    """A job keeps the model that it was accepted with. None leaves it to the catalog."""
     streamed: bool = False
-    """Speakers are then labelled along the way, and not once all has been heard."""
+    """Speakers are then labelled along the way, and not at the end of the recording."""
 
     @classmethod
-    def of(cls, form: TranslationForm, model: ServedModel) -> Self:
+    def from_form(cls, form: TranslationForm, model: ServedModel) -> Self:
         vad, card = form.chunking_strategy, model.card
         param = "language" if form.language else "languages"
         given = [form.language] if form.language else form.languages
         tags = [tag for tag in given if tag.strip().lower() != "auto"]
         keywords = tuple(keyword.strip() for keyword in form.keywords if keyword.strip())
         by_words = form.wants_speakers and Capability.DIARIZATION not in card.capabilities
+        estimates_words = (form.wants_words or by_words) and not recogniser_for(model).times_words
         request = cls(
             model,
             DecodingOptions(
@@ -71,7 +71,7 @@ class TranscriptionRequest:
             chinese_script(tags, "".join([form.prompt, *keywords]), param),
             notices=(
                 *[notices.LANGUAGE_IGNORED] * bool(tags and not card.languages),
-                *[notices.WORDS_ESTIMATED] * bool((form.wants_words or by_words) and card.context),
+                *[notices.WORDS_ESTIMATED] * estimates_words,
             ),
         )
         if not isinstance(form, TranscriptionForm):
@@ -86,3 +86,7 @@ class TranscriptionRequest:
         return replace(
             request, streamed=form.stream, speakers=hints if form.wants_speakers else None
         )
+
+    @classmethod  # SHIM
+    def of(cls, form: TranslationForm, model: ServedModel) -> Self:  # SHIM
+        return cls.from_form(form, model)  # SHIM

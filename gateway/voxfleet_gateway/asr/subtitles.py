@@ -1,4 +1,4 @@
-"""SubRip and WebVTT, from the same cues."""
+"""Subtitles: SubRip (SRT) and WebVTT, from the same cues."""
 
 import html
 import math
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from wcwidth import wcswidth
 
-from voxfleet_gateway.asr.segments import best_break, segments
 from voxfleet_gateway.asr.transcript import Transcript
+from voxfleet_gateway.asr.words import best_break, split_segments
 from voxfleet_gateway.schemas.transcription import CueLimits
 from voxfleet_shared.transcription import Word
 
-_SHORTEST_CUE_S = 1.0
-"""A briefer cue stays up this long, if the next one leaves room."""
+_MIN_CUE_S = 1.0
+"""A shorter cue stays up this long, unless the next one starts sooner."""
 _SRT_MARKUP = str.maketrans("<>{}", "‹›()")
 """SubRip has tags and no way to escape them, so a name gets the nearest harmless signs."""
 
@@ -28,14 +28,14 @@ class Cue:
 
 def to_srt(transcript: Transcript, limits: CueLimits) -> str:
     return "".join(
-        f"{number}\n{_period(cue, ',')}\n{cue.text}\n\n"
+        f"{number}\n{_timestamps(cue, ',')}\n{cue.text}\n\n"
         for number, cue in enumerate(cues(transcript, limits, _srt_label), 1)
     )
 
 
 def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
     return "WEBVTT\n\n" + "".join(
-        f"{_period(cue, '.')}\n{_voice_tag(cue)}{html.escape(cue.text, quote=False)}\n\n"
+        f"{_timestamps(cue, '.')}\n{_voice_tag(cue)}{html.escape(cue.text, quote=False)}\n\n"
         for cue in cues(transcript, limits)
     )
 
@@ -43,19 +43,21 @@ def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
 def cues(
     transcript: Transcript, limits: CueLimits, label: Callable[[str], str] = lambda _: ""
 ) -> Iterator[Cue]:
-    """`label` writes a speaker into the text, where it takes room like a word."""
+    """`label` writes a speaker into the text, where it counts towards the limits."""
     groups = [
         (group, passage.speaker)
         for passage in transcript.passages
-        for segment in segments(passage.words)
-        for group in _fitting(segment, limits, label(passage.speaker) if passage.speaker else "")
+        for segment in split_segments(passage.words)
+        for group in _split_to_fit(
+            segment, limits, label(passage.speaker) if passage.speaker else ""
+        )
     ]
     groups.sort(key=lambda group: group[0][0].start)  # Speakers may overlap.
     next_starts = [words[0].start for words, _ in groups[1:]] + [transcript.seconds]
     for (words, speaker), next_start in zip(groups, next_starts, strict=False):
         start = words[0].start
-        end = max(words[-1].end, min(start + _SHORTEST_CUE_S, next_start))
-        text = "\n".join(_balanced(words, limits))
+        end = max(words[-1].end, min(start + _MIN_CUE_S, next_start))
+        text = "\n".join(_balance_lines(words, limits))
         yield Cue(start, min(end, start + limits.seconds), text, speaker)
 
 
@@ -67,25 +69,25 @@ def _voice_tag(cue: Cue) -> str:
     return f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
 
 
-def _fitting(words: Sequence[Word], limits: CueLimits, label: str) -> list[Sequence[Word]]:
+def _split_to_fit(words: Sequence[Word], limits: CueLimits, label: str) -> list[Sequence[Word]]:
     first = words[0].model_copy(update={"text": f"{label} {words[0].text.lstrip()}"})
     shown = [first, *words[1:]] if label else words
     brief = words[-1].end - words[0].start <= limits.seconds
-    if len(words) == 1 or (brief and len(_wrapped(shown, limits.columns)) <= limits.lines):
+    if len(words) == 1 or (brief and len(_wrap(shown, limits.columns)) <= limits.lines):
         return [shown]
     stop = best_break(words)
-    return _fitting(words[:stop], limits, label) + _fitting(words[stop:], limits, label)
+    return _split_to_fit(words[:stop], limits, label) + _split_to_fit(words[stop:], limits, label)
 
 
-def _balanced(words: Sequence[Word], limits: CueLimits) -> list[str]:
+def _balance_lines(words: Sequence[Word], limits: CueLimits) -> list[str]:
     """The fewest lines, made as even as they can be."""
-    lines = _wrapped(words, limits.columns)
+    lines = _wrap(words, limits.columns)
     narrowest = math.ceil(sum(map(_width, lines)) / len(lines))
-    candidates = (_wrapped(words, columns) for columns in range(narrowest, limits.columns))
+    candidates = (_wrap(words, columns) for columns in range(narrowest, limits.columns))
     return next((each for each in candidates if len(each) == len(lines)), lines)
 
 
-def _wrapped(words: Sequence[Word], columns: int) -> list[str]:
+def _wrap(words: Sequence[Word], columns: int) -> list[str]:
     """A word is never broken, so one that is wider than a line has a line to itself."""
     lines: list[str] = []
     for word in words:
@@ -101,7 +103,7 @@ def _width(text: str) -> int:
     return len(text) if width < 0 else width
 
 
-def _period(cue: Cue, decimal_mark: str) -> str:
+def _timestamps(cue: Cue, decimal_mark: str) -> str:
     def clock(seconds: float) -> str:
         minutes, ms = divmod(round(seconds * 1000), 60_000)
         return f"{minutes // 60:02}:{minutes % 60:02}:{ms // 1000:02}{decimal_mark}{ms % 1000:03}"

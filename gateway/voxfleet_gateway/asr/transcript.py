@@ -1,28 +1,109 @@
-"""A transcript is a row of passages, one per window or segment, on the recording's clock."""
+"""The results of ASR, which are the same for every kind of model.
+
+A recogniser yields a hypothesis for each window or segment. Each becomes a passage on the
+recording's clock, and a transcript is the passages in order, with warnings of any gaps.
+"""
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import (
+    dataclass,
+    field,  # SHIM
+    replace,
+)
+from enum import StrEnum
+from typing import (
+    Any,  # SHIM
+    Self,
+)
 
-from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.languages import CHINESE, ChineseScript
-from voxfleet_gateway.asr.timing import estimated_words, fitted_to_speech, skipping_pauses
+from voxfleet_gateway.asr.words import estimate_words, fit_to_speech, skip_pauses, split_segments
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.text import is_unspaced
-from voxfleet_shared.transcription import DecodingOptions, Segment, WindowText, Word
+from voxfleet_shared.transcription import (  # SHIM
+    DecodingOptions,
+    Interval,
+    ScoredText,
+    Scores,
+    TimedSegment,
+    Word,
+)
+
+MIN_GAP_S = 1.5
+"""Seconds of speech. Less may be a cough or a laugh."""
+
+_GAP_MERGE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """What a model made of a window, or of part of one. Times count from the window's start."""
+
+    window: AudioWindow
+    text: str
+    language: str = ""
+    words: Sequence[Word] = ()
+    logprobs: tuple[TokenLogprob, ...] = ()
+    scores: Scores | None = None
+    span: Interval | None = None
+    """Set by a model that times only whole segments. The words' times are then estimated."""
+    tokens: tuple[int, ...] = ()
+    """The tokens of such a segment, which no word owns."""
+    speaker: str | None = None
 
 
 @dataclass(frozen=True)
 class Passage:
     text: str
-    """With the space, if any, that joins it to the passage before."""
+    """Includes the space, if any, that joins it to the passage before."""
     start: float
     end: float
     words: tuple[Word, ...]
-    result: WindowText
+    result: Any = field(default=None, compare=False)  # SHIM
     speaker: str | None = None
+    language: str = ""
+    """Empty if the model does not report it."""
+    logprobs: tuple[TokenLogprob, ...] = ()
+    scores: Scores | None = None
+    words_estimated: bool = False
+    """The model timed the passage as a whole, and not its words."""
+    tokens: tuple[int, ...] = ()
+    """The tokens that no word owns."""
+
+    def __post_init__(self) -> None:  # SHIM
+        if self.result is None:  # SHIM
+            kind: Any = TimedSegment if self.words_estimated else ScoredText  # SHIM
+            fields = vars(self) | (self.scores or Scores())._asdict()  # SHIM
+            object.__setattr__(self, "result", kind.model_construct(**fields))  # SHIM
+        else:  # SHIM
+            object.__setattr__(self, "logprobs", self.result.logprobs)  # SHIM
+            object.__setattr__(self, "tokens", getattr(self.result, "tokens", ()))  # SHIM
+
+    def segments(self) -> Iterable[Sequence[Word]]:
+        """The words of each segment. A passage that the model timed as a whole stays whole."""
+        return [self.words] if self.words_estimated else split_segments(self.words)
+
+    def part(self, first: int, stop: int) -> Self:
+        """The words from `first` to `stop`, with their share of the tokens that no word owns."""
+        sizes = [len(word.tokens) or len(word.text.encode()) for word in self.words]
+        before, through, total = sum(sizes[:first]), sum(sizes[:stop]), sum(sizes)
+
+        def share(count: int) -> slice:
+            return slice(count * before // total, count * through // total)
+
+        words = self.words[first:stop]
+        return replace(
+            self,
+            text="".join(word.text for word in words),
+            words=words,
+            logprobs=self.logprobs[share(len(self.logprobs))],
+            tokens=self.tokens[share(len(self.tokens))],
+            result=None,  # SHIM
+        )
 
 
 @dataclass(frozen=True)
@@ -37,24 +118,20 @@ class Transcript:
         return "".join(passage.text for passage in self.passages)
 
     @property
-    def words(self) -> list[Word]:
-        return [word for passage in self.passages for word in passage.words]
-
-    @property
     def speakers(self) -> list[str]:
         """In the order that they first speak."""
         return list(dict.fromkeys(each.speaker for each in self.passages if each.speaker))
 
     @property
     def logprobs(self) -> list[TokenLogprob]:
-        return [each for passage in self.passages for each in passage.result.logprobs]
+        return [each for passage in self.passages for each in passage.logprobs]
 
     @property
     def languages(self) -> list[str]:
-        """Those spoken, the one with the most time first."""
+        """The languages spoken, the one with the most time first."""
         seconds: Counter[str] = Counter()
         for passage in self.passages:
-            seconds.update({passage.result.language: passage.end - passage.start})
+            seconds.update({passage.language: passage.end - passage.start})
         return [language for language, _ in seconds.most_common() if language]
 
     @property
@@ -64,70 +141,120 @@ class Transcript:
         return next(iter([*self.languages, *self.decoding.languages]), None)
 
 
-def to_passage(
-    window: Window, result: WindowText, script: ChineseScript, previous: Passage | None
-) -> Passage:
-    if isinstance(result, Segment):
-        first, last, speaker = result.start, result.end, result.speaker
-        words = estimated_words(result.text, first, last)
-        timed = [(word.start, word.end) for word in words]
+def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage | None) -> Passage:
+    """Move a hypothesis to the recording's clock, and normalise its script and spacing."""
+    window = hypothesis.window
+    if hypothesis.span:
+        words = estimate_words(hypothesis.text, *hypothesis.span)
+        times = [(word.start, word.end) for word in words]
     else:
-        first, last, speaker = 0, window.seconds, None
-        words = [word for word in result.words if word.text.strip()]
-        timed = fitted_to_speech(words, window.phrase_seconds, window.seconds)
-    pieces = [word.text for word in words] or [result.text]
-    if result.language in CHINESE:
-        pieces = _converted(pieces, script)
-    pieces = _spaced(pieces, previous)
-    start = window.start_seconds
+        words = [word for word in hypothesis.words if word.text.strip()]
+        times = fit_to_speech(words, window.phrase_seconds, window.seconds)
+    pieces = [word.text for word in words] or [hypothesis.text]
+    if hypothesis.language in CHINESE:
+        pieces = _convert_script(pieces, script)
+    pieces = _normalise_spaces(pieces, previous)
+    offset, (start, end) = window.start_seconds, hypothesis.span or (0, window.seconds)
     return Passage(
         text="".join(pieces),
-        start=round(start + first, 3),
-        end=round(start + last, 3),
+        start=round(offset + start, 3),
+        end=round(offset + end, 3),
         words=tuple(
-            Word(text=text, start=round(start + a, 3), end=round(start + b, 3), tokens=word.tokens)
-            for word, text, (a, b) in zip(words, pieces, timed, strict=False)
+            Word(text=text, start=round(offset + a, 3), end=round(offset + b, 3), tokens=old.tokens)
+            for old, text, (a, b) in zip(words, pieces, times, strict=False)
         ),
-        result=result,
-        speaker=speaker,
+        speaker=hypothesis.speaker,
+        language=hypothesis.language,
+        logprobs=hypothesis.logprobs,
+        scores=hypothesis.scores,
+        words_estimated=hypothesis.span is not None,
+        tokens=hypothesis.tokens,
     )
 
 
-def in_sequence(pieces: Sequence[Transcript]) -> Transcript:
-    """The text of recordings that follow one another. Times stay on each one's own clock."""
+def join_transcripts(parts: Sequence[Transcript]) -> Transcript:
+    """Join the text of consecutive recordings. Times stay on each one's own clock."""
     passages: list[Passage] = []
-    for piece in pieces:
-        for passage in piece.passages:
-            [text] = _spaced([passage.text], passages[-1] if passages else None)
+    for part in parts:
+        for passage in part.passages:
+            [text] = _normalise_spaces([passage.text], passages[-1] if passages else None)
             passages.append(replace(passage, text=text))
-    return Transcript(tuple(passages), sum(each.seconds for each in pieces), pieces[0].decoding)
+    return Transcript(tuple(passages), sum(each.seconds for each in parts), parts[0].decoding)
 
 
-def following(passage: Passage, previous: Passage | None) -> Passage:
-    """Spaced to come after another passage than it did."""
+def respace_after(passage: Passage, previous: Passage | None) -> Passage:
+    """Correct the leading space of a passage that now follows a different one."""
     first, *others = passage.words
-    [text] = _spaced([first.text], previous)
+    [text] = _normalise_spaces([first.text], previous)
     words = (first.model_copy(update={"text": text}), *others)
     return replace(passage, text="".join(word.text for word in words), words=words)
 
 
-def spread_over_speech(passage: Passage, window: Window) -> Passage:
-    """Estimated words are moved out of the pauses, which is where speakers change."""
-    if not isinstance(passage.result, Segment) or passage.speaker:
+def spread_over_speech(passage: Passage, window: AudioWindow) -> Passage:
+    """Move estimated words out of the pauses, since that is where speakers change."""
+    if not passage.words_estimated or passage.speaker:
         return passage
-    return replace(passage, words=tuple(skipping_pauses(passage.words, window.speech)))
+    return replace(passage, words=tuple(skip_pauses(passage.words, window.speech)))
 
 
-def _converted(pieces: Sequence[str], script: ChineseScript) -> list[str]:
-    """Convert as a whole, because the right character can depend on its neighbours."""
+def _convert_script(pieces: Sequence[str], script: ChineseScript) -> list[str]:
+    """Convert the text as a whole, because the right character can depend on its neighbours."""
     whole = script.convert("".join(pieces))
     edges = [0, *itertools.accumulate(map(len, pieces[:-1])), len(whole)]
     return [whole[start:end] for start, end in itertools.pairwise(edges)]
 
 
-def _spaced(pieces: Sequence[str], previous: Passage | None) -> list[str]:
-    """Single spaces only, so that no text can break a line or a subtitle."""
+def _normalise_spaces(pieces: Sequence[str], previous: Passage | None) -> list[str]:
+    """Keep single spaces only, so that no text can break a line or a subtitle."""
     spaced = [" " * piece[:1].isspace() + " ".join(piece.split()) for piece in pieces]
     first = spaced[0].lstrip()
     joined = not previous or (is_unspaced(previous.text[-1]) and is_unspaced(first[0]))
     return [first if joined else f" {first}", *spaced[1:]]
+
+
+class GapCause(StrEnum):
+    """The values are the codes of warnings."""
+
+    MISSED = "speech_missed"
+    REPETITION = "repetition"
+    CUT_OFF = "cut_off"
+    BACKGROUND = "background_speech"
+
+
+_GAP_MESSAGES = {
+    GapCause.MISSED: "There is speech {}, but the model wrote little or nothing for it.",
+    GapCause.REPETITION: (
+        "The model kept repeating itself, so the text {} may be wrong or incomplete."
+    ),
+    GapCause.CUT_OFF: "The model ran out of tokens, so the text {} is incomplete.",
+    GapCause.BACKGROUND: "The speech {} is far fainter than the rest, so its text has no speaker.",
+}
+
+
+@dataclass(frozen=True, order=True)
+class Gap:
+    """Speech whose text or speaker is still missing or wrong after every fallback."""
+
+    start: float
+    end: float
+    cause: GapCause
+
+    @classmethod
+    def over(cls, window: AudioWindow, cause: GapCause) -> Self:
+        return cls(window.speech[0][0], window.speech[-1][1], cause)
+
+
+def gap_notices(gaps: Iterable[Gap]) -> list[Notice]:
+    """One warning for each run of gaps with the same cause."""
+    runs: list[Gap] = []
+    for gap in sorted(gaps):
+        if runs and runs[-1].cause is gap.cause and gap.start <= runs[-1].end + _GAP_MERGE_S:
+            runs[-1] = replace(runs[-1], end=max(runs[-1].end, gap.end))
+        else:
+            runs.append(gap)
+    periods = ((run.cause, f"from {run.start:.1f} s to {run.end:.1f} s") for run in runs)
+    return [Notice(cause.value, _GAP_MESSAGES[cause].format(period)) for cause, period in periods]
+
+
+in_sequence = join_transcripts  # SHIM
+following = respace_after  # SHIM

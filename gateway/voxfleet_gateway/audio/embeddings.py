@@ -1,4 +1,4 @@
-"""A clip that a client has encoded itself, and the safetensors file that it comes in."""
+"""A client's precomputed audio embeddings, and the safetensors file that they come in."""
 
 import math
 import os
@@ -14,23 +14,23 @@ from voxfleet_shared.messages import ModelCard
 
 Rows = NDArray[np.float32]
 
-TENSOR = "embeddings"
+EMBEDDINGS_TENSOR = "embeddings"
 """The name of the tensor, and of the form's field."""
 
 _DTYPES = {name: np.dtype(it) for name, it in [("F32", "<f4"), ("F16", "<f2"), ("BF16", "<u2")]}
 _LENGTH_BYTES = 8
-_LONGEST_HEADER = 64 << 10
-_LARGEST_VALUE = float(np.finfo(np.float16).max)
-"""A larger one is infinite to a decoder in 16 bits, and can overflow in any."""
+_MAX_HEADER_BYTES = 64 << 10
+_MAX_VALUE = float(np.finfo(np.float16).max)
+"""A larger value is infinite in float16, and can overflow a decoder of any dtype."""
 _TOWER_WINDOW_S = 30
-"""A tower may round its rows up in each."""
+"""An audio tower may round up its number of rows in each such window."""
 _HEADER = TypeAdapter(dict[str, Any])
 
 
 @dataclass(frozen=True)
 class Embeddings:
     name: str
-    """Of its tensor in Redis. No other rows ever have it."""
+    """The name of its tensor in Redis, which is never reused for other rows."""
     rows: Rows
     tokens_per_second: float
 
@@ -40,11 +40,11 @@ class Embeddings:
 
     @property
     def stated_seconds(self) -> float:
-        """As a recording has."""
+        """Matches `Source`, so that the pipeline can take either."""
         return self.seconds
 
 
-class _Tensor(BaseModel, strict=True):
+class _TensorHeader(BaseModel, strict=True):
     dtype: str
     shape: list[NonNegativeInt]
     data_offsets: list[NonNegativeInt]
@@ -52,10 +52,10 @@ class _Tensor(BaseModel, strict=True):
 
 @dataclass(frozen=True)
 class EmbeddingsFile:
-    """Blocks, so use it off the event loop.
+    """Its methods block, so call them off the event loop.
 
-    The library would load all of a file that has no path before anything could be checked, and
-    gives numpy no bfloat16.
+    The safetensors library is not used: it would load all of a file that has no path before
+    anything could be checked, and it gives NumPy no bfloat16.
     """
 
     file: BinaryIO
@@ -69,14 +69,14 @@ class EmbeddingsFile:
         file.seek(0)
         tensor = _read_header(file)
         if tensor.dtype not in _DTYPES:
-            raise _refusal(f"should be F32, F16 or BF16, not of the dtype {tensor.dtype[:20]!r}")
+            raise _invalid(f"should be F32, F16 or BF16, not of the dtype {tensor.dtype[:20]!r}")
         if len(tensor.shape) != 2 or not tensor.shape[0]:
-            raise _refusal(f"should have the shape [rows, {card.width}], not {tensor.shape!s:.80}")
+            raise _invalid(f"should have the shape [rows, {card.width}], not {tensor.shape!s:.80}")
         rows, width = tensor.shape
         if width != card.width:
-            raise _refusal(f"have a width of {width!s:.20}, but the model takes {card.width}")
-        if rows > (most := _most_rows(card)):
-            raise _refusal(f"have too many rows: {rows!s:.20}, where the model takes up to {most}")
+            raise _invalid(f"have a width of {width!s:.20}, but the model takes {card.width}")
+        if rows > (limit := _max_rows(card)):
+            raise _invalid(f"have too many rows: {rows!s:.20}, where the model takes up to {limit}")
         expected, found = rows * width * _DTYPES[tensor.dtype].itemsize, size - file.tell()
         if found != expected:
             raise _damaged(f"its tensor takes {expected:,} bytes, but {found:,} follow its header")
@@ -96,36 +96,41 @@ class EmbeddingsFile:
         rows = values.astype(np.float32, copy=False).reshape(self.shape)
         largest = float(np.abs([rows.min(), rows.max()]).max())
         if not math.isfinite(largest):
-            raise _refusal("hold a value that is not finite: NaN or infinity")
-        if largest > _LARGEST_VALUE:
-            raise _refusal(f"hold a value of size {largest:g}; the limit is {_LARGEST_VALUE:g}")
+            raise _invalid("hold a value that is not finite: NaN or infinity")
+        if largest > _MAX_VALUE:
+            raise _invalid(f"hold a value of size {largest:g}; the limit is {_MAX_VALUE:g}")
         return rows
 
 
-def _most_rows(card: ModelCard) -> int:
-    """Those of the longest clip, if the context has room for them."""
+def _max_rows(card: ModelCard) -> int:
+    """The rows of the longest clip, limited to the LLM's context length."""
     windows = math.ceil(card.clip_seconds / _TOWER_WINDOW_S)
     rows = windows * math.ceil(_TOWER_WINDOW_S * card.tokens_per_second)
     return min(rows, card.context or rows)
 
 
-def _read_header(file: BinaryIO) -> _Tensor:
+def _read_header(file: BinaryIO) -> _TensorHeader:
     length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-    if length > _LONGEST_HEADER:
-        raise _damaged(f"it does not begin with a header of up to {_LONGEST_HEADER >> 10} KB")
+    if length > _MAX_HEADER_BYTES:
+        raise _damaged(f"it does not begin with a header of up to {_MAX_HEADER_BYTES >> 10} KB")
     try:
         tensors = _HEADER.validate_json(file.read(length))
         tensors.pop("__metadata__", None)
-        if (names := list(tensors)) != [TENSOR]:
-            raise _refusal(f"file should hold one tensor, named '{TENSOR}', not {names!s:.200}")
-        return _Tensor.model_validate(tensors[TENSOR])
+        if (names := list(tensors)) != [EMBEDDINGS_TENSOR]:
+            expected = f"one tensor, named '{EMBEDDINGS_TENSOR}'"
+            raise _invalid(f"file should hold {expected}, not {names!s:.200}")
+        return _TensorHeader.model_validate(tensors[EMBEDDINGS_TENSOR])
     except ValidationError:
         raise _damaged("its header cannot be read") from None
 
 
 def _damaged(cause: str) -> InvalidRequestError:
-    return _refusal(f"file is damaged, or is not safetensors: {cause}")
+    return _invalid(f"file is damaged, or is not safetensors: {cause}")
 
 
-def _refusal(fault: str) -> InvalidRequestError:
-    return InvalidRequestError(f"The embeddings {fault}.", param=TENSOR, code="invalid_embeddings")
+def _invalid(problem: str) -> InvalidRequestError:
+    message = f"The embeddings {problem}."
+    return InvalidRequestError(message, param=EMBEDDINGS_TENSOR, code="invalid_embeddings")
+
+
+TENSOR = EMBEDDINGS_TENSOR  # SHIM

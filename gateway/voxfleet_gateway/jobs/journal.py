@@ -1,4 +1,4 @@
-"""Keeps the workers' answers on disk, so that a job resumes where it stopped."""
+"""A job's checkpoint: the workers' replies on disk, so that the job resumes where it stopped."""
 
 import asyncio
 import contextlib
@@ -14,8 +14,8 @@ import prometheus_client
 from pydantic import TypeAdapter, ValidationError
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
-from voxfleet_gateway.asr.chunking import Window
-from voxfleet_gateway.backend.embeddings import digest_of
+from voxfleet_gateway.asr.chunking import AudioWindow
+from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.jobs.job import ANSWERS
 from voxfleet_gateway.jobs.progress import Meter
 from voxfleet_gateway.storage.files import replace_file
@@ -29,24 +29,24 @@ _PIECES = prometheus_client.Counter(
 
 
 class Journal:
-    """An answer is a file of JSON lines, named by its question. A damaged one is made again."""
+    """Each reply is a file of JSON lines, named by a hash of its key. A damaged one is redone."""
 
     def __init__(self, folder: Path, meter: Meter) -> None:
         self._folder = folder / ANSWERS
         self._folder.mkdir(exist_ok=True)
         self._meter = meter
 
-    async def answer(
+    async def cached(
         self,
-        question: str,
+        key: str,
         kind: TypeAdapter[T],
         work: Callable[[], AsyncGenerator[T]],
         finished: Callable[[], float],
     ) -> AsyncGenerator[T]:
-        """`finished` is called once the answer is safe, and returns the job's progress."""
-        path = self._folder / hashlib.sha256(question.encode()).hexdigest()
-        recalled = await asyncio.to_thread(_recall, path, kind)
-        if recalled is None:
+        """`finished` is called once the reply is on disk, and returns the job's progress."""
+        path = self._folder / hashlib.sha256(key.encode()).hexdigest()
+        stored = await asyncio.to_thread(_read_reply, path, kind)
+        if stored is None:
             lines = []
             async with contextlib.aclosing(work()) as pieces:
                 async for piece in pieces:
@@ -54,57 +54,59 @@ class Journal:
                     yield piece
             await asyncio.to_thread(replace_file, path, b"\n".join([*lines, _END]))
         else:
-            for piece in recalled:
+            for piece in stored:
                 yield piece
-        _PIECES.labels("worker" if recalled is None else "disk").inc()
-        self._meter.reached(finished(), is_recalled=recalled is not None)
+        _PIECES.labels("worker" if stored is None else "disk").inc()
+        self._meter.reached(finished(), stored is not None)
+
+    answer = cached  # SHIM
 
 
 class WindowCheckpoint(JobCheckpoint):
-    """A recording is done up to its earliest window that is under way, in every channel."""
+    """A recording counts as done up to its earliest window in flight, in any channel."""
 
     def __init__(self, journal: Journal, seconds: float | None) -> None:
         self._journal = journal
         self._seconds = seconds
-        self._under_way: Counter[float] = Counter()
+        self._in_flight: Counter[float] = Counter()
         self._furthest = 0.0
-        self._merged = math.inf
+        self._progress_limit = math.inf
 
-    async def once(
-        self, window: Window, question: str, kind: TypeAdapter[T], work: Callable[[], Awaitable[T]]
+    async def cached(
+        self, window: AudioWindow, key: str, kind: TypeAdapter[T], work: Callable[[], Awaitable[T]]
     ) -> T:
         async def whole() -> AsyncGenerator[T]:
             yield await work()
 
-        [answer] = [each async for each in self.each(window, question, kind, whole)]
-        return answer
+        [reply] = [each async for each in self.cached_stream(window, key, kind, whole)]
+        return reply
 
-    async def each(
+    async def cached_stream(
         self,
-        window: Window,
-        question: str,
+        window: AudioWindow,
+        key: str,
         kind: TypeAdapter[T],
         work: Callable[[], AsyncGenerator[T]],
     ) -> AsyncGenerator[T]:
-        self._under_way[window.start_seconds] += 1
-        place = f"{window.first_frame} {window.phrases} {question}"
-        digest = await digest_of(place, np.ascontiguousarray(window.samples))
-        pieces = self._journal.answer(digest, kind, work, lambda: self._finished(window))
+        self._in_flight[window.start_seconds] += 1
+        settings = f"{window.first_frame} {window.phrases} {key}"
+        digest = await hash_audio(settings, np.ascontiguousarray(window.samples))
+        pieces = self._journal.cached(digest, kind, work, lambda: self._finished(window))
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield piece
 
-    def merged_up_to(self, seconds: float) -> None:
-        self._merged = seconds
+    def limit_progress(self, seconds: float) -> None:
+        self._progress_limit = seconds
 
-    def _finished(self, window: Window) -> float:
-        self._under_way -= Counter([window.start_seconds])
+    def _finished(self, window: AudioWindow) -> float:
+        self._in_flight -= Counter([window.start_seconds])
         self._furthest = max(self._furthest, window.end_seconds)
-        done = min(min(self._under_way, default=self._furthest), self._merged)
+        done = min(min(self._in_flight, default=self._furthest), self._progress_limit)
         return done / self._seconds if self._seconds else 0
 
 
-def _recall(path: Path, kind: TypeAdapter[T]) -> list[T] | None:
+def _read_reply(path: Path, kind: TypeAdapter[T]) -> list[T] | None:
     with contextlib.suppress(OSError, ValidationError):
         *lines, last = path.read_bytes().split(b"\n")
         if last == _END:

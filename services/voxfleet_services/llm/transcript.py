@@ -1,13 +1,17 @@
-"""Turns a model's tokens into a window's segments, with the family's parser."""
+"""Turns an LLM's tokens into a window's segments, with the family's parser."""
 
 import statistics
 from collections.abc import Sequence
 
 from voxfleet_services.llm.prompt_format import TranscriptParser, Utterance
 from voxfleet_services.llm.reply import ReplyReader
-from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.messages import Finish, Token, TokenLogprob
-from voxfleet_shared.transcription import DecodingOptions, Segment, Segments
+from voxfleet_shared.transcription import (
+    DecodingOptions,
+    SegmentsDelta,
+    TimedSegment,
+    compression_ratio,
+)
 
 
 class TranscriptReader:
@@ -19,7 +23,7 @@ class TranscriptReader:
         self._reply = reply
         self._parser = parser
         self._decoding = decoding
-        self._segments: list[Segment] = []
+        self._segments: list[TimedSegment] = []
         self._tokens: list[Token] = []
         self._logprobs: list[TokenLogprob] = []
 
@@ -34,18 +38,18 @@ class TranscriptReader:
         self._logprobs += piece.logprobs
         self._segments += map(self._segment, self._parser.feed(piece.content))
 
-    def take(self, tokens: Sequence[Token] = (), ending: Finish | None = None) -> Segments:
+    def take(self, tokens: Sequence[Token] = (), ending: Finish | None = None) -> SegmentsDelta:
         if ending:
             self._segments += map(self._segment, self._parser.finish())
         segments, self._segments = self._segments, []
-        return Segments(tokens=tuple(tokens), ending=ending, segments=tuple(segments))
+        return SegmentsDelta(tokens=tuple(tokens), ending=ending, segments=tuple(segments))
 
-    def _segment(self, utterance: Utterance) -> Segment:
-        """It gets the tokens since the segment before, markup and all."""
+    def _segment(self, utterance: Utterance) -> TimedSegment:
+        """A segment takes every token since the one before it, including markup."""
         tokens, logprobs = self._tokens, self._logprobs
         self._tokens, self._logprobs = [], []
         languages = self._decoding.languages
-        return Segment(
+        return TimedSegment(
             text=utterance.text,
             start=utterance.start,
             end=utterance.end,

@@ -12,19 +12,21 @@ from voxfleet_shared.transcription import TranscribeTask
 
 
 @contextlib.asynccontextmanager
-async def open_decoder(place: WorkerContext) -> AsyncIterator[Handler]:
-    family, checkpoint, runtime = place.model.family, place.model.checkpoint, place.runtime
+async def open_decoder(context: WorkerContext) -> AsyncIterator[Handler]:
+    family, checkpoint, runtime = context.model.family, context.model.checkpoint, context.runtime
     if isinstance(family, LlmFamily):
         from voxfleet_services.roles.llm_decoder import open_llm_decoder
 
-        async with open_llm_decoder(family, place) as handler:
+        async with open_llm_decoder(family, context) as handler:
             yield handler
     else:
         transcriber = await runtime.compute(lambda: family.load_transcriber(checkpoint, runtime))
-        yield WindowDecoder(transcriber, place)
+        yield WindowDecoder(transcriber, context)
 
 
 class WindowDecoder(BlockingHandler[Transcriber]):
+    """Serves an ASR decoder that is not an LLM, a batch of whole windows at a time."""
+
     async def run(self, batch: Sequence[Claim]) -> list[Transcribed]:
         tasks = [TranscribeTask.model_validate_json(claim.payload) for claim in batch]
         windows = [EncodedWindow(task, await self._store.get(task.embeddings)) for task in tasks]

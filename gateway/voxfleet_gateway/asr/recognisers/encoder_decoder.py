@@ -1,205 +1,187 @@
-"""Transcribes one window whole, taking more care each time that the result looks wrong."""
+"""The recogniser for Whisper's architecture, which decodes each window whole and scores it.
 
+When decoding fails, the fallbacks are tried in this order: encoding without the fast path,
+splitting the window, and for repetition in a window that cannot be split, a higher temperature.
+"""
+
+import contextlib
 import itertools
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from prometheus_client import Counter
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.asr.checkpoint import JobCheckpoint
-from voxfleet_gateway.asr.chunking import Window
-from voxfleet_gateway.asr.gaps import SHORTEST_GAP_S, Cause, Gap
-from voxfleet_gateway.audio.levels import Samples, levelled
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import embedding_of
-from voxfleet_gateway.backend.tensor_cache import TensorCache
-from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
+from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
+from voxfleet_gateway.asr.recognisers.base import transcribe_task as task_for  # noqa: F401  # SHIM
+from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
+from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_shared.concurrency import all_of
-from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.transcription import (
+    DecodingFailure,
     DecodingOptions,
-    Flaw,
     LanguageChanges,
-    TranscribeTask,
-    WindowText,
+    ScoredText,
 )
 
 _FALLBACK_TEMPERATURES = (0.4, 0.8)
-_RECOVERED_BYTES = 8
-"""Less than this is another way of spelling the same words."""
-_BRIEF_S, _AMPLE_S = 1.5, 5.0
-_LIKELY, _SURE = 0.5, 0.9
+_MAX_SPLITS = 2
+"""Limits the depth of splitting, so that hard audio takes bounded time."""
+_MIN_RECOVERED_BYTES = 8
+"""A smaller gain is only another way of spelling the same words."""
+_SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
+_LIKELY, _CERTAIN = 0.5, 0.9
 _FLUENT_LOGPROB = -0.5
-_REPLY: TypeAdapter[WindowText | LanguageChanges] = TypeAdapter(WindowText | LanguageChanges)
-REDONE = Counter("voxfleet_windows_redone", "Windows transcribed again", ["remedy"])
+_REPLY: TypeAdapter[ScoredText | LanguageChanges] = TypeAdapter(ScoredText | LanguageChanges)
+
+
+class EncoderDecoderRecogniser:
+    times_words = True
+    takes_embeddings = False
+
+    def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
+        return VadChunker(window_seconds, vad or VadOptions())
+
+    async def transcribe(
+        self, client: AsrClient, windows: AsyncIterator[AudioWindow], decoding: DecodingOptions
+    ) -> AsyncGenerator[Hypothesis | Gap]:
+        decoder = _FallbackDecoder(client, decoding)
+
+        async def decode(window: AudioWindow) -> AsyncIterator[_Attempt]:
+            for attempt in await decoder.decode(window):
+                yield attempt
+
+        language = None
+        async with contextlib.aclosing(client.map_windows(decode, windows)) as attempts:
+            async for attempt in attempts:
+                if attempt.language_is_likely and attempt.result.text.strip():
+                    language = attempt.result.language
+                for final in await decoder.recheck_language(attempt, language):
+                    yield final.hypothesis()
+                    if gap := final.gap():
+                        yield gap
 
 
 @dataclass(frozen=True)
-class Heard:
-    window: Window
-    result: WindowText
+class _Attempt:
+    window: AudioWindow
+    result: ScoredText
 
     @property
-    def language_is_clear(self) -> bool:
-        """A word or two can sound like any language, so the briefer, the surer it must be."""
-        needed = np.interp(self.window.speech_seconds, (_BRIEF_S, _AMPLE_S), (_SURE, _LIKELY))
-        likely = self.result.language_probability >= needed and not self.result.flaw
+    def language_is_likely(self) -> bool:
+        """A word or two can sound like any language, so short speech needs more confidence."""
+        seconds, result = self.window.speech_seconds, self.result
+        needed = np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_CERTAIN, _LIKELY))
+        likely = result.language_probability >= needed and not result.failure
         return self.language_is_certain or bool(likely)
 
     @property
     def language_is_certain(self) -> bool:
-        """However poorly the model then writes it."""
-        return self.window.speech_seconds >= _AMPLE_S and self.result.language_probability >= _SURE
+        """This holds however poorly the model then transcribes the language."""
+        is_long = self.window.speech_seconds >= _LONG_SPEECH_S
+        return is_long and self.result.language_probability >= _CERTAIN
 
-    @property
+    def hypothesis(self) -> Hypothesis:
+        result = self.result
+        return Hypothesis(
+            self.window, result.text, result.language, result.words, result.logprobs, result.scores
+        )
+
     def gap(self) -> Gap | None:
-        """What is still wrong with a whole window's text."""
         result, window = self.result, self.window
-        if result.flaw is Flaw.RUNAWAY:
-            return gap_over(window, Cause.LOOP)
+        if result.failure is DecodingFailure.REPETITION:
+            return Gap.over(window, GapCause.REPETITION)
         if result.skipped:
             start, end = (window.start_seconds + each for each in result.skipped)
-            return Gap(start, end, Cause.MISSED)
-        is_empty = not result.text.strip() and window.speech_seconds >= SHORTEST_GAP_S
-        return gap_over(window, Cause.MISSED) if is_empty or result.flaw is Flaw.SPARSE else None
+            return Gap(start, end, GapCause.MISSED)
+        is_empty = not result.text.strip() and window.speech_seconds >= MIN_GAP_S
+        is_sparse = result.failure is DecodingFailure.SPARSE
+        return Gap.over(window, GapCause.MISSED) if is_empty or is_sparse else None
+
+    def parts_to_retry(self) -> list[AudioWindow]:
+        if self.result.skipped:
+            return self.window.split_around(*self.result.skipped) or self.window.halves()
+        failed = self.result.failure in (DecodingFailure.REPETITION, DecodingFailure.SPARSE)
+        return self.window.halves() if failed else []
 
 
 @dataclass(frozen=True)
-class Effort:
-    """What a window's parts inherit from it, so that hard audio takes bounded time."""
+class _FallbackDecoder:
+    """The parts of a split window inherit its options and limits."""
 
+    client: AsrClient
+    decoding: DecodingOptions
     exact: bool = False
-    splits_left: int = 2
+    splits_left: int = _MAX_SPLITS
 
-
-_FIRST_EFFORT = Effort()
-
-
-class WindowTranscriber:
-    def __init__(
-        self, backend: Backend, model: ServedModel, priority: Priority, memory: JobCheckpoint
-    ) -> None:
-        self._backend = backend
-        self._model = model
-        self._stage = model.stage(Role.DECODER)
-        self._priority = priority
-        self._memory = memory
-
-    async def transcribe(
-        self, window: Window, decoding: DecodingOptions, effort: Effort = _FIRST_EFFORT
-    ) -> list[Heard]:
-        """The window's text, in several parts if it had to be cut again."""
-        result = await self._attempt(window, decoding, effort.exact)
-        if isinstance(result, WindowText) and result.flaw and result.approximate:
-            REDONE.labels("exact").inc()
-            effort = replace(effort, exact=True)
-            result = await self._attempt(window, decoding, exact=True)
+    async def decode(self, window: AudioWindow) -> list[_Attempt]:
+        """Return the window's text, in several parts if it had to be split."""
+        result = await self.client.decode(window, self.decoding, _REPLY, self.exact)
         if isinstance(result, LanguageChanges):
-            return await self._by_language(window, result, decoding, effort)
-        whole = Heard(window, result)
-        parts = _parts_to_retry(whole) if effort.splits_left else []
-        if parts:
-            effort = replace(effort, splits_left=effort.splits_left - 1)
-            heard = await self._in_parts(parts, result.language, decoding, effort)
-            if _is_better(heard, whole):
-                return heard
-            return [whole if any(each.gap for each in heard) else _acquitted(whole)]
-        if result.flaw is Flaw.RUNAWAY:
-            return [await self._warmer(whole, decoding, effort.exact)]
-        return [whole]
+            return await self._split_by_language(window, result)
+        if result.failure and result.approximate and not self.exact:
+            FALLBACKS.labels("exact").inc()
+            return await replace(self, exact=True).decode(window)
+        whole = _Attempt(window, result)
+        repeats = result.failure is DecodingFailure.REPETITION
+        if not (self.splits_left and (windows := whole.parts_to_retry())):
+            return [await self._temperature_fallback(whole) if repeats else whole]
+        decoder = replace(self, splits_left=self.splits_left - 1)
+        parts = await decoder._decode_parts(windows, result.language)
+        # Parts have less context, so they must make up for it with words that were missing.
+        gained = sum(len(part.result.text.encode()) for part in parts) - len(result.text.encode())
+        if repeats or gained >= _MIN_RECOVERED_BYTES:
+            return parts
+        if any(part.gap() for part in parts):
+            return [whole]
+        # The parts found no gap and no more words, so what looked skipped was only slow speech.
+        return [_Attempt(window, result.model_copy(update={"skipped": None}))]
 
-    async def steadied(
-        self, heard: Heard, language: str | None, decoding: DecodingOptions
-    ) -> list[Heard]:
-        """In doubt, the speaker has not switched from the `language` around the window."""
-        result = heard.result
-        fluent = heard.language_is_clear and result.avg_logprob >= _FLUENT_LOGPROB
-        if heard.language_is_certain or fluent or language is None or language == result.language:
-            return [heard]
-        REDONE.labels("language").inc()
-        redone = await self.transcribe(heard.window, _only_in(language, decoding))
+    async def recheck_language(self, attempt: _Attempt, language: str | None) -> list[_Attempt]:
+        """In doubt, assume that the speaker kept to the `language` around the window."""
+        result = attempt.result
+        fluent = attempt.language_is_likely and result.avg_logprob >= _FLUENT_LOGPROB
+        if attempt.language_is_certain or fluent or language is None or language == result.language:
+            return [attempt]
+        FALLBACKS.labels("language").inc()
+        redone = await _FallbackDecoder(self.client, self._only_in(language)).decode(attempt.window)
         worse = all(each.result.avg_logprob < result.avg_logprob for each in redone)
-        return [heard] if heard.language_is_clear and worse else redone
+        return [attempt] if attempt.language_is_likely and worse else redone
 
-    async def _by_language(
-        self, window: Window, changes: LanguageChanges, decoding: DecodingOptions, effort: Effort
-    ) -> list[Heard]:
-        parts = window.split_before(changes.before_phrases)
-        heard = await self._in_parts(parts, changes.main_language, decoding, effort)
-        languages = {each.result.language for each in heard}
+    async def _split_by_language(
+        self, window: AudioWindow, changes: LanguageChanges
+    ) -> list[_Attempt]:
+        windows = window.split_before(changes.before_phrases)
+        parts = await self._decode_parts(windows, changes.main_language)
+        languages = {part.result.language for part in parts}
         if len(languages) == 1:  # A false alarm, and the whole window gives better context.
-            return await self.transcribe(window, _only_in(languages.pop(), decoding), effort)
-        return heard
+            return await replace(self, decoding=self._only_in(languages.pop())).decode(window)
+        return parts
 
-    async def _in_parts(
-        self, parts: list[Window], language: str, decoding: DecodingOptions, effort: Effort
-    ) -> list[Heard]:
-        REDONE.labels("split").inc()
-        heard = await _joined(self.transcribe(part, decoding, effort) for part in parts)
-        return await _joined(self.steadied(each, language, decoding) for each in heard)
+    async def _decode_parts(self, windows: list[AudioWindow], language: str) -> list[_Attempt]:
+        FALLBACKS.labels("split").inc()
+        parts = await _gather(map(self.decode, windows))
+        return await _gather(self.recheck_language(part, language) for part in parts)
 
-    async def _warmer(self, heard: Heard, decoding: DecodingOptions, exact: bool) -> Heard:
+    async def _temperature_fallback(self, attempt: _Attempt) -> _Attempt:
         for temperature in _FALLBACK_TEMPERATURES:
-            if temperature > decoding.temperature:
-                REDONE.labels("temperature").inc()
-                warmer = _only_in(heard.result.language, decoding)
-                warmer = warmer.model_copy(update={"temperature": temperature})
-                result = await self._attempt(heard.window, warmer, exact)
-                if isinstance(result, WindowText) and not result.flaw:
-                    return Heard(heard.window, result)
-        return heard
+            if temperature > self.decoding.temperature:
+                FALLBACKS.labels("temperature").inc()
+                decoding = self._only_in(attempt.result.language)
+                decoding = decoding.model_copy(update={"temperature": temperature})
+                result = await self.client.decode(attempt.window, decoding, _REPLY, self.exact)
+                if isinstance(result, ScoredText) and not result.failure:
+                    return _Attempt(attempt.window, result)
+        return attempt
 
-    async def _attempt(
-        self, window: Window, decoding: DecodingOptions, exact: bool
-    ) -> WindowText | LanguageChanges:
-        async def ask() -> WindowText | LanguageChanges:
-            samples = audible(window)
-            recipe = await embedding_of(self._backend, self._model, samples, exact, whole=False)
-            supply = TensorCache(self._backend, [recipe], self._priority)
-            return await supply.run(self._stage, task_for(window, recipe.name, decoding), _REPLY)
-
-        question = f"text {self._model.card.weights} {exact} {decoding.model_dump_json()}"
-        return await self._memory.once(window, question, _REPLY, ask)
+    def _only_in(self, language: str) -> DecodingOptions:
+        return self.decoding.model_copy(update={"languages": (language,)})
 
 
-def audible(window: Window) -> Samples:
-    return np.ascontiguousarray(levelled(window.samples))
-
-
-def task_for(window: Window, embeddings: str, decoding: DecodingOptions) -> TranscribeTask:
-    phrases = window.phrase_seconds
-    return TranscribeTask(
-        embeddings=embeddings, seconds=window.seconds, phrases=phrases, decoding=decoding
-    )
-
-
-def gap_over(window: Window, cause: Cause) -> Gap:
-    return Gap(window.speech[0][0], window.speech[-1][1], cause)
-
-
-def _acquitted(heard: Heard) -> Heard:
-    """Its parts had no gap and no more words, so it was slow speech that looked like one."""
-    return Heard(heard.window, heard.result.model_copy(update={"skipped": None}))
-
-
-def _parts_to_retry(heard: Heard) -> list[Window]:
-    if heard.result.skipped:
-        return heard.window.isolating(*heard.result.skipped) or heard.window.halves()
-    return heard.window.halves() if heard.result.flaw in (Flaw.RUNAWAY, Flaw.SPARSE) else []
-
-
-def _is_better(parts: list[Heard], whole: Heard) -> bool:
-    """Parts have less context, so they must make up for it with words that were missing."""
-    gained = sum(len(part.result.text.encode()) for part in parts) - len(whole.result.text.encode())
-    return whole.result.flaw is Flaw.RUNAWAY or gained >= _RECOVERED_BYTES
-
-
-def _only_in(language: str, decoding: DecodingOptions) -> DecodingOptions:
-    return decoding.model_copy(update={"languages": (language,)})
-
-
-async def _joined(work: Iterable[Coroutine[Any, Any, list[Heard]]]) -> list[Heard]:
+async def _gather(work: Iterable[Coroutine[Any, Any, list[_Attempt]]]) -> list[_Attempt]:
     return list(itertools.chain.from_iterable(await all_of(work)))
+
+
+audible = AudioWindow.normalised_samples  # SHIM

@@ -1,147 +1,141 @@
-"""Transcribes one window with a language model, which streams it segment by segment.
+"""The recogniser for a prompted language model, which streams a window segment by segment.
 
-What has been released is never redone. So speech that the model passes over is heard apart before
-the next segment goes out, and from a doubtful segment on, everything is held back.
+A segment that has been released is never redone. So speech that the model skips is transcribed
+separately before the next segment goes out, and from a failed segment on, everything is held back.
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.asr.checkpoint import JobCheckpoint
-from voxfleet_gateway.asr.chunking import EmbeddedWindow, Window
-from voxfleet_gateway.asr.gaps import SHORTEST_GAP_S, Cause, Gap
-from voxfleet_gateway.asr.recognisers.encoder_decoder import (
-    REDONE,
-    Heard,
-    audible,
-    gap_over,
-    task_for,
-)
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import embedding_of
-from voxfleet_gateway.backend.tensor_cache import TensorCache
-from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.asr.chunking import AudioWindow, ContiguousChunker, VadChunker
+from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
+from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
+from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_shared.concurrency import all_of
-from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.transcription import (
-    LOOPING_COMPRESSION,
+    COMPRESSION_RATIO_THRESHOLD,
     DecodingOptions,
-    Segment,
-    Segments,
+    SegmentsDelta,
+    TimedSegment,
     is_sparse,
 )
 
-_SEGMENTS = TypeAdapter(Segments)
-_RETRIES = 2
-_SLACK_S = 0.5
-"""A model's times are this rough."""
+_DELTA = TypeAdapter(SegmentsDelta)
+_MAX_RETRIES = 2
+_TOLERANCE_S = 0.5
+"""A language model's timestamps are only this accurate."""
+
+
+class LlmRecogniser:
+    times_words = False
+    takes_embeddings = True
+
+    def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
+        if vad:
+            return VadChunker(window_seconds, vad)
+        return ContiguousChunker(window_seconds, VadOptions())
+
+    def transcribe(
+        self, client: AsrClient, windows: AsyncIterator[AudioWindow], decoding: DecodingOptions
+    ) -> AsyncGenerator[Hypothesis | Gap]:
+        return client.map_windows(_SegmentDecoder(client, decoding).decode, windows)
 
 
 @dataclass(frozen=True)
-class PromptedTranscriber:
-    backend: Backend
-    model: ServedModel
-    priority: Priority
-    memory: JobCheckpoint
+class _SegmentDecoder:
+    client: AsrClient
     decoding: DecodingOptions
+    retries_left: int = _MAX_RETRIES
 
-    async def transcribe(
-        self, window: Window, retries: int = _RETRIES
-    ) -> AsyncGenerator[Heard | Gap]:
+    async def decode(self, window: AudioWindow) -> AsyncGenerator[Hypothesis | Gap]:
         reached, previous = 0.0, None
-        held: list[Heard | Gap] = []
-        async with contextlib.aclosing(self._segments(window)) as segments:
-            async for segment, is_cut_off in segments:
-                fault = Cause.CUT_OFF if is_cut_off else _fault(window, segment, previous)
-                previous = segment
-                if fault or held:
-                    held += _with_fault(window, segment, fault)
-                    continue
-                for each in await self._passed_over(window, reached, segment.start, retries):
-                    yield each
-                yield Heard(window, segment)
-                reached = max(reached, segment.end)
+        held: list[Hypothesis | Gap] = []
+        async with contextlib.aclosing(self.client.stream(window, self.decoding, _DELTA)) as deltas:
+            async for delta in deltas:
+                ran_out = bool(delta.ending and delta.ending.cut_off)
+                for segment in delta.segments:
+                    cut_off = ran_out and segment is delta.segments[-1]
+                    gap = _find_gap(window, segment, previous, cut_off)
+                    previous = segment
+                    if gap or held:
+                        held += [_hypothesis(window, segment), *([gap] if gap else [])]
+                        continue
+                    for result in await self._recover_skipped(window, reached, segment.start):
+                        yield result
+                    yield _hypothesis(window, segment)
+                    reached = max(reached, segment.end)
         if held:
-            rest = await self._again(window, reached, held, retries)
+            rest = await self._retry(window.between(reached, window.seconds), window) or held
         else:
-            rest = await self._passed_over(window, reached, window.seconds, retries)
-        for each in rest:
-            yield each
+            rest = await self._recover_skipped(window, reached, window.seconds)
+        for result in rest:
+            yield result
 
-    async def _passed_over(
-        self, window: Window, start: float, end: float, retries: int
-    ) -> Sequence[Heard | Gap]:
-        inner = window.between(start + _SLACK_S * bool(start), end - _SLACK_S)
-        if inner.speech_seconds < SHORTEST_GAP_S:
+    async def _recover_skipped(
+        self, window: AudioWindow, start: float, end: float
+    ) -> list[Hypothesis | Gap]:
+        inner = window.between(start + _TOLERANCE_S * bool(start), end - _TOLERANCE_S)
+        if inner.speech_seconds < MIN_GAP_S:
             return []
         part = window.between(start, end)
-        found = await self._apart(part, window, retries)
-        return found if _has_sound_text(found) else [gap_over(part, Cause.MISSED)]
+        return await self._retry(part, window) or [Gap.over(part, GapCause.MISSED)]
 
-    async def _again(
-        self, window: Window, start: float, held: Sequence[Heard | Gap], retries: int
-    ) -> Sequence[Heard | Gap]:
-        found = await self._apart(window.between(start, window.seconds), window, retries)
-        return found if _has_sound_text(found) else held
-
-    async def _apart(self, part: Window, whole: Window, retries: int) -> list[Heard | Gap]:
-        """The same audio would get the same answer, so a part that is all the speech is halved."""
-
-        async def collected(each: Window) -> list[Heard | Gap]:
-            return [item async for item in self.transcribe(each, retries - 1)]
-
-        if not retries or not part.phrases:
+    async def _retry(self, part: AudioWindow, whole: AudioWindow) -> list[Hypothesis | Gap]:
+        """Transcribe a part by itself. Return nothing unless that gives some usable text."""
+        if not self.retries_left or not part.phrases:
             return []
-        parts = [part] if part.speech_seconds < whole.speech_seconds else part.halves()
-        REDONE.labels("split").inc(bool(parts))
-        return [item for items in await all_of(map(collected, parts)) for item in items]
+        decoder = _SegmentDecoder(self.client, self.decoding, self.retries_left - 1)
 
-    async def _segments(self, window: Window) -> AsyncGenerator[tuple[Segment, bool]]:
-        """With each, whether the model ran out of tokens there."""
+        async def collect(window: AudioWindow) -> list[Hypothesis | Gap]:
+            return [result async for result in decoder.decode(window)]
 
-        async def ask() -> AsyncGenerator[Segments]:
-            clip = window.embeddings if isinstance(window, EmbeddedWindow) else audible(window)
-            recipe = await embedding_of(self.backend, self.model, clip)
-            task = task_for(window, recipe.name, self.decoding)
-            supply = TensorCache(self.backend, [recipe], self.priority)
-            reply = supply.generate(self.model.stage(Role.DECODER), task, _SEGMENTS)
-            async with contextlib.aclosing(reply):
-                async for piece in reply:
-                    yield piece
-
-        question = f"segments {self.model.card.weights} {self.decoding.model_dump_json()}"
-        async with contextlib.aclosing(self.memory.each(window, question, _SEGMENTS, ask)) as reply:
-            async for piece in reply:
-                is_cut_off = bool(piece.ending and piece.ending.cut_off)
-                for segment in piece.segments:
-                    yield segment, is_cut_off and segment is piece.segments[-1]
+        # The same audio would get the same reply, so a part that is all the speech is halved.
+        windows = [part] if part.speech_seconds < whole.speech_seconds else part.halves()
+        FALLBACKS.labels("split").inc(bool(windows))
+        results = [result for each in await all_of(map(collect, windows)) for result in each]
+        return results if _has_text_outside_gaps(results) else []
 
 
-def _fault(window: Window, segment: Segment, previous: Segment | None) -> Cause | None:
-    is_stuck = previous and segment.text == previous.text and segment.speaker == previous.speaker
+def _hypothesis(window: AudioWindow, segment: TimedSegment) -> Hypothesis:
+    return Hypothesis(
+        window,
+        segment.text,
+        segment.language,
+        logprobs=segment.logprobs,
+        scores=segment.scores,
+        span=(segment.start, segment.end),
+        tokens=segment.tokens,
+        speaker=segment.speaker,
+    )
+
+
+def _find_gap(
+    window: AudioWindow, segment: TimedSegment, previous: TimedSegment | None, cut_off: bool
+) -> Gap | None:
+    start, end = window.start_seconds + segment.start, window.start_seconds + segment.end
+    if cut_off:
+        return Gap(start, window.end_seconds, GapCause.CUT_OFF)
     speech_seconds = window.between(segment.start, segment.end).speech_seconds
     is_silent = window.phrases and not speech_seconds
-    is_unspoken = previous and (segment.start < previous.end - _SLACK_S or is_silent)
-    if segment.compression_ratio > LOOPING_COMPRESSION or (is_stuck and is_unspoken):
-        return Cause.LOOP
-    return Cause.MISSED if is_sparse(segment.text, speech_seconds) else None
+    # People repeat themselves too, so a repeat is a hallucination only if it has no speech.
+    is_hallucinated = (
+        previous
+        and (segment.text, segment.speaker) == (previous.text, previous.speaker)
+        and (segment.start < previous.end - _TOLERANCE_S or is_silent)
+    )
+    if is_hallucinated or segment.compression_ratio > COMPRESSION_RATIO_THRESHOLD:
+        return Gap(start, end, GapCause.REPETITION)
+    return Gap(start, end, GapCause.MISSED) if is_sparse(segment.text, speech_seconds) else None
 
 
-def _with_fault(window: Window, segment: Segment, fault: Cause | None) -> list[Heard | Gap]:
-    start = window.start_seconds
-    end = window.end_seconds if fault is Cause.CUT_OFF else start + segment.end
-    return [Heard(window, segment), *([Gap(start + segment.start, end, fault)] if fault else [])]
-
-
-def _has_sound_text(found: Sequence[Heard | Gap]) -> bool:
-    """Some of it is in no gap."""
-    gaps = [each for each in found if isinstance(each, Gap)]
+def _has_text_outside_gaps(results: Sequence[Hypothesis | Gap]) -> bool:
+    gaps = [each for each in results if isinstance(each, Gap)]
     middles = (
-        each.window.start_seconds + (each.result.start + each.result.end) / 2
-        for each in found
-        if isinstance(each, Heard) and isinstance(each.result, Segment)
+        each.window.start_seconds + sum(each.span) / 2
+        for each in results
+        if isinstance(each, Hypothesis) and each.span
     )
     return any(not any(gap.start <= middle <= gap.end for gap in gaps) for middle in middles)

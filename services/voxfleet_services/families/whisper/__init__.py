@@ -1,8 +1,8 @@
-"""Whisper: an encoder stage, and a decoder stage that reads its states."""
+"""Whisper: an encoder stage, and a decoder stage that cross-attends to its states."""
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import Family, Tower, Transcriber
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
@@ -25,28 +25,28 @@ class Whisper(Family):
     )
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
-        return super().is_complete(checkpoint, role) and Vocabulary.is_in(checkpoint)
+        return super().is_complete(checkpoint, role) and WhisperTokenizer.is_in(checkpoint)
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         config = WhisperConfig.read(checkpoint)
-        lacking = None if config.translates else Capability.TRANSLATION
+        unsupported = None if config.translates else Capability.TRANSLATION
         return ModelCard(
             family=self.name,
             source=checkpoint.source,
             weights=checkpoint.digest,
             roles=self.roles,
-            capabilities=tuple(each for each in self.capabilities if each is not lacking),
+            capabilities=tuple(each for each in self.capabilities if each is not unsupported),
             asr=AsrArchitecture.ENCODER_DECODER,
-            languages=tuple(Vocabulary(checkpoint, config).languages),
+            languages=tuple(WhisperTokenizer(checkpoint, config).languages),
             window_seconds=config.window_seconds,
             tokens_per_second=POSITIONS_PER_SECOND,
             width=config.d_model,
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:
-        from voxfleet_services.families.whisper.decoders.conversion import converted
+        from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
 
-        converted(checkpoint)
+        convert_decoder(checkpoint)
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.whisper.tower import WhisperTower

@@ -5,7 +5,7 @@ from typing import Self
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND, EncoderConfig
 
-_SMALLEST_MULTILINGUAL_VOCABULARY = 51_865
+_MIN_MULTILINGUAL_VOCAB_SIZE = 51_865
 
 
 class WhisperConfig(EncoderConfig):
@@ -32,7 +32,7 @@ class WhisperConfig(EncoderConfig):
 
     @property
     def multilingual(self) -> bool:
-        return self.vocab_size >= _SMALLEST_MULTILINGUAL_VOCABULARY
+        return self.vocab_size >= _MIN_MULTILINGUAL_VOCAB_SIZE
 
     @property
     def translates(self) -> bool:

@@ -1,7 +1,7 @@
-"""Which language a window is in, and whether it changes part-way.
+"""Language identification for a window, and code-switching within it.
 
-Whisper decodes a window in one language, and drops or translates the rest. Encoder states stay
-close to the audio under them, so each phrase's own slice tells its language at little cost.
+Whisper decodes a window in one language, and drops or translates the rest. An encoder state
+mostly reflects the audio at its position, so a phrase's slice of them gives its language cheaply.
 """
 
 import itertools
@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from voxfleet_services.families.whisper.decoders.decoder import Decoder, Indices
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_shared.transcription import TranscribeTask
 
-_SHORTEST_PROBE_S = 2.0
-_CLEAR_PAUSE_S, _SHORTEST_AFTER_CLEAR_PAUSE_S = 0.5, 1.0
+_MIN_PROBE_S = 2.0
+_CLEAR_PAUSE_S, _MIN_PROBE_AFTER_PAUSE_S = 0.5, 1.0
 _TAIL_POSITIONS = 10
 """The window's end goes with each slice, because the decoder expects to see some padding."""
 _CONFIDENT = 0.6
@@ -27,7 +27,7 @@ Probabilities = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Detection:
+class DetectedLanguage:
     language: str
     probability: float
     changes: tuple[int, ...] = ()
@@ -35,29 +35,29 @@ class Detection:
 
 
 class LanguageDetector:
-    def __init__(self, decoder: Decoder[Any], vocabulary: Vocabulary, positions: int) -> None:
+    def __init__(self, decoder: Decoder[Any], tokenizer: WhisperTokenizer, positions: int) -> None:
         self._positions = np.arange(positions)
         self._decoder = decoder
-        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
 
-    def detect(self, window: Any, task: TranscribeTask) -> Detection:
-        candidates = task.decoding.languages or tuple(self._vocabulary.languages)
+    def detect(self, window: Any, task: TranscribeTask) -> DetectedLanguage:
+        candidates = task.decoding.languages or tuple(self._tokenizer.languages)
         if len(candidates) == 1:
-            return Detection(candidates[0], 1.0)
+            return DetectedLanguage(candidates[0], 1.0)
         whole = self._probabilities(window, candidates)
         language = _likeliest(whole)
-        groups = _grouped(task.phrases)
+        groups = _group_phrases(task.phrases)
         if len(groups) < 2:
-            return Detection(language, whole[language])
-        heard = []
+            return DetectedLanguage(language, whole[language])
+        verdicts = []
         for group in groups:
             seconds = task.phrases[group[0]][0], task.phrases[group[-1]][1]
             first, last = (round(each * POSITIONS_PER_SECOND) for each in seconds)
             own = np.concatenate([self._positions[first:last], self._positions[-_TAIL_POSITIONS:]])
             probabilities = self._probabilities(window, candidates, own)
-            heard.append((group[0], _verdict(probabilities, language)))
-        changes = tuple(at for (_, a), (at, b) in itertools.pairwise(heard) if a != b)
-        return Detection(language, whole[language], changes)
+            verdicts.append((group[0], _slice_language(probabilities, language)))
+        changes = tuple(at for (_, a), (at, b) in itertools.pairwise(verdicts) if a != b)
+        return DetectedLanguage(language, whole[language], changes)
 
     def _probabilities(
         self, window: Any, candidates: Sequence[str], positions: Indices | None = None
@@ -71,14 +71,14 @@ def _likeliest(probabilities: Probabilities) -> str:
     return max(probabilities, key=probabilities.__getitem__)
 
 
-def _verdict(own: Probabilities, window_language: str) -> str | None:
+def _slice_language(own: Probabilities, window_language: str) -> str | None:
     """The rest of the window blurs a slice, which may show only that it is some other language."""
     if own[window_language] >= _RULED_OUT:
         return window_language
     return _likeliest(own) if max(own.values()) >= _CONFIDENT else None
 
 
-def _grouped(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:
+def _group_phrases(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:
     """Join each phrase that is too short to judge to the neighbour across the shorter pause."""
     groups = [[index] for index in range(len(phrases))]
 
@@ -90,7 +90,7 @@ def _grouped(phrases: Sequence[tuple[float, float]]) -> list[list[int]]:
 
     def too_short(at: int) -> bool:
         clear = pause_before(at) >= _CLEAR_PAUSE_S
-        shortest = _SHORTEST_AFTER_CLEAR_PAUSE_S if clear else _SHORTEST_PROBE_S
+        shortest = _MIN_PROBE_AFTER_PAUSE_S if clear else _MIN_PROBE_S
         return min(seconds(at - 1), seconds(at)) < shortest
 
     while joinable := list(filter(too_short, range(1, len(groups)))):

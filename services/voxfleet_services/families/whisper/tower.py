@@ -1,16 +1,22 @@
-"""Whisper's encoder stage. It gives `states`, and `repeats` when the padding was thinned."""
+"""Whisper's encoder stage. It gives `states`, and `repeats` when the padding was thinned.
+
+Thinned padding is the fast path for short clips. Whisper pads every clip to 30 s, and hallucinates
+if the padding is cut off. Padding positions resemble their neighbours, though, so one can stand
+for several: it gets as much attention as all of them would have, and is repeated for the decoder.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
+from numpy.typing import NDArray
 from torch import Tensor
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.thinning import Thinning, thin
 from voxfleet_services.family import Clip
 from voxfleet_services.nn import bfloat16
 from voxfleet_services.nn.buckets import batches_of
@@ -27,6 +33,32 @@ from voxfleet_shared.tensor_format import Tensors
 _POSITION_SAMPLES = SAMPLE_RATE // POSITIONS_PER_SECOND
 _LENGTH_STEP = 32
 """oneDNN compiles its kernels for each new length, which costs more than a little padding."""
+_THINNING_MARGIN_S = 1
+_THINNING_STRIDE = 7
+_MIN_THINNING_SAVING = 0.1
+
+
+@dataclass(frozen=True)
+class ThinnedPadding:
+    kept: int
+    """How many leading positions are encoded one for one."""
+    positions: NDArray[np.int64]
+    repeats: NDArray[np.int64]
+    """How many of the window's positions each one stands for."""
+
+
+def thin_padding(seconds: float, window_positions: int) -> ThinnedPadding | None:
+    """The positions to encode for a clip, unless that would save next to nothing."""
+    kept = math.ceil((seconds + _THINNING_MARGIN_S) * POSITIONS_PER_SECOND)
+    starts = np.arange(kept, window_positions, _THINNING_STRIDE)
+    if kept + len(starts) > window_positions * (1 - _MIN_THINNING_SAVING):
+        return None
+    spans = np.minimum(_THINNING_STRIDE, window_positions - starts)
+    return ThinnedPadding(
+        kept=kept,
+        positions=np.concatenate([np.arange(kept), starts + spans // 2]),
+        repeats=np.concatenate([np.ones(kept, np.int64), spans]),
+    )
 
 
 class WhisperTower:
@@ -43,7 +75,7 @@ class WhisperTower:
         self._captured = Captured(self._network)
         self._log_mel = LogMel(shape.mel_bins).to(runtime.device)
         # NumPy has no bfloat16, and normalised states fit float16 just as well.
-        self._sent_as = torch.float32 if dtype == "float32" else torch.float16
+        self._output_dtype = torch.float32 if dtype == "float32" else torch.float16
         self._positions = shape.positions
         self._runtime = runtime
         self._fast_path = runtime.on_cpu if runtime.fast_path is None else runtime.fast_path
@@ -64,49 +96,49 @@ class WhisperTower:
     @torch.inference_mode()
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
         self._runtime.between_steps()
-        plans = [self._plan(clip) for clip in clips]
+        plans = [self._plan_thinning(clip) for clip in clips]
         full = [c for c, plan in zip(clips, plans, strict=True) if not plan and not c.whole]
         full_results = iter(self._encode_full(full))
 
-        def result(clip: Clip, plan: Thinning | None) -> Tensors:
+        def result(clip: Clip, plan: ThinnedPadding | None) -> Tensors:
             if clip.whole:
-                return {"embeddings": self._rows(clip)}
+                return {"embeddings": self._embed_whole(clip)}
             return self._encode_thinned(clip, plan) if plan else next(full_results)
 
         return list(map(result, clips, plans))
 
-    def _rows(self, clip: Clip) -> np.ndarray:
-        """The states of window after window, without those of the padding."""
+    def _embed_whole(self, clip: Clip) -> np.ndarray:
+        """Encode a clip of any length window by window, and drop the states of the padding."""
         step = self._positions * _POSITION_SAMPLES
         windows = (Clip(clip.samples[at : at + step]) for at in range(0, len(clip.samples), step))
         states = [self._encode_full([window])[0]["states"] for window in windows]
         return np.concatenate(states)[: math.ceil(len(clip.samples) / _POSITION_SAMPLES)]
 
-    def _plan(self, clip: Clip) -> Thinning | None:
+    def _plan_thinning(self, clip: Clip) -> ThinnedPadding | None:
         if clip.exact or not self._fast_path:
             return None
-        return thin(len(clip.samples) / SAMPLE_RATE, self._positions)
+        return thin_padding(len(clip.samples) / SAMPLE_RATE, self._positions)
 
     def _encode_full(self, clips: Sequence[Clip]) -> list[Tensors]:
         if not clips:
             return []
         mels = torch.stack([self._mel(clip, self._positions) for clip in clips])
-        return [{"states": states} for states in self._portable(self._captured(mels))]
+        return [{"states": states} for states in self._to_numpy(self._captured(mels))]
 
-    def _encode_thinned(self, clip: Clip, plan: Thinning) -> Tensors:
+    def _encode_thinned(self, clip: Clip, plan: ThinnedPadding) -> Tensors:
         positions = torch.from_numpy(plan.positions).to(self._runtime.device)
         # Past the margin the stem's output is constant, so one row serves for all the padding.
-        stem = self._network.stem(self._mel(clip, self._rounded_up(plan.kept + 2))[None])
+        stem = self._network.stem(self._mel(clip, self._round_up(plan.kept + 2))[None])
         x = stem[:, positions.clamp(max=plan.kept)] + self._network.embed_positions(positions)
         score_bias = torch.from_numpy(np.log(plan.repeats)).to(x)[None, None, None]
         rows = len(positions)
-        spare = self._rounded_up(rows) - rows
+        spare = self._round_up(rows) - rows
         states = self._network.attend(
             F.pad(x, (0, 0, 0, spare)), F.pad(score_bias, (0, spare), value=-math.inf)
         )
-        return {"states": self._portable(states[:, :rows])[0], "repeats": plan.repeats}
+        return {"states": self._to_numpy(states[:, :rows])[0], "repeats": plan.repeats}
 
-    def _rounded_up(self, positions: int) -> int:
+    def _round_up(self, positions: int) -> int:
         return positions + -positions % self._length_step
 
     def _mel(self, clip: Clip, positions: int) -> Tensor:
@@ -114,5 +146,5 @@ class WhisperTower:
         mel: Tensor = self._log_mel(samples, positions * FRAMES_PER_POSITION)
         return mel.to(self._network.conv1.weight.dtype)
 
-    def _portable(self, states: Tensor) -> np.ndarray:
-        return download([states.to(self._sent_as)])[0]
+    def _to_numpy(self, states: Tensor) -> np.ndarray:
+        return download([states.to(self._output_dtype)])[0]

@@ -13,48 +13,64 @@ from typing import Any
 import numpy as np
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.families.whisper import guard
+from voxfleet_services.families.whisper import failures
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.choice import load_decoder
-from voxfleet_services.families.whisper.decoders.decoder import Generation
-from voxfleet_services.families.whisper.language import Detection, LanguageDetector
-from voxfleet_services.families.whisper.prompt import Prompter
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
-from voxfleet_services.families.whisper.words import timed_words
+from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
+from voxfleet_services.families.whisper.decoders.decoder import Decoder, DecodingResult
+from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
+from voxfleet_services.families.whisper.language import DetectedLanguage, LanguageDetector
+from voxfleet_services.families.whisper.timing import group_into_words
+from voxfleet_services.families.whisper.tokenizer import WhisperPrompter, WhisperTokenizer
 from voxfleet_services.family import EncodedWindow, Transcribed
+from voxfleet_services.nn.int8 import has_int8
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.texts import compression_ratio
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
-from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText, Word
+from voxfleet_shared.transcription import (
+    LanguageChanges,
+    ScoredText,
+    TranscribeTask,
+    Word,
+    compression_ratio,
+)
 
-_LEAST_PROBABILITY = 1e-30
+_MIN_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _DecodingTask:
     task: TranscribeTask
     window: Any
-    """As the decoder has read it."""
+    """The encoder states, in the decoder's own form."""
     approximate: bool
-    detection: Detection
-    context: list[int]
-    instruction: list[int]
-    room: int
+    detection: DetectedLanguage
+    previous_text: list[int]
+    sot_sequence: list[int]
+    max_tokens: int
+    """As many as the decoder has positions for."""
     budget: int
+    """As many as are generated at first."""
 
 
 class WhisperTranscriber:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._config = WhisperConfig.read(checkpoint)
-        self._vocabulary = Vocabulary(checkpoint, self._config)
-        self._decoder = load_decoder(checkpoint, self._config, self._vocabulary, runtime)
+        self._tokenizer = WhisperTokenizer(checkpoint, self._config)
+        self._decoder = self._load_decoder(checkpoint, runtime)
         positions = self._config.max_source_positions
-        self._detector = LanguageDetector(self._decoder, self._vocabulary, positions)
-        self._prompter = Prompter(self._config, self._vocabulary)
-        self._no_timestamps = self._vocabulary.control("notimestamps")
+        self._detector = LanguageDetector(self._decoder, self._tokenizer, positions)
+        self._prompter = WhisperPrompter(self._config, self._tokenizer)
+        self._no_timestamps = self._tokenizer.special_token("notimestamps")
         self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 16)
         self.variant = self._decoder.variant
+
+    def _load_decoder(self, checkpoint: Checkpoint, runtime: Runtime) -> Decoder[Any]:
+        """PyTorch's int8 kernels are for x86, so other processors use CTranslate2's."""
+        if runtime.on_cpu and has_int8() and runtime.dtype in ("auto", "int8", "float32"):
+            return TorchDecoder(checkpoint, self._config, self._tokenizer, runtime)
+        from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
+
+        return CTranslate2Decoder(convert_decoder(checkpoint), self._tokenizer, runtime)
 
     def warm_up(self) -> None:
         states = np.zeros((self._config.max_source_positions, self._config.d_model), np.float32)
@@ -62,90 +78,96 @@ class WhisperTranscriber:
         self.transcribe([EncodedWindow(task, {"states": states})])
 
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]:
-        jobs = [self._prepare(window) for window in windows]
-        texts: dict[_Job, WindowText] = {}
-        alike: dict[tuple[int, float], list[_Job]] = defaultdict(list)
-        for job in jobs:
-            if not job.detection.changes:
-                alike[len(job.context), job.task.decoding.temperature].append(job)
-        for group in alike.values():
-            texts |= zip(group, map(self._write, group, self._generate(group)), strict=True)
+        items = [self._prepare(window) for window in windows]
+        texts: dict[_DecodingTask, ScoredText] = {}
+        batches: dict[tuple[int, float], list[_DecodingTask]] = defaultdict(list)
+        for item in items:
+            if not item.detection.changes:
+                batches[len(item.previous_text), item.task.decoding.temperature].append(item)
+        for group in batches.values():
+            texts |= zip(group, map(self._finish, group, self._generate(group)), strict=True)
         return [
-            texts.get(job)
+            texts.get(item)
             or LanguageChanges(
-                before_phrases=job.detection.changes, main_language=job.detection.language
+                before_phrases=item.detection.changes, main_language=item.detection.language
             )
-            for job in jobs
+            for item in items
         ]
 
-    def _prepare(self, window: EncodedWindow) -> _Job:
+    def _prepare(self, window: EncodedWindow) -> _DecodingTask:
         task, repeats = window.task, window.embeddings.get("repeats")
-        context = self._prompter.context(task.decoding)
+        previous_text = self._prompter.previous_text(task.decoding)
         states = window.embeddings["states"].astype(np.float32, copy=False)
         if not np.isfinite(states).all():
             raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
-        read = self._decoder.read(states, np.ones(len(states), int) if repeats is None else repeats)
-        detection = self._detector.detect(read, task)
-        instruction = self._prompter.instruction(task.decoding, detection.language)
-        # Alignment needs two more places: for turning timestamps off, and for the end.
-        room = self._config.max_target_positions - len(context) - len(instruction) - 2
-        budget = min(room, guard.token_budget(task.seconds))
-        return _Job(task, read, repeats is not None, detection, context, instruction, room, budget)
+        approximate = repeats is not None
+        repeats = np.ones(len(states), int) if repeats is None else repeats
+        loaded = self._decoder.load_states(states, repeats)
+        detection = self._detector.detect(loaded, task)
+        sot_sequence = self._prompter.sot_sequence(task.decoding, detection.language)
+        # Alignment needs two more positions, for <|notimestamps|> and <|endoftext|>.
+        max_tokens = self._config.max_target_positions - len(previous_text) - len(sot_sequence) - 2
+        budget = min(max_tokens, failures.token_budget(task.seconds))
+        return _DecodingTask(
+            task, loaded, approximate, detection, previous_text, sot_sequence, max_tokens, budget
+        )
 
-    def _generate(self, jobs: Sequence[_Job]) -> list[Generation]:
+    def _generate(self, items: Sequence[_DecodingTask]) -> list[DecodingResult]:
         return self._decoder.generate(
-            [job.window for job in jobs],
-            [[*job.context, *job.instruction, self._no_timestamps] for job in jobs],
-            max(job.budget for job in jobs),
-            jobs[0].task.decoding.temperature,
+            [item.window for item in items],
+            [[*item.previous_text, *item.sot_sequence, self._no_timestamps] for item in items],
+            max(item.budget for item in items),
+            items[0].task.decoding.temperature,
         )
 
-    def _write(self, job: _Job, generation: Generation) -> WindowText:
-        so_far = generation.tokens[: job.budget]
-        if len(so_far) == job.budget < job.room and guard.without_loop(so_far) == so_far:
-            job = replace(job, budget=job.room)
-            [generation] = self._generate([job])
-        written = [] if guard.is_silent(generation) else generation.tokens[: job.budget]
-        tokens = [token for token in written if token < self._vocabulary.end]
-        text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
-        flaw = guard.find_flaw(text, generation, job.budget, job.task)
-        if len(written) == job.budget:
-            tokens = guard.without_loop(tokens)
-            text = self._vocabulary.to_bytes(tokens).decode(errors="ignore")
-        decoding, spoke = job.task.decoding, bool(text.strip())
+    def _finish(self, item: _DecodingTask, result: DecodingResult) -> ScoredText:
+        so_far = result.tokens[: item.budget]
+        ran_out = len(so_far) == item.budget < item.max_tokens
+        if ran_out and failures.trim_repetition(so_far) == so_far:
+            item = replace(item, budget=item.max_tokens)
+            [result] = self._generate([item])
+        generated = [] if failures.is_silent(result) else result.tokens[: item.budget]
+        tokens = [token for token in generated if token < self._tokenizer.eot]
+        text = self._tokenizer.to_bytes(tokens).decode(errors="ignore")
+        failure = failures.find_failure(text, result, item.budget, item.task)
+        if len(generated) == item.budget:
+            tokens = failures.trim_repetition(tokens)
+            text = self._tokenizer.to_bytes(tokens).decode(errors="ignore")
+        decoding, has_text = item.task.decoding, bool(text.strip())
         # Checked whether or not times are wanted, or the text would depend on the format.
-        checked = spoke and guard.could_skip(job.task)
-        words = self._words(job, tokens) if checked or (spoke and decoding.with_words) else []
-        return WindowText(
+        checked = has_text and failures.could_skip(item.task)
+        words = self._words(item, tokens) if checked or (has_text and decoding.with_words) else []
+        return ScoredText(
             text=text,
-            language=job.detection.language,
-            language_probability=job.detection.probability,
+            language=item.detection.language,
+            language_probability=item.detection.probability,
             words=tuple(words) if decoding.with_words else (),
-            logprobs=self._logprobs(job, tokens) if spoke and decoding.with_logprobs else (),
+            logprobs=self._logprobs(item, tokens) if has_text and decoding.with_logprobs else (),
             temperature=decoding.temperature,
-            avg_logprob=generation.avg_logprob,
+            avg_logprob=result.avg_logprob,
             compression_ratio=compression_ratio(text),
-            no_speech_prob=generation.no_speech_prob,
-            flaw=flaw,
-            skipped=guard.find_skipped(words, job.task) if checked else None,
-            approximate=job.approximate,
+            no_speech_prob=result.no_speech_prob,
+            failure=failure,
+            skipped=failures.find_skipped(words, item.task) if checked else None,
+            approximate=item.approximate,
         )
 
-    def _words(self, job: _Job, tokens: list[int]) -> list[Word]:
-        # Without the context, which has no audio and would only blur the times.
-        boundaries = self._decoder.align(job.window, job.instruction, tokens, job.task.seconds)
-        return timed_words(tokens, self._spellings(tokens), boundaries)
+    def _words(self, item: _DecodingTask, tokens: list[int]) -> list[Word]:
+        # Without the previous text, which has no audio and would only blur the times.
+        boundaries = self._decoder.align(item.window, item.sot_sequence, tokens, item.task.seconds)
+        return group_into_words(tokens, self._spellings(tokens), boundaries)
 
-    def _logprobs(self, job: _Job, tokens: list[int]) -> tuple[TokenLogprob, ...]:
-        probabilities = self._decoder.score(job.window, job.context + job.instruction, tokens)
+    def _logprobs(self, item: _DecodingTask, tokens: list[int]) -> tuple[TokenLogprob, ...]:
+        prefix = item.previous_text + item.sot_sequence
+        probabilities = self._decoder.score(item.window, prefix, tokens)
         return tuple(
             TokenLogprob(
                 token=spelling.decode(errors="replace"),
                 bytes=tuple(spelling),
-                logprob=math.log(max(probability, _LEAST_PROBABILITY)),
+                logprob=math.log(max(probability, _MIN_PROBABILITY)),
             )
             for spelling, probability in zip(self._spellings(tokens), probabilities, strict=True)
         )
 
     def _spellings(self, tokens: list[int]) -> list[bytes]:
-        return [self._vocabulary.to_bytes([token]) for token in tokens]
+        return [self._tokenizer.to_bytes([token]) for token in tokens]

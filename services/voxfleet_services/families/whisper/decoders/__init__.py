@@ -1,1 +1,1 @@
-"""Two ways to run Whisper's decoder: CTranslate2, and one of our own that is faster on a CPU."""
+"""Two runtimes for Whisper's decoder: CTranslate2, and PyTorch, which is faster on an x86 CPU."""

@@ -12,17 +12,17 @@ from typing import Any
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.decoder import read_weights
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 
 _FORMAT = 1
 
 
-def converted(checkpoint: Checkpoint) -> Path:
+def convert_decoder(checkpoint: Checkpoint) -> Path:
     config = WhisperConfig.read(checkpoint)
-    vocabulary = Vocabulary(checkpoint, config)
-    inputs = f"{_FORMAT} {config.model_dump_json()} {vocabulary.tokens}"
+    tokenizer = WhisperTokenizer(checkpoint, config)
+    inputs = f"{_FORMAT} {config.model_dump_json()} {tokenizer.tokens}"
     name = f"ctranslate2-{hashlib.sha256(inputs.encode()).hexdigest()[:8]}"
-    return checkpoint.derived(name, lambda to: _Converter(checkpoint, config).save(vocabulary, to))
+    return checkpoint.derived(name, lambda to: _Converter(checkpoint, config).save(tokenizer, to))
 
 
 class _Converter:
@@ -30,17 +30,17 @@ class _Converter:
         self._config = config
         self._weights = read_weights(checkpoint, config)
 
-    def save(self, vocabulary: Vocabulary, folder: Path) -> None:
+    def save(self, tokenizer: WhisperTokenizer, folder: Path) -> None:
         from ctranslate2.specs import WhisperSpec
 
         config = self._config
         spec = WhisperSpec(1, 1, config.decoder_layers, config.decoder_attention_heads)
         self._fill_placeholder(spec.encoder)
         self._fill_decoder(spec.decoder)
-        spec.register_vocabulary(vocabulary.tokens)
+        spec.register_vocabulary(tokenizer.tokens)
         spec.config.suppress_ids = config.suppress_tokens or []
         spec.config.suppress_ids_begin = config.begin_suppress_tokens or []
-        spec.config.lang_ids = sorted(vocabulary.languages.values())
+        spec.config.lang_ids = sorted(tokenizer.languages.values())
         spec.config.alignment_heads = config.timing_heads
         spec.validate()
         spec.optimize()
@@ -86,3 +86,6 @@ class _Converter:
 
     def _fill_norm(self, spec: Any, name: str) -> None:
         spec.gamma, spec.beta = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+
+
+converted = convert_decoder  # SHIM

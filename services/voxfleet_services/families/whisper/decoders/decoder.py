@@ -1,4 +1,4 @@
-"""What the transcriber asks of a decoder."""
+"""The protocol that both runtimes of the decoder implement, and the weights that they load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,46 +18,50 @@ States = NDArray[np.float32]
 Indices = NDArray[np.int64]
 W = TypeVar("W")
 
-PREFIX = "model.decoder."
+_WEIGHT_PREFIX = "model.decoder."
 
 
 @dataclass(frozen=True)
-class Generation:
+class DecodingResult:
     tokens: list[int]
     avg_logprob: float
     no_speech_prob: float
 
 
 class Decoder(Protocol[W]):
-    """`W` is a window in the form that suits it. A `start` is a prompt without its last token."""
+    """`W` is the runtime's form of encoder states. A `prefix` is a prompt less its last token."""
 
     variant: str
 
-    def read(self, states: States, repeats: Indices) -> W: ...
+    def load_states(self, states: States, repeats: Indices) -> W: ...
 
     def detect_language(self, window: W, positions: Indices | None = None) -> dict[str, float]:
         """The probability of each language, from the whole window or from some of it."""
 
     def generate(
-        self, windows: Sequence[W], prompts: Sequence[list[int]], most: int, temperature: float
-    ) -> list[Generation]:
+        self,
+        windows: Sequence[W],
+        prompts: Sequence[list[int]],
+        max_tokens: int,
+        temperature: float,
+    ) -> list[DecodingResult]:
         """All prompts must have the same length."""
 
-    def align(self, window: W, start: list[int], tokens: list[int], seconds: float) -> list[float]:
+    def align(self, window: W, prefix: list[int], tokens: list[int], seconds: float) -> list[float]:
         """When each token starts, and then when the last one ends."""
 
-    def score(self, window: W, start: list[int], tokens: list[int]) -> list[float]:
-        """Each token's probability among those of text."""
+    def score(self, window: W, prefix: list[int], tokens: list[int]) -> list[float]:
+        """Each token's probability, normalised over the text tokens."""
 
 
 def positions_in(seconds: float) -> int:
-    """Alignment smooths over several, so it needs at least these."""
+    """The number of encoder positions to align with. The median filter needs at least 8."""
     return max(8, round(seconds * POSITIONS_PER_SECOND))
 
 
 def read_weights(checkpoint: Checkpoint, config: WhisperConfig) -> dict[str, "Tensor"]:
     tensors = checkpoint.tensors(_shapes(config))
-    return {name.removeprefix(PREFIX): tensor for name, tensor in tensors.items()}
+    return {name.removeprefix(_WEIGHT_PREFIX): tensor for name, tensor in tensors.items()}
 
 
 def _shapes(config: WhisperConfig) -> dict[str, tuple[int, ...]]:
@@ -74,4 +78,4 @@ def _shapes(config: WhisperConfig) -> dict[str, tuple[int, ...]]:
     shapes["embed_tokens.weight"] = (config.vocab_size, width)
     shapes["embed_positions.weight"] = (config.max_target_positions, width)
     head = {} if config.tie_word_embeddings else {"proj_out.weight": (config.vocab_size, width)}
-    return {PREFIX + name: shape for name, shape in shapes.items()} | head
+    return {_WEIGHT_PREFIX + name: shape for name, shape in shapes.items()} | head

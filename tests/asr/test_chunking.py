@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.asr.chunking import Cutter, WholeCutter
+from voxfleet_gateway.asr.chunking import ContiguousChunker, VadChunker
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VadOptions
 
 
@@ -12,11 +12,11 @@ def cut(runs, block=320, chunking=None):
     """`runs` are lengths in frames, silence and speech by turns. Each sample holds its frame."""
     speech = np.repeat(np.arange(len(runs)) % 2, runs).astype(np.float32)
     samples = np.arange(len(speech), dtype=np.float32).repeat(FRAME_SAMPLES)
-    cutter, windows = Cutter(30, chunking or VadOptions()), []
+    chunker, windows = VadChunker(30, chunking or VadOptions()), []
     for at in range(0, len(speech), block):
         part = samples[at * FRAME_SAMPLES : (at + block) * FRAME_SAMPLES]
-        windows += cutter.feed(part, speech[at : at + block])
-    return speech, windows + cutter.finish()
+        windows += chunker.feed(part, speech[at : at + block])
+    return speech, windows + chunker.finish()
 
 
 def frames_of(windows):
@@ -58,16 +58,16 @@ def test_long_silence_is_never_sent():
 
 
 @given(st.lists(st.tuples(st.integers(0, 900), st.integers(5, 900)), max_size=6))
-def test_whole_windows_keep_all_speech_and_a_recording_that_fits_is_not_touched(stretches):
-    speech = np.float32([p for gap, talk in stretches for p in [0] * gap + [1] * talk] + [0] * 40)
+def test_contiguous_windows_keep_all_speech_and_a_recording_that_fits_is_not_cut(runs):
+    speech = np.float32([p for gap, talk in runs for p in [0] * gap + [1] * talk] + [0] * 40)
     samples = np.ones(len(speech) * FRAME_SAMPLES, np.float32)
-    cutter = WholeCutter(20, VadOptions())
-    windows = [*cutter.feed(samples, speech), *cutter.finish()]
-    heard = np.zeros(len(speech))
+    chunker = ContiguousChunker(20, VadOptions())
+    windows = [*chunker.feed(samples, speech), *chunker.finish()]
+    coverage = np.zeros(len(speech))
     for window in windows:
         assert 0 < window.seconds <= 20
-        heard[window.first_frame :][: len(window.samples) // FRAME_SAMPLES] += 1
-    assert heard.max() <= 1
-    assert (speech > heard).sum() <= 2 * len(windows)  # A cut can leave a crumb too short to count.
-    if stretches and len(speech) <= 625:
+        coverage[window.first_frame :][: len(window.samples) // FRAME_SAMPLES] += 1
+    assert coverage.max() <= 1
+    assert (speech > coverage).sum() <= 2 * len(windows)  # A cut can leave too little to count.
+    if runs and len(speech) <= 625:
         assert [len(window.samples) for window in windows] == [len(samples)]
