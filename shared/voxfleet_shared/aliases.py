@@ -1,4 +1,8 @@
-"""OpenAI's names. A model's means the default for whatever is asked, and a voice's a kind."""
+"""OpenAI's model and voice names.
+
+A model alias means the default model for the request's capability, and a stock voice means a kind
+of voice.
+"""
 
 from voxfleet_shared.messages import Capability
 

@@ -1,56 +1,56 @@
-"""What travels between the gateway and a decoder for a chat."""
+"""The bus messages of a chat, between the gateway and a decoder."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from voxfleet_shared.messages import (
+    BusMessage,
     Delta,
     GenerativeTask,
-    Message,
     Sampling,
     TokenLogprob,
 )
 
 
-class Audio(Message):
-    """The place of a clip. A conversation's clips fill these places in order."""
+class AudioPlaceholder(BusMessage):
+    """Marks where an audio clip goes. The conversation's clips fill the placeholders in order."""
 
 
-class ToolCall(Message):
+class ToolCall(BusMessage):
     name: str
     arguments: str
     """As JSON."""
     id: str = ""
 
 
-class Turn(Message):
+class Turn(BusMessage):
     role: Literal["system", "user", "assistant", "tool"]
-    parts: tuple[str | Audio, ...]
+    parts: tuple[str | AudioPlaceholder, ...]
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
 
 
-class Tools(Message):
+class Tools(BusMessage):
     schemas: tuple[dict[str, Any], ...] = ()
     required: bool = False
     named: str | None = None
-    """The one that must be called."""
+    """The tool that must be called."""
     parallel: bool = True
 
 
 class ChatTask(GenerativeTask):
     turns: tuple[Turn, ...]
     embeddings: tuple[str, ...] = ()
-    """One for each `Audio`."""
+    """One for each `AudioPlaceholder`."""
     tools: Tools = Tools()
     thinking: bool = False
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     eager: bool = False
-    """Someone is reading along, so text is sent as soon as it is written."""
+    """The client is streaming, so text is sent as soon as it is generated."""
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -68,10 +68,14 @@ class ChatDelta(Delta):
     logprobs: tuple[ChosenToken, ...] = ()
 
 
-def joined(parts: Sequence[str | Audio]) -> tuple[str | Audio, ...]:
-    """With neighbouring texts as lines of one."""
-    result: list[str | Audio] = []
+def merge_text_parts(parts: Sequence[str | AudioPlaceholder]) -> tuple[str | AudioPlaceholder, ...]:
+    """Drop empty texts, and join adjacent ones with newlines."""
+    result: list[str | AudioPlaceholder] = []
     for is_text, group in itertools.groupby(filter(None, parts), lambda it: isinstance(it, str)):
-        alike = list(group)
-        result += ["\n".join(map(str, alike))] if is_text else alike
+        run = list(group)
+        result += ["\n".join(map(str, run))] if is_text else run
     return tuple(result)
+
+
+Audio = AudioPlaceholder  # SHIM
+joined = merge_text_parts  # SHIM

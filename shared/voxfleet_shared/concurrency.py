@@ -17,15 +17,15 @@ T = TypeVar("T")
 
 
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
-    """Cancel the tasks and wait for their clean-up, whatever becomes of them."""
+    """Cancel the tasks and wait for their clean-up, ignoring their results and errors."""
     tasks = list(tasks)
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
-    """Return or raise as the first to end does, and cancel the others."""
+async def race(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """Return the result of the first coroutine to end, or raise its error, and cancel the rest."""
     tasks = [asyncio.create_task(each) for each in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -34,14 +34,14 @@ async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
         await cancel_all(tasks)
 
 
-async def unless_stopped(work: Coroutine[Any, Any, T], stop: asyncio.Event) -> T | None:
+async def run_unless_stopped(work: Coroutine[Any, Any, T], stop: asyncio.Event) -> T | None:
     async def stopped() -> None:
         await stop.wait()
 
-    return await first_of(work, stopped())
+    return await race(work, stopped())
 
 
-async def all_of(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather_or_cancel(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Like `asyncio.gather`, except that one failure cancels the rest."""
     tasks = [asyncio.create_task(each) for each in coroutines]
     try:
@@ -51,7 +51,7 @@ async def all_of(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 @contextlib.asynccontextmanager
-async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def background_tasks(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run the coroutines during the block. If one fails, so does the block."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -64,7 +64,7 @@ async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator
 
 
 class ReadAhead(Generic[T]):
-    """Runs a generator to its end at its own pace, and keeps what it yields for a slower reader."""
+    """Runs a generator to its end in a task, and buffers its items for a slower reader."""
 
     def __init__(self, source: AsyncIterator[T]) -> None:
         self._items: deque[T] = deque()
@@ -96,32 +96,39 @@ class ReadAhead(Generic[T]):
             self._changed.set()
 
 
-async def in_order(
-    sources: AsyncIterable[AsyncIterator[T]], at_once: Callable[[], float]
+async def chain_prefetched(
+    sources: AsyncIterable[AsyncIterator[T]], concurrency: Callable[[], float]
 ) -> AsyncGenerator[T]:
-    """Yield all of each source in turn, while a few of the next run ahead.
+    """Yield each source's items in order, while the next few sources run ahead.
 
-    A source counts until it has been read, so a slow reader holds back the rest.
+    A source counts against `concurrency` until it is read, so a slow reader applies backpressure.
     """
-    under_way: deque[ReadAhead[T]] = deque()
-    moved = asyncio.Event()
+    active: deque[ReadAhead[T]] = deque()
+    progressed = asyncio.Event()
 
     async def start() -> AsyncIterator[ReadAhead[T]]:
         async for source in sources:
-            under_way.append(ReadAhead(source))
-            yield under_way[-1]
-            while len(under_way) >= at_once():
-                moved.clear()
-                await moved.wait()
+            active.append(ReadAhead(source))
+            yield active[-1]
+            while len(active) >= concurrency():
+                progressed.clear()
+                await progressed.wait()
 
     try:
         async with contextlib.aclosing(ReadAhead(start())) as started:
             async for first in started:
                 async for item in first:
                     yield item
-                    moved.set()
-                under_way.popleft()
-                moved.set()
+                    progressed.set()
+                active.popleft()
+                progressed.set()
     finally:
-        # All before any wait, which a server that is cancelling the reader would cut short.
-        await cancel_all(each.task for each in under_way)
+        # Cancel all before awaiting any, since a second cancellation would interrupt the wait.
+        await cancel_all(each.task for each in active)
+
+
+all_of = gather_or_cancel  # SHIM
+first_of = race  # SHIM
+in_background = background_tasks  # SHIM
+in_order = chain_prefetched  # SHIM
+unless_stopped = run_unless_stopped  # SHIM

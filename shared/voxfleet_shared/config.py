@@ -25,11 +25,13 @@ from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.validation import OneOrMore
 
+MB = 1 << 20
+"""The unit of every setting that ends in `_mb`."""
 DEFAULT_KEY = "default"
 """The name of `api_key`, which owns whatever was stored while there were no keys."""
 
 
-def _matching(pattern: str, description: str) -> AfterValidator:
+def _pattern(pattern: str, description: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise ValueError(f"should be {description}, not {value!r}")
@@ -38,15 +40,15 @@ def _matching(pattern: str, description: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _listed(value: Any) -> Any:
+def _parse_list(value: Any) -> Any:
     """A variable holds JSON, or values with commas between them."""
     if not isinstance(value, str):
         return value
     return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
 
 
-def _key_text(value: Any) -> SecretStr:
-    """Its errors must not quote the value."""
+def _parse_key(value: Any) -> SecretStr:
+    """Validate an API key. No error may quote the value."""
     text = value.get_secret_value() if isinstance(value, SecretStr) else value
     if not isinstance(text, str):
         raise ValueError("should be text; put it in quotes")
@@ -57,40 +59,40 @@ def _key_text(value: Any) -> SecretStr:
     return SecretStr(text.strip())
 
 
-def _key_list(value: Any) -> Any:
+def _parse_key_list(value: Any) -> Any:
     """A variable holds one key as it is written, or a list in JSON."""
     if isinstance(value, str) and value.startswith('["'):
         return json.loads(value)
     return value if isinstance(value, list) else [value]
 
 
-def _named_keys(value: Any) -> Any:
-    """A key with no limits of its own may stand alone under its name."""
+def _parse_named_keys(value: Any) -> Any:
+    """Accept `name: KEY` as shorthand for `name: {key: KEY}`."""
     if not isinstance(value, dict):
         raise ValueError("should give each key under a name, as in {app: {key: ...}}")
     sections = (dict, KeyConfig)
     return {name: it if isinstance(it, sections) else {"key": it} for name, it in value.items()}
 
 
-ApiKey = Annotated[SecretStr, BeforeValidator(_key_text)]
-Device = Annotated[str, _matching(r"cpu|cuda|cuda:\d+", "cpu, cuda or cuda:N")]
+ApiKey = Annotated[SecretStr, BeforeValidator(_parse_key)]
+Device = Annotated[str, _pattern(r"cpu|cuda|cuda:\d+", "cpu, cuda or cuda:N")]
 Dtype = Literal["auto", "int8", "bfloat16", "float16", "float32"]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 HostName = Annotated[
     str,
     AfterValidator(str.lower),
-    _matching(r"\*|(\*\.)?[\w.-]*\w", "* or a name with no port, such as *.example.com"),
+    _pattern(r"\*|(\*\.)?[\w.-]*\w", "* or a name with no port, such as *.example.com"),
 ]
-KeyName = Annotated[str, _matching(r"[a-z0-9][a-z0-9_-]{0,63}", "a name of a-z, 0-9, _ and -")]
+KeyName = Annotated[str, _pattern(r"[a-z0-9][a-z0-9_-]{0,63}", "a name of a-z, 0-9, _ and -")]
 Lexicon = dict[
-    Annotated[str, Field(max_length=200), _matching(r"(?s)\s*\S.*", "a word or a phrase")],
+    Annotated[str, Field(max_length=200), _pattern(r"(?s)\s*\S.*", "a word or a phrase")],
     Annotated[str, Field(max_length=200)],
 ]
-ModelName = Annotated[str, _matching(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
+ModelName = Annotated[str, _pattern(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
 Origin = Annotated[
     str,
     AfterValidator(lambda origin: origin.lower().removesuffix("/")),
-    _matching(r"\*|[a-z][\w+.-]*://[^/\s*,]+", "* or an origin such as https://example.com"),
+    _pattern(r"\*|[a-z][\w+.-]*://[^/\s*,]+", "* or an origin such as https://example.com"),
 ]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
@@ -121,7 +123,7 @@ class EngineConfig(Section):
     context: Annotated[int, Field(ge=16)] | None = None
     """The most tokens in a prompt and its reply."""
     cache_gb: PositiveFloat | None = None
-    """Room for attention keys and values, in GiB."""
+    """The size of the KV cache, in GiB."""
     tensor_parallel: PositiveInt | None = None
     quantization: str | None = None
     vllm_args: dict[str, Any] | None = None
@@ -130,7 +132,7 @@ class EngineConfig(Section):
 class ModelConfig(Placement, EngineConfig):
     source: Sources
     bundle: Folder | None = None
-    """What `pull --to` wrote. It stands in for the hub."""
+    """A folder written by `pull --to`, used instead of the Hugging Face Hub."""
     family: str | None = None
     fast_path: bool | None = None
     cuda_graphs: bool | None = None
@@ -144,35 +146,35 @@ class ModelConfig(Placement, EngineConfig):
 
 class BusConfig(Section):
     lease_s: Annotated[float, Field(ge=0.3)] = 3.0
-    """How long a silent worker keeps its tasks."""
+    """How long a worker keeps its tasks after its last lease renewal."""
     task_deadline_s: PositiveFloat = 300.0
     """A worker whose batch runs this long is hung, and exits."""
     restart_grace_s: PositiveFloat = 20.0
-    """How long after a model's last worker fell silent new requests are still accepted."""
+    """How long new requests are still accepted after a model's last worker heartbeat."""
     worker_wait_s: PositiveFloat = 120.0
     """How long an accepted request waits for a worker, or for Redis, to come back."""
     pinned_mb: PositiveInt = 256
-    """Per gateway: room for tensors that are yet to be read."""
+    """Per gateway: the budget for tensors that have yet to be read."""
     cache_mb: NonNegativeInt = 256
-    """Per fleet: room for tensors kept in case the same audio comes again."""
+    """Per fleet: the size of the cache of tensors, for when the same audio comes again."""
 
 
 class JobsConfig(Section):
     at_once: NonNegativeInt = 4
     """How many jobs a gateway runs together. With 0 it leaves them to other gateways."""
     lease_s: Annotated[float, Field(ge=1, le=1e9)] = 10.0
-    """How long a silent gateway keeps its jobs."""
+    """How long a gateway keeps its jobs after its last lease renewal."""
     retention_s: Seconds = 7 * 24 * 3600.0
     """How long a job is kept after its result was last fetched, or after it ended without one."""
     min_free_mb: NonNegativeInt = 128
-    """Whatever a request stores must leave this much of the disk, so that jobs can end."""
+    """The disk space that requests must leave free, so that running jobs can finish."""
 
 
 class KeyConfig(Section):
-    """An API key, and the limits that it has in place of the fleet's."""
+    """An API key, and the limits that override the fleet's for it."""
 
-    key: Annotated[list[ApiKey], NoDecode, Field(min_length=1), BeforeValidator(_key_list)]
-    """Several, while one replaces another."""
+    key: Annotated[list[ApiKey], NoDecode, Field(min_length=1), BeforeValidator(_parse_key_list)]
+    """Several keys are valid at once during a rotation."""
     max_requests: NonNegativeInt | None = None
     requests_per_minute: PositiveInt | None = None
     max_sessions: NonNegativeInt | None = None
@@ -188,7 +190,7 @@ class Settings(Section):
     defaults: dict[Capability, str] = {}
     replicas: dict[Role, NonNegativeInt] = {}
     voices: dict[str, str | dict[str, str]] = {}
-    """Names for voices, each for one or for one per language."""
+    """Voice aliases. Each maps to one voice, or to one voice per language."""
     lexicon: Lexicon = {}
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
@@ -204,34 +206,34 @@ class Settings(Section):
     """For a multipart body's text fields together, which are held in memory too."""
     max_audio_s: Seconds = 8 * 3600.0
     max_requests: NonNegativeInt = 128
-    """At once, per gateway. It bounds the queues, since each has only a few tasks ahead."""
+    """Concurrent requests per gateway. This bounds the queues: each queues only a few tasks."""
     requests_per_minute: PositiveInt = 12_000
     """Per caller and gateway."""
     max_jobs: NonNegativeInt = 1000
-    """Unfinished ones, per key."""
+    """Unfinished jobs, per key."""
     max_storage_mb: NonNegativeInt = 20_480
     """Of `data_dir`, per key."""
     max_voices: NonNegativeInt = 1000
-    """Custom ones, and as many consents, per key."""
+    """Custom voices, and as many consents, per key."""
     stall_timeout_s: Seconds = 600.0
     """How long a client may neither send its request nor read its reply."""
     drain_s: Seconds = 30.0
     """How long a stopping process may spend on the work that it has accepted."""
     max_sessions: NonNegativeInt = 64
     """Realtime sessions, per gateway."""
-    allowed_origins: Annotated[list[Origin], NoDecode, BeforeValidator(_listed)] = []
-    """Whose pages may call the gateway, besides its own."""
-    allowed_hosts: Annotated[list[HostName], NoDecode, BeforeValidator(_listed)] = []
-    """The public names that it answers to."""
+    allowed_origins: Annotated[list[Origin], NoDecode, BeforeValidator(_parse_list)] = []
+    """The origins whose web pages may call the gateway, besides its own."""
+    allowed_hosts: Annotated[list[HostName], NoDecode, BeforeValidator(_parse_list)] = []
+    """The public host names that the gateway accepts in the Host header."""
     api_key: ApiKey | None = None
-    keys: Annotated[dict[KeyName, KeyConfig], BeforeValidator(_named_keys)] = {}
+    keys: Annotated[dict[KeyName, KeyConfig], BeforeValidator(_parse_named_keys)] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     bus: BusConfig = BusConfig()
     jobs: JobsConfig = JobsConfig()
 
     @model_validator(mode="after")
-    def _defaults_are_models(self) -> Self:
+    def _check_defaults(self) -> Self:
         for capability, name in self.defaults.items():
             if name not in self.models:
                 raise ValueError(
@@ -241,7 +243,7 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _keys_differ(self) -> Self:
+    def _check_keys_are_unique(self) -> Self:
         owners: dict[SecretStr, str] = {}
         for name, config in self.keys.items():
             for key in config.key:
@@ -250,19 +252,19 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _keys_fit_the_gateway(self) -> Self:
+    def _check_key_limits(self) -> Self:
         for name, limit in itertools.product(self.keys, ("max_requests", "max_sessions")):
-            if (getattr(self.keys[name], limit) or 0) > (most := getattr(self, limit)):
-                raise ValueError(f"keys.{name}.{limit} is above the gateway's {limit}, {most}")
+            if (getattr(self.keys[name], limit) or 0) > (maximum := getattr(self, limit)):
+                raise ValueError(f"keys.{name}.{limit} is above the gateway's {limit}, {maximum}")
         return self
 
     def key_names(self) -> dict[SecretStr, str]:
-        """`api_key` is also what the client commands send, so it may be one of the named."""
+        """Map each key to its name. Clients also send `api_key`, so it may be a named key."""
         named = {key: name for name, config in self.keys.items() for key in config.key}
         return ({self.api_key: DEFAULT_KEY} if self.api_key else {}) | named
 
     def for_key(self, name: str) -> Self:
-        """With that key's limits, and its own part of the data directory."""
+        """Return the settings with that key's limits, and its own part of the data directory."""
         own = self.keys[name].model_dump(exclude={"key"}) if name in self.keys else {}
         folder = self.data_dir if name == DEFAULT_KEY else self.data_dir / "keys" / name
         limits = {limit: value for limit, value in own.items() if value is not None}
@@ -273,8 +275,8 @@ class Settings(Section):
         return self.replicas.get(role, 1) if own is None else own
 
     def named_voices(self) -> set[str]:
-        meant = ([it] if isinstance(it, str) else it.values() for it in self.voices.values())
-        return {name for names in meant for name in names}
+        targets = ([it] if isinstance(it, str) else it.values() for it in self.voices.values())
+        return {name for names in targets for name in names}
 
     def required_redis_url(self) -> str:
         if self.redis_url is None:

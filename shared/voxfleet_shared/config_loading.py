@@ -36,9 +36,9 @@ def load_settings(
     sources: Sequence[str] = (),
     **flags: Any,
 ) -> Settings:
-    """`sources` are extra models, served first; alone, they replace the default profile's.
+    """`sources` are extra models, served first. Alone, they replace the default profile's models.
 
-    Only a client has the flag `api_key`. To it, an empty variable means that it has no key to send.
+    Only client commands pass `api_key`. For them an empty variable means there is no key to send.
     """
     if "api_key" not in flags:
         _refuse_empty_keys()
@@ -48,32 +48,32 @@ def load_settings(
         profile = None if config else os.environ.get(f"{ENV_PREFIX}PROFILE")
     if config and profile:
         raise SetupError("give either a profile or a config file, not both")
-    variables = _read_variables()
+    variables = _read_environment()
     added = _models_from(sources)
     if config:
         base = _read_file(config)
     elif profile:
         base = _read_profile(profile)
-        if added:  # They come first, and so are the defaults for whatever they can do.
+        if added:  # Added models come first, so they become the defaults.
             base.pop("defaults", None)
     else:
         named = variables.get("models")
         own_models = added or (isinstance(named, dict) and any(map(_has_source, named.values())))
         base = {} if own_models else _read_profile(DEFAULT_PROFILE)
     given = {name: value for name, value in flags.items() if value is not None}
-    tree = _merged(_merged(_merged({"models": added}, base), variables), {"models": added} | given)
+    tree = _merge(_merge(_merge({"models": added}, base), variables), {"models": added} | given)
     if bundle := os.environ.get(f"{ENV_PREFIX}BUNDLE"):
         tree["bundle"] = bundle
-    return _with_replicas_everywhere(_validated(tree, config), given.get("replicas", ()))
+    return _override_replicas(_validate(tree, config), given.get("replicas", ()))
 
 
 def load_config_file(config: Path) -> Settings:
-    """The file alone, whatever variables are set."""
-    return _validated(_read_file(config), config)
+    """Load the file alone, ignoring environment variables."""
+    return _validate(_read_file(config), config)
 
 
-def _validated(tree: Tree, config: Path | None) -> Settings:
-    if bundle := tree.pop("bundle", None):  # At the top, it is for every model that names none.
+def _validate(tree: Tree, config: Path | None) -> Settings:
+    if bundle := tree.pop("bundle", None):  # A top-level bundle is every model's default.
         for model in _listed_models(tree):
             model["bundle"] = model.get("bundle") or bundle
     try:
@@ -86,8 +86,8 @@ def _validated(tree: Tree, config: Path | None) -> Settings:
     return settings
 
 
-def _with_replicas_everywhere(settings: Settings, roles: Iterable[str]) -> Settings:
-    """The flag also beats the counts that models set for themselves."""
+def _override_replicas(settings: Settings, roles: Iterable[str]) -> Settings:
+    """`--replicas` also overrides the counts that models set for themselves."""
     tree = settings.model_dump()
     for role in map(Role, roles):
         for model in tree["models"].values():
@@ -124,35 +124,35 @@ def _models_from(sources: Sequence[str]) -> Tree:
     return models
 
 
-def _merged(base: Tree, override: Mapping[str, Any]) -> Tree:
+def _merge(base: Tree, override: Mapping[str, Any]) -> Tree:
     result = dict(base)
     for key, value in override.items():
         both_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = _merged(result[key], value) if both_nested else value
+        result[key] = _merge(result[key], value) if both_nested else value
     return result
 
 
-class _Variables(Settings, BaseSettings):
+class _EnvSettings(Settings, BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
     )
 
 
 def _refuse_empty_keys() -> None:
-    """Other empty variables count as unset, but these are what an unset `$KEY` leaves behind."""
+    """Other empty variables count as unset, but an empty key is likely an unset `$KEY`."""
     for name, value in os.environ.items():
         if _KEY_VARIABLE.fullmatch(name) and not value.strip():
             raise SetupError(f"{name} is empty; give it a key, or unset it")
 
 
-def _read_variables() -> Tree:
+def _read_environment() -> Tree:
     valid = [f"{ENV_PREFIX}{key.upper()}" for key in (*Settings.model_fields, *_COMMAND_VARIABLES)]
     for name in os.environ:
         # Only a warning: orchestrators add variables of their own under a service's name.
         if name.startswith(ENV_PREFIX) and name.partition("__")[0] not in valid:
             log.warning("ignoring %s", unknown("variable", name, valid))
     try:
-        return EnvSettingsSource(_Variables)()
+        return EnvSettingsSource(_EnvSettings)()
     except SettingsError as error:
         raise SetupError(f"a {ENV_PREFIX}* variable is not valid JSON: {error}") from None
 
@@ -172,14 +172,14 @@ def _read_file(path: Path) -> Tree:
         tree = _parse(path.read_bytes(), str(path))
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    _anchor_paths(tree, path.absolute().parent)
+    _resolve_paths(tree, path.absolute().parent)
     return tree
 
 
-def _anchor_paths(tree: Tree, folder: Path) -> None:
-    """A file's relative paths start at the file, wherever the command is run."""
+def _resolve_paths(tree: Tree, folder: Path) -> None:
+    """Resolve relative paths against the config file's folder, not the working directory."""
 
-    def anchored(source: Any) -> Any:
+    def resolve(source: Any) -> Any:
         if not isinstance(source, str) or not source:
             return source
         is_relative_folder = source.startswith(".") or (folder / source).is_dir()
@@ -191,13 +191,13 @@ def _anchor_paths(tree: Tree, folder: Path) -> None:
                 section[key] = folder / Path(section[key]).expanduser()
     for model in _listed_models(tree):
         source = model["source"]
-        model["source"] = [*map(anchored, source)] if isinstance(source, list) else anchored(source)
+        model["source"] = [*map(resolve, source)] if isinstance(source, list) else resolve(source)
         if "decoder_source" in model:
-            model["decoder_source"] = anchored(model["decoder_source"])
+            model["decoder_source"] = resolve(model["decoder_source"])
 
 
 class _Loader(yaml.SafeLoader):
-    """Keys are taken as written, so that `no` is not false, and a repeated one is not dropped."""
+    """Reads mapping keys as strings, so that `no` is not false, and refuses duplicate keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -1,25 +1,25 @@
-"""Every error that voxfleet explains to a person.
+"""Every error that voxfleet reports to a user or an operator.
 
 VoxfleetError
-├── SetupError            a process cannot start; the command prints one line
-├── ModelLostError        a worker's model hung or broke; it exits, and its leases lapse
-├── InvalidRequestError   400
-│   ├── TooLongError      more than the model's context holds
-│   ├── TooLargeError     413
-│   ├── UnauthorizedError 401
-│   ├── ForbiddenError    403
-│   ├── StalledError      408
-│   ├── BusyError         429; worth retrying
-│   ├── ConflictError     409
-│   └── NotFoundError     404
+├── SetupError               a process cannot start; the command prints one line
+├── ModelLostError           a worker's model hung or broke; it exits, and its leases lapse
+├── InvalidRequestError      400
+│   ├── TooLongError         more than the model's context holds
+│   ├── TooLargeError        413
+│   ├── UnauthorizedError    401
+│   ├── ForbiddenError       403
+│   ├── RequestTimeoutError  408
+│   ├── RateLimitError       429; worth retrying
+│   ├── ConflictError        409
+│   └── NotFoundError        404
 │       └── UnknownModelError
-├── UnavailableError      503; worth retrying
-├── DiskFullError         507
-│   └── QuotaError        a key has stored all that it may
-├── DamagedJobError       500; what was stored cannot be read
-├── TaskFailedError       500; the same input would fail again
-├── StreamBrokenError     another worker took over a reply; its owner resumes it
-└── TensorMissingError    Redis lost a tensor; its owner recomputes it
+├── UnavailableError         503; worth retrying
+├── DiskFullError            507
+│   └── QuotaError           a key has stored all that it may
+├── DamagedJobError          500; what was stored cannot be read
+├── TaskFailedError          500; the same input would fail again
+├── StreamBrokenError        another worker took over a reply; its owner resumes it
+└── TensorMissingError       Redis lost a tensor; its owner recomputes it
 """
 
 
@@ -67,12 +67,12 @@ class ForbiddenError(InvalidRequestError):
     status = 403
 
 
-class StalledError(InvalidRequestError):
+class RequestTimeoutError(InvalidRequestError):
     status = 408
     code = "request_timeout"
 
 
-class BusyError(InvalidRequestError):
+class RateLimitError(InvalidRequestError):
     status = 429
     code = "rate_limit_exceeded"
 
@@ -124,3 +124,6 @@ class StreamBrokenError(VoxfleetError):
 
 class TensorMissingError(VoxfleetError):
     code = "tensor_missing"
+
+
+BusyError = RateLimitError  # SHIM

@@ -1,4 +1,4 @@
-"""What travels between the gateway and the workers, whatever the task."""
+"""The bus messages and model descriptions that every kind of task shares."""
 
 from enum import StrEnum
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SAMPLE_RATE = 16_000
-LONGEST_CLIP_S = 1800.0
+MAX_CLIP_S = 1800.0
 """A clip is held in memory whole."""
 
 
@@ -44,21 +44,21 @@ class Priority(StrEnum):
     BACKGROUND = "background"
 
 
-class Message(BaseModel):
+class BusMessage(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Token(Message):
+class Token(BusMessage):
     """One step of a language model's output."""
 
     id: int
     logprob: float = 0.0
     """Before temperature and penalties. Only when asked for."""
     likeliest: tuple[tuple[int, float], ...] = ()
-    """Ids with their log probabilities, the highest first."""
+    """The top ids with their log probabilities, the highest first."""
 
 
-class Sampling(Message):
+class Sampling(BusMessage):
     temperature: float = 1.0
     """0 is greedy."""
     top_p: float = 1.0
@@ -71,10 +71,10 @@ class Sampling(Message):
     logit_bias: dict[int, float] = {}
     seed: int | None = None
     logprobs: int | None = None
-    """Report each token's log probability, and so many of the likeliest."""
+    """Report each token's log probability, and this many top alternatives."""
 
 
-class ModelCard(Message):
+class ModelCard(BusMessage):
     """All that the gateway knows of a model."""
 
     family: str
@@ -86,29 +86,29 @@ class ModelCard(Message):
     roles: tuple[Role, ...]
     capabilities: tuple[Capability, ...]
     asr: AsrArchitecture | None = None
-    """Set if it transcribes."""
+    """Set if the model transcribes."""
     languages: tuple[str, ...] = ()
-    """Those that it can be told to expect."""
+    """The languages that a request may specify."""
     window_seconds: float = 0
-    """The most that it transcribes at once, or that it takes a voice from."""
-    clip_seconds: float = LONGEST_CLIP_S
-    """The most that it embeds at once."""
+    """The longest audio that it transcribes at once, or clones a voice from."""
+    clip_seconds: float = MAX_CLIP_S
+    """The longest audio that it embeds at once."""
     tokens_per_second: float = 0
     width: int = 0
     clustering_threshold: float = 0
-    """For a speaker model: how alike two voices must be to count as one person's."""
+    """For a speaker model: the similarity above which two voices count as one speaker."""
     context: int = 0
-    """In tokens. Only a language model has one: it is prompted, and streams its replies."""
+    """A language model's context length, in tokens. It is 0 for other models."""
     sampling: Sampling = Sampling()
-    """For whatever a chat leaves unset."""
+    """The defaults for whatever a chat request leaves unset."""
     voices: dict[str, tuple[str, ...]] = {}
-    """Its own, by language. A model with the role for speech tokens clones voices instead."""
+    """Built-in voices, by language. A model with the speech-tokens role clones voices instead."""
     stock_voices: dict[str, str] = {}
-    """Which of its own stands for each kind of voice that OpenAI's names mean."""
+    """The built-in voice for each kind of voice that OpenAI's stock names stand for."""
 
 
-class WorkerStatus(Message):
-    """A worker's periodic word on one model that it serves."""
+class WorkerStatus(BusMessage):
+    """A worker's heartbeat for one model that it serves."""
 
     worker: str
     role: Role
@@ -123,28 +123,28 @@ class WorkerStatus(Message):
     in_flight: int = 0
 
 
-class TraceContext(Message):
-    """Ties what a worker logs and traces to the request that a task is for."""
+class TraceContext(BusMessage):
+    """Links a worker's logs and spans to the request that a task belongs to."""
 
     request_id: str = ""
     trace: dict[str, str] = {}
 
 
-class Task(Message):
+class Task(BusMessage):
     @property
     def reads(self) -> tuple[str, ...]:
-        """The tensors that must outlive the task."""
+        """The tensors that the task reads, which must not expire before it ends."""
         return ()
 
 
 class GenerativeTask(Task):
     released: tuple[Token, ...] = ()
-    """What earlier attempts have sent. A language model goes on from there."""
+    """The tokens that earlier attempts have sent. Generation resumes after them."""
     cache_salt: str = ""
-    """The API key's name. Without it, a quick reply would tell one key what another has sent."""
+    """The API key's name. Unsalted, a prefix cache hit would leak one key's prompt to another."""
 
 
-class Finish(Message):
+class Finish(BusMessage):
     cut_off: bool
     """The token budget ran out."""
     prompt_tokens: int
@@ -152,37 +152,43 @@ class Finish(Message):
     output_tokens: int
 
 
-class Delta(Message):
+class Delta(BusMessage):
     """Part of a language model's reply."""
 
     tokens: tuple[Token, ...] = ()
     ending: Finish | None = None
-    """On the last piece."""
+    """Set on the last delta."""
 
 
 class EncodeTask(Task):
-    """Turn the tensor `samples` stored at `audio` into the tensors stored at `embeddings`.
+    """Encode the tensor `samples` stored at `audio`, and store the result at `embeddings`.
 
-    A speaker model also finds `spans` there, [rows, 2] in samples, and makes a row of each.
+    For a speaker model, `audio` also holds `spans`, [rows, 2] in samples, and each span gives one
+    row.
     """
 
     audio: str
     embeddings: str
     exact: bool = False
-    """Take no shortcut, even where the model has one."""
+    """Skip any fast path that the model has."""
     whole: bool = False
-    """The audio is a clip of any length, and the result its rows, named `embeddings`."""
+    """The audio is a clip of any length, not a window, and the result is one `embeddings` tensor.
+    """
 
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.audio,)
 
 
-class Encoded(Message):
+class Encoded(BusMessage):
     pass
 
 
-class TokenLogprob(Message):
+class TokenLogprob(BusMessage):
     token: str
     bytes: tuple[int, ...]
     logprob: float
+
+
+LONGEST_CLIP_S = MAX_CLIP_S  # SHIM
+Message = BusMessage  # SHIM

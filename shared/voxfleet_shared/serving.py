@@ -14,13 +14,13 @@ import uvicorn
 from fastapi import FastAPI
 
 from voxfleet_shared.config import Settings
-from voxfleet_shared.connections import Call, Config, Http
+from voxfleet_shared.connections import HttpProtocol, ServerConfig, WebSocketProtocol
 from voxfleet_shared.errors import SetupError
 
-_LARGEST_MESSAGE = 32 << 20
-_DESCRIPTORS = 10_240
+_MAX_MESSAGE_BYTES = 32 << 20
+_MAX_DESCRIPTORS = 10_240
 """The most that macOS grants."""
-_MOST_IDLE = 2048
+_MAX_IDLE = 2048
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -48,15 +48,17 @@ def url_of(listener: socket.socket) -> str:
 
 
 def raise_descriptor_limit() -> int:
-    """As far as the system allows, since shells start at 256 or 1,024. Returns the limit."""
+    """Raise the limit on open files, which shells set to 256 or 1,024, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = max(soft, _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS))
+    soft = max(
+        soft, _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    )
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return soft
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that SIGINT and SIGTERM set, in place of ending the process."""
+    """Return an event that SIGINT and SIGTERM set, instead of ending the process."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -74,22 +76,22 @@ async def http_server(
     app: FastAPI, listener: socket.socket, settings: Settings
 ) -> AsyncIterator[None]:
     """Serve `app` during the block, then let open requests and calls finish."""
-    config = Config(
+    config = ServerConfig(
         app,
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_keep_alive=75,  # Longer than clients keep theirs, so they never reuse a closed one.
+        timeout_keep_alive=75,  # Longer than clients' own, so they never reuse a closed one.
         timeout_graceful_shutdown=math.ceil(settings.drain_s),
-        http=Http,
-        ws=Call,
-        ws_max_size=_LARGEST_MESSAGE,
-        ws_per_message_deflate=False,  # Audio hardly shrinks, and it would take the loop's time.
+        http=HttpProtocol,
+        ws=WebSocketProtocol,
+        ws_max_size=_MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,  # Audio barely compresses, and deflate blocks the loop.
         ws_ping_timeout=120,  # A client that sends a file may not read for a while.
     )
     config.stall_timeout_s = settings.stall_timeout_s
-    config.idle, config.most_idle = {}, min(raise_descriptor_limit() // 2, _MOST_IDLE)
+    config.idle, config.max_idle = {}, min(raise_descriptor_limit() // 2, _MAX_IDLE)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -1,7 +1,7 @@
-"""The safetensors format, written and read in place.
+"""The safetensors format, written and read without copying.
 
-Its library copies each tensor while it holds the GIL, which for half an hour of audio stalls every
-other request. The tests hold these functions to that library.
+The safetensors library copies each tensor while it holds the GIL, which for half an hour of audio
+stalls every other request. The tests check this module against that library.
 """
 
 import json
@@ -19,13 +19,13 @@ _NAMES = {it: f"{it.kind.upper()}{it.itemsize * 8}" for it in _NUMBERS} | {np.dt
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
-class Serialised:
-    """The bytes of a file, which are views of the tensors."""
+class SerialisedTensors:
+    """The bytes of a safetensors file, as views of the tensors."""
 
     def __init__(self, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> None:
         header: dict[str, Any] = {"__metadata__": dict(metadata)} if metadata else {}
         views, end = [], 0
-        # The widest go first, so that all are aligned.
+        # The widest dtypes go first, so that every tensor is aligned.
         for name, tensor in sorted(tensors.items(), key=lambda each: -each[1].itemsize):
             offsets = [end, end := end + tensor.nbytes]
             header[name] = {
@@ -40,17 +40,17 @@ class Serialised:
         self.size = sum(map(len, self.views))
 
     def parts(self, size: int) -> Iterator[bytes]:
-        """All but the last are of that size."""
+        """Yield the bytes in parts of `size`. The last may be shorter."""
         for start in range(0, self.size, size):
-            pieces = []
+            slices = []
             for view in self.views:
-                pieces.append(view[max(start, 0) : max(start + size, 0)])
+                slices.append(view[max(start, 0) : max(start + size, 0)])
                 start -= len(view)
-            yield b"".join(pieces)
+            yield b"".join(slices)
 
 
-def tensors_in(content: NDArray[np.uint8]) -> Tensors:
-    """Views of a file's bytes, which must be sound."""
+def load_tensors(content: NDArray[np.uint8]) -> Tensors:
+    """Return views into the bytes of a safetensors file, which must be valid."""
     start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES].tobytes(), "little")
     header, data = json.loads(content[_LENGTH_BYTES:start].tobytes()), content[start:]
     header.pop("__metadata__", None)
@@ -58,3 +58,6 @@ def tensors_in(content: NDArray[np.uint8]) -> Tensors:
         name: data[slice(*it["data_offsets"])].view(_DTYPES[it["dtype"]]).reshape(it["shape"])
         for name, it in header.items()
     }
+
+
+Serialised = SerialisedTensors  # SHIM

@@ -9,10 +9,10 @@ from socket import create_connection
 import httpx2
 import pytest
 
-from tests.access.wire import dial, head, sending
+from tests.access.raw_clients import head, open_websocket, sending
 from tests.support.processes import VOXFLEET, Gateway, Process, isolated_environment
-from tests.support.stand_in_gateway import SPEECH
-from tests.support.stand_ins import until
+from tests.support.stub_gateway import SPEECH
+from tests.support.stubs import until
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import cancel_all
@@ -42,17 +42,21 @@ async def test_endless_pipelined_requests_are_refused(gateway):
 
 
 async def test_a_flood_of_pings_ends_the_call(gateway):
-    async with gateway() as client, dial(client) as socket:
+    async with gateway() as client, open_websocket(client) as socket:
         socket.transport.write(b"\x89\x80\0\0\0\0" * 5000)
         await socket.wait_closed()
         assert (await client.speak()).is_success
 
 
-async def test_idle_connections_give_way_and_working_ones_do_not(gateway, vocoder, monkeypatch):
-    monkeypatch.setattr("voxfleet_shared.serving._MOST_IDLE", 4)
-    async with gateway() as client, dial(client) as socket, contextlib.AsyncExitStack() as stack:
+async def test_idle_connections_are_evicted_and_busy_ones_are_not(gateway, vocoder, monkeypatch):
+    monkeypatch.setattr("voxfleet_shared.serving._MAX_IDLE", 4)
+    async with (
+        gateway() as client,
+        open_websocket(client) as socket,
+        contextlib.AsyncExitStack() as stack,
+    ):
         working = client.speak("Wait.")
-        await until(lambda: vocoder.lines)
+        await until(lambda: vocoder.texts)
         silent = [await stack.enter_async_context(sending(client, "")) for _ in range(8)]
         assert await silent[0].read() == b""
         vocoder.go.set()
@@ -91,21 +95,21 @@ async def test_a_body_that_stops_coming_gets_a_408(gateway):
 
 
 async def test_slow_work_is_not_taken_for_a_stalled_client(gateway, vocoder):
-    async with gateway(stall_timeout_s=1) as client, dial(client) as socket:
-        asyncio.get_running_loop().call_later(2.5, vocoder.go.set)
+    async with gateway(stall_timeout_s=1) as client, open_websocket(client) as socket:
+        asyncio.get_running_loop().call_later(1.5, vocoder.go.set)
         assert (await client.speak("Wait.")).is_success
         await (await socket.ping())
 
 
-async def test_a_client_that_stops_reading_loses_its_seat(gateway, vocoder):
+async def test_a_client_that_stops_reading_loses_its_slot(gateway, vocoder):
     async with (
         gateway(stall_timeout_s=1, max_requests=1) as client,
         sending(client, request("This is loud. " * 200)),
     ):
-        await until(lambda: vocoder.lines)
+        await until(lambda: vocoder.texts)
         while (await client.speak()).status_code == 429:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-        assert len(vocoder.lines) < 50
+        assert len(vocoder.texts) < 50
 
 
 async def test_a_client_that_reads_slowly_gets_all_of_a_large_reply(gateway):
@@ -119,9 +123,9 @@ async def test_a_client_that_reads_slowly_gets_all_of_a_large_reply(gateway):
 
 
 @pytest.fixture
-async def stopping(gateway):
+async def stopping(gateway, drain_s):
     """A second gateway, with a function that begins to stop it."""
-    async with gateway(drain_s=3) as client:
+    async with gateway(drain_s=drain_s) as client:
         settings, stop = client.backend.settings, asyncio.Event()
         await (backend := JobBackend(settings)).registry.refresh()
 
@@ -144,12 +148,13 @@ async def stopping(gateway):
         await cancel_all([serving])
 
 
+@pytest.mark.parametrize("drain_s", [2])
 async def test_a_stopping_gateway_finishes_requests_and_keeps_calls_for_a_while(stopping, vocoder):
     client, stop = stopping
-    async with dial(client) as socket:
+    async with open_websocket(client) as socket:
         await socket.recv()
         open_request = client.speak("Wait.")
-        await until(lambda: vocoder.lines)
+        await until(lambda: vocoder.texts)
         await stop()
         vocoder.go.set()
         assert (await open_request).headers["connection"] == "close"
@@ -159,10 +164,11 @@ async def test_a_stopping_gateway_finishes_requests_and_keeps_calls_for_a_while(
         assert socket.close_code == 1012
 
 
+@pytest.mark.parametrize("drain_s", [1])
 async def test_a_request_that_outlasts_the_drain_is_told_to_retry(stopping, vocoder):
     client, stop = stopping
     open_request = client.speak("Wait.")
-    await until(lambda: vocoder.lines)
+    await until(lambda: vocoder.texts)
     await stop()
     response = await open_request
     assert (response.status_code, "drain_s" in response.text) == (503, True)

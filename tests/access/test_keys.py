@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.access.wire import dial, head, refusal, sending
+from tests.access.raw_clients import head, open_websocket, refusal, sending
 from voxfleet_gateway.app import ROUTES
 from voxfleet_gateway.storage.records import Record, secrets_store
 from voxfleet_shared.config_loading import load_settings
@@ -58,7 +58,7 @@ async def test_a_socket_needs_a_key_too(gateway):
         for options in ({}, {"key": "wrong"}, {"key": "ek_0"}, as_browser("wrong")):
             assert (await refusal(client, **options)).status_code == 401
         for options in ({"key": "new-key"}, as_browser("batch-key")):
-            async with dial(client, **options) as socket:
+            async with open_websocket(client, **options) as socket:
                 assert json.loads(await socket.recv())["type"] == "session.created"
 
 
@@ -67,7 +67,7 @@ async def test_a_client_secret_opens_only_sockets_and_only_while_its_key_lasts(g
         client.headers["authorization"] = "Bearer app-key"
         secret = (await client.post("/v1/realtime/client_secrets")).json()["value"]
         assert (await client.speak(key=secret)).status_code == 401
-        async with dial(client, secret):
+        async with open_websocket(client, secret):
             assert (await refusal(client, "app-key")).status_code == 429
     for settings in ({"keys": {"other": "other-key"}}, {}):
         async with gateway(**settings) as client:
@@ -86,7 +86,7 @@ async def test_a_client_secret_ends_with_its_own_key(gateway, before, key, kept,
     async with gateway(**before) as client:
         headers = {"authorization": f"Bearer {key}"}
         secret = (await client.post("/v1/realtime/client_secrets", headers=headers)).json()["value"]
-    async with gateway(**kept) as client, dial(client, secret) as socket:
+    async with gateway(**kept) as client, open_websocket(client, secret) as socket:
         assert json.loads(await socket.recv())["type"] == "session.created"
     async with gateway(**changed) as client:
         assert (await refusal(client, secret)).status_code == 401
@@ -96,14 +96,14 @@ async def test_a_client_secret_with_no_signature_still_opens(gateway):
     record_id = f"secret_{hashlib.sha256(b'ek_1').hexdigest()[:32]}"
     async with gateway(keys=KEYS) as client:
         fields = {"key": "app", "session": '{"instructions": "Hum."}'}
-        shelf = secrets_store(client.backend.settings, client.backend.volume)
-        await shelf.add(Record(record_id, fields))
-        async with dial(client, "ek_1") as socket:
+        records = secrets_store(client.backend.settings, client.backend.volume)
+        await records.add(Record(record_id, fields))
+        async with open_websocket(client, "ek_1") as socket:
             assert json.loads(await socket.recv())["session"]["instructions"] == "Hum."
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("api_key: 31337", "put it in quotes"),
         ("api_key: 'sk 31337'", "no spaces"),
@@ -120,9 +120,9 @@ async def test_a_client_secret_with_no_signature_still_opens(gateway):
         ("keys: {app: {key: sk-31337, max_job: 1}}", "did you mean 'max_jobs'"),
     ],
 )
-def test_a_fault_in_the_keys_is_explained_without_showing_one(tmp_path, text, complaint):
+def test_an_error_in_the_keys_is_explained_without_showing_one(tmp_path, text, message):
     (path := tmp_path / "fleet.yaml").write_text("models: {a: {source: a/b}}\n" + text)
-    with pytest.raises(SetupError, match=complaint) as caught:
+    with pytest.raises(SetupError, match=message) as caught:
         load_settings(config=path)
     assert "31337" not in caught.value.message.replace(str(path), "")
 

@@ -5,16 +5,16 @@ import json
 
 import pytest
 
-from tests.access.wire import dial
+from tests.access.raw_clients import open_websocket
 from tests.support.audio import encode, silence
-from tests.support.stand_ins import announcement
+from tests.support.stubs import worker_status
 from voxfleet_gateway.session.client_events import ClientEvent
 from voxfleet_gateway.session.options import Options
 from voxfleet_shared.bus.registry import announce
+from voxfleet_shared.config import MB
 from voxfleet_shared.messages import Capability, Role
 
-CHAT, HEARING = "/v1/chat/completions", "/v1/audio/transcriptions"
-MB = 1 << 20
+CHAT, TRANSCRIPTIONS = "/v1/chat/completions", "/v1/audio/transcriptions"
 
 
 def unlimited(schema, path):
@@ -52,7 +52,7 @@ def chat(content="Hi.", **fields):
     return {"model": "chat", "messages": [{"role": "user", "content": content}]} | fields
 
 
-def hearing(**fields):
+def transcription(**fields):
     return {"model": "asr", "input_audio": {"data": "AAAA"}} | fields
 
 
@@ -81,9 +81,9 @@ async def test_a_request_past_a_limit_is_refused_briefly_with_that_limit(gateway
         (CHAT, chat(tools=[tool()] * 513), "at most 512 items"),
         (CHAT, chat(tools=[tool(description="x" * MB)]), "1,024 KB"),
         (CHAT, chat(tools=[tool(enum=[1] * 70_000)]), "65,536 values"),
-        (HEARING, hearing(keywords=["word"] * 30_000), "at most 1,000 items"),
-        (HEARING, hearing(keywords=["x" * 1000] * 101), "100,000 characters in all"),
-        (HEARING, hearing(known_speaker_references=["AAAA"] * 17), "at most 16 items"),
+        (TRANSCRIPTIONS, transcription(keywords=["word"] * 30_000), "at most 1,000 items"),
+        (TRANSCRIPTIONS, transcription(keywords=["x" * 1000] * 101), "100,000 characters in all"),
+        (TRANSCRIPTIONS, transcription(known_speaker_references=["AAAA"] * 17), "at most 16 items"),
         ("/v1/realtime/client_secrets", {"session": {"tracing": {"a": "x" * MB}}}, "64 KB"),
     ]
     async with gateway() as client:
@@ -93,10 +93,10 @@ async def test_a_request_past_a_limit_is_refused_briefly_with_that_limit(gateway
             assert len(response.text) < 1000
 
 
-async def test_a_form_has_room_for_the_most_keywords_but_not_for_a_huge_field(gateway):
+async def test_a_form_accepts_the_maximum_of_keywords_but_not_a_huge_field(gateway):
     async def refusal(**fields):
         form = {"data": {"model": "asr", **fields}, "files": {"file": b"x"}}
-        return (await client.post(HEARING, **form)).json()["error"]
+        return (await client.post(TRANSCRIPTIONS, **form)).json()["error"]
 
     async with gateway() as client:
         assert (await refusal(keywords=["word"] * 1000))["code"] == "model_not_found"
@@ -105,17 +105,17 @@ async def test_a_form_has_room_for_the_most_keywords_but_not_for_a_huge_field(ga
 
 @pytest.fixture
 async def chat_models(bus):
-    """Only announced, so work that is accepted waits."""
-    for name, roles in {"chat": [Role.DECODER], "hears": [Role.ENCODER, Role.DECODER]}.items():
+    """They have heartbeats but no workers, so work that is accepted waits."""
+    for name, roles in {"chat": [Role.DECODER], "audio-chat": [Role.ENCODER, Role.DECODER]}.items():
         facts = {"roles": tuple(roles), "capabilities": (Capability.CHAT,), "context": 10**6}
-        card = announcement().card.model_copy(update=facts | {"tokens_per_second": 0})
+        card = worker_status().card.model_copy(update=facts | {"tokens_per_second": 0})
         for role in roles:
             own = {"model": name, "worker": name + role, "role": role, "card": card}
-            await announce(bus, announcement().model_copy(update=own), lease_s=60)
+            await announce(bus, worker_status().model_copy(update=own), lease_s=60)
 
 
 @pytest.mark.usefixtures("chat_models")
-@pytest.mark.parametrize("model", ["chat", "hears"])
+@pytest.mark.parametrize("model", ["chat", "audio-chat"])
 async def test_a_chats_clips_are_limited_together(gateway, model):
     body = chat([clip(encode(silence(20), "flac", "flac"))] * 40, model=model)
     async with gateway(max_audio_s=50) as client:
@@ -125,8 +125,8 @@ async def test_a_chats_clips_are_limited_together(gateway, model):
 
 @pytest.mark.usefixtures("chat_models")
 async def test_decoded_clips_share_a_budget(gateway, monkeypatch):
-    monkeypatch.setattr("voxfleet_gateway.api.middleware.body_limit._DECODED_MB", 2)
-    body = chat([clip(encode(silence(60), "flac", "flac"))], model="hears")
+    monkeypatch.setattr("voxfleet_gateway.api.middleware.body_limit._MAX_DECODED_MB", 2)
+    body = chat([clip(encode(silence(60), "flac", "flac"))], model="audio-chat")
     async with gateway() as client:
         response = await client.post(CHAT, json=body)
     assert (response.status_code, "2 MB of clips" in response.text) == (429, True)
@@ -152,7 +152,7 @@ async def test_an_event_past_a_limit_is_refused_briefly_and_the_call_goes_on(gat
         (item(sound, sound), "600 s in all"),
         ({"type": "input_audio_buffer.clear", "event_id": text["text"]}, "at most 512 characters"),
     ]
-    async with gateway() as client, dial(client, max_size=None) as socket:
+    async with gateway() as client, open_websocket(client, max_size=None) as socket:
 
         async def answer(event, type):
             await socket.send(json.dumps(event))

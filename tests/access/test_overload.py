@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.responses import Response
 
-from tests.access.wire import dial, head, sending
-from tests.support.stand_in_gateway import SPEECH
-from tests.support.stand_ins import until
-from voxfleet_gateway.api.middleware import rate_limit
+from tests.access.raw_clients import head, open_websocket, sending
+from tests.support.stub_gateway import SPEECH
+from tests.support.stubs import until
+from voxfleet_gateway import limits
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.limits import ConcurrencyLimiter
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
-from voxfleet_shared.errors import BusyError
+from voxfleet_shared.errors import RateLimitError
 
 KEYS = {"heavy": "heavy", "light": "light"}
 CLOSE = {"connection": "close"}
@@ -29,7 +29,7 @@ def assert_refused(response, limit):
 async def test_the_excess_is_refused_unread_and_what_was_accepted_finishes(gateway, vocoder):
     async with gateway(max_requests=3) as client:
         accepted = [client.speak("Wait.") for _ in range(3)]
-        await until(lambda: len(vocoder.lines) == 3)
+        await until(lambda: len(vocoder.texts) == 3)
         assert_refused(await client.speak(), "max_requests")
         async with sending(client, head(100)) as reader:
             assert b" 429 " in await reader.readline()
@@ -39,27 +39,27 @@ async def test_the_excess_is_refused_unread_and_what_was_accepted_finishes(gatew
         assert (await client.speak()).is_success
 
 
-async def test_a_seat_is_free_once_the_reply_is_whole_however_slow_the_clearing_up(
+async def test_a_slot_is_free_once_the_reply_is_complete_however_slow_the_clean_up(
     gateway, monkeypatch
 ):
-    send_reply, cleared_up = Response.__call__, asyncio.Event()
+    send_reply, cleaned_up = Response.__call__, asyncio.Event()
 
     async def lingering(*arguments):
         await send_reply(*arguments)
-        await cleared_up.wait()
+        await cleaned_up.wait()
 
     monkeypatch.setattr(Response, "__call__", lingering)
     async with gateway(max_requests=1) as client:
         asking = {"json": SPEECH | {"input": "Hi.", "background": True}, "headers": CLOSE}
         replies = [await client.post("/v1/audio/speech", **asking) for _ in range(2)]
-        cleared_up.set()
+        cleaned_up.set()
     assert [each.status_code for each in replies] == [202, 202]
 
 
 async def test_a_caller_that_fills_the_gateway_keeps_no_other_out(gateway, vocoder):
     async with gateway(max_requests=4, keys=KEYS) as client:
         held = [client.speak("Wait.", "heavy") for _ in range(4)]
-        await until(lambda: len(vocoder.lines) == 4)
+        await until(lambda: len(vocoder.texts) == 4)
         assert_refused(await client.speak(key="heavy"), "max_requests")
         assert (await client.speak(key="light")).is_success
         vocoder.go.set()
@@ -67,22 +67,22 @@ async def test_a_caller_that_fills_the_gateway_keeps_no_other_out(gateway, vocod
 
 
 @given(st.integers(1, 8), st.lists(st.sampled_from("abcdefghijklmnopq"), max_size=60))
-def test_seats_are_bounded_and_one_caller_never_has_the_last(count, callers):
-    seats = ConcurrencyLimiter(count)
+def test_slots_are_bounded_and_one_caller_never_has_the_last(count, callers):
+    limiter = ConcurrencyLimiter(count)
     with contextlib.ExitStack() as stack:
-        for caller in filter(seats.has_room_for, callers):
-            stack.enter_context(seats.taken_by(caller))
-            assert seats.held.total() <= 2 * count
-            assert seats.held[caller] <= count
-            assert len(seats.held) > 1 or seats.has_room_for("new")
-    assert not seats.held
+        for caller in filter(limiter.can_acquire, callers):
+            stack.enter_context(limiter.acquire(caller))
+            assert limiter.held.total() <= 2 * count
+            assert limiter.held[caller] <= count
+            assert len(limiter.held) > 1 or limiter.can_acquire("new")
+    assert not limiter.held
 
 
 async def test_a_keys_limits_are_its_own(gateway, vocoder):
     limits = {"max_requests": 1, "max_upload_mb": 1, "max_jobs": 1, "requests_per_minute": 4}
     async with gateway(keys=KEYS | {"light": {"key": "light", **limits}}) as client:
         held = client.speak("Wait.", "light")
-        await until(lambda: vocoder.lines)
+        await until(lambda: vocoder.texts)
         assert_refused(await client.speak(key="light"), "max_requests")
         vocoder.go.set()
         await held
@@ -99,15 +99,15 @@ async def test_a_keys_limits_are_its_own(gateway, vocoder):
 @pytest.mark.parametrize("per_minute", [1, 7, 600])
 def test_a_caller_that_waits_as_long_as_it_is_told_gets_in(monkeypatch, per_minute):
     def enter():
-        with door.seat("requests", "me", settings):
+        with limiter.admit("requests", "me", settings):
             pass
 
     settings = Settings(requests_per_minute=per_minute)
-    door, now = rate_limit.RateLimiter(settings), 0
-    monkeypatch.setattr(rate_limit.time, "monotonic_ns", lambda: now)
+    limiter, now = limits.RateLimiter(settings), 0
+    monkeypatch.setattr(limits.time, "monotonic_ns", lambda: now)
     for _ in range(per_minute):
         enter()
-    with pytest.raises(BusyError) as caught:
+    with pytest.raises(RateLimitError) as caught:
         enter()
     now += caught.value.retry_after_s * 10**9
     enter()
@@ -116,21 +116,21 @@ def test_a_caller_that_waits_as_long_as_it_is_told_gets_in(monkeypatch, per_minu
 async def test_a_keys_job_starts_although_anothers_fill_the_gateway(gateway, vocoder):
     async with (
         gateway(keys=KEYS, jobs={"at_once": 2}) as client,
-        in_background(JobRunner(client.backend).run()),
+        background_tasks(JobRunner(client.backend).run()),
     ):
         for _ in range(4):
             await client.speak("Wait.", "heavy", background=True)
-        await until(lambda: len(vocoder.lines) == 2)
+        await until(lambda: len(vocoder.texts) == 2)
         job = (await client.speak(key="light", background=True)).json()
         await until(client.backend.by_key["light"].jobs.find(job["id"]).outcome)
-        assert vocoder.lines == ["wait.", "wait.", "hello."]
+        assert vocoder.texts == ["wait.", "wait.", "hello."]
         vocoder.go.set()
 
 
 async def test_a_browser_is_told_why_its_call_is_refused(gateway):
     async with (
         gateway(max_sessions=0) as client,
-        dial(client, origin=str(client.base_url)) as socket,
+        open_websocket(client, origin=str(client.base_url)) as socket,
     ):
         assert "max_sessions" in json.loads(await socket.recv())["error"]["message"]
         await socket.wait_closed()
@@ -141,7 +141,7 @@ async def test_large_bodies_share_a_budget_that_small_ones_do_not_need(gateway, 
     large = {"padding": "x" * (2 << 20)}
     async with gateway(max_json_mb=2, keys=KEYS) as client:
         held = [client.speak("Wait.", "heavy", **large) for _ in range(4)]
-        await until(lambda: len(vocoder.lines) == 4)
+        await until(lambda: len(vocoder.texts) == 4)
         assert_refused(await client.speak(key="heavy", **large), "max_json_mb")
         assert (await client.speak(key="heavy")).is_success
         assert (await client.speak(key="light", **large)).is_success

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.stand_ins import CONFIG, until
+from tests.support.stubs import CONFIG, until
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.concurrency import cancel_all

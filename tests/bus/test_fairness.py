@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.stand_ins import LEASE_S, STAGE, send, texts
+from tests.support.stubs import LEASE_S, STAGE, send, texts
 from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.tensors import TensorBudget
 from voxfleet_shared.concurrency import cancel_all
@@ -29,7 +29,7 @@ async def test_callers_take_turns_and_each_keeps_its_own_order(bus, dispatcher, 
     await cancel_all(calls)
 
 
-async def test_a_callers_backlog_is_not_ahead_of_another_in_the_line_for_room(bus):
+async def test_a_callers_backlog_is_not_ahead_of_another_in_the_wait_for_the_tensor_budget(bus):
     budget, served = TensorBudget(bus, BusConfig(pinned_mb=1)), []
 
     async def pin(caller):

@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 import redis
 
-from tests.support.stand_ins import CONFIG, STAGE, Note, Shouter, announcement, send, until, working
+from tests.support.stubs import (
+    CONFIG,
+    STAGE,
+    TextTask,
+    UppercaseHandler,
+    running_worker,
+    send,
+    until,
+    worker_status,
+)
 from voxfleet.supervisor.redis import server_command
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
@@ -53,13 +62,15 @@ async def loading(server):
     server.client.delete(*server.client.keys("other:*"))
 
 
-@pytest.mark.parametrize("fault", [busy, demoted, loading])
-async def test_work_waits_for_a_redis_that_refuses_it(bus, dispatcher, redis_server, fault, caplog):
-    async with working(bus, Shouter()):
+@pytest.mark.parametrize("outage", [busy, demoted, loading])
+async def test_work_waits_for_a_redis_that_refuses_it(
+    bus, dispatcher, redis_server, outage, caplog
+):
+    async with running_worker(bus, UppercaseHandler()):
         assert (await send(dispatcher, "before")).text == "BEFORE"
-        async with fault(redis_server) as complaint:
+        async with outage(redis_server) as message:
             during = send(dispatcher, "during")
-            await until(lambda: complaint in caplog.text or "UNBLOCKED" in caplog.text)
+            await until(lambda: message in caplog.text or "UNBLOCKED" in caplog.text)
         assert (await during).text == "DURING"
 
 
@@ -82,7 +93,7 @@ async def test_a_name_that_does_not_resolve_yet_is_waited_for(redis_server, monk
         await bus.verify()
         await until(lambda: "Name or service not known" in caplog.text)
         known["redis.test"] = "127.0.0.1"
-        assert await bus.persist(bus.control.ping)
+        assert await bus.retry(bus.control.ping)
 
 
 async def test_many_who_wait_do_not_each_keep_trying(bus, redis_server, caplog):
@@ -94,9 +105,9 @@ async def test_many_who_wait_do_not_each_keep_trying(bus, redis_server, caplog):
         return await bus.control.ping()
 
     redis_server.kill()
-    waiting = asyncio.gather(*(bus.persist(ping) for _ in range(200)))
+    waiting = asyncio.gather(*(bus.retry(ping) for _ in range(200)))
     with pytest.raises(UnavailableError):
-        await bus.persist(bus.control.ping, patience_s=0)
+        await bus.retry(bus.control.ping, timeout_s=0)
     redis_server.start()
     assert all(await waiting)
     assert tries <= 2 * 200
@@ -106,9 +117,9 @@ async def test_many_who_wait_do_not_each_keep_trying(bus, redis_server, caplog):
 async def test_clean_up_outlasts_an_outage(bus, redis_server):
     redis_server.client.set("voxfleet:litter", 1)
     async with demoted(redis_server):
-        bus.tidy(lambda: bus.control.delete("voxfleet:litter"))
+        bus.cleanup_later(lambda: bus.control.delete("voxfleet:litter"))
         with pytest.raises(UnavailableError):
-            await bus.persist(lambda: bus.control.delete("voxfleet:other"), patience_s=1)
+            await bus.retry(lambda: bus.control.delete("voxfleet:other"), timeout_s=1)
     await until(lambda: not redis_server.client.keys())
 
 
@@ -118,7 +129,7 @@ async def test_a_full_redis_refuses_new_work_and_finishes_what_it_has(
     accepted = send(dispatcher, "accepted")
     await queued(1)
     redis_server.client.config_set("maxmemory", 1)
-    async with contextlib.aclosing(Bus(redis_server.url, patience_s=3600)) as gateways:
+    async with contextlib.aclosing(Bus(redis_server.url, timeout_s=3600)) as gateways:
         refusing = Dispatcher(gateways, WorkerRegistry(gateways, CONFIG), worker_wait_s=3600)
         with pytest.raises(UnavailableError, match=r"Redis is full.*maxmemory"):
             await asyncio.wait_for(send(refusing, "new"), 30)
@@ -126,13 +137,13 @@ async def test_a_full_redis_refuses_new_work_and_finishes_what_it_has(
     consumer = Consumer(bus, STAGE, lease_s=60)
     async with asyncio.timeout(30):
         [claim] = await consumer.claim(1)
-        await consumer.release(claim, Note(text="a piece"))
-        assert (await accepted).text == "a piece"
+        await consumer.send_delta(claim, TextTask(text="a delta"))
+        assert (await accepted).text == "a delta"
 
 
 async def test_workers_stay_known_while_redis_is_full(bus, redis_server):
     redis_server.client.config_set("maxmemory", 1)
-    await announce(bus, announcement(), lease_s=60)
+    await announce(bus, worker_status(), lease_s=60)
     registry = WorkerRegistry(bus, BusConfig(lease_s=60))
     await registry.refresh()
     assert registry.ready(STAGE)
@@ -142,13 +153,22 @@ async def test_a_full_redis_drops_its_cache_for_a_task(bus, dispatcher, redis_se
     async with TensorBudget(bus, BusConfig()).pin(["cached"], 1):
         await TensorStore(bus).put("cached", {"x": np.zeros(40 << 20, np.uint8)})
         redis_server.client.config_set("maxmemory", 30 << 20)
-    async with asyncio.timeout(30), working(bus, Shouter()):
+    async with asyncio.timeout(30), running_worker(bus, UppercaseHandler()):
         assert (await send(dispatcher, "new")).text == "NEW"
+
+
+async def test_a_refused_tensor_is_not_quoted_in_the_log(bus, redis_server, caplog):
+    tensors = {"x": np.frombuffer(b"private audio", np.uint8)}
+    async with demoted(redis_server):
+        putting = asyncio.create_task(TensorStore(bus).put("name", tensors))
+        await until(lambda: "read only replica" in caplog.text)
+    await putting
+    assert "HSET" not in caplog.text
 
 
 async def test_a_mistaken_command_is_not_waited_out(bus):
     with pytest.raises(redis.ResponseError, match="wrong number of arguments"):
-        await bus.persist(lambda: bus.control.execute_command("GET"))
+        await bus.retry(lambda: bus.control.execute_command("GET"))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,15 @@ import asyncio
 import pytest
 from pydantic import TypeAdapter
 
-from tests.support.stand_ins import CONFIG, LEASE_S, STAGE, Note, Shouter, send, texts, working
+from tests.support.stubs import (
+    CONFIG,
+    STAGE,
+    TextTask,
+    UppercaseHandler,
+    running_worker,
+    send,
+    texts,
+)
 from voxfleet_shared.bus import consumer as consumer_module
 from voxfleet_shared.bus.consumer import Consumer
 from voxfleet_shared.bus.dispatcher import Dispatcher
@@ -11,6 +19,9 @@ from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import TaskFailedError, UnavailableError
 from voxfleet_shared.messages import Priority
+
+LEASE_S = 0.05
+"""These workers are driven by hand, and no test needs one of their leases to last."""
 
 
 def consumer(bus):
@@ -21,7 +32,7 @@ async def lapse():
     await asyncio.sleep(LEASE_S * 1.2)
 
 
-async def test_live_work_goes_first_and_a_worker_takes_only_its_room(bus, dispatcher, queued):
+async def test_live_work_goes_first_and_a_worker_takes_only_its_limit(bus, dispatcher, queued):
     calls = [send(dispatcher, priority, priority) for priority in reversed(Priority)]
     await queued(3)
     worker = consumer(bus)
@@ -51,9 +62,9 @@ async def test_a_dead_workers_task_moves_and_its_late_reply_is_ignored(bus, disp
     await lapse()
     [second] = await fresh.claim(1)
     await stale.renew()
-    assert (first.wanted, second.wanted) == (False, True)
-    await stale.finish(first, Note(text="stale"))
-    await fresh.finish(second, Note(text="fresh"))
+    assert (first.is_active, second.is_active) == (False, True)
+    await stale.finish(first, TextTask(text="stale"))
+    await fresh.finish(second, TextTask(text="fresh"))
     assert (await call).text == "fresh"
 
 
@@ -81,7 +92,7 @@ async def test_a_poison_task_fails_alone(bus, dispatcher, queued):
             await lapse()
             continue
         for claim in batch:
-            await worker.finish(claim, Note(text="done"))
+            await worker.finish(claim, TextTask(text="done"))
     assert crashes == [3, 3, 1, 1]
     assert calls["before"].result().text == calls["after"].result().text == "done"
     with pytest.raises(TaskFailedError, match="crashed, hung or exhausted the model decoder"):
@@ -98,7 +109,7 @@ async def test_workers_that_were_only_asleep_fail_nothing(bus, dispatcher, queue
         sleeper, holder = holder, consumer(bus)
         [claim] = await holder.claim(1)
         await sleeper.renew()
-    await holder.finish(claim, Note(text="done"))
+    await holder.finish(claim, TextTask(text="done"))
     assert (await call).text == "done"
 
 
@@ -120,13 +131,13 @@ async def test_cancellation_reaches_queued_and_running_work(bus, dispatcher, que
     await cancel_all(calls)
     await queued(0)
     await worker.renew()
-    assert not running.wanted
+    assert not running.is_active
     assert await worker.claim(1) == []
 
 
 async def test_tasks_survive_redis_restarting_empty(bus, dispatcher, queued, redis_server):
     release = asyncio.Event()
-    async with working(bus, Shouter(lambda _: release.wait(), batch_size=1)):
+    async with running_worker(bus, UppercaseHandler(lambda _: release.wait(), batch_size=1)):
         calls = [send(dispatcher, text) for text in ("running", "waiting")]
         await queued(2)
         redis_server.kill()
@@ -139,7 +150,7 @@ async def test_tasks_survive_redis_restarting_empty(bus, dispatcher, queued, red
 async def test_a_request_waits_for_a_worker_only_until_its_deadline(bus, queued):
     impatient = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=0.1)
     with pytest.raises(UnavailableError, match="No model decoder worker came back"):
-        await impatient.run(STAGE, Note(text=""), TypeAdapter(Note), Priority.REQUEST)
+        await impatient.run(STAGE, TextTask(text=""), TypeAdapter(TextTask), Priority.REQUEST)
     await queued(0)
 
 

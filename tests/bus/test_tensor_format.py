@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from voxfleet_shared.tensor_format import Serialised, tensors_in
+from voxfleet_shared.tensor_format import SerialisedTensors, load_tensors
 
 DTYPES = st.sampled_from(["f2", "f4", "f8", "i2", "i4", "i8", "u1", "?"])
 SHAPES = arrays.array_shapes(min_dims=0, min_side=0)
@@ -18,7 +18,7 @@ def described(tensors):
 @given(TENSORS, st.integers(1, 200))
 def test_the_library_reads_what_we_write(tensors, size):
     tensors = {name: each.T for name, each in tensors.items()}  # Which need not be contiguous.
-    *whole, last = Serialised(tensors, {"name": "Zoë"}).parts(size)
+    *whole, last = SerialisedTensors(tensors, {"name": "Zoë"}).parts(size)
     assert {len(part) for part in whole} <= {size}
     assert described(safetensors.numpy.load(b"".join([*whole, last]))) == described(tensors)
 
@@ -26,4 +26,4 @@ def test_the_library_reads_what_we_write(tensors, size):
 @given(TENSORS)
 def test_we_read_what_the_library_writes(tensors):
     content = np.frombuffer(safetensors.numpy.save(tensors, {"name": "Zoë"}), np.uint8)
-    assert described(tensors_in(content)) == described(tensors)
+    assert described(load_tensors(content)) == described(tensors)

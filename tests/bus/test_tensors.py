@@ -3,15 +3,13 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.support.stand_ins import STAGE, until
+from tests.support.stubs import STAGE, until
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.tensors import PART_BYTES, TensorBudget, TensorStore
 from voxfleet_shared.concurrency import cancel_all
-from voxfleet_shared.config import BusConfig
+from voxfleet_shared.config import MB, BusConfig
 from voxfleet_shared.errors import TensorMissingError, UnavailableError
 from voxfleet_shared.messages import EncodeTask, Priority
-
-MB = 1 << 20
 
 
 def stored(redis_server):
@@ -29,9 +27,9 @@ async def test_a_large_tensor_travels_in_parts(bus, redis_server):
     assert redis_server.client.ttl(key) > 0
 
 
-async def test_a_lent_tensor_is_deleted_afterwards(bus, redis_server):
+async def test_a_temporary_tensor_is_deleted_afterwards(bus, redis_server):
     store = TensorStore(bus)
-    async with store.lend({"x": np.ones(2)}) as name:
+    async with store.temporary({"x": np.ones(2)}) as name:
         assert stored(redis_server) == {name}
     await until(lambda: not stored(redis_server))
     with pytest.raises(TensorMissingError):
@@ -42,13 +40,13 @@ async def test_the_cache_evicts_the_oldest_but_never_what_is_pinned(bus, redis_s
     store, budget = TensorStore(bus), TensorBudget(bus, BusConfig(cache_mb=1))
 
     async def make(name):
-        async with budget.pin([name], MB), budget.making(name) as cached:
+        async with budget.pin([name], MB), budget.compute_lock(name) as cached:
             assert not cached
             await store.put(name, {"x": np.zeros(400_000, np.uint8)})
         await until(lambda: redis_server.client.zscore(keys.CACHE_ORDER, keys.tensor(name)))
 
     await make("a")
-    async with budget.pin(["a"], MB), budget.making("a") as cached:
+    async with budget.pin(["a"], MB), budget.compute_lock("a") as cached:
         assert cached
         for name in "bcd":
             await make(name)
@@ -85,7 +83,7 @@ async def test_a_full_redis_gives_up_its_cache_and_then_says_so(bus, redis_serve
 async def test_a_tensor_lives_long_only_while_a_task_reads_it(
     bus, dispatcher, queued, redis_server
 ):
-    async with TensorStore(bus).lend({"x": np.ones(2)}) as name:
+    async with TensorStore(bus).temporary({"x": np.ones(2)}) as name:
         assert redis_server.client.ttl(keys.tensor(name)) <= 30
         task = EncodeTask(audio=name, embeddings="")
         call = asyncio.create_task(dispatcher.run(STAGE, task, None, Priority.REQUEST))

@@ -6,25 +6,25 @@ import threading
 
 import pytest
 
-from tests.support.stand_ins import (
+from tests.support.stubs import (
     CONFIG,
     LEASE_S,
     STAGE,
-    Shouter,
+    UppercaseHandler,
+    running_worker,
     send,
     texts,
     until,
     worker_loop,
-    working,
 )
 from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.watchdog import Heartbeat, Watchdog, watched
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.calls import keep_announcing_call
 from voxfleet_shared.bus.consumer import Consumer
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.bus.registry import announce_call_forever
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError, TaskFailedError
 from voxfleet_shared.messages import Priority
@@ -32,7 +32,7 @@ from voxfleet_shared.messages import Priority
 
 async def test_a_lone_task_starts_at_once_and_the_rest_form_batches(bus, dispatcher, queued):
     release = asyncio.Event()
-    async with working(bus, Shouter(lambda _: release.wait())) as handler:
+    async with running_worker(bus, UppercaseHandler(lambda _: release.wait())) as handler:
         calls = [send(dispatcher, "first")]
         await until(lambda: handler.batches)
         calls += [send(dispatcher, f"n{number}") for number in range(6)]
@@ -45,7 +45,9 @@ async def test_a_lone_task_starts_at_once_and_the_rest_form_batches(bus, dispatc
 
 async def test_a_handler_may_run_several_batches_at_once(bus, dispatcher):
     together = asyncio.Barrier(3)
-    async with working(bus, Shouter(lambda _: together.wait(), batch_size=1, concurrency=3)):
+    async with running_worker(
+        bus, UppercaseHandler(lambda _: together.wait(), batch_size=1, concurrency=3)
+    ):
         replies = await asyncio.gather(*(send(dispatcher, text) for text in "abcdef"))
     assert [note.text for note in replies] == list("ABCDEF")
 
@@ -57,11 +59,11 @@ async def test_a_live_task_does_not_wait_for_a_file_that_has_begun(bus, dispatch
         if texts(batch) != ["live"]:
             await release.wait()
 
-    async with in_background(keep_announcing_call(bus, 30)):
+    async with background_tasks(announce_call_forever(bus, 30)):
         consumer = Consumer(bus, STAGE, LEASE_S)
-        handler = Shouter(slow_with_files, batch_size=1)
+        handler = UppercaseHandler(slow_with_files, batch_size=1)
         loop = WorkerLoop(consumer, handler, CONFIG, threading.Event())
-        async with in_background(loop.run(asyncio.Event())):
+        async with background_tasks(loop.run(asyncio.Event())):
             await until(lambda: consumer.calls_are_open)
             files = [send(dispatcher, "file"), send(dispatcher, "file")]
             await until(lambda: handler.batches)
@@ -83,9 +85,9 @@ async def test_files_compute_at_a_low_priority_only_while_a_call_is_open(bus, di
         seen.append(await runtime.compute(niceness))
 
     consumer = Consumer(bus, STAGE, LEASE_S)
-    loop = WorkerLoop(consumer, Shouter(look), CONFIG, threading.Event())
-    async with in_background(loop.run(asyncio.Event())):
-        async with in_background(keep_announcing_call(bus, 30)):
+    loop = WorkerLoop(consumer, UppercaseHandler(look), CONFIG, threading.Event())
+    async with background_tasks(loop.run(asyncio.Event())):
+        async with background_tasks(announce_call_forever(bus, 30)):
             await until(lambda: consumer.calls_are_open)
             await send(dispatcher, "live", Priority.LIVE)
             await send(dispatcher, "file")
@@ -105,7 +107,7 @@ async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queu
 
     good, bug, invalid = (send(dispatcher, text) for text in ("good", "bug", "invalid"))
     await queued(3)
-    async with working(bus, Shouter(picky)):
+    async with running_worker(bus, UppercaseHandler(picky)):
         assert (await good).text == "GOOD"
         with pytest.raises(TaskFailedError, match="ZeroDivisionError"):
             await bug
@@ -116,8 +118,11 @@ async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queu
 
 async def test_work_longer_than_a_lease_runs_once(bus, dispatcher):
     config = BusConfig(lease_s=2)  # Longer than a busy machine keeps a process waiting.
-    handler = Shouter(lambda _: asyncio.sleep(config.lease_s * 2))
-    async with working(bus, handler, config=config), working(bus, handler, config=config):
+    handler = UppercaseHandler(lambda _: asyncio.sleep(config.lease_s * 1.5))
+    async with (
+        running_worker(bus, handler, config=config),
+        running_worker(bus, handler, config=config),
+    ):
         assert (await send(dispatcher, "slow")).text == "SLOW"
     assert handler.batches == [["slow"]]
 
@@ -126,10 +131,10 @@ async def test_a_hung_worker_gives_up_and_another_finishes(bus, dispatcher):
     config = BusConfig(lease_s=LEASE_S, task_deadline_s=0.2)
     call = send(dispatcher, "task")
     with pytest.raises(ModelLostError):
-        await worker_loop(bus, Shouter(lambda _: asyncio.Future()), config=config).run(
+        await worker_loop(bus, UppercaseHandler(lambda _: asyncio.Future()), config=config).run(
             asyncio.Event()
         )
-    async with working(bus, Shouter()):
+    async with running_worker(bus, UppercaseHandler()):
         assert (await call).text == "TASK"
 
 
@@ -147,7 +152,7 @@ async def test_refusals_do_not_hide_a_hung_engine():
 
 
 @pytest.mark.parametrize("gives_way", [False, True])
-async def test_only_a_computations_own_steps_show_that_it_gets_on(gives_way):
+async def test_only_a_computations_own_steps_count_as_its_heartbeats(gives_way):
     runtime, orders, done = Runtime(pulse=Heartbeat()), queue.Queue(), queue.Queue()
     watchdog = Watchdog(runtime.pulse)
 
@@ -179,11 +184,11 @@ async def test_a_worker_whose_model_has_broken_gives_up_without_failing_tasks(bu
     async def fail(*_):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    broken, call = Shouter(fail), send(dispatcher, "task")
+    broken, call = UppercaseHandler(fail), send(dispatcher, "task")
     broken.check = fail
     with pytest.raises(ModelLostError, match="has broken"):
         await worker_loop(bus, broken).run(asyncio.Event())
-    async with working(bus, Shouter()):
+    async with running_worker(bus, UppercaseHandler()):
         assert (await call).text == "TASK"
 
 
@@ -195,5 +200,5 @@ async def test_a_stopping_worker_finishes_what_it_holds(bus, dispatcher):
         await asyncio.sleep(0.1)
 
     call = send(dispatcher, "task")
-    await worker_loop(bus, Shouter(stop_midway)).run(stop)
+    await worker_loop(bus, UppercaseHandler(stop_midway)).run(stop)
     assert (await call).text == "TASK"

@@ -16,12 +16,12 @@ from tests.support.audio import SENTENCE, encode, silence, speak, tone, upload, 
 from tests.support.fleets import compact_fleet
 from tests.support.jobs import accepted, code_of, ended, result, state, submit, submit_speech
 from tests.support.processes import Gateway, wait_until
-from tests.support.stand_ins import until
-from voxfleet_gateway.jobs.records import Header, StoredRequest
+from tests.support.stubs import until
+from voxfleet_gateway.jobs.records import JobHeader, StoredRequest
 from voxfleet_gateway.jobs.runner import JobRunner
-from voxfleet_gateway.jobs.store import JobBackend, id_for
+from voxfleet_gateway.jobs.store import JobBackend, make_job_id
 from voxfleet_gateway.jobs.views import view
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 
 ROLES = ("encoder", "decoder", "vocoder")
@@ -35,7 +35,7 @@ CONFIG = {
     "max_audio_s": 600,
 }
 PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest", "school"]
-LINES = [f"We walked to the {place} in the morning." for place in PLACES]
+SENTENCES = [f"We walked to the {place} in the morning." for place in PLACES]
 ROUTE = "/v1/audio/transcriptions"
 
 
@@ -48,7 +48,7 @@ def fleet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def walk():
     """A window for each place."""
-    return upload(*(part for line in LINES for part in (speak(line), silence(4))))
+    return upload(*(part for sentence in SENTENCES for part in (speak(sentence), silence(4))))
 
 
 @contextlib.contextmanager
@@ -64,12 +64,12 @@ def folder_of(fleet, job_id):
     return fleet.folder / "data" / "jobs" / job_id
 
 
-def finished_pieces(fleet, job_id):
+def journal_entries(fleet, job_id):
     answers = (folder_of(fleet, job_id) / "work" / "answers").glob("*")
     return [path for path in answers if not path.suffix]
 
 
-def pieces(gateway, source):
+def chunk_count(gateway, source):
     return gateway.metric("voxfleet_job_pieces_total", source=source)
 
 
@@ -98,12 +98,12 @@ def test_a_translation_keeps_the_options_that_it_was_submitted_with(fleet):
     job = accepted(submit(fleet, upload(speak()), route="translations", **options))
     assert result(fleet, job).text.startswith("1\n00:00:00,")
     lines = result(fleet, job, response_format="vtt").text.splitlines()
-    assert max(len(line) for line in lines if "-->" not in line) <= 12
+    assert max(len(sentence) for sentence in lines if "-->" not in sentence) <= 12
     assert result(fleet, job, response_format="verbose_json").json()["task"] == "translate"
 
 
 def test_a_call_is_labelled_and_renamed(fleet):
-    first, second = speak(LINES[0]), speak(LINES[1])
+    first, second = speak(SENTENCES[0]), speak(SENTENCES[1])
     call = np.stack([np.r_[first, 0 * second], np.r_[0 * first, second]])
     job = accepted(submit(fleet, ("call.wav", encode(call)), channels="separate"))
     assert ended(fleet, job)["speakers"] == {"A": None, "B": None}
@@ -111,8 +111,8 @@ def test_a_call_is_labelled_and_renamed(fleet):
     fleet.http.patch(f"/v1/jobs/{job}", json={"speakers": {"B": "Bo"}})
     segments = result(fleet, job, response_format="diarized_json").json()["segments"]
     assert [(each["speaker"], words(each["text"])) for each in segments] == [
-        ("A", words(LINES[0])),
-        ("Bo", words(LINES[1])),
+        ("A", words(SENTENCES[0])),
+        ("Bo", words(SENTENCES[1])),
     ]
 
 
@@ -133,10 +133,10 @@ async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp
     backend = JobBackend(
         Settings(redis_url=fleet.redis.url, data_dir=tmp_path, jobs={"lease_s": 1})
     )
-    header = Header(format=1, kind="speech", created_at=1, model="voice", name="")
+    header = JobHeader(format=1, kind="speech", created_at=1, model="voice", name="")
     fields = {"model": "voice", "voice": "alloy", "input": "Go."}
     job, usage = (
-        backend.jobs.add(id_for(None), header, StoredRequest(fields=fields), None),
+        backend.jobs.add(make_job_id(None), header, StoredRequest(fields=fields), None),
         disk_usage("/"),
     )
 
@@ -144,7 +144,7 @@ async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp
         return usage._replace(free=(10 if any(job.work.glob("*/speech")) else 1000) << 20)
 
     monkeypatch.setattr("shutil.disk_usage", low_once_begun)
-    async with backend.running(), in_background(JobRunner(backend).run()):
+    async with backend.running(), background_tasks(JobRunner(backend).run()):
         await until(lambda: view(backend, job.folder)["waiting_for"] == "disk")
         monkeypatch.undo()
         await until(job.outcome)
@@ -257,16 +257,16 @@ def test_two_gateways_run_each_job_once(fleet):
 
 
 def test_every_process_is_killed_in_the_middle(fleet, walk):
-    before = pieces(fleet, "worker")
+    before = chunk_count(fleet, "worker")
     text = result(fleet, accepted(submit(fleet, walk, language="en"))).json()["text"]
     assert [word for word in words(text) if word in PLACES] == PLACES
-    windows = pieces(fleet, "worker") - before
+    windows = chunk_count(fleet, "worker") - before
 
-    speech = accepted(submit_speech(fleet, " ".join(LINES * 2), response_format="pcm"))
-    wait_until(lambda: len(finished_pieces(fleet, speech)) >= 2)
+    speech = accepted(submit_speech(fleet, " ".join(SENTENCES * 2), response_format="pcm"))
+    wait_until(lambda: len(journal_entries(fleet, speech)) >= 2)
     with paused(fleet, "vocoder-2"):
         job = accepted(submit(fleet, walk, language="en"))
-        wait_until(lambda: len(finished_pieces(fleet, job)) >= 2)
+        wait_until(lambda: len(journal_entries(fleet, job)) >= 2)
         with paused(fleet, "decoder-1"):
             wait_until(lambda: state(fleet, job)["progress"] and state(fleet, speech)["progress"])
             assert {state(fleet, each)["status"] for each in (job, speech)} == {"running"}
@@ -274,13 +274,13 @@ def test_every_process_is_killed_in_the_middle(fleet, walk):
                 process.popen.kill()
                 process.popen.wait()
             fleet.redis.kill()
-    kept = len(finished_pieces(fleet, job)) + len(finished_pieces(fleet, speech))
+    kept = len(journal_entries(fleet, job)) + len(journal_entries(fleet, speech))
 
     fleet.redis.start()
     for number, role in enumerate(ROLES):
         fleet.start(f"{role}-{number}", "worker", role)
-    fleet.start_gateway()
+    fleet.start_gateway(VOXFLEET_JOBS__LEASE_S="2")  # It must wait out the dead one's leases.
     assert result(fleet, job).json()["text"] == text
-    assert len(result(fleet, speech).content) / 48_000 > 1.5 * len(LINES * 2)
-    assert pieces(fleet, "disk") == kept
-    assert pieces(fleet, "worker") == windows + len(LINES * 2) - kept
+    assert len(result(fleet, speech).content) / 48_000 > 1.5 * len(SENTENCES * 2)
+    assert chunk_count(fleet, "disk") == kept
+    assert chunk_count(fleet, "worker") == windows + len(SENTENCES * 2) - kept

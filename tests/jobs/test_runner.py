@@ -1,4 +1,4 @@
-"""The runner's answers to faults, which stand-ins for the workers provoke."""
+"""How the job runner handles failures, which stub workers provoke."""
 
 import asyncio
 import contextlib
@@ -13,19 +13,18 @@ import numpy as np
 import pytest
 
 from tests.support import audio
-from tests.support.stand_ins import LEASE_S, ROLES, announcement, until, working
+from tests.support.stubs import LEASE_S, ROLES, running_worker, until, worker_status
 from voxfleet_gateway.jobs import backoff, journal
-from voxfleet_gateway.jobs.job import Job
-from voxfleet_gateway.jobs.lease import Lease, Tenure, tenure_of
-from voxfleet_gateway.jobs.progress import Meter, Progress
-from voxfleet_gateway.jobs.records import Header, StoredRequest
+from voxfleet_gateway.jobs.job import Job, ProgressMeter
+from voxfleet_gateway.jobs.lease import Lease, LeaseState, read_lease
+from voxfleet_gateway.jobs.records import JobHeader, JobProgress, StoredRequest
 from voxfleet_gateway.jobs.runner import JobRunner
-from voxfleet_gateway.jobs.store import JobBackend, id_for
+from voxfleet_gateway.jobs.store import JobBackend, make_job_id
 from voxfleet_gateway.jobs.views import transcript_of, view
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import Encoded, EncodeTask, Role
 from voxfleet_shared.transcription import WindowText, Word
@@ -44,8 +43,8 @@ class Handler:
 
 
 @contextlib.asynccontextmanager
-async def workers(bus, most=100):
-    """They answer `most` windows, and then stall."""
+async def workers(bus, limit=100):
+    """They answer `limit` windows, and then stall."""
     answered = []
 
     async def encode(payload):
@@ -54,7 +53,7 @@ async def workers(bus, most=100):
         return Encoded()
 
     async def decode(payload):
-        await until(lambda: len(answered) < most)
+        await until(lambda: len(answered) < limit)
         answered.append(payload)
         words = [Word(text="Yes.", start=0.5, end=1, tokens=[1])]
         return WindowText(text="Yes.", words=words, language="en", language_probability=1, **SCORES)
@@ -62,13 +61,13 @@ async def workers(bus, most=100):
     async def keep_announcing():
         while True:
             for role in ROLES:
-                await announce(bus, announcement(role, role=role), 1)
+                await announce(bus, worker_status(role, role=role), 1)
             await asyncio.sleep(LEASE_S / 3)
 
     async with (
-        working(bus, Handler(encode), Stage("model", Role.ENCODER)),
-        working(bus, Handler(decode)),
-        in_background(keep_announcing()),
+        running_worker(bus, Handler(encode), ModelStage("model", Role.ENCODER)),
+        running_worker(bus, Handler(decode)),
+        background_tasks(keep_announcing()),
     ):
         yield answered
 
@@ -77,16 +76,16 @@ async def workers(bus, most=100):
 async def backend(redis_server, tmp_path):
     times = {"bus": {"lease_s": 1, "worker_wait_s": 0.1}, "jobs": {"lease_s": 1}}
     backend = JobBackend(Settings(redis_url=redis_server.url, data_dir=tmp_path, **times))
-    backend.runner = in_background(JobRunner(backend).run())
+    backend.runner = background_tasks(JobRunner(backend).run())
     return backend
 
 
 def add(backend, windows=1, model="model", other_models=(), data=None, **asked):
     data = data or audio.upload(*[audio.speak(), audio.silence(4)] * windows)[1]
     fields = {"kind": "transcription", "model": model, "name": "a.wav", "input_bytes": len(data)}
-    header = Header(format=1, created_at=time.time(), other_models=other_models, **fields)
+    header = JobHeader(format=1, created_at=time.time(), other_models=other_models, **fields)
     request = StoredRequest(fields={"model": model, **asked})
-    return backend.jobs.add(id_for(None), header, request, io.BytesIO(data))
+    return backend.jobs.add(make_job_id(None), header, request, io.BytesIO(data))
 
 
 async def text_of(job):
@@ -94,19 +93,19 @@ async def text_of(job):
     return transcript_of(job).text
 
 
-def answers(job):
+def journal_entries(job):
     return [path for path in (job.work / "answers").glob("*") if not path.suffix]
 
 
-async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
+async def test_a_job_survives_the_loss_of_its_workers_and_redis(backend, bus, redis_server):
     job = add(backend, windows=4)
     async with backend.running(), backend.runner:
-        async with workers(bus, most=3):  # Three are under way at once, in any order.
-            await until(lambda: len(answers(job)) == 3 and job.progress().remaining_s)
+        async with workers(bus, limit=3):  # Three are under way at once, in any order.
+            await until(lambda: len(journal_entries(job)) == 3 and job.progress().remaining_s)
         await until(lambda: view(backend, job.folder)["status"] == "queued")
         redis_server.kill()
         assert 0 < view(backend, job.folder)["progress"] < 1
-        answers(job)[0].write_text("damaged")
+        journal_entries(job)[0].write_text("damaged")
         redis_server.start()
         async with workers(bus) as answered:
             assert await text_of(job) == "Yes. Yes. Yes. Yes."
@@ -115,12 +114,12 @@ async def test_a_job_outwaits_its_workers_and_redis(backend, bus, redis_server):
 
 async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):
     unserved = [add(backend, model="absent") for _ in range(4)]
-    no_header, no_request, no_input, sound = (add(backend) for _ in range(4))
+    no_header, no_request, no_input, healthy = (add(backend) for _ in range(4))
     (no_header.folder / "job.json").write_text("{")
     (no_request.folder / "request.json").write_text("{")
     (no_input.folder / "input").write_text("RIFF")
     async with backend.running(), backend.runner, workers(bus):
-        assert await text_of(sound) == "Yes."
+        assert await text_of(healthy) == "Yes."
         await until(lambda: no_request.outcome() and no_input.outcome())
     assert no_request.outcome().error.code == no_input.outcome().error.code == "job_damaged"
     assert all(job.is_pending() for job in unserved)
@@ -138,7 +137,9 @@ async def test_a_channel_that_speaks_late_does_not_advance_the_progress(backend,
     turn = np.r_[audio.speak(), audio.silence(4)]
     early, late = np.tile(turn, 6), np.r_[np.tile(0 * turn, 5), turn]
     job, fractions = add(backend, data=audio.encode([early, late]), channels="separate"), []
-    monkeypatch.setattr(Meter, "reached", lambda _, fraction, **__: fractions.append(fraction))
+    monkeypatch.setattr(
+        ProgressMeter, "update", lambda _, fraction, *__, **___: fractions.append(fraction)
+    )
     async with backend.running(), backend.runner, workers(bus):
         assert await text_of(job) == " ".join(["Yes."] * 7)
     assert all(fraction <= done / 6 for done, fraction in enumerate(fractions, 1))
@@ -146,16 +147,16 @@ async def test_a_channel_that_speaks_late_does_not_advance_the_progress(backend,
 
 
 @pytest.mark.parametrize(
-    ("code", "lack"), [(errno.ENOSPC, "disk"), (errno.EDQUOT, "disk"), (errno.EIO, "storage")]
+    ("code", "reason"), [(errno.ENOSPC, "disk"), (errno.EDQUOT, "disk"), (errno.EIO, "storage")]
 )
-async def test_a_job_that_cannot_write_pauses_and_says_why(backend, bus, monkeypatch, code, lack):
+async def test_a_job_that_cannot_write_pauses_and_says_why(backend, bus, monkeypatch, code, reason):
     def refuse(*_):
         raise OSError(code, os.strerror(code))
 
     job = add(backend)
     monkeypatch.setattr(journal, "replace_file", refuse)
     async with backend.running(), backend.runner, workers(bus):
-        await until(lambda: view(backend, job.folder)["waiting_for"] == lack)
+        await until(lambda: view(backend, job.folder)["waiting_for"] == reason)
         monkeypatch.undo()
         assert await text_of(job) == "Yes."
 
@@ -166,7 +167,7 @@ async def test_a_job_whose_recording_stays_unreadable_fails(backend, bus, monkey
 
     job = add(backend)
     monkeypatch.setattr(Job, "open_input", refuse)
-    monkeypatch.setattr(backoff, "_MOST_STORAGE_FAULTS", 2)
+    monkeypatch.setattr(backoff, "_MAX_STORAGE_FAILURES", 2)
     async with backend.running(), backend.runner, workers(bus):
         await until(job.outcome)
     error = job.outcome().error
@@ -177,7 +178,7 @@ async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
     poison, bystander = add(backend), add(backend)
     for job, deaths in ((poison, 6), (bystander, 2)):
         for _ in range(deaths):
-            assert Lease(job.work, tenure_of(job.work)).take()
+            assert Lease(job.work, read_lease(job.work)).take()
     async with backend.running(), backend.runner, workers(bus):
         assert await text_of(bystander) == "Yes."
         await until(poison.outcome)
@@ -187,33 +188,33 @@ async def test_a_job_that_keeps_killing_gateways_fails_alone(backend, bus):
 async def test_a_lease_is_renewed_while_every_shared_thread_is_busy(backend, bus):
     job, free, loop = add(backend), threading.Event(), asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(1))
-    async with backend.running(), backend.runner, workers(bus, most=0):
-        await until(lambda: tenure_of(job.work).renewed_at)
+    async with backend.running(), backend.runner, workers(bus, limit=0):
+        await until(lambda: read_lease(job.work).renewed_at)
         with contextlib.ExitStack() as stack:
             stack.callback(free.set)
             loop.run_in_executor(None, free.wait)
             for _ in range(2):  # One may have been under way.
-                last = tenure_of(job.work)
-                await until(lambda last=last: tenure_of(job.work) != last)
-        assert tenure_of(job.work).number == 1
+                last = read_lease(job.work)
+                await until(lambda last=last: read_lease(job.work) != last)
+        assert read_lease(job.work).number == 1
 
 
 def test_a_lease_has_one_holder(tmp_path):
-    first, rival = Lease(tmp_path, Tenure()), Lease(tmp_path, Tenure())
+    first, rival = Lease(tmp_path, LeaseState()), Lease(tmp_path, LeaseState())
     assert (first.take(), rival.take()) == (True, False)
-    heir = Lease(tmp_path, tenure_of(tmp_path))
-    assert (heir.take(), first.renew()) == (True, False)
+    successor = Lease(tmp_path, read_lease(tmp_path))
+    assert (successor.take(), first.renew()) == (True, False)
     first.release()
-    heir.forget_earlier()
-    assert (rival.take(), heir.renew()) == (False, True)
+    successor.remove_older()
+    assert (rival.take(), successor.renew()) == (False, True)
 
 
 def test_only_new_work_sets_the_pace(monkeypatch):
     monkeypatch.setattr(time, "monotonic", iter([0, 100, 110]).__next__)
-    meter = Meter(Progress(fraction=0.4, remaining_s=5))
-    meter.reached(0.5, is_recalled=True)
-    assert meter.progress == Progress(fraction=0.5)
-    meter.reached(0.6)
-    meter.reached(0.55)
+    meter = ProgressMeter(JobProgress(fraction=0.4, remaining_s=5))
+    meter.update(0.5, is_replayed=True)
+    assert meter.progress == JobProgress(fraction=0.5)
+    meter.update(0.6)
+    meter.update(0.55)
     monkeypatch.undo()
     assert (meter.progress.fraction, meter.progress.remaining_s) == (0.6, pytest.approx(40))

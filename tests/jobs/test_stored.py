@@ -15,14 +15,14 @@ import numpy as np
 import pytest
 
 from tests.support.jobs import code_of
-from tests.support.stand_ins import until
+from tests.support.stubs import until
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.audio.encoding import AudioFormat, encode_whole
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.lease import Lease, Tenure
-from voxfleet_gateway.jobs.records import Header, Outcome, StoredRequest
-from voxfleet_gateway.jobs.room import room_for
-from voxfleet_gateway.jobs.store import JobStore, id_for
+from voxfleet_gateway.jobs.lease import Lease, LeaseState
+from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, StoredRequest
+from voxfleet_gateway.jobs.speech import estimate_disk_bytes
+from voxfleet_gateway.jobs.store import JobStore, make_job_id
 from voxfleet_gateway.jobs.stored_transcript import to_stored
 from voxfleet_gateway.jobs.views import transcript_of
 from voxfleet_gateway.schemas.speech import SpeechFields
@@ -67,7 +67,7 @@ QUEUED = {
 @pytest.fixture
 def stored(tmp_path):
     def store(files, job_id=None):
-        job_id = job_id or id_for(None)
+        job_id = job_id or make_job_id(None)
         for name, content in files.items():
             path = tmp_path / "jobs" / job_id / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,8 +79,8 @@ def stored(tmp_path):
 
 def add(store, data=b"recording"):
     fields = {"kind": "transcription", "model": "asr", "name": "a.wav", "input_bytes": len(data)}
-    header = Header(format=1, created_at=time.time(), **fields)
-    return store.add(id_for(None), header, StoredRequest(fields={}), io.BytesIO(data))
+    header = JobHeader(format=1, created_at=time.time(), **fields)
+    return store.add(make_job_id(None), header, StoredRequest(fields={}), io.BytesIO(data))
 
 
 def listed(http, **query):
@@ -118,7 +118,7 @@ def test_a_stored_transcript_opens(http, backend, stored):
         ([2205, 2446, 13], -0.25, "Ada"),
         ([7], -0.5, "B"),
     ]
-    rewritten = records.encoded(to_stored(transcript_of(backend.jobs.find(job))))
+    rewritten = records.to_json(to_stored(transcript_of(backend.jobs.find(job))))
     assert rewritten.decode() == MEETING["result/transcript.json"]
 
 
@@ -218,7 +218,7 @@ def test_cancelling_never_removes_a_job_or_its_result(http, stored):
     assert [each["status"] for each in first] == ["cancelled", "completed", "failed", "failed"]
     assert first == again == [http.get(job).json() for job in jobs]
     assert http.get(f"{jobs[1]}/result").content == b"sound!"
-    assert code_of(http.post(f"/v1/jobs/{id_for(None)}/cancel")) == (404, "job_not_found")
+    assert code_of(http.post(f"/v1/jobs/{make_job_id(None)}/cancel")) == (404, "job_not_found")
 
 
 def test_the_first_ending_stands(backend):
@@ -226,13 +226,18 @@ def test_the_first_ending_stands(backend):
     assert job.cancel()
     job.is_pending = lambda: True  # As for a gateway that looked just before.
     with temp_folder(job.folder) as draft:
-        assert not job.end(Outcome(status="completed", finished_at=1), draft)
+        assert not job.end(JobOutcome(status="completed", finished_at=1), draft)
     assert job.outcome().status == "cancelled"
 
 
-def test_speech_needs_room_for_its_pauses_and_speed_in_its_format():
+def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
     def megabytes(text, **fields):
-        return room_for(SpeechFields.of({"model": "a", "voice": "b", "input": text} | fields)) / 1e6
+        return (
+            estimate_disk_bytes(
+                SpeechFields.of({"model": "a", "voice": "b", "input": text} | fields)
+            )
+            / 1e6
+        )
 
     pauses, prose = "Go." + "[pause:60s]" * 10, "word " * 2000
     assert megabytes(pauses, response_format="wav") == pytest.approx(28.8, abs=0.1)
@@ -240,10 +245,10 @@ def test_speech_needs_room_for_its_pauses_and_speed_in_its_format():
     assert 30 < megabytes(prose) < megabytes(prose, speed=0.5) < megabytes("1234 " * 2000)
 
 
-def test_speech_needs_room_for_what_the_lexicon_makes_of_it():
+def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():
     def room(text, fleet=(), **fields):
         given = {"model": "a", "voice": "b", "input": text} | fields
-        return room_for(SpeechFields.of(given), dict(fleet))
+        return estimate_disk_bytes(SpeechFields.of(given), dict(fleet))
 
     reading = "a much longer reading of 12 words"
     written_out = room(f"{reading} " * 2000)
@@ -366,11 +371,11 @@ def test_lists_and_names_have_limits(http, stored):
     assert "at most 1,000" in refusals[1].text
 
 
-def test_speech_is_accepted_and_resumed_only_with_room_to_finish(backend, tmp_path, monkeypatch):
+def test_speech_is_accepted_and_resumed_only_with_space_to_finish(backend, tmp_path, monkeypatch):
     def speech(created_at, megabytes):
         fields = {"kind": "speech", "model": "voice", "name": "", "work_bytes": megabytes << 20}
-        header = Header(format=1, created_at=created_at, **fields)
-        return backend.jobs.add(id_for(None), header, StoredRequest(fields={}), None)
+        header = JobHeader(format=1, created_at=created_at, **fields)
+        return backend.jobs.add(make_job_id(None), header, StoredRequest(fields={}), None)
 
     free = (backend.settings.jobs.min_free_mb + 3) << 20
     usage = shutil.disk_usage(tmp_path)._replace(free=free)
@@ -378,13 +383,13 @@ def test_speech_is_accepted_and_resumed_only_with_room_to_finish(backend, tmp_pa
     with pytest.raises(DiskFullError, match="needs 5"):
         speech(1, 4)
     first, second = speech(1, 2), speech(2, 2)
-    assert all(Lease(job.work, Tenure()).take() for job in (first, second))
-    backend.jobs.check_room_to_finish(first)
+    assert all(Lease(job.work, LeaseState()).take() for job in (first, second))
+    backend.jobs.check_space_to_finish(first)
     with pytest.raises(DiskFullError):
-        backend.jobs.check_room_to_finish(second)
+        backend.jobs.check_space_to_finish(second)
     (second.work / "answers").mkdir()
     (second.work / "answers" / "line").write_bytes(bytes(1 << 20))
-    backend.jobs.check_room_to_finish(second)
+    backend.jobs.check_space_to_finish(second)
 
 
 def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
@@ -410,7 +415,7 @@ def test_a_full_disk_refuses_the_new_job_and_harms_no_old_one(
     assert http.delete(f"/v1/jobs/{queued}").json()["deleted"]
 
 
-def test_cancelling_on_a_full_disk_makes_its_own_room(http, stored, tmp_path, monkeypatch):
+def test_cancelling_on_a_full_disk_frees_its_own_space(http, stored, tmp_path, monkeypatch):
     def full_until_freed(_):
         if (tmp_path / "jobs" / job / "input").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

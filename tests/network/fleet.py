@@ -31,7 +31,7 @@ class Member:
             process.resume()
 
 
-class SpreadFleet(Gateway):
+class MultiHostFleet(Gateway):
     """Its client is on the gateway's host, and its view of Redis is through a Unix socket."""
 
     def __init__(self, stack, router, authority, folder, variables):
@@ -55,7 +55,7 @@ class SpreadFleet(Gateway):
         stack.enter_context(gateway.host.entered())
         stack.enter_context(self.http)
 
-    def is_whole(self):
+    def has_all_workers(self):
         for member in self.members.values():
             assert member.process.popen.poll() is None, member.process.output
         fleet = self.http.get("/v1/fleet")
@@ -70,7 +70,7 @@ class SpreadFleet(Gateway):
         """A gateway keeps its stream of replies, which must be empty."""
         client = self.redis.client
         empty = {key for key in client.keys(keys.replies("*")) if not client.xlen(key)}
-        return set(client.keys()) - empty - {keys.ROSTER}
+        return set(client.keys()) - empty - {keys.WORKERS}
 
     def _tasks(self):
         return self.redis.client.keys(keys.task("*"))

@@ -70,12 +70,12 @@ class Host(Namespace):
     def unplugged(self):
         return self._while(f"link set {self._port} down", f"link set {self._port} up")
 
-    def deaf(self):
+    def inbound_dropped(self):
         """What it sends arrives, but all that is sent to it vanishes."""
         return self._dropping("to")
 
     @contextlib.contextmanager
-    def silenced(self):
+    def blackholed(self):
         """Its packets vanish both ways, and no error says so."""
         with self._dropping("from"), self._dropping("to"):
             yield

@@ -9,9 +9,9 @@ from tests.support.redis import RedisServer
 from voxfleet.supervisor.redis import server_command
 
 PASSWORD = "kumquat/p@ss:w#rd?&= 100%[é]"
-TELLTALE = "kumquat"
+PASSWORD_MARKER = "kumquat"
 """The part of the password that reads the same when it is percent-encoded."""
-LEAST_ACL = (
+MINIMAL_ACL = (
     "~voxfleet:* +info +time +multi +exec +evalsha +script|load +del +unlink +exists +set +rename "
     "+pexpire +hset +hget +hmget +hgetall +hdel +hincrby +zadd +zincrby +zrange +zrem "
     "+zremrangebyscore +zpopmin +xadd +xdel +xlen +xrange +xrevrange +xread "
@@ -39,7 +39,7 @@ class SecureRedis(RedisServer):
             "tls_auth_clients": "no",
         } | changes
         flags = [part for k, v in options.items() for part in (f"--{k.replace('_', '-')}", str(v))]
-        user = ["--user", "fleet", "on", f">{PASSWORD}", *LEAST_ACL.split()]
+        user = ["--user", "fleet", "on", f">{PASSWORD}", *MINIMAL_ACL.split()]
         _, *usual = server_command(self.folder)
         super().start([*self._prefix, _server_with_tls(), *usual, *flags, *user])
 

@@ -4,13 +4,13 @@ import contextlib
 import pytest
 
 from tests.network.secure_redis import SecureRedis
-from tests.support.stand_ins import until
+from tests.support.stubs import until
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.errors import UnavailableError
 
 pytestmark = pytest.mark.network
 
-AT_ONCE = 16
+CONCURRENCY = 16
 
 
 @pytest.fixture
@@ -37,16 +37,16 @@ async def test_no_dead_connection_or_stale_command_outlasts_a_partition(server, 
         await bus.bulk.xread({"voxfleet:nothing": 0}, block=100)
 
     async def burst():
-        await asyncio.gather(*(bus.persist(hold_a_connection) for _ in range(AT_ONCE)))
+        await asyncio.gather(*(bus.retry(hold_a_connection) for _ in range(CONCURRENCY)))
 
     async with contextlib.aclosing(Bus(server.url_for())) as bus:
         await bus.verify()
         await burst()
-        assert len(host.connections()) > AT_ONCE
-        with host.silenced():
+        assert len(host.connections()) > CONCURRENCY
+        with host.blackholed():
             with pytest.raises(UnavailableError):
-                await bus.persist(lambda: bus.control.set("voxfleet:stale", 1), patience_s=0)
+                await bus.retry(lambda: bus.control.set("voxfleet:stale", 1), timeout_s=0)
             await until(lambda: not host.connections())
         await burst()
-    assert calls == 2 * AT_ONCE
+    assert calls == 2 * CONCURRENCY
     assert not server.client.keys()

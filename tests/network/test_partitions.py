@@ -1,4 +1,4 @@
-"""Parts of a fleet are cut off from Redis in the middle of streams of text and of sound."""
+"""Parts of a fleet are cut off from Redis in the middle of streams of text and of audio."""
 
 import contextlib
 import time
@@ -7,53 +7,53 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.network.fleet import MODELS, SpreadFleet
+from tests.network.fleet import MODELS, MultiHostFleet
 from tests.network.hosts import Host
-from tests.network.secure_redis import TELLTALE
+from tests.network.secure_redis import PASSWORD_MARKER
 from tests.support.audio import silence, speak, upload, words
 from tests.support.processes import wait_until
 from tests.support.voices import steady_hub_cache
-from voxfleet_shared.bus.connection import ANSWER_S
+from voxfleet_shared.bus.connection import COMMAND_TIMEOUT_S
 from voxfleet_shared.config import BusConfig, ModelConfig
 
 pytestmark = pytest.mark.network
 
 PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest", "school"]
-LINES = [f"We walked to the {place} in the morning." for place in PLACES]
+SENTENCES = [f"We walked to the {place} in the morning." for place in PLACES]
 OVER_A_LEASE_S = BusConfig().lease_s + 1
 
 
 @pytest.fixture(scope="module")
 def recording():
-    return upload(*(part for line in LINES * 2 for part in (speak(line), silence(4))))
+    return upload(*(part for sentence in SENTENCES * 2 for part in (speak(sentence), silence(4))))
 
 
 @pytest.fixture(scope="module")
-def spread_fleet(router, authority, recording, tmp_path_factory):
+def multi_host_fleet(router, authority, recording, tmp_path_factory):
     """`recording` comes first, because nothing can be downloaded from inside."""
     models = [ModelConfig(**model) for model in MODELS.values()]
     variables = {"HF_HUB_CACHE": str(steady_hub_cache(tmp_path_factory.mktemp("hub"), models))}
     with contextlib.ExitStack() as stack:
-        yield SpreadFleet(stack, router, authority, tmp_path_factory.mktemp("spread"), variables)
+        yield MultiHostFleet(stack, router, authority, tmp_path_factory.mktemp("spread"), variables)
 
 
 @pytest.fixture
-def fleet(spread_fleet):
-    wait_until(spread_fleet.is_whole)
-    yield spread_fleet
-    wait_until(spread_fleet.is_whole)
+def fleet(multi_host_fleet):
+    wait_until(multi_host_fleet.has_all_workers)
+    yield multi_host_fleet
+    wait_until(multi_host_fleet.has_all_workers)
     # What a worker stores for a task that was cancelled meanwhile takes 30 s to expire.
-    wait_until(lambda: not spread_fleet.leftovers(), 60)
-    for member in spread_fleet.members.values():
-        assert TELLTALE not in member.process.output
+    wait_until(lambda: not multi_host_fleet.leftovers(), 60)
+    for member in multi_host_fleet.members.values():
+        assert PASSWORD_MARKER not in member.process.output
         assert "Traceback" not in member.process.output
 
 
 @pytest.fixture(scope="module")
-def sound(spread_fleet):
+def expected_audio(multi_host_fleet):
     """What the fleet says when nothing is wrong."""
-    wait_until(spread_fleet.is_whole)
-    return spread_fleet.speak(" ".join(LINES)).content
+    wait_until(multi_host_fleet.has_all_workers)
+    return multi_host_fleet.speak(" ".join(SENTENCES)).content
 
 
 @contextlib.contextmanager
@@ -67,18 +67,18 @@ def transcribing(fleet, recording):
 
 
 @contextlib.contextmanager
-def speaking(fleet, sound):
+def speaking(fleet, expected_audio):
     with ThreadPoolExecutor(1) as pool:
-        request = pool.submit(fleet.speak, " ".join(LINES))
+        request = pool.submit(fleet.speak, " ".join(SENTENCES))
         yield request
-    assert_same_sound(request.result().content, sound)
+    assert_same_audio(request.result().content, expected_audio)
 
 
-def assert_same_sound(heard, expected):
+def assert_same_audio(actual, expected):
     """The number of threads moves a sample by a little."""
-    heard, expected = (np.frombuffer(pcm, "<i2").astype(int) for pcm in (heard, expected))
-    assert len(heard) == len(expected)
-    assert np.abs(heard - expected).max() < 100
+    actual, expected = (np.frombuffer(pcm, "<i2").astype(int) for pcm in (actual, expected))
+    assert len(actual) == len(expected)
+    assert np.abs(actual - expected).max() < 100
 
 
 @contextlib.contextmanager
@@ -109,7 +109,7 @@ def test_another_worker_takes_over_from_one_that_is_cut_off(fleet, recording):
     with contextlib.ExitStack() as partition, contextlib.ExitStack() as head_start:
         head_start.enter_context(fleet.members["spare"].frozen())
         with transcribing(fleet, recording):
-            partition.enter_context(cut_off_at_work(fleet, "decoder", Host.silenced))
+            partition.enter_context(cut_off_at_work(fleet, "decoder", Host.blackholed))
             head_start.close()
 
 
@@ -125,9 +125,9 @@ def test_a_worker_that_returns_just_after_a_takeover_does_not_answer_too(fleet, 
             wait_until(lambda: not held.items() & fleet.holders("decoder").items())
 
 
-@pytest.mark.parametrize("cut", [Host.silenced, Host.unplugged, Host.deaf])
-def test_the_only_vocoder_is_cut_off_and_comes_back(fleet, sound, cut):
-    with speaking(fleet, sound) as request, cut_off_at_work(fleet, "vocoder", cut):
+@pytest.mark.parametrize("cut", [Host.blackholed, Host.unplugged, Host.inbound_dropped])
+def test_the_only_vocoder_is_cut_off_and_comes_back(fleet, expected_audio, cut):
+    with speaking(fleet, expected_audio) as request, cut_off_at_work(fleet, "vocoder", cut):
         with noticed_by(fleet.members["vocoder"], OVER_A_LEASE_S):
             wait_until(lambda: not fleet.is_ready())
         assert not request.done()
@@ -136,31 +136,33 @@ def test_the_only_vocoder_is_cut_off_and_comes_back(fleet, sound, cut):
 def test_the_only_encoder_is_cut_off_and_comes_back(fleet, recording):
     with (
         transcribing(fleet, recording) as request,
-        cut_off_at_work(fleet, "encoder", Host.silenced),
+        cut_off_at_work(fleet, "encoder", Host.blackholed),
     ):
         with noticed_by(fleet.members["encoder"], OVER_A_LEASE_S):
             wait_until(lambda: not fleet.is_ready())
         assert not request.done()
 
 
-def test_the_gateway_is_cut_off_for_longer_than_it_waits_for_an_answer(fleet, recording, sound):
+def test_the_gateway_is_cut_off_for_longer_than_it_waits_for_an_answer(
+    fleet, recording, expected_audio
+):
     gateway = fleet.members["gateway"]
-    with transcribing(fleet, recording) as text, speaking(fleet, sound) as speech:
+    with transcribing(fleet, recording) as text, speaking(fleet, expected_audio) as speech:
         wait_until(lambda: fleet.holders("vocoder") and fleet.holders("decoder"))
-        with gateway.host.silenced():
-            with noticed_by(gateway, ANSWER_S + 2):
+        with gateway.host.blackholed():
+            with noticed_by(gateway, COMMAND_TIMEOUT_S + 2):
                 wait_until(lambda: not fleet.is_ready())
                 assert fleet.http.get("/healthz").is_success
             assert not text.done()
             assert not speech.done()
 
 
-def test_clients_come_and_go_while_redis_is_cut_off_from_all(fleet, recording, sound):
+def test_clients_come_and_go_while_redis_is_cut_off_from_all(fleet, recording, expected_audio):
     leaving = fleet.transcribe(recording, language="en", stream=True)
     wait_until(lambda: fleet.holders("decoder") and not fleet.holders("encoder"))
     with contextlib.ExitStack() as outlasting, fleet.redis_host.unplugged():
         with noticed_by(fleet.members["gateway"], OVER_A_LEASE_S):
-            coming = outlasting.enter_context(speaking(fleet, sound))
+            coming = outlasting.enter_context(speaking(fleet, expected_audio))
         assert fleet.leftovers()
         leaving.close()
         assert not coming.done()

@@ -40,7 +40,7 @@ def collector():
 
 
 @pytest.fixture(scope="package")
-def guarded(tmp_path_factory, collector, steady_voices):
+def keyed_fleet(tmp_path_factory, collector, steady_voices):
     """A fleet with keys and traces. `red`, `blue` and `default` are its clients."""
     variables = {
         "VOXFLEET_API_KEY": "sk-default-secret",

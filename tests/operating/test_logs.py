@@ -7,7 +7,7 @@ from voxfleet_shared.telemetry.logs import configure_logging
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])
-def test_a_fault_is_logged_with_its_places_but_not_the_input_that_it_quotes(
+def test_an_error_is_logged_with_its_traceback_but_not_the_input_that_it_quotes(
     capsys, monkeypatch, log_format
 ):
     monkeypatch.setattr(logging.root, "handlers", [])

@@ -1,86 +1,20 @@
-"""The real bus and worker loop around handlers that fail on demand."""
+# ruff: noqa  # SHIM
+from tests.support.stubs import CONFIG as CONFIG  # SHIM
+from tests.support.stubs import ROLES as ROLES  # SHIM
+from tests.support.stubs import STAGE as STAGE  # SHIM
+from tests.support.stubs import UppercaseHandler as Shouter  # SHIM
+from tests.support.stubs import worker_status as announcement  # SHIM
+from tests.support.stubs import until as until  # SHIM
+from tests.support.stubs import worker_loop as worker_loop  # SHIM
+from tests.support.stubs import running_worker as working  # SHIM
 
-import asyncio
-import contextlib
-import threading
-
-from pydantic import TypeAdapter
-
-from voxfleet_services.worker.loop import WorkerLoop
-from voxfleet_shared.bus.consumer import Consumer
-from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.concurrency import in_background
-from voxfleet_shared.config import BusConfig
-from voxfleet_shared.messages import AsrArchitecture, ModelCard, Priority, Role, Task, WorkerStatus
-
-STAGE = Stage("model", Role.DECODER)
-ROLES = (Role.ENCODER, Role.DECODER)
-LEASE_S = 0.3
-CONFIG = BusConfig(lease_s=LEASE_S)
-
-
-class Note(Task):
-    text: str
-
-
-def texts(claims):
-    return [Note.model_validate_json(claim.payload).text for claim in claims]
-
-
-def send(dispatcher, text, priority=Priority.REQUEST):
-    return asyncio.create_task(dispatcher.run(STAGE, Note(text=text), TypeAdapter(Note), priority))
-
-
-def announcement(worker="one", weights="aaa", role=Role.DECODER, model="model", **changes):
-    card = ModelCard(
-        family="stand-in",
-        source=f"owner/{model}",
-        weights=weights,
-        roles=ROLES,
-        capabilities=changes.pop("capabilities", ("transcription",)),
-        asr=AsrArchitecture.ENCODER_DECODER,
-        languages=("en", "de"),
-        window_seconds=30,
-        decoder_weights=changes.pop("decoder_weights", ""),
-    )
-    fields = {"state": "ready", "card": card} | changes
-    return WorkerStatus(worker=worker, role=role, model=model, host="here", pid=1, **fields)
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-
-
-class Shouter:
-    """Answers in capitals. `before` runs first on each batch, and may stall or raise."""
-
-    variant = ""
-    gives_way = (Priority.REQUEST, Priority.BACKGROUND)
-
-    def __init__(self, before=None, batch_size=4, concurrency=1):
-        self.batch_size, self.concurrency = batch_size, concurrency
-        self.batches = []
-        self._before = before
-
-    async def check(self):
-        pass
-
-    async def run(self, batch):
-        self.batches.append(texts(batch))
-        if self._before:
-            await self._before(batch)
-        return [Note(text=text.upper()) for text in texts(batch)]
-
-
-def worker_loop(bus, handler, stage=STAGE, config=CONFIG, pulse=None):
-    return WorkerLoop(
-        Consumer(bus, stage, config.lease_s), handler, config, pulse or threading.Event()
-    )
-
-
-@contextlib.asynccontextmanager
-async def working(bus, handler, stage=STAGE, config=CONFIG):
-    async with in_background(worker_loop(bus, handler, stage, config).run(asyncio.Event())):
-        yield handler
+__all__ = [
+    "CONFIG",
+    "ROLES",
+    "STAGE",
+    "Shouter",
+    "announcement",
+    "until",
+    "worker_loop",
+    "working",
+]  # SHIM

@@ -1,28 +1,36 @@
-"""The gateway's long-lived parts, which every request shares."""
+"""The gateway's long-lived state, which every request shares."""
 
 import asyncio
 import contextlib
 import copy
+import time
 from collections.abc import AsyncIterator
 from typing import NoReturn, Self
 
 from cachetools import TTLCache
+from prometheus_client import Histogram
 
 from voxfleet_gateway.audio.vad import load_vad
-from voxfleet_gateway.backend.keys import Keyring
+from voxfleet_gateway.backend.api_keys import Keyring
 from voxfleet_gateway.catalog import Catalog
-from voxfleet_gateway.storage.records import LONGEST_SECRET_S, RecordStores, secrets_store
-from voxfleet_gateway.storage.volume import Volume, keep_sweeping
+from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S, RecordStores, secrets_store
+from voxfleet_gateway.storage.volume import Volume, sweep_forever
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.calls import keep_announcing_call
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.dispatcher import Dispatcher
-from voxfleet_shared.bus.registry import WorkerRegistry
+from voxfleet_shared.bus.registry import WorkerRegistry, announce_call_forever
 from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_shared.telemetry.probes import SECONDS
 
-_REMEMBERED_CLIPS = 4096
+TIME_TO_FIRST_TOKEN = Histogram(
+    "voxfleet_first_token_seconds", "From a chat's start", ["model"], buckets=SECONDS
+)
+TIME_TO_FIRST_AUDIO = Histogram(
+    "voxfleet_first_audio_seconds", "From its first text chunk", ["model"], buckets=SECONDS
+)
+_MAX_CACHED_TRANSCRIPTS = 4096
 _UPLOAD_THREADS = 2
 
 
@@ -34,25 +42,26 @@ class Backend:
         self.catalog = Catalog(settings, self.registry)
         self.dispatcher = Dispatcher(self._bus, self.registry, settings.bus.worker_wait_s)
         self.tensors = TensorStore(self._bus)
-        self.budget = TensorBudget(self._bus, settings.bus)
+        self.tensor_budget = TensorBudget(self._bus, settings.bus)
+        self.budget = self.tensor_budget  # SHIM
         self.volume = Volume(settings)
         self.records = RecordStores(settings.for_key(DEFAULT_KEY), self.volume, DEFAULT_KEY)
         self.upload_threads = asyncio.Semaphore(_UPLOAD_THREADS)
-        """Hold it to read a whole upload, or a few large ones would take every thread."""
+        """Acquire it to read a whole upload, or a few large ones would take every thread."""
         self._secrets = secrets_store(settings, self.volume)
-        self.transcripts = TTLCache[str, str](_REMEMBERED_CLIPS, keys.CACHE_TTL_MS / 1000)
-        """Of the clips that were sent to models that cannot hear."""
+        self.transcripts = TTLCache[str, str](_MAX_CACHED_TRANSCRIPTS, keys.CACHE_TTL_MS / 1000)
+        """Transcripts of the audio clips that were sent to text-only chat models."""
         self.vad = load_vad()
         self.live_transcriptions: set[object] = set()
-        """The transcriptions that calls have under way."""
+        """The transcriptions that calls have in progress."""
         self.keyring = Keyring(settings, self._secrets)
         self.key = DEFAULT_KEY
         self.by_key: dict[str, Self] = {DEFAULT_KEY: self}
-        """The default key has a view of its own only if it has an entry in the settings."""
-        self.by_key.update({name: self._as_seen_by(name) for name in settings.keys})
+        """Each key's view. The default key's is this object, unless `keys` has an entry for it."""
+        self.by_key.update({name: self._scope_to(name) for name in settings.keys})
 
-    def _as_seen_by(self, key: str) -> Self:
-        """A route or a job gets only this, so it has no way to what another key has stored."""
+    def _scope_to(self, key: str) -> Self:
+        """Routes and jobs get only this view, so they cannot reach what another key has stored."""
         view = copy.copy(self)
         view.key, view.settings = key, self.settings.for_key(key)
         if key != DEFAULT_KEY:
@@ -60,8 +69,8 @@ class Backend:
         return view
 
     async def prioritise_calls(self) -> NoReturn:
-        """Runs for as long as a call is open."""
-        await keep_announcing_call(self._bus, self.settings.bus.lease_s)
+        """Run this while a call is open, so that workers give live tasks priority."""
+        await announce_call_forever(self._bus, self.settings.bus.lease_s)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -69,12 +78,24 @@ class Backend:
         async with (
             contextlib.aclosing(self._bus),
             contextlib.aclosing(self.dispatcher),
-            in_background(
-                self.registry.follow(),
+            background_tasks(
+                self.registry.refresh_forever(),
                 self.dispatcher.read_replies(),
-                self.budget.keep_pins(),
-                keep_sweeping([self._secrets.sweep], LONGEST_SECRET_S),
-                *(each.records.keep_sweeping() for each in self.by_key.values()),
+                self.tensor_budget.renew_pins_forever(),
+                sweep_forever([self._secrets.sweep], MAX_SECRET_TTL_S),
+                *(each.records.sweep_forever() for each in self.by_key.values()),
             ),
         ):
             yield
+
+
+class FirstOutputTimer:
+    def __init__(self, histogram: Histogram, model: str) -> None:
+        self._histogram = histogram.labels(model)
+        self._started: float | None = time.monotonic()
+
+    def end(self) -> None:
+        """Record the time to the first output. Later calls do nothing."""
+        if self._started is not None:
+            self._histogram.observe(time.monotonic() - self._started)
+            self._started = None

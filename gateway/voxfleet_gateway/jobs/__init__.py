@@ -1,1 +1,1 @@
-"""Work that is done in the background, and outlives any process. See docs/jobs.md."""
+"""Background jobs, which survive the death of any process. See docs/jobs.md."""

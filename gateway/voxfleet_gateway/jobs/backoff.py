@@ -1,6 +1,6 @@
-"""Why this gateway last had to put each job aside, and when it may try again.
+"""Exponential backoff for jobs: why each last had to pause, and when to retry it.
 
-They are kept in memory, because the fault may be that nothing can be written.
+This state is kept in memory, because the failure may be that nothing can be written.
 """
 
 import time
@@ -8,43 +8,45 @@ from collections.abc import Container
 from dataclasses import dataclass
 from enum import StrEnum
 
-from voxfleet_gateway.storage.files import is_out_of_room
+from voxfleet_gateway.storage.files import is_disk_full
 from voxfleet_shared.errors import DiskFullError, UnavailableError, UnknownModelError
 
-_LONGEST_REST_S = 60
-_MOST_STORAGE_FAULTS = 10
+_MAX_DELAY_S = 60
+_MAX_STORAGE_FAILURES = 10
 
 
 class WaitReason(StrEnum):
     WORKERS = "workers"
     DISK = "disk"
     STORAGE = "storage"
-    """A file cannot be read or written, though not for want of room."""
+    """A file cannot be read or written, though the disk is not full."""
 
     @classmethod
-    def behind(cls, error: Exception) -> "WaitReason | None":
-        """None for a fault that waiting would not mend."""
+    def from_error(cls, error: Exception) -> "WaitReason | None":
+        """Return None for an error that waiting would not fix."""
         if isinstance(error, UnavailableError | UnknownModelError | ConnectionError | TimeoutError):
             return cls.WORKERS
         if isinstance(error, OSError):
-            return cls.DISK if is_out_of_room(error) else cls.STORAGE
+            return cls.DISK if is_disk_full(error) else cls.STORAGE
         return cls.DISK if isinstance(error, DiskFullError) else None
 
 
 @dataclass(frozen=True)
 class Backoff:
-    lack: WaitReason | None = None
-    in_a_row: int = 0
-    rests_until: float = 0
+    reason: WaitReason | None = None
+    failures: int = 0
+    retry_at: float = 0
 
     @property
     def is_over(self) -> bool:
-        return self.rests_until <= time.monotonic()
+        return self.retry_at <= time.monotonic()
 
     @property
     def is_final(self) -> bool:
-        """Workers and room come back, however long that takes, but a bad file may never heal."""
-        return self.lack is WaitReason.STORAGE and self.in_a_row >= _MOST_STORAGE_FAULTS
+        """Workers and disk space come back eventually, but a bad file may never recover."""
+        return self.reason is WaitReason.STORAGE and self.failures >= _MAX_STORAGE_FAILURES
+
+    lack = property(lambda self: self.reason)  # SHIM
 
 
 class Backoffs:
@@ -54,11 +56,11 @@ class Backoffs:
     def of(self, job_id: str) -> Backoff:
         return self._last.get(job_id, Backoff())
 
-    def add(self, job_id: str, error: Exception, beat_s: float) -> Backoff:
-        last, lack = self.of(job_id), WaitReason.behind(error)
-        in_a_row = last.in_a_row + 1 if lack is last.lack else 1
-        rest_s = min(beat_s * 2 ** min(in_a_row, 10), _LONGEST_REST_S)
-        self._last[job_id] = Backoff(lack, in_a_row, time.monotonic() + rest_s)
+    def add(self, job_id: str, error: Exception, base_s: float) -> Backoff:
+        last, reason = self.of(job_id), WaitReason.from_error(error)
+        failures = last.failures + 1 if reason is last.reason else 1
+        delay_s = min(base_s * 2 ** min(failures, 10), _MAX_DELAY_S)
+        self._last[job_id] = Backoff(reason, failures, time.monotonic() + delay_s)
         return self._last[job_id]
 
     def forget(self, job_id: str) -> None:

@@ -1,9 +1,9 @@
 """One job's folder. Everything here blocks, so use it off the event loop.
 
 job.json, request.json, input    appear together when the job is accepted
-work/                            its lease, progress and finished pieces; only ever a saving
+work/                            its lease, progress and journal; losing it only costs time
 result/                          outcome.json and the result; appears once, whoever ends the job
-names.json, fetched              come later
+names.json, fetched              speaker names, and a mark that the result was fetched; added later
 """
 
 import contextlib
@@ -17,34 +17,36 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.progress import Progress
 from voxfleet_gateway.jobs.records import (
-    Header,
-    Outcome,
-    Remark,
+    JobHeader,
+    JobMessage,
+    JobOutcome,
+    JobProgress,
+    JobStatus,
     SpeakerNames,
-    Status,
     StoredRequest,
 )
-from voxfleet_gateway.storage.files import is_out_of_room, publish, replace_file, temp_folder
+from voxfleet_gateway.storage.files import is_disk_full, publish, replace_file, temp_folder
 from voxfleet_shared.errors import DamagedJobError
 
 log = logging.getLogger(__name__)
 
 HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
 RESULT, TRANSCRIPT, SPEECH = "result", "transcript.json", "speech"
-WORK, ANSWERS = "work", "answers"
+WORK, JOURNAL = "work", "answers"
 _OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
+_MAX_UNFINISHED = 0.99
+"""Only a completed job is at 1."""
 
 
 class Job:
     def __init__(self, folder: Path) -> None:
-        """Raises `DamagedJobError` if not even its header can be read."""
+        """Raises `DamagedJobError` if the job's header cannot be read."""
         self.id = folder.name
         self.folder = folder
         self.work = folder / WORK
         self.result = folder / RESULT
-        self.header = records.read_often(folder / HEADER, Header)
+        self.header = records.read_cached(folder / HEADER, JobHeader)
 
     def fields(self) -> dict[str, Any]:
         return records.read(self.folder / REQUEST, StoredRequest).fields
@@ -56,56 +58,62 @@ class Job:
         return path.open("rb")
 
     def is_pending(self) -> bool:
-        """An idempotency key can give a deleted job's folder to a new one, which is not this."""
+        """An idempotency key can give a deleted job's folder to a new job, so compare headers."""
         with contextlib.suppress(DamagedJobError):
             return not self.result.exists() and Job(self.folder).header == self.header
         return False
 
-    def outcome(self) -> Outcome | None:
-        return records.read_often(self.result / _OUTCOME, Outcome) if self.result.exists() else None
+    def outcome(self) -> JobOutcome | None:
+        return (
+            records.read_cached(self.result / _OUTCOME, JobOutcome)
+            if self.result.exists()
+            else None
+        )
 
-    def progress(self) -> Progress:
+    def progress(self) -> JobProgress:
         with contextlib.suppress(DamagedJobError, OSError):
-            return records.read(self.work / "progress.json", Progress)
-        return Progress()
+            return records.read(self.work / "progress.json", JobProgress)
+        return JobProgress()
 
-    def report(self, progress: Progress) -> None:
+    def save_progress(self, progress: JobProgress) -> None:
         with contextlib.suppress(OSError):
-            replace_file(self.work / "progress.json", records.encoded(progress))
+            replace_file(self.work / "progress.json", records.to_json(progress))
 
-    def bytes_to_come(self) -> int:
-        """Of its estimate, what it has yet to write."""
+    def bytes_remaining(self) -> int:
+        """Return the part of its estimated size that the job has yet to write."""
         written = 0
         for path in self.work.glob("*/*"):
             with contextlib.suppress(FileNotFoundError):
                 written += path.stat().st_size
         return max(self.header.work_bytes - written, 0)
 
-    def end(self, outcome: Outcome, draft: Path) -> bool:
-        """`draft` holds any result. Returns whether this was the first ending, which stands."""
-        (draft / _OUTCOME).write_bytes(records.encoded(outcome))
-        if is_first := self.is_pending() and publish(draft, self.result):
-            self.tidy()
+    def end(self, outcome: JobOutcome, temp: Path) -> bool:
+        """Publish `temp`, which holds any result. Return whether this ending was the first."""
+        (temp / _OUTCOME).write_bytes(records.to_json(outcome))
+        if is_first := self.is_pending() and publish(temp, self.result):
+            self.remove_work_files()
         return is_first
 
-    def fail(self, error: Remark) -> bool:
-        return self._end_early({"status": Status.FAILED, "error": error})
+    def fail(self, error: JobMessage) -> bool:
+        return self._end_early({"status": JobStatus.FAILED, "error": error})
 
     def cancel(self) -> bool:
-        return self._end_early({"status": Status.CANCELLED})
+        return self._end_early({"status": JobStatus.CANCELLED})
 
-    def cancel_making_room(self) -> bool:
-        """On a full disk, the files that a cancelled job would lose anyway go first."""
+    def cancel_freeing_space(self) -> bool:
+        """Cancel. On a full disk, first delete the files that a cancelled job loses anyway."""
         try:
             return self.cancel()
         except OSError as error:
-            if not is_out_of_room(error):
+            if not is_disk_full(error):
                 raise
         self._remove_request()
-        shutil.rmtree(self.work / ANSWERS, ignore_errors=True)  # A draft may be being published.
+        shutil.rmtree(
+            self.work / JOURNAL, ignore_errors=True
+        )  # Not all of work/: it may be publishing.
         return self.cancel()
 
-    def tidy(self) -> None:
+    def remove_work_files(self) -> None:
         """Remove what only an unfinished job needs."""
         self._remove_request()
         shutil.rmtree(self.work, ignore_errors=True)
@@ -120,25 +128,25 @@ class Job:
 
     def rename_speakers(self, changes: Mapping[str, str | None]) -> None:
         with (self.folder / HEADER).open("r+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Or one of two renamings at once would be lost.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Or a concurrent rename would be lost.
             names = {label: name for label, name in {**self.names(), **changes}.items() if name}
-            replace_file(self.folder / _NAMES, records.encoded(SpeakerNames(speakers=names)))
+            replace_file(self.folder / _NAMES, records.to_json(SpeakerNames(speakers=names)))
 
     def mark_fetched(self) -> None:
-        with contextlib.suppress(OSError):  # It is then only kept longer.
+        with contextlib.suppress(OSError):  # The job is then just kept longer.
             (self.folder / _FETCHED).touch()
 
     def unmark_fetched(self, earlier: float | None) -> None:
-        """Go back to the `earlier` time of fetching, if there was one."""
+        """Restore the `earlier` fetch time, or remove the mark if there was none."""
         with contextlib.suppress(OSError):
             if earlier is None:
                 (self.folder / _FETCHED).unlink()
             else:
                 os.utime(self.folder / _FETCHED, (earlier, earlier))
 
-    def unwanted_since(self, outcome: Outcome) -> float | None:
-        """None for a result that nobody has fetched."""
-        if outcome.status is not Status.COMPLETED:
+    def retention_start(self, outcome: JobOutcome) -> float | None:
+        """When the retention period began, or None for a result that nobody has fetched."""
+        if outcome.status is not JobStatus.COMPLETED:
             return outcome.finished_at
         with contextlib.suppress(OSError):
             return (self.folder / _FETCHED).stat().st_mtime
@@ -150,6 +158,34 @@ class Job:
                 (self.folder / name).unlink()
 
     def _end_early(self, fields: dict[str, Any]) -> bool:
-        outcome = Outcome(finished_at=time.time(), progress=self.progress().fraction, **fields)
-        with temp_folder(self.folder.parent) as draft:
-            return self.end(outcome, draft)
+        outcome = JobOutcome(finished_at=time.time(), progress=self.progress().fraction, **fields)
+        with temp_folder(self.folder.parent) as temp:
+            return self.end(outcome, temp)
+
+    cancel_making_room = cancel_freeing_space  # SHIM
+
+
+class ProgressMeter:
+    """Progress and time remaining. It never decreases, and replayed work does not set the pace."""
+
+    def __init__(self, earlier: JobProgress) -> None:
+        self.progress = JobProgress(fraction=earlier.fraction)
+        self.has_new_work = False
+        self._start = time.monotonic(), earlier.fraction
+
+    def update(self, fraction: float, is_replayed: bool = False) -> None:
+        fraction = min(max(fraction, self.progress.fraction), _MAX_UNFINISHED)
+        self.has_new_work |= not is_replayed
+        if is_replayed:
+            self._start = time.monotonic(), fraction
+            self.progress = JobProgress(fraction=fraction)
+        elif fraction > self.progress.fraction:
+            since, first = self._start
+            remaining_s = (1 - fraction) * (time.monotonic() - since) / (fraction - first)
+            self.progress = JobProgress(fraction=fraction, remaining_s=remaining_s)
+
+    def reached(self, fraction: float, is_recalled: bool = False) -> None:  # SHIM
+        self.update(fraction, is_recalled)  # SHIM
+
+
+ANSWERS = JOURNAL  # SHIM

@@ -1,8 +1,8 @@
-"""Which gateway runs a job.
+"""Job leases, which decide which gateway runs a job.
 
 A lease is an empty file, `lease.N`, whose holder keeps touching it. Whoever first creates the next
 number has the job. It is on disk and not in Redis, which may restart empty, or differ between two
-fleets that share a data directory. It only saves work: a job ends once, whoever runs it.
+fleets that share a data directory. A lease only saves work: a job ends once, whoever runs it.
 """
 
 import contextlib
@@ -16,38 +16,39 @@ _RELEASED = 0
 
 
 @dataclass(frozen=True)
-class Tenure:
+class LeaseState:
     number: int = 0
     renewed_at: float = _RELEASED
     unreleased: int = 0
-    """How many holders in a row have neither got further nor let go, the present one included."""
+    """How many holders in a row neither made progress nor released it, including the current one.
+    """
 
 
-def tenure_of(folder: Path) -> Tenure:
-    if not (times := _renewals(folder)):
-        return Tenure()
-    return Tenure(max(times), times[max(times)], sum(at != _RELEASED for at in times.values()))
+def read_lease(folder: Path) -> LeaseState:
+    if not (times := _renewal_times(folder)):
+        return LeaseState()
+    return LeaseState(max(times), times[max(times)], sum(at != _RELEASED for at in times.values()))
 
 
-class Watch:
-    """Judges a lease by how long it stays unchanged, so that no two clocks need agree."""
+class LeaseMonitor:
+    """A lease has lapsed once it stays unchanged for too long, so no two clocks need agree."""
 
     def __init__(self, lease_s: float) -> None:
         self._lease_s = lease_s
-        self._first_seen: dict[tuple[str, Tenure], float] = {}
+        self._first_seen: dict[tuple[str, LeaseState], float] = {}
 
-    def ownerless(self, tenures: Mapping[str, Tenure]) -> set[str]:
+    def find_unowned(self, states: Mapping[str, LeaseState]) -> set[str]:
         now = time.monotonic()
-        self._first_seen = {each: self._first_seen.get(each, now) for each in tenures.items()}
+        self._first_seen = {each: self._first_seen.get(each, now) for each in states.items()}
         return {
             job_id
-            for (job_id, tenure), since in self._first_seen.items()
-            if tenure.renewed_at == _RELEASED or now - since > self._lease_s
+            for (job_id, state), since in self._first_seen.items()
+            if state.renewed_at == _RELEASED or now - since > self._lease_s
         }
 
 
 class Lease:
-    def __init__(self, folder: Path, after: Tenure) -> None:
+    def __init__(self, folder: Path, after: LeaseState) -> None:
         self._folder = folder
         self._number = after.number + 1
         self._path = _path(folder, self._number)
@@ -61,20 +62,20 @@ class Lease:
         return self.renew()
 
     def renew(self) -> bool:
-        """Returns whether it is still held."""
+        """Return whether the lease is still held."""
         with contextlib.suppress(FileNotFoundError):
             os.utime(self._path)
-            return tenure_of(self._folder).number == self._number
+            return read_lease(self._folder).number == self._number
         return False
 
-    def forget_earlier(self) -> None:
-        for number in _renewals(self._folder):
+    def remove_older(self) -> None:
+        for number in _renewal_times(self._folder):
             if number < self._number:
                 _path(self._folder, number).unlink(missing_ok=True)
 
     def release(self) -> None:
         with contextlib.suppress(OSError):  # It will lapse.
-            self.forget_earlier()
+            self.remove_older()
             os.utime(self._path, (_RELEASED, _RELEASED))
 
 
@@ -82,7 +83,7 @@ def _path(folder: Path, number: int) -> Path:
     return folder / f"lease.{number}"
 
 
-def _renewals(folder: Path) -> dict[int, float]:
+def _renewal_times(folder: Path) -> dict[int, float]:
     times = {}
     with contextlib.suppress(FileNotFoundError):
         for path in folder.glob("lease.*"):
@@ -90,3 +91,7 @@ def _renewals(folder: Path) -> dict[int, float]:
             with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
                 times[int(path.suffix[1:])] = os.fstat(file.fileno()).st_mtime
     return times
+
+
+Tenure = LeaseState  # SHIM
+tenure_of = read_lease  # SHIM

@@ -14,20 +14,20 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from voxfleet_shared.errors import DamagedJobError
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=StoredModel)
 
 
-class Kind(StrEnum):
+class JobKind(StrEnum):
     TRANSCRIPTION = "transcription"
     TRANSLATION = "translation"
     SPEECH = "speech"
 
 
-class Status(StrEnum):
+class JobStatus(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     COMPLETED = "completed"
@@ -35,15 +35,15 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Header(Stored):
-    """It never changes."""
+class JobHeader(StoredModel):
+    """Written when the job is accepted, and never changed."""
 
     format: Literal[1]
-    kind: Kind
+    kind: JobKind
     created_at: float
     model: str
     other_models: tuple[str, ...] = ()
-    """That it needs as well: a transcription's speaker model, or those of further voices."""
+    """Other models that the job needs: a speaker model, or those of further voices."""
     embedded_for: str | None = None
     """If its input is a client's own embeddings, the digest of the weights that they are for."""
     name: str
@@ -52,34 +52,34 @@ class Header(Stored):
     """The request's fields that say how the result is written."""
     input_bytes: int = 0
     work_bytes: int = 0
-    """An estimate of the room that running it takes. Only speech takes enough to count."""
+    """The estimated disk space to run the job. Only speech takes enough to count."""
     fingerprint: str | None = None
-    """Of the request, if it had an idempotency key."""
+    """A digest of the request, if it had an idempotency key."""
 
 
-class StoredRequest(Stored):
+class StoredRequest(StoredModel):
     fields: dict[str, Any]
-    """As the route was given them, so they last for as long as the API does."""
+    """The fields as the route received them, so they stay readable for as long as the API does."""
 
 
-class Remark(Stored):
+class JobMessage(StoredModel):
     code: str | None
     message: str
 
 
-class Outcome(Stored):
-    status: Literal[Status.COMPLETED, Status.FAILED, Status.CANCELLED]
+class JobOutcome(StoredModel):
+    status: Literal[JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.CANCELLED]
     finished_at: float
     progress: float = 1
     duration: float | None = None
     speakers: tuple[str, ...] = ()
-    warnings: tuple[Remark, ...] = ()
-    error: Remark | None = None
+    warnings: tuple[JobMessage, ...] = ()
+    error: JobMessage | None = None
     speech_bytes: int | None = None
     """The size of the audio file."""
 
 
-class SpeakerNames(Stored):
+class SpeakerNames(StoredModel):
     speakers: dict[str, str] = {}
 
 
@@ -87,16 +87,16 @@ def read(path: Path, kind: type[S]) -> S:
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        fault = "is missing"
+        problem = "is missing"
     except ValidationError as error:
         first = error.errors()[0]
         is_later = first["loc"] == ("format",) and isinstance(first["input"], int)
-        fault = "has a format that this release cannot read" if is_later else "is damaged"
-    raise DamagedJobError(f"The job's {path.name} {fault}.")
+        problem = "has a format that this release cannot read" if is_later else "is damaged"
+    raise DamagedJobError(f"The job's {path.name} {problem}.")
 
 
-def read_often(path: Path, kind: type[S]) -> S:
-    """For small files that every listing needs."""
+def read_cached(path: Path, kind: type[S]) -> S:
+    """Like `read`, but cached while the file is unchanged, for the files that listings need."""
     try:
         status = path.stat()
         record = _read_version(path, kind, status.st_ino, status.st_mtime_ns, status.st_size)
@@ -107,9 +107,23 @@ def read_often(path: Path, kind: type[S]) -> S:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _read_version(path: Path, kind: type[Stored], *version: int) -> Stored:
+def _read_version(path: Path, kind: type[StoredModel], *version: int) -> StoredModel:
     return read(path, kind)
 
 
-def encoded(record: Stored) -> bytes:
+def to_json(record: StoredModel) -> bytes:
     return record.model_dump_json(exclude_defaults=True).encode()
+
+
+class JobProgress(StoredModel):
+    fraction: float = 0
+    remaining_s: float | None = None
+
+
+Header = JobHeader  # SHIM
+Kind = JobKind  # SHIM
+Outcome = JobOutcome  # SHIM
+Remark = JobMessage  # SHIM
+Status = JobStatus  # SHIM
+Stored = StoredModel  # SHIM
+encoded = to_json  # SHIM

@@ -12,17 +12,16 @@ import prometheus_client
 from opentelemetry.trace import SpanKind
 
 from voxfleet_gateway.jobs.backoff import WaitReason
-from voxfleet_gateway.jobs.job import Job
+from voxfleet_gateway.jobs.job import Job, ProgressMeter
 from voxfleet_gateway.jobs.journal import Journal
-from voxfleet_gateway.jobs.lease import Lease, Tenure, Watch, tenure_of
-from voxfleet_gateway.jobs.progress import Meter
-from voxfleet_gateway.jobs.records import Remark
+from voxfleet_gateway.jobs.lease import Lease, LeaseMonitor, LeaseState, read_lease
+from voxfleet_gateway.jobs.records import JobMessage
 from voxfleet_gateway.jobs.store import JobBackend
-from voxfleet_gateway.jobs.work import has_workers, perform
+from voxfleet_gateway.jobs.work import has_workers, run_job
 from voxfleet_gateway.limits import ConcurrencyLimiter
 from voxfleet_gateway.schemas.errors import explained
 from voxfleet_gateway.storage.files import TEMP_GLOB, discard, temp_folder
-from voxfleet_shared.concurrency import cancel_all, first_of
+from voxfleet_shared.concurrency import cancel_all, race
 from voxfleet_shared.errors import (
     DamagedJobError,
     TaskFailedError,
@@ -36,17 +35,17 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ALONE_AFTER_DEATHS, _MOST_DEATHS = 2, 6
+_ISOLATE_AFTER_CRASHES, _MAX_CRASHES = 2, 6
 _STARTS = prometheus_client.Counter("voxfleet_job_starts", "Jobs that were begun or resumed")
 _PENDING = prometheus_client.Gauge("voxfleet_jobs_pending", "Jobs that have not ended")
 
 
 @dataclass(frozen=True)
-class _Pending:
+class _PendingJob:
     job: Job
-    tenure: Tenure
+    lease_state: LeaseState
     backend: JobBackend
-    """As its key sees it."""
+    """Scoped to the job's API key."""
 
 
 class JobRunner:
@@ -54,129 +53,132 @@ class JobRunner:
         self._backend = backend
         self._store = backend.jobs
         self._config = backend.settings.jobs
-        self._beat_s = min(self._config.lease_s / 5, 1)
-        self._watch = Watch(self._config.lease_s)
+        self._tick_s = min(self._config.lease_s / 5, 1)
+        self._monitor = LeaseMonitor(self._config.lease_s)
         self._lease_threads = ThreadPoolExecutor(max(2 * self._config.at_once, 1), "lease")
-        """Their own, because a lease would lapse while it queued behind long work."""
+        """Dedicated threads, because a lease would lapse while its renewal queued behind long work.
+        """
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._seats = ConcurrencyLimiter(self._config.at_once)
+        self._limiter = ConcurrencyLimiter(self._config.at_once)
         self._backoffs = backend.jobs.backoffs
 
     async def run(self) -> NoReturn:
-        fault = None
+        last_error = None
         try:
             while True:
                 self._store.changed.clear()
                 try:
-                    self._start_some(await asyncio.to_thread(self._scan))
-                    fault = None
+                    self._schedule(await asyncio.to_thread(self._scan))
+                    last_error = None
                 except UnavailableError as error:
-                    if error.message != fault:
-                        log.warning("cannot look for jobs: %s", fault := error.message)
+                    if error.message != last_error:
+                        log.warning("cannot look for jobs: %s", last_error := error.message)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._beat_s):
+                    async with asyncio.timeout(self._tick_s):
                         await self._store.changed.wait()
         finally:
             await cancel_all(self._running.values())
             self._lease_threads.shutdown(wait=False)
 
-    def _scan(self) -> list[_Pending]:
-        """The oldest first."""
+    def _scan(self) -> list[_PendingJob]:
+        """Return every key's unfinished jobs, the oldest first."""
         found = []
         for backend in self._backend.by_key.values():
             for job in backend.jobs.pending():
                 with contextlib.suppress(OSError):
-                    found.append(_Pending(job, tenure_of(job.work), backend))
+                    found.append(_PendingJob(job, read_lease(job.work), backend))
         _PENDING.set(len(found))
         return sorted(found, key=lambda each: each.job.header.created_at)
 
-    def _start_some(self, pending: list[_Pending]) -> None:
-        tenures = {each.job.id: each.tenure for each in pending}
-        free = self._watch.ownerless(tenures) - self._running.keys()
-        self._backoffs.keep_only(tenures)
+    def _schedule(self, pending: list[_PendingJob]) -> None:
+        states = {each.job.id: each.lease_state for each in pending}
+        free = self._monitor.find_unowned(states) - self._running.keys()
+        self._backoffs.keep_only(states)
         # A job that may be killing gateways runs alone, so that no other takes the blame.
-        held = (tenures[job_id] for job_id in self._running if job_id in tenures)
-        if any(tenure.unreleased > _ALONE_AFTER_DEATHS for tenure in held):
+        held = (states[job_id] for job_id in self._running if job_id in states)
+        if any(lease_state.unreleased > _ISOLATE_AFTER_CRASHES for lease_state in held):
             return
         for each in pending:
             is_due = each.job.id in free and self._backoffs.of(each.job.id).is_over
             if is_due and has_workers(self._backend, each.job.header):
-                is_suspect = each.tenure.unreleased >= _ALONE_AFTER_DEATHS
+                is_suspect = each.lease_state.unreleased >= _ISOLATE_AFTER_CRASHES
                 must_wait = is_suspect and self._running
-                if self._seats.has_room_for(each.backend.key) and not must_wait:
+                if self._limiter.can_acquire(each.backend.key) and not must_wait:
                     self._start(each)
                 if is_suspect:
                     return
 
-    def _start(self, pending: _Pending) -> None:
+    def _start(self, pending: _PendingJob) -> None:
         job_id, key = pending.job.id, pending.backend.key
-        place = contextlib.ExitStack()
-        place.enter_context(self._seats.taken_by(key))
-        place.callback(self._running.pop, job_id)
+        slot = contextlib.ExitStack()
+        slot.enter_context(self._limiter.acquire(key))
+        slot.callback(self._running.pop, job_id)
         with RequestContext(job_id, key).running():
-            self._running[job_id] = asyncio.create_task(self._attend(pending, place))
+            self._running[job_id] = asyncio.create_task(self._run_leased(pending, slot))
 
-    async def _attend(self, pending: _Pending, place: contextlib.ExitStack) -> None:
-        job, lease = pending.job, Lease(pending.job.work, pending.tenure)
+    async def _run_leased(self, pending: _PendingJob, slot: contextlib.ExitStack) -> None:
+        job, lease = pending.job, Lease(pending.job.work, pending.lease_state)
         try:
-            meter = Meter(await asyncio.to_thread(job.progress))
-            if await self._promptly(lambda: job.is_pending() and lease.take()):
+            meter = ProgressMeter(await asyncio.to_thread(job.progress))
+            if await self._in_lease_thread(lambda: job.is_pending() and lease.take()):
                 with contextlib.ExitStack() as stack:
                     stack.callback(lease.release)
                     stack.enter_context(traces.current_span("job", SpanKind.CONSUMER))
-                    work = self._finish(pending, meter)
-                    await first_of(work, self._hold(job, lease, meter), self._report(job, meter))
+                    work = self._execute(pending, meter)
+                    await race(
+                        work, self._keep_lease(job, lease, meter), self._report_progress(job, meter)
+                    )
                 self._store.changed.set()
         except Exception as error:
-            await self._rest(job, error)
+            await self._back_off(job, error)
         finally:
-            place.close()
+            slot.close()
 
-    async def _finish(self, pending: _Pending, meter: Meter) -> None:
-        job, tenure = pending.job, pending.tenure
+    async def _execute(self, pending: _PendingJob, meter: ProgressMeter) -> None:
+        job, lease_state = pending.job, pending.lease_state
         _STARTS.inc()
         try:
-            if tenure.unreleased >= _MOST_DEATHS:
-                raise TaskFailedError(f"{_MOST_DEATHS} gateways in a row died running this job.")
-            for stale in list(job.work.glob(TEMP_GLOB)):  # An earlier holder's.
+            if lease_state.unreleased >= _MAX_CRASHES:
+                raise TaskFailedError(f"{_MAX_CRASHES} gateways in a row died running this job.")
+            for stale in list(job.work.glob(TEMP_GLOB)):  # Left by an earlier lease holder.
                 await asyncio.to_thread(discard, stale)
-            with temp_folder(job.work) as draft:
-                outcome = await perform(pending.backend, job, Journal(job.work, meter), draft)
-                await asyncio.to_thread(job.end, outcome, draft)
+            with temp_folder(job.work) as temp:
+                outcome = await run_job(pending.backend, job, Journal(job.work, meter), temp)
+                await asyncio.to_thread(job.end, outcome, temp)
         except Exception as error:
-            if WaitReason.behind(error):
+            if WaitReason.from_error(error):
                 raise
             await _fail(job, explained(error))
 
-    async def _hold(self, job: Job, lease: Lease, meter: Meter) -> None:
-        """Returns when the job has been cancelled, or taken over."""
-        while await self._promptly(lambda: job.is_pending() and lease.renew()):
+    async def _keep_lease(self, job: Job, lease: Lease, meter: ProgressMeter) -> None:
+        """Renew the lease until the job is cancelled, or taken over."""
+        while await self._in_lease_thread(lambda: job.is_pending() and lease.renew()):
             if meter.has_new_work:
                 self._backoffs.forget(job.id)
-                await self._promptly(lease.forget_earlier)
-            await asyncio.sleep(self._beat_s)
+                await self._in_lease_thread(lease.remove_older)
+            await asyncio.sleep(self._tick_s)
 
-    async def _report(self, job: Job, meter: Meter) -> NoReturn:
-        """Apart from the lease, because syncing a busy disk can take longer than that lasts."""
+    async def _report_progress(self, job: Job, meter: ProgressMeter) -> NoReturn:
+        """Separate from renewal, because an fsync on a busy disk can outlast the lease."""
         reported = None
         while True:
             if meter.progress != reported:
-                await asyncio.to_thread(job.report, reported := meter.progress)
-            await asyncio.sleep(self._beat_s)
+                await asyncio.to_thread(job.save_progress, reported := meter.progress)
+            await asyncio.sleep(self._tick_s)
 
-    async def _promptly(self, call: Callable[[], T]) -> T:
+    async def _in_lease_thread(self, call: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._lease_threads, call)
 
-    async def _rest(self, job: Job, error: Exception) -> None:
-        if self._backoffs.add(job.id, error, self._beat_s).is_final and isinstance(error, OSError):
+    async def _back_off(self, job: Job, error: Exception) -> None:
+        if self._backoffs.add(job.id, error, self._tick_s).is_final and isinstance(error, OSError):
             message = f"The job's files cannot be read or written: {error.strerror or error}."
-            with contextlib.suppress(OSError):  # It goes on waiting if not even this can be stored.
+            with contextlib.suppress(OSError):  # If even this fails, the job keeps waiting.
                 await _fail(job, DamagedJobError(message))
         with contextlib.suppress(OSError):
             if job.is_pending():
-                log.warning("%s will go on later: %s", job.id, error)
+                log.warning("%s will resume later: %s", job.id, error)
 
 
 async def _fail(job: Job, failure: VoxfleetError) -> None:
-    if await asyncio.to_thread(job.fail, Remark(code=failure.code, message=failure.message)):
+    if await asyncio.to_thread(job.fail, JobMessage(code=failure.code, message=failure.message)):
         log.warning("%s failed: %s", job.id, failure.code)  # Its message may quote the caller.

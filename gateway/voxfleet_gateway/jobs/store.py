@@ -1,4 +1,4 @@
-"""The jobs in the data directory. All but `keep_sweeping` blocks, so use it off the event loop."""
+"""The jobs in the data directory. Most methods block, so use them off the event loop."""
 
 import asyncio
 import contextlib
@@ -18,35 +18,34 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoffs
 from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, WORK, Job
-from voxfleet_gateway.jobs.lease import tenure_of
-from voxfleet_gateway.jobs.records import Header, Outcome, Status, StoredRequest
-from voxfleet_gateway.limits import MB
+from voxfleet_gateway.jobs.lease import read_lease
+from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, JobStatus, StoredRequest
 from voxfleet_gateway.storage import files
-from voxfleet_gateway.storage.index import Entry, Index, Place
-from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, in_blocks, keep_sweeping
-from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_gateway.storage.index import Index, IndexEntry, Position
+from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, sweep_forever
+from voxfleet_shared.config import DEFAULT_KEY, MB, Settings
 from voxfleet_shared.errors import (
-    BusyError,
     DamagedJobError,
     NotFoundError,
+    RateLimitError,
     UnavailableError,
     VoxfleetError,
 )
 
 log = logging.getLogger(__name__)
 
-LONGEST_KEY = 255
+MAX_IDEMPOTENCY_KEY_LENGTH = 255
 """Characters in an idempotency key."""
 
 _ID = re.compile(r"job_[0-9a-f]{32}")
-_PAGE = 128
+_PAGE_SIZE = 128
 _FOLDER_BYTES = 4 * BLOCK_BYTES
 """Two folders, the header and the speakers' names."""
 _RETRY_S = 10
 
 
-def id_for(idempotency_key: str | None, owner: str = DEFAULT_KEY) -> str:
-    """A key names its job's folder, so that two gateways cannot both accept it."""
+def make_job_id(idempotency_key: str | None, owner: str = DEFAULT_KEY) -> str:
+    """An idempotency key names its job's folder, so that two gateways cannot both accept it."""
     if idempotency_key is None:
         return f"job_{secrets.token_hex(16)}"
     name = idempotency_key if owner == DEFAULT_KEY else f"{owner}\n{idempotency_key}"
@@ -57,48 +56,44 @@ class JobStore:
     def __init__(self, settings: Settings, volume: Volume, key: str = DEFAULT_KEY) -> None:
         self._folder = settings.data_dir / "jobs"
         self._config = settings.jobs
-        self._most_pending = settings.max_jobs
+        self._max_pending = settings.max_jobs
         self._volume, self._key = volume, key
         self._index = Index(self._folder, _ID, self._entry)
         self._volume.track(self._index, key)
-        self._passed_over: set[str] = set()
+        self._skipped: set[str] = set()
         self.backoffs = Backoffs()
         self.changed = asyncio.Event()
-        """Set it when there may be a job to start."""
-
-    def beside(self, settings: Settings, key: str) -> "JobStore":
-        """Another key's jobs, which the same runner and threads attend to."""
-        other = JobStore(settings, self._volume, key)
-        other.backoffs, other.changed = self.backoffs, self.changed
-        return other
+        """Set this to wake the runner when there may be a job to start."""
 
     def add(
-        self, job_id: str, header: Header, request: StoredRequest, audio: BinaryIO | None
+        self, job_id: str, header: JobHeader, request: StoredRequest, audio: BinaryIO | None
     ) -> Job:
-        """Returns once it is on disk. If the id is taken, the job that has it stays."""
-        fields = records.encoded(request)
-        if len(self._unfinished()) >= self._most_pending:
-            message = f"There may be {self._most_pending} unfinished jobs"
-            raise BusyError(message, "max_jobs", _RETRY_S)
+        """Return once the job is on disk. If the id is taken, the existing job stays."""
+        fields = records.to_json(request)
+        if len(self._unfinished()) >= self._max_pending:
+            message = f"There may be {self._max_pending} unfinished jobs"
+            raise RateLimitError(message, "max_jobs", _RETRY_S)
         size = _unfinished_size(header, len(fields))
-        with files.writing_to(), self._volume.room_for(self._key, size):
+        with files.writing_to(), self._volume.reserve(self._key, size):
             files.make_folder(self._folder)
-            with files.temp_folder(self._folder) as draft:
-                (draft / HEADER).write_bytes(records.encoded(header))
-                (draft / REQUEST).write_bytes(fields)
+            with files.temp_folder(self._folder) as temp:
+                (temp / HEADER).write_bytes(records.to_json(header))
+                (temp / REQUEST).write_bytes(fields)
                 if audio:
                     audio.seek(0)
-                    with (draft / INPUT).open("wb") as copy:
+                    with (temp / INPUT).open("wb") as copy:
                         shutil.copyfileobj(audio, copy, MB)
-                files.publish(draft, self._folder / job_id)
-            self._index.changed(job_id)
+                files.publish(temp, self._folder / job_id)
+            self._index.mark_changed(job_id)
         return self.find(job_id)
 
     def folder_of(self, job_id: str) -> Path:
-        """Only an id of our own making is ever part of a path."""
+        """Only a well-formed id ever becomes part of a path."""
         with self._volume.reading():
             if _ID.fullmatch(job_id) and (self._folder / job_id).is_dir():
-                self._index.recheck(job_id)  # So that a listing agrees with what is shown of it.
+                self._index.invalidate(
+                    job_id
+                )  # So that listings agree with what this lookup shows.
                 return self._folder / job_id
         raise NotFoundError(
             f"The job {job_id[:80]!r} has expired, was deleted or never existed.",
@@ -108,64 +103,64 @@ class JobStore:
     def find(self, job_id: str) -> Job:
         return Job(self.folder_of(job_id))
 
-    def newest(self, statuses: Iterable[Status], before: Place | None) -> Iterator[Place]:
-        """The jobs that may have one of the statuses: queued and running are not told apart."""
-        groups = {Status.QUEUED if each is Status.RUNNING else each for each in statuses}
+    def newest(self, statuses: Iterable[JobStatus], before: Position | None) -> Iterator[Position]:
+        """Yield the jobs that may have one of the statuses. Queued and running count as one."""
+        groups = {JobStatus.QUEUED if each is JobStatus.RUNNING else each for each in statuses}
         self._unfinished()
-        while places := self._index.newest(groups, before, _PAGE):
-            yield from places
-            before = places[-1]
+        while positions := self._index.newest(groups, before, _PAGE_SIZE):
+            yield from positions
+            before = positions[-1]
 
     def pending(self) -> list[Job]:
-        """The oldest first."""
+        """Return the unfinished jobs, the oldest first."""
         jobs = []
         for job_id in self._unfinished(in_background=True):
             try:
                 jobs.append(Job(self._folder / job_id))
             except DamagedJobError:
-                self._index.recheck(job_id)
+                self._index.invalidate(job_id)
         return jobs
 
-    def mark_fetched(self, job: Job, outcome: Outcome) -> Callable[[], None]:
-        """Start its expiry. Returns how to take that back."""
-        earlier = job.unwanted_since(outcome)
+    def mark_fetched(self, job: Job, outcome: JobOutcome) -> Callable[[], None]:
+        """Start the job's retention period, and return a function that undoes that."""
+        earlier = job.retention_start(outcome)
         job.mark_fetched()
-        self._index.changed(job.id)
+        self._index.mark_changed(job.id)
         return lambda: job.unmark_fetched(earlier)
 
     def remove(self, job_id: str) -> None:
         folder = self.folder_of(job_id)
         files.discard(folder)
-        self._index.changed(job_id)
+        self._index.mark_changed(job_id)
         if folder.exists():
             raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
 
-    def check_room_to_finish(self, job: Job) -> None:
-        """Older jobs that are running count too, or several could each stall half done."""
+    def check_space_to_finish(self, job: Job) -> None:
+        """Count older running jobs too, or several could each stall half done."""
         older = (each for each in self.pending() if each.header.created_at < job.header.created_at)
-        running = [each for each in older if tenure_of(each.work).renewed_at]
-        self._volume.check_room(sum(each.bytes_to_come() for each in [*running, job]))
+        running = [each for each in older if read_lease(each.work).renewed_at]
+        self._volume.check_free_space(sum(each.bytes_remaining() for each in [*running, job]))
 
     def is_full(self) -> bool:
-        """So full that jobs pause."""
+        """Whether the disk is so full that jobs pause."""
         return shutil.disk_usage(self._folder).free < MB
 
-    def expiry(self, job: Job, outcome: Outcome) -> float | None:
-        since = job.unwanted_since(outcome)
+    def expiry(self, job: Job, outcome: JobOutcome) -> float | None:
+        since = job.retention_start(outcome)
         return None if since is None else since + self._config.retention_s
 
-    async def keep_sweeping(self) -> NoReturn:
-        await keep_sweeping([self.sweep], self._config.retention_s)
+    async def sweep_forever(self) -> NoReturn:
+        await sweep_forever([self.sweep], self._config.retention_s)
 
     def sweep(self) -> None:
-        """A job that cannot be read is left alone. Another gateway may be sweeping too."""
+        """Delete expired jobs, but leave unreadable ones. Another gateway may be doing the same."""
         self._unfinished(in_background=True)
-        for job_id in self._index.to_sweep():
+        for job_id in self._index.due_for_sweep():
             with contextlib.suppress(VoxfleetError, OSError):
                 self._sweep_job(Job(self._folder / job_id))
-            self._index.recheck(job_id)
-        for draft in self._index.abandoned_drafts():
-            files.discard(draft)
+            self._index.invalidate(job_id)
+        for temp in self._index.abandoned_temp_paths():
+            files.discard(temp)
 
     def _sweep_job(self, job: Job) -> None:
         if outcome := job.outcome():
@@ -173,39 +168,43 @@ class JobStore:
             if expiry is not None and expiry <= time.time():
                 self.remove(job.id)
             else:
-                job.tidy()  # Whoever ended it may have died before doing so.
+                job.remove_work_files()  # Whoever ended it may have died before doing so.
 
     def _unfinished(self, in_background: bool = False) -> list[str]:
-        """Their ids, the oldest first. It brings the index up to date, with any endings too."""
+        """Refresh the index, and return the ids of unfinished jobs, the oldest first."""
         with self._volume.reading():
-            for _, job_id in self._index.newest([Status.QUEUED]):
+            for _, job_id in self._index.newest([JobStatus.QUEUED]):
                 if os.access(f"{self._folder}/{job_id}/{RESULT}", os.F_OK):
-                    self._index.recheck(job_id)
+                    self._index.invalidate(job_id)
             self._index.refresh(in_background)
-        return [job_id for _, job_id in reversed(self._index.newest([Status.QUEUED]))]
+        return [job_id for _, job_id in reversed(self._index.newest([JobStatus.QUEUED]))]
 
-    def _entry(self, job_id: str) -> Entry | None:
+    def _entry(self, job_id: str) -> IndexEntry | None:
         folder = self._folder / job_id
         try:
             job, sizes = Job(folder), _sizes_in(folder)
             if not (outcome := job.outcome()):
                 size = _unfinished_size(job.header, sizes.get(REQUEST, 0))
-                return Entry(job.header.created_at, size, self._key, Status.QUEUED)
+                return IndexEntry(job.header.created_at, size, self._key, JobStatus.QUEUED)
             size = _FOLDER_BYTES + sum(_sizes_in(job.result).values())
-            is_untidy = sizes.keys() & {REQUEST, INPUT, WORK}
-            sweep_at = 0 if is_untidy else self.expiry(job, outcome) or math.inf
-            return Entry(job.header.created_at, size, self._key, outcome.status, sweep_at)
+            has_work_files = sizes.keys() & {REQUEST, INPUT, WORK}
+            sweep_at = 0 if has_work_files else self.expiry(job, outcome) or math.inf
+            return IndexEntry(job.header.created_at, size, self._key, outcome.status, sweep_at)
         except (DamagedJobError, OSError) as error:
             if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises if it is unreadable
                 return None
-            if job_id not in self._passed_over:
-                log.warning("passing over %s: %s", folder, error)
-            self._passed_over.add(job_id)
-            # Each sweep reads it again, since the fault may pass.
-            return Entry(place_of(folder)[0], _FOLDER_BYTES, self._key, Status.FAILED, sweep_at=0)
+            if job_id not in self._skipped:
+                log.warning("skipping %s: %s", folder, error)
+            self._skipped.add(job_id)
+            # Each sweep reads it again, since the error may be transient.
+            return IndexEntry(
+                position_of(folder)[0], _FOLDER_BYTES, self._key, JobStatus.FAILED, sweep_at=0
+            )
+
+    keep_sweeping = sweep_forever  # SHIM
 
 
-def place_of(folder: Path) -> Place:
+def position_of(folder: Path) -> Position:
     with contextlib.suppress(DamagedJobError):
         return Job(folder).header.created_at, folder.name
     with contextlib.suppress(OSError):
@@ -213,9 +212,9 @@ def place_of(folder: Path) -> Place:
     return 0, folder.name
 
 
-def _unfinished_size(header: Header, request_bytes: int) -> int:
-    """Speech holds its whole estimate, so that a job which is accepted fits its key's quota."""
-    return _FOLDER_BYTES + in_blocks(request_bytes + header.input_bytes + header.work_bytes)
+def _unfinished_size(header: JobHeader, request_bytes: int) -> int:
+    """A speech job reserves its whole estimate, so that an accepted job fits its key's quota."""
+    return _FOLDER_BYTES + disk_size(request_bytes + header.input_bytes + header.work_bytes)
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:
@@ -223,15 +222,24 @@ def _sizes_in(folder: Path) -> dict[str, int]:
     with os.scandir(folder) as found:
         for each in found:
             with contextlib.suppress(FileNotFoundError):  # The job may be ending.
-                sizes[each.name] = in_blocks(each.stat().st_size)
+                sizes[each.name] = disk_size(each.stat().st_size)
     return sizes
 
 
 class JobBackend(Backend):
-    """A backend in which each key's view also has that key's jobs."""
+    """Adds a job store to each key's view. As a subclass, it keeps `backend` free of jobs."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.jobs = JobStore(settings.for_key(DEFAULT_KEY), self.volume)
         for key, view in self.by_key.items():
-            view.jobs = self.jobs if key == DEFAULT_KEY else self.jobs.beside(view.settings, key)
+            view.jobs = (
+                self.jobs if key == DEFAULT_KEY else JobStore(view.settings, self.volume, key)
+            )
+            # One runner serves every key.
+            view.jobs.backoffs, view.jobs.changed = self.jobs.backoffs, self.jobs.changed
+
+
+LONGEST_KEY = MAX_IDEMPOTENCY_KEY_LENGTH  # SHIM
+id_for = make_job_id  # SHIM
+place_of = position_of  # SHIM

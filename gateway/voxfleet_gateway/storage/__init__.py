@@ -1,1 +1,1 @@
-"""What is kept in the data directory, which gateways may share."""
+"""Storage in the data directory, which several gateways may share."""

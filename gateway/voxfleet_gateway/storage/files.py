@@ -1,4 +1,4 @@
-"""Writing so that a crash, or another gateway, finds all of a thing or none of it."""
+"""Atomic, durable writes: after a crash, or from another gateway, a write is whole or absent."""
 
 import contextlib
 import errno
@@ -11,8 +11,8 @@ from pathlib import Path
 from voxfleet_shared.errors import DiskFullError, UnavailableError
 
 TEMP_GLOB = "*.draft"
-ABANDONED_S = 3600
-"""A draft this old was left by a gateway that died."""
+ABANDONED_AFTER_S = 3600
+"""A temporary file or folder this old was left by a gateway that died."""
 
 
 def temp_path_in(folder: Path) -> Path:
@@ -20,61 +20,61 @@ def temp_path_in(folder: Path) -> Path:
 
 
 def make_folder(folder: Path) -> None:
-    """For the gateway's user alone, and sure to outlast a power cut."""
+    """Create a folder that only the gateway's user can read, and that survives a power cut."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        sync(folder.parent)
+        fsync(folder.parent)
 
 
 def replace_file(path: Path, *parts: bytes | memoryview) -> None:
-    draft = temp_path_in(path.parent)
+    temp = temp_path_in(path.parent)
     try:
-        with draft.open("wb") as file:
+        with temp.open("wb") as file:
             file.writelines(parts)
-        sync(draft)
-        draft.rename(path)
+        fsync(temp)
+        temp.rename(path)
     finally:
-        draft.unlink(missing_ok=True)
-    sync(path.parent)  # Or a power cut could undo the renaming.
+        temp.unlink(missing_ok=True)
+    fsync(path.parent)  # Otherwise a power cut could undo the rename.
 
 
 @contextlib.contextmanager
 def temp_folder(parent: Path) -> Iterator[Path]:
-    """It is removed, unless it has been published."""
-    draft = temp_path_in(parent)
-    draft.mkdir(mode=0o700)
+    """Yield a new folder, which is removed afterwards unless it has been published."""
+    temp = temp_path_in(parent)
+    temp.mkdir(mode=0o700)
     try:
-        yield draft
+        yield temp
     finally:
-        discard(draft)
+        discard(temp)
 
 
 def discard(folder: Path) -> None:
-    """It is renamed first, so that nobody can publish it, or read it, half removed."""
+    """Remove a folder. It is renamed first, so nobody can publish or read it half removed."""
     with contextlib.suppress(OSError):  # It has gone, or the disk is too full even for this.
         folder = folder.rename(temp_path_in(folder.parent))
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def publish(draft: Path, target: Path) -> bool:
-    """Returns whether this writer was the first.
+def publish(temp: Path, target: Path) -> bool:
+    """Rename a folder into place, and return whether this writer was the first.
 
     No folder can be renamed over one that holds files, so this needs neither locks nor hard links.
     """
-    for path in (*draft.iterdir(), draft):
-        sync(path)
+    for path in (*temp.iterdir(), temp):
+        fsync(path)
     try:
-        draft.rename(target)
+        temp.rename(target)
     except OSError as error:
         if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
             return False
         raise
-    sync(target.parent)
+    fsync(target.parent)
     return True
 
 
-def sync(path: Path) -> None:
+def fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -82,14 +82,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def is_out_of_room(error: OSError) -> bool:
+def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
-def writing_to(place: str = "data_dir") -> Iterator[None]:
+def writing_to(location: str = "data_dir") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = DiskFullError if is_out_of_room(error) else UnavailableError
-        raise kind(f"Cannot write to {place}: {error.strerror}.") from None
+        kind = DiskFullError if is_disk_full(error) else UnavailableError
+        raise kind(f"Cannot write to {location}: {error.strerror}.") from None

@@ -1,7 +1,7 @@
-"""The connections to Redis, and what to do while it is away.
+"""The connections to Redis, and retries during an outage.
 
-The first call to fail starts one probe, and every caller waits for that. So an outage costs one
-connection however many wait, and those who cannot wait are told at once.
+The first command to fail starts one reconnect task, and every caller waits for that task. So an
+outage costs one connection however many callers wait, and those with a timeout fail promptly.
 """
 
 import asyncio
@@ -16,53 +16,61 @@ from typing import Any, TypeVar
 from redis.commands.core import AsyncScript
 
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.address import client_for
-from voxfleet_shared.bus.faults import FAILURES, Fault, fault_of, reason_of
-from voxfleet_shared.bus.vetting import OLDEST_REDIS, lasting_cause, try_writing, unusable, vet
+from voxfleet_shared.bus.client import MIN_REDIS_VERSION as OLDEST_REDIS  # SHIM
+from voxfleet_shared.bus.client import (
+    REDIS_ERRORS,
+    RedisFailure,
+    check_server,
+    check_writable,
+    classify_error,
+    create_client,
+    describe_error,
+    describe_first_error,
+    is_misconfiguration,
+    setup_error,
+)
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import UnavailableError, VoxfleetError
-
-__all__ = ["OLDEST_REDIS", "Bus"]
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-ANSWER_S = 10
-FULL = "Redis is full: raise its maxmemory, or lower bus.pinned_mb."
+COMMAND_TIMEOUT_S = 10
 _RETRY_S = 0.2
-_LEAST_PATIENCE_S = 0.5
-"""Enough for the probe to end an outage that is already over."""
-_FULL_PATIENCE_S = 1.0
-"""Enough for a passing peak. Longer would hold the very requests that keep Redis full."""
-_LAST_CHORES_S = 3
-_REMINDER_S = 60
+_MIN_TIMEOUT_S = 0.5
+"""Long enough for the reconnect task to notice that an outage is already over."""
+_FULL_TIMEOUT_S = 1.0
+"""Rides out a brief peak. A longer wait would hold the very requests that keep Redis full."""
+_FULL_MESSAGE = "Redis is full: raise its maxmemory, or lower bus.pinned_mb."
+_CLEANUP_GRACE_S = 3
+_WARNING_INTERVAL_S = 60
 _LUA = files(__package__) / "lua"
 
 
 class Bus:
-    """Two pools, so that leases and cancellations never queue behind tensors."""
+    """Two connection pools, so that leases and cancellations never queue behind tensors."""
 
-    def __init__(self, url: str, patience_s: float = math.inf) -> None:
-        self.control = client_for(url)
-        self.bulk = client_for(url)
-        self._patience_s = patience_s
+    def __init__(self, url: str, timeout_s: float = math.inf) -> None:
+        self.control = create_client(url)
+        self.bulk = create_client(url)
+        self._timeout_s = timeout_s
         self._scripts: dict[str, AsyncScript] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._cleanups: set[asyncio.Task[None]] = set()
         self._outage: asyncio.Task[None] | None = None
-        """Ends when Redis is back."""
-        self._vetting_is_due = False
-        self._complained_at: dict[Fault, float] = {}
+        """The reconnect task, which ends when Redis is back."""
+        self._is_unverified = False
+        self._warned_at: dict[RedisFailure, float] = {}
 
     async def verify(self, must_answer: bool = False) -> None:
         """Raise if waiting for Redis would not help: a wrong password, certificate or version.
 
-        If it is not there yet, whoever is waiting for it when it comes gets that error.
+        If Redis is not up yet, the check runs once it is, and the waiting callers get any error.
         """
-        self._vetting_is_due = True
+        self._is_unverified = True
         if error := await self._probe():
             if must_answer:
-                raise unusable(reason_of(error))
+                raise setup_error(self._describe(error))
             self._begin_outage(error)
 
     async def script(self, name: str, key_names: Sequence[str], args: Iterable[Any] = ()) -> Any:
@@ -72,56 +80,62 @@ class Bus:
             self._scripts[name] = self.control.register_script(source)
         return await self._scripts[name](key_names, args)
 
-    async def persist(self, call: Callable[[], Awaitable[T]], patience_s: float | None = None) -> T:
-        """Repeat `call`, which must be safe to repeat, until Redis answers it.
+    async def retry(
+        self,
+        call: Callable[[], Awaitable[T]],
+        timeout_s: float | None = None,
+        *,
+        fail_if_full: bool = False,
+    ) -> T:
+        """Repeat `call`, which must be idempotent, until Redis answers it.
 
-        Only a caller with endless patience waits long for a Redis that is full.
+        A full Redis fails the call after a second if there is a timeout, or with `fail_if_full`.
         """
-        patience_s = self._patience_s if patience_s is None else patience_s
-        deadline = time.monotonic() + max(patience_s, _LEAST_PATIENCE_S)
-        full_since = math.inf
-        while await self._is_there_before(deadline):
+        timeout_s = self._timeout_s if timeout_s is None else timeout_s
+        deadline = time.monotonic() + max(timeout_s, _MIN_TIMEOUT_S)
+        fail_if_full, full_since = fail_if_full or timeout_s < math.inf, math.inf
+        while await self._wait_until_reachable(deadline):
             try:
-                async with asyncio.timeout(ANSWER_S):
+                async with asyncio.timeout(COMMAND_TIMEOUT_S):
                     return await call()
-            except FAILURES as error:
-                if fault_of(error) is Fault.FULL and patience_s < math.inf:
+            except REDIS_ERRORS as error:
+                if fail_if_full and classify_error(error) is RedisFailure.FULL:
                     full_since = min(full_since, time.monotonic())
-                    if time.monotonic() - full_since > _FULL_PATIENCE_S:
-                        raise UnavailableError(FULL) from None
-                await self._recover_from(error)
+                    if time.monotonic() - full_since > _FULL_TIMEOUT_S:
+                        raise UnavailableError(_FULL_MESSAGE) from None
+                await self._handle_error(error)
             if time.monotonic() >= deadline:
                 break
         raise UnavailableError("Redis is unreachable, full or read-only.")
 
-    async def drop_cache(self) -> None:
-        """Evict every tensor that is kept only in case it is wanted again."""
+    async def evict_cache(self) -> None:
+        """Evict every cached tensor. Pinned tensors stay."""
         await self.script("cache_add", keys.cache(""), [0, keys.CACHE_TTL_MS])
 
-    async def if_reachable(self, call: Callable[[], Awaitable[Any]]) -> None:
-        """For what is repeated anyway."""
+    async def best_effort(self, call: Callable[[], Awaitable[Any]]) -> None:
+        """Ignore an outage. This is for periodic commands, whose next run makes up for a miss."""
         with contextlib.suppress(UnavailableError):
-            await self.persist(call, patience_s=0)
+            await self.retry(call, timeout_s=0)
 
-    def tidy(self, chore: Callable[[], Awaitable[Any]]) -> None:
-        """Run clean-up off the request's path. It waits out an outage, until expiry has done it."""
+    def cleanup_later(self, call: Callable[[], Awaitable[Any]]) -> None:
+        """Run clean-up in the background, retrying until the keys would have expired anyway."""
 
         async def run() -> None:
             with contextlib.suppress(VoxfleetError):
-                await self.persist(chore, keys.TTL_MS / 1000)
+                await self.retry(call, keys.TTL_MS / 1000)
 
         task = asyncio.create_task(run())
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+        self._cleanups.add(task)
+        task.add_done_callback(self._cleanups.discard)
 
     async def aclose(self) -> None:
-        if self._chores:
-            limit = _LEAST_PATIENCE_S if self._outage else _LAST_CHORES_S
-            await asyncio.wait(self._chores, timeout=limit)
-        await cancel_all(filter(None, [*self._chores, self._outage]))
-        await self._hang_up(in_use_too=True)
+        if self._cleanups:
+            limit = _MIN_TIMEOUT_S if self._outage else _CLEANUP_GRACE_S
+            await asyncio.wait(self._cleanups, timeout=limit)
+        await cancel_all(filter(None, [*self._cleanups, self._outage]))
+        await self._disconnect(include_in_use=True)
 
-    async def _is_there_before(self, deadline: float) -> bool:
+    async def _wait_until_reachable(self, deadline: float) -> bool:
         if not (outage := self._outage):
             return True
         await asyncio.wait([outage], timeout=deadline - time.monotonic())
@@ -130,54 +144,65 @@ class Bus:
             return True
         return False
 
-    async def _recover_from(self, error: Exception) -> None:
-        match fault_of(error):
-            case Fault.OTHER:
+    async def _handle_error(self, error: Exception) -> None:
+        match classify_error(error):
+            case RedisFailure.OTHER:
                 raise error
-            case Fault.FORBIDDEN:
-                raise unusable(reason_of(error)) from None
-            case Fault.FULL:  # The others must go on, for they are what makes room.
-                self._complain(error)
-                with contextlib.suppress(*FAILURES):  # The caller's next try will meet it too.
-                    await asyncio.wait_for(self.drop_cache(), ANSWER_S)
+            case RedisFailure.FORBIDDEN:
+                raise setup_error(describe_error(error)) from None
+            case RedisFailure.FULL:  # Not an outage: other commands must run to free memory.
+                self._warn(error)
+                with contextlib.suppress(*REDIS_ERRORS):  # The next retry will hit the same error.
+                    await asyncio.wait_for(self.evict_cache(), COMMAND_TIMEOUT_S)
                 await asyncio.sleep(_RETRY_S)
             case _:
                 self._begin_outage(error)
 
     def _begin_outage(self, error: Exception) -> None:
         if not self._outage:
-            self._outage = asyncio.create_task(self._outlast(error))
+            self._outage = asyncio.create_task(self._reconnect(error))
 
-    async def _outlast(self, error: Exception | None) -> None:
+    async def _reconnect(self, error: Exception | None) -> None:
         while error:
-            self._complain(error)
+            self._warn(error)
             # Idle connections may be dead too, or lead to a server that has become a replica.
-            await self._hang_up(in_use_too=False)
+            await self._disconnect(include_in_use=False)
             await asyncio.sleep(_RETRY_S)
             error = await self._probe()
         log.info("reached Redis")
         self._outage = None
-        self._complained_at.clear()
+        self._warned_at.clear()
 
     async def _probe(self) -> Exception | None:
         try:
-            async with asyncio.timeout(ANSWER_S):
-                await (vet if self._vetting_is_due else try_writing)(self.control)
-        except FAILURES as error:
-            if self._vetting_is_due and (cause := await lasting_cause(error, self.control)):
-                raise unusable(cause) from None
+            async with asyncio.timeout(COMMAND_TIMEOUT_S):
+                await (check_server if self._is_unverified else check_writable)(self.control)
+        except REDIS_ERRORS as error:
+            if self._is_unverified and is_misconfiguration(error):
+                raise setup_error(self._describe(error)) from None
             return error
-        self._vetting_is_due = False
+        self._is_unverified = False
         return None
 
-    def _complain(self, error: Exception) -> None:
-        fault, now = fault_of(error), time.monotonic()
-        if now - self._complained_at.get(fault, -math.inf) >= _REMINDER_S:
-            self._complained_at[fault] = now
-            log.warning("waiting for Redis: %s", reason_of(error))
+    def _warn(self, error: Exception) -> None:
+        kind, now = classify_error(error), time.monotonic()
+        if now - self._warned_at.get(kind, -math.inf) >= _WARNING_INTERVAL_S:
+            self._warned_at[kind] = now
+            log.warning("waiting for Redis: %s", self._describe(error))
 
-    async def _hang_up(self, in_use_too: bool) -> None:
+    def _describe(self, error: Exception) -> str:
+        if self._is_unverified:
+            return describe_first_error(error, self.control)
+        return describe_error(error)
+
+    async def _disconnect(self, include_in_use: bool) -> None:
         pools = (self.control.connection_pool, self.bulk.connection_pool)
-        with contextlib.suppress(*FAILURES):
-            async with asyncio.timeout(_RETRY_S):  # TLS would wait for a silent peer's goodbye.
-                await asyncio.gather(*(pool.disconnect(in_use_too) for pool in pools))
+        with contextlib.suppress(*REDIS_ERRORS):
+            async with asyncio.timeout(_RETRY_S):  # TLS would wait for a dead peer's close_notify.
+                await asyncio.gather(*(pool.disconnect(include_in_use) for pool in pools))
+
+    persist = retry  # SHIM
+    if_reachable = best_effort  # SHIM
+
+
+__all__ = ["OLDEST_REDIS", "Bus"]  # SHIM

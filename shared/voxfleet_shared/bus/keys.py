@@ -1,21 +1,21 @@
-"""The name and lifetime of every key."""
+"""The name and lifetime of every Redis key."""
 
 from dataclasses import dataclass
 
 from voxfleet_shared.messages import Priority, Role
 
 TTL_MS = 60_000
-"""Owners renew or delete their keys well within this; it only cleans up after a crash."""
+"""Owners renew or delete their keys well within this TTL. It only cleans up after a crash."""
 CACHE_TTL_MS = 600_000
 
-ROSTER = "voxfleet:workers"
+WORKERS = "voxfleet:workers"
 CALLS = "voxfleet:calls"
 CACHE_ORDER = "voxfleet:cache:order"
 CACHE_SIZES = "voxfleet:cache:sizes"
 
 
 @dataclass(frozen=True)
-class Stage:
+class ModelStage:
     """One role of one model: what a worker serves, and where a task is sent."""
 
     model: str
@@ -41,5 +41,9 @@ def tensor(name: str) -> str:
 
 
 def cache(name: str) -> list[str]:
-    """What the cache's scripts take, for one tensor."""
+    """The KEYS argument of the cache's scripts, for one tensor."""
     return [CACHE_ORDER, CACHE_SIZES, tensor(name)]
+
+
+ROSTER = WORKERS  # SHIM
+Stage = ModelStage  # SHIM

@@ -1,4 +1,4 @@
-"""A task's replies on the wire: any number of pieces, and then a result or an error."""
+"""A task's replies on the wire: any number of deltas, and then a result or an error."""
 
 import json
 from dataclasses import dataclass
@@ -12,16 +12,21 @@ from voxfleet_shared.errors import (
     UnavailableError,
     VoxfleetError,
 )
-from voxfleet_shared.messages import Message
+from voxfleet_shared.messages import BusMessage
 
-Outcome = Message | VoxfleetError
+TaskResult = BusMessage | VoxfleetError
 
 _OK, _MORE = "ok", "more"
-_KINDS = (TooLongError, InvalidRequestError, TensorMissingError, UnavailableError)  # Narrow first.
-_ERRORS = {error.__name__: error for error in _KINDS}
+_ERROR_TYPES = (
+    TooLongError,
+    InvalidRequestError,
+    TensorMissingError,
+    UnavailableError,
+)  # Narrow first.
+_ERRORS = {error.__name__: error for error in _ERROR_TYPES}
 
 
-def pack(outcome: Outcome) -> tuple[str, str]:
+def pack(outcome: TaskResult) -> tuple[str, str]:
     if isinstance(outcome, VoxfleetError):
         fields = {"message": outcome.message, "param": outcome.param, "code": outcome.code}
         kinds = (name for name, kind in _ERRORS.items() if isinstance(outcome, kind))
@@ -29,15 +34,15 @@ def pack(outcome: Outcome) -> tuple[str, str]:
     return _OK, outcome.model_dump_json()
 
 
-def pack_delta(piece: Message) -> tuple[str, str]:
-    return _MORE, piece.model_dump_json()
+def pack_delta(delta: BusMessage) -> tuple[str, str]:
+    return _MORE, delta.model_dump_json()
 
 
 @dataclass(frozen=True)
 class Reply:
     attempt: bytes
     index: int
-    """How many pieces its attempt sent before it."""
+    """How many deltas the same attempt sent before this reply."""
     outcome: str
     body: bytes
     waited_s: float
@@ -64,3 +69,6 @@ class Reply:
         if self.outcome in (_OK, _MORE):
             return self.body
         raise _ERRORS.get(self.outcome, TaskFailedError)(**json.loads(self.body))
+
+
+Outcome = TaskResult  # SHIM

@@ -1,1 +1,1 @@
-"""What an operator sees. None of it may hold audio, a caller's text or a key."""
+"""Logs, traces and probes. None of them may hold audio, a caller's text or a key."""

@@ -1,4 +1,4 @@
-"""Whom the running code works for. Tasks inherit it, so no pipeline has to pass it on."""
+"""The request context. asyncio tasks inherit it, so no pipeline has to pass it along."""
 
 import contextlib
 from collections import defaultdict
@@ -13,15 +13,15 @@ _CURRENT: ContextVar["RequestContext"] = ContextVar("request_context")
 
 @dataclass
 class RequestContext:
-    """A request, a call or a job."""
+    """The request, call or job that the running code serves."""
 
     id: str = ""
     caller: str = ""
-    """A key's name, or else an address. Callers take turns."""
+    """An API key's name, or else a client address. Queues are fair between callers."""
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """What it has spent on each step, summed over its tasks."""
+    """The time spent on each step, summed over tasks, for the Server-Timing header."""
     failure: VoxfleetError | None = None
-    """Also one that was told in a stream, after the status had gone out."""
+    """Includes an error that was reported in a stream, after the HTTP status had been sent."""
 
     @staticmethod
     def current() -> "RequestContext":

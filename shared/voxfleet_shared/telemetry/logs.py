@@ -1,4 +1,4 @@
-"""Log lines, for a person or as JSON. Give a line's facts as `extra={"facts": {...}}`."""
+"""Logging, as text or JSON. Pass structured fields as `extra={"facts": {...}}`."""
 
 import json
 import logging
@@ -11,33 +11,35 @@ from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.telemetry.traces import trace_id
 
 _PACKAGES = ("voxfleet", "voxfleet_gateway", "voxfleet_services", "voxfleet_shared")
-_IMPERSONAL = (AttributeError, ImportError, MemoryError, NameError, OSError, RuntimeError)
+_SAFE_TO_QUOTE = (AttributeError, ImportError, MemoryError, NameError, OSError, RuntimeError)
 """Other errors, such as a ValueError or a KeyError, tend to quote their input."""
 
 
 def configure_logging(process: str, settings: Settings | None = None) -> None:
-    """Libraries speak only of trouble; `log_level` applies to voxfleet's own messages."""
+    """Libraries log only warnings and errors. `log_level` applies to voxfleet's own messages."""
     settings = settings or Settings()
     handler = logging.StreamHandler()
-    handler.setFormatter((_Json if settings.log_format == "json" else _Text)(process))
+    handler.setFormatter(
+        (_JsonFormatter if settings.log_format == "json" else _TextFormatter)(process)
+    )
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     for package in _PACKAGES:
         logging.getLogger(package).setLevel(settings.log_level.upper())
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def __init__(self, process: str) -> None:
         super().__init__()
         self._process = process
 
     def format(self, record: logging.LogRecord) -> str:
-        facts = "".join(f" {name}={value}" for name, value in _facts(record).items())
+        facts = "".join(f" {name}={value}" for name, value in _fields(record).items())
         line = f"{self.formatTime(record, '%H:%M:%S')} {self._process}: {record.getMessage()}"
         return "\n".join(filter(None, [line + facts, _stack(record)]))
 
 
-class _Json(_Text):
+class _JsonFormatter(_TextFormatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
@@ -45,10 +47,10 @@ class _Json(_Text):
             "process": self._process,
             "message": record.getMessage(),
         }
-        return json.dumps(line | _facts(record, stack=_stack(record)), default=str)
+        return json.dumps(line | _fields(record, stack=_stack(record)), default=str)
 
 
-def _facts(record: logging.LogRecord, **more: str) -> dict[str, Any]:
+def _fields(record: logging.LogRecord, **more: str) -> dict[str, Any]:
     ids = {"request_id": RequestContext.current().id, "trace_id": trace_id()}
     facts = getattr(record, "facts", {}) | ids | more
     return {name: value for name, value in facts.items() if value != ""}
@@ -56,11 +58,11 @@ def _facts(record: logging.LogRecord, **more: str) -> dict[str, Any]:
 
 def _stack(record: logging.LogRecord) -> str:
     error = record.exc_info[1] if record.exc_info else None
-    return "\n".join(map(_described, reversed(_chain(error, []))))
+    return "\n".join(map(_format_error, reversed(_chain(error, []))))
 
 
 def _chain(error: BaseException | None, seen: list[BaseException]) -> list[BaseException]:
-    """The error, and then whatever led to it."""
+    """Return the error, followed by its causes and the members of any exception group."""
     if error is not None and error not in seen:
         seen.append(error)
         context = None if error.__suppress_context__ else error.__context__
@@ -69,7 +71,7 @@ def _chain(error: BaseException | None, seen: list[BaseException]) -> list[BaseE
     return seen
 
 
-def _described(error: BaseException) -> str:
+def _format_error(error: BaseException) -> str:
     frames = "".join(traceback.format_tb(error.__traceback__))
-    words = f": {error}" if isinstance(error, _IMPERSONAL) else ""
-    return f"Traceback (most recent call last):\n{frames}{type(error).__name__}{words}"
+    message = f": {error}" if isinstance(error, _SAFE_TO_QUOTE) else ""
+    return f"Traceback (most recent call last):\n{frames}{type(error).__name__}{message}"

@@ -19,17 +19,17 @@ _W3C = TraceContextTextMapPropagator()
 _PROTOCOL = "http/protobuf"
 
 
-def _variable(name: str) -> str | None:
+def _otel_variable(name: str) -> str | None:
     prefixes = ("OTEL_EXPORTER_OTLP_TRACES_", "OTEL_EXPORTER_OTLP_")
     return next(filter(None, (os.environ.get(prefix + name) for prefix in prefixes)), None)
 
 
 @contextlib.contextmanager
 def exporting(process: str) -> Iterator[None]:
-    if not _variable("ENDPOINT"):
+    if not _otel_variable("ENDPOINT"):
         yield
         return
-    if _variable("PROTOCOL") not in (None, _PROTOCOL):
+    if _otel_variable("PROTOCOL") not in (None, _PROTOCOL):
         raise SetupError(f"traces are sent only as {_PROTOCOL}; unset OTEL_EXPORTER_OTLP_PROTOCOL")
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
@@ -50,7 +50,7 @@ def exporting(process: str) -> Iterator[None]:
 def span(
     name: str, kind: SpanKind, attributes: Mapping[str, Any], parent: Context | None = None
 ) -> Iterator[Span]:
-    """It does not become the current one, so a generator may yield inside it."""
+    """Open a span without making it current, so that a generator may yield inside it."""
     opened = _TRACER.start_span(name, parent, kind, attributes)
     try:
         yield opened
@@ -63,7 +63,7 @@ def span(
 
 @contextlib.contextmanager
 def current_span(name: str, kind: SpanKind, parent: Context | None = None) -> Iterator[Span]:
-    """For the current context as a whole."""
+    """Open a span for the whole request context, and make it current."""
     attributes = {"voxfleet.request_id": RequestContext.current().id}
     with span(name, kind, attributes, parent) as opened, as_current(opened):
         yield opened
@@ -74,7 +74,7 @@ def as_current(opened: Span) -> contextlib.AbstractContextManager[Span]:
 
 
 def mark_failed(opened: Span, kind: str) -> None:
-    """Never with the error's message, which may quote the caller."""
+    """Record only the error's type, because its message may quote the caller's input."""
     opened.set_status(StatusCode.ERROR)
     opened.set_attribute("error.type", kind)
 

@@ -1,1 +1,1 @@
-"""What every request passes before its route."""
+"""ASGI middleware. Requests pass `request`, `auth` and `body_limit`, in that order."""

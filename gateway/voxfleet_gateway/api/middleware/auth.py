@@ -1,6 +1,6 @@
-"""The checks that every request and socket passes, in order.
+"""Checks the Host and Origin headers and the API key, then applies concurrency and rate limits.
 
-It leaves `state.backend`, which is the fleet as the caller's key sees it, and `state.grant`.
+Routes get `state.backend`, which is the backend scoped to the caller's key, and `state.grant`.
 """
 
 import contextlib
@@ -14,24 +14,24 @@ from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from voxfleet_gateway.api.middleware.rate_limit import RateLimiter
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.limits import RateLimiter
 from voxfleet_shared.config import Settings
 from voxfleet_shared.connections import ADMITTED
 from voxfleet_shared.errors import ForbiddenError
 from voxfleet_shared.telemetry.context import RequestContext
 
-_PUBLIC = ("/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/favicon.ico")
+_PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/favicon.ico")
 _DOWNLOAD = re.compile(r"/v1/audio/embeddings/.+|/v1/jobs/.+/result")
 _CANCEL = re.compile(r"/v1/jobs/[^/]+/cancel")
-_ENDINGS = ("http.disconnect", "websocket.disconnect", "websocket.close")
+_END_MESSAGES = ("http.disconnect", "websocket.disconnect", "websocket.close")
 
 
 class AuthMiddleware:
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
         self._backend = backend
-        self._admission = RateLimiter(backend.settings)
+        self._limiter = RateLimiter(backend.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection, keyring = HTTPConnection(scope), self._backend.keyring
@@ -40,57 +40,61 @@ class AuthMiddleware:
         connection.state.backend = self._backend
         with contextlib.ExitStack() as stack:
             if not _is_public(scope):
-                grant = connection.state.grant = await keyring.grant_for(connection)
+                grant = connection.state.grant = await keyring.authenticate(connection)
                 backend = connection.state.backend = self._backend.by_key[grant.key]
                 address = connection.client.host if connection.client else ""
                 caller = RequestContext.current().caller = (
                     grant.key if keyring.has_keys else address
                 )
-                if kind := _kind_of_work(scope):
-                    stack.enter_context(self._admission.seat(kind, caller, backend.settings))
+                if kind := _slot_kind(scope):
+                    stack.enter_context(self._limiter.admit(kind, caller, backend.settings))
                     scope["state"][ADMITTED] = True
-            await self._app(scope, *_noticing_the_end(receive, send, stack.close))
+            await self._app(scope, *_watch_for_end(receive, send, stack.close))
 
 
-def _noticing_the_end(
+def _watch_for_end(
     receive: Receive, send: Send, on_end: Callable[[], None]
 ) -> tuple[Receive, Send]:
-    """A caller's next request may arrive while the last is being cleared up, and needs its seat."""
+    """Call `on_end` once the reply is complete, or the client has gone.
 
-    def notice(message: Message) -> Message:
+    The caller's next request may arrive while this one is still being cleaned up, and needs its
+    slot.
+    """
+
+    def observe(message: Message) -> Message:
         is_last_part = message["type"] == "http.response.body" and not message.get("more_body")
-        if is_last_part or message["type"] in _ENDINGS:
+        if is_last_part or message["type"] in _END_MESSAGES:
             on_end()
         return message
 
-    async def receiving() -> Message:
-        return notice(await receive())
+    async def watched_receive() -> Message:
+        return observe(await receive())
 
-    async def sending(message: Message) -> None:
+    async def watched_send(message: Message) -> None:
         await send(message)
-        notice(message)
+        observe(message)
 
-    return receiving, sending
+    return watched_receive, watched_send
 
 
 def _is_public(scope: Scope) -> bool:
-    is_listed = scope["path"] in _PUBLIC or scope["path"].startswith("/console/")
+    is_listed = scope["path"] in _PUBLIC_PATHS or scope["path"].startswith("/console/")
     return is_listed and scope.get("method") in ("GET", "HEAD")
 
 
-def _kind_of_work(scope: Scope) -> str | None:
-    """Looking and cancelling take no seat, so they still work in an overload."""
+def _slot_kind(scope: Scope) -> str | None:
+    """Reads and cancellations take no slot, so they still work during an overload."""
     if scope["type"] == "websocket":
         return "sessions"
     is_work = scope["method"] in ("POST", "PATCH") or _DOWNLOAD.fullmatch(scope["path"])
     return "requests" if is_work and not _CANCEL.fullmatch(scope["path"]) else None
 
 
-_PRIVATE_ENDINGS = (".localhost", ".local", ".internal", ".svc")
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 
 
 def check_host(headers: Headers, settings: Settings, has_keys: bool) -> None:
-    """A stranger can point a public name at this machine, but has no key to use there."""
+    """Guard against DNS rebinding. With API keys a rebound page has no key, so it is optional."""
     if has_keys and not settings.allowed_hosts:
         return
     host, allowed = headers.get("host", ""), settings.allowed_hosts
@@ -105,7 +109,7 @@ def check_host(headers: Headers, settings: Settings, has_keys: bool) -> None:
 
 
 def check_origin(headers: Headers, settings: Settings) -> None:
-    """CORS only hides the reply: any page may post a form, or open a socket."""
+    """CORS only hides the reply: without this, any page could post a form or open a socket."""
     origin = headers.get("origin")
     if origin is None or {"*", origin.lower()}.intersection(settings.allowed_origins):
         return
@@ -121,7 +125,7 @@ def check_origin(headers: Headers, settings: Settings) -> None:
 
 
 def _is_private(name: str) -> bool:
-    """Nobody can register it."""
+    """Whether the name is an IP address, or one that nobody can register in public DNS."""
     with contextlib.suppress(ValueError):
         return bool(ipaddress.ip_address(name))
-    return "." not in name or name.endswith(_PRIVATE_ENDINGS)
+    return "." not in name or name.endswith(_PRIVATE_SUFFIXES)

@@ -1,4 +1,4 @@
-"""Gives each request and call an id, a span, timings, metrics, a log line and always a reply."""
+"""Gives each request an id, a span, metrics and a log line, and turns errors into replies."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from starlette.websockets import WebSocket
 from voxfleet_gateway.api.errors import error_response
 from voxfleet_gateway.api.openai.realtime.websocket import turn_away
 from voxfleet_gateway.schemas.errors import explained
-from voxfleet_shared.errors import BusyError, UnavailableError, VoxfleetError
+from voxfleet_shared.errors import RateLimitError, UnavailableError, VoxfleetError
 from voxfleet_shared.telemetry import traces
 from voxfleet_shared.telemetry.context import RequestContext
 from voxfleet_shared.telemetry.probes import SECONDS
@@ -23,8 +23,8 @@ from voxfleet_shared.telemetry.probes import SECONDS
 log = logging.getLogger(__name__)
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
-_OPENINGS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
-_SWITCHED, _HUNG_UP = 101, 499
+_START_MESSAGES = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+_SWITCHING_PROTOCOLS, _CLIENT_CLOSED = 101, 499
 _REQUESTS = Counter("voxfleet_requests", "Requests that have ended", ["route", "status"])
 _REFUSALS = Counter("voxfleet_refusals", "Requests that got a 429", ["limit"])
 _SECONDS = Histogram("voxfleet_request_seconds", "Of a success", ["route"], buckets=SECONDS)
@@ -41,11 +41,11 @@ class RequestMiddleware:
         exchange = _Exchange(scope, receive, send)
         with exchange.context.running():
             if scope["path"] in _PROBES:
-                await exchange.answer(self._app)
+                await exchange.handle(self._app)
                 return
             parent = traces.from_headers(Headers(scope=scope))
             with traces.current_span("request", SpanKind.SERVER, parent) as span:
-                await exchange.answer(self._app)
+                await exchange.handle(self._app)
                 exchange.record(span)
 
 
@@ -56,32 +56,32 @@ class _Exchange:
         self._started = time.monotonic()
         self._status: int | None = None
 
-    async def answer(self, app: ASGIApp) -> None:
+    async def handle(self, app: ASGIApp) -> None:
         try:
-            await app(self._scope, self._receive, self._send_stamped)
+            await app(self._scope, self._receive, self._send_with_headers)
         except ClientDisconnect:
             pass
-        except asyncio.CancelledError:  # Only the server does that, as it stops.
+        except asyncio.CancelledError:  # Only the server cancels a request, when it stops.
             await self._fail(UnavailableError("The gateway stopped before this ended (drain_s)."))
         except Exception as error:
             await self._fail(explained(error))
 
     async def _fail(self, failure: VoxfleetError) -> None:
         self.context.failure = failure
-        if isinstance(failure, BusyError):
+        if isinstance(failure, RateLimitError):
             _REFUSALS.labels(failure.limit).inc()
-        if self._status:  # Returning in mid-body has the server break the connection.
+        if self._status:  # The reply has begun, so returning makes the server abort it.
             return
-        if isinstance(failure, BusyError) and _is_browsers_socket(self._scope):
-            await turn_away(WebSocket(self._scope, self._receive, self._send_stamped), failure)
+        if isinstance(failure, RateLimitError) and _is_browser_websocket(self._scope):
+            await turn_away(WebSocket(self._scope, self._receive, self._send_with_headers), failure)
         else:
-            await error_response(failure)(self._scope, self._receive, self._send_stamped)
+            await error_response(failure)(self._scope, self._receive, self._send_with_headers)
 
     def record(self, span: Span) -> None:
-        """With the route's pattern, because a path holds whatever the caller wrote."""
+        """Record the route's pattern and not the path, which holds whatever the caller wrote."""
         route = getattr(self._scope.get("route"), "path", "none")
         method, failure = self._scope.get("method", "GET"), self.context.failure
-        status = failure.status if failure else self._status or _HUNG_UP
+        status = failure.status if failure else self._status or _CLIENT_CLOSED
         code = (failure and failure.code) or ""
         seconds = time.monotonic() - self._started
         _REQUESTS.labels(route, status).inc()
@@ -99,27 +99,27 @@ class _Exchange:
             traces.mark_failed(span, code or str(status))
         facts = {"status": status, "code": code, "seconds": round(seconds, 3)}
         facts["caller"] = self.context.caller
-        log.log(_level(method, status), "%s %s", method, route, extra={"facts": facts})
+        log.log(_log_level(method, status), "%s %s", method, route, extra={"facts": facts})
 
-    async def _send_stamped(self, message: Message) -> None:
-        if message["type"] in _OPENINGS:
-            self._status = message.get("status", _SWITCHED)
-            spent = {**self.context.seconds, "total": time.monotonic() - self._started}
+    async def _send_with_headers(self, message: Message) -> None:
+        if message["type"] in _START_MESSAGES:
+            self._status = message.get("status", _SWITCHING_PROTOCOLS)
+            timings = {**self.context.seconds, "total": time.monotonic() - self._started}
             message.setdefault("headers", [])
             headers = MutableHeaders(scope=message)
             headers["x-request-id"] = self.context.id
             headers["server-timing"] = ", ".join(
-                f"{step};dur={seconds * 1000:.1f}" for step, seconds in spent.items()
+                f"{step};dur={seconds * 1000:.1f}" for step, seconds in timings.items()
             )
         await self._send(message)
 
 
-def _is_browsers_socket(scope: Scope) -> bool:
+def _is_browser_websocket(scope: Scope) -> bool:
     return scope["type"] == "websocket" and "origin" in Headers(scope=scope)
 
 
-def _level(method: str, status: int) -> int:
-    """Clients poll, so a look that succeeds is no news."""
+def _log_level(method: str, status: int) -> int:
+    """Clients poll, so a successful read is logged only at debug level."""
     if status >= 500:
         return logging.WARNING
     return logging.DEBUG if method in ("GET", "HEAD") and 200 <= status < 400 else logging.INFO

@@ -1,10 +1,10 @@
--- Records a worker's announcement, unless a live worker serves the same model with other weights.
--- Returns that worker's announcement if so. A record is "<time> <announcement>".
-local roster = KEYS[1]
+-- Records a worker's heartbeat, unless a live worker serves the same model with other weights.
+-- Returns that worker's status if so. A record is "<time> <status>".
+local registry = KEYS[1]
 local field, body, lease_ms = ARGV[1], ARGV[2], tonumber(ARGV[3])
 
-local function card(announcement)
-  return announcement.state ~= 'stopped' and announcement.card ~= cjson.null and announcement.card
+local function card(status)
+  return status.state ~= 'stopped' and status.card ~= cjson.null and status.card
 end
 
 local function differ(a, b)
@@ -14,12 +14,12 @@ end
 
 local ttl_ms = math.max(TTL_MS, 2 * lease_ms)
 local now, own = now_ms(), cjson.decode(body)
-local records = redis.call('HGETALL', roster)
+local records = redis.call('HGETALL', registry)
 for i = 1, #records, 2 do
   local time, other_body = string.match(records[i + 1], '^(%d+) (.*)$')
   local age = now - tonumber(time)
   if age > ttl_ms then
-    redis.call('HDEL', roster, records[i])
+    redis.call('HDEL', registry, records[i])
   elseif age <= lease_ms and card(own) then
     local other = cjson.decode(other_body)
     if other.model == own.model and card(other) and differ(card(other), card(own)) then
@@ -28,5 +28,5 @@ for i = 1, #records, 2 do
   end
 end
 allow_when_full()
-redis.call('HSET', roster, field, string.format('%d %s', now, body))
-redis.call('PEXPIRE', roster, ttl_ms)
+redis.call('HSET', registry, field, string.format('%d %s', now, body))
+redis.call('PEXPIRE', registry, ttl_ms)

@@ -1,10 +1,10 @@
--- Claims up to `room` tasks: those that have lapsed in any of KEYS, and then new ones from the first
+-- Claims up to `limit` tasks: those that have lapsed in any of KEYS, and then new ones from the first
 -- `served` of them, in that order.
 -- Returns {claims, cursors}: each claim is {task, payload, origin, lapses}, and each cursor is a
--- queue's newest entry, after which the worker waits for news.
+-- queue's newest entry, after which the worker waits for new tasks.
 local worker, attempt = ARGV[1], ARGV[2]
-local room, lease_ms, isolate_after = tonumber(ARGV[3]), ARGV[4], tonumber(ARGV[5])
-local served, feeders = tonumber(ARGV[6]), cjson.decode(ARGV[7])
+local limit, lease_ms, isolate_after = tonumber(ARGV[3]), ARGV[4], tonumber(ARGV[5])
+local served, upstreams = tonumber(ARGV[6]), cjson.decode(ARGV[7])
 local held, busy = {}, #ARGV > 7
 for i = 8, #ARGV do held[ARGV[i]] = true end
 
@@ -18,7 +18,7 @@ local function take(queue, entry, task, lapses)
   redis.call('HINCRBY', task, 'claims', 1)
   local payload, origin = unpack(redis.call('HMGET', task, 'payload', 'origin'))
   claims[#claims + 1] = {task, payload, origin, lapses}
-  room = room - 1
+  limit = limit - 1
 end
 
 -- The task behind an entry, unless it expired or has been queued anew.
@@ -32,8 +32,8 @@ end
 local function take_over(queue, entry, task)
   local lapses = tonumber(redis.call('HGET', task, 'lapses') or 0) + 1
   if lapses >= isolate_after then
-    -- A suspect runs alone. A worker with other work takes nothing more until it is free.
-    room = 0
+    -- A suspected poison task runs alone, so a busy worker takes nothing more until it is free.
+    limit = 0
     if busy or #claims > 0 then return end
   end
   local previous = redis.call('HGET', task, 'attempt')
@@ -41,12 +41,12 @@ local function take_over(queue, entry, task)
   redis.call('HSET', task, 'lapses', lapses, 'lapsed:' .. previous, 1)
 end
 
-local function open(queue) return room > 0 and redis.call('EXISTS', queue) == 1 end
+local function open(queue) return limit > 0 and redis.call('EXISTS', queue) == 1 end
 
 for _, queue in ipairs(KEYS) do
   local lapsed = open(queue) and redis.call('XPENDING', queue, GROUP, 'IDLE', lease_ms, '-', '+', 256)
   for _, pending in ipairs(lapsed or {}) do
-    local task = room > 0 and task_at(queue, pending[1])
+    local task = limit > 0 and task_at(queue, pending[1])
     if task and not held[task] then take_over(queue, pending[1], task) end
   end
 end
@@ -54,16 +54,16 @@ end
 -- A batch that is not full is left to grow while the queue that feeds it has a backlog, but only
 -- until its first task is a lease old, in case nobody is working on that.
 local function is_growing(queue)
-  local feeder = #claims == 0 and feeders[queue]
-  if not feeder or redis.call('EXISTS', waiting(feeder)) == 0 then return false end
-  local entries = redis.call('ZRANGE', waiting(queue), 0, room - 1)
-  return #entries < room and #entries > 0 and age_ms(entries[1]) < tonumber(lease_ms)
+  local upstream = #claims == 0 and upstreams[queue]
+  if not upstream or redis.call('EXISTS', waiting(upstream)) == 0 then return false end
+  local entries = redis.call('ZRANGE', waiting(queue), 0, limit - 1)
+  return #entries < limit and #entries > 0 and age_ms(entries[1]) < tonumber(lease_ms)
 end
 
 local cursors, is_deferring = {}, false
 for _, queue in ipairs({unpack(KEYS, 1, served)}) do
   is_deferring = is_deferring or (open(queue) and is_growing(queue)) -- And no job takes its place.
-  while open(queue) and not (is_deferring and feeders[queue]) do
+  while open(queue) and not (is_deferring and upstreams[queue]) do
     local entry = redis.call('ZPOPMIN', waiting(queue))[1]
     if not entry then break end
     local task = task_at(queue, entry)

@@ -1,8 +1,8 @@
 -- Prefixed to every script.
 --
 -- A task is a hash: payload, origin (its request and trace), caller, replies (its owner's stream),
--- queue and entry (its place in a stream), attempt (who holds it), claims (how many have), waited
--- (how long for this one, in ms) and lapses (how many holders fell silent). Its lease is the idle
+-- queue and entry (its id in a stream), attempt (who holds it), claims (how many have), waited
+-- (how long for this one, in ms) and lapses (how many leases have lapsed). Its lease is the idle
 -- time of its entry in the consumer group.
 local GROUP = 'workers'
 
@@ -12,7 +12,7 @@ local function waiting(queue) return queue .. ':waiting' end
 local function rounds(queue) return queue .. ':rounds' end
 
 -- A full Redis refuses a script only at its first write, and never refuses a deletion. This is for
--- small writes that work in hand depends on, and for those that make room.
+-- small writes that accepted work depends on, and for those that free memory.
 local function allow_when_full() redis.call('DEL', 'voxfleet:nothing') end
 
 local function drop_entry(queue, entry)
@@ -24,14 +24,14 @@ local function drop_entry(queue, entry)
 end
 
 local function drop_task(task)
-  local place = redis.call('HMGET', task, 'queue', 'entry')
-  if place[1] then
-    drop_entry(place[1], place[2])
+  local location = redis.call('HMGET', task, 'queue', 'entry')
+  if location[1] then
+    drop_entry(location[1], location[2])
     redis.call('DEL', task)
   end
 end
 
--- A holder that was replaced but still speaks was only paused, so its lapse is forgiven.
+-- A holder that was replaced but still replies or renews was only paused, so its lapse is forgiven.
 local function still_holds(task, attempt)
   if redis.call('HGET', task, 'attempt') == attempt then return true end
   if redis.call('HDEL', task, 'lapsed:' .. attempt) == 1 then

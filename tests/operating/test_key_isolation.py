@@ -18,8 +18,8 @@ def ids(client, path):
     return [each["id"] for each in client.http.get(path).json()["data"]]
 
 
-def test_jobs(guarded):
-    red, blue, default = guarded.red, guarded.blue, guarded.default
+def test_jobs(keyed_fleet):
+    red, blue, default = keyed_fleet.red, keyed_fleet.blue, keyed_fleet.default
     jobs = {client: submit(client, "the same") for client in (red, blue, default)}
     assert len(set(jobs.values())) == 3
     path = f"/v1/jobs/{jobs[red]}"
@@ -37,11 +37,11 @@ def test_jobs(guarded):
         ]
         assert [each.status_code for each in tries] == [404] * 6
     assert words(red.http.get(f"{path}/result").json()["text"]) == words(SENTENCE)
-    assert (guarded.folder / "data/jobs" / jobs[default]).is_dir()  # As before there were keys.
+    assert (keyed_fleet.folder / "data/jobs" / jobs[default]).is_dir()  # As before there were keys.
 
 
-def test_voices_and_consents(guarded):
-    red, blue = guarded.red, guarded.blue
+def test_voices_and_consents(keyed_fleet):
+    red, blue = keyed_fleet.red, keyed_fleet.blue
     voice = enrol(red, upload(speak()), transcript=SENTENCE)
     assert voice.id in ids(red, "/v1/audio/voices")
     assert voice.id not in ids(blue, "/v1/audio/voices")
@@ -56,21 +56,26 @@ def test_voices_and_consents(guarded):
             blue.speak("Hello.", name)
 
 
-def test_embeddings_and_their_cache(guarded):
+def test_embeddings_and_their_cache(keyed_fleet):
     def embed(client):
-        before = guarded.metric("voxfleet_embedding_lookups_total", result="hit")
+        before = keyed_fleet.metric("voxfleet_embedding_lookups_total", result="hit")
         made = client.http.post("/v1/audio/embeddings", data={"model": "asr"}, files=file).json()
-        hits = guarded.metric("voxfleet_embedding_lookups_total", result="hit") - before
+        hits = keyed_fleet.metric("voxfleet_embedding_lookups_total", result="hit") - before
         return f"/v1/audio/embeddings/{made['id']}", hits
 
     file = {"file": upload(speak())}
-    wait_until(lambda: not guarded.metric("voxfleet_jobs_pending"))
-    (path, *_), *others = [embed(each) for each in (guarded.red, guarded.red, guarded.blue)]
+    wait_until(lambda: not keyed_fleet.metric("voxfleet_jobs_pending"))
+    (path, *_), *others = [
+        embed(each) for each in (keyed_fleet.red, keyed_fleet.red, keyed_fleet.blue)
+    ]
     assert [hits for _, hits in others] == [1, 0]
-    assert [each.http.get(path).status_code for each in (guarded.red, guarded.blue)] == [200, 404]
+    assert [each.http.get(path).status_code for each in (keyed_fleet.red, keyed_fleet.blue)] == [
+        200,
+        404,
+    ]
 
 
-def test_a_key_has_its_own_longest_recording(guarded):
-    assert guarded.red.transcribe(upload(silence(61))).text == ""
+def test_a_key_has_its_own_audio_length_limit(keyed_fleet):
+    assert keyed_fleet.red.transcribe(upload(silence(61))).text == ""
     with pytest.raises(openai.APIStatusError, match="max_audio_s"):
-        guarded.blue.transcribe(upload(silence(61)))
+        keyed_fleet.blue.transcribe(upload(silence(61)))

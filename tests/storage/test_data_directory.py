@@ -1,4 +1,4 @@
-"""The data directory: each key's room in it, its volume going away, and what its size costs."""
+"""The data directory: quotas, an unmounted volume, and the cost of a large index."""
 
 import asyncio
 import errno
@@ -15,19 +15,18 @@ from starlette.testclient import TestClient
 
 from tests.support.jobs import code_of
 from voxfleet_gateway.app import create_app
-from voxfleet_gateway.backend.keys import Grant
+from voxfleet_gateway.backend.api_keys import Grant
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.records import Header, StoredRequest
-from voxfleet_gateway.jobs.store import JobBackend, id_for
+from voxfleet_gateway.jobs.records import JobHeader, StoredRequest
+from voxfleet_gateway.jobs.store import JobBackend, make_job_id
 from voxfleet_gateway.storage import index
 from voxfleet_gateway.storage.records import Record
-from voxfleet_shared.config import Settings
+from voxfleet_shared.config import MB, Settings
 from voxfleet_shared.errors import DiskFullError, QuotaError, UnavailableError
 
-MB = 1 << 20
 KEYS = {"red": "red-key", "blue": "blue-key"}
-SHELVES = ["clips", "spoken_replies", "voices", "consents"]
-KINDS = [*SHELVES, "secrets", "jobs"]
+RECORD_STORES = ["clips", "spoken_replies", "voices", "consents"]
+KINDS = [*RECORD_STORES, "secrets", "jobs"]
 
 
 @pytest.fixture
@@ -41,8 +40,10 @@ def start(tmp_path):
 
 def add_job(backend, size=1, key=None):
     fields = {"kind": "transcription", "model": "asr", "name": "a.wav", "input_bytes": size}
-    header = Header(format=1, created_at=time.time(), **fields)
-    return backend.jobs.add(id_for(key), header, StoredRequest(fields={}), io.BytesIO(bytes(size)))
+    header = JobHeader(format=1, created_at=time.time(), **fields)
+    return backend.jobs.add(
+        make_job_id(key), header, StoredRequest(fields={}), io.BytesIO(bytes(size))
+    )
 
 
 async def store(backend, kind, size=1, name="Ada"):
@@ -51,8 +52,10 @@ async def store(backend, kind, size=1, name="Ada"):
     if kind == "secrets":
         grant = Grant(backend.key, {"instructions": "a" * size})
         return await backend.keyring.new_secret(grant, int(time.time()) + 60)
-    shelf = getattr(backend.records, kind)
-    return await shelf.add(Record(shelf.new_id(), {"name": name}, {"a": np.zeros(size, np.uint8)}))
+    records = getattr(backend.records, kind)
+    return await records.add(
+        Record(records.new_id(), {"name": name}, {"a": np.zeros(size, np.uint8)})
+    )
 
 
 def listed(http, **query):
@@ -78,18 +81,18 @@ async def test_every_write_leaves_the_reserve(start, kind):
         await store(start(jobs={"min_free_mb": 1 << 40}), kind)
 
 
-async def test_writes_at_once_cannot_pass_the_quota_together(start):
+async def test_concurrent_writes_cannot_pass_the_quota_together(start):
     backend = start(max_storage_mb=1)
     writes = (store(backend, kind, MB // 3) for kind in KINDS * 2)
     results = await asyncio.gather(*writes, return_exceptions=True)
     assert sum(not isinstance(each, QuotaError) for each in results) == 2
 
 
-async def test_room_comes_back_and_a_full_key_can_still_rename(start):
+async def test_quota_is_freed_and_a_full_key_can_still_rename(start):
     backend = start(max_storage_mb=1, embedding_ttl_s=1e-3)
-    shelf, consent = backend.records.consents, await store(backend, "consents", MB - 4000)
-    await shelf.add(Record(consent.id, {"name": "Bo"}, consent.tensors))
-    await shelf.remove(consent.id)
+    records, consent = backend.records.consents, await store(backend, "consents", MB - 4000)
+    await records.add(Record(consent.id, {"name": "Bo"}, consent.tensors))
+    await records.remove(consent.id)
     (await store(backend, "jobs", MB * 3 // 4)).cancel()
     backend.jobs.sweep()
     clips = backend.records.clips
@@ -118,9 +121,9 @@ async def test_voices_are_limited_in_number_and_found_by_name_on_every_gateway(s
     older, newer = [await store(each, "voices") for each in (first, second)]
     with pytest.raises(QuotaError, match="max_voices"):
         await store(first, "voices")
-    assert (await first.records.voices.named("Ada")).id == newer.id
+    assert (await first.records.voices.find_by_name("Ada")).id == newer.id
     await second.records.voices.add(Record(newer.id, {**newer.fields, "name": "Bo"}))
-    assert (await first.records.voices.named("Ada")).id == older.id
+    assert (await first.records.voices.find_by_name("Ada")).id == older.id
     assert [each.fields["name"] for each in await first.records.voices.all()] == ["Bo", "Ada"]
 
 
@@ -158,10 +161,12 @@ async def test_nothing_is_lost_or_accepted_while_the_volume_is_away(start, tmp_p
     assert listed(http) == [job.id]
 
 
-async def test_a_start_without_the_volume_is_told_from_a_fresh_one(start, tmp_path, monkeypatch):
+async def test_a_start_without_the_volume_is_distinguished_from_a_fresh_one(
+    start, tmp_path, monkeypatch
+):
     mounts = {tmp_path / "disk"}
     monkeypatch.setattr(Path, "is_mount", lambda path: path in mounts)
-    for _ in range(2):  # Deleting the data directory is no fault.
+    for _ in range(2):  # Deleting the data directory is not an error.
         add_job(start())
         shutil.rmtree(tmp_path / "disk" / "data")
     mounts.clear()
@@ -182,19 +187,19 @@ def crowded(start, monkeypatch):
     assert all(job.cancel() for job in jobs)
     for backend in (first, second):
         backend.jobs.sweep()
-        backend.volume.used_by("default")
+        backend.volume.bytes_used("default")
     return first, second, [job.id for job in reversed(jobs)]
 
 
 def test_no_request_or_background_task_reads_the_jobs_that_are_kept(crowded, monkeypatch):
     def reading(path, kind):
         seen.update(set(path.parts) - {"jobs"})
-        return read_often(path, kind)
+        return read_cached(path, kind)
 
     first, second, kept = crowded
-    http, seen, read_often = TestClient(create_app(second)), set(), records.read_often
+    http, seen, read_cached = TestClient(create_app(second)), set(), records.read_cached
     listdir = os.listdir
-    monkeypatch.setattr(records, "read_often", reading)
+    monkeypatch.setattr(records, "read_cached", reading)
     monkeypatch.setattr(os, "listdir", lambda folder: seen.add(folder.name) or listdir(folder))
     job = add_job(first, key="new")
     assert listed(http, status="queued") == listed(http, idempotency_key="new") == [job.id]
@@ -207,7 +212,7 @@ def test_no_request_or_background_task_reads_the_jobs_that_are_kept(crowded, mon
     assert seen & {"jobs", *kept} == set(kept[:3])
 
 
-def test_gateways_agree_through_the_logs_renewal(crowded, monkeypatch):
+def test_gateways_agree_through_a_rotation_of_the_change_log(crowded, monkeypatch):
     first, second, kept = crowded
     monkeypatch.setattr(index, "_LOG_BYTES", 100)
     http = TestClient(create_app(second))
@@ -215,7 +220,7 @@ def test_gateways_agree_through_the_logs_renewal(crowded, monkeypatch):
         first.jobs.remove(old)
         new = add_job(first)
         assert listed(http, status="queued", limit=1) == [new.id]
-    assert second.volume.used_by("default") == first.volume.used_by("default")
+    assert second.volume.bytes_used("default") == first.volume.bytes_used("default")
 
 
 def test_a_job_that_was_never_logged_is_found(crowded, monkeypatch):

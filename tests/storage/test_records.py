@@ -16,15 +16,15 @@ async def test_a_stored_voice_of_format_1_opens_and_bad_neighbours_are_left_alon
     save_file({"samples": np.ones(3, np.float32)}, first, fields)
     save_file({"samples": np.ones(3, np.float32)}, newer, fields | {"format": "2"})
     damaged.write_bytes(b"rubbish")
-    shelf = RecordStore(folder, "voice", ttl_s=1, volume=Volume(Settings(data_dir=tmp_path)))
-    shelf.sweep()
-    assert await shelf.all() == [Record(first.stem, fields)]
-    assert (await shelf.find(first.stem)).tensors["samples"].tolist() == [1, 1, 1]
+    records = RecordStore(folder, "voice", ttl_s=1, volume=Volume(Settings(data_dir=tmp_path)))
+    records.sweep()
+    assert await records.all() == [Record(first.stem, fields)]
+    assert (await records.find(first.stem)).tensors["samples"].tolist() == [1, 1, 1]
     assert len(list(folder.iterdir())) == 3
 
 
 async def test_a_folder_that_cannot_be_written_says_so(tmp_path):
     (tmp_path / "voices").touch()
-    shelf = RecordStore(tmp_path / "voices", "voice", volume=Volume(Settings(data_dir=tmp_path)))
+    records = RecordStore(tmp_path / "voices", "voice", volume=Volume(Settings(data_dir=tmp_path)))
     with pytest.raises(UnavailableError, match="Cannot write to data_dir"):
-        await shelf.add(Record(shelf.new_id(), {}))
+        await records.add(Record(records.new_id(), {}))

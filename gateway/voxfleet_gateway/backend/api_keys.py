@@ -1,4 +1,4 @@
-"""API keys, and the client secrets that stand in for them on a socket."""
+"""API keys, and the short-lived client secrets that replace them on a WebSocket."""
 
 import hashlib
 import hmac
@@ -15,59 +15,59 @@ from voxfleet_shared.errors import UnauthorizedError
 
 _SECRET_PREFIX = "ek_"
 _KEY_PROTOCOL = "openai-insecure-api-key."
-"""A browser cannot set a socket's headers, so its key follows this in a subprotocol."""
+"""A browser cannot set a WebSocket's headers, so it sends a subprotocol with this prefix."""
 
 
 @dataclass(frozen=True)
 class Grant:
     key: str
-    """Its name."""
+    """The API key's name."""
     session: dict[str, Any] = field(default_factory=dict)
-    """The settings that came with a client secret."""
+    """The session settings that came with a client secret."""
     digest: bytes = field(default=b"", repr=False)
-    """Of the key itself, since a name may have several. Empty in a fleet with no keys."""
+    """The key's digest, since one name may have several keys. Empty in a fleet with no keys."""
 
 
 class Keyring:
-    def __init__(self, settings: Settings, shelf: RecordStore) -> None:
+    def __init__(self, settings: Settings, store: RecordStore) -> None:
         names = settings.key_names()
         self._names = {_digest(key.get_secret_value()): name for key, name in names.items()}
-        self._shelf = shelf
+        self._secrets = store
 
     @property
     def has_keys(self) -> bool:
         return bool(self._names)
 
-    async def grant_for(self, connection: HTTPConnection) -> Grant:
-        offered = _offered(connection)
-        for digest in map(_digest, offered):
+    async def authenticate(self, connection: HTTPConnection) -> Grant:
+        presented = _presented_keys(connection)
+        for digest in map(_digest, presented):
             if name := self._name_of(digest):
                 return Grant(name, digest=digest)
-        secret = next((each for each in offered if each.startswith(_SECRET_PREFIX)), None)
+        secret = next((each for each in presented if each.startswith(_SECRET_PREFIX)), None)
         if secret and connection.scope["type"] == "websocket":
             return await self._redeem(secret)
         if not self.has_keys:
             return Grant(DEFAULT_KEY)
         if secret:
             raise UnauthorizedError("A client secret opens only a Realtime socket.")
-        if offered:
+        if presented:
             raise UnauthorizedError("The API key is wrong.")
         raise UnauthorizedError("An API key is needed: send 'Authorization: Bearer KEY'.")
 
     async def new_secret(self, grant: Grant, expires_at: int) -> str:
         secret = _SECRET_PREFIX + secrets.token_hex(16)
-        kept = {"key": grant.key, "session": json.dumps(grant.session)}
-        kept |= {"signature": _signature(secret, grant.digest), "expires_at": str(expires_at)}
-        await self._shelf.add(Record(_record_id(secret), kept))
+        fields = {"key": grant.key, "session": json.dumps(grant.session)}
+        fields |= {"signature": _signature(secret, grant.digest), "expires_at": str(expires_at)}
+        await self._secrets.add(Record(_record_id(secret), fields))
         return secret
 
     def _name_of(self, digest: bytes) -> str | None:
-        """Digests of one length are compared, all of them, so the time taken tells nothing."""
+        """Compare with every known digest in constant time, so that timing reveals nothing."""
         found = [name for known, name in self._names.items() if hmac.compare_digest(known, digest)]
         return found[0] if found else None
 
     async def _redeem(self, secret: str) -> Grant:
-        if record := await self._shelf.find(_record_id(secret)):
+        if record := await self._secrets.find(_record_id(secret)):
             name = record.fields.get("key", DEFAULT_KEY)
             signature = record.fields.get("signature")  # Format 1 does not require one.
             for digest, owner in (self._names or {b"": DEFAULT_KEY}).items():
@@ -78,7 +78,7 @@ class Keyring:
         )
 
 
-def _offered(connection: HTTPConnection) -> list[str]:
+def _presented_keys(connection: HTTPConnection) -> list[str]:
     protocols = connection.scope.get("subprotocols", ())
     keys = [it.removeprefix(_KEY_PROTOCOL) for it in protocols if it.startswith(_KEY_PROTOCOL)]
     scheme, _, key = connection.headers.get("authorization", "").partition(" ")
@@ -90,10 +90,10 @@ def _digest(key: str) -> bytes:
 
 
 def _signature(secret: str, key_digest: bytes) -> str:
-    """Ties a secret to one key. Without the secret, it is no help in guessing that key."""
+    """Bind a secret to one key. Without the secret, the signature reveals nothing of the key."""
     return hmac.digest(secret.encode(errors="replace"), key_digest, "sha256").hex()
 
 
 def _record_id(secret: str) -> str:
-    """A digest, so that the data directory holds no key."""
+    """Use a digest, so that the data directory never holds the secret itself."""
     return f"secret_{_digest(secret).hex()[:32]}"

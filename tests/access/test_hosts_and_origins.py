@@ -27,7 +27,7 @@ def test_a_public_name_needs_keys_or_to_be_listed():
     assert not passes("yours.example", has_keys=True, allowed=listed)
 
 
-async def test_a_strange_host_is_told_what_to_set(gateway):
+async def test_an_unknown_host_is_told_what_to_set(gateway):
     async with gateway() as client:
         response = await client.get("/v1/jobs", headers={"host": "site.example"})
     assert (response.status_code, "allowed_hosts" in response.text) == (403, True)
@@ -37,7 +37,7 @@ async def test_a_strange_host_is_told_what_to_set(gateway):
 async def test_another_sites_page_gets_no_work_done(gateway, vocoder, allowed):
     async with gateway(allowed_origins=allowed) as client:
         response = await client.speak(headers={"origin": "https://other.example"})
-        assert (response.status_code, vocoder.lines) == (403, [])
+        assert (response.status_code, vocoder.texts) == (403, [])
         assert "access-control-allow-origin" not in response.headers
         assert (await client.speak(headers={"origin": str(client.base_url)})).is_success
         proxied = {"origin": "https://speech.example", "sec-fetch-site": "same-origin"}

@@ -22,7 +22,7 @@ def head(length, *headers):
     return "\r\n".join([*lines, *headers, "\r\n"])
 
 
-def dial(client, key=None, **options):
+def open_websocket(client, key=None, **options):
     headers = {"authorization": f"Bearer {key}"} if key else {}
     url = client.base_url.copy_with(scheme="ws", path="/v1/realtime")
     return connect(str(url), additional_headers=headers, proxy=None, **options)
@@ -30,5 +30,5 @@ def dial(client, key=None, **options):
 
 async def refusal(client, key=None, **options):
     with pytest.raises(InvalidStatus) as caught:
-        await dial(client, key, **options)
+        await open_websocket(client, key, **options)
     return caught.value.response

@@ -1,0 +1,174 @@
+"""Speech jobs: estimating their disk space, running them, and checking the stored audio."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import av
+from pydantic import TypeAdapter
+
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, FileEncoder
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.jobs.job import SPEECH, Job
+from voxfleet_gateway.jobs.journal import Journal
+from voxfleet_gateway.jobs.records import JobMessage, JobOutcome, JobStatus
+from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.schemas.speech import SpeechFields
+from voxfleet_gateway.tts.frontend.draft import SAID
+from voxfleet_gateway.tts.frontend.lengths import width_of
+from voxfleet_gateway.tts.frontend.lexicon import Lexicon
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseFinder
+from voxfleet_gateway.tts.pipeline import speak
+from voxfleet_gateway.tts.request import (
+    ignored_fields,
+    nothing_to_say,
+    parse_speech,
+    speech_request,
+)
+from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
+from voxfleet_gateway.tts.voices.directory import VoiceDirectory
+from voxfleet_shared.errors import DamagedJobError
+from voxfleet_shared.messages import Priority
+from voxfleet_shared.speech import AudioChunk
+
+_BLOCK_CHARACTERS = 1024
+"""Text is fed in blocks, because each lexicon replacement copies the text that it is in."""
+_WIDTH_PER_SECOND = 14
+"""The speaking rate of a slow voice."""
+_DIGIT_WIDTH = 7
+"""The width that a digit gains when it is spelled out."""
+_JOURNAL_BYTES_PER_SECOND = AudioFormat.PCM.bytes_per_second * 4 / 3
+"""The journal has each text chunk's samples in base64, before any change of speed."""
+_AUDIO_CHUNK = TypeAdapter(AudioChunk)
+_FEED_CHARACTERS = 256
+_HEADER_BYTES = {AudioFormat.PCM: 0, AudioFormat.WAV: 44}
+_ROUNDING_S = 0.001
+
+
+def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -> int:
+    """Overestimate the disk space of the journal and the audio file, which coexist at the end.
+
+    `lexicon` is the fleet's. Applying it can be slow, so use this off the event loop.
+    """
+    replacer, width, paused_s = Lexicon({**lexicon, **fields.lexicon}), 0, 0.0
+    for part in PauseFinder(strict=False).feed(fields.input, closing=True):
+        if isinstance(part, Pause):
+            paused_s += part.seconds
+            continue
+        for at in range(0, len(part), _BLOCK_CHARACTERS):
+            end = at + _BLOCK_CHARACTERS
+            draft = replacer.feed(part[at:end], closing=end >= len(part))
+            width += sum(map(_spoken_width, draft.spoken))
+    spoken_s = width / _WIDTH_PER_SECOND
+    output = (spoken_s / fields.speed + paused_s) * fields.response_format.bytes_per_second
+    return round(spoken_s * _JOURNAL_BYTES_PER_SECOND + output)
+
+
+@functools.lru_cache(maxsize=4096)
+def _spoken_width(text: str) -> int:
+    return width_of(text.strip(SAID)) + _DIGIT_WIDTH * sum(map(str.isdigit, text))
+
+
+async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: Path) -> JobOutcome:
+    await asyncio.to_thread(backend.jobs.check_space_to_finish, job)
+    fields = parse_speech(await asyncio.to_thread(job.fields))
+    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
+    synthesiser = _JournaledSynthesiser(fields.input, journal)
+    request = replace(
+        speech_request(fields, selection, backend.settings.lexicon),
+        seed=_default_seed(job) if fields.seed is None else fields.seed,
+        live=False,
+        priority=Priority.BACKGROUND,
+        synthesiser=synthesiser.synthesise_chunk,
+    )
+    samples = 0
+    with (temp / SPEECH).open("wb") as file:
+        writer = FileEncoder(fields.response_format, file)
+        async with contextlib.aclosing(speak(backend, request, synthesiser.texts())) as blocks:
+            async for block in blocks:
+                await asyncio.to_thread(backend.volume.check_free_space)  # The estimate may be low.
+                await asyncio.to_thread(writer.write, block)
+                samples += len(block)
+        writer.close()
+    if not samples:
+        raise nothing_to_say()
+    notices = [
+        (f"{name}_ignored", f"'{name}' has no effect.")
+        for name in ignored_fields(fields, selection)
+    ]
+    notices += [(each.code, each.message) for each in selection.notices]
+    return JobOutcome(
+        status=JobStatus.COMPLETED,
+        finished_at=time.time(),
+        duration=samples / OUTPUT_RATE,
+        speech_bytes=(temp / SPEECH).stat().st_size,
+        warnings=tuple(JobMessage(code=code, message=message) for code, message in notices),
+    )
+
+
+def _default_seed(job: Job) -> int:
+    """Stable across resumes, because the seed is part of each text chunk's journal key."""
+    digest = hashlib.sha256(f"{job.id} {job.header.created_at}".encode()).digest()
+    return int.from_bytes(digest[:7])
+
+
+class _JournaledSynthesiser:
+    """Journals the audio of each text chunk, and reports progress through the text."""
+
+    def __init__(self, text: str, journal: Journal) -> None:
+        self._text = text
+        self._journal = journal
+        self._fed = self._spoken = 0
+
+    async def texts(self) -> AsyncIterator[str]:
+        for at in range(0, len(self._text), _FEED_CHARACTERS):
+            self._fed = at + _FEED_CHARACTERS
+            yield self._text[at : self._fed]
+
+    def synthesise_chunk(self, backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
+        def finished() -> float:
+            # A chunk can be longer than its source text, with its numbers spelled out.
+            self._spoken = min(self._spoken + len(chunk.text) + 1, self._fed)
+            return self._spoken / len(self._text)
+
+        key = f"{chunk.voice.model.card.weights} {chunk.voice.name} {chunk.seed} {chunk.text}"
+        return self._journal.answer(
+            key, _AUDIO_CHUNK, lambda: synthesise_chunk(backend, chunk), finished
+        )
+
+
+def check_speech_file(job: Job, outcome: JobOutcome, format: AudioFormat) -> os.stat_result:
+    path = job.result / SPEECH
+    if not path.is_file():
+        raise DamagedJobError("The job's speech is missing.")
+    status = path.stat()
+    if outcome.speech_bytes is not None:
+        is_whole = status.st_size == outcome.speech_bytes
+    elif job.header.work_bytes and outcome.duration:  # Every job that a gateway made has both.
+        seconds = _seconds_in(path, format, status.st_size, status.st_mtime_ns)
+        is_whole = seconds >= outcome.duration - _ROUNDING_S
+    else:
+        is_whole = status.st_size > 0
+    if not is_whole:
+        raise DamagedJobError("The job's speech is incomplete.")
+    return status
+
+
+@functools.lru_cache(maxsize=1024)
+def _seconds_in(path: Path, format: AudioFormat, size: int, modified_ns: int) -> float:
+    """Measure the duration from packets, since a truncated file's header states the full length."""
+    if format in _HEADER_BYTES:
+        return (size - _HEADER_BYTES[format]) / format.bytes_per_second
+    try:
+        with av.open(str(path)) as container:
+            stream = container.streams.audio[0]
+            ticks = sum(packet.duration or 0 for packet in container.demux(stream))
+            return float(ticks * (stream.time_base or 0))
+    except (av.FFmpegError, IndexError):
+        return 0
