@@ -5,13 +5,13 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.pages import REQUEST, Visit
+from tests.console.pages import REQUEST, Visitor
 from tests.support import reference
 from tests.support.audio import silence, speak, upload
 from tests.support.fleets import compact_fleet
 from tests.support.needs import missing
 
-PATIENCE_MS = 120_000
+TIMEOUT_MS = 120_000
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
@@ -44,7 +44,7 @@ def browser(tmp_path_factory):
         "--use-fake-device-for-media-stream",
         f"--use-file-for-fake-audio-capture={microphone}%noloop",
     ]
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)
 
@@ -53,13 +53,13 @@ def browser(tmp_path_factory):
 def page(browser):
     """A blank page that may use the microphone."""
     with browser.new_context(permissions=["microphone"], reduced_motion="reduce") as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(TIMEOUT_MS)
         yield context.new_page()
 
 
 @pytest.fixture
 def visit(page, fleet):
     """Call it to open a tab. Any page error, policy violation or foreign request fails the test."""
-    watched = Visit(page, fleet.url)
-    yield watched
-    assert not watched.faults
+    visitor = Visitor(page, fleet.url)
+    yield visitor
+    assert not visitor.errors

@@ -19,12 +19,12 @@ _REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
 _REFUSAL = re.compile(r"Failed to load resource.*/(v1/|readyz)")
 
 
-class Visit:
+class Visitor:
     def __init__(self, page, url):
-        self.faults = []
+        self.errors = []
         self._page, self._url = page, url
         page.add_init_script(_REPORT_VIOLATIONS)
-        page.on("pageerror", lambda error: self.faults.append(error.stack))
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
         page.on("console", self._on_message)
         page.on("request", lambda request: self._on_address(request.url))
         page.on("websocket", lambda socket: self._on_address(socket.url))
@@ -38,14 +38,14 @@ class Visit:
     def _on_message(self, message):
         text = f"{message.text} at {message.location['url']}"
         if message.type == "error" and not _REFUSAL.match(text):
-            self.faults.append(text)
+            self.errors.append(text)
 
     def _on_address(self, address):
         if urlsplit(address.removeprefix("blob:")).netloc != urlsplit(self._url).netloc:
-            self.faults.append(f"a request to {address}")
+            self.errors.append(f"a request to {address}")
 
 
-class Wire:
+class SocketLog:
     """The events that cross the page's socket."""
 
     def __init__(self, page):
@@ -103,7 +103,7 @@ def open_tab(page, title):
     return page.get_by_role("tabpanel", name=title)
 
 
-class Questions:
+class Dialogs:
     """What the page asks in the browser's own dialogs, each of which is declined."""
 
     def __init__(self, page):
@@ -148,9 +148,9 @@ def download(scope, name):
     return saved.value.suggested_filename, saved.value.path().read_bytes()
 
 
-def resembles(heard, text):
+def resembles(transcribed, text):
     """A browser's microphone drops samples on a busy machine, which may cost a word."""
-    return corpus.character_error_rate([text], [heard]) < 30
+    return corpus.character_error_rate([text], [transcribed]) < 30
 
 
 def wait_for(page, condition):

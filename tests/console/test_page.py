@@ -122,7 +122,7 @@ def test_a_frozen_worker_is_counted_until_it_wakes(page, visit, fleet):
 def test_a_lost_replica_is_missing_until_it_is_replaced(page, visit):
     visit("fleet")
     counts = page.evaluate("""async () => {
-        const { MissingWorkers } = await import("./console/api/missing-workers.js");
+        const { MissingWorkers } = await import("./console/api/catalog.js");
         const missing = new MissingWorkers();
         const count = (ids, waitingFor = []) => {
           const workers = [...ids].map((id) => ({ id, role: "encoder", models: ["m"] }));
@@ -133,19 +133,19 @@ def test_a_lost_replica_is_missing_until_it_is_replaced(page, visit):
     assert counts == [0, 1, 0, 2]
 
 
-def test_the_servers_wording_is_put_plainly(page, visit, fleet):
+def test_the_servers_errors_are_reworded_for_users(page, visit, fleet):
     speech = {"model": "piper", "voice": "alloy", "input": "Hello."}
     changes = [{"voice": "gone"}, {"model": "gone"}, {"input": "a" * 100_001}, {"speed": 0}]
     replies = [fleet.http.post("/v1/audio/speech", json=speech | each) for each in changes]
-    said = [reply.json()["error"] for reply in replies] + [
+    problems = [reply.json()["error"] for reply in replies] + [
         {"code": "insufficient_storage", "message": "Cannot write to data_dir: No space."},
         {"code": "request_too_large", "message": "The limit is 2 MB (max_upload_mb)."},
         {"code": "voice_substituted"},
         {"code": "never_heard_of"},
     ]
     visit("fleet")
-    put = "async (said) => said.map((await import('./console/api/wording.js')).plainly)"
-    assert page.evaluate(put, said) == [
+    reword = "async (all) => all.map((await import('./console/api/messages.js')).toUserMessage)"
+    assert page.evaluate(reword, problems) == [
         "That voice is no longer available. Choose another.",
         "That model is no longer available. Choose another.",
         "The text should have at most 100,000 characters, not 100,001.",

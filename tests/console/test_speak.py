@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from tests.console.pages import (
     MARKUP,
-    Questions,
-    Wire,
+    Dialogs,
+    SocketLog,
     button,
     choose_file,
     download,
@@ -72,9 +72,9 @@ def test_speech_plays_to_its_end_and_downloads_and_an_ignored_field_is_named(vis
     assert float(position.input_value()) == pytest.approx(max(0, seconds - 5), abs=0.01)
 
 
-def test_sound_starts_before_the_reply_is_complete_and_cancel_stops_it(page, visit):
+def test_audio_starts_before_the_reply_is_complete_and_cancel_stops_it(page, visit):
     page.add_init_script(STALL_SPEECH)
-    # No block of sound ever ends, so only Cancel can stop the playing.
+    # No block of audio ever ends, so only Cancel can stop the playing.
     page.add_init_script(
         "Object.defineProperty(AudioScheduledSourceNode.prototype, 'onended', {set() {}})"
     )
@@ -114,7 +114,7 @@ def test_a_voice_is_cloned_with_consent_used_and_deleted(page, visit, fleet, sam
 
     record(dialog.get_by_role("group", name="Consent"), seconds=1)
     expect(dialog.locator(".notice")).to_have_count(0)
-    questions = Questions(page)
+    questions = Dialogs(page)
     page.keyboard.press("Escape")
     assert "the recorded consent" in questions.next()
     button(dialog, "Create voice").click()
@@ -174,7 +174,7 @@ def test_a_cancelled_voice_is_not_kept(page, visit, fleet, sample, route, way_ou
     expect(page.get_by_role("button", name="Delete Regret")).to_have_count(0)
 
 
-def test_create_during_a_second_take_uses_that_take(page, visit, sample):
+def test_create_during_a_second_recording_uses_that_recording(page, visit, sample):
     page.add_init_script("""const append = FormData.prototype.append;
         FormData.prototype.append = function (name, value) {
           if (name === "recording") window.sent = value.name;
@@ -199,7 +199,7 @@ def test_a_call_moves_on_from_a_voice_that_is_deleted(page, visit, fleet, sample
     consent = fleet.http.post(CONSENTS, data=fields, files={"recording": sample}).json()["id"]
     fields = {"name": "Brief", "consent": consent, "transcript": "Hello."}
     voice = fleet.http.post(VOICES, data=fields, files={"audio_sample": sample}).json()["id"]
-    wire, panel = Wire(page), visit("talk")
+    wire, panel = SocketLog(page), visit("talk")
 
     def speaker():
         updates = wire.all("session.updated")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.console.pages import (
     MARKUP,
     REQUEST,
-    Wire,
+    SocketLog,
     button,
     frozen,
     open_tab,
@@ -23,7 +23,7 @@ ROUTE = re.compile("/v1/realtime")
 CREATED = json.dumps({"type": "session.created"})
 TIME = re.compile(r"\d m?s")
 PLAYED_MS = 150  # Within the first delta.
-# The first sound freezes a little way in, so the reply is unfinished however long a test takes.
+# The first audio freezes a little way in, so the reply is unfinished however long a test takes.
 FREEZE_PLAYBACK = f"""
 const start = AudioBufferSourceNode.prototype.start;
 AudioBufferSourceNode.prototype.start = function (when) {{
@@ -35,7 +35,7 @@ AudioBufferSourceNode.prototype.start = function (when) {{
 
 
 def test_a_spoken_turn_is_captioned_answered_aloud_and_timed(page, visit):
-    wire, panel = Wire(page), visit("talk")
+    wire, panel = SocketLog(page), visit("talk")
     panel.get_by_label("Voice").select_option("ash")
     panel.get_by_label("Instructions").fill("Be brief.")
     button(panel, "Start talking").click()
@@ -58,9 +58,9 @@ def test_a_spoken_turn_is_captioned_answered_aloud_and_timed(page, visit):
     assert not wire.all("error")
 
 
-def test_speaking_over_a_reply_cuts_it_to_what_was_played(page, visit):
+def test_a_barge_in_truncates_the_reply_to_what_was_played(page, visit):
     page.add_init_script(FREEZE_PLAYBACK)
-    wire, panel = Wire(page), visit("talk")
+    wire, panel = SocketLog(page), visit("talk")
     with page.expect_console_message(lambda message: message.text == "frozen"):
         send(panel, "Tell me a story about a dog.")
     wait_for(
@@ -71,8 +71,8 @@ def test_speaking_over_a_reply_cuts_it_to_what_was_played(page, visit):
 
     expect(reply := turns(panel, "assistant").first).to_contain_text("interrupted")
     assert wire.first("conversation.item.truncate")["audio_end_ms"] in (PLAYED_MS - 1, PLAYED_MS)
-    heard = wire.first("conversation.item.retrieved")["item"]["content"][0]["transcript"]
-    expect(reply.locator("p")).to_have_text(heard)
+    transcribed = wire.first("conversation.item.retrieved")["item"]["content"][0]["transcript"]
+    expect(reply.locator("p")).to_have_text(transcribed)
     assert not wire.all("response.cancel")
     assert not wire.all("error")
 
@@ -117,7 +117,7 @@ def test_a_failed_reply_an_error_and_a_lost_connection_are_shown_as_text(page, v
 
 def test_a_quiet_call_stays_up_and_a_dead_one_says_so(page, visit, fleet):
     page.clock.install()
-    wire, panel = Wire(page), visit("talk")
+    wire, panel = SocketLog(page), visit("talk")
     # With nothing to hear, the server says nothing unless it is asked.
     page.evaluate("AudioWorkletNode.prototype.__defineGetter__('port', () => ({}))")
     button(panel, "Start talking").click()
@@ -138,7 +138,7 @@ def test_a_quiet_call_stays_up_and_a_dead_one_says_so(page, visit, fleet):
 
 
 @pytest.mark.parametrize(("tab", "start"), [("Talk", "Start talking"), ("Transcribe", "Record")])
-def test_a_microphone_that_is_out_of_sight_has_a_sign(page, visit, tab, start):
+def test_a_microphone_that_is_out_of_view_has_an_indicator(page, visit, tab, start):
     page.route_web_socket(ROUTE, lambda socket: None)
     page.route("**/v1/audio/transcriptions", lambda route: None)
     button(panel := visit(tab.lower()), start).click()

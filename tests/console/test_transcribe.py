@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.console.pages import (
     MARKUP,
     REQUEST,
-    Questions,
+    Dialogs,
     button,
     choose_file,
     download,
@@ -88,7 +88,7 @@ def test_words_that_cannot_be_subtitles_are_refused(fleet, changed, param):
 
 
 def test_a_recording_is_transcribed_and_never_lost_unasked(page, visit):
-    panel, questions = visit("transcribe"), Questions(page)
+    panel, questions = visit("transcribe"), Dialogs(page)
     assert not would_ask_before_leaving(page)
     record(panel, seconds=4)
     expect(panel.locator(".line").first).to_be_visible()

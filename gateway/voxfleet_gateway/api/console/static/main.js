@@ -1,23 +1,21 @@
 // The console's tabs, in order. A tab is {id, title, summary, route, build}.
 
-import { refreshVoicesQuietly, watchFleet } from "./api/catalog.js";
-import { leaveIfOutdated } from "./api/key.js";
-import { showHealth } from "./fleet/health.js";
-import fleet from "./fleet/tab.js";
+import { tryRefreshVoices, watchFleet } from "./api/catalog.js";
+import { reloadIfKeyChanged } from "./api/key.js";
+import fleet, { showHealth } from "./fleet/tab.js";
 import jobs from "./jobs/tab.js";
-import { keyButton } from "./key/button.js";
 import speak from "./speak/tab.js";
 import talk from "./talk/tab.js";
 import transcribe from "./transcribe/tab.js";
-import { showTabs } from "./ui/tabs.js";
-import { askBeforeLeaving } from "./ui/unsaved.js";
+import { keyButton } from "./ui/key-dialog.js";
+import { askBeforeLeaving, showTabs } from "./ui/navigation.js";
 
-const part = (id) => document.getElementById(id);
+const byId = (id) => document.getElementById(id);
 
-showTabs([transcribe, speak, talk, jobs, fleet], part("tabs"), part("panels"));
-showHealth(part("health"));
-part("health").after(keyButton());
-addEventListener("pageshow", leaveIfOutdated);
-for (const type of ["focus", "hashchange"]) addEventListener(type, refreshVoicesQuietly);
+showTabs([transcribe, speak, talk, jobs, fleet], byId("tabs"), byId("panels"));
+showHealth(byId("health"));
+byId("health").after(keyButton());
+addEventListener("pageshow", reloadIfKeyChanged);
+for (const type of ["focus", "hashchange"]) addEventListener(type, tryRefreshVoices);
 askBeforeLeaving();
 watchFleet();

@@ -1,29 +1,81 @@
-// What the server has now: workers, models and voices.
+// Polls the server for its workers, models and voices.
 
 import { json } from "./http.js";
-import { isRefused } from "./key.js";
-import { MissingWorkers } from "./missing-workers.js";
-import { Watched } from "./watched.js";
+import { isUnauthorised } from "./key.js";
+import { Observable } from "./observable.js";
 
+/** After this long, a worker that has not returned is taken to have been stopped on purpose. */
+const REMEMBERED_MS = 10 * 60_000;
 const POLL_MS = 2000;
 /** Other clients make and delete voices, and nothing announces it. */
 const CATALOG_MS = 10_000;
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
+
+const stageOf = ({ role, models }) => JSON.stringify([role, models]);
+
+/** /v1/fleet lists only workers that still send heartbeats, so a frozen one just drops out. */
+export class MissingWorkers {
+  /** By id: {worker, seenAt}. */
+  #known = new Map();
+
+  /**
+   * Returns the workers that this page saw disappear, and one for each other role that a model
+   * lacks. Each of /readyz's `waitingFor` is "model role", or "model" if nothing serves it.
+   */
+  update({ workers, queues }, waitingFor) {
+    const gone = this.#gone(workers);
+    const covers = (model, role) => (worker) =>
+      worker.models.includes(model) && (!role || worker.role === role);
+    const stages = [
+      ...queues.map(({ model, role }) => [model, role]),
+      ...waitingFor.map((stage) => stage.split(" ")),
+    ];
+    const unseen = new Map();
+    for (const [model, role] of stages) {
+      if ([...workers, ...gone, ...unseen.values()].some(covers(model, role))) continue;
+      const key = role ?? model;
+      unseen.set(key, { role, models: [...(unseen.get(key)?.models ?? []), model] });
+    }
+    return [...gone, ...unseen.values()].map(({ role, models, host, pid }) => ({
+      role,
+      models,
+      host,
+      pid,
+    }));
+  }
+
+  #gone(workers) {
+    const now = Date.now();
+    const absent = () =>
+      [...this.#known.values()].filter(({ worker }) => !workers.some(({ id }) => id === worker.id));
+    for (const worker of workers) {
+      // A restarted worker has a new id, and replaces the old one.
+      const isNew = !this.#known.has(worker.id);
+      const replaced = isNew && absent().find((each) => stageOf(each.worker) === stageOf(worker));
+      if (replaced) this.#known.delete(replaced.worker.id);
+      this.#known.set(worker.id, { worker, seenAt: now });
+    }
+    for (const [id, { seenAt }] of this.#known) {
+      if (now - seenAt > REMEMBERED_MS) this.#known.delete(id);
+    }
+    return absent().map(({ worker }) => worker);
+  }
+}
 
 /** {workers, missing, queues}, or {error, status} while the server cannot say. */
-export const fleet = new Watched();
+export const fleet = new Observable();
 /** {models, aliases, voices}. Each model also says whether it `clones`. */
-export const catalog = new Watched();
+export const catalog = new Observable();
 
 const missingWorkers = new MissingWorkers();
-/** When the catalog was last read, and the workers and the stages that were lacking then. */
+/** When the catalog was last read, with the workers and the missing stages at that time. */
 let last = null;
-/** Lists of voices are numbered as they are asked for, so a slow one cannot undo a newer. */
-let voicesAsked = 0;
+/** Requests for the voices are numbered, so that a slow reply cannot overwrite a newer one. */
+let voiceRequests = 0;
 let voices = { number: 0, data: [] };
 
-const patience = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
-const get = (path) => json(path, patience());
+const withTimeout = () => ({ signal: AbortSignal.timeout(TIMEOUT_MS) });
+const get = (path) => json(path, withTimeout());
 
 export async function watchFleet() {
   if (!document.hidden || !last) await poll();
@@ -35,8 +87,8 @@ export async function refreshVoices() {
   if (catalog.value) catalog.set({ ...catalog.value, voices: voices.data });
 }
 
-/** For where a failure needs no notice of its own: the next poll shows it, or mends it. */
-export function refreshVoicesQuietly() {
+/** For callers that need no error notice: the next poll shows the failure, or recovers from it. */
+export function tryRefreshVoices() {
   return refreshVoices().catch(() => {});
 }
 
@@ -44,18 +96,20 @@ export function refreshVoicesQuietly() {
 async function poll() {
   try {
     const state = await get("v1/fleet");
-    const roster = JSON.stringify(state.workers.map((each) => [each.id, each.state, each.models]));
-    if (roster !== last?.roster || Date.now() - last.at > CATALOG_MS) {
+    const workersKey = JSON.stringify(
+      state.workers.map((each) => [each.id, each.state, each.models]),
+    );
+    if (workersKey !== last?.workersKey || Date.now() - last.at > CATALOG_MS) {
       const [waitingFor] = await Promise.all([readWaitingFor(), readCatalog(state.queues)]);
       // The probe also lists what is not a model, such as file descriptors.
       const isStage = (entry) => catalog.value.models.some(({ id }) => id === entry.split(" ")[0]);
-      last = { roster, waitingFor: waitingFor.filter(isStage), at: Date.now() };
+      last = { workersKey, waitingFor: waitingFor.filter(isStage), at: Date.now() };
     }
-    isRefused.set(false);
+    isUnauthorised.set(false);
     fleet.set({ ...state, missing: missingWorkers.update(state, last.waitingFor) });
   } catch (error) {
     const isSlow = error.name === "TimeoutError";
-    // The plain wording of an outage points to the Fleet tab, so there the server's own is shown.
+    // The user message for an outage points to the Fleet tab, so that tab shows the server's own.
     const reason = (error.isOutage && error.detail) || error.message;
     last = null;
     fleet.set({ error: isSlow ? "The server does not answer." : reason, status: error.status });
@@ -74,7 +128,7 @@ async function readCatalog(queues) {
 }
 
 async function readVoices() {
-  const number = ++voicesAsked;
+  const number = ++voiceRequests;
   const { data } = await get("v1/audio/voices");
   if (number > voices.number) voices = { number, data };
 }
@@ -82,7 +136,7 @@ async function readVoices() {
 /** The list comes with a 503. A proxy may hide the probe, and the page can do without it. */
 async function readWaitingFor() {
   try {
-    return (await (await fetch("readyz", patience())).json()).waiting_for ?? [];
+    return (await (await fetch("readyz", withTimeout())).json()).waiting_for ?? [];
   } catch {
     return [];
   }

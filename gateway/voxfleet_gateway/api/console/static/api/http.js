@@ -1,22 +1,22 @@
 // Requests to the gateway. Paths are relative to the page, so a path prefix works.
 
-import { credentials, isRefused, key } from "./key.js";
-import { explained, explainedStatus } from "./wording.js";
+import { credentials, isUnauthorised, key } from "./key.js";
+import { statusToError, toError } from "./messages.js";
 
 const UNREACHABLE = "The server cannot be reached.";
 const BROKEN = "The connection broke before the reply was complete.";
-/** Not any 401, since a proxy's own is not cured by a key. */
+/** Not every 401, since an API key does not cure a proxy's own. */
 const BAD_KEY = "invalid_api_key";
-/** No key holds anything else, and fetch would call it a failure to connect. */
+/** Keys hold only these characters. fetch would report any other as a connection failure. */
 const PRINTABLE_ASCII = /^[!-~]+$/;
 
-/** If the server refuses, it throws an error in plain words, with its `status` and `code`. */
+/** On an error response, it throws an Error with a user message, `status` and `code`. */
 export function request(path, options = {}) {
-  return send(path, options, key).catch(heed);
+  return send(path, options, key).catch(flagBadKey);
 }
 
 /** Whether the server takes a key that the page does not use yet. */
-export async function accepts(candidate, signal) {
+export async function isKeyValid(candidate, signal) {
   if (!PRINTABLE_ASCII.test(candidate)) return false;
   try {
     await send("v1/fleet", { signal }, candidate);
@@ -30,18 +30,18 @@ export async function accepts(candidate, signal) {
 async function send(path, options, apiKey) {
   const headers = { ...options.headers, ...credentials(apiKey) };
   const response = await fetch(path, { ...options, headers }).catch(async (error) => {
-    throw options.signal?.aborted ? error : await unsent(options.body);
+    throw options.signal?.aborted ? error : await explainSendFailure(options.body);
   });
   if (response.ok) return response;
-  throw refusal(response.status, await response.json().catch(() => null));
+  throw responseError(response.status, await response.json().catch(() => null));
 }
 
-function refusal(status, body) {
-  return body?.error?.message ? explained(body.error, status) : explainedStatus(status);
+function responseError(status, body) {
+  return body?.error?.message ? toError(body.error, status) : statusToError(status);
 }
 
 /** A browser reports a file that it cannot read as a failure of the network. */
-async function unsent(body) {
+async function explainSendFailure(body) {
   const files = body instanceof FormData ? [...body.values()].filter(isFile) : [];
   for (const file of files) {
     try {
@@ -50,25 +50,25 @@ async function unsent(body) {
       return new Error(`“${file.name}” cannot be read. It may have been moved or changed.`);
     }
   }
-  return outage(UNREACHABLE);
+  return outageError(UNREACHABLE);
 }
 
 function isFile(value) {
   return value instanceof File;
 }
 
-export function outage(message) {
+export function outageError(message) {
   return Object.assign(new Error(message), { isOutage: true });
 }
 
-function heed(error) {
-  if (error.code === BAD_KEY) isRefused.set(true);
+function flagBadKey(error) {
+  if (error.code === BAD_KEY) isUnauthorised.set(true);
   throw error;
 }
 
 /**
- * Like `json`, but it tells `onProgress` what fraction has been sent, which fetch cannot.
- * Once all is sent the server will act on it, so an abort no longer cuts off the reply.
+ * Like `json`, but it reports upload progress to `onProgress`, which fetch cannot do. Once the body
+ * is sent the server will act on it, so a later abort no longer cuts off the reply.
  */
 export function upload(path, { method, body, signal }, onProgress) {
   return new Promise((resolve, reject) => {
@@ -79,27 +79,29 @@ export function upload(path, { method, body, signal }, onProgress) {
     call.responseType = "json";
     call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
     call.onload = () =>
-      call.status < 300 ? resolve(call.response) : reject(refusal(call.status, call.response));
-    call.onerror = () => unsent(body).then(reject);
+      call.status < 300
+        ? resolve(call.response)
+        : reject(responseError(call.status, call.response));
+    call.onerror = () => explainSendFailure(body).then(reject);
     call.onabort = () => reject(signal.reason);
     const abort = () => call.abort();
     signal.addEventListener("abort", abort);
     call.upload.onload = () => signal.removeEventListener("abort", abort);
     call.send(body);
-  }).catch(heed);
+  }).catch(flagBadKey);
 }
 
 export async function json(path, options) {
-  return whole((await request(path, options)).json(), options);
+  return readBody((await request(path, options)).json(), options);
 }
 
 export async function blob(path, options) {
-  return whole((await request(path, options)).blob(), options);
+  return readBody((await request(path, options)).blob(), options);
 }
 
-function whole(reading, options) {
+function readBody(reading, options) {
   return reading.catch((error) => {
-    throw options?.signal?.aborted ? error : outage(BROKEN);
+    throw options?.signal?.aborted ? error : outageError(BROKEN);
   });
 }
 
@@ -130,12 +132,12 @@ export async function* events(response, last) {
   let unfinished = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw outage(BROKEN);
+    if (done) throw outageError(BROKEN);
     const lines = (unfinished + value).split("\n");
     unfinished = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {
       const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw explained(event.error);
+      if (event.error) throw toError(event.error);
       yield event;
       if (event.type === last) return;
     }

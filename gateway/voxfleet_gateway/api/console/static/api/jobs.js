@@ -1,14 +1,14 @@
-// Jobs, as /v1/jobs keeps them.
+// The client for /v1/jobs.
 
 import { blob, json, postForm, postJson, request, upload } from "./http.js";
 
 const POLL_MS = 1000;
-const UNDER_WAY = ["queued", "running"];
+const IN_PROGRESS = ["queued", "running"];
 
 const pathOf = (id) => `v1/jobs/${encodeURIComponent(id)}`;
 
-export function isUnderWay({ status }) {
-  return UNDER_WAY.includes(status);
+export function isInProgress({ status }) {
+  return IN_PROGRESS.includes(status);
 }
 
 /** An abort that comes too late to stop the upload cancels the job that it made. */
@@ -29,16 +29,16 @@ export function getJob(id, signal) {
   return json(pathOf(id), { signal });
 }
 
-/** Resolves to the job once it has ended. `onNews` gets null while the server is away. */
-export async function followJob(id, signal, onNews) {
+/** Resolves to the job once it has ended. `onUpdate` gets null while the server is down. */
+export async function followJob(id, signal, onUpdate) {
   for (;;) {
     // A job outlives a restart, so only a refusal ends the wait.
     const job = await getJob(id, signal).catch((error) => {
       if (signal.aborted || error.status < 500) throw error;
       return null;
     });
-    if (job && !isUnderWay(job)) return job;
-    onNews(job);
+    if (job && !isInProgress(job)) return job;
+    onUpdate(job);
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
   }
 }

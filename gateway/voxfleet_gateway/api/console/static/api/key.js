@@ -1,15 +1,15 @@
-// The API key, which the browser keeps for this tab.
-// A page has one key for life. Another takes a reload, so nothing of the first can stay on show.
+// The API key, which the browser keeps for this tab. Changing it reloads the page, so that none of
+// the earlier key's data stays on screen.
 
-import { Watched } from "./watched.js";
+import { Observable } from "./observable.js";
 
-const ITEM = "voxfleet-api-key";
+const STORAGE_KEY = "voxfleet-api-key";
 const leaving = new AbortController();
 
 /** Null if there is none. */
-export const key = stored();
-/** Whether the server turns this page away, for a wrong key or for none. */
-export const isRefused = new Watched();
+export const key = readStoredKey();
+/** Whether the server rejects this page's requests, for a wrong key or a missing one. */
+export const isUnauthorised = new Observable();
 /** A signal that aborts just before the reload for another key, which nothing may hold up. */
 export const keyReplaced = leaving.signal;
 
@@ -20,20 +20,20 @@ export function credentials(value) {
 /** Null forgets the key. */
 export function replaceKey(value) {
   try {
-    if (value) sessionStorage.setItem(ITEM, value);
-    else sessionStorage.removeItem(ITEM);
+    if (value) sessionStorage.setItem(STORAGE_KEY, value);
+    else sessionStorage.removeItem(STORAGE_KEY);
   } catch {
     throw new Error("The browser will not keep a key. Let it store data for this site.");
   }
-  startAfresh();
+  reloadPage();
 }
 
-/** Back can revive a page from before the key was replaced. */
-export function leaveIfOutdated() {
-  if (stored() !== key) startAfresh();
+/** The Back button can restore a cached page from before the key was replaced. */
+export function reloadIfKeyChanged() {
+  if (readStoredKey() !== key) reloadPage();
 }
 
-function startAfresh() {
+function reloadPage() {
   // The address may name one of the earlier key's jobs.
   if (key) history.replaceState(null, "", location.hash.split("/")[0]);
   leaving.abort();
@@ -41,9 +41,9 @@ function startAfresh() {
   location.reload();
 }
 
-function stored() {
+function readStoredKey() {
   try {
-    return sessionStorage.getItem(ITEM);
+    return sessionStorage.getItem(STORAGE_KEY);
   } catch {
     return null; // The browser blocks site data, which a fleet without keys does not need.
   }

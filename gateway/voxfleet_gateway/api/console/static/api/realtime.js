@@ -1,24 +1,24 @@
-import { json, outage, postJson } from "./http.js";
+import { json, outageError, postJson } from "./http.js";
 import { key } from "./key.js";
 
 const SECRET_SECONDS = 60;
 /** The close codes of a call that is refused. An error event has already said why. */
 const REFUSED = [1008, 1013];
 /**
- * A dead connection stays open for minutes, and a page cannot send a ping. So after some quiet it
- * cancels a response that does not exist, which changes nothing and is always answered.
+ * A dead connection stays open for minutes, and a page cannot send a ping. So when idle it cancels
+ * a response that does not exist, which changes nothing and is always answered.
  */
 const PROBE = ["response.cancel", { event_id: "ping", response_id: "ping" }];
-/** Quiet is counted in ticks, so that a laptop's sleep or a busy page is not taken for it. */
+/** Idle time is counted in ticks, so that a suspended laptop or a busy page is not taken for it. */
 const TICK_MS = 2000;
 const [PROBE_TICKS, STALLED_TICKS, DEAD_TICKS] = [2, 4, 15];
 
-/** A socket to /v1/realtime. Events that are sent before it opens wait their turn. */
+/** A WebSocket to /v1/realtime. Events that are sent before it opens are queued. */
 export class RealtimeSocket {
   #socket = null;
-  #waiting = [];
+  #queue = [];
   #closing = new AbortController();
-  #quietTicks = 0;
+  #idleTicks = 0;
   #timer;
   #listener;
 
@@ -35,13 +35,13 @@ export class RealtimeSocket {
 
   /** Whether the server has left a probe unanswered. It may yet recover. */
   get isStalled() {
-    return this.#quietTicks >= STALLED_TICKS;
+    return this.#idleTicks >= STALLED_TICKS;
   }
 
   send(type, fields = {}) {
     const message = JSON.stringify({ type, ...fields });
     const state = this.#socket?.readyState ?? WebSocket.CONNECTING;
-    if (state === WebSocket.CONNECTING) this.#waiting.push(message);
+    if (state === WebSocket.CONNECTING) this.#queue.push(message);
     else if (state === WebSocket.OPEN) this.#socket.send(message);
   }
 
@@ -59,21 +59,21 @@ export class RealtimeSocket {
     this.#socket = new WebSocket(addressFor(model), protocols);
     this.#socket.onopen = () => {
       failure = "The connection closed.";
-      this.#waiting.splice(0).forEach((message) => this.#socket.send(message));
+      this.#queue.splice(0).forEach((message) => this.#socket.send(message));
     };
     this.#socket.onmessage = ({ data }) => {
-      this.#quietTicks = 0;
+      this.#idleTicks = 0;
       this.#listener.onEvent(JSON.parse(data));
     };
     this.#socket.onclose = ({ code }) =>
-      this.#listener.onLost(REFUSED.includes(code) ? null : outage(failure));
+      this.#listener.onLost(REFUSED.includes(code) ? null : outageError(failure));
   }
 
   #tick() {
-    const ticks = ++this.#quietTicks;
+    const ticks = ++this.#idleTicks;
     if (ticks === PROBE_TICKS) this.send(...PROBE);
     if (ticks === STALLED_TICKS) this.#listener.onStall();
-    if (ticks === DEAD_TICKS) this.#listener.onLost(outage("The server stopped answering."));
+    if (ticks === DEAD_TICKS) this.#listener.onLost(outageError("The server stopped answering."));
   }
 }
 

@@ -1,15 +1,16 @@
-// Making and deleting voices, each with its speaker's consent.
+// Creates and deletes cloned voices, each with its speaker's consent.
 
-import { refreshVoicesQuietly } from "./catalog.js";
+import { tryRefreshVoices } from "./catalog.js";
 import { json, postForm, request } from "./http.js";
 
 const CONSENT_LANGUAGE = "en";
 
 /**
- * After a failure or an abort nothing stays stored, or else `onLeftOver` gets an error.
- * The requests themselves are not aborted: the server would go on, and only the ids be lost.
+ * After a failure or an abort it deletes what was stored; if that fails, `onCleanupError` is
+ * called. The requests are not aborted, because the server would continue and only the ids would be
+ * lost.
  */
-export async function createVoice({ name, recording, sample }, signal, onLeftOver) {
+export async function createVoice({ name, recording, sample }, signal, onCleanupError) {
   const agreement = postForm({ name, language: CONSENT_LANGUAGE, recording });
   const { id: consent } = await json("v1/audio/voice_consents", agreement);
   try {
@@ -18,8 +19,8 @@ export async function createVoice({ name, recording, sample }, signal, onLeftOve
     signal.throwIfAborted();
     return voice;
   } catch (error) {
-    await withdraw(consent).catch(({ message }) =>
-      onLeftOver(new Error(`“${name}” or its consent may still be on the server. ${message}`)),
+    await rollBack(consent).catch(({ message }) =>
+      onCleanupError(new Error(`“${name}” or its consent may still be on the server. ${message}`)),
     );
     throw error;
   }
@@ -34,14 +35,14 @@ export function deleteConsent(id) {
 }
 
 /** The voice is looked up, since it may have been made though its reply never came. */
-async function withdraw(consent) {
+async function rollBack(consent) {
   const { data: voices } = await json("v1/audio/voices");
   for (const voice of voices) if (voice.consent === consent) await deleteVoice(voice.id);
   await deleteConsent(consent);
-  await refreshVoicesQuietly();
+  await tryRefreshVoices();
 }
 
-/** What has gone already is as good as deleted. */
+/** A 404 counts as success. */
 async function remove(path) {
   await request(path, { method: "DELETE" }).catch((error) => {
     if (error.status !== 404) throw error;

@@ -1,4 +1,4 @@
-// Runs on the audio thread, and hands the microphone's sound to the page in blocks.
+// Runs on the audio thread, and hands the microphone's audio to the page in blocks.
 
 const BLOCK_SECONDS = 0.04;
 

@@ -6,7 +6,7 @@ const MONO = { channelCount: 1, channelCountMode: "explicit" };
 const INSECURE =
   "Browsers allow the microphone only on a secure page. Open the console over HTTPS, or at " +
   "localhost.";
-const REFUSALS = {
+const ERROR_MESSAGES = {
   NotAllowedError:
     "The microphone was refused. Allow it in the browser's settings for this site, and try again.",
   NotFoundError: "No microphone was found. Connect one, and try again.",
@@ -14,15 +14,15 @@ const REFUSALS = {
 };
 
 /**
- * Calls `onSound` with blocks at RATE, and `onLost` if the device goes away.
+ * Calls `onAudio` with blocks at RATE, and `onLost` if the device goes away.
  * Resolves to a function that closes the microphone.
  */
-export async function openMicrophone({ onSound, onLost }) {
-  const stream = await ask();
+export async function openMicrophone({ onAudio, onLost }) {
+  const stream = await requestStream();
   // At the device's own rate: Firefox connects a microphone to no other.
   const context = new AudioContext();
   const close = () => {
-    onSound = () => {};
+    onAudio = () => {};
     stream.getTracks().forEach((track) => track.stop());
     context.close();
   };
@@ -34,18 +34,18 @@ export async function openMicrophone({ onSound, onLost }) {
   }
   const resampler = new Resampler(context.sampleRate, RATE);
   const capture = new AudioWorkletNode(context, "capture", MONO);
-  capture.port.onmessage = ({ data }) => onSound(resampler.feed(data));
+  capture.port.onmessage = ({ data }) => onAudio(resampler.feed(data));
   // Its output is silent, but some browsers run only what leads to the speakers.
   context.createMediaStreamSource(stream).connect(capture).connect(context.destination);
   stream.getAudioTracks()[0].onended = () => onLost(new Error("The microphone was disconnected."));
   return close;
 }
 
-async function ask() {
+async function requestStream() {
   if (!isSecureContext) throw new Error(INSECURE);
   try {
     return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: true } });
   } catch (error) {
-    throw new Error(REFUSALS[error.name] ?? `The microphone failed: ${error.message}`);
+    throw new Error(ERROR_MESSAGES[error.name] ?? `The microphone failed: ${error.message}`);
   }
 }

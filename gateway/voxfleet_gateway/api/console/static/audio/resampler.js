@@ -13,37 +13,37 @@ const KERNEL = Float32Array.from({ length: ZERO_CROSSINGS * TABLE_STEPS }, (_, i
 export class Resampler {
   #step;
   #cutoff;
-  #reach;
-  #held;
+  #halfWidth;
+  #history;
   #position;
 
   constructor(fromRate, toRate) {
     this.#step = fromRate / toRate;
     this.#cutoff = PASSBAND * Math.min(1, toRate / fromRate);
-    this.#reach = Math.ceil(ZERO_CROSSINGS / this.#cutoff);
-    this.#held = new Float32Array(this.#reach);
-    this.#position = this.#reach;
+    this.#halfWidth = Math.ceil(ZERO_CROSSINGS / this.#cutoff);
+    this.#history = new Float32Array(this.#halfWidth);
+    this.#position = this.#halfWidth;
   }
 
   /** The last millisecond or so is held back until the next block. */
   feed(block) {
     if (this.#step === 1) return block;
-    const input = new Float32Array(this.#held.length + block.length);
-    input.set(this.#held);
-    input.set(block, this.#held.length);
+    const input = new Float32Array(this.#history.length + block.length);
+    input.set(this.#history);
+    input.set(block, this.#history.length);
     const output = [];
-    for (; this.#position + this.#reach < input.length; this.#position += this.#step) {
+    for (; this.#position + this.#halfWidth < input.length; this.#position += this.#step) {
       output.push(this.#sampleAt(input, this.#position));
     }
-    const spent = Math.floor(this.#position) - this.#reach;
-    this.#held = input.slice(spent);
-    this.#position -= spent;
+    const consumed = Math.floor(this.#position) - this.#halfWidth;
+    this.#history = input.slice(consumed);
+    this.#position -= consumed;
     return Float32Array.from(output);
   }
 
   #sampleAt(input, position) {
     let sum = 0;
-    for (let at = Math.ceil(position - this.#reach); at <= position + this.#reach; at++) {
+    for (let at = Math.ceil(position - this.#halfWidth); at <= position + this.#halfWidth; at++) {
       const index = Math.round(Math.abs(at - position) * this.#cutoff * TABLE_STEPS);
       if (index < KERNEL.length) sum += input[at] * KERNEL[index];
     }

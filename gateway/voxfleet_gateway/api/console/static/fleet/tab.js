@@ -1,10 +1,9 @@
 import { catalog, fleet } from "../api/catalog.js";
-import { spaced } from "../api/wording.js";
-import { badge, facts } from "../ui/controls.js";
+import { humanise } from "../api/messages.js";
+import { badge, facts, table } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { Notices } from "../ui/notices.js";
-import { table } from "../ui/table.js";
-import { serving } from "./health.js";
+import { pluralise } from "../ui/format.js";
+import { Notices, announceRecovery } from "../ui/notices.js";
 
 export default {
   id: "fleet",
@@ -14,6 +13,8 @@ export default {
   build,
 };
 
+/** From worst to best. */
+const TONES = ["bad", "warning", "good"];
 const STATE_TONES = { ready: "good", loading: "warning" };
 
 /** A missing worker has only its models, and perhaps a role and a process. */
@@ -39,8 +40,8 @@ const MODEL_COLUMNS = {
   Name: ({ id }) => id,
   Family: ({ family }) => family,
   Source: ({ source }) => source && h("code", {}, source),
-  Does: ({ capabilities }) =>
-    capabilities.map(spaced).join(", ") || badge("not loaded", "warning"),
+  Capabilities: ({ capabilities }) =>
+    capabilities.map(humanise).join(", ") || badge("not loaded", "warning"),
 };
 
 function build() {
@@ -57,8 +58,8 @@ function build() {
     queues.element,
     models.element,
   );
-  catalog.watch((now) => models.show(now.models));
-  fleet.watch((state) => {
+  catalog.subscribe((now) => models.show(now.models));
+  fleet.subscribe((state) => {
     notices.clear();
     figures.classList.toggle("stale", Boolean(state.error));
     if (state.error) return notices.error(new Error(`${state.error} The console keeps trying.`));
@@ -86,7 +87,7 @@ function stagesOf({ workers, queues }) {
   for (const queue of queues) {
     const { model, role, priority } = queue;
     const key = `${role} ${model}`;
-    const stage = stages.get(key) ?? { model, role, workers: serving(workers, queue).length };
+    const stage = stages.get(key) ?? { model, role, workers: readyWorkers(workers, queue).length };
     stages.set(key, { ...stage, [priority]: queue });
   }
   return [...stages.values()];
@@ -95,4 +96,28 @@ function stagesOf({ workers, queues }) {
 function depth({ running, waiting }) {
   if (!running && !waiting) return h("span.note", {}, "idle");
   return badge(`${running} running, ${waiting} waiting`, waiting ? "warning" : "good");
+}
+
+/** Shows the fleet's state in a few words, in the page's header. */
+export function showHealth(element) {
+  fleet.subscribe((state) => {
+    const before = element.dataset.tone ?? "good";
+    [element.textContent, element.dataset.tone] = summariseHealth(state);
+    if (TONES.indexOf(element.dataset.tone) > TONES.indexOf(before)) announceRecovery();
+  });
+}
+
+/** The ready workers that consume a queue. */
+function readyWorkers(workers, { model, role }) {
+  return workers.filter(
+    (worker) => worker.state === "ready" && worker.role === role && worker.models.includes(model),
+  );
+}
+
+function summariseHealth({ error, status, workers, missing }) {
+  if (error) return [status === 401 ? "No access" : "Unavailable", "bad"];
+  if (!workers.length) return ["No workers", "bad"];
+  if (missing.length) return [`${pluralise(missing.length, "worker")} missing`, "warning"];
+  if (workers.some(({ state }) => state !== "ready")) return ["Loading models", "warning"];
+  return [`${pluralise(workers.length, "worker")} ready`, "good"];
 }

@@ -6,7 +6,7 @@ import { JobRow } from "./row.js";
 
 const PAGE_SIZE = 10;
 const POLL_MS = 1000;
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 const FILTERS = {
   "All jobs": [],
   "Under way": ["queued", "running"],
@@ -15,25 +15,25 @@ const FILTERS = {
   Cancelled: ["cancelled"],
 };
 
-/** A page of jobs, the newest first, read again and again while it can be seen. */
+/** A page of jobs, newest first, polled while it is visible. */
 export class JobList {
   #rows = new Map();
   /** Where each page after the first began, up to this one. */
   #cursors = [];
   #next = null;
-  #reading = null;
+  #request = null;
   #timer = 0;
   #outage = new Notices();
   #list = h("ul.jobs", { "aria-label": "Jobs" });
   #empty = emptyState("jobs", "No jobs here", "Drop recordings on this page to start some.");
   #filter = h(
     "select",
-    { "aria-label": "Show", onchange: () => this.#turnTo([]) },
+    { "aria-label": "Show", onchange: () => this.#goToPage([]) },
     Object.keys(FILTERS).map((name) => h("option", {}, name)),
   );
   #page = h("span.note");
-  #newer = button("Newer", { onclick: () => this.#turnTo(this.#cursors.slice(0, -1)) });
-  #older = button("Older", { onclick: () => this.#turnTo([...this.#cursors, this.#next]) });
+  #newer = button("Newer", { onclick: () => this.#goToPage(this.#cursors.slice(0, -1)) });
+  #older = button("Older", { onclick: () => this.#goToPage([...this.#cursors, this.#next]) });
   #pager = h("div.toolbar.footer", {}, this.#page, h("div.row", {}, this.#newer, this.#older));
   element = h(
     "div.card.stage",
@@ -45,42 +45,42 @@ export class JobList {
     this.#pager,
   );
 
-  /** `refusals` is an element to show above the jobs. */
-  constructor(refusals) {
-    this.#empty.before(refusals);
+  /** `rejected` is an element to show above the jobs. */
+  constructor(rejected) {
+    this.#empty.before(rejected);
     this.#empty.hidden = this.#pager.hidden = true;
-    new IntersectionObserver(() => this.#read()).observe(this.element);
-    document.addEventListener("visibilitychange", () => this.#read());
+    new IntersectionObserver(() => this.#poll()).observe(this.element);
+    document.addEventListener("visibilitychange", () => this.#poll());
   }
 
   showNewest() {
     this.#filter.selectedIndex = 0;
-    this.#turnTo([]);
+    this.#goToPage([]);
   }
 
-  #turnTo(cursors) {
+  #goToPage(cursors) {
     this.#cursors = cursors;
     this.#next = null; // Until the page comes, there is none known after it.
     this.#older.disabled = true;
     this.#list.scrollTop = 0;
-    this.#read();
+    this.#poll();
   }
 
-  /** It takes the place of any reading before it, whose page may no longer be wanted. */
-  async #read() {
+  /** Aborts any earlier request, whose page may no longer be wanted. */
+  async #poll() {
     clearTimeout(this.#timer);
-    this.#reading?.abort();
+    this.#request?.abort();
     if (document.hidden || !this.element.checkVisibility()) return;
-    const { signal } = (this.#reading = new AbortController());
-    const patience = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+    const { signal } = (this.#request = new AbortController());
+    const deadline = AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]);
     try {
-      this.#show(await listJobs(this.#query(), patience));
+      this.#show(await listJobs(this.#query(), deadline));
       this.#outage.clear();
     } catch (error) {
-      const reason = patience.aborted ? "The server does not answer." : error.message;
+      const reason = deadline.aborted ? "The server does not answer." : error.message;
       if (!signal.aborted) this.#showOutage(`${reason} The console keeps trying.`);
     }
-    if (!signal.aborted) this.#timer = setTimeout(() => this.#read(), POLL_MS);
+    if (!signal.aborted) this.#timer = setTimeout(() => this.#poll(), POLL_MS);
   }
 
   /** Only the latest reason stays, and it is not announced again each second. */
@@ -96,7 +96,7 @@ export class JobList {
   }
 
   #show({ data: jobs, next }) {
-    if (!jobs.length && this.#cursors.length) return this.#turnTo(this.#cursors.slice(0, -1));
+    if (!jobs.length && this.#cursors.length) return this.#goToPage(this.#cursors.slice(0, -1));
     this.#arrange(jobs);
     this.#next = next;
     this.#list.hidden = !jobs.length;
@@ -109,7 +109,7 @@ export class JobList {
 
   /** A row that stays is never moved, because that would lose its focus or a click on it. */
   #arrange(jobs) {
-    const fresh = () => new JobRow(() => this.#read());
+    const fresh = () => new JobRow(() => this.#poll());
     const rows = new Map(jobs.map(({ id }) => [id, this.#rows.get(id) ?? fresh()]));
     for (const [id, row] of this.#rows) if (!rows.has(id)) row.element.remove();
     jobs.forEach((job, index) => {

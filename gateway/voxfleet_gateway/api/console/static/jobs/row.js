@@ -1,12 +1,10 @@
-import { cancelJob, deleteJob, isUnderWay } from "../api/jobs.js";
-import { plainly } from "../api/wording.js";
-import { badge, button, singleClick } from "../ui/controls.js";
+import { cancelJob, deleteJob, isInProgress } from "../api/jobs.js";
+import { toUserMessage } from "../api/messages.js";
+import { badge, button, downloadButtons, singleClick } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { downloadButtons } from "../ui/downloads.js";
-import { clock, counted, moment } from "../ui/format.js";
+import { formatClock, formatDate, pluralise } from "../ui/format.js";
 import { Notices } from "../ui/notices.js";
-import { exportsOf } from "./exports.js";
-import { progressOf, titleOf, tooLate } from "./status.js";
+import { exportsOf, lateCancelWarning, progressOf, titleOf } from "./details.js";
 
 const TONES = { completed: "good", running: "good", queued: "warning", failed: "bad" };
 
@@ -17,7 +15,7 @@ export class JobRow {
   #about = h("small");
   #note = h("small");
   #bar = h("progress", { "aria-label": "Progress" });
-  /** In the row, so that they go with it, or with the status that they were about. */
+  /** They live in the row, so that they go when the row or its status does. */
   #notices = new Notices();
   #onChange;
 
@@ -34,7 +32,7 @@ export class JobRow {
   }
 
   #build(job) {
-    const state = h("div.standing", {}, badge(job.status, TONES[job.status]), this.#note);
+    const state = h("div.job-status", {}, badge(job.status, TONES[job.status]), this.#note);
     const files = job.status === "completed" ? exportsOf(job) : [];
     const downloads = downloadButtons(files, this.#notices, { kind: "small" });
     const remarks = [
@@ -44,7 +42,12 @@ export class JobRow {
     const parts = [
       h("div.subject", {}, title(job), this.#about),
       state,
-      h("div.actions", {}, isUnderWay(job) ? this.#bar : downloads, this.#ender(job)),
+      h(
+        "div.actions",
+        {},
+        isInProgress(job) ? this.#bar : downloads,
+        this.#cancelOrDeleteButton(job),
+      ),
       ...remarks,
       this.#notices.element,
     ];
@@ -52,9 +55,9 @@ export class JobRow {
     this.element.replaceChildren(...parts.filter(Boolean));
   }
 
-  #ender(job) {
-    const label = isUnderWay(job) ? "Cancel" : "Delete";
-    const end = () => (isUnderWay(job) ? this.#cancel(job.id) : deleteJob(job.id));
+  #cancelOrDeleteButton(job) {
+    const label = isInProgress(job) ? "Cancel" : "Delete";
+    const end = () => (isInProgress(job) ? this.#cancel(job.id) : deleteJob(job.id));
     const question = `Delete “${titleOf(job)}” and its result?`;
     const onclick = singleClick(async () => {
       if (job.status === "completed" && !confirm(question)) return;
@@ -71,12 +74,12 @@ export class JobRow {
   async #cancel(id) {
     const job = await cancelJob(id);
     this.show(job);
-    if (job.status !== "cancelled") this.#notices.warn(tooLate(job));
+    if (job.status !== "cancelled") this.#notices.warn(lateCancelWarning(job));
   }
 }
 
 function title(job) {
-  const opens = job.kind !== "speech" && (job.status === "completed" || isUnderWay(job));
+  const opens = job.kind !== "speech" && (job.status === "completed" || isInProgress(job));
   const attributes = { dir: "auto", title: titleOf(job), href: opens && `#transcribe/${job.id}` };
   return h(opens ? "a.title" : "span.title", attributes, titleOf(job));
 }
@@ -84,20 +87,20 @@ function title(job) {
 function about({ kind, model, duration, speakers, created_at }) {
   const count = Object.keys(speakers).length;
   const parts = [
-    moment(created_at),
+    formatDate(created_at),
     kind !== "transcription" && kind,
     model,
-    duration && clock(duration),
-    count && counted(count, "speaker"),
+    duration && formatClock(duration),
+    count && pluralise(count, "speaker"),
   ];
   return parts.filter(Boolean).join(" · ");
 }
 
 function note(job) {
-  if (isUnderWay(job)) return progressOf(job);
-  return job.expires_at ? `Kept until ${moment(job.expires_at)}` : "";
+  if (isInProgress(job)) return progressOf(job);
+  return job.expires_at ? `Kept until ${formatDate(job.expires_at)}` : "";
 }
 
-function remark(tone, said) {
-  return h("p.remark", { "data-tone": tone, title: said.message }, plainly(said));
+function remark(tone, problem) {
+  return h("p.remark", { "data-tone": tone, title: problem.message }, toUserMessage(problem));
 }

@@ -1,11 +1,10 @@
 import { events, postJson, request, warningsOf } from "../api/http.js";
-import { GrowingSound } from "../audio/growing-sound.js";
-import { levelsOf } from "../audio/levels.js";
-import { RATE, fromBase64, toWav } from "../audio/pcm.js";
+import { StreamingAudio } from "../audio/playback.js";
+import { RATE, fromBase64, levelsOf, toWav } from "../audio/pcm.js";
 import { Activity } from "../ui/activity.js";
 import { button, card, facts, field, workspace } from "../ui/controls.js";
 import { h, saveFile } from "../ui/dom.js";
-import { elapsed } from "../ui/format.js";
+import { formatElapsed } from "../ui/format.js";
 import { choose, modelPicker, voicePicker } from "../ui/pickers.js";
 import { Player } from "../ui/player.js";
 import { voicesCard } from "./voices.js";
@@ -76,23 +75,23 @@ class SpeakTab {
   }
 
   #run() {
-    const sound = new GrowingSound();
+    const stream = new StreamingAudio();
     this.#result.hidden = true;
-    this.#player.load(sound);
+    this.#player.load(stream);
     this.#player.play();
     this.#activity.run("Making speech", async (signal) => {
-      signal.addEventListener("abort", () => sound.pause());
+      signal.addEventListener("abort", () => stream.pause());
       try {
-        this.#finish(sound, await this.#receive(sound, signal));
+        this.#finish(stream, await this.#receive(stream, signal));
       } finally {
-        sound.complete();
+        stream.complete();
       }
     });
   }
 
-  /** Resolves to the milliseconds until the first sound, and until the last. */
-  async #receive(sound, signal) {
-    const began = performance.now();
+  /** Resolves to the milliseconds to the first audio, and to the last. */
+  async #receive(stream, signal) {
+    const started = performance.now();
     const body = postJson({ ...this.#fields(), ...STREAMED }, signal);
     const response = await request("v1/audio/speech", body);
     const warn = (warning) => this.#activity.notices.warn(warning);
@@ -102,21 +101,21 @@ class SpeakTab {
     for await (const { audio, warnings } of events(response, "speech.audio.done")) {
       warnings?.forEach(warn);
       if (!audio) continue;
-      firstMs ??= performance.now() - began;
+      firstMs ??= performance.now() - started;
       const block = fromBase64(audio);
-      sound.append(block);
+      stream.append(block);
       levels.push(...levelsOf(block, RATE));
       this.#player.waveform.draw(levels);
     }
-    return { firstMs, lastMs: performance.now() - began };
+    return { firstMs, lastMs: performance.now() - started };
   }
 
-  #finish(sound, { firstMs, lastMs }) {
-    const onclick = () => saveFile(toWav(sound.blocks, "speech.wav"), "speech.wav");
+  #finish(stream, { firstMs, lastMs }) {
+    const onclick = () => saveFile(toWav(stream.blocks, "speech.wav"), "speech.wav");
     this.#result.replaceChildren(
       facts([
-        ["First sound", elapsed(firstMs)],
-        ["All of it", elapsed(lastMs)],
+        ["First audio", formatElapsed(firstMs)],
+        ["Total", formatElapsed(lastMs)],
       ]),
       button("Download WAV", { symbol: "download", onclick }),
     );

@@ -10,8 +10,7 @@ import { isCloned } from "../ui/pickers.js";
 import { askForVoice } from "./cloning.js";
 
 const CAN_CLONE = "A few seconds of someone's speech, and their consent, make a new voice.";
-const CANNOT_CLONE =
-  "No model here can clone a voice. Whoever runs the server can add CosyVoice2.";
+const CANNOT_CLONE = "No model here can clone a voice. Whoever runs the server can add CosyVoice2.";
 const OWN_CONSENT = "The recording of its speaker's consent can be deleted with it.";
 const SHARED_CONSENT = "Its speaker's consent stays, because another voice needs it.";
 
@@ -26,7 +25,7 @@ export function voicesCard(use) {
     askForVoice((voice) => use(cloner(), voice.id), notices);
   };
   const clone = button("Clone a voice", { symbol: "plus", disabled: true, onclick });
-  catalog.watch(({ voices }) => {
+  catalog.subscribe(({ voices }) => {
     clone.disabled = !cloner();
     note.textContent = cloner() ? CAN_CLONE : CANNOT_CLONE;
     list.replaceChildren(...voices.filter(isCloned).map(item));

@@ -1,9 +1,8 @@
-import { refreshVoicesQuietly } from "../api/catalog.js";
+import { tryRefreshVoices } from "../api/catalog.js";
+import { toError, toUserMessage } from "../api/messages.js";
 import { RealtimeSocket } from "../api/realtime.js";
-import { explained, plainly } from "../api/wording.js";
-import { allowSound } from "../audio/loudspeaker.js";
 import { RATE, fromBase64, toBase64 } from "../audio/pcm.js";
-import { Reply } from "./reply.js";
+import { PcmPlayer, unlockAudio } from "../audio/playback.js";
 
 /** A cancel may cross the response's end on the wire, and the socket's probe is one too. */
 const HARMLESS_ERRORS = ["response_cancel_not_active"];
@@ -14,18 +13,18 @@ const TOPIC = "session";
 export class Call {
   #socket;
   #view;
-  /** By response id. An interruption empties it, so late sound has nowhere to play. */
+  /** By response id. A barge-in empties it, so that late audio is dropped. */
   #replies = new Map();
-  #isHearing = false;
-  /** For a response that has not been announced yet. */
-  #hasAsked = false;
+  #isUserSpeaking = false;
+  /** Whether a response was requested that the server has not announced yet. */
+  #isResponsePending = false;
   #isConnected = false;
   /** Messages that were typed before the server took the call. */
   unsent = [];
 
   /** `view` has captions, latency, notices, onOpen, onChange and onLost. */
   constructor(model, view) {
-    allowSound();
+    unlockAudio();
     this.#view = view;
     this.#socket = new RealtimeSocket(model, {
       onEvent: (event) => this.#receive(event),
@@ -34,14 +33,14 @@ export class Call {
     });
   }
 
-  /** One of stalled, connecting, hearing, speaking, thinking and idle. */
+  /** One of stalled, connecting, userSpeaking, speaking, thinking and idle. */
   get state() {
-    const underWay = [...this.#replies.values()].filter((reply) => reply.isUnderWay);
+    const inProgress = [...this.#replies.values()].filter((reply) => reply.isInProgress);
     if (this.#socket.isStalled) return "stalled";
     if (!this.#isConnected) return "connecting";
-    if (this.#isHearing) return "hearing";
-    if (underWay.some((reply) => reply.isPlaying)) return "speaking";
-    return underWay.length ? "thinking" : "idle";
+    if (this.#isUserSpeaking) return "userSpeaking";
+    if (inProgress.some((reply) => reply.isPlaying)) return "speaking";
+    return inProgress.length ? "thinking" : "idle";
   }
 
   configure({ instructions, voice }) {
@@ -49,43 +48,43 @@ export class Call {
     this.#socket.send("session.update", { session: { type: "realtime", instructions, audio } });
   }
 
-  hear(block) {
+  sendAudio(block) {
     this.#socket.send("input_audio_buffer.append", { audio: toBase64(block) });
   }
 
-  /** The server ends a turn on hearing silence, which a closed microphone never sends. */
+  /** The server's VAD ends a turn on silence, which a closed microphone never sends. */
   closeTurn() {
-    this.hear(new Float32Array(CLOSING_PAUSE_SECONDS * RATE));
+    this.sendAudio(new Float32Array(CLOSING_PAUSE_SECONDS * RATE));
   }
 
-  say(text) {
+  sendText(text) {
     this.interrupt();
     const item = { type: "message", role: "user", content: [{ type: "input_text", text }] };
     this.#socket.send("conversation.item.create", { item });
     this.#socket.send("response.create");
-    this.#hasAsked = true;
-    if (this.#isConnected) this.#view.captions.add("user").settle(text);
+    this.#isResponsePending = true;
+    if (this.#isConnected) this.#view.captions.add("user").finalise(text);
     else this.unsent.push(text);
   }
 
   interrupt() {
-    const isWriting = [...this.#replies.values()].some((reply) => !reply.isComplete);
-    if (isWriting || this.#hasAsked) this.#socket.send("response.cancel");
-    this.#cutShort();
+    const isGenerating = [...this.#replies.values()].some((reply) => !reply.isComplete);
+    if (isGenerating || this.#isResponsePending) this.#socket.send("response.cancel");
+    this.#stopAndTruncate();
     this.#view.onChange();
   }
 
   end() {
     this.#socket.close();
-    this.#replies.forEach((reply) => reply.silence());
-    this.#view.captions.settleAll();
+    this.#replies.forEach((reply) => reply.stop());
+    this.#view.captions.finaliseAll();
   }
 
-  /** Stops the sound, and has the history keep only what was heard. */
-  #cutShort() {
+  /** Barge-in: stops playback, and truncates the history to what was played. */
+  #stopAndTruncate() {
     for (const reply of this.#replies.values()) {
-      if (!reply.isUnderWay) continue;
-      const [item_id, audio_end_ms] = [reply.itemId, reply.silence()];
+      if (!reply.isInProgress) continue;
+      const [item_id, audio_end_ms] = [reply.itemId, reply.stop()];
       if (!item_id) continue;
       this.#socket.send("conversation.item.truncate", { item_id, content_index: 0, audio_end_ms });
       this.#socket.send("conversation.item.retrieve", { item_id });
@@ -102,27 +101,27 @@ export class Call {
     "session.created": () => {
       this.#isConnected = true;
       this.#view.onOpen();
-      this.unsent.splice(0).forEach((text) => this.#view.captions.add("user").settle(text));
+      this.unsent.splice(0).forEach((text) => this.#view.captions.add("user").finalise(text));
     },
     "session.updated": ({ session }) => {
       this.#view.notices.clear(TOPIC);
       session.warnings?.forEach((warning) => this.#view.notices.warn(warning, TOPIC));
     },
     "input_audio_buffer.speech_started": ({ item_id }) => {
-      this.#isHearing = true;
-      this.#cutShort();
+      this.#isUserSpeaking = true;
+      this.#stopAndTruncate();
       this.#view.captions.add("user", item_id);
     },
-    "input_audio_buffer.speech_stopped": () => (this.#isHearing = false),
+    "input_audio_buffer.speech_stopped": () => (this.#isUserSpeaking = false),
     "conversation.item.input_audio_transcription.delta": ({ item_id, delta }) =>
       this.#caption(item_id)?.extend(delta),
     "conversation.item.input_audio_transcription.completed": ({ item_id, transcript }) =>
-      this.#caption(item_id)?.settle(transcript),
+      this.#caption(item_id)?.finalise(transcript),
     "conversation.item.input_audio_transcription.failed": ({ item_id, error }) =>
-      this.#caption(item_id)?.fail(plainly(error)),
+      this.#caption(item_id)?.fail(toUserMessage(error)),
     "response.created": ({ response }) => {
-      this.#hasAsked = false;
-      this.#replies.set(response.id, new Reply(this.#view.onChange));
+      this.#isResponsePending = false;
+      this.#replies.set(response.id, new ResponsePlayback(this.#view.onChange));
     },
     "response.output_item.added": ({ item }, reply) => {
       if (!reply) return;
@@ -134,11 +133,11 @@ export class Call {
       reply && this.#caption(item_id).extend(delta),
     "response.done": ({ response }) => this.#finish(response),
     "conversation.item.retrieved": ({ item }) =>
-      this.#caption(item.id)?.cut(item.content[0]?.transcript ?? ""),
+      this.#caption(item.id)?.truncate(item.content[0]?.transcript ?? ""),
     error: ({ error }) => {
       if (HARMLESS_ERRORS.includes(error.code)) return;
-      this.#view.notices.error(explained(error), TOPIC);
-      noteFailure(error);
+      this.#view.notices.error(toError(error), TOPIC);
+      handleInvalidVoice(error);
     },
   };
 
@@ -146,15 +145,15 @@ export class Call {
     const reply = this.#replies.get(id);
     const caption = this.#caption(reply?.itemId);
     if (reply) reply.isComplete = true;
-    caption?.settle();
+    caption?.finalise();
     if (status === "failed") {
-      (caption ?? this.#view.captions.add("assistant")).fail(plainly(status_details.error));
-      noteFailure(status_details.error);
+      (caption ?? this.#view.captions.add("assistant")).fail(toUserMessage(status_details.error));
+      handleInvalidVoice(status_details.error);
     }
     this.#view.notices.clear("reply");
     warnings.forEach((warning) => this.#view.notices.warn(warning, "reply"));
-    const wasHeard = Number.isFinite(latency_ms.first_audio);
-    if (wasHeard || status === "completed") this.#view.latency.add(latency_ms);
+    const hadAudio = Number.isFinite(latency_ms.first_audio);
+    if (hadAudio || status === "completed") this.#view.latency.add(latency_ms);
   }
 
   #caption(itemId) {
@@ -163,6 +162,36 @@ export class Call {
 }
 
 /** The voice was deleted elsewhere. A new list moves the menu, and the call with it, to another. */
-function noteFailure({ code }) {
-  if (code === "invalid_voice") refreshVoicesQuietly();
+function handleInvalidVoice({ code }) {
+  if (code === "invalid_voice") tryRefreshVoices();
+}
+
+/** The playback of one response. */
+export class ResponsePlayback {
+  itemId = null;
+  isComplete = false;
+  #player;
+
+  constructor(onBlockEnd) {
+    this.#player = new PcmPlayer(onBlockEnd);
+  }
+
+  get isPlaying() {
+    return this.#player.isPlaying;
+  }
+
+  /** Whether any of it is yet to be played. */
+  get isInProgress() {
+    return !this.isComplete || this.isPlaying;
+  }
+
+  play(block) {
+    this.#player.play(block);
+  }
+
+  /** Returns the milliseconds that were played. */
+  stop() {
+    this.#player.stop();
+    return Math.floor(1000 * this.#player.playedSeconds);
+  }
 }

@@ -40,8 +40,8 @@ export class Captions {
     return this.#byItem.get(itemId);
   }
 
-  settleAll() {
-    this.#byItem.forEach((caption) => caption.settle());
+  finaliseAll() {
+    this.#byItem.forEach((caption) => caption.finalise());
   }
 
   /** The earlier calls' captions stay, above a line. */
@@ -65,18 +65,18 @@ class Caption {
     this.#text.append(text);
   }
 
-  settle(text = this.#text.textContent) {
+  finalise(text = this.#text.textContent) {
     this.#text.textContent = text.trim();
     this.element.ariaBusy = "false";
   }
 
-  cut(heard) {
-    this.settle(heard);
+  truncate(played) {
+    this.finalise(played);
     this.element.append(badge("interrupted", "warning"));
   }
 
   fail(message) {
-    this.settle();
+    this.finalise();
     this.element.append(h("div.notice", { "data-tone": "bad" }, message));
   }
 }

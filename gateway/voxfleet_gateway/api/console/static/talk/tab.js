@@ -1,9 +1,9 @@
 import { button, card, emptyState, field, workspace } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { MicrophoneButton } from "../ui/microphone-button.js";
+import { guardUnsaved } from "../ui/navigation.js";
 import { Notices } from "../ui/notices.js";
 import { modelPicker, voicePicker } from "../ui/pickers.js";
-import { guardUnsaved } from "../ui/unsaved.js";
 import { Call } from "./call.js";
 import { Captions } from "./captions.js";
 import { Latency } from "./latency.js";
@@ -15,7 +15,7 @@ const STATES = {
   stalled: "The server is not answering",
   idle: "Microphone off",
   listening: "Listening",
-  hearing: "Hearing you",
+  userSpeaking: "Hearing you",
   thinking: "Thinking",
   speaking: "Speaking",
 };
@@ -36,20 +36,20 @@ class TalkTab {
   #state = h("h2.title.state");
   #empty = emptyState("talk", "Say something", "Turn on the microphone, or type a message below.");
   #model = modelPicker("chat", "gpt-audio");
-  #voice = voicePicker(null, (name) => this.#tellOfLostVoice(name));
+  #voice = voicePicker(null, (name) => this.#warnOfLostVoice(name));
   #message = h("input", { type: "text", "aria-label": "Message", dir: "auto" });
   #instructions = h("textarea", { rows: 3, dir: "auto" }, INSTRUCTIONS);
   #interrupt = button("Interrupt", { onclick: () => this.#call.interrupt() });
   #hangUp = button("End call", { onclick: () => this.#end() });
   #microphone = new MicrophoneButton(["Start talking", "Mute"], this.#notices, {
     onOn: () => this.#connect(),
-    onSound: (block) => this.#call?.hear(block),
+    onAudio: (block) => this.#call?.sendAudio(block),
     onOff: () => this.#mute(),
   });
 
   constructor() {
     const controls = h("div.row", {}, this.#interrupt, this.#hangUp, this.#microphone.element);
-    // The other two go away once pressed, which would lose a keyboard's place.
+    // The other two buttons disappear once pressed, which would lose the keyboard focus.
     controls.onclick = () => this.#microphone.element.focus();
     const stage = h(
       "div.card.stage",
@@ -87,7 +87,7 @@ class TalkTab {
       if (!input.value.trim()) return;
       this.#notices.clear();
       this.#connect();
-      this.#call.say(input.value);
+      this.#call.sendText(input.value);
       input.value = "";
     };
     const send = button("Send", { symbol: "send", type: "submit" });
@@ -119,7 +119,7 @@ class TalkTab {
     this.#captions.element.hidden = false;
   }
 
-  #tellOfLostVoice(name) {
+  #warnOfLostVoice(name) {
     const next = this.#voice.selectedOptions[0]?.text ?? "no other";
     const message = `The voice “${name}” is no longer available, so ${next} takes its place.`;
     this.#notices.warn({ message }, "voice");

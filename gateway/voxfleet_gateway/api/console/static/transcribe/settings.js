@@ -2,12 +2,12 @@ import { field } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { languagePicker, modelPicker } from "../ui/pickers.js";
 
-const HEAD_COUNTS = [2, 3, 4, 5, 6, 7, 8, 9, 10];
+const SPEAKER_COUNTS = [2, 3, 4, 5, 6, 7, 8, 9, 10];
 /** Each choice, with the fields that it sends. */
 const SPEAKERS = new Map([
   ["No labels", {}],
   ["Detect", { diarize: true }],
-  ...HEAD_COUNTS.map((count) => [`${count} people`, { num_speakers: count }]),
+  ...SPEAKER_COUNTS.map((count) => [`${count} people`, { num_speakers: count }]),
   ["By channel", { channels: "separate" }],
 ]);
 

@@ -1,25 +1,23 @@
 import { cancelJob, followJob, submit } from "../api/jobs.js";
-import { progressOf, titleOf, tooLate } from "../jobs/status.js";
+import { lateCancelWarning, progressOf, titleOf } from "../jobs/details.js";
 import { Activity } from "../ui/activity.js";
 import { acceptDrops, fileChooser, firstRecording, recorder } from "../ui/audio-input.js";
 import { button, card, emptyState, field, singleClick, workspace } from "../ui/controls.js";
 import { h, saveFile } from "../ui/dom.js";
-import { place } from "../ui/tabs.js";
-import { guardUnsaved, mayDiscard } from "../ui/unsaved.js";
-import { jobOutcome, liveOutcome } from "./outcomes.js";
-import { Reader } from "./reader.js";
-import { resultView } from "./result.js";
+import { confirmDiscard, currentRoute, guardUnsaved } from "../ui/navigation.js";
+import { loadJobTranscript, resultView, streamTranscript } from "./results.js";
 import { Settings } from "./settings.js";
+import { TranscriptViewer } from "./viewer.js";
 
 /** The ways to run, each with the seconds from which a recording becomes a job. */
 const MODES = [
   ["Live, or as a job from 10 minutes", 10 * 60],
-  ["Live, with text as it is heard", Infinity],
+  ["Live, with text as it is transcribed", Infinity],
   ["As a job", 0],
 ];
 /** A guess at a length that the browser cannot tell: 128 kbit/s. */
 const BYTES_PER_SECOND = 16_000;
-const GOES_ON = "This is a job. It goes on if you leave, and the Jobs tab keeps it.";
+const JOB_HINT = "This is a job. It goes on if you leave, and the Jobs tab keeps it.";
 const STILL_RECORDING = "Stop the recording first.";
 
 export default {
@@ -38,16 +36,16 @@ class TranscribeTab {
   #recordings = new Map();
   #fromMicrophone = new WeakSet();
   #isFileUnsaved = false;
-  /** Whether a live transcript, or a part of one, is on show and has not been downloaded. */
+  /** Whether a live transcript, or a part of one, is on screen and has not been downloaded. */
   #isTextUnsaved = false;
   #activity = new Activity(() => this.#showActions());
   #recorder = recorder(
     (file) => this.#keep(file),
     this.#activity.notices,
-    () => mayDiscard(this.#atRisk()),
+    () => confirmDiscard(this.#unsavedItems()),
   );
   #save = button("Save recording", { symbol: "download", onclick: () => this.#saveRecording() });
-  #reader = new Reader(this.#activity.notices);
+  #viewer = new TranscriptViewer(this.#activity.notices);
   #name = h("h2.title", { dir: "auto" }, "No recording yet");
   #empty = emptyState(
     "upload",
@@ -71,10 +69,10 @@ class TranscribeTab {
       "div.card.stage",
       {},
       h("div.toolbar", {}, this.#name, h("div.row", {}, inputs)),
-      this.#reader.deck,
+      this.#viewer.playback,
       this.#activity.element,
       this.#empty,
-      this.#reader.text,
+      this.#viewer.text,
     );
     const settings = card(
       "Settings",
@@ -84,10 +82,10 @@ class TranscribeTab {
     );
     settings.onchange = () => this.#showMode();
     this.element = workspace(stage, settings, this.#resultCard);
-    this.#resultCard.hidden = this.#reader.deck.hidden = this.#reader.text.hidden = true;
+    this.#resultCard.hidden = this.#viewer.playback.hidden = this.#viewer.text.hidden = true;
     this.#showActions();
     acceptDrops(this.element, open, this.#activity.notices);
-    guardUnsaved(() => this.#atRisk(this.#recorder.isOn || this.#isFileUnsaved));
+    guardUnsaved(() => this.#unsavedItems(this.#recorder.isOn || this.#isFileUnsaved));
     addEventListener("hashchange", () => this.#followAddress());
     this.#followAddress();
   }
@@ -101,33 +99,34 @@ class TranscribeTab {
   }
 
   #followAddress() {
-    const { tab, item } = place();
+    const { tab, item } = currentRoute();
     if (tab !== "transcribe" || !item || item === this.#jobId) return;
-    // Record has already asked about what is on show.
-    if (!this.#recorder.isOn && !mayDiscard(this.#atRisk())) return this.#setJob(this.#jobId);
+    // Record has already asked about what is on screen.
+    if (!this.#recorder.isOn && !confirmDiscard(this.#unsavedItems()))
+      return this.#setJob(this.#jobId);
     this.#load(this.#recordings.get(item), item);
     this.#clear();
     this.#follow(item);
   }
 
-  /** What would be lost if something else were put on show. */
-  #atRisk(isRecordingUnsaved = this.#isFileUnsaved) {
-    const isUnderWay = this.#activity.isBusy && !this.#jobId;
+  /** What would be lost if something else were put on screen. */
+  #unsavedItems(isRecordingUnsaved = this.#isFileUnsaved) {
+    const isInProgress = this.#activity.isBusy && !this.#jobId;
     return [
       isRecordingUnsaved && "the unsaved recording",
-      isUnderWay && "the transcription under way",
-      !isUnderWay && this.#isTextUnsaved && "the unsaved transcript",
+      isInProgress && "the transcription under way",
+      !isInProgress && this.#isTextUnsaved && "the unsaved transcript",
     ].filter(Boolean);
   }
 
   /** Not while recording, since Stop would replace it unasked. */
-  #mayStart(atRisk) {
+  #mayStart(unsavedItems) {
     if (this.#recorder.isOn) this.#activity.notices.warn({ message: STILL_RECORDING });
-    return !this.#recorder.isOn && mayDiscard(atRisk);
+    return !this.#recorder.isOn && confirmDiscard(unsavedItems);
   }
 
   #open(files) {
-    if (!this.#mayStart(this.#atRisk())) return;
+    if (!this.#mayStart(this.#unsavedItems())) return;
     const file = firstRecording(files);
     const message = `Only “${file.name}” was taken. The Jobs tab takes several files.`;
     this.#load(file, file.name);
@@ -148,7 +147,7 @@ class TranscribeTab {
   }
 
   #runAgain() {
-    if (this.#mayStart(this.#atRisk(false))) this.#run();
+    if (this.#mayStart(this.#unsavedItems(false))) this.#run();
   }
 
   #showActions() {
@@ -159,15 +158,15 @@ class TranscribeTab {
   #load(file, name) {
     this.#isFileUnsaved = false;
     this.#file = file;
-    this.#length = this.#reader.load(file);
+    this.#length = this.#viewer.load(file);
     this.#name.textContent = name;
     this.#empty.hidden = true;
-    this.#reader.deck.hidden = this.#reader.text.hidden = false;
+    this.#viewer.playback.hidden = this.#viewer.text.hidden = false;
   }
 
   #clear() {
     this.#isTextUnsaved = false;
-    this.#reader.clear();
+    this.#viewer.clear();
     this.#resultCard.hidden = true;
   }
 
@@ -183,9 +182,9 @@ class TranscribeTab {
   }
 
   async #stream(fields, signal) {
-    const outcome = await liveOutcome(fields, signal, ({ delta, progress }) => {
+    const outcome = await streamTranscript(fields, signal, ({ delta, progress }) => {
       this.#isTextUnsaved = true;
-      this.#reader.addDraft(delta);
+      this.#viewer.addPartial(delta);
       this.#activity.progress(progress);
     });
     const noteSaved = (file) => async () => {
@@ -207,16 +206,16 @@ class TranscribeTab {
   /** Opening something else leaves the job running. Only Cancel cancels it. */
   #follow(id) {
     const work = async (signal) => {
-      const job = await followJob(id, signal, (news) => this.#showProgress(news));
+      const job = await followJob(id, signal, (update) => this.#showProgress(update));
       this.#name.textContent = titleOf(job);
       this.#clear();
-      this.#finish(await jobOutcome(job, signal));
+      this.#finish(await loadJobTranscript(job, signal));
     };
     // The work goes on to show how the job ended, which may be with its result.
     const cancel = async () => {
       const job = await cancelJob(id);
       if (job.status !== "cancelled" && this.#jobId === id) {
-        this.#activity.notices.warn(tooLate(job));
+        this.#activity.notices.warn(lateCancelWarning(job));
       }
     };
     this.#setJob(id);
@@ -227,19 +226,19 @@ class TranscribeTab {
     if (!job) return this.#activity.progress(null, "Waiting for the server");
     this.#name.textContent = titleOf(job);
     this.#activity.progress(job.progress || null, progressOf(job));
-    if (!this.#reader.text.hasChildNodes()) this.#reader.addDraft(GOES_ON);
+    if (!this.#viewer.text.hasChildNodes()) this.#viewer.addPartial(JOB_HINT);
   }
 
   /** It goes in the address, so that a reload comes back to it. */
   #setJob(id) {
     this.#jobId = id;
     const address = id ? `#transcribe/${id}` : "#transcribe";
-    if (["", "transcribe"].includes(place().tab)) history.replaceState(null, "", address);
+    if (["", "transcribe"].includes(currentRoute().tab)) history.replaceState(null, "", address);
   }
 
   #finish(outcome) {
     const { notices } = this.#activity;
-    this.#reader.show(outcome);
+    this.#viewer.show(outcome);
     outcome.result.warnings?.forEach((warning) => notices.warn(warning));
     this.#result.replaceChildren(...resultView(outcome, notices));
     this.#resultCard.hidden = false;

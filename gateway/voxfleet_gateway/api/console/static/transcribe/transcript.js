@@ -1,18 +1,18 @@
 import { h } from "../ui/dom.js";
-import { clock } from "../ui/format.js";
+import { formatClock } from "../ui/format.js";
 
-/** A word stays lit through a pause this long, so that the light does not flicker. */
+/** A word stays highlighted through a pause this long, so that the highlight does not flicker. */
 const LINGER_SECONDS = 0.6;
 /** A seek lands on a sample, which may be just before the time asked for. */
 const SEEK_SLACK_SECONDS = 0.002;
 
-/** Text as it arrives, and then timed lines, in which a moment can be marked or picked. */
+/** Partial text as it arrives, and then timed lines that follow playback and seek on a click. */
 export class Transcript {
   element = h("div.transcript", { role: "region", "aria-label": "Transcript", tabindex: 0 });
   #onPick;
   /** Each is {start, end, element, words}, and each word {start, end, element}. */
   #lines = [];
-  #lit = null;
+  #highlighted = null;
   #line = null;
 
   /** `onPick` is called with the seconds of a word or a line that was clicked. */
@@ -28,9 +28,9 @@ export class Transcript {
       this.#lines.findLast((each) => hasBegun(each) && seconds < each.end) ??
       this.#lines.findLast(hasBegun);
     const word = line?.words.findLast(hasBegun);
-    const lit = word && seconds < word.end + LINGER_SECONDS ? word.element : null;
+    const highlighted = word && seconds < word.end + LINGER_SECONDS ? word.element : null;
     if (line && line.element !== this.#line) this.#keepInView(line.element);
-    this.#lit = moveMark(this.#lit, lit);
+    this.#highlighted = moveMark(this.#highlighted, highlighted);
     this.#line = moveMark(this.#line, line?.element);
   }
 
@@ -40,28 +40,29 @@ export class Transcript {
     this.element.replaceChildren();
   }
 
-  addDraft(text) {
-    this.element.append(h("p.draft", { dir: "auto" }, text));
+  addPartial(text) {
+    this.element.append(h("p.partial", { dir: "auto" }, text));
     this.element.scrollTop = this.element.scrollHeight;
   }
 
-  show(lines, cast) {
+  show(lines, speakers) {
     this.clear();
-    this.#lines = lines.map((line, at) => this.#lineFor(line, lines[at - 1], cast));
+    this.#lines = lines.map((line, at) => this.#lineFor(line, lines[at - 1], speakers));
     for (const { element } of this.#lines) this.element.append(element);
-    if (!lines.length) this.addDraft("No speech was heard.");
+    if (!lines.length) this.addPartial("No speech was heard.");
     this.element.scrollTop = 0;
   }
 
-  #lineFor({ start, end, speaker, words, rest }, previous, cast) {
-    const time = clock(start);
+  #lineFor({ start, end, speaker, words, rest }, previous, speakers) {
+    const time = formatClock(start);
     const onclick = () => this.#onPick(start);
     const stamp = h("button.stamp", { "aria-label": `Play from ${time}`, onclick }, time);
-    const name = cast.labels.length > 0 && nameTag(speaker !== previous?.speaker && speaker, cast);
+    const name =
+      speakers.labels.length > 0 && nameTag(speaker !== previous?.speaker && speaker, speakers);
     const timed = words.map((word) => this.#wordFor(word));
     const parts = timed.flatMap(({ space, element }) => [space, element]);
     const text = h("p", { dir: "auto" }, parts, rest);
-    const colour = { "data-colour": speaker && cast.colourOf(speaker) };
+    const colour = { "data-colour": speaker && speakers.colourOf(speaker) };
     return { start, end, words: timed, element: h("div.line", colour, stamp, name, text) };
   }
 
@@ -83,12 +84,12 @@ export class Transcript {
 }
 
 /** Without a label it is blank, and only keeps the text in its column. */
-function nameTag(label, cast) {
+function nameTag(label, speakers) {
   const tag = h("b.speaker", { dir: "auto" });
-  const write = () => (tag.title = tag.textContent = cast.nameOf(label));
+  const write = () => (tag.title = tag.textContent = speakers.nameOf(label));
   if (label) {
     write();
-    cast.addEventListener("change", write);
+    speakers.addEventListener("change", write);
   }
   return tag;
 }

@@ -26,7 +26,7 @@ export class Activity {
 
   /**
    * `work` gets a signal, which Cancel and the next run abort. For work that only the server can
-   * stop, Cancel calls `onCancel` instead, and the work stays on show until it really ends.
+   * stop, Cancel calls `onCancel` instead, and the work stays on screen until it really ends.
    */
   async run(label, work, onCancel) {
     this.#controller?.abort();

@@ -3,7 +3,7 @@
 import { RATE, toWav } from "../audio/pcm.js";
 import { button } from "./controls.js";
 import { h } from "./dom.js";
-import { clock } from "./format.js";
+import { formatClock } from "./format.js";
 import { MicrophoneButton } from "./microphone-button.js";
 
 const BY_NAME = new Intl.Collator(undefined, { numeric: true });
@@ -26,7 +26,7 @@ export function acceptDrops(element, onFiles, notices) {
   });
 }
 
-/** Of several, for a place that takes one. A folder may begin with its cover art. */
+/** Picks one of several files. A folder may begin with its cover art. */
 export function firstRecording(files) {
   return files.find(({ type }) => /^(audio|video)\//.test(type)) ?? files[0];
 }
@@ -40,16 +40,16 @@ export function fileChooser(label, onFile, { multiple, kind } = {}) {
   return [button(label, { kind, symbol: "upload", onclick: () => input.click() }), input];
 }
 
-/** A MicrophoneButton that gives `onFile` what it heard. `mayTurnOn()` can refuse a start. */
+/** A MicrophoneButton that gives `onFile` its recording. `mayTurnOn()` can refuse a start. */
 export function recorder(onFile, notices, mayTurnOn) {
   const blocks = [];
   let seconds = 0;
   const microphone = new MicrophoneButton(["Record", "Stop"], notices, {
     mayTurnOn,
-    onSound(block) {
+    onAudio(block) {
       blocks.push(block);
       seconds += block.length / RATE;
-      microphone.detail.textContent = clock(seconds);
+      microphone.detail.textContent = formatClock(seconds);
     },
     onOff() {
       seconds = 0;
@@ -78,7 +78,7 @@ async function droppedFiles({ items }) {
 async function filesIn(folder) {
   const [reader, entries] = [folder.createReader(), []];
   const next = () => new Promise((resolve, reject) => reader.readEntries(resolve, reject));
-  for (let batch; (batch = await next()).length; ) entries.push(...batch);
+  for (let batch; (batch = await next()).length;) entries.push(...batch);
   const fileOf = (entry) => new Promise((resolve, reject) => entry.file(resolve, reject));
   const found = entries
     .filter(({ name }) => !name.startsWith("."))

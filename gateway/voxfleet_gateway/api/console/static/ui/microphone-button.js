@@ -1,14 +1,13 @@
 import { openMicrophone } from "../audio/microphone.js";
-import { loudness } from "../audio/pcm.js";
-import { button, relabel, singleClick } from "./controls.js";
+import { rms } from "../audio/pcm.js";
+import { button, icon, relabel, singleClick } from "./controls.js";
 import { h } from "./dom.js";
-import { icon } from "./icons.js";
 
 const TOPIC = "microphone";
 
 /**
  * Turns the microphone on and off, shows its level as a ring, and explains its failures.
- * While it is on and out of sight, a sign stands in for it.
+ * While it is on and scrolled or tabbed away, a floating indicator is shown.
  */
 export class MicrophoneButton {
   element = button("", {
@@ -16,15 +15,17 @@ export class MicrophoneButton {
   });
   /** Shown after the label while it is on. */
   detail = h("span.clock", { "aria-hidden": "true" });
-  #sign = h("div.microphone-sign", { role: "status" });
-  #sight = new IntersectionObserver((changes) => this.#showSign(!changes.at(-1).isIntersecting));
+  #indicator = h("div.microphone-indicator", { role: "status" });
+  #visibility = new IntersectionObserver((changes) =>
+    this.#showIndicator(!changes.at(-1).isIntersecting),
+  );
   #close = null;
   #opening = null;
   #labels;
   #notices;
   #listener;
 
-  /** `labels` is [when off, when on], and `listener` has onSound, onOff, onOn? and mayTurnOn?. */
+  /** `labels` is [when off, when on], and `listener` has onAudio, onOff, onOn? and mayTurnOn?. */
   constructor(labels, notices, listener) {
     this.#labels = labels;
     this.#notices = notices;
@@ -41,8 +42,8 @@ export class MicrophoneButton {
     if (!this.isOn) return;
     this.#close();
     this.#close = null;
-    this.#sight.disconnect();
-    this.#sign.remove();
+    this.#visibility.disconnect();
+    this.#indicator.remove();
     this.#show();
     this.#listener.onOff();
   }
@@ -50,35 +51,35 @@ export class MicrophoneButton {
   async #turnOn() {
     if (this.#listener.mayTurnOn?.() === false) return;
     this.#notices.clear(TOPIC);
-    const onSound = (block) => this.#hear(block);
-    const opening = openMicrophone({ onSound, onLost: (error) => this.#lose(error) });
+    const onAudio = (block) => this.#onAudio(block);
+    const opening = openMicrophone({ onAudio, onLost: (error) => this.#onLost(error) });
     this.#opening = opening;
     const close = await opening.catch((error) => this.#notices.error(error, TOPIC));
     // While the browser asks for permission, the user may have clicked again or left.
     if (!close || this.#opening !== opening) return close?.();
     this.#close = close;
-    this.#sight.observe(this.element);
+    this.#visibility.observe(this.element);
     this.#show();
     this.#listener.onOn?.();
   }
 
-  #hear(block) {
-    this.element.style.setProperty("--level", Math.min(1, 2.5 * Math.sqrt(loudness(block))));
-    this.#listener.onSound(block);
+  #onAudio(block) {
+    this.element.style.setProperty("--level", Math.min(1, 2.5 * Math.sqrt(rms(block))));
+    this.#listener.onAudio(block);
   }
 
-  #lose(error) {
+  #onLost(error) {
     this.turnOff();
     this.#notices.error(error, TOPIC);
   }
 
-  #showSign(isNeeded) {
-    if (!isNeeded || !this.isOn) return this.#sign.remove();
+  #showIndicator(isNeeded) {
+    if (!isNeeded || !this.isOn) return this.#indicator.remove();
     const tab = this.element.closest("[role=tabpanel]")?.querySelector("h1").textContent;
     const off = button("Turn it off", { kind: "small", onclick: () => this.turnOff() });
     const text = tab ? `The microphone is on in ${tab}` : "The microphone is on";
-    this.#sign.replaceChildren(icon("microphone"), text, off);
-    document.getElementById("signs").append(this.#sign);
+    this.#indicator.replaceChildren(icon("microphone"), text, off);
+    document.getElementById("indicators").append(this.#indicator);
   }
 
   #show() {

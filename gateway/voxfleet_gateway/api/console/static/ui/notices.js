@@ -1,4 +1,4 @@
-import { plainly } from "../api/wording.js";
+import { toUserMessage } from "../api/messages.js";
 import { h } from "./dom.js";
 
 const RECOVERED = "That failed while the server was unavailable. It is back, so try again.";
@@ -17,7 +17,7 @@ export class Notices {
 
   /** `warning` has a message, a code or both. */
   warn(warning, topic) {
-    this.#add(plainly(warning), topic, { "data-tone": "warning" });
+    this.#add(toUserMessage(warning), topic, { "data-tone": "warning" });
   }
 
   /** Shows the failure of `work` until the same `topic` is next attempted. */
@@ -42,7 +42,7 @@ export class Notices {
   }
 }
 
-/** What an outage made fail has still not been done, so its notice changes and does not go. */
+/** Work that failed in an outage is still undone, so its notice is reworded and not removed. */
 export function announceRecovery() {
   for (const notice of document.querySelectorAll(".notice[data-outage]")) {
     const attributes = { "data-tone": "warning", "data-topic": notice.dataset.topic };

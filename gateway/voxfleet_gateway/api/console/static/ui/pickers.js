@@ -7,9 +7,9 @@ import { languageName } from "./format.js";
 /** The models with a capability. It starts on the one that `alias` means. */
 export function modelPicker(capability, alias) {
   const select = h("select");
-  catalog.watch(({ models, aliases }) => {
-    const able = models.filter((model) => model.capabilities.includes(capability));
-    const options = able.map(({ id }) => option(id, id));
+  catalog.subscribe(({ models, aliases }) => {
+    const capable = models.filter((model) => model.capabilities.includes(capability));
+    const options = capable.map(({ id }) => option(id, id));
     // The server answers the alias with the reason why there is none.
     const fallback = option(alias, `No ${capability} model is ready`);
     refill(select, options.length ? options : [fallback], aliases[alias]);
@@ -29,7 +29,7 @@ export function languagePicker(models) {
 
 /**
  * The voices of the model chosen in `models`; without that menu, those of every model.
- * `onGone(name)` is called when the chosen voice has had to give way to another.
+ * `onGone(name)` is called when the chosen voice has been replaced by another.
  */
 export function voicePicker(models, onGone) {
   const select = h("select");
@@ -70,7 +70,7 @@ function groupOf(voice) {
 function follow(models, update) {
   const run = () => update(catalog.value.models.find(({ id }) => id === models?.value));
   models?.addEventListener("change", run);
-  catalog.watch(run);
+  catalog.subscribe(run);
 }
 
 function option(value, text) {

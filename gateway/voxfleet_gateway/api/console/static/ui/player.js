@@ -1,18 +1,19 @@
-import { levelsOfFile } from "../audio/levels.js";
-import { h } from "./dom.js";
-import { clock } from "./format.js";
-import { icon } from "./icons.js";
-import { Waveform } from "./waveform.js";
+import { levelsOfFile } from "../audio/pcm.js";
+import { icon } from "./controls.js";
+import { h, svg } from "./dom.js";
+import { formatClock } from "./format.js";
 
 const KEY_STEP_SECONDS = 5;
 const KEY_DIRECTIONS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
-const METADATA_PATIENCE_MS = 10_000;
+const METADATA_TIMEOUT_MS = 10_000;
 const UNPLAYABLE = "This browser cannot play the file.";
+const BAR_PITCH_PX = 5;
+const MARGIN_PX = 2;
 
 /** Play, pause and a waveform to seek in. It fires "time" whenever `seconds` moves. */
 export class Player extends EventTarget {
   waveform = new Waveform();
-  #sound = null;
+  #audio = null;
   #frame = 0;
   #toggle = h("button.primary.round", { type: "button", onclick: () => this.#playOrPause() });
   #clock = h("span.clock");
@@ -32,19 +33,19 @@ export class Player extends EventTarget {
   }
 
   get seconds() {
-    return this.#sound?.currentTime ?? 0;
+    return this.#audio?.currentTime ?? 0;
   }
 
   get canPlay() {
-    return Boolean(this.#sound && !this.#sound.error);
+    return Boolean(this.#audio && !this.#audio.error);
   }
 
-  /** `sound` is an audio element, or acts as one. */
-  load(sound) {
+  /** `audio` is an audio element, or acts as one. */
+  load(audio) {
     this.unload();
-    this.#sound = sound;
+    this.#audio = audio;
     for (const type of ["play", "pause", "timeupdate", "durationchange", "error"]) {
-      sound.addEventListener(type, () => this.#update());
+      audio.addEventListener(type, () => this.#update());
     }
     this.waveform.draw([]);
     this.#update();
@@ -52,39 +53,39 @@ export class Player extends EventTarget {
 
   /** Resolves to the file's length in seconds, or NaN if the browser cannot tell. */
   loadFile(file) {
-    const sound = new Audio(URL.createObjectURL(file));
-    sound.onloadedmetadata = async () => {
-      const levels = await levelsOfFile(file, sound.duration);
-      if (this.#sound === sound) this.waveform.draw(levels);
+    const audio = new Audio(URL.createObjectURL(file));
+    audio.onloadedmetadata = async () => {
+      const levels = await levelsOfFile(file, audio.duration);
+      if (this.#audio === audio) this.waveform.draw(levels);
     };
-    this.load(sound);
+    this.load(audio);
     return new Promise((resolve) => {
-      const tell = () => resolve(Number.isFinite(sound.duration) ? sound.duration : NaN);
+      const resolveDuration = () => resolve(Number.isFinite(audio.duration) ? audio.duration : NaN);
       // Some browsers read nothing until they are told to play.
-      setTimeout(tell, METADATA_PATIENCE_MS);
-      for (const type of ["loadedmetadata", "error"]) sound.addEventListener(type, tell);
+      setTimeout(resolveDuration, METADATA_TIMEOUT_MS);
+      for (const type of ["loadedmetadata", "error"]) audio.addEventListener(type, resolveDuration);
     });
   }
 
   unload() {
-    this.#sound?.pause();
-    if (this.#sound?.src) URL.revokeObjectURL(this.#sound.src);
-    this.#sound = null;
+    this.#audio?.pause();
+    if (this.#audio?.src) URL.revokeObjectURL(this.#audio.src);
+    this.#audio = null;
   }
 
   seek(seconds) {
-    this.#sound.currentTime = Math.max(0, seconds);
+    this.#audio.currentTime = Math.max(0, seconds);
     this.#update();
   }
 
   play() {
     // It is refused if a pause comes first, or for a file that the player already calls unplayable.
-    this.#sound.play().catch(() => {});
+    this.#audio.play().catch(() => {});
   }
 
   #playOrPause() {
-    if (this.#sound.paused) this.play();
-    else this.#sound.pause();
+    if (this.#audio.paused) this.play();
+    else this.#audio.pause();
   }
 
   #onKey(event) {
@@ -96,15 +97,17 @@ export class Player extends EventTarget {
   }
 
   #update() {
-    const { paused = true, duration, error } = this.#sound ?? {};
+    const { paused = true, duration, error } = this.#audio ?? {};
     const isPlaying = !paused && !error;
     const length = Number.isFinite(duration) ? duration : 0;
     this.#showToggle(isPlaying ? "Pause" : "Play");
     this.#toggle.disabled = this.#slider.disabled = Boolean(error) || !duration;
     this.#slider.max = length;
     this.#slider.value = this.seconds;
-    this.#slider.ariaValueText = clock(this.seconds);
-    this.#clock.textContent = error ? UNPLAYABLE : `${clock(this.seconds)} / ${clock(length)}`;
+    this.#slider.ariaValueText = formatClock(this.seconds);
+    this.#clock.textContent = error
+      ? UNPLAYABLE
+      : `${formatClock(this.seconds)} / ${formatClock(length)}`;
     this.waveform.played = length && this.seconds / length;
     this.dispatchEvent(new Event("time"));
     cancelAnimationFrame(this.#frame);
@@ -116,4 +119,40 @@ export class Player extends EventTarget {
     this.#toggle.ariaLabel = label;
     this.#toggle.replaceChildren(icon(label.toLowerCase()));
   }
+}
+
+/** Bars of RMS level, as many as fit. Those already played are in a second colour. */
+class Waveform {
+  #levels = [];
+  #paths = [svg("path"), svg("path")];
+  #layers = this.#paths.map((path) => svg("svg", { "aria-hidden": "true" }, path));
+  element = h("div.waveform", {}, this.#layers);
+
+  constructor() {
+    new ResizeObserver(() => this.draw(this.#levels)).observe(this.element);
+  }
+
+  set played(fraction) {
+    this.element.style.setProperty("--played", `${100 * fraction}%`);
+  }
+
+  draw(levels) {
+    this.#levels = levels;
+    const middle = this.element.clientHeight / 2;
+    const bars = downsample(levels, Math.floor(this.element.clientWidth / BAR_PITCH_PX));
+    const loudest = Math.max(...bars) || 1;
+    const strokes = bars.map((bar, index) => {
+      const reach = (bar / loudest) * (middle - MARGIN_PX);
+      return `M${(index + 0.5) * BAR_PITCH_PX} ${middle - reach}v${2 * reach}`;
+    });
+    this.#paths.forEach((path) => path.setAttribute("d", strokes.join("")));
+  }
+}
+
+function downsample(levels, count) {
+  const edge = (index) => Math.floor((index * levels.length) / count);
+  return Array.from({ length: count }, (_, index) => {
+    const part = levels.slice(edge(index), Math.max(edge(index + 1), edge(index) + 1));
+    return part.reduce((sum, level) => sum + level, 0) / (part.length || 1);
+  });
 }

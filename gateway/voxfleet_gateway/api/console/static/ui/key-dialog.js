@@ -1,11 +1,11 @@
-// The dialog that takes, changes or forgets the API key.
+// The dialog that takes, changes or forgets the API key, and the button that opens it.
 
-import { accepts } from "../api/http.js";
-import { isRefused, key, replaceKey } from "../api/key.js";
-import { Activity } from "../ui/activity.js";
-import { button, field } from "../ui/controls.js";
-import { h } from "../ui/dom.js";
-import { unsaved } from "../ui/unsaved.js";
+import { isKeyValid } from "../api/http.js";
+import { isUnauthorised, key, replaceKey } from "../api/key.js";
+import { Activity } from "./activity.js";
+import { button, field } from "./controls.js";
+import { h } from "./dom.js";
+import { unsaved } from "./navigation.js";
 
 const TITLE = "API key";
 const NEEDED = "This server needs a key. Whoever runs it can give you one.";
@@ -16,7 +16,7 @@ const KEPT = "The browser keeps it for this tab only.";
 
 let isOpen = false;
 
-export function askForKey() {
+function askForKey() {
   if (isOpen) return;
   isOpen = true;
   const activity = new Activity();
@@ -27,7 +27,7 @@ export function askForKey() {
     input.select();
     activity.run("Checking the key", async (signal) => {
       const candidate = input.value.trim();
-      if (!(await accepts(candidate, signal))) throw new Error(WRONG);
+      if (!(await isKeyValid(candidate, signal))) throw new Error(WRONG);
       replaceKey(candidate);
     });
   }
@@ -48,7 +48,7 @@ export function askForKey() {
   const loss = unsaved();
   const warning = `A change of key discards ${loss}.`;
   const caution = loss ? h("p.notice", { "data-tone": "warning" }, warning) : null;
-  const reason = h("p", { id: "key-reason" }, situation());
+  const reason = h("p", { id: "key-reason" }, reasonForAsking());
   const entry = field(key ? "New key" : "Key", input, KEPT);
   const parts = [reason, caution, entry, activity.element, actions];
   input.oninput = () => activity.notices.clear();
@@ -59,7 +59,20 @@ export function askForKey() {
   dialog.showModal();
 }
 
-function situation() {
+function reasonForAsking() {
   if (!key) return NEEDED;
-  return isRefused.value ? REVOKED : IN_USE;
+  return isUnauthorised.value ? REVOKED : IN_USE;
+}
+
+/** For the page's header. A fleet without keys never shows it. */
+export function keyButton() {
+  const look = { kind: "quiet", symbol: "key", "aria-label": "API key", "aria-haspopup": "dialog" };
+  const element = button(h("span", {}, "Key"), { ...look, hidden: !key, onclick: askForKey });
+  // Only changes are published, so it asks once however many requests are rejected.
+  isUnauthorised.subscribe((refused) => {
+    if (!refused) return;
+    element.hidden = false;
+    askForKey();
+  });
+  return element;
 }

@@ -1,10 +1,10 @@
-// The server writes for programmers, and names fields, settings, routes and ids. This puts what it
-// says in the page's own terms.
+// Turns the server's errors and warnings into messages for users. The server's own are for
+// programmers, and name fields, settings, routes and ids.
 
 const NO_VOICE = "That voice is no longer available. Choose another.";
 
 /** By code. A function is given the server's message. */
-const WORDING = {
+const MESSAGES = {
   audio_too_long: (message) => message.replace(/ s \((.+?) hours.*/, " seconds ($1 hours)."),
   consent_not_found: "The consent was deleted before the voice could be made. Try again.",
   insufficient_storage:
@@ -42,23 +42,26 @@ const FIELDS = {
   speed: "The speed",
   text: "The message",
 };
-/** Applied in turn to a message whose code has no wording. */
+/** Applied in order to a message whose code is not in MESSAGES. */
 const REWRITES = [
-  [/^(?:\S+\.)?(\w+): (?:\w+ )?(should .*?)\.?$/, (all, name, rest) => named(name, rest) ?? all],
+  [
+    /^(?:\S+\.)?(\w+): (?:\w+ )?(should .*?)\.?$/,
+    (all, name, rest) => fieldMessage(name, rest) ?? all,
+  ],
   [/^The input /, "The text "],
   [/(is taken); use another.*/, "$1. Choose another."],
   [/ \([\w.]+_\w+\)(?=\.$)/, ""],
 ];
 
 /** `error` is the server's: {message, code}. Its own message is kept as `detail`. */
-export function explained({ message, code }, status) {
+export function toError({ message, code }, status) {
   const isOutage = code === "service_unavailable";
   const fields = { status, code, isOutage, detail: message };
-  return Object.assign(new Error(plainly({ message, code })), fields);
+  return Object.assign(new Error(toUserMessage({ message, code })), fields);
 }
 
-/** For a refusal with no body of ours, such as a proxy's. */
-export function explainedStatus(status) {
+/** For an error response without the gateway's JSON body, such as a proxy's. */
+export function statusToError(status) {
   const isOutage = [502, 503, 504].includes(status);
   let message = `The server refused the request (HTTP ${status}).`;
   if (isOutage) message = "The server is not answering.";
@@ -66,20 +69,20 @@ export function explainedStatus(status) {
   return Object.assign(new Error(message), { status, isOutage });
 }
 
-/** An error or a warning in plain words. A warning from a header has only its `code`. */
-export function plainly({ message, code }) {
-  const wording = WORDING[code];
-  if (wording) return typeof wording === "function" ? wording(message) : wording;
+/** The user message for an error or a warning. A warning from a header has only its `code`. */
+export function toUserMessage({ message, code }) {
+  const known = MESSAGES[code];
+  if (known) return typeof known === "function" ? known(message) : known;
   const ignored = code?.match(/^(.+)_ignored$/)?.[1];
-  if (ignored) return `This model cannot use the ${spaced(ignored)}, and went on without.`;
-  if (!message) return `The server warns: ${spaced(code)}.`;
+  if (ignored) return `This model cannot use the ${humanise(ignored)}, and went on without.`;
+  if (!message) return `The server warns: ${humanise(code)}.`;
   return REWRITES.reduce((text, rewrite) => text.replace(...rewrite), message);
 }
 
-export function spaced(identifier) {
+export function humanise(identifier) {
   return identifier.replaceAll("_", " ");
 }
 
-function named(field, rest) {
+function fieldMessage(field, rest) {
   return FIELDS[field] && `${FIELDS[field]} ${rest}.`;
 }
