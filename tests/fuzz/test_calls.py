@@ -1,4 +1,4 @@
-"""Any events, in any order, leave a session that still answers and has reported no fault."""
+"""Any events, in any order, leave a session that still answers and has reported no server error."""
 
 import base64
 import json
@@ -23,7 +23,7 @@ from tests.support.client_events import (
 )
 from tests.support.realtime import message
 from tests.support.spoiling import as_json
-from voxfleet_gateway.session.options import Options
+from voxfleet_gateway.schemas.realtime_options import SessionOptions
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]
 
@@ -38,14 +38,14 @@ steps = st.lists(st.sampled_from(kinds).flatmap(lambda kind: kind), min_size=8, 
 class Client:
     def __init__(self, socket, sounds):
         self.events = []
-        self._socket, self._meanings, self._open = socket, dict(sounds), set()
+        self._socket, self._values, self._open = socket, dict(sounds), set()
 
     def send(self, event):
         if isinstance(event, bytes):
             return self._socket.send(event)
         text = as_json(event)
-        for placeholder, meaning in self._meanings.items():
-            text = text.replace(f'"{placeholder}"', json.dumps(meaning))
+        for placeholder, value in self._values.items():
+            text = text.replace(f'"{placeholder}"', json.dumps(value))
         return self._socket.send(text)
 
     def answers(self, event):
@@ -67,10 +67,10 @@ class Client:
         assert '"server_error"' not in text, text
         self.events.append(event := json.loads(text, parse_constant=pytest.fail))
         if item := event.get("item"):
-            self._meanings |= {ITEM: item["id"]}
-            self._meanings |= {CALL: item["call_id"]} if "call_id" in item else {}
+            self._values |= {ITEM: item["id"]}
+            self._values |= {CALL: item["call_id"]} if "call_id" in item else {}
         if event["type"] == "response.created":
-            self._meanings[RESPONSE] = event["response"]["id"]
+            self._values[RESPONSE] = event["response"]["id"]
             self._open.add(event["response"]["id"])
         elif event["type"] == "response.done":
             self._open.remove(event["response"]["id"])
@@ -84,7 +84,7 @@ def sounds():
 
 
 def assert_it_answers(client):
-    defaults = dict.fromkeys(Options.model_fields) | {"output_modalities": ["text"]}
+    defaults = dict.fromkeys(SessionOptions.model_fields) | {"output_modalities": ["text"]}
     answers = client.answers({"type": "session.update", "session": defaults | BRIEF})
     assert "session.updated" in [event["type"] for event in answers], answers
     asked = {"conversation": "none", "input": [message("Hi.")], "metadata": {"is": "the last"}}
@@ -107,7 +107,7 @@ def test_a_session_outlives_any_events(target, sounds, outcomes, steps):
                 client.settle()
             else:
                 is_refused = any(event["type"] == "error" for event in client.answers(step))
-                outcomes["Realtime events", "refused" if is_refused else "taken"] += 1
+                outcomes["Realtime events", "refused" if is_refused else "accepted"] += 1
         client.settle()
         assert_it_answers(client)
     ends = (event["response"] for event in client.events if event["type"] == "response.done")

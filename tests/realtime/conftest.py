@@ -6,9 +6,9 @@ from tests.support.fleets import compact_fleet
 
 
 @pytest.fixture(scope="session")
-def switchboard(tmp_path_factory):
+def call_fleet(tmp_path_factory):
     """Small models that do what the default ones cannot, and tight limits."""
-    folder = tmp_path_factory.mktemp("switchboard")
+    folder = tmp_path_factory.mktemp("call_fleet")
     sources = {
         "asr": "openai/whisper-tiny",
         "tool-user": tool_user(folder / "tool-user"),

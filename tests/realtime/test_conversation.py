@@ -24,7 +24,7 @@ TRANSCRIBED = {"input": {"transcription": {"model": "whisper-1", "language": "en
 BRIEF = {"temperature": 0, "max_output_tokens": 16}
 
 
-async def test_several_turns_with_an_interruption(fleet):
+async def test_several_turns_with_a_barge_in(fleet):
     async with call(fleet.url, model="gpt-realtime") as caller:
         await caller.update(audio=TRANSCRIBED, temperature=0, max_output_tokens=40)
         await caller.play(turn(QUESTION))
@@ -49,8 +49,8 @@ async def test_several_turns_with_an_interruption(fleet):
     assert caller.sound(last)
     assert last["usage"]["input_tokens"] > first["usage"]["total_tokens"]
     assert last["latency_ms"].keys() == {"turn_end", "transcript", "first_text", "first_audio"}
-    heard = [event["transcript"] for event in caller.of(f"{TRANSCRIPTION}.completed")]
-    assert [*map(words, heard)] == [*map(words, (QUESTION, REQUEST, QUESTION))]
+    transcribed = [event["transcript"] for event in caller.of(f"{TRANSCRIPTION}.completed")]
+    assert [*map(words, transcribed)] == [*map(words, (QUESTION, REQUEST, QUESTION))]
     added = caller.of("conversation.item.added")
     assert [event["item"]["role"] for event in added] == ["user", "assistant"] * 3
     assert [e["previous_item_id"] for e in added] == [None, *(e["item"]["id"] for e in added[:-1])]
@@ -88,7 +88,7 @@ async def test_events_come_in_the_order_of_the_contract(fleet):
     assert stopped["audio_end_ms"] == pytest.approx(spoken_ms + 500, abs=300)
 
 
-async def test_work_begun_in_a_pause_is_dropped_if_the_user_goes_on(fleet):
+async def test_a_speculative_response_is_dropped_if_the_user_goes_on(fleet):
     before = {it: fleet.metric("voxfleet_drafts_total", outcome=it) for it in ("used", "dropped")}
     async with call(fleet.url) as caller:
         slow = {"turn_detection": {"type": "semantic_vad", "eagerness": "low"}}
@@ -166,12 +166,12 @@ async def test_a_turn_waits_for_a_response_that_it_may_not_interrupt(fleet):
     assert caller.sound(answer)
 
 
-async def test_history_keeps_only_what_was_heard(fleet):
+async def test_history_keeps_only_what_was_played(fleet):
     async def prompt_tokens():
         asked = {"conversation": "none", "output_modalities": ["text"], "max_output_tokens": 1}
         return (await caller.respond(**asked))["usage"]["input_tokens"]
 
-    async def heard_until(audio_end_ms):
+    async def truncate_at(audio_end_ms):
         place = {"item_id": item_id, "content_index": 0, "audio_end_ms": audio_end_ms}
         await caller.send("conversation.item.truncate", **place)
         assert (await caller.next("conversation.item.truncated"))["audio_end_ms"] <= length_ms + 1
@@ -183,10 +183,10 @@ async def test_history_keeps_only_what_was_heard(fleet):
         response = await caller.respond(**reading(text))
         item_id, sound = response["output"][0]["id"], caller.sound(response)
         length_ms, whole = 1000 * len(sound) / PCM_BYTES_PER_SECOND, await prompt_tokens()
-        assert await heard_until(10**7) == text
-        kept = await heard_until(2000)
+        assert await truncate_at(10**7) == text
+        kept = await truncate_at(2000)
         assert await prompt_tokens() <= whole - (len(words(text)) - len(words(kept)))
-        assert await heard_until(0) == ""
+        assert await truncate_at(0) == ""
     assert text.startswith(kept)
     assert len(words(kept)) == pytest.approx(len(words(text)) * 2000 / length_ms, abs=2)
 
@@ -213,13 +213,13 @@ async def test_sentences_sent_together_are_read_in_order_and_not_answered(fleet)
         created = [(await caller.next("response.created"))["response"] for _ in texts]
         await caller.send("response.cancel", response_id=created[1]["id"])
         done = {each["id"]: each for each in [await caller.response() for _ in texts]}
-    question, skipped, mute, sentence = (done[response["id"]] for response in created)
+    question, skipped, wordless, sentence = (done[response["id"]] for response in created)
     assert [response["metadata"]["number"] for response in created] == list("0123")
     assert says(fleet, caller.sound(question), QUESTION)
     assert says(fleet, caller.sound(sentence), SENTENCE)
     assert max(caller.sounds(question))[0] <= min(caller.sounds(sentence))[0]
-    assert (skipped["status"], mute["status"]) == ("cancelled", "completed")
-    assert caller.sound(mute)
+    assert (skipped["status"], wordless["status"]) == ("cancelled", "completed")
+    assert caller.sound(wordless)
     assert not caller.of("conversation.item.added")
 
 

@@ -1,4 +1,4 @@
-"""Calls with a model that hears, one that calls tools, and one with a small context."""
+"""Calls with an audio model, one that calls tools, and one with a small context."""
 
 import json
 
@@ -11,8 +11,8 @@ WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object
 TEXT = {"output_modalities": ["text"]}
 
 
-async def test_a_function_is_called_and_its_result_answered(switchboard):
-    async with call(switchboard.url, model="tool-user") as caller:
+async def test_a_function_is_called_and_its_result_answered(call_fleet):
+    async with call(call_fleet.url, model="tool-user") as caller:
         await caller.update(tools=[WEATHER], temperature=0)
         await caller.type_in("Is it warm in Paris?")
         asking = await caller.respond()
@@ -37,10 +37,12 @@ async def test_a_function_is_called_and_its_result_answered(switchboard):
     ]
 
 
-async def test_a_turn_that_waited_for_a_call_waits_for_its_result_too(switchboard):
-    async with call(switchboard.url, model="tool-user") as caller:
-        patient = {"input": {"turn_detection": {"type": "server_vad", "interrupt_response": False}}}
-        await caller.update(tools=[WEATHER], temperature=0, audio=patient)
+async def test_a_turn_that_waited_for_a_function_call_waits_for_its_result_too(call_fleet):
+    async with call(call_fleet.url, model="tool-user") as caller:
+        no_barge_in = {
+            "input": {"turn_detection": {"type": "server_vad", "interrupt_response": False}}
+        }
+        await caller.update(tools=[WEATHER], temperature=0, audio=no_barge_in)
         await caller.type_in("Is it warm in Paris?")
         sound = turn("Go on.")
         await caller.send("response.create")
@@ -53,8 +55,8 @@ async def test_a_turn_that_waited_for_a_call_waits_for_its_result_too(switchboar
     assert len(caller.of("response.created")) == 1
 
 
-async def test_a_reading_cannot_talk_over_an_answer(switchboard):
-    async with call(switchboard.url, model="random") as caller:
+async def test_read_aloud_cannot_start_during_an_answer(call_fleet):
+    async with call(call_fleet.url, model="random") as caller:
         await caller.send("response.create")
         error = await refused(caller, "response.create", response=reading(SENTENCE))
     assert error["code"] == "conversation_already_has_active_response"
@@ -64,39 +66,43 @@ def _id_of_item(event):
     return event.get("item", {}).get("id")
 
 
-async def test_an_audio_model_hears_each_turn_and_it_is_encoded_once(switchboard):
+async def test_an_audio_model_gets_each_turn_and_it_is_encoded_once(call_fleet):
     def encoded():
-        return switchboard.metric("voxfleet_embedding_lookups_total", result="miss")
+        return call_fleet.metric("voxfleet_embedding_lookups_total", result="miss")
 
     references("ultravox")
-    before, heard = encoded(), []
-    async with call(switchboard.url, model="ultravox") as caller:
+    before, audio_tokens = encoded(), []
+    async with call(call_fleet.url, model="ultravox") as caller:
         manual = {"input": {"turn_detection": None}}
         await caller.update(audio=manual, instructions="", max_output_tokens=2, **TEXT)
         for text in ("Hello there.", "How are you?", "Good night."):
             await caller.play(turn(text, pause_s=0.3))
             await caller.send("input_audio_buffer.commit")
-            heard.append((await caller.respond())["usage"]["input_token_details"]["audio_tokens"])
-    assert 0 < heard[0] < heard[1] < heard[2]
+            audio_tokens.append(
+                (await caller.respond())["usage"]["input_token_details"]["audio_tokens"]
+            )
+    assert 0 < audio_tokens[0] < audio_tokens[1] < audio_tokens[2]
     assert encoded() == before + 3
     assert not caller.of(f"{TRANSCRIPTION}.completed")
 
 
-async def test_a_commit_keeps_the_sound_that_follows_the_speech(switchboard):
+async def test_a_commit_keeps_the_sound_that_follows_the_speech(call_fleet):
     references("ultravox")
-    question, heard = turn("What is this sound?"), []
+    question, audio_tokens = turn("What is this sound?"), []
     for sound in (question, question + on_the_wire(tone(6))):
-        async with call(switchboard.url, model="ultravox") as caller:
+        async with call(call_fleet.url, model="ultravox") as caller:
             manual = {"input": {"turn_detection": None}}
             await caller.update(audio=manual, instructions="", max_output_tokens=1, **TEXT)
             await caller.play(sound)
             await caller.send("input_audio_buffer.commit")
-            heard.append((await caller.respond())["usage"]["input_token_details"]["audio_tokens"])
-    assert heard[1] - heard[0] in (37, 38)  # There are 6.25 to a second.
+            audio_tokens.append(
+                (await caller.respond())["usage"]["input_token_details"]["audio_tokens"]
+            )
+    assert audio_tokens[1] - audio_tokens[0] in (37, 38)  # There are 6.25 to a second.
 
 
-async def test_a_conversation_outgrows_the_context_and_goes_on(switchboard):
-    async with call(switchboard.url, model="random") as caller:
+async def test_a_conversation_outgrows_the_context_and_goes_on(call_fleet):
+    async with call(call_fleet.url, model="random") as caller:
         await caller.update(instructions="Be brief.", max_output_tokens=8, temperature=0, **TEXT)
         for _ in range(12):
             await caller.type_in(SENTENCE)
@@ -108,26 +114,26 @@ async def test_a_conversation_outgrows_the_context_and_goes_on(switchboard):
     assert not caller.of("error")
 
 
-async def test_an_hour_long_call_keeps_its_memory_and_its_prompt_bounded(switchboard):
+async def test_an_hour_long_call_keeps_its_memory_and_its_prompt_bounded(call_fleet):
     minute = turn("Is anybody there?", "audio/pcmu").ljust(60 * G711_BYTES_PER_SECOND, b"\xff")
     sizes, responses = [], []
-    async with call(switchboard.url, model="random") as caller:
+    async with call(call_fleet.url, model="random") as caller:
         await caller.update(audio=in_format("audio/pcmu"), max_output_tokens=2, **TEXT)
         for _ in range(60):
             await caller.append(minute)
             responses.append(await caller.response())
-            sizes.append(switchboard.metric("process_resident_memory_bytes"))
+            sizes.append(call_fleet.metric("process_resident_memory_bytes"))
     assert all(0 < each["usage"]["input_tokens"] < 512 for each in responses)
     assert sizes[-1] - sizes[9] < 40 << 20  # Fifty minutes of samples would be 180 MB.
 
 
-async def test_items_are_inserted_referred_to_and_deleted(switchboard):
+async def test_items_are_inserted_referred_to_and_deleted(call_fleet):
     async def read(**fields):
         response = await caller.respond(conversation="none", metadata={"a": "b"}, **fields)
         assert (response["conversation_id"], response["metadata"]) == (None, {"a": "b"})
         return response["usage"]["input_tokens"]
 
-    async with call(switchboard.url, model="random") as caller:
+    async with call(call_fleet.url, model="random") as caller:
         await caller.update(max_output_tokens=1, **TEXT)
         await caller.send("conversation.item.create", item=message("last") | {"id": "z"})
         await caller.next("conversation.item.done")

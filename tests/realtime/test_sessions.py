@@ -62,10 +62,33 @@ BAD_EVENTS = [
     (creating(IMAGE), "invalid_value", "input_image"),
 ]
 
+MISSING = {"type": "item_reference", "id": "x"}
+OUTPUT = {"type": "function_call_output", "call_id": "x", "output": ""}
+BOTH_LANGUAGES = {"language": "en", "languages": ["en"]}
+ERROR_PARAMS = [
+    (creating(MISSING), "item_not_found", "item.id"),
+    (
+        ("response.create", {"response": {"input": [MISSING]}}),
+        "item_not_found",
+        "response.input.id",
+    ),
+    (creating(OUTPUT), "invalid_tool_call_id", "item.call_id"),
+    (
+        ("conversation.item.truncate", TRUNCATE | {"item_id": "x"}),
+        "item_truncate_invalid_item_id",
+        "item_id",
+    ),
+    (
+        of_input(transcription=BOTH_LANGUAGES),
+        "invalid_value",
+        "session.audio.input.transcription.languages",
+    ),
+]
+
 
 @pytest.fixture(autouse=True)
-def _no_session_is_left(switchboard):
-    wait_until(lambda: not switchboard.metric("voxfleet_sessions"))
+def _no_session_is_left(call_fleet):
+    wait_until(lambda: not call_fleet.metric("voxfleet_sessions"))
 
 
 def connect(fleet, query="", **options):
@@ -79,13 +102,16 @@ async def refusal(fleet, **options):
     return caught.value.response
 
 
-async def test_a_bad_event_is_explained_and_changes_nothing(switchboard):
-    async with call(switchboard.url) as caller:
+async def test_a_bad_event_is_explained_and_changes_nothing(call_fleet):
+    async with call(call_fleet.url) as caller:
         before = await caller.update()
         await caller.send("conversation.item.create", item=message("Hi") | {"id": "mine"})
         for (type, fields), code, named in BAD_EVENTS:
             error = await refused(caller, type, **fields)
             assert (error["code"], named in error["message"]) == (code, True), error
+        for (type, fields), code, param in ERROR_PARAMS:
+            error = await refused(caller, type, **fields)
+            assert (error["code"], error["param"]) == (code, param)
         for text, code in [("{", "invalid_json"), ("[]", "invalid_json"), ("{}", "invalid_event")]:
             await caller.connection.send_raw(text)
             assert (await caller.next("error"))["error"]["code"] == code
@@ -93,11 +119,11 @@ async def test_a_bad_event_is_explained_and_changes_nothing(switchboard):
         assert (await caller.respond())["status"] == "completed"
 
 
-async def test_an_update_is_partial_and_null_differs_from_absent(switchboard):
+async def test_an_update_is_partial_and_null_differs_from_absent(call_fleet):
     async def input_after(**fields):
         return (await caller.update(audio={"input": fields}))["audio"]["input"]
 
-    async with call(switchboard.url) as caller:
+    async with call(call_fleet.url) as caller:
         initial = await caller.update()
         await caller.update(instructions="Sing.", tracing="auto")
         await input_after(turn_detection={"type": "server_vad", "threshold": 0.7})
@@ -117,47 +143,47 @@ async def test_an_update_is_partial_and_null_differs_from_absent(switchboard):
     assert [warning["code"] for warning in noisy["warnings"]] == ["noise_reduction_ignored"]
 
 
-async def test_a_page_from_another_origin_needs_to_be_allowed(switchboard):
+async def test_a_page_from_another_origin_needs_to_be_allowed(call_fleet):
     for origin in ("https://other.example", "null", "http://127.0.0.1:1", "http://["):
-        response = await refusal(switchboard, origin=origin)
+        response = await refusal(call_fleet, origin=origin)
         assert (response.status_code, b"allowed_origins" in response.body) == (403, True)
-    for origin in ("https://app.example", switchboard.url):
-        async with connect(switchboard, origin=origin) as socket:
+    for origin in ("https://app.example", call_fleet.url):
+        async with connect(call_fleet, origin=origin) as socket:
             assert json.loads(await socket.recv())["type"] == "session.created"
 
 
-async def test_sessions_past_the_limit_are_refused_until_one_ends(switchboard):
-    async with call(switchboard.url), call(switchboard.url) as second:
-        response = await refusal(switchboard)
+async def test_sessions_past_the_limit_are_refused_until_one_ends(call_fleet):
+    async with call(call_fleet.url), call(call_fleet.url) as second:
+        response = await refusal(call_fleet)
         assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         await second.update()
-    async with call(switchboard.url):
+    async with call(call_fleet.url):
         pass
 
 
-async def test_an_unknown_model_is_named_before_the_socket_closes(switchboard):
-    async with connect(switchboard, "?model=nobody") as socket:
+async def test_an_unknown_model_is_named_before_the_socket_closes(call_fleet):
+    async with connect(call_fleet, "?model=nobody") as socket:
         [event] = [json.loads(await socket.recv())]
         await socket.wait_closed()
     assert (event["error"]["code"], socket.close_code) == ("model_not_found", 1008)
 
 
-async def test_a_client_secret_carries_its_session_until_it_expires(switchboard):
+async def test_a_client_secret_carries_its_session_until_it_expires(call_fleet):
     session = {"type": "realtime", "instructions": "Whisper."}
-    made = switchboard.http.post("/v1/realtime/client_secrets", json={"session": session})
+    made = call_fleet.http.post("/v1/realtime/client_secrets", json={"session": session})
     secret = ClientSecretCreateResponse.model_validate(made.json()).value
-    async with call(switchboard.url, secret) as caller:
+    async with call(call_fleet.url, secret) as caller:
         assert caller.events[0]["session"]["instructions"] == "Whisper."
     browser = {"subprotocols": ["realtime", f"openai-insecure-api-key.{secret}"]}
-    async with connect(switchboard, **browser) as socket:
+    async with connect(call_fleet, **browser) as socket:
         assert json.loads(await socket.recv())["session"]["instructions"] == "Whisper."
         assert socket.subprotocol == "realtime"
 
-    folder = switchboard.folder / "data" / "secrets"
+    folder = call_fleet.folder / "data" / "secrets"
     assert not any(secret[3:] in f"{path} {path.read_bytes()}" for path in folder.iterdir())
     name = f"secret_{hashlib.sha256(secret.encode()).hexdigest()[:32]}"
-    shelf = RecordStore(folder, "secret", volume=Volume(Settings(data_dir=folder.parent)))
-    await shelf.add(Record(name, {"session": "{}", "expires_at": "1"}))
-    assert (await refusal(switchboard, **browser)).status_code == 401
-    only_hearing = switchboard.sdk.realtime.client_secrets.create(session={"type": "transcription"})
-    assert only_hearing.session.type == "transcription"
+    store = RecordStore(folder, "secret", volume=Volume(Settings(data_dir=folder.parent)))
+    await store.add(Record(name, {"session": "{}", "expires_at": "1"}))
+    assert (await refusal(call_fleet, **browser)).status_code == 401
+    transcribing = call_fleet.sdk.realtime.client_secrets.create(session={"type": "transcription"})
+    assert transcribing.session.type == "transcription"

@@ -30,18 +30,18 @@ async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(
             again = await caller.respond(**reading(SENTENCE))
 
             await caller.play(turn(SENTENCE))
-            deaf = await caller.response()
+            no_recogniser = await caller.response()
 
             fleet.processes["vocoder-2"].popen.terminate()
             fleet.processes["vocoder-2"].popen.wait()
             await caller.respond(**reading(SENTENCE))  # Now the gateway knows.
             await caller.update(instructions="Be brief.")
             await caller.play(turn(SENTENCE))
-            mute = await caller.response()
+            no_vocoder = await caller.response()
     assert (moved["status"], said(moved)) == ("completed", TEXT)
     assert failed["status_details"]["error"]["code"] == "service_unavailable"
     assert (again["status"], said(again)) == ("completed", SENTENCE)
-    assert deaf["status_details"]["error"]["code"] == "unsupported_model"
-    assert mute["status_details"]["error"]["code"] == "service_unavailable"
+    assert no_recogniser["status_details"]["error"]["code"] == "unsupported_model"
+    assert no_vocoder["status_details"]["error"]["code"] == "service_unavailable"
     assert not caller.of("error")
     assert not caller.of(f"{TRANSCRIPTION}.completed")

@@ -14,7 +14,7 @@ MANUAL = {"input": {"turn_detection": None}}
 PLAIN = [line for line in VARIED if not any(map(str.isdigit, line))]
 
 
-async def test_words_come_while_they_are_spoken(fleet):
+async def test_partial_results_come_during_speech(fleet):
     async with call(fleet.url, **INTENT) as caller:
         options = {"model": "gpt-realtime-whisper", "language": "en", "delay": "minimal"}
         session = await caller.update("transcription", audio={"input": {"transcription": options}})
@@ -56,7 +56,7 @@ async def test_partial_results_are_dropped_before_any_final_is(fleet):
     before = fleet.metric("voxfleet_partials_dropped_total")
     async with call(fleet.url, **INTENT) as caller:
         await caller.update("transcription", audio=MANUAL)
-        for text in PLAIN[:8]:  # Much faster than it can be heard.
+        for text in PLAIN[:8]:  # Much faster than it can be transcribed.
             await caller.play(turn(text))
             await caller.send("input_audio_buffer.commit")
         finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(8)]
@@ -86,7 +86,7 @@ async def test_a_long_turn_is_transcribed_whole(fleet):
     assert abs(final["usage"]["seconds"] - len(samples) / 16_000) < 0.5
 
 
-async def test_detection_that_is_turned_on_late_still_tells_of_the_start(fleet):
+async def test_detection_that_is_turned_on_late_still_reports_the_start(fleet):
     async with call(fleet.url, **INTENT) as caller:
         await caller.update("transcription", audio=MANUAL)
         await caller.play(turn(SENTENCE))
@@ -100,7 +100,7 @@ async def test_detection_that_is_turned_on_late_still_tells_of_the_start(fleet):
     assert [warning["code"] for warning in session["warnings"]] == ["idle_timeout_ignored"]
 
 
-async def committed_on_a_telephone(gateway, sounds):
+async def commit_g711(gateway, sounds):
     async with call(gateway.url, **INTENT) as caller:
         options = {"format": {"type": "audio/pcmu"}, "transcription": {"language": "en"}}
         await caller.update("transcription", audio={"input": MANUAL["input"] | options})
@@ -112,14 +112,14 @@ async def committed_on_a_telephone(gateway, sounds):
 
 async def test_a_long_silence_within_a_turn_is_dropped_and_no_word(fleet):
     first, last = turn(SENTENCE, "audio/pcmu"), turn(PLAIN[0], "audio/pcmu")
-    final = await committed_on_a_telephone(fleet, [first, *[b"\xff" * 8000 * 60] * 3, last])
+    final = await commit_g711(fleet, [first, *[b"\xff" * 8000 * 60] * 3, last])
     assert is_close(final["transcript"], f"{SENTENCE} {PLAIN[0]}")
     assert final["usage"]["seconds"] < 50
 
 
-async def test_a_buffer_that_overflows_loses_no_word(switchboard):
+async def test_a_buffer_that_overflows_loses_no_word(call_fleet):
     order = turn("Please open the window.", "audio/pcmu").ljust(8000 * 28, b"\xff")
-    final = await committed_on_a_telephone(switchboard, [order] * 23)
+    final = await commit_g711(call_fleet, [order] * 23)
     assert final["transcript"].lower().count("window") == 23
     assert final["usage"]["seconds"] == pytest.approx(23 * 28, abs=0.5)
 
@@ -137,7 +137,7 @@ async def test_the_sessions_vad_threshold_also_decides_what_the_model_is_given(f
     assert fleet.metric("voxfleet_embedding_lookups_total") > before
 
 
-async def test_every_turn_in_one_long_append_is_heard(fleet):
+async def test_every_turn_in_one_long_append_is_transcribed(fleet):
     async with call(fleet.url, **INTENT) as caller:
         await caller.append(quiet(29) + turn(SENTENCE) + quiet(25) + turn(PLAIN[0]))
         finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(2)]

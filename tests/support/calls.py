@@ -1,4 +1,4 @@
-"""What is said in calls, and what came of it."""
+"""Audio and events to send in a call, and checks on what comes back."""
 
 import numpy as np
 
@@ -28,8 +28,8 @@ def said(item_or_response):
     return "".join(part.get("transcript") or part.get("text") or "" for part in parts)
 
 
-def is_close(heard, text):
-    return corpus.character_error_rate([text], [heard]) < 20
+def is_close(transcript, text):
+    return corpus.character_error_rate([text], [transcript]) < 20
 
 
 def kinds(events):

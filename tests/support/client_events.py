@@ -6,7 +6,7 @@ from tests.support.calls import READ
 from tests.support.spoiling import AWKWARD, spoilt
 
 ITEM, RESPONSE, CALL, SPEECH, QUIET = "<item>", "<response>", "<call>", "<speech>", "<quiet>"
-"""They stand for ids that the server has given, and for sound."""
+"""Placeholders for ids that the server has given, and for audio."""
 
 
 def one(*values):

@@ -25,11 +25,11 @@ G711_BYTES_PER_SECOND = 8000
 
 _EVENT: TypeAdapter[Any] = TypeAdapter(RealtimeServerEvent)
 _PACKET_S = 0.02
-_PATIENCE_S = 180
+_TIMEOUT_S = 180
 
 
 class Caller:
-    """Events are kept as they come, each with the time `at` which it did."""
+    """Keeps every event, with its arrival time in `at`."""
 
     def __init__(self, connection: AsyncRealtimeConnection) -> None:
         self.connection = connection
@@ -41,8 +41,8 @@ class Caller:
         await self.connection.send({"type": type, **fields})
 
     async def next(self, type: str) -> Event:
-        """Passes over others, but not over an error."""
-        async with asyncio.timeout(_PATIENCE_S):
+        """Skips other events, but fails on an error."""
+        async with asyncio.timeout(_TIMEOUT_S):
             while (event := await self._arrivals.get())["type"] != type:
                 assert event["type"] != "error", event
         return event
@@ -55,7 +55,7 @@ class Caller:
         await self.send("input_audio_buffer.append", audio=base64.b64encode(sound).decode())
 
     async def play(self, sound: bytes, live: bool = False) -> None:
-        """In packets. A `live` one is sent when a microphone would have recorded it."""
+        """Send audio in packets. With `live`, they go at the pace of a microphone."""
         size, began = round(self.bytes_per_second * _PACKET_S), time.monotonic()
         for at in range(0, len(sound), size):
             due = began + (at + size) / self.bytes_per_second
@@ -117,7 +117,7 @@ def message(text: str, role: str = "user") -> Event:
 
 
 def on_the_wire(samples: Samples, format: str = "audio/pcm") -> bytes:
-    """From 16 kHz."""
+    """Encode 16 kHz samples as a client sends them."""
     return WireEncoder(WireFormat(format)).feed(resample(samples, SAMPLE_RATE, OUTPUT_RATE))
 
 

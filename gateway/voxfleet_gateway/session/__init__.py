@@ -1,6 +1,8 @@
-"""OpenAI's Realtime protocol, over the same pipelines as the other routes.
+"""A live call with no protocol: audio and commands go in, and typed events come out.
 
-`session` takes each client event to the `listener`, the `responder` or the `history`. All that
-changes a call, and every event that tells of it, happens in one step of the event loop. So an
-interrupted response can never be heard from again.
+An adapter needs `session` (the commands), `config`, `items`, `events` and `errors`. The other
+modules are the session's parts.
+
+Each change to a call, and the events that report it, happen in one step of the event loop. So
+events are in the order of the changes, and a cancelled response can emit nothing more.
 """

@@ -1,75 +1,193 @@
-"""The three kinds of item in a conversation."""
+"""The items of a conversation, and the parts of its messages.
 
+Commands and events carry an `Item`, which never changes. The history keeps a `LiveItem`, whose
+parts change as audio is transcribed, spoken or truncated. `snapshot` makes the one of the other.
+"""
+
+import asyncio
+import itertools
+import math
+import secrets
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
-from voxfleet_gateway.session.options import Json
-from voxfleet_gateway.session.outbox import new_id
-from voxfleet_gateway.session.parts import Part
+import numpy as np
 
-Role = Literal["system", "user", "assistant"]
+from voxfleet_gateway.asr.transcript import Transcript, in_sequence
+from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.chat.pipeline import NO_SPEECH
+from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.messages import SAMPLE_RATE
+from voxfleet_shared.text import split_words
 
-_PART_CHARACTERS = 200
-"""What a part counts for besides its text, so that empty ones are limited too."""
+P = TypeVar("P")
+MessageRole = Literal["system", "user", "assistant"]
+TranscriptionTask = asyncio.Task[Transcript | VoxfleetError]
 
 
-@dataclass(eq=False, kw_only=True)
-class _Item:
+def new_id(prefix: str) -> str:
+    """Clients refuse to send back an id of more than 32 characters."""
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+@dataclass(frozen=True, eq=False)
+class ContentPart:
+    text: str | None = None
+    """For audio this is its transcript, if there is one yet."""
+    is_audio: bool = False
+    samples: Samples | None = None
+    """A user's audio, at `SAMPLE_RATE`. Only commands carry it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BaseItem:
     id: str = field(default_factory=lambda: new_id("item"))
     status: Literal["in_progress", "completed", "incomplete"] = "completed"
 
-    @property
-    def audio_bytes(self) -> int:
-        return 0
 
-    def _view(self, type: str, **fields: object) -> Json:
-        head = {"id": self.id, "object": "realtime.item", "type": type, "status": self.status}
-        return {**head, **fields}
+@dataclass(frozen=True, eq=False)
+class MessageItem(_BaseItem, Generic[P]):
+    role: MessageRole
+    parts: tuple[P, ...]
 
 
-@dataclass(eq=False)
-class Message(_Item):
-    role: Role
-    parts: list[Part]
-
-    @property
-    def characters(self) -> int:
-        return sum(part.characters + _PART_CHARACTERS for part in self.parts)
-
-    @property
-    def audio_bytes(self) -> int:
-        return sum(part.audio_bytes for part in self.parts)
-
-    def view(self) -> Json:
-        return self._view("message", role=self.role, content=[part.view() for part in self.parts])
-
-
-@dataclass(eq=False)
-class FunctionCall(_Item):
+@dataclass(frozen=True, eq=False)
+class FunctionCallItem(_BaseItem):
     call_id: str
     name: str
     arguments: str
 
-    @property
-    def characters(self) -> int:
-        return len(self.name) + len(self.arguments)
 
-    def view(self) -> Json:
-        fields = {"call_id": self.call_id, "name": self.name, "arguments": self.arguments}
-        return self._view("function_call", **fields)
-
-
-@dataclass(eq=False)
-class FunctionOutput(_Item):
+@dataclass(frozen=True, eq=False)
+class FunctionOutputItem(_BaseItem):
     call_id: str
     output: str
 
+
+@dataclass(frozen=True)
+class ItemReference:
+    """Stands for an item of the history, in a command."""
+
+    id: str
+
+
+@dataclass
+class TextPart:
+    text: str = ""
+    is_audio: bool = False
+    """The text is the transcript of audio that the session does not hold."""
+
+
+@dataclass
+class AssistantSpeech(TextPart):
+    """`text` is as much as the user has heard."""
+
+    is_audio: bool = True
+    seconds: float = 0
+    was_cut: bool = False
+    _full_text: str = ""
+    _chunk_starts: list[tuple[float, int]] = field(default_factory=list)
+    """Where each text chunk starts, in seconds and in characters."""
+    _truncated_s: float = math.inf
+
+    def add_chunk(self, text: str) -> None:
+        self._chunk_starts.append((self.seconds, len(self._full_text)))
+        self._full_text += text
+        if not self.was_cut:
+            self.text = self._full_text
+
+    def truncate(self, seconds: float) -> None:
+        """Cut where the client says that playback stopped. What it has cut stays cut."""
+        self._truncated_s = min(self._truncated_s, seconds)
+        self.cut_at(self._truncated_s)
+
+    def cut_at(self, seconds: float) -> None:
+        """The full text is kept, so that a client's figure can correct the server's estimate."""
+        self.was_cut = True
+        text = self._full_text
+        times, offsets = zip(*self._chunk_starts, (self.seconds, len(text)), strict=True)
+        reached = np.interp(seconds, times, offsets) if seconds else 0
+        word_ends = itertools.accumulate(map(len, split_words(text)))
+        self.text = text[: max((end for end in word_ends if end <= reached), default=0)]
+
+
+class InputSegment:
+    """Input audio that is transcribed in one request, if its text is needed."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples = samples
+        self.seconds = len(samples) / SAMPLE_RATE
+        self.transcription: TranscriptionTask | None = None
+
+    def cancel(self) -> None:
+        if self.transcription:
+            self.transcription.cancel()
+
+    def drop_samples(self) -> None:
+        self.samples = np.empty(0, np.float32)
+
+
+class UserSpeech:
+    def __init__(self, segments: Sequence[InputSegment]) -> None:
+        self.seconds = sum(segment.seconds for segment in segments)
+        self.is_transcribed = all(segment.transcription for segment in segments)
+        self.text: str | None = None
+        self.emitted_text: str | None = None
+        """The transcript, once it has been in an event."""
+        self._segments = segments
+        self._joined: Callable[[], Samples | None] = lambda: None
+
     @property
-    def characters(self) -> int:
-        return len(self.output)
+    def audio_bytes(self) -> int:
+        return sum(segment.samples.nbytes for segment in self._segments)
 
-    def view(self) -> Json:
-        return self._view("function_call_output", call_id=self.call_id, output=self.output)
+    async def transcript(self) -> Transcript | VoxfleetError:
+        pieces = []
+        for task in [each.transcription for each in self._segments if each.transcription]:
+            piece = await asyncio.shield(task)  # Others wait for it too.
+            if isinstance(piece, VoxfleetError):
+                return piece
+            pieces.append(piece)
+        transcript = in_sequence(pieces)
+        self.text = transcript.text
+        return transcript
+
+    def keep_only_text(self) -> None:
+        if self.text is not None:
+            self._segments = ()
+
+    async def model_input(self, takes_audio: bool) -> str | Samples:
+        """If transcription failed, the chat pipeline gets the samples and tries again."""
+        if not takes_audio and self.is_transcribed and self.text is None:
+            await self.transcript()
+        if self._segments and (takes_audio or self.text is None):
+            return self._samples()
+        return self.text or NO_SPEECH
+
+    def _samples(self) -> Samples:
+        """Responses that run together share one copy."""
+        if len(self._segments) == 1:
+            return self._segments[0].samples
+        if (samples := self._joined()) is None:
+            samples = np.concatenate([segment.samples for segment in self._segments])
+            self._joined = weakref.ref(samples)
+        return samples
 
 
-Item = Message | FunctionCall | FunctionOutput
+Item = MessageItem[ContentPart] | FunctionCallItem | FunctionOutputItem
+LivePart = TextPart | UserSpeech
+LiveItem = MessageItem[LivePart] | FunctionCallItem | FunctionOutputItem
+
+
+def snapshot(item: LiveItem) -> Item:
+    if not isinstance(item, MessageItem):
+        return item
+    parts = tuple(
+        ContentPart(part.emitted_text, is_audio=True)
+        if isinstance(part, UserSpeech)
+        else ContentPart(part.text, part.is_audio)
+        for part in item.parts
+    )
+    return MessageItem(item.role, parts, id=item.id, status=item.status)

@@ -1,149 +1,164 @@
-"""Starts and stops a call's responses. Only one at a time writes to the conversation."""
+"""Starts and stops a call's responses, with barge-in, prefill and speculative responses.
+
+Only one response at a time writes to the history.
+"""
 
 import asyncio
 import math
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from prometheus_client import Counter
 
 from voxfleet_gateway.schemas.fields import MOST_TEXT
-from voxfleet_gateway.session.answer import Answer, prime
-from voxfleet_gateway.session.audio_options import TurnDetection
-from voxfleet_gateway.session.call import Call
-from voxfleet_gateway.session.client_events import ResponseFields
-from voxfleet_gateway.session.items import Item, Message
-from voxfleet_gateway.session.options import Options
-from voxfleet_gateway.session.parts import Text
-from voxfleet_gateway.session.reading import Reading
-from voxfleet_gateway.session.response import Response
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, TurnDetectionConfig
+from voxfleet_gateway.session.context import CallContext
+from voxfleet_gateway.session.errors import (
+    NoActiveResponseError,
+    ResponseActiveError,
+    TooManyResponsesError,
+)
+from voxfleet_gateway.session.events import EndReason
+from voxfleet_gateway.session.generation import ResponseGenerator, prefill
+from voxfleet_gateway.session.items import LiveItem, MessageItem, TextPart
+from voxfleet_gateway.session.response import LiveResponse
 
-_MOST_ANSWERS = 16
-_MOST_READINGS = 1000
-_PLAIN = ResponseFields()
-_DRAFTS = Counter("voxfleet_drafts", "Answers begun in a pause", ["outcome"])
+_MAX_CHAT_RESPONSES = 16
+_MAX_READ_ALOUD_RESPONSES = 1000
+_SPECULATIVE = Counter("voxfleet_drafts", "Speculative responses begun in a pause", ["outcome"])
 
 
 class Responder:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CallContext) -> None:
         self._call = call
-        self._answers: dict[str, Response] = {}
-        self._readings: dict[str, Response] = {}
-        self._reading_queue = asyncio.Lock()
-        self._draft: Response | None = None
-        self._draft_revision = 0
-        self._owed_since: float | None = None
-        """A turn ended then, while a response was still going on."""
-        self._priming: asyncio.Task[None] | None = None
-        self._plays_until = math.inf
+        self._chat: dict[str, LiveResponse] = {}
+        self._read_aloud: dict[str, LiveResponse] = {}
+        self._read_aloud_queue = asyncio.Lock()
+        self._speculative: LiveResponse | None = None
+        self._speculative_revision = 0
+        self._pending_speech_end: float | None = None
+        """When a turn ended that still waits for the active response to finish."""
+        self._prefill: asyncio.Task[None] | None = None
+        self._playback_end = math.inf
 
     @property
     def awaits_user(self) -> bool:
-        """Something has been said, and has been played."""
-        return not self._active and time.monotonic() >= self._plays_until
+        """Whether a response has been given, and has finished playing."""
+        return not self._active and time.monotonic() >= self._playback_end
 
-    def answer(self, fields: ResponseFields, options: Options, items: Sequence[Item]) -> None:
-        _check_alone(fields, self._active)
-        _check_room(self._answers, _MOST_ANSWERS)
-        self._open(self._begun(fields, options, items), self._answers)
+    def respond(self, config: ResponseConfig, items: Sequence[LiveItem], in_history: bool) -> None:
+        _check_exclusive(in_history, self._active)
+        _check_count(self._chat, _MAX_CHAT_RESPONSES)
+        self._open(self._start(config, items, in_history), self._chat)
 
-    def read_aloud(self, fields: ResponseFields, options: Options, reading: Reading) -> None:
-        _check_alone(fields, self._answers.values())  # Readings take turns among themselves.
-        _check_room(self._readings, _MOST_READINGS)
-        waiting = sum(response.held_characters for response in self._readings.values())
-        if waiting + len(reading.text) > MOST_TEXT:
-            message = f"Readings of {MOST_TEXT:,} characters may wait; wait for one to end."
-            raise InvalidRequestError(message, code="too_many_responses")
-        answer = Answer(self._call.backend, options.for_reading(), reading)
-        self._open(Response(self._call, answer, fields, self._reading_queue), self._readings)
+    def read_aloud(self, config: ResponseConfig, source: ReadAloud, in_history: bool) -> None:
+        _check_exclusive(in_history, self._chat.values())  # These responses queue for each other.
+        _check_count(self._read_aloud, _MAX_READ_ALOUD_RESPONSES)
+        queued = sum(_queued_characters(each.generator) for each in self._read_aloud.values())
+        if queued + len(source.text) > MOST_TEXT:
+            raise TooManyResponsesError(
+                f"Readings of {MOST_TEXT:,} characters may wait; wait for one to end."
+            )
+        config = replace(config, instructions="", tools=())  # A thousand of these may be queued.
+        generator = ResponseGenerator(self._call.backend, config, source)
+        response = LiveResponse(self._call, generator, in_history, self._read_aloud_queue)
+        self._open(response, self._read_aloud)
 
     def cancel(self, response_id: str | None) -> None:
-        """With no id, the one that writes to the conversation."""
-        named = (self._answers | self._readings).get(response_id or "")
+        named = (self._chat | self._read_aloud).get(response_id or "")
         if not (found := [named] if named else [] if response_id else self._active):
-            raise InvalidRequestError(
-                "Cancellation failed: no active response found.", code="response_cancel_not_active"
-            )
+            raise NoActiveResponseError("Cancellation failed: no active response found.")
         for response in found:
-            response.cancel("client_cancelled")
+            response.cancel()
 
-    def yield_the_floor(self, rules: TurnDetection) -> None:
-        """The user has begun to speak."""
+    def on_speech_started(self, detection: TurnDetectionConfig) -> None:
+        """Barge in, and prefill the history so that only the new turn is left to read."""
         call = self._call
-        if rules.interrupt_response:
-            self._owed_since = None
+        if detection.barge_in:
+            self._pending_speech_end = None
             for response in self._active:
-                response.cancel("turn_detected")
-        is_priming = self._priming and not self._priming.done()
-        if rules.create_response and call.options.converses and not (self._active or is_priming):
-            items = [*call.history.items, Message("user", [Text("input_text", "…")])]
-            self._priming = call.tasks.create_task(prime(call.backend, call.options, items))
+                response.cancel(EndReason.BARGE_IN)
+        is_busy = self._active or (self._prefill and not self._prefill.done())
+        if detection.auto_respond and not call.config.transcribe_only and not is_busy:
+            items: list[LiveItem] = [*call.history.items, MessageItem("user", (TextPart("…"),))]
+            work = prefill(call.backend, call.config.response, items)
+            self._prefill = call.tasks.create_task(work)
 
-    def draft(self, turn: Message) -> None:
-        """Begin the answer to a turn that may be over."""
+    def speculate(self, turn: LiveItem) -> None:
+        """Start a response to a turn that may be over."""
         call = self._call
-        if call.options.converses and not self._active:
-            self._draft = self._begun(_PLAIN, call.options, [*call.history.items, turn])
-            self._draft_revision = call.history.revision
+        if not call.config.transcribe_only and not self._active:
+            self._speculative = self._start(call.config.response, [*call.history.items, turn])
+            self._speculative_revision = call.history.revision
 
-    def drop_draft(self) -> None:
-        if self._draft:
-            _DRAFTS.labels("dropped").inc()
-            self._draft.discard()
-            self._draft = None
+    def discard_speculative(self) -> None:
+        if self._speculative:
+            _SPECULATIVE.labels("dropped").inc()
+            self._speculative.cancel()
+            self._speculative = None
 
-    def take_draft(self) -> Response | None:
-        """If nothing has happened that it does not know of."""
-        if self._active or self._draft_revision != self._call.history.revision:
-            self.drop_draft()
-        draft, self._draft = self._draft, None
-        _DRAFTS.labels("used").inc(bool(draft))
-        return draft
+    def take_speculative(self) -> LiveResponse | None:
+        """Returns the speculative response, unless something has happened since it began."""
+        if self._active or self._speculative_revision != self._call.history.revision:
+            self.discard_speculative()
+        response, self._speculative = self._speculative, None
+        _SPECULATIVE.labels("used").inc(bool(response))
+        return response
 
-    def answer_turn(self, draft: Response | None, spoken_at: float) -> None:
+    def respond_to_turn(self, speculative: LiveResponse | None, speech_end: float) -> None:
         call = self._call
         if self._active:
-            self._owed_since = spoken_at
-        elif call.options.converses:
-            response = draft or self._begun(_PLAIN, call.options, call.history.items)
-            self._open(response, self._answers, spoken_at)
+            self._pending_speech_end = speech_end
+        elif not call.config.transcribe_only:
+            response = speculative or self._start(call.config.response, call.history.items)
+            self._open(response, self._chat, speech_end)
 
     @property
-    def _active(self) -> list[Response]:
-        responses = (*self._answers.values(), *self._readings.values())
-        return [response for response in responses if response.in_conversation]
+    def _active(self) -> list[LiveResponse]:
+        responses = (*self._chat.values(), *self._read_aloud.values())
+        return [response for response in responses if response.in_history]
 
-    def _begun(self, fields: ResponseFields, options: Options, items: Sequence[Item]) -> Response:
-        return Response(self._call, Answer(self._call.backend, options, tuple(items)), fields)
+    def _start(
+        self, config: ResponseConfig, items: Sequence[LiveItem], in_history: bool = True
+    ) -> LiveResponse:
+        generator = ResponseGenerator(self._call.backend, config, tuple(items))
+        return LiveResponse(self._call, generator, in_history)
 
     def _open(
-        self, response: Response, among: dict[str, Response], spoken_at: float | None = None
+        self,
+        response: LiveResponse,
+        group: dict[str, LiveResponse],
+        speech_end: float | None = None,
     ) -> None:
-        def ended(response: Response) -> None:
-            del among[response.id]
-            if response.in_conversation:
-                self._plays_until = response.output.plays_until
-                spoken_at, self._owed_since = self._owed_since, None
-                # After a call the client asks for a response, which answers that turn as well.
-                if spoken_at and not response.output.has_calls:
-                    self.answer_turn(None, spoken_at)
+        def on_end() -> None:
+            del group[response.id]
+            if response.in_history:
+                self._playback_end = response.output.playback_end
+                pending, self._pending_speech_end = self._pending_speech_end, None
+                # After a function call the client asks for a response, which covers that turn too.
+                if pending and not response.output.has_calls:
+                    self.respond_to_turn(None, pending)
 
-        among[response.id] = response
-        response.open(ended, spoken_at)
+        group[response.id] = response
+        response.open(on_end, speech_end)
 
 
-def _check_alone(fields: ResponseFields, others: Iterable[Response]) -> None:
-    rival = next((other for other in others if other.in_conversation), None)
-    if rival and fields.conversation == "auto":
-        raise InvalidRequestError(
-            f"Conversation already has an active response in progress: {rival.id}. "
-            "Wait for it to end, or cancel it.",
-            code="conversation_already_has_active_response",
+def _queued_characters(generator: ResponseGenerator) -> int:
+    assert isinstance(generator.source, ReadAloud)
+    return len(generator.source.text) + generator.config.tag_size
+
+
+def _check_exclusive(in_history: bool, others: Iterable[LiveResponse]) -> None:
+    if in_history and (active := next((each for each in others if each.in_history), None)):
+        raise ResponseActiveError(
+            f"Conversation already has an active response in progress: {active.id}. "
+            "Wait for it to end, or cancel it."
         )
 
 
-def _check_room(responses: dict[str, Response], most: int) -> None:
-    if len(responses) >= most:
-        message = f"A session may have {most} such responses under way; wait for one to end."
-        raise InvalidRequestError(message, code="too_many_responses")
+def _check_count(responses: dict[str, LiveResponse], limit: int) -> None:
+    if len(responses) >= limit:
+        raise TooManyResponsesError(
+            f"A session may have {limit} such responses under way; wait for one to end."
+        )

@@ -1,137 +1,148 @@
-"""Takes each of a client's events to the part that handles it. A bad one changes nothing."""
+"""The commands of a call. They are all that an adapter may do to one.
+
+    events = Channel[SessionEvent]()
+    async with open_session(backend, config, events) as session:
+        await session.append_audio([samples], seconds)
+        async for event in events:
+            ...
+
+Give one command at a time. A command that cannot be carried out raises a `CommandError`.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import asdict
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Sequence
 
+from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.limits import offload
-from voxfleet_gateway.schemas.errors import error_body, explained
-from voxfleet_gateway.schemas.json_parsing import json_fields
-from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_gateway.session import client_events as events
-from voxfleet_gateway.session.call import Call
-from voxfleet_gateway.session.captions import Caption
-from voxfleet_gateway.session.client_events import within
-from voxfleet_gateway.session.history import History
-from voxfleet_gateway.session.intake import items_from
-from voxfleet_gateway.session.items import Message
-from voxfleet_gateway.session.listener import Listener
-from voxfleet_gateway.session.models import check
-from voxfleet_gateway.session.options import Json, Options
-from voxfleet_gateway.session.outbox import Outbox, new_id
-from voxfleet_gateway.session.reading import reading_in
+from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, SessionConfig
+from voxfleet_gateway.session.context import CallContext
+from voxfleet_gateway.session.events import EventSink
+from voxfleet_gateway.session.history import History, check_size
+from voxfleet_gateway.session.items import (
+    ContentPart,
+    InputSegment,
+    Item,
+    ItemReference,
+    LiveItem,
+    LivePart,
+    MessageItem,
+    TextPart,
+    UserSpeech,
+    snapshot,
+)
 from voxfleet_gateway.session.responder import Responder
-from voxfleet_gateway.session.scribe import Scribe
-from voxfleet_gateway.session.utterance import Utterance
-from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
+from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults
+from voxfleet_gateway.session.turn_detection import TurnManager
 
 
-class Session:
-    def __init__(
-        self, backend: Backend, options: Options, outbox: Outbox, tasks: asyncio.TaskGroup
+class CallSession:
+    def __init__(self, call: CallContext) -> None:
+        self._call = call
+        self._transcriber = LiveTranscriber(call)
+        self._responder = Responder(call)
+        self._turns = TurnManager(call, self._transcriber, self._responder)
+
+    def configure(self, config: SessionConfig) -> None:
+        """Responses that are already open keep their settings."""
+        self._call.config = config
+        self._turns.discard_speculative_work()
+
+    async def append_audio(self, blocks: Iterable[Samples], seconds: float) -> None:
+        """Add `seconds` of audio at `SAMPLE_RATE`, in blocks of up to `MAX_BLOCK_S`.
+
+        Blocks are read one at a time, so they may be decoded lazily. This waits while
+        transcription is far behind.
+        """
+        await self._turns.append(blocks, seconds)
+
+    def commit_audio(self) -> None:
+        """End the user's turn. This starts no response."""
+        self._turns.commit()
+
+    def clear_audio(self) -> None:
+        self._turns.clear()
+
+    async def add_item(
+        self, item: Item | ItemReference, after: str | None = None, at_start: bool = False
     ) -> None:
-        self._id = new_id("sess")
-        self._call = Call(backend, options, outbox, History(outbox), tasks)
-        self._scribe = Scribe(self._call)
-        self._responder = Responder(self._call)
-        self._listener = Listener(self._call, self._scribe, self._responder)
+        [added] = await self._make_live([item])
+        self._call.history.add(added, after, at_start)
+        for index, part in enumerate(added.parts if isinstance(added, MessageItem) else ()):
+            if isinstance(part, UserSpeech):
+                self._transcriber.finalise(part, PartialResults(self._call.events, added.id, index))
+        await self._transcriber.catch_up()
 
-    def greet(self, notices: Sequence[Notice]) -> None:
-        self._show("session.created", notices)
+    def get_item(self, item_id: str) -> Item:
+        return snapshot(self._call.history.find(item_id))
 
-    async def receive(self, message: bytes) -> None:
-        fields: Json = {}
+    def delete_item(self, item_id: str) -> None:
+        self._call.history.delete(item_id)
 
-        def parse() -> events.ClientEvent:
-            fields.update(json_fields(message, "The event", "invalid_json"))
-            return events.parse(fields)
+    def truncate_item(self, item_id: str, part_index: int, played_ms: int) -> int:
+        """Keep only the words that were played. Returns the time, limited to the audio's length."""
+        return self._call.history.truncate(item_id, part_index, played_ms)
 
-        try:
-            await self._handle(await offload(len(message), parse), len(message))
-        except Exception as error:
-            tell_of(self._call.outbox, explained(error), fields.get("event_id"))
+    async def respond(
+        self,
+        config: ResponseConfig,
+        items: Sequence[Item | ItemReference] | None = None,
+        in_history: bool = True,
+    ) -> None:
+        """Start a response to `items`, or else to the history."""
+        prompt = self._call.history.items if items is None else await self._make_live(items)
+        self._responder.respond(config, prompt, in_history)
 
-    async def _handle(self, event: events.ClientEvent, size: int) -> None:  # noqa: C901
+    def read_aloud(
+        self, config: ResponseConfig, source: ReadAloud, in_history: bool = True
+    ) -> None:
+        """Queue a response that speaks a text."""
+        self._responder.read_aloud(config, source, in_history)
+
+    def cancel_response(self, response_id: str | None = None) -> None:
+        """With no id, cancel whatever is writing to the history."""
+        self._responder.cancel(response_id)
+
+    async def _make_live(self, items: Sequence[Item | ItemReference]) -> list[LiveItem]:
+        """Resolve references, and start transcribing any audio."""
+        parts = (part for item in items if isinstance(item, MessageItem) for part in item.parts)
+        if any(part.samples is not None for part in parts):
+            # The backlog also holds the audio of commands that were then rejected.
+            await self._transcriber.catch_up()
         history = self._call.history
-        match event:
-            case events.Append():
-                await self._listener.append(event.audio)
-            case events.Commit():
-                self._listener.commit()
-            case events.Clear():
-                self._listener.clear()
-            case events.UpdateSession():
-                await self._update(event.session, size)
-            case events.CreateResponse():
-                await self._respond(event.response, size)
-            case events.CancelResponse():
-                self._responder.cancel(event.response_id)
-            case events.CreateItem():
-                await self._add(event)
-            case events.RetrieveItem():
-                history.retrieve(event.item_id)
-            case events.DeleteItem():
-                history.delete(event.item_id)
-            case events.TruncateItem():
-                history.truncate(event.item_id, event.content_index, event.audio_end_ms)
+        has_references = any(isinstance(item, ItemReference) for item in items)
+        by_id = {item.id: item for item in history.items} if has_references else {}
+        live: list[LiveItem] = []
+        for item in items:
+            if isinstance(item, ItemReference):
+                live.append(by_id.get(item.id) or history.find(item.id))
+            elif isinstance(item, MessageItem):
+                live_parts = tuple(map(self._make_live_part, item.parts))
+                live.append(MessageItem(item.role, live_parts, id=item.id))
+            else:
+                live.append(item)
+        check_size(live)
+        return live
 
-    async def _update(self, changes: Json, size: int) -> None:
-        call = self._call
-        with within("session"):
-            if changes.get("type") is None:
-                message = "A session needs its 'type': 'realtime' or 'transcription'."
-                raise InvalidRequestError(message, param="type", code="missing_required_parameter")
-            options = await offload(size, lambda: call.options.updated(changes))
-            notices = await check(call.backend, options)
-        call.options = options
-        self._responder.drop_draft()
-        self._listener.take_new_options()
-        self._show("session.updated", notices)
-
-    async def _respond(self, fields: events.ResponseFields, size: int) -> None:
-        call = self._call
-        if not call.options.converses:
-            message = "A transcription session gives no responses; set its type to 'realtime'."
-            raise InvalidRequestError(message, param="type")
-        with within("response"):
-            options = await offload(size, lambda: call.options.updated(fields.overrides()))
-            options.offered_tools()
-            if options.audio.input != call.options.audio.input:
-                raise InvalidRequestError("Only a session sets the input.", param="audio.input")
-            if fields.audio:
-                await check(call.backend, options)
-            searched = 64 * len(options.instructions) * bool(fields.input)  # Patterns are slow.
-            reading = await offload(searched, lambda: reading_in(fields, options))
-        if reading:
-            self._responder.read_aloud(fields, options, reading)
-        elif fields.input is None:
-            self._responder.answer(fields, options, call.history.items)
-        else:
-            with within("response.input"):
-                items = await items_from(fields.input, call, self._scribe)
-            self._responder.answer(fields, options, items)
-
-    async def _add(self, event: events.CreateItem) -> None:
-        call = self._call
-        with within("item"):
-            [item] = await items_from([event.item], call, self._scribe)
-        call.history.add(item, event.previous_item_id)
-        for index, part in enumerate(item.parts if isinstance(item, Message) else ()):
-            if isinstance(part, Utterance):
-                self._scribe.conclude(part, Caption(call.outbox, item.id, index))
-        await self._scribe.catch_up()
-
-    def _show(self, event: str, notices: Sequence[Notice]) -> None:
-        self._call.outbox.emit(event, session=shown(self._call.options, self._id, notices))
+    def _make_live_part(self, part: ContentPart) -> LivePart:
+        if part.samples is None:
+            return TextPart(part.text or "", part.is_audio)
+        return self._transcriber.start([InputSegment(part.samples)])
 
 
-def shown(options: Options, session_id: str, notices: Sequence[Notice]) -> Json:
-    warnings = {"warnings": [*map(asdict, notices)]} if notices else {}
-    return {"id": session_id, **options.view(), **warnings}
+class _HangUpError(Exception):
+    """Only an exception makes a task group cancel its tasks."""
 
 
-def tell_of(outbox: Outbox, error: VoxfleetError, event_id: object = None) -> None:
-    is_id = isinstance(event_id, str) and len(event_id) <= events.LONGEST_EVENT_ID
-    cause = {"event_id": event_id if is_id else None}
-    outbox.emit("error", error=error_body(error)["error"] | cause)
+@contextlib.asynccontextmanager
+async def open_session(
+    backend: Backend, config: SessionConfig, events: EventSink
+) -> AsyncIterator[CallSession]:
+    """All of the call's work is cancelled when the block ends."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(backend.prioritise_calls())
+            yield CallSession(CallContext(backend, config, events, History(events), tasks))
+            raise _HangUpError
+    except* _HangUpError:
+        pass

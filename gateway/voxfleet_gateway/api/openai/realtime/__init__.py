@@ -1,1 +1,5 @@
-"""OpenAI's Realtime protocol, as an adapter over a session."""
+"""OpenAI's Realtime protocol, as an adapter over a call session.
+
+`inbound` turns client events into commands, and `outbound` turns the session's events into server
+events. Both kinds are declared in `schemas/realtime_events.py`.
+"""

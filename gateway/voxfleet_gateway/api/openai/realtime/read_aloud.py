@@ -1,17 +1,16 @@
-"""Recognises a response that is asked to read its input aloud, and not to answer it.
+"""Recognises a `response.create` that asks for text-to-speech, and not for an answer.
 
 A client can say so with `read_aloud`. Those written for OpenAI can only give instructions, which
 count if they order a reading and ask for nothing else but a manner of speaking.
 """
 
-from dataclasses import dataclass
-
 import regex
 from babel import Locale
 
 from voxfleet_gateway.schemas.fields import MOST_SPOKEN, check_text_size
-from voxfleet_gateway.session.client_events import ResponseFields
-from voxfleet_gateway.session.options import Options
+from voxfleet_gateway.schemas.realtime_events import ResponseFields
+from voxfleet_gateway.schemas.realtime_options import SessionOptions
+from voxfleet_gateway.session.config import ReadAloud
 from voxfleet_gateway.tts.frontend.languages import guess_language
 from voxfleet_gateway.tts.frontend.stop_words import STOP_WORDS
 from voxfleet_shared.errors import InvalidRequestError
@@ -38,7 +37,9 @@ _ORDER = regex.compile(
                      | exactly\sas\swritten ) \b
     """
 )
-_GUARD = regex.compile(r"(?i)\b(?:do not|don't|never)\b[^.]{0,200}\b(?:answer|add|follow|respond)")
+_NO_ANSWER = regex.compile(
+    r"(?i)\b(?:do not|don't|never)\b[^.]{0,200}\b(?:answer|add|follow|respond)"
+)
 _REWRITING = regex.compile(
     r"""(?xi) \b (?: (?:translat|summari[sz]|paraphras|rephras|rewrit) (?:e|ing|ion)
                   | summary | reword | proofread ) \b"""
@@ -60,10 +61,10 @@ _OTHER_STEP = regex.compile(
       | (?:answer|respond|reply|explain) \b )
     """
 )
-_OF_MANNER = regex.compile(
+_MANNER_NOUN = regex.compile(
     r"(?i)\b(?:tone|voice|accent|pace|sounds?|style|pitch|emotion|emphasis|exact|like)\b"
 )
-_NOT_ALWAYS_OR_FIRST = regex.compile(
+_CONDITION_OR_LATER_STEP = regex.compile(
     r"(?i)\b(?:if|unless|asks|asked|on request)\b|\b(?:then|afterwards|finally)\W{0,8}$"
 )
 _LANGUAGES = {name.lower(): code for code, name in Locale("en").languages.items() if len(code) == 2}
@@ -71,30 +72,23 @@ _IN_LANGUAGE = regex.compile(
     r"(?i)\bin(?:to)? (\L<names>)\b(?! (?:accent|style))", names=_LANGUAGES
 )
 _SENTENCE_BREAK = regex.compile(r"(?<=[.!?]) |\n")
-_MOST_STYLE = 4096
-_MOST_SEARCHED = 2 * _MOST_STYLE
+_MAX_STYLE_LENGTH = 4096
+_MAX_SEARCHED_LENGTH = 2 * _MAX_STYLE_LENGTH
 """Characters. Longer instructions are an agent's, and ask for more than a reading."""
 
 
-@dataclass(frozen=True)
-class Reading:
-    text: str
-    style: str
-    """What the instructions say besides, for a voice that takes direction."""
-
-
-def reading_in(fields: ResponseFields, options: Options) -> Reading | None:
+def detect_read_aloud(fields: ResponseFields, options: SessionOptions) -> ReadAloud | None:
     if fields.read_aloud is False:
         return None
-    text = _text_in(fields) if options.speaks else None
+    text = _input_text(fields) if options.speaks else None
     if text is None:
         if fields.read_aloud:
             message = "read_aloud needs audio output, and one user message of text as input."
             raise InvalidRequestError(message, param="read_aloud")
         return None
-    # A session's instructions are for its answers, so they are no direction for such a reading.
+    # The session's instructions are meant for its answers, so `read_aloud` does not inherit them.
     instructions = (fields.instructions or "") if fields.read_aloud else options.instructions
-    opening = instructions[:_MOST_SEARCHED]
+    opening = instructions[:_MAX_SEARCHED_LENGTH]
     lines = (" ".join(line.split()) for line in opening.splitlines())
     sentences = _SENTENCE_BREAK.split("\n".join(lines))
     if not (
@@ -102,10 +96,10 @@ def reading_in(fields: ResponseFields, options: Options) -> Reading | None:
     ):
         return None
     check_text_size(len(text), MOST_SPOKEN, "input")
-    return Reading(text, " ".join(filter(_is_direction, sentences)).strip()[:_MOST_STYLE])
+    return ReadAloud(text, " ".join(filter(_is_style, sentences)).strip()[:_MAX_STYLE_LENGTH])
 
 
-def _text_in(fields: ResponseFields) -> str | None:
+def _input_text(fields: ResponseFields) -> str | None:
     if not fields.input or len(fields.input) > 1 or fields.input[0].role != "user":
         return None
     parts = fields.input[0].content or []
@@ -114,35 +108,35 @@ def _text_in(fields: ResponseFields) -> str | None:
 
 
 def _only_orders_reading(sentences: list[str], text: str) -> bool:
-    """Frameworks forbid an answer, and then add their user's words on delivery, which are free."""
-    is_ordered = is_guarded = False
+    """Frameworks forbid an answer and then append their user's style, which may say anything."""
+    is_ordered = forbids_answer = False
     for written in sentences:
         sentence = _NEGATED.sub(";", written)
         if _REWRITING.search(sentence):
             return False
-        if is_ordered and is_guarded:
+        if is_ordered and forbids_answer:
             continue
         order = _ORDER.search(sentence) or _ROLE.search(sentence)
-        if _OTHER_STEP.search(sentence) and (order or not _OF_MANNER.search(sentence)):
+        if _OTHER_STEP.search(sentence) and (order or not _MANNER_NOUN.search(sentence)):
             return False
-        if order and not _is_plain(sentence, order.start(), text):
+        if order and not _is_plain_order(sentence, order.start(), text):
             return False
-        is_ordered, is_guarded = (
+        is_ordered, forbids_answer = (
             is_ordered or bool(order),
-            is_guarded or bool(_GUARD.search(written)),
+            forbids_answer or bool(_NO_ANSWER.search(written)),
         )
     return is_ordered
 
 
-def _is_plain(sentence: str, order_start: int, text: str) -> bool:
+def _is_plain_order(sentence: str, order_start: int, text: str) -> bool:
     """Whether the order is for the input itself, in the language that it is in."""
-    if _OTHER_OBJECT.search(sentence) or _NOT_ALWAYS_OR_FIRST.search(sentence[:order_start]):
+    if _OTHER_OBJECT.search(sentence) or _CONDITION_OR_LATER_STEP.search(sentence[:order_start]):
         return False
     if not (named := _IN_LANGUAGE.search(sentence)):
         return True
     code: str = _LANGUAGES.get(named[1].lower(), "")
-    return guess_language(text[:_MOST_STYLE], ["en", code, *STOP_WORDS]) == code
+    return guess_language(text[:_MAX_STYLE_LENGTH], ["en", code, *STOP_WORDS]) == code
 
 
-def _is_direction(sentence: str) -> bool:
-    return not any(pattern.search(sentence) for pattern in (_ORDER, _ROLE, _GUARD))
+def _is_style(sentence: str) -> bool:
+    return not any(pattern.search(sentence) for pattern in (_ORDER, _ROLE, _NO_ANSWER))

@@ -1,0 +1,141 @@
+"""A session's settings, and the models and the voice that they resolve to."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from voxfleet_gateway.asr.request import TranscriptionRequest
+from voxfleet_gateway.audio.vad import VadOptions
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.schemas.notices import Notice
+from voxfleet_gateway.schemas.tools import offered
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
+from voxfleet_gateway.tts.pipeline import SpeechRequest
+from voxfleet_gateway.tts.voices.directory import ANY_SPEAKER, VoiceDirectory
+from voxfleet_shared.chat import Tools
+from voxfleet_shared.errors import UnavailableError
+from voxfleet_shared.messages import Capability, ModelCard, Priority
+
+
+@dataclass(frozen=True)
+class TurnDetectionConfig:
+    threshold: float = VadOptions.threshold
+    """The VAD's probability at which a frame counts as speech."""
+    prefix_padding_ms: int = 300
+    """How much audio a turn keeps from before the speech."""
+    silence_ms: int = 500
+    """The pause that ends a turn."""
+    idle_timeout_ms: int | None = None
+    """So much silence after a response has played counts as a turn."""
+    auto_respond: bool = True
+    barge_in: bool = True
+
+
+@dataclass(frozen=True)
+class TranscriptionConfig:
+    model: str
+    language: str | None = None
+    languages: Sequence[str] = ()
+    prompt: str = ""
+    keywords: Sequence[str] = ()
+    logprobs: bool = False
+    emit: bool = True
+    """Whether transcripts become events. Otherwise they are made only if the model needs them."""
+    partial_interval_s: float | None = None
+    """The time between passes over an open turn. None gives no partial results."""
+
+
+@dataclass(frozen=True)
+class ResponseConfig:
+    model: str
+    voice: str
+    speed: float = 1
+    speaks: bool = True
+    instructions: str = ""
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    thinking: bool = False
+    tools: Sequence[dict[str, Any]] = ()
+    """Each function's name, description and parameters."""
+    tool_choice: str = "auto"
+    required_tool: str | None = None
+    parallel_tool_calls: bool = True
+    retention_ratio: float | None = 0.5
+    """How much of a history that outgrows the context stays. With None the response fails."""
+    max_history_tokens: int | None = None
+    tag: Any = None
+    """The adapter's own data, which comes back in the response's events."""
+    tag_size: int = 0
+    """In characters. It counts towards the limit on queued text."""
+
+    def offered_tools(self) -> Tools:
+        functions = ({k: v for k, v in tool.items() if k != "type"} for tool in self.tools)
+        schemas = [{"type": "function", "function": function} for function in functions]
+        return offered(schemas, self.tool_choice, self.required_tool, self.parallel_tool_calls)
+
+    def model_card(self, backend: Backend, capability: Capability) -> ModelCard | None:
+        """Raises if there is no such model. Returns None if no worker has announced it yet."""
+        return backend.catalog.last_card(backend.catalog.name_of(self.model, capability))
+
+    async def speech_request(self, backend: Backend) -> SpeechRequest:
+        card = self.model_card(backend, Capability.SPEECH)
+        model = self.model if card and Capability.SPEECH in card.capabilities else ANY_SPEAKER
+        voices = await VoiceDirectory(backend).select(model, self.voice)
+        lexicon = backend.settings.lexicon
+        return SpeechRequest(
+            voices, self.speed, lexicon=lexicon, paced=True, priority=Priority.LIVE
+        )
+
+
+@dataclass(frozen=True)
+class ReadAloud:
+    """Text that a response speaks as it stands, with no chat model."""
+
+    text: str
+    style: str = ""
+    """Instructions for a voice that takes them."""
+
+
+@dataclass(frozen=True)
+class SessionConfig:
+    """The checks refuse only what can never work, since absent workers may yet return."""
+
+    response: ResponseConfig
+    transcription: TranscriptionConfig
+    turn_detection: TurnDetectionConfig | None = TurnDetectionConfig()
+    """With None, only `commit_audio` ends a turn."""
+    transcribe_only: bool = False
+
+    def check_model(self, backend: Backend) -> None:
+        self.response.model_card(backend, Capability.CHAT)
+
+    async def check_transcription(self, backend: Backend) -> Sequence[Notice]:
+        """Returns warnings about the settings that the model cannot honour."""
+        if self.transcription.emit:
+            with contextlib.suppress(UnavailableError):
+                return (await self.transcription_request(backend)).notices
+        return ()
+
+    async def check_voice(self, backend: Backend) -> None:
+        speaks = self.response.speaks and not self.transcribe_only
+        if speaks and backend.catalog.default(Capability.SPEECH):
+            with contextlib.suppress(UnavailableError):
+                await self.response.speech_request(backend)
+
+    async def transcription_request(self, backend: Backend) -> TranscriptionRequest:
+        config, detection = self.transcription, self.turn_detection
+        form = TranscriptionForm(
+            model=config.model,
+            language=config.language,
+            languages=list(config.languages),
+            prompt=config.prompt,
+            keywords=list(config.keywords),
+            include=["logprobs"] if config.logprobs else [],
+        )
+        model = await backend.catalog.resolve(config.model, Capability.TRANSCRIPTION)
+        request = replace(TranscriptionRequest.of(form, model), priority=Priority.LIVE)
+        if detection and detection.threshold != VadOptions.threshold:
+            # The ASR pipeline runs the VAD again, and must find the speech that opened the turn.
+            return replace(request, chunking=VadOptions(detection.threshold))
+        return request
