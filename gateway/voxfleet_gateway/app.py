@@ -1,11 +1,10 @@
-"""A gateway process."""
+"""Wires the routes and middleware into an application, and runs a gateway process."""
 
 import asyncio
 import gc
 import itertools
 import logging
 import socket
-from importlib.metadata import version
 from ipaddress import ip_address
 from typing import Any
 
@@ -13,17 +12,16 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from voxfleet_gateway.api import fleet
+from voxfleet_gateway.api import fleet, openapi
 from voxfleet_gateway.api.console import routes as console
-from voxfleet_gateway.api.errors import on_http_exception
-from voxfleet_gateway.api.fleet import Gauges
+from voxfleet_gateway.api.fleet import FleetGauges
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
 from voxfleet_gateway.api.middleware.body_limit import BodyLimit, UploadRoom
 from voxfleet_gateway.api.middleware.request import RequestMiddleware
-from voxfleet_gateway.api.openai import chat, job_results, jobs, models
-from voxfleet_gateway.api.openai.audio import consents, embeddings, speech, transcriptions, voices
+from voxfleet_gateway.api.openai import chat, jobs, models
+from voxfleet_gateway.api.openai.audio import embeddings, speech, transcriptions, voices
 from voxfleet_gateway.api.openai.realtime import client_secrets, websocket
-from voxfleet_gateway.api.openapi.document import describe
+from voxfleet_gateway.api.responses import on_http_exception
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import in_background
@@ -37,18 +35,16 @@ ROUTES = (
     transcriptions,
     speech,
     voices,
-    consents,
     embeddings,
     chat,
     websocket,
     client_secrets,
     jobs,
-    job_results,
     models,
     fleet,
     console,
 )
-_COLLECTION_EVERY_S = 0.25
+_GC_INTERVAL_S = 0.25
 _CORS: dict[str, Any] = {
     "allow_methods": ["*"],
     "allow_headers": ["*"],
@@ -61,11 +57,10 @@ def create_app(backend: JobBackend) -> FastAPI:
     async def waiting_for() -> list[str]:
         await backend.registry.refresh()
         storage = [] if await backend.volume.is_ready() else ["data_dir"]
-        return backend.catalog.not_ready() + storage
+        return backend.catalog.missing_stages() + storage
 
-    # The stock documentation pages load scripts from elsewhere.
-    app = FastAPI(title="voxfleet", version=version("voxfleet"), docs_url=None, redoc_url=None)
-    # A request passes these from the last to the first.
+    app = openapi.DocumentedApp()
+    # A request passes through these in reverse order.
     app.add_middleware(UploadRoom)
     app.add_middleware(BodyLimit, settings=backend.settings)
     app.add_middleware(AuthMiddleware, backend=backend)
@@ -75,13 +70,12 @@ def create_app(backend: JobBackend) -> FastAPI:
     app.add_exception_handler(HTTPException, on_http_exception)
     for routes in ROUTES:
         app.include_router(routes.router)
-    app.include_router(probe_routes(waiting_for, Gauges(backend).read))
-    describe(app)
+    app.include_router(probe_routes(waiting_for, FleetGauges(backend).read))
     return app
 
 
 async def run_gateway(settings: Settings, listener: socket.socket, announce: bool = True) -> None:
-    """Serve until SIGTERM or SIGINT, then let go of jobs and let open requests and calls finish."""
+    """Serve until SIGTERM or SIGINT, then release job leases and let open requests and calls finish."""
     stop = stop_signal()
     backend = JobBackend(settings)
     async with backend.running(), http_server(create_app(backend), listener, settings):
@@ -90,13 +84,15 @@ async def run_gateway(settings: Settings, listener: socket.socket, announce: boo
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
         sweepers = (each.jobs.keep_sweeping() for each in backend.by_key.values())
-        async with in_background(_keep_collecting_garbage(), JobRunner(backend).run(), *sweepers):
+        async with in_background(
+            _collect_garbage_periodically(), JobRunner(backend).run(), *sweepers
+        ):
             await stop.wait()
 
 
-async def _keep_collecting_garbage() -> None:
-    """By the clock, because Python counts objects, and a dead resampler is few and large."""
-    gc.freeze()  # Or each full collection would stall the loop to walk every imported module.
+async def _collect_garbage_periodically() -> None:
+    """Python collects by object count, and a dead resampler is a few very large objects."""
+    gc.freeze()  # Otherwise a full collection would stall the loop on every imported module.
     for generation in itertools.cycle([1] * 19 + [2]):
-        await asyncio.sleep(_COLLECTION_EVERY_S)
+        await asyncio.sleep(_GC_INTERVAL_S)
         gc.collect(generation)

@@ -1,4 +1,4 @@
-"""Which model a request means, and whether anyone is there to run it."""
+"""Resolves the model that a request names, and checks that workers are serving it."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from voxfleet_shared.messages import Capability, ModelCard, Role
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 _LOADING_CHECK_S = 0.2
 
@@ -20,7 +20,7 @@ class ServedModel:
     name: str
     card: ModelCard
     needs_encoder: bool = True
-    """Not for a request whose embeddings are the client's own."""
+    """False for a request that brings its own embeddings."""
 
     def stage(self, role: Role) -> Stage:
         return Stage(self.name, role)
@@ -31,10 +31,10 @@ class Catalog:
         self._settings = settings
         self._registry = registry
         self._last_cards: dict[str, ModelCard] = {}
-        """What a name or a default means must not change in an outage."""
+        """Kept so that names and defaults resolve the same way during an outage."""
 
     def names(self) -> list[str]:
-        """The configured models, then any others that workers have brought."""
+        """The configured models, then any others that workers have announced."""
         announced = sorted(each.model for each in self._registry.expected())
         return list(dict.fromkeys([*self._settings.models, *announced]))
 
@@ -46,19 +46,21 @@ class Catalog:
         return card
 
     def last_card(self, name: str) -> ModelCard | None:
-        """Even if its workers have gone."""
+        """The model's card, even if all its workers have gone."""
         return self.card(name) or self._last_cards.get(name)
 
-    def departed(self) -> list[ServedModel]:
-        """Those that were served, and have lost every worker."""
+    def offline_models(self) -> list[ServedModel]:
+        """The models that were served, and have lost every worker."""
         return [
             ServedModel(name, card)
             for name, card in self._last_cards.items()
             if not self.card(name)
         ]
 
+    departed = offline_models  # SHIM
+
     def capacity(self, name: str) -> int:
-        """How many tasks its narrowest stage takes at once."""
+        """The concurrency of the model's narrowest stage."""
         roles = card.roles if (card := self.card(name)) else ()
         return min((self._registry.capacity(Stage(name, role)) for role in roles), default=0)
 
@@ -72,20 +74,25 @@ class Catalog:
         for name in [*filter(self.card, names), *self._last_cards]:
             if self._last_cards[name].source == requested:
                 return name
-        raise UnknownModelError(unknown("model", requested, [*names, *ALIASES]), param="model")
+        raise UnknownModelError(
+            describe_unknown("model", requested, [*names, *ALIASES]), param="model"
+        )
 
     def default(self, capability: Capability) -> str | None:
-        """The first that is able, or is starting and may be; or else one never yet heard from."""
-        names, starting = self.names(), {each.model for each in self._registry.expected()}
-        abilities = {name: card.capabilities for name in names if (card := self.last_card(name))}
-        possible = [name for name in names if capability in abilities.get(name, [capability])]
-        heard_from = [name for name in possible if name in abilities or name in starting]
-        if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
-            heard_from += filter(None, [self.default(Capability.TRANSCRIPTION)])
-        return self._settings.defaults.get(capability) or next(iter(heard_from or possible), None)
+        """The first model that has the capability, or is starting and may have it.
 
-    def not_ready(self) -> list[str]:
-        """What the configured models still lack."""
+        Failing that, the first that no worker has announced yet.
+        """
+        names, starting = self.names(), {each.model for each in self._registry.expected()}
+        capabilities = {name: card.capabilities for name in names if (card := self.last_card(name))}
+        possible = [name for name in names if capability in capabilities.get(name, [capability])]
+        announced = [name for name in possible if name in capabilities or name in starting]
+        if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
+            announced += filter(None, [self.default(Capability.TRANSCRIPTION)])
+        return self._settings.defaults.get(capability) or next(iter(announced or possible), None)
+
+    def missing_stages(self) -> list[str]:
+        """The configured models, or their stages, that have no ready worker."""
         missing = []
         for name in self._settings.models:
             if card := self.card(name):
@@ -98,7 +105,7 @@ class Catalog:
     async def resolve(
         self, requested: str, capability: Capability, needs_encoder: bool = True
     ) -> ServedModel:
-        """The model for a new request. It waits for a worker that is starting, but for no other."""
+        """The model for a new request. Only a worker that is starting is waited for."""
         try:
             model = self._find(requested, capability, needs_encoder)
         except (UnavailableError, UnknownModelError):
@@ -113,14 +120,14 @@ class Catalog:
         return model
 
     async def speaker_model(self, is_needed: bool) -> ServedModel | None:
-        """Unless it is needed, a model that has never been heard from is not taken for one."""
+        """Unless `is_needed`, a model that was never announced is not assumed to be one."""
         while name := self.default(Capability.SPEAKER_EMBEDDING):
             is_expected = any(each.model == name for each in self._registry.expected())
             if not (is_needed or is_expected or self.last_card(name)):
                 break
             try:
                 return await self.resolve(name, Capability.SPEAKER_EMBEDDING)
-            except InvalidRequestError:  # It was still starting, and is something else.
+            except InvalidRequestError:  # It was starting, and is another kind of model.
                 if name == self.default(Capability.SPEAKER_EMBEDDING):
                     raise
         return None
@@ -145,19 +152,21 @@ class Catalog:
             raise UnavailableError(f"No worker is serving the model '{name}'.", param="model")
         if not card:
             return None
-        if not self._can(card, capability):
-            raise self._unable(name, card, capability)
+        if not self._supports(card, capability):
+            raise self._unsupported_error(name, card, capability)
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
         return ServedModel(name, card, needs_encoder)
 
-    def _can(self, card: ModelCard, capability: Capability) -> bool:
-        """With a speaker model beside it, whatever transcribes can diarize."""
+    def _supports(self, card: ModelCard, capability: Capability) -> bool:
+        """Any ASR model can diarize if the fleet has a speaker model."""
         if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
             capability = Capability.TRANSCRIPTION
         return capability in card.capabilities
 
-    def _unable(self, name: str, card: ModelCard, capability: Capability) -> InvalidRequestError:
+    def _unsupported_error(
+        self, name: str, card: ModelCard, capability: Capability
+    ) -> InvalidRequestError:
         task = "tell speakers apart" if capability is Capability.DIARIZATION else f"do {capability}"
         other = self.default(capability)
         advice = f"Try '{other}'." if other and other != name else "No model here is set up to."

@@ -1,4 +1,4 @@
-"""Checks on what users write, with one sentence that names the field and the valid choices."""
+"""Describes a validation error in one sentence that names the field and the valid choices."""
 
 import difflib
 import reprlib
@@ -14,50 +14,56 @@ T = TypeVar("T")
 ONE_AS_LIST = BeforeValidator(lambda it: [it] if isinstance(it, str) else it)
 OneOrMore = Annotated[list[T], FailFast(), ONE_AS_LIST]
 
-_QUOTED = 80
-"""So much of what a user wrote is searched, and repeated in a message."""
+_MAX_QUOTED_CHARS = 80
+"""How much of a user's input is searched for a close match, and quoted in a message."""
 
 
 @dataclass(frozen=True)
-class Fault:
+class FieldError:
     kind: str
     path: str
     message: str
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
-    name, choices = name[:_QUOTED], list(valid)
+def describe_unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+    name, choices = name[:_MAX_QUOTED_CHARS], list(valid)
     close = difflib.get_close_matches(name, choices, n=1, cutoff=0.75)
     hint = f" (did you mean '{close[0]}'?)" if close else ""
     return f"unknown {kind} {name!r}{hint}; valid {kind}s: {', '.join(choices) or 'none'}"
 
 
-def explain(error: ValidationError, model: type[BaseModel], noun: str) -> Fault:
-    """Describe the first fault. `noun` is what the user knows a field as."""
+def describe_error(error: ValidationError, model: type[BaseModel], noun: str) -> FieldError:
+    """Describe the first error. `noun` is the user's word for a field, such as "key"."""
     # A misspelt field is also a missing one, and the misspelling is the cause.
-    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    names = [part[:_QUOTED] for part in fault["loc"] if isinstance(part, str) and part != "[key]"]
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    names = [
+        part[:_MAX_QUOTED_CHARS]
+        for part in first["loc"]
+        if isinstance(part, str) and part != "[key]"
+    ]
     path = ".".join(names)
-    if fault["type"] == "extra_forbidden":
+    if first["type"] == "extra_forbidden":
         name = names.pop()
-        message = unknown(noun, name, _fields_at(model, names))
-    elif fault["type"] == "missing":
+        message = describe_unknown(noun, name, _fields_at(model, names))
+    elif first["type"] == "missing":
         message = f"missing required {noun} '{names.pop()}'"
-    elif fault["type"] == "value_error":
-        message = fault["msg"].removeprefix("Value error, ")
-    elif fault["type"] in ("too_long", "string_too_long"):
-        unit = "characters" if isinstance(fault["input"], str) else "items"
-        message = f"should have at most {fault['ctx']['max_length']:,} {unit}"
-        message += f", not {len(fault['input']):,}"
+    elif first["type"] == "value_error":
+        message = first["msg"].removeprefix("Value error, ")
+    elif first["type"] in ("too_long", "string_too_long"):
+        unit = "characters" if isinstance(first["input"], str) else "items"
+        message = f"should have at most {first['ctx']['max_length']:,} {unit}"
+        message += f", not {len(first['input']):,}"
     else:
-        wanted = "should hold named values" if fault["type"] == "model_type" else fault["msg"]
-        message = f"{wanted.removeprefix('Input ')}, not {_quoted(fault['input'])}"
-    return Fault(fault["type"], path, f"{'.'.join(names)}: {message}" if names else message)
+        wanted = "should hold named values" if first["type"] == "model_type" else first["msg"]
+        message = f"{wanted.removeprefix('Input ')}, not {_quote(first['input'])}"
+    return FieldError(first["type"], path, f"{'.'.join(names)}: {message}" if names else message)
 
 
-def _quoted(value: object) -> str:
-    """Without first writing out all of it."""
-    return (repr(value[:_QUOTED]) if isinstance(value, str) else reprlib.repr(value))[:_QUOTED]
+def _quote(value: object) -> str:
+    """A short repr, which never formats the whole of a large value."""
+    return (repr(value[:_MAX_QUOTED_CHARS]) if isinstance(value, str) else reprlib.repr(value))[
+        :_MAX_QUOTED_CHARS
+    ]
 
 
 def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:
@@ -70,3 +76,7 @@ def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:
         while get_origin(annotation) in (list, Annotated, Union, UnionType):
             annotation = get_args(annotation)[0]
     return list(annotation.model_fields)
+
+
+unknown = describe_unknown  # SHIM
+explain = describe_error  # SHIM

@@ -1,4 +1,4 @@
-"""Puts real names, ids and audio into generated requests, which would else never reach a worker."""
+"""Puts real names, ids and audio into generated requests, so that they reach the workers."""
 
 import base64
 import random
@@ -7,51 +7,55 @@ import numpy as np
 
 from tests.support.audio import encode, silence, speak
 from tests.support.jobs import accepted, ended, submit, submit_speech
-from voxfleet_gateway.schemas.fields import MOST_SPOKEN
+from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS
 
-_REAL_SHARE = 0.9
-_LONGEST_SPEECH = 200
-"""Characters. The most that the route takes would be spoken for an hour."""
+_REAL_PROBABILITY = 0.9
+_MAX_INPUT_CHARS = 200
+"""The route's own limit would take an hour to speak."""
 
 
 def real_values(fleet):
     """By the name of a field, or by that and a part of its route."""
-    line = speak("Hello there, my friend.")
-    two_channels = np.stack([line, line[::-1]])
-    files = [encode(line), encode(two_channels, "ogg", "libopus"), encode(line, "flac", "flac")]
+    speech = speak("Hello there, my friend.")
+    two_channels = np.stack([speech, speech[::-1]])
+    files = [encode(speech), encode(two_channels, "ogg", "libopus"), encode(speech, "flac", "flac")]
     files += [files[0][:20_001], encode(silence(0.001))]
     texts = [base64.b64encode(file).decode() for file in files]
-    kept, doomed = _stored(fleet, files[0]), _stored(fleet, files[0])
+    stored, to_delete = _create_resources(fleet, files[0]), _create_resources(fleet, files[0])
     listed = fleet.http.get("/v1/models").json()["data"]
-    able = {m["id"]: m["capabilities"] for m in listed if "capabilities" in m}
-    chatters = [name for name in able if "chat" in able[name]]
-    heard = [{"type": "input_audio", "input_audio": {"data": texts[0], "format": "wav"}}]
-    recalled = [{"type": "audio_embedding", "id": kept["embedding_id"][0]}]
-    rows = fleet.http.get(f"/v1/audio/embeddings/{kept['embedding_id'][0]}").content
+    capabilities = {m["id"]: m["capabilities"] for m in listed if "capabilities" in m}
+    chat_models = [name for name in capabilities if "chat" in capabilities[name]]
+    inline_audio = [{"type": "input_audio", "input_audio": {"data": texts[0], "format": "wav"}}]
+    stored_audio = [{"type": "audio_embedding", "id": stored["embedding_id"][0]}]
+    rows = fleet.http.get(f"/v1/audio/embeddings/{stored['embedding_id'][0]}").content
     return {
-        **kept,
+        **stored,
         "embeddings": [rows, rows[:-1]],
-        **{(name, "DELETE"): ids for name, ids in doomed.items()},
+        **{(name, "DELETE"): ids for name, ids in to_delete.items()},
         **dict.fromkeys(["file", "recording", "audio_sample"], files),
         **dict.fromkeys(["data", "known_speaker_references"], texts),
         **dict.fromkeys(["language", "languages"], ("en", "de", "zh-Hant", "auto")),
         "model": ["asr", "whisper-1"],
-        ("model", "chat"): chatters,
-        ("model", "realtime"): chatters,
+        ("model", "chat"): chat_models,
+        ("model", "realtime"): chat_models,
         ("model", "speech"): ["piper", "tts-1"],
-        ("model", "embeddings"): [name for name in able if "embedding" in able[name]],
+        ("model", "embeddings"): [
+            name for name in capabilities if "embedding" in capabilities[name]
+        ],
         "voice": ["alloy", "onyx"],
         "input": ["Hi.", "It is $3.50. [pause:0.1s] Go!"],
-        "messages": [[{"role": "user", "content": each}] for each in ("Hi.", heard, recalled)],
+        "messages": [
+            [{"role": "user", "content": each}] for each in ("Hi.", inline_audio, stored_audio)
+        ],
         "speakers": [{"A": "Ann"}, {"A": None}],
         "name": ["Ann"],
-        "consent": kept["consent_id"],
-        ("after", "consents"): kept["consent_id"],
-        ("after", "jobs"): kept["job_id"],
+        "consent": stored["consent_id"],
+        ("after", "consents"): stored["consent_id"],
+        ("after", "jobs"): stored["job_id"],
     }
 
 
-class Realism:
+class RealValueMixer:
     """For one request. Its choices follow from the request alone, so that a failure recurs."""
 
     def __init__(self, values, label, seed):
@@ -60,18 +64,18 @@ class Realism:
         self._values = general | own
         self._random = random.Random(seed)
 
-    def mixed(self, value, name=None):
+    def mix(self, value, name=None):
         if isinstance(value, dict):
-            return {key: self.mixed(each, key) for key, each in value.items()}
+            return {key: self.mix(each, key) for key, each in value.items()}
         if isinstance(value, list):
-            return [self.mixed(each, name) for each in value]
+            return [self.mix(each, name) for each in value]
         if not isinstance(value, str | bytes) or name not in self._values:
             return value
         if name == "input":
-            return value[:_LONGEST_SPEECH] if len(value) <= MOST_SPOKEN else value
-        return self._real(name) if self._random.random() < _REAL_SHARE else value
+            return value[:_MAX_INPUT_CHARS] if len(value) <= MAX_SPEECH_CHARS else value
+        return self._real(name) if self._random.random() < _REAL_PROBABILITY else value
 
-    def mended(self, fields, refused):
+    def repair(self, fields, refused):
         """The fields with a real value for the one that was refused, or else without it."""
         if refused not in self._values or fields[refused] in self._values[refused]:
             return {name: value for name, value in fields.items() if name != refused}
@@ -81,21 +85,21 @@ class Realism:
         return self._random.choice(self._values[name])
 
 
-def _stored(fleet, sound):
-    def made(route, file, **fields):
-        reply = fleet.http.post(f"/v1/audio/{route}", data=fields, files={file: ("a.wav", sound)})
+def _create_resources(fleet, audio):
+    def create(route, file, **fields):
+        reply = fleet.http.post(f"/v1/audio/{route}", data=fields, files={file: ("a.wav", audio)})
         return reply.raise_for_status().json()["id"]
 
-    consent = made("voice_consents", "recording", name="Ann", language="en")
+    consent = create("voice_consents", "recording", name="Ann", language="en")
     jobs = [
-        accepted(submit(fleet, ("a.wav", sound), diarize="true")),
+        accepted(submit(fleet, ("a.wav", audio), diarize="true")),
         accepted(submit_speech(fleet, "Hi.")),
     ]
     assert all(ended(fleet, job)["status"] == "completed" for job in jobs)
-    hearer = "ultravox" if fleet.http.get("/v1/models/ultravox").is_success else "asr"
+    audio_model = "ultravox" if fleet.http.get("/v1/models/ultravox").is_success else "asr"
     return {
         "consent_id": [consent],
-        "voice_id": [made("voices", "audio_sample", name="Ann", consent=consent)],
-        "embedding_id": [made("embeddings", "file", model=hearer)],
+        "voice_id": [create("voices", "audio_sample", name="Ann", consent=consent)],
+        "embedding_id": [create("embeddings", "file", model=audio_model)],
         "job_id": jobs,
     }

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]
 
 CALL = {"id": "a", "function": {"name": "weather", "arguments": "{}"}}
 TOOL = {"name": "weather", "parameters": {"maximum": 1}}
-HEARING = {
+TRANSCRIPTION = {
     "model": "asr",
     "input_audio": {"data": "<sound>", "format": "wav"},
     "language": "en",
@@ -23,7 +23,7 @@ HEARING = {
     "temperature": 0,
     "chunking_strategy": {"type": "server_vad", "threshold": 0.5},
 }
-SPEAKING = {
+SPEECH = {
     "model": "piper",
     "input": "Hi.",
     "voice": {"id": "alloy"},
@@ -33,10 +33,10 @@ SPEAKING = {
     "surplus": 1,
 }
 REQUESTS = {
-    "transcription": ("/v1/audio/transcriptions", HEARING),
-    "transcription job": ("/v1/audio/transcriptions", HEARING | {"background": True}),
-    "speech": ("/v1/audio/speech", SPEAKING),
-    "speech job": ("/v1/audio/speech", SPEAKING | {"background": True}),
+    "transcription": ("/v1/audio/transcriptions", TRANSCRIPTION),
+    "transcription job": ("/v1/audio/transcriptions", TRANSCRIPTION | {"background": True}),
+    "speech": ("/v1/audio/speech", SPEECH),
+    "speech job": ("/v1/audio/speech", SPEECH | {"background": True}),
     "chat": (
         "/v1/chat/completions",
         {
@@ -78,12 +78,12 @@ def send(target, outcomes):
     """Returns whether it was accepted. Every failure is reported, not just the first."""
     failures = []
 
-    def post(route, content, kind, shown):
+    def post(route, content, kind, label):
         headers = {"content-type": kind}
         reply = target.http.post(route, content=content, headers=headers, timeout=HANG_S)
         outcomes[f"POST {route}, awkward", reply.status_code] += 1
         if reply.is_server_error:
-            failures.append(f"{reply.text}\n{shown!r:.1000}")
+            failures.append(f"{reply.text}\n{label!r:.1000}")
         return reply.is_success
 
     yield post
@@ -92,14 +92,14 @@ def send(target, outcomes):
 
 @pytest.mark.parametrize(("route", "body"), REQUESTS.values(), ids=REQUESTS)
 def test_no_awkward_value_makes_a_request_fail(send, sound, route, body):
-    def sent(fields):
+    def send_json(fields):
         text = as_json(fields)
         content = text.replace("<sound>", base64.b64encode(sound).decode())
         return send(route, content, "application/json", text)
 
-    assert sent(body)
+    assert send_json(body)
     for fields in sample([each for new in AWKWARD for each in spoilt(body, new)], 70):
-        sent(fields)
+        send_json(fields)
 
 
 def test_no_damage_to_a_form_makes_a_request_fail(send, sound):
@@ -112,7 +112,7 @@ def test_no_damage_to_a_form_makes_a_request_fail(send, sound):
     assert send(route, whole, kind, "whole")
     for ending in ("", '=""', "=other", *(f"=edge; charset={c}" for c in ("x", "utf-16", "hex"))):
         send(route, whole, kind.replace("=edge", ending), ending)
-    scraps = [
+    fragments = [
         b"",
         b"\0",
         b"\xff" * 4,
@@ -127,5 +127,5 @@ def test_no_damage_to_a_form_makes_a_request_fail(send, sound):
     choices = random.Random(SEED)
     for _ in range(100 * DEPTH):
         at, lost = choices.randrange(len(whole)), choices.choice([0, 1, 4, 40, len(whole)])
-        damaged = whole[:at] + choices.choice(scraps) + whole[at + lost :]
+        damaged = whole[:at] + choices.choice(fragments) + whole[at + lost :]
         send(route, damaged, kind, damaged)

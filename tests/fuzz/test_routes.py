@@ -1,20 +1,21 @@
 """Schemathesis sends valid and invalid requests to every route in /openapi.json."""
 
-import inspect
+import json
+import re
 
 import pytest
 import schemathesis
+from fastapi.routing import APIRoute
 from hypothesis import given
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from tests.fuzz.effort import DEPTH, HANG_S, SEED, sample, searching
-from tests.fuzz.realism import Realism, real_values
+from tests.fuzz.realism import RealValueMixer, real_values
 from tests.support.processes import wait_until
-from voxfleet_gateway.api.openapi import replies
-from voxfleet_gateway.api.openapi.operations import operations
-from voxfleet_gateway.api.openapi.schemas import Schemas
+from voxfleet_gateway.app import ROUTES
+from voxfleet_shared.telemetry.probes import probe_routes
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]
 
@@ -27,18 +28,36 @@ CHECKS = [
 ]
 MODES = list(schemathesis.GenerationMode)
 ENDINGS = (b"[DONE]", b'.done"', b'"invalid_request_error"')
-MOST_ATTEMPTS = 12
+MAX_ATTEMPTS = 12
+OPERATIONS = [
+    route.name
+    for router in [*(module.router for module in ROUTES), probe_routes(None)]
+    for route in router.routes
+    if isinstance(route, APIRoute) and route.include_in_schema
+]
+
+
+def references(value):
+    return set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(value)))
+
+
+def reply_schemas(document):
+    """The named schemas that any response refers to, however indirectly."""
+    schemas = document["components"]["schemas"]
+    replies = [it["responses"] for methods in document["paths"].values() for it in methods.values()]
+    names = references([replies, document["components"]["responses"]])
+    while more := references([schemas[name] for name in names]) - names:
+        names |= more
+    return [schemas[name] for name in names]
 
 
 @pytest.fixture(scope="module")
 def description(small_fleet):
     """Replies may gain fields in later releases, but here each must have been described."""
     document = small_fleet.http.get("/openapi.json").json()
-    modules = inspect.getmembers(replies, inspect.ismodule)
-    shapes = {name for _, module in modules for name in vars(module)}
-    for name, shape in document["components"]["schemas"].items():
-        if name in shapes and "properties" in shape:
-            shape["additionalProperties"] = False
+    for schema in reply_schemas(document):
+        if "properties" in schema:
+            schema["additionalProperties"] = False
     config = {
         "seed": SEED,
         "base-url": small_fleet.url,
@@ -54,7 +73,7 @@ def real(small_fleet):
     return real_values(small_fleet)
 
 
-@pytest.fixture(params=operations(Schemas()))
+@pytest.fixture(params=OPERATIONS)
 def operation(request, description):
     return description.find_operation_by_id(request.param)
 
@@ -89,21 +108,21 @@ def boundary_cases(operation):
 
 
 def attempts(case, real):
-    """If a valid request is refused, it is sent again with that field mended, to get further."""
-    attempts_allowed = MOST_ATTEMPTS if case.meta.generation.mode.is_positive else 1
+    """If a valid request is refused, it is sent again with that field repaired, to get further."""
+    attempts_allowed = MAX_ATTEMPTS if case.meta.generation.mode.is_positive else 1
     seed = repr([SEED, case.path_parameters, case.query, case.body])
-    realism = Realism(real, case.operation.label, seed)
-    case.path_parameters = realism.mixed(dict(case.path_parameters))
-    case.query, case.body = realism.mixed(dict(case.query)), realism.mixed(case.body)
+    mixer = RealValueMixer(real, case.operation.label, seed)
+    case.path_parameters = mixer.mix(dict(case.path_parameters))
+    case.query, case.body = mixer.mix(dict(case.query)), mixer.mix(case.body)
     part = "body" if isinstance(case.body, dict) else "query"
     for _ in range(attempts_allowed):
-        yield (response := answered(case))
+        yield (response := call_and_check(case))
         if (refused := refused_field(response)) not in (fields := dict(getattr(case, part))):
             return
-        setattr(case, part, realism.mended(fields, refused))
+        setattr(case, part, mixer.repair(fields, refused))
 
 
-def answered(case):
+def call_and_check(case):
     response = case.call_and_validate(checks=CHECKS)
     if "event-stream" in response.headers.get("content-type", [""])[0]:
         last = response.content.rstrip().rpartition(b"\n")[2]

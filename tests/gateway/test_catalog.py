@@ -12,85 +12,85 @@ from voxfleet_shared.messages import Capability, Role
 TRANSCRIPTION, TRANSLATION = Capability.TRANSCRIPTION, Capability.TRANSLATION
 
 
-def catalog_of(bus, lease_s=30, restart_grace_s=30, **settings):
+def make_catalog(bus, lease_s=30, restart_grace_s=30, **settings):
     models = {name: {"source": name} for name in ("model", "other")}
     timing = {"lease_s": lease_s, "restart_grace_s": restart_grace_s}
     settings = Settings(models=models, bus=timing, **settings)
     return Catalog(settings, WorkerRegistry(bus, settings.bus))
 
 
-async def join(bus, model="model", roles=ROLES, **fields):
+async def announce_workers(bus, model="model", roles=ROLES, **fields):
     for role in roles:
         await announce(bus, announcement(role, role=role, model=model, **fields), lease_s=30)
 
 
-async def test_an_alias_means_the_first_able_model_unless_configured(bus):
-    await join(bus, "model")
-    await join(bus, "other", capabilities=tuple(Capability))
-    catalog = catalog_of(bus)
+async def test_an_alias_means_the_first_capable_model_unless_configured(bus):
+    await announce_workers(bus, "model")
+    await announce_workers(bus, "other", capabilities=tuple(Capability))
+    catalog = make_catalog(bus)
     assert (await catalog.resolve("gpt-transcribe", TRANSCRIPTION)).name == "model"
     assert (await catalog.resolve("whisper-1", TRANSLATION)).name == "other"
     assert (await catalog.resolve("owner/other", TRANSCRIPTION)).name == "other"
-    configured = catalog_of(bus, defaults={TRANSCRIPTION: "other"})
+    configured = make_catalog(bus, defaults={TRANSCRIPTION: "other"})
     assert (await configured.resolve("whisper-1", TRANSCRIPTION)).name == "other"
     with pytest.raises(InvalidRequestError, match="'model' cannot do translation"):
         await catalog.resolve("model", TRANSLATION)
 
 
-async def test_a_default_waits_for_no_stranger_but_stays_through_an_outage(bus):
-    catalog = catalog_of(bus)
-    await join(bus, "other")
+async def test_a_default_skips_an_unannounced_model_but_stays_through_an_outage(bus):
+    catalog = make_catalog(bus)
+    await announce_workers(bus, "other")
     assert (await catalog.resolve("whisper-1", TRANSCRIPTION)).name == "other"
-    await join(bus, "model")
+    await announce_workers(bus, "model")
     await catalog.resolve("model", TRANSCRIPTION)
     assert (await catalog.resolve("whisper-1", TRANSCRIPTION)).name == "model"
-    await join(bus, "model", state="stopped")
+    await announce_workers(bus, "model", state="stopped")
     await catalog._registry.refresh()
     with pytest.raises(UnavailableError, match="'model'"):
         await catalog.resolve("whisper-1", TRANSCRIPTION)
 
 
-async def test_a_model_whose_workers_have_left_is_away_and_not_unknown(bus):
-    catalog = catalog_of(bus)
-    await join(bus, "brought")
+async def test_a_model_whose_workers_have_left_is_unavailable_and_not_unknown(bus):
+    catalog = make_catalog(bus)
+    await announce_workers(bus, "brought")
     await catalog.resolve("brought", TRANSCRIPTION)
-    await join(bus, "brought", state="stopped")
+    await announce_workers(bus, "brought", state="stopped")
     await catalog._registry.refresh()
     for name in ("brought", "owner/brought"):
         with pytest.raises(UnavailableError, match="'brought'"):
             await catalog.resolve(name, TRANSCRIPTION)
-    assert [model.name for model in catalog.departed()] == ["brought"]
+    assert [model.name for model in catalog.offline_models()] == ["brought"]
 
 
 async def test_a_model_needs_every_role(bus):
-    catalog = catalog_of(bus)
+    catalog = make_catalog(bus)
     with pytest.raises(UnavailableError, match="No worker is serving the model 'model'"):
         await catalog.resolve("model", TRANSCRIPTION)
-    await join(bus, roles=[Role.ENCODER])
+    await announce_workers(bus, roles=[Role.ENCODER])
     with pytest.raises(UnavailableError, match="No decoder"):
         await catalog.resolve("model", TRANSCRIPTION)
-    assert catalog.not_ready() == ["model decoder", "other"]
+    assert catalog.missing_stages() == ["model decoder", "other"]
 
 
 async def test_a_request_waits_for_a_worker_that_is_loading(bus):
-    await join(bus, state="loading", card=None)
-    waiting = asyncio.create_task(catalog_of(bus).resolve("model", TRANSCRIPTION))
+    await announce_workers(bus, state="loading", card=None)
+    waiting = asyncio.create_task(make_catalog(bus).resolve("model", TRANSCRIPTION))
     await asyncio.sleep(0.3)
     assert not waiting.done()
-    await join(bus)
+    await announce_workers(bus)
     assert (await waiting).name == "model"
 
 
 async def test_a_silent_worker_is_expected_back_only_for_a_while(bus):
-    await join(bus)
+    await announce_workers(bus)
     await asyncio.sleep(0.5)
-    assert await catalog_of(bus, lease_s=0.3).resolve("model", TRANSCRIPTION)
+    assert await make_catalog(bus, lease_s=0.3).resolve("model", TRANSCRIPTION)
     with pytest.raises(UnavailableError):
-        await catalog_of(bus, lease_s=0.3, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
+        await make_catalog(bus, lease_s=0.3, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
 
 
-async def fall_silent(bus, catalog, *workers, **fields):
-    """The workers announce that they are loading, and are not heard again."""
+async def miss_heartbeats(bus, catalog, *workers, **fields):
+    """The workers announce that they are loading, and send no further heartbeat."""
     for worker in workers:
         await announce(bus, announcement(worker, state="loading", **fields), lease_s=30)
     await catalog._registry.refresh()
@@ -100,39 +100,39 @@ async def fall_silent(bus, catalog, *workers, **fields):
 
 @pytest.mark.parametrize("fields", [{}, {"card": None}], ids=["in loading", "in downloading"])
 async def test_a_worker_that_keeps_failing_to_start_is_not_waited_for(bus, fields):
-    catalog = catalog_of(bus, lease_s=0.3)
+    catalog = make_catalog(bus, lease_s=0.3)
     await announce(bus, announcement("encoder", role=Role.ENCODER, **fields), lease_s=30)
     for worker in ("first", "second"):
-        await fall_silent(bus, catalog, worker, **fields)
+        await miss_heartbeats(bus, catalog, worker, **fields)
         assert worker in [each.worker for each in catalog._registry.expected()]
-    await fall_silent(bus, catalog, "third", **fields)
+    await miss_heartbeats(bus, catalog, "third", **fields)
 
     await announce(bus, announcement("fourth", state="loading", **fields), lease_s=30)
     with pytest.raises(UnavailableError, match="decoder of the model 'model' keeps failing"):
         await asyncio.wait_for(catalog.resolve("model", TRANSCRIPTION), 30)
 
     await announce(bus, announcement("fourth"), lease_s=30)
-    await fall_silent(bus, catalog, "fifth")
+    await miss_heartbeats(bus, catalog, "fifth")
     assert await catalog.resolve("model", TRANSCRIPTION)
 
 
-async def test_replicas_that_fall_silent_together_are_one_failed_start(bus):
-    catalog = catalog_of(bus, lease_s=0.3)
+async def test_replicas_that_miss_heartbeats_together_are_one_failed_start(bus):
+    catalog = make_catalog(bus, lease_s=0.3)
     await announce(bus, announcement("encoder", role=Role.ENCODER), lease_s=30)
-    await fall_silent(bus, catalog, "first", "second", "third")
+    await miss_heartbeats(bus, catalog, "first", "second", "third")
     assert await catalog.resolve("model", TRANSCRIPTION)
 
 
 async def test_a_model_that_never_starts_does_not_take_the_default(bus):
-    catalog = catalog_of(bus, lease_s=0.3)
+    catalog = make_catalog(bus, lease_s=0.3)
     for worker in ("first", "second", "third"):
-        await fall_silent(bus, catalog, worker, card=None)
-    await join(bus, "other")
+        await miss_heartbeats(bus, catalog, worker, card=None)
+    await announce_workers(bus, "other")
     assert (await asyncio.wait_for(catalog.resolve("whisper-1", TRANSCRIPTION), 30)).name == "other"
 
 
 async def test_workers_are_remembered_when_redis_forgets_them(bus, redis_server):
-    await join(bus)
+    await announce_workers(bus)
     registry = WorkerRegistry(bus, Settings().bus)
     await registry.refresh()
     redis_server.client.flushall()
@@ -158,14 +158,14 @@ async def test_a_separate_decoder_is_compared_among_those_who_have_it(bus):
 
 async def test_a_speaker_model_lets_any_model_diarize_but_is_second_to_one_that_can(bus):
     diarization = Capability.DIARIZATION
-    await join(bus, "model")
-    await join(bus, "other", capabilities=(Capability.CHAT,))
-    catalog = catalog_of(bus)
+    await announce_workers(bus, "model")
+    await announce_workers(bus, "other", capabilities=(Capability.CHAT,))
+    catalog = make_catalog(bus)
     with pytest.raises(InvalidRequestError, match="A speaker model would let it"):
         await catalog.resolve("whisper-1", diarization)
-    await join(bus, "voices", capabilities=(Capability.SPEAKER_EMBEDDING,))
-    assert (await catalog_of(bus).resolve("whisper-1", diarization)).name == "model"
-    await join(bus, "own", capabilities=(TRANSCRIPTION, diarization))
-    catalog = catalog_of(bus)
+    await announce_workers(bus, "voices", capabilities=(Capability.SPEAKER_EMBEDDING,))
+    assert (await make_catalog(bus).resolve("whisper-1", diarization)).name == "model"
+    await announce_workers(bus, "own", capabilities=(TRANSCRIPTION, diarization))
+    catalog = make_catalog(bus)
     assert (await catalog.resolve("whisper-1", diarization)).name == "own"
     assert (await catalog.speaker_model(is_needed=False)).name == "voices"

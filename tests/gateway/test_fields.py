@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from starlette.requests import Request
 
 from voxfleet_gateway.api.bodies import read_json
-from voxfleet_gateway.schemas.fields import Fields, explaining
-from voxfleet_gateway.schemas.json_parsing import from_base64, json_fields
+from voxfleet_gateway.schemas.fields import Fields, as_invalid_request
+from voxfleet_gateway.schemas.json_parsing import decode_base64, parse_json_object
 from voxfleet_shared.errors import InvalidRequestError
 
 DATA = bytes(range(256))
@@ -23,10 +23,10 @@ DATA = bytes(range(256))
     ],
 )
 def test_every_usual_form_of_base64_gives_the_same_bytes(text):
-    assert from_base64(text, "file") == DATA
+    assert decode_base64(text, "file") == DATA
 
 
-async def parsed(body, size):
+async def parse_in_chunks(body, size):
     chunks = (body[at : at + size] for at in range(0, len(body) + size, size))
 
     async def receive():
@@ -45,7 +45,9 @@ async def test_audio_is_decoded_as_it_arrives_however_it_is_cut_and_escaped(size
     decoy = json.dumps({"input_audio": {"data": "A" * 2000}})
     shape = {"a": [{"input_audio": {"format": "wav", "data": it}} for it in ("@0", "@1")]}
     body = json.dumps(shape | {"text": decoy, "data": "A" * 2000})
-    fields = await parsed(body.replace("@0", texts[0]).replace("@1", texts[1]).encode(), size)
+    fields = await parse_in_chunks(
+        body.replace("@0", texts[0]).replace("@1", texts[1]).encode(), size
+    )
     assert [each["input_audio"]["data"] for each in fields["a"]] == clips
     assert (fields["text"], fields["data"]) == (decoy, "A" * 2000)
 
@@ -53,18 +55,18 @@ async def test_audio_is_decoded_as_it_arrives_however_it_is_cut_and_escaped(size
 @pytest.mark.parametrize("ending", ['*"}}', '=AAAA"}}', r'\""}}', r'\x"}}', ""])
 async def test_audio_that_goes_wrong_part_way_is_refused(ending):
     with pytest.raises(InvalidRequestError, match=r"not base64|not valid JSON"):
-        await parsed(('{"input_audio": {"data": "' + "A" * 2000 + ending).encode(), 100)
+        await parse_in_chunks(('{"input_audio": {"data": "' + "A" * 2000 + ending).encode(), 100)
 
 
-def test_a_stray_character_is_not_passed_over():
+def test_a_stray_character_is_not_skipped():
     with pytest.raises(InvalidRequestError, match="not base64"):
-        from_base64("AAAA*AAAA", "file")
+        decode_base64("AAAA*AAAA", "file")
 
 
 @pytest.mark.parametrize("number", [b"1e999", b"-1e999", b"9" * 400])
 def test_a_number_that_could_not_be_sent_back_is_refused(number):
     with pytest.raises(InvalidRequestError, match="too large"):
-        json_fields(b'{"tools": [{"parameters": {"maximum": %b}}]}' % number)
+        parse_json_object(b'{"tools": [{"parameters": {"maximum": %b}}]}' % number)
 
 
 def test_an_unknown_field_inside_a_list_is_named():
@@ -74,5 +76,5 @@ def test_an_unknown_field_inside_a_list_is_named():
     class Line(Fields):
         words: list[Word] | None
 
-    with pytest.raises(InvalidRequestError, match="did you mean 'text'"), explaining(Line):
+    with pytest.raises(InvalidRequestError, match="did you mean 'text'"), as_invalid_request(Line):
         Line.model_validate({"words": [{"texts": "Hi"}]})

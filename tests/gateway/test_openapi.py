@@ -1,11 +1,9 @@
-"""The description is whole and well-formed. `make test-fuzz` holds a fleet to it."""
+"""The OpenAPI document is complete and valid. `make test-fuzz` checks a fleet against it."""
 
 import pytest
 import schemathesis
 from fastapi.routing import APIRoute
 
-from voxfleet_gateway.api.openapi.operations import operations
-from voxfleet_gateway.api.openapi.schemas import Schemas
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
@@ -18,9 +16,16 @@ def app(tmp_path_factory):
     return create_app(JobBackend(Settings(redis_url=f"unix://{folder}/unused", data_dir=folder)))
 
 
-def test_every_route_is_described_and_nothing_else(app):
-    routes = [r.name for r in app.routes if isinstance(r, APIRoute) and r.include_in_schema]
-    assert sorted(routes) == sorted(operations(Schemas()))
+def test_every_route_has_a_summary_and_describes_its_reply(app):
+    routes = [r for r in app.routes if isinstance(r, APIRoute) and r.include_in_schema]
+    operations = [it for methods in app.openapi()["paths"].values() for it in methods.values()]
+    assert sorted(r.name for r in routes) == sorted(it["operationId"] for it in operations)
+    assert [route.name for route in routes if not route.summary] == []
+    for operation in operations:
+        content = operation["responses"]["200"]["content"]
+        assert content
+        if "application/json" in content:
+            assert content["application/json"]["schema"].keys() & {"$ref", "anyOf"}, operation
 
 
 def test_it_is_valid_openapi(app):
@@ -42,4 +47,5 @@ def test_a_form_has_its_models_fields_with_their_limits(app):
     form = body["content"]["multipart/form-data"]["schema"]
     assert form["properties"].keys() == {"file", "background", *TranscriptionForm.model_fields}
     assert form["required"] == ["model"]  # An embedding_id may stand in for the file.
-    assert form["properties"]["num_speakers"] == {"type": "integer", "minimum": 1, "maximum": 64}
+    limits = {"type": "integer", "minimum": 1, "maximum": 64}
+    assert form["properties"]["num_speakers"] == limits | {"title": "Num Speakers"}

@@ -1,4 +1,4 @@
-"""Reads a request that carries audio: multipart, or JSON with base64 as Open WebUI can send."""
+"""Reads request bodies within their limits: JSON, and uploads as multipart or as base64."""
 
 import contextlib
 import io
@@ -9,18 +9,24 @@ from typing import Any, BinaryIO, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Request
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import FormData, Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from voxfleet_gateway.limits import MB, offload
-from voxfleet_gateway.schemas.chat import InputAudio
-from voxfleet_gateway.schemas.fields import explaining
+from voxfleet_gateway.schemas.audio import InputAudio
+from voxfleet_gateway.schemas.fields import as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import Json, JsonBody
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
-_LARGEST_TEXT_FORM_MB = 4
+_MAX_URLENCODED_MB = 4
+_MAX_FILES = 20
+"""Each keeps its first megabyte in memory. Only one is valid, but a few get a clearer error."""
+_MAX_FIELDS = 2000
+_MAX_FIELD_MB = 16
+"""A known speaker's reference of 30 s fits, even as a WAV in 32-bit stereo."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Upload:
     filename: str
     fields: dict[str, Any]
     field: str = "file"
-    """The one that held the file."""
+    """The form field that held the file."""
 
 
 @contextlib.asynccontextmanager
@@ -40,17 +46,22 @@ async def read_upload(
     or_file: str | None = None,
     or_id: str | None = None,
 ) -> AsyncIterator[Upload]:
-    """In place of `field` may come the file `or_file`; or the text `or_id`, with an empty file."""
+    """Read the file in `field`, or else the file in `or_file`.
+
+    If the text field `or_id` is sent in place of a file, the upload's file is empty.
+    """
     kind = request.headers.get("content-type", "").lower()
-    if kind.startswith("application/json") and field == "file":
-        yield await read_json(request, lambda it: _from_json(it, or_id), audio_in="input_audio")
+    if kind.startswith("application/json") and field == "file":  # Open WebUI can send this.
+        yield await read_json(
+            request, lambda it: _upload_from_json(it, or_id), audio_field="input_audio"
+        )
         return
     settings = request.state.backend.settings
     if or_id and kind.startswith("application/x-www-form-urlencoded"):
-        form = await _read_text_form(request)  # What HTTP clients send when there is no file.
+        form = await _read_urlencoded(request)  # What HTTP clients send when there is no file.
     else:
         with writing_to("the folder for temporary files"):
-            form = await read_form(request, settings.max_fields_mb)
+            form = await _read_multipart(request, settings.max_fields_mb)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(form.close)
         other = or_file or or_id
@@ -59,7 +70,7 @@ async def read_upload(
             if field in given:
                 raise _not_both(field, other)
             if or_id:
-                yield Upload(io.BytesIO(), "", nested(form.multi_items()))
+                yield Upload(io.BytesIO(), "", nest_fields(form.multi_items()))
                 return
             field, needed = other, "a multipart file with a filename"
         files = form.getlist(field)
@@ -71,17 +82,17 @@ async def read_upload(
         if (files[0].size or 0) > limit * MB:
             raise too_large("max_upload_mb", limit)
         others = ((name, value) for name, value in form.multi_items() if name != field)
-        yield Upload(files[0].file, files[0].filename or "", nested(others), field)
+        yield Upload(files[0].file, files[0].filename or "", nest_fields(others), field)
 
 
-async def _read_text_form(request: Request) -> FormData:
+async def _read_urlencoded(request: Request) -> FormData:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _LARGEST_TEXT_FORM_MB * MB:
-            raise too_large("a multipart form may be larger", _LARGEST_TEXT_FORM_MB)
-    if body.count(b"&") >= MOST_FIELDS:
-        raise InvalidRequestError(f"A form may have up to {MOST_FIELDS:,} fields.")
+        if len(body) > _MAX_URLENCODED_MB * MB:
+            raise too_large("a multipart form may be larger", _MAX_URLENCODED_MB)
+    if body.count(b"&") >= _MAX_FIELDS:
+        raise InvalidRequestError(f"A form may have up to {_MAX_FIELDS:,} fields.")
     return FormData([*await offload(len(body), lambda: parse_qsl(body.decode(errors="replace")))])
 
 
@@ -98,7 +109,7 @@ def _missing(name: str, what: str) -> InvalidRequestError:
     return InvalidRequestError(message, param=name, code="missing_required_parameter")
 
 
-def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
+def nest_fields(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
     """`a[]`, `a[0]` and a repeated `a` make a list, and `a[b]` an object. Empty means absent."""
     lists: dict[str, list[Any]] = {}
     objects: dict[str, dict[str, Any]] = {}
@@ -118,7 +129,7 @@ def nested(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
     } | objects
 
 
-def _from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
+def _upload_from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
     given = fields.pop("input_audio", None)
     others = {name: value for name, value in fields.items() if value != ""}
     if or_id and or_id in others:
@@ -127,57 +138,67 @@ def _from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
         return Upload(io.BytesIO(), "", others)
     if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")
-    with explaining(InputAudio):
+    with as_invalid_request(InputAudio):
         audio = InputAudio.model_validate(given, context="input_audio")
     return Upload(io.BytesIO(audio.data), audio.filename, others)
 
 
-_MOST_FILES = 20
-"""Each has its first megabyte in memory. One is wanted, but a few more get a better refusal."""
-MOST_FIELDS = 2000
-_LARGEST_FIELD_MB = 16
-"""A known speaker's reference of 30 s fits, even as a WAV in 32-bit stereo."""
-
-
-async def read_form(request: Request, max_fields_mb: int) -> FormData:
+async def _read_multipart(request: Request, max_fields_mb: int) -> FormData:
     """Any other kind of body has no file, and gives an empty form."""
     if not is_multipart(request.headers):
         return FormData()
     try:
         async with contextlib.aclosing(request.stream()) as stream:
-            return await _Parser(request.headers, stream, max_fields_mb).parse()
+            return await _LimitedParser(request.headers, stream, max_fields_mb).parse()
     except MultiPartException as error:
         raise InvalidRequestError(error.message) from None
 
 
-class _Parser(MultiPartParser):
-    """Starlette's limits each field, but not their sum."""
+class _LimitedParser(MultiPartParser):
+    """Starlette limits each text field but not their total, and its error names no field."""
 
-    def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], megabytes: int) -> None:
+    def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], total_mb: int) -> None:
         super().__init__(
             headers,
             stream,
-            max_files=_MOST_FILES,
-            max_fields=MOST_FIELDS,
-            max_part_size=_LARGEST_FIELD_MB * MB,
+            max_files=_MAX_FILES,
+            max_fields=_MAX_FIELDS,
+            max_part_size=_MAX_FIELD_MB * MB,
         )
-        self._megabytes = megabytes
-        self._text_bytes = 0
+        self._total_mb = total_mb
+        self._total_bytes = self._field_bytes = 0
+        self._header_name = self._header_value = b""
+        self._disposition: dict[bytes, bytes] = {}
+
+    def on_header_field(self, data: bytes, start: int, end: int) -> None:
+        super().on_header_field(data, start, end)
+        self._header_name += data[start:end]
+
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        super().on_header_value(data, start, end)
+        self._header_value += data[start:end]
+
+    def on_header_end(self) -> None:
+        super().on_header_end()
+        if self._header_name.lower() == b"content-disposition":
+            self._disposition, self._field_bytes = parse_options_header(self._header_value)[1], 0
+        self._header_name = self._header_value = b""
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
-        if self._current_part.file is None:
-            self._text_bytes += end - start
-            if self._text_bytes > self._megabytes * MB:
-                raise self._refusal(
+        if b"filename" not in self._disposition:
+            self._total_bytes += end - start
+            self._field_bytes += end - start
+            if self._total_bytes > self._total_mb * MB:
+                raise self._field_too_large(
                     "together, the fields besides the file may hold "
-                    f"{self._megabytes} MB (max_fields_mb)"
+                    f"{self._total_mb} MB (max_fields_mb)"
                 )
-            if len(self._current_part.data) + end - start > self.max_part_size:
-                raise self._refusal(f"one may hold {_LARGEST_FIELD_MB} MB")
+            if self._field_bytes > self.max_part_size:
+                raise self._field_too_large(f"one may hold {_MAX_FIELD_MB} MB")
         super().on_part_data(data, start, end)
 
-    def _refusal(self, limit: str) -> TooLargeError:
-        name = self._current_part.field_name[:80]
+    def _field_too_large(self, limit: str) -> TooLargeError:
+        name = self._disposition[b"name"].decode(errors="replace")[:80]
         earlier = sum(each == name for each, _ in self.items)
         which = f"'{name}' number {earlier + 1}" if earlier else f"'{name}'"
         message = f"The field {which} is too large: {limit}."
@@ -196,12 +217,12 @@ T = TypeVar("T")
 
 
 async def read_json(
-    request: Request, parse: Callable[[Json], T], audio_in: str = "", optional: bool = False
+    request: Request, parse: Callable[[Json], T], audio_field: str = "", optional: bool = False
 ) -> T:
-    """`parse` checks the fields. In the one named `audio_in`, the `data` of audio may be bytes."""
+    """`parse` validates the fields. Within `audio_field`, the `data` of audio may be bytes."""
     if is_multipart(request.headers):
         raise InvalidRequestError("This route takes JSON, not a multipart form.")
-    body = JsonBody(audio_in)
+    body = JsonBody(audio_field)
     async for chunk in request.stream():
         body.feed(chunk)
     if optional and not body.text:

@@ -1,12 +1,12 @@
-"""GET /v1/fleet: the workers and their queues."""
+"""The workers and their queues, as GET /v1/fleet and as Prometheus gauges."""
 
 import asyncio
-from typing import Any
 
 from fastapi import APIRouter, Request
 from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.schemas.fleet import FleetObject, WorkerObject
 from voxfleet_shared.bus.keys import Stage
 from voxfleet_shared.errors import UnavailableError
 from voxfleet_shared.messages import WorkerStatus
@@ -14,18 +14,16 @@ from voxfleet_shared.messages import WorkerStatus
 router = APIRouter(tags=["fleet"])
 
 
-@router.get("/v1/fleet")
-async def describe_fleet(request: Request) -> dict[str, Any]:
+@router.get("/v1/fleet", summary="Show the workers and their queues")
+async def describe_fleet(request: Request) -> FleetObject:
     backend: Backend = request.state.backend
     await backend.registry.refresh()
     workers: dict[str, list[WorkerStatus]] = {}
-    for announcement in sorted(
-        backend.registry.alive(), key=lambda each: (each.worker, each.model)
-    ):
-        workers.setdefault(announcement.worker, []).append(announcement)
+    for status in sorted(backend.registry.alive(), key=lambda each: (each.worker, each.model)):
+        workers.setdefault(status.worker, []).append(status)
     stages = sorted({Stage(each.model, each.role) for each in backend.registry.expected()}, key=str)
     return {
-        "workers": [_worker(announcements) for announcements in workers.values()],
+        "workers": [_describe_worker(statuses) for statuses in workers.values()],
         "queues": [
             {
                 "model": depth.stage.model,
@@ -39,17 +37,17 @@ async def describe_fleet(request: Request) -> dict[str, Any]:
     }
 
 
-def _worker(announcements: list[WorkerStatus]) -> dict[str, Any]:
-    first = announcements[0]
+def _describe_worker(statuses: list[WorkerStatus]) -> WorkerObject:
+    first = statuses[0]
     return {
         "id": first.worker,
         "role": first.role,
-        "models": [each.model for each in announcements],
-        "variants": {each.model: each.variant for each in announcements},
+        "models": [each.model for each in statuses],
+        "variants": {each.model: each.variant for each in statuses},
         "host": first.host,
         "pid": first.pid,
-        "in_flight": sum(each.in_flight for each in announcements),
-        "state": "ready" if all(each.state == "ready" for each in announcements) else "loading",
+        "in_flight": sum(each.in_flight for each in statuses),
+        "state": "ready" if all(each.state == "ready" for each in statuses) else "loading",
     }
 
 
@@ -59,14 +57,14 @@ _WORKERS = Gauge("voxfleet_workers", "Workers that are ready", _STAGE)
 _CAPACITY = Gauge("voxfleet_worker_capacity", "Tasks that they take at once", _STAGE)
 _REDIS_UP = Gauge("voxfleet_redis_up", "Whether this gateway reaches Redis")
 _READY = Gauge("voxfleet_model_ready", "Whether each of its roles has a worker", ["model"])
-_PATIENCE_S = 2
+_REDIS_TIMEOUT_S = 2
 
 
-class Gauges:
+class FleetGauges:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._stages: set[Stage] = set()
-        """All that were ever seen, so that one which loses its workers shows 0."""
+        """Every stage ever seen, so that one which loses its workers shows 0."""
 
     async def read(self) -> None:
         registry, catalog = self._backend.registry, self._backend.catalog
@@ -82,7 +80,7 @@ class Gauges:
 
     async def _read_queues(self) -> None:
         try:
-            async with asyncio.timeout(_PATIENCE_S):  # A scrape must not wait out a partition.
+            async with asyncio.timeout(_REDIS_TIMEOUT_S):  # A scrape must not wait out a partition.
                 depths = await self._backend.dispatcher.depths(list(self._stages))
         except (UnavailableError, TimeoutError):
             _REDIS_UP.set(0)

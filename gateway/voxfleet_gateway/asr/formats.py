@@ -3,21 +3,39 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
 from voxfleet_gateway.asr.languages import language_name
 from voxfleet_gateway.asr.segments import segments
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Passage, Transcript
-from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat, TranslationForm
+from voxfleet_gateway.schemas.notices import warnings_field
+from voxfleet_gateway.schemas.transcription import (
+    CueLimits,
+    DiarizedTranscript,
+    DurationUsage,
+    JsonTranscript,
+    LogprobObject,
+    SpeakerSegment,
+    TranscriptFormat,
+    TranscriptReply,
+    TranscriptSummary,
+    TranslationForm,
+    VerboseSegment,
+    VerboseTranscript,
+    WithSegments,
+    WithSpeaker,
+    WithWords,
+)
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.transcription import Segment
 
-Json = dict[str, Any]
-
 _SEEK_PER_SECOND = 100
-_TASKS = {Capability.TRANSCRIPTION: "transcribe", Capability.TRANSLATION: "translate"}
+_TASKS: dict[Capability, Literal["transcribe", "translate"]] = {
+    Capability.TRANSCRIPTION: "transcribe",
+    Capability.TRANSLATION: "translate",
+}
 
 
 @dataclass(frozen=True)
@@ -26,43 +44,42 @@ class FormatOptions:
     list_words: bool = False
     cue_limits: CueLimits = field(default_factory=CueLimits)
     show_speakers: bool = False
-    """In `text` and `json`, which are otherwise the words alone. The others always show them."""
+    """Applies to `text` and `json`. The other formats always show speakers."""
 
     @classmethod
     def of(cls, form: TranslationForm) -> Self:
         return cls(form.response_format, form.wants_words, form.cue_limits, form.wants_speakers)
 
 
-def render(transcript: Transcript, presentation: FormatOptions) -> Json | str:
-    match presentation.format:
+def render(transcript: Transcript, options: FormatOptions) -> TranscriptReply | str:
+    match options.format:
         case TranscriptFormat.JSON:
-            turns = _turns(transcript) if presentation.show_speakers else {}
-            return summary(transcript) | turns | _usage(transcript)
+            return _to_json(transcript, options.show_speakers)
         case TranscriptFormat.TEXT:
-            return _plain(transcript, presentation.show_speakers)
+            return _to_text(transcript, options.show_speakers)
         case TranscriptFormat.VERBOSE_JSON:
-            return _verbose(transcript, presentation.list_words)
+            return _to_verbose_json(transcript, options.list_words)
         case TranscriptFormat.DIARIZED_JSON:
-            return _diarized(transcript)
+            return _to_diarized_json(transcript)
         case TranscriptFormat.SRT:
-            return to_srt(transcript, presentation.cue_limits)
+            return to_srt(transcript, options.cue_limits)
         case TranscriptFormat.VTT:
-            return to_vtt(transcript, presentation.cue_limits)
+            return to_vtt(transcript, options.cue_limits)
 
 
-def summary(transcript: Transcript) -> Json:
-    body: Json = {
+def summarise(transcript: Transcript) -> TranscriptSummary:
+    """The fields that every JSON format has, as does a stream's last event."""
+    summary: TranscriptSummary = {
         "text": transcript.text,
         "languages": [{"code": code} for code in transcript.languages],
     }
     if transcript.decoding.with_logprobs:
-        body["logprobs"] = logprobs(transcript.logprobs)
-    if transcript.notices:
-        body["warnings"] = [*map(asdict, transcript.notices)]
-    return body
+        summary["logprobs"] = logprob_objects(transcript.logprobs)
+    return {**summary, **warnings_field(transcript.notices)}
 
 
-def speaker_segment(number: int, passage: Passage) -> Json:
+def speaker_segment(number: int, passage: Passage) -> SpeakerSegment:
+    assert passage.speaker
     return {
         "type": "transcript.text.segment",
         "id": f"seg_{number}",
@@ -73,11 +90,11 @@ def speaker_segment(number: int, passage: Passage) -> Json:
     }
 
 
-def logprobs(tokens: Sequence[TokenLogprob]) -> list[Json]:
-    return [token.model_dump() for token in tokens]
+def logprob_objects(tokens: Sequence[TokenLogprob]) -> list[LogprobObject]:
+    return [{"token": each.token, "bytes": each.bytes, "logprob": each.logprob} for each in tokens]
 
 
-def _plain(transcript: Transcript, show_speakers: bool) -> str:
+def _to_text(transcript: Transcript, show_speakers: bool) -> str:
     if not (show_speakers and transcript.speakers):
         return f"{transcript.text}\n"
     turns = itertools.groupby(transcript.passages, lambda passage: passage.speaker)
@@ -85,59 +102,71 @@ def _plain(transcript: Transcript, show_speakers: bool) -> str:
     return "".join(f"{speaker}: {text}\n" if speaker else f"{text}\n" for speaker, text in texts)
 
 
-def _usage(transcript: Transcript) -> Json:
-    return {"usage": {"type": "duration", "seconds": math.ceil(transcript.seconds)}}
+def _to_json(transcript: Transcript, show_speakers: bool) -> JsonTranscript:
+    turns: WithSegments = {"segments": _speaker_segments(transcript)} if show_speakers else {}
+    return {**summarise(transcript), **turns, "usage": _usage(transcript)}
 
 
-def _verbose(transcript: Transcript, list_words: bool) -> Json:
+def _to_verbose_json(transcript: Transcript, list_words: bool) -> VerboseTranscript:
     language = transcript.written_language
-    body: Json = {
-        "task": _TASKS[transcript.decoding.capability],
-        "language": language_name(language) if language else "unknown",
-        "duration": round(transcript.seconds, 3),
-        **summary(transcript),
-        "segments": [{"id": number, **each} for number, each in enumerate(_segments(transcript))],
-    }
+    words: WithWords = {}
     if list_words:
-        body["words"] = [
-            {"word": word.text.strip(), "start": word.start, "end": word.end} | _speaker(passage)
+        words["words"] = [
+            {"word": word.text.strip(), "start": word.start, "end": word.end, **_speaker(passage)}
             for passage in transcript.passages
             for word in passage.words
         ]
-    return body | _usage(transcript)
-
-
-def _diarized(transcript: Transcript) -> Json:
     return {
         "task": _TASKS[transcript.decoding.capability],
+        "language": language_name(language) if language else "unknown",
         "duration": round(transcript.seconds, 3),
-        **summary(transcript),
-        **_turns(transcript),
-        **_usage(transcript),
+        **summarise(transcript),
+        "segments": list(_verbose_segments(transcript)),
+        **words,
+        "usage": _usage(transcript),
     }
 
 
-def _turns(transcript: Transcript) -> Json:
+def _to_diarized_json(transcript: Transcript) -> DiarizedTranscript:
+    return {
+        "task": _TASKS[transcript.decoding.capability],
+        "duration": round(transcript.seconds, 3),
+        **summarise(transcript),
+        "segments": _speaker_segments(transcript),
+        "usage": _usage(transcript),
+    }
+
+
+def _usage(transcript: Transcript) -> DurationUsage:
+    return {"type": "duration", "seconds": math.ceil(transcript.seconds)}
+
+
+def _speaker_segments(transcript: Transcript) -> list[SpeakerSegment]:
     labelled = (passage for passage in transcript.passages if passage.speaker)
-    return {"segments": [speaker_segment(*each) for each in enumerate(labelled)]}
+    return [speaker_segment(*each) for each in enumerate(labelled)]
 
 
-def _segments(transcript: Transcript) -> Iterator[Json]:
-    scores = {"temperature", "avg_logprob", "compression_ratio", "no_speech_prob", "language"}
+def _verbose_segments(transcript: Transcript) -> Iterator[VerboseSegment]:
+    ids = itertools.count()
     for passage in transcript.passages:
         result = passage.result
         own_tokens = result.tokens if isinstance(result, Segment) else ()
         for words in [passage.words] if isinstance(result, Segment) else segments(passage.words):
             yield {
+                "id": next(ids),
                 "seek": round(passage.start * _SEEK_PER_SECOND),
                 "start": words[0].start,
                 "end": words[-1].end,
                 "text": "".join(word.text for word in words),
                 "tokens": [*own_tokens, *(token for word in words for token in word.tokens)],
-                **result.model_dump(include=scores),
+                "language": result.language,
+                "temperature": result.temperature,
+                "avg_logprob": result.avg_logprob,
+                "compression_ratio": result.compression_ratio,
+                "no_speech_prob": result.no_speech_prob,
                 **_speaker(passage),
             }
 
 
-def _speaker(passage: Passage) -> Json:
+def _speaker(passage: Passage) -> WithSpeaker:
     return {"speaker": passage.speaker} if passage.speaker else {}

@@ -1,4 +1,4 @@
-"""The conversation pipeline: turns of text and audio in, a reply out in pieces."""
+"""The chat pipeline: turns of text and audio in, a stream of deltas out."""
 
 import asyncio
 import contextlib
@@ -23,49 +23,47 @@ from voxfleet_shared.concurrency import ReadAhead, all_of
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import Capability, Priority, Role
 
-_PIECE = TypeAdapter(ChatDelta)
+_DELTA = TypeAdapter(ChatDelta)
 NO_SPEECH = "(The recording has no speech.)"
-_MOST_CHARACTERS_PER_TOKEN = 32
-_CLIPS_AT_ONCE = 4
+_MAX_CHARS_PER_TOKEN = 32
+_CLIP_CONCURRENCY = 4
 
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """What is asked for."""
-
     model: ServedModel
     task: ChatTask
     clips: Sequence[Clip] = ()
-    """One for each `Audio` in the turns. A model that hears needs samples or embeddings."""
+    """One for each `Audio` in the turns. A model with an encoder needs samples or embeddings."""
     priority: Priority = Priority.REQUEST
 
 
 async def generate_reply(backend: Backend, request: ChatRequest) -> AsyncGenerator[ChatDelta]:
-    """The last piece has the ending."""
-    task, clips, wait = request.task, request.clips, FirstOutput(TOKEN, request.model.name)
+    """The last delta has the ending. A text-only model gets transcripts in place of clips."""
+    task, clips, first_token = request.task, request.clips, FirstOutput(TOKEN, request.model.name)
     check_context(request.model, task.turns, sum(map(seconds_of, clips)))
     if clips and Role.ENCODER not in request.model.card.roles:
-        texts = iter(await _transcripts(backend, request))
+        texts = iter(await _transcribe_clips(backend, request))
         turns = tuple(_with_transcripts(turn, texts) for turn in task.turns)
         task, clips = task.model_copy(update={"turns": turns}), ()
         check_context(request.model, turns, seconds=0)
-    heard = [clip for clip in clips if not isinstance(clip, ClipFile)]
-    recipes = [await embedding_of(backend, request.model, clip) for clip in heard]
-    task = task.model_copy(update={"embeddings": tuple(recipe.name for recipe in recipes)})
+    encodable = [clip for clip in clips if not isinstance(clip, ClipFile)]
+    specs = [await embedding_of(backend, request.model, clip) for clip in encodable]
+    task = task.model_copy(update={"embeddings": tuple(spec.name for spec in specs)})
     decoder = request.model.stage(Role.DECODER)
-    pieces = TensorCache(backend, recipes, request.priority).generate(decoder, task, _PIECE)
+    deltas = TensorCache(backend, specs, request.priority).generate(decoder, task, _DELTA)
     # Read ahead, so that a client that stops reading keeps nothing pinned.
-    async with contextlib.aclosing(ReadAhead(pieces)) as reply:
-        async for piece in reply:
-            wait.end()
-            yield piece
+    async with contextlib.aclosing(ReadAhead(deltas)) as reply:
+        async for delta in reply:
+            first_token.end()
+            yield delta
 
 
 def check_context(model: ServedModel, turns: Sequence[Turn], seconds: float) -> None:
     """Refuse what cannot possibly fit, before any work. The decoder makes the exact count."""
     characters = sum(len(part) for turn in turns for part in turn.parts if isinstance(part, str))
     characters += sum(len(call.arguments) for turn in turns for call in turn.tool_calls)
-    tokens = int(characters / _MOST_CHARACTERS_PER_TOKEN + seconds * model.card.tokens_per_second)
+    tokens = int(characters / _MAX_CHARS_PER_TOKEN + seconds * model.card.tokens_per_second)
     if tokens > model.card.context:
         raise TooLongError(
             f"The prompt takes at least {tokens} tokens, and the model's context holds "
@@ -74,10 +72,10 @@ def check_context(model: ServedModel, turns: Sequence[Turn], seconds: float) -> 
         )
 
 
-async def _transcripts(backend: Backend, request: ChatRequest) -> list[str]:
+async def _transcribe_clips(backend: Backend, request: ChatRequest) -> list[str]:
     if not (name := backend.catalog.default(Capability.TRANSCRIPTION)):
         raise InvalidRequestError(
-            f"The model '{request.model.name}' cannot hear, and no model here can do "
+            f"The model '{request.model.name}' takes no audio, and no model here can do "
             "transcription for it.",
             param="messages",
             code="unsupported_model",
@@ -85,24 +83,24 @@ async def _transcripts(backend: Backend, request: ChatRequest) -> list[str]:
     model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
     transcription = TranscriptionRequest(model, priority=request.priority)
 
-    owner, slots = f"{backend.key} {model.card.weights}", asyncio.Semaphore(_CLIPS_AT_ONCE)
+    owner, slots = f"{backend.key} {model.card.weights}", asyncio.Semaphore(_CLIP_CONCURRENCY)
 
-    async def transcribed(clip: Samples | ClipFile) -> str:
+    async def transcribe(clip: Samples | ClipFile) -> str:
         if not isinstance(clip, ClipFile):
             return await text_of(backend, transcription, clip)
         with blaming(clip.param, clip.limit_s):
             return await text_of(backend, transcription, await clip.open())
 
-    async def remembered(clip: Clip) -> str:
-        assert not isinstance(clip, Embeddings)  # They belong to a model that hears.
+    async def transcribe_cached(clip: Clip) -> str:
+        assert not isinstance(clip, Embeddings)  # Only a model with an encoder has those.
         # Clients send every earlier turn again with each new one.
         async with slots:
             key = await _digest(owner, clip)
             if (text := backend.transcripts.get(key)) is None:
-                text = backend.transcripts[key] = await transcribed(clip)
+                text = backend.transcripts[key] = await transcribe(clip)
         return text
 
-    return await all_of(map(remembered, request.clips))
+    return await all_of(map(transcribe_cached, request.clips))
 
 
 async def _digest(owner: str, clip: Samples | ClipFile) -> str:

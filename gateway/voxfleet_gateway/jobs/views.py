@@ -1,68 +1,113 @@
-"""A job as the routes show it. These block, so use them off the event loop."""
+"""A job as the API shows it. These functions read the disk, so call them off the event loop.
+
+The reply types are here and not in `schemas`, because they use the enums of the stored format.
+"""
 
 import contextlib
 import time
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
+
+from pydantic import WithJsonSchema
+from typing_extensions import TypedDict
 
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import WaitReason
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.lease import tenure_of
-from voxfleet_gateway.jobs.records import Outcome, Status
+from voxfleet_gateway.jobs.records import Kind, Outcome, Remark, Status
 from voxfleet_gateway.jobs.store import JobBackend, place_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
 from voxfleet_gateway.storage.index import Place
 from voxfleet_shared.errors import ConflictError, DamagedJobError, NotFoundError
 
-Json = dict[str, Any]
-
-_UNKNOWN: Json = {
-    "kind": None,
-    "model": None,
-    "name": None,
-    "response_format": None,
-    "progress": 0,
-    "remaining_seconds": None,
-    "waiting_for": None,
-    "finished_at": None,
-    "expires_at": None,
-    "duration": None,
-    "speakers": {},
-    "warnings": [],
-    "error": None,
-}
+_Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
+"""A plain `float` would turn the reply's 0 into 0.0."""
 
 
-def view(backend: JobBackend, folder: Path) -> Json:
+class JobMessage(TypedDict):
+    code: str | None
+    message: str
+
+
+class JobObject(TypedDict):
+    id: str
+    object: Literal["job"]
+    created_at: int
+    kind: Kind | None
+    model: str | None
+    name: str | None
+    response_format: str | None
+    progress: _Number
+    remaining_seconds: _Number | None
+    waiting_for: WaitReason | None
+    finished_at: int | None
+    expires_at: int | None
+    duration: _Number | None
+    speakers: dict[str, str | None]
+    warnings: list[JobMessage]
+    error: JobMessage | None
+    status: Status
+
+
+class JobList(TypedDict):
+    """For the following page, send `next` as `after`."""
+
+    object: Literal["list"]
+    data: list[JobObject]
+    first_id: str | None
+    last_id: str | None
+    has_more: bool
+    next: str | None
+
+
+def view(backend: JobBackend, folder: Path) -> JobObject:
     """A job that cannot be read shows as failed, so that it can be found and deleted."""
-    body = {"id": folder.name, "object": "job", "created_at": int(place_of(folder)[0]), **_UNKNOWN}
+    reply: JobObject = {
+        "id": folder.name,
+        "object": "job",
+        "created_at": int(place_of(folder)[0]),
+        "kind": None,
+        "model": None,
+        "name": None,
+        "response_format": None,
+        "progress": 0,
+        "remaining_seconds": None,
+        "waiting_for": None,
+        "finished_at": None,
+        "expires_at": None,
+        "duration": None,
+        "speakers": {},
+        "warnings": [],
+        "error": None,
+        "status": Status.FAILED,
+    }
     try:
         job = Job(folder)
-        body |= job.header.model_dump(include={"kind", "model", "name"})
-        body["response_format"] = job.header.result_options.get("response_format")
-        pending = {} if job.result.exists() else _pending(backend, job)
+        header = job.header
+        reply["kind"], reply["model"], reply["name"] = header.kind, header.model, header.name
+        reply["response_format"] = header.result_options.get("response_format")
+        pending = reply if job.result.exists() else _with_progress(reply, backend, job)
         outcome = job.outcome()  # Last, because ending a job removes its lease and its progress.
-        return body | (_ended(backend, job, outcome) if outcome else pending)
+        return _with_outcome(reply, backend, job, outcome) if outcome else pending
     except (DamagedJobError, OSError) as error:
         message = f"The job cannot be read: {error.strerror}." if isinstance(error, OSError) else ""
-        fault = {"code": DamagedJobError.code, "message": message or str(error)}
-        return body | {"status": Status.FAILED, "error": fault}
+        return reply | {"error": {"code": DamagedJobError.code, "message": message or str(error)}}
 
 
 def views(
-    backend: JobBackend, places: Iterable[Place], statuses: Container[Status]
-) -> Iterator[tuple[Place, Json]]:
-    for place in places:
+    backend: JobBackend, positions: Iterable[Place], statuses: Container[Status]
+) -> Iterator[tuple[Place, JobObject]]:
+    for position in positions:
         with contextlib.suppress(NotFoundError):
-            if (job := view(backend, backend.jobs.folder_of(place[1])))["status"] in statuses:
-                yield place, job
+            if (job := view(backend, backend.jobs.folder_of(position[1])))["status"] in statuses:
+                yield position, job
 
 
-def completed(job: Job) -> Outcome:
+def require_completed(job: Job) -> Outcome:
     if not (outcome := job.outcome()):
         raise ConflictError("The job has not finished yet.", code="job_not_finished")
     if outcome.error:
@@ -72,40 +117,50 @@ def completed(job: Job) -> Outcome:
     return outcome
 
 
-def transcript_of(job: Job) -> Transcript:
-    outcome = completed(job)
+def load_transcript(job: Job) -> Transcript:
+    outcome = require_completed(job)
     stored = records.read(job.result / TRANSCRIPT, StoredTranscript)
     return from_stored(stored, job.header.kind, outcome)
 
 
-def _ended(backend: JobBackend, job: Job, outcome: Outcome) -> Json:
+def _with_outcome(reply: JobObject, backend: JobBackend, job: Job, outcome: Outcome) -> JobObject:
     expiry, names = backend.jobs.expiry(job, outcome), job.names()
-    return outcome.model_dump(include={"status", "warnings", "error"}) | {
+    return reply | {
+        "status": outcome.status,
         "progress": round(outcome.progress, 3),
         "remaining_seconds": 0 if outcome.status is Status.COMPLETED else None,
         "finished_at": int(outcome.finished_at),
-        "expires_at": expiry and int(expiry),
+        "expires_at": None if expiry is None else int(expiry),
         "duration": outcome.duration and round(outcome.duration, 3),
         "speakers": {label: names.get(label) for label in outcome.speakers},
+        "warnings": [_message(each) for each in outcome.warnings],
+        "error": _message(outcome.error) if outcome.error else None,
     }
 
 
-def _pending(backend: JobBackend, job: Job) -> Json:
+def _message(stored: Remark) -> JobMessage:
+    return {"code": stored.code, "message": stored.message}
+
+
+def _with_progress(reply: JobObject, backend: JobBackend, job: Job) -> JobObject:
     progress = job.progress()
-    is_held = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
-    waiting_for = _lacking(backend, job, is_held)
-    remaining = progress.remaining_s if is_held and not waiting_for else None
-    return {
-        "status": Status.RUNNING if is_held else Status.QUEUED,
+    is_leased = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
+    waiting_for = _wait_reason(backend, job, is_leased)
+    remaining = progress.remaining_s if is_leased and not waiting_for else None
+    return reply | {
+        "status": Status.RUNNING if is_leased else Status.QUEUED,
         "progress": round(progress.fraction, 3),
         "remaining_seconds": remaining and round(remaining, 1),
         "waiting_for": waiting_for,
     }
 
 
-def _lacking(backend: JobBackend, job: Job, is_held: bool) -> WaitReason | None:
+def _wait_reason(backend: JobBackend, job: Job, is_leased: bool) -> WaitReason | None:
     if backend.jobs.is_full():
         return WaitReason.DISK
     if not has_workers(backend, job.header):
         return WaitReason.WORKERS
-    return None if is_held else backend.jobs.backoffs.of(job.id).lack
+    return None if is_leased else backend.jobs.backoffs.of(job.id).lack
+
+
+transcript_of = load_transcript  # SHIM

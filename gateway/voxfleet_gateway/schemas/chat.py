@@ -1,7 +1,8 @@
-"""The messages of a chat, as OpenAI's clients write them."""
+"""Chat completions: the request, the reply and its streamed chunks."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import (
     BaseModel,
@@ -9,172 +10,31 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
-    ValidationInfo,
     ValidatorFunctionWrapHandler,
-    WithJsonSchema,
     field_validator,
-    model_validator,
 )
+from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.encoding import AudioFormat
+from voxfleet_gateway.schemas.chat_messages import ContentPart, Messages
 from voxfleet_gateway.schemas.fields import (
-    MOST_TEXT,
-    MOST_TOOLS,
+    MAX_TOOLS,
     Fields,
     Name,
     Seed,
     TokenCount,
     ToolSchemas,
     VoiceName,
-    at_most,
-    check_text_size,
-    explaining,
+    max_items,
 )
-from voxfleet_gateway.schemas.json_parsing import from_base64
-from voxfleet_gateway.schemas.tools import offered
-from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Tools, Turn, joined
+from voxfleet_gateway.schemas.notices import WithWarnings
+from voxfleet_gateway.schemas.transcription import LogprobObject
+from voxfleet_shared.chat import ChatTask, Tools
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Sampling
-from voxfleet_shared.validation import ONE_AS_LIST
+from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
-_MOST_PARTS = 20_000
-"""Parts and tool calls, in all the messages."""
-_MOST_CLIPS = 1000
-_NOT_TEXT = ("role", "type", "data")
-
-_Text = Annotated[str, Field(max_length=MOST_TEXT)]
-
-# Unknown keys are let through here, because clients send back whatever a reply held.
-
-
-def _decoded(data: object, info: ValidationInfo) -> object:
-    """The context is the field to blame."""
-    return from_base64(data, info.context or "messages") if isinstance(data, str) else data
-
-
-class InputAudio(BaseModel):
-    """A file in base64. Only headerless audio needs `format`, which is its extension."""
-
-    data: Annotated[
-        bytes,
-        BeforeValidator(_decoded),
-        WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
-    ]
-    format: Name | None = None
-
-    @property
-    def filename(self) -> str:
-        return f"audio.{self.format}"
-
-
-class Part(BaseModel):
-    type: Literal["text", "refusal", "input_audio", "audio_embedding"]
-    text: _Text | None = None
-    refusal: _Text | None = None
-    input_audio: InputAudio | None = None
-    id: Name | None = None
-
-    @model_validator(mode="after")
-    def _has_its_value(self) -> Self:
-        name = "id" if self.type == "audio_embedding" else self.type
-        if getattr(self, name) is None:
-            raise ValueError(f"a part of type '{self.type}' needs '{name}'")
-        return self
-
-    @property
-    def is_audio(self) -> bool:
-        return self.type in ("input_audio", "audio_embedding")
-
-
-_Parts = Annotated[list[Part], at_most(_MOST_PARTS)]
-
-
-class _Function(BaseModel):
-    name: Name
-    arguments: _Text = "{}"
-
-
-class _Call(BaseModel):
-    id: Name = ""
-    type: Literal["function"] = "function"
-    function: _Function
-
-
-class _SpokenReply(BaseModel):
-    id: Name
-    transcript: _Text | None = None
-
-
-def _as_parts(content: Any) -> Any:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return content
-
-
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[
-        _Parts | None,
-        BeforeValidator(_as_parts, json_schema_input_type=_Text | _Parts | None),
-        Field(default=None),
-    ]
-    name: Name | None = None
-    tool_calls: Annotated[list[_Call], at_most(_MOST_PARTS)] | None = None
-    tool_call_id: Name | None = None
-    audio: _SpokenReply | None = None
-    function_call: None = None
-
-    @model_validator(mode="after")
-    def _suits_its_role(self) -> Self:
-        if self.content is None and self.role != "assistant":
-            raise ValueError(f"a {self.role} message needs 'content'")
-        if self.role != "user" and any(part.is_audio for part in self.content or ()):
-            raise ValueError("only a user message may hold audio")
-        return self
-
-    def turn(self) -> Turn:
-        parts = [Audio() if p.is_audio else getattr(p, p.type) for p in self.content or ()]
-        if self.audio and not parts:
-            parts = [self.audio.transcript]
-        return Turn(
-            role="system" if self.role == "developer" else self.role,
-            parts=joined(parts),
-            name=self.name,
-            tool_call_id=self.tool_call_id,
-            tool_calls=tuple(
-                ToolCall(id=call.id, **call.function.model_dump()) for call in self.tool_calls or ()
-            ),
-        )
-
-
-def _within_totals(messages: Any) -> Any:
-    """Before a model is built for each part."""
-    given = [it for it in messages if isinstance(it, dict)] if isinstance(messages, list) else []
-    lists = (message.get(name) for message in given for name in ("content", "tool_calls"))
-    parts = [part for each in lists if isinstance(each, list) for part in each]
-    if len(parts) > _MOST_PARTS:
-        raise ValueError(f"may hold {_MOST_PARTS:,} parts and tool calls in all")
-    kinds = (part.get("type") for part in parts if isinstance(part, dict))
-    if sum(kind in ("input_audio", "audio_embedding") for kind in kinds) > _MOST_CLIPS:
-        raise ValueError(f"may hold {_MOST_CLIPS:,} clips in all")
-    check_text_size(_characters(given), MOST_TEXT, "messages")
-    return messages
-
-
-def _characters(value: Any) -> int:
-    if isinstance(value, dict):
-        return sum(_characters(it) for name, it in value.items() if name not in _NOT_TEXT)
-    if isinstance(value, list):
-        return sum(map(_characters, value))
-    return len(value) if isinstance(value, str) else 0
-
-
-Messages = Annotated[
-    list[ChatMessage], Field(min_length=1), at_most(10_000), BeforeValidator(_within_totals)
-]
-
-
-_IMMATERIAL = (
+_IGNORED = (
     "metadata",
     "prediction",
     "prompt_cache_key",
@@ -185,22 +45,22 @@ _IMMATERIAL = (
     "store",
     "user",
 )
-"""OpenAI's fields that have no bearing on the reply."""
-_ONLY: dict[str, Any] = {"n": 1, "response_format": {"type": "text"}}
-"""OpenAI's fields of which one value is served."""
-_UNSERVED = ("function_call", "functions", "moderation", "verbosity", "web_search_options")
+"""OpenAI's fields that do not affect the reply."""
+_FIXED: dict[str, Any] = {"n": 1, "response_format": {"type": "text"}}
+"""OpenAI's fields of which only one value is supported."""
+_UNSUPPORTED = ("function_call", "functions", "moderation", "verbosity", "web_search_options")
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Named(BaseModel):
+class _ToolFunction(BaseModel):
     name: Annotated[Name, Field(min_length=1)]
 
 
 class _Tool(BaseModel):
     type: Literal["function"]
-    function: _Named
+    function: _ToolFunction
 
 
 class _StreamOptions(Fields):
@@ -212,7 +72,7 @@ class _TemplateOptions(Fields):
     enable_thinking: bool = False
 
 
-class _Speaking(Fields):
+class _AudioOutput(Fields):
     voice: VoiceName
     format: Annotated[
         AudioFormat,
@@ -223,27 +83,27 @@ class _Speaking(Fields):
     ]
 
 
-def _describe_moot_fields(schema: dict[str, Any]) -> None:
-    schema["properties"] |= {name: {"description": "Has no effect."} for name in _IMMATERIAL}
-    schema["properties"] |= {name: {"const": value} for name, value in _ONLY.items()}
+def _describe_ignored_fields(schema: dict[str, Any]) -> None:
+    schema["properties"] |= {name: {"description": "Has no effect."} for name in _IGNORED}
+    schema["properties"] |= {name: {"const": value} for name, value in _FIXED.items()}
 
 
 class ChatFields(Fields):
-    model_config = ConfigDict(json_schema_extra=_describe_moot_fields)
+    model_config = ConfigDict(json_schema_extra=_describe_ignored_fields)
 
     model: Name
     messages: Messages
-    modalities: Annotated[list[Literal["text", "audio"]], at_most(8)] = ["text"]
-    audio: _Speaking | None = None
+    modalities: Annotated[list[Literal["text", "audio"]], max_items(8)] = ["text"]
+    audio: _AudioOutput | None = None
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     max_completion_tokens: TokenCount | None = None
     max_tokens: TokenCount | None = None
-    stop: Annotated[list[Annotated[str, Field(max_length=1000)]], at_most(32), ONE_AS_LIST] = []
+    stop: Annotated[list[Annotated[str, Field(max_length=1000)]], max_items(32), ONE_AS_LIST] = []
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Share | None = None
+    top_p: Probability | None = None
     top_k: Annotated[int, Field(ge=-1, le=10**9)] | None = None
-    min_p: Share | None = None
+    min_p: Probability | None = None
     repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] | None = None
     frequency_penalty: Penalty | None = None
     presence_penalty: Penalty | None = None
@@ -263,9 +123,8 @@ class ChatFields(Fields):
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        given = {name: value for name, value in fields.items() if not _is_moot(name, value)}
-        with explaining(cls):
-            parsed = cls.model_validate(given)
+        given = {name: value for name, value in fields.items() if not _is_ignored(name, value)}
+        parsed = super().parse(given)
         if parsed.top_logprobs and not parsed.logprobs:
             raise InvalidRequestError("top_logprobs needs logprobs.", param="top_logprobs")
         if ("audio" in parsed.modalities) != bool(parsed.audio):
@@ -274,23 +133,23 @@ class ChatFields(Fields):
         return parsed
 
     @field_validator(
-        "tools", mode="wrap", json_schema_input_type=Annotated[list[_Tool], at_most(MOST_TOOLS)]
+        "tools", mode="wrap", json_schema_input_type=Annotated[list[_Tool], max_items(MAX_TOOLS)]
     )
     @classmethod
-    def _are_functions(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    def _check_tools(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
         tools = check(given)
         for tool in tools:
-            _Tool.model_validate(tool)  # The model is shown each just as it was written.
+            _Tool.model_validate(tool)  # The prompt gets each tool exactly as it was sent.
         return tools
 
     @property
-    def audio_parts(self) -> list[Part]:
+    def audio_parts(self) -> list[ContentPart]:
         return [part for each in self.messages for part in each.content or () if part.is_audio]
 
-    def task(self, defaults: Sampling) -> ChatTask:
+    def to_task(self, defaults: Sampling) -> ChatTask:
         reasons = self.reasoning_effort not in ("none", "minimal")
         return ChatTask(
-            turns=tuple(message.turn() for message in self.messages),
+            turns=tuple(message.to_turn() for message in self.messages),
             tools=self._tools(),
             thinking=reasons or self.enable_thinking or self.chat_template_kwargs.enable_thinking,
             sampling=self._sampling(defaults),
@@ -308,15 +167,128 @@ class ChatFields(Fields):
 
     def _tools(self) -> Tools:
         if isinstance(choice := self.tool_choice, _Tool):
-            return offered(self.tools, choice.type, choice.function.name, parallel=False)
-        return offered(self.tools, choice, None, self.parallel_tool_calls)
+            return select_tools(self.tools, choice.type, choice.function.name, parallel=False)
+        return select_tools(self.tools, choice, None, self.parallel_tool_calls)
 
 
-def _is_moot(name: str, value: Any) -> bool:
-    """Whether a field changes nothing. One that asks for what is not served is refused."""
-    if name in _IMMATERIAL or (name in _ONLY and value == _ONLY[name]):
+def _is_ignored(name: str, value: Any) -> bool:
+    """Whether a field changes nothing. One that asks for an unsupported feature is refused."""
+    if name in _IGNORED or (name in _FIXED and value == _FIXED[name]):
         return True
-    if name in _ONLY or name in _UNSERVED:
-        extent = f"can only be {json.dumps(_ONLY[name])}" if name in _ONLY else "is not supported"
+    if name in _FIXED or name in _UNSUPPORTED:
+        extent = f"can only be {json.dumps(_FIXED[name])}" if name in _FIXED else "is not supported"
         raise InvalidRequestError(f"{name} {extent}.", param=name, code="unsupported_parameter")
     return False
+
+
+def select_tools(
+    schemas: Sequence[dict[str, Any]], choice: str, named: str | None, parallel: bool
+) -> Tools:
+    """`schemas` are in the format of a chat completion's `tools`."""
+    names = [schema["function"]["name"] for schema in schemas]
+    if named and named not in names:
+        raise InvalidRequestError(describe_unknown("tool", named, names), param="tool_choice")
+    if choice == "required" and not names:
+        raise InvalidRequestError("tool_choice needs tools.", param="tool_choice")
+    return Tools(
+        schemas=() if choice == "none" else tuple(schemas),
+        required=choice == "required",
+        named=named,
+        parallel=parallel and not named,
+    )
+
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+class CalledFunction(TypedDict):
+    name: str
+    arguments: str
+
+
+class ReplyToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: CalledFunction
+
+
+class ChunkToolCall(ReplyToolCall):
+    index: int
+
+
+class ReplyAudio(TypedDict, total=False):
+    """A stream sends these fields in separate chunks."""
+
+    id: str
+    data: str
+    transcript: str
+    expires_at: int
+
+
+class ReplyMessage(TypedDict):
+    role: Literal["assistant"]
+    content: str | None
+    audio: NotRequired[ReplyAudio]
+    refusal: None
+    tool_calls: NotRequired[list[ReplyToolCall]]
+    reasoning_content: NotRequired[str]
+
+
+class ChunkDelta(TypedDict, total=False):
+    role: Literal["assistant"]
+    reasoning_content: str
+    content: str | None
+    audio: ReplyAudio
+    tool_calls: list[ChunkToolCall]
+
+
+class ChatLogprob(LogprobObject):
+    top_logprobs: Sequence[LogprobObject]
+
+
+class ChatLogprobs(TypedDict):
+    content: list[ChatLogprob]
+    refusal: None
+
+
+class CompletionChoice(TypedDict):
+    index: Literal[0]
+    message: ReplyMessage
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason
+
+
+class ChunkChoice(TypedDict):
+    index: Literal[0]
+    delta: ChunkDelta
+    logprobs: ChatLogprobs | None
+    finish_reason: FinishReason | None
+
+
+class PromptTokensDetails(TypedDict):
+    audio_tokens: int
+
+
+class ChatUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptTokensDetails
+
+
+class ChatCompletion(WithWarnings):
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[CompletionChoice]
+    usage: ChatUsage
+
+
+class ChatChunk(WithWarnings):
+    id: str
+    object: Literal["chat.completion.chunk"]
+    created: int
+    model: str
+    choices: list[ChunkChoice]
+    usage: NotRequired[ChatUsage | None]

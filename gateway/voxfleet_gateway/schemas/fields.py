@@ -1,8 +1,8 @@
-"""The types and limits that the fields of every route and event have in common."""
+"""The types and limits that all routes and events share."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,20 +14,21 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
-from voxfleet_shared.validation import ONE_AS_LIST, explain
+from voxfleet_shared.validation import ONE_AS_LIST, describe_error
 
-MOST_TEXT = 4_000_000
+MAX_CONVERSATION_CHARS = 4_000_000
 """Characters in a conversation: about a million tokens."""
-MOST_SPOKEN = 100_000
+MAX_SPEECH_CHARS = 100_000
 """Characters in one text to speak."""
-MOST_TOOLS = 512
-LONGEST_NAME = 256
+MAX_TOOLS = 512
+MAX_NAME_CHARS = 256
 
-_MOST_HINTED = 100_000
+_MAX_PROMPT_CHARS = 100_000
 """Characters in a transcription's prompt, or in all its keywords."""
-_MOST_NAMES = 200
+_MAX_FIELDS = 200
 _VALUES_PER_KB = 64
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
 
@@ -35,60 +36,65 @@ _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unk
 class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> Self:
+        with as_invalid_request(cls):
+            return cls.model_validate(fields)
+
     @model_validator(mode="before")
     @classmethod
-    def _has_few_unknown_names(cls, given: Any) -> Any:
-        """Each would become an error of its own, and only the first is reported."""
-        if isinstance(given, dict) and len(given) > _MOST_NAMES:
-            raise ValueError(f"may have {_MOST_NAMES} fields, not {len(given):,}")
+    def _check_field_count(cls, given: Any) -> Any:
+        """Pydantic would build an error for each unknown field, though only one is reported."""
+        if isinstance(given, dict) and len(given) > _MAX_FIELDS:
+            raise ValueError(f"may have {_MAX_FIELDS} fields, not {len(given):,}")
         return given
 
 
-def at_most(count: int) -> Any:
-    """For a list. Only its first fault is reported, so no others are looked for."""
+def max_items(count: int) -> Any:
+    """Limit a list. Validation stops at the first bad item, since only that is reported."""
     return Field(max_length=count, fail_fast=True)
 
 
-def json_within(kilobytes: int) -> AfterValidator:
-    """For a value whose shape is the client's own, and which is written out again and again."""
-    most_values = _VALUES_PER_KB * kilobytes
+def max_json_size(kilobytes: int) -> AfterValidator:
+    """Limit a free-form value, which is serialised many times over."""
+    max_values = _VALUES_PER_KB * kilobytes
 
     def check(value: Any) -> Any:
         text = to_json(value, bytes_mode="base64")
-        if len(text) > kilobytes << 10 or sum(map(text.count, b",[{")) > most_values:
-            raise ValueError(f"may take up to {kilobytes:,} KB and {most_values:,} values as JSON")
+        if len(text) > kilobytes << 10 or sum(map(text.count, b",[{")) > max_values:
+            raise ValueError(f"may take up to {kilobytes:,} KB and {max_values:,} values as JSON")
         return value
 
     return AfterValidator(check)
 
 
-def check_text_size(characters: int, most: int, param: str) -> None:
-    """With the code on which clients shorten a conversation and try again."""
-    if characters > most:
-        message = f"{param} may hold {most:,} characters in all, not {characters:,}."
+def check_text_size(characters: int, limit: int, param: str) -> None:
+    """The error has the code that makes clients shorten a conversation and retry."""
+    if characters > limit:
+        message = f"{param} may hold {limit:,} characters in all, not {characters:,}."
         raise TooLongError(message, param=param)
 
 
-def _short_in_all(keywords: list[str]) -> list[str]:
-    if sum(map(len, keywords)) > _MOST_HINTED:
-        raise ValueError(f"may hold {_MOST_HINTED:,} characters in all")
+def _check_total_length(keywords: list[str]) -> list[str]:
+    if sum(map(len, keywords)) > _MAX_PROMPT_CHARS:
+        raise ValueError(f"may hold {_MAX_PROMPT_CHARS:,} characters in all")
     return keywords
 
 
-Name = Annotated[str, Field(max_length=LONGEST_NAME)]
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARS)]
 """Of a model, a function or a participant; or an id."""
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 TokenCount = Annotated[int, Field(gt=0, lt=2**63)]
 Language = Annotated[str, Field(max_length=64)]
-Languages = Annotated[list[Language], at_most(200), ONE_AS_LIST]
-Prompt = Annotated[str, Field(max_length=_MOST_HINTED)]
+Languages = Annotated[list[Language], max_items(200), ONE_AS_LIST]
+Prompt = Annotated[str, Field(max_length=_MAX_PROMPT_CHARS)]
 Keywords = Annotated[
     list[Annotated[str, Field(max_length=1000)]],
-    at_most(1000),
-    AfterValidator(_short_in_all),
+    max_items(1000),
+    AfterValidator(_check_total_length),
     ONE_AS_LIST,
 ]
-ToolSchemas = Annotated[list[dict[str, Any]], at_most(MOST_TOOLS), json_within(1024)]
+ToolSchemas = Annotated[list[dict[str, Any]], max_items(MAX_TOOLS), max_json_size(1024)]
 
 _Voice = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -106,11 +112,26 @@ VoiceName = Annotated[
 ]
 
 
+class DeletedObject(TypedDict):
+    id: str
+    object: str
+    deleted: Literal[True]
+
+
 @contextlib.contextmanager
-def explaining(kind: type[BaseModel]) -> Iterator[None]:
+def as_invalid_request(kind: type[BaseModel]) -> Iterator[None]:
+    """Turn pydantic's errors about `kind` into a 400 that names the field."""
     try:
         yield
     except ValidationError as error:
-        fault = explain(error, kind, "field")
-        code = _ERROR_CODES.get(fault.kind)
-        raise InvalidRequestError(fault.message, param=fault.path or None, code=code) from None
+        first = describe_error(error, kind, "field")
+        code = _ERROR_CODES.get(first.kind)
+        raise InvalidRequestError(first.message, param=first.path or None, code=code) from None
+
+
+MOST_TEXT = MAX_CONVERSATION_CHARS  # SHIM
+MOST_SPOKEN = MAX_SPEECH_CHARS  # SHIM
+LONGEST_NAME = MAX_NAME_CHARS  # SHIM
+at_most = max_items  # SHIM
+json_within = max_json_size  # SHIM
+explaining = as_invalid_request  # SHIM

@@ -20,12 +20,12 @@ from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 Json = dict[str, Any]
 
-_MOST_BYTES = 32 * MB
-_MOST_VALUES = 1_000_000
-_MOST_STRUCTURE = 400_000
-"""Lists, objects and names, each of which takes several times as long to parse as a number."""
-_MOST_NAMES = 10_000
-_DEEPEST = 64
+_MAX_BYTES = 32 * MB
+_MAX_VALUES = 1_000_000
+_MAX_STRUCTURE = 400_000
+"""Lists, objects and keys, each of which takes several times as long to parse as a number."""
+_MAX_KEYS = 10_000
+_MAX_DEPTH = 64
 
 _AUDIO_START = re.compile(
     rb'"(?:input_)?audio"\s{0,64}:\s{0,64}\{[^{}]{0,256}?"data" ?: ?"(?=[^"]{1024})'
@@ -35,20 +35,20 @@ _ESCAPE_BYTES = len(r"\u002B")
 _DATA_URL_BYTES = 256
 
 
-def json_fields(
+def parse_json_object(
     text: bytes, noun: str = "The body", code: str | None = None, clips: Mapping[str, bytes] = {}
 ) -> Json:
-    """A null counts as absent. A `data` that names one of the `clips` becomes that."""
+    """A null counts as absent. A `data` value that is a key of `clips` becomes that clip."""
     try:
         _check_counts(text)
-        fields = _parsed(text)
+        fields = _load_object(text)
         _walk(fields, clips)
     except ValueError as error:
         raise InvalidRequestError(f"{noun} {error}", code=code) from None
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def from_base64(text: str, param: str | None, noun: str = "input_audio.data") -> bytes:
+def decode_base64(text: str, param: str | None, noun: str = "input_audio.data") -> bytes:
     decoder = _Base64Decoder(param, noun)
     for at in range(0, len(text), MB):
         decoder.feed(text[at : at + MB].encode(errors="replace"))
@@ -56,15 +56,15 @@ def from_base64(text: str, param: str | None, noun: str = "input_audio.data") ->
 
 
 def _check_counts(text: bytes) -> None:
-    if len(text) > _MOST_STRUCTURE:
+    if len(text) > _MAX_STRUCTURE:
         openings = text.count(b"[") + text.count(b"{")
-        if openings + text.count(b",") > _MOST_VALUES:
-            raise ValueError(f"may hold {_MOST_VALUES:,} values.")
-        if openings + text.count(b":") > _MOST_STRUCTURE:
-            raise ValueError(f"may hold {_MOST_STRUCTURE:,} lists, objects and names.")
+        if openings + text.count(b",") > _MAX_VALUES:
+            raise ValueError(f"may hold {_MAX_VALUES:,} values.")
+        if openings + text.count(b":") > _MAX_STRUCTURE:
+            raise ValueError(f"may hold {_MAX_STRUCTURE:,} lists, objects and names.")
 
 
-def _parsed(text: bytes) -> Json:
+def _load_object(text: bytes) -> Json:
     try:
         fields = from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
@@ -75,30 +75,32 @@ def _parsed(text: bytes) -> Json:
 
 
 def _walk(group: Json | list[Any], clips: Mapping[str, bytes], depth: int = 1) -> None:
-    if depth > _DEEPEST:
-        raise ValueError(f"may nest {_DEEPEST} deep.")
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"may nest {_MAX_DEPTH} deep.")
     if isinstance(group, dict):
-        if len(group) > _MOST_NAMES:
-            raise ValueError(f"may hold {_MOST_NAMES:,} names in one object.")
+        if len(group) > _MAX_KEYS:
+            raise ValueError(f"may hold {_MAX_KEYS:,} names in one object.")
         if clips and isinstance(data := group.get("data"), str):
             group["data"] = clips.get(data, data)
     for value in group.values() if isinstance(group, dict) else group:
         if isinstance(value, (dict, list)):
             _walk(value, clips, depth + 1)
         elif isinstance(value, (int, float)) and abs(value) > sys.float_info.max:
-            # As 1e999, which cannot be echoed.
+            # Such as 1e999, which no reply could echo as JSON.
             raise ValueError("holds a number that is too large.")
 
 
 class JsonBody:
-    def __init__(self, audio_in: str) -> None:
+    """A body that arrives in chunks. Errors in its audio name `audio_field`, if it has one."""
+
+    def __init__(self, audio_field: str) -> None:
         self.text = bytearray()
-        """With a random name in place of each clip."""
-        self._audio_in = audio_in
+        """The JSON so far, with a random key in place of each clip."""
+        self._audio_field = audio_field
         self._clips: dict[str, bytes] = {}
         self._decoder: _Base64Decoder | None = None
-        self._held = b""
-        self._searched = 0
+        self._pending = b""
+        self._search_from = 0
 
     def feed(self, chunk: bytes) -> None:
         while chunk:
@@ -109,67 +111,67 @@ class JsonBody:
     def fields(self) -> Json:
         text = bytes(self.text)
         self.text.clear()
-        return json_fields(text, clips=self._clips)
+        return parse_json_object(text, clips=self._clips)
 
     def _feed_text(self, chunk: bytes) -> bytes:
         """Returns what follows the start of a clip."""
-        start = max(self._searched, len(self.text) - _AUDIO_START_BYTES)
+        start = max(self._search_from, len(self.text) - _AUDIO_START_BYTES)
         self.text += chunk
-        if self._audio_in and (found := _AUDIO_START.search(self.text, start)):
+        if self._audio_field and (found := _AUDIO_START.search(self.text, start)):
             rest = bytes(self.text[found.end() :])
             del self.text[found.end() :]
-            self._decoder = _Base64Decoder(self._audio_in, "input_audio.data")
+            self._decoder = _Base64Decoder(self._audio_field, "input_audio.data")
             return rest
-        if len(self.text) > _MOST_BYTES:
+        if len(self.text) > _MAX_BYTES:
             raise TooLargeError(
-                f"The body is too large: besides its audio, it may be {_MOST_BYTES // MB} MB."
+                f"The body is too large: besides its audio, it may be {_MAX_BYTES // MB} MB."
             )
         return b""
 
     def _feed_audio(self, decoder: "_Base64Decoder", chunk: bytes) -> bytes:
         """Returns what follows the end of the clip."""
-        data, quote, rest = (self._held + chunk).partition(b'"')
-        escape = -1 if quote else data.rfind(b"\\", -_ESCAPE_BYTES)  # It may be only half here.
-        data, self._held = (data, b"") if escape < 0 else (data[:escape], data[escape:])
+        data, quote, rest = (self._pending + chunk).partition(b'"')
+        escape = -1 if quote else data.rfind(b"\\", -_ESCAPE_BYTES)  # It may span two chunks.
+        data, self._pending = (data, b"") if escape < 0 else (data[:escape], data[escape:])
         try:  # Some encoders escape /, + or =.
             decoder.feed(from_json(b'"%b"' % data).encode() if b"\\" in data else data)
         except ValueError:
-            raise decoder.refusal from None
+            raise decoder.error from None
         if quote:
             self._clips[name := secrets.token_hex(16)] = decoder.finish()
             self.text += name.encode() + quote
-            self._decoder, self._searched = None, len(self.text)
+            self._decoder, self._search_from = None, len(self.text)
         return rest
 
 
 class _Base64Decoder:
-    """The text may be a data URL, wrapped, unpadded or in the alphabet for URLs."""
+    """The text may be a data URL, wrapped, unpadded or in the URL-safe alphabet."""
 
     def __init__(self, param: str | None, noun: str) -> None:
         self._param, self._noun = param, noun
         self._decoded = io.BytesIO()
-        self._held = b""
+        self._pending = b""
 
     @property
-    def refusal(self) -> InvalidRequestError:
+    def error(self) -> InvalidRequestError:
         return InvalidRequestError(f"{self._noun} is not base64.", param=self._param)
 
     def feed(self, text: bytes) -> None:
-        self._held += text.translate(None, b" \t\n\r\v\f")
-        if len(self._held) > _DATA_URL_BYTES:
-            data, is_padded = self._unpadded(), self._held.endswith(b"=")
+        self._pending += text.translate(None, b" \t\n\r\v\f")
+        if len(self._pending) > _DATA_URL_BYTES:
+            data, is_padded = self._strip_padding(), self._pending.endswith(b"=")
             whole = len(data) - len(data) % 4
-            self._held = data[whole:] + b"=" * is_padded
+            self._pending = data[whole:] + b"=" * is_padded
             self._decode(data[:whole])
 
     def finish(self) -> bytes:
-        self._decode(self._unpadded())
+        self._decode(self._strip_padding())
         return self._decoded.getvalue()
 
-    def _unpadded(self) -> bytes:
-        data = self._held if self._decoded.tell() else self._held.rpartition(b"base64,")[2]
+    def _strip_padding(self) -> bytes:
+        data = self._pending if self._decoded.tell() else self._pending.rpartition(b"base64,")[2]
         if b"=" in (data := data.rstrip(b"=")):
-            raise self.refusal
+            raise self.error
         return data
 
     def _decode(self, data: bytes) -> None:
@@ -177,4 +179,8 @@ class _Base64Decoder:
             padded = data + b"=" * (-len(data) % 4)
             self._decoded.write(base64.b64decode(padded, b"-_", validate=True))
         except ValueError:
-            raise self.refusal from None
+            raise self.error from None
+
+
+json_fields = parse_json_object  # SHIM
+from_base64 = decode_base64  # SHIM

@@ -1,12 +1,30 @@
-"""What a caller should know about a transcript that is nevertheless delivered."""
+"""Warnings: what a caller should know about a request that nevertheless succeeded."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from typing_extensions import TypedDict
 
 
 @dataclass(frozen=True)
 class Notice:
     code: str
     message: str
+
+
+class WarningObject(TypedDict):
+    code: str
+    message: str
+
+
+class WithWarnings(TypedDict, total=False):
+    warnings: list[WarningObject]
+
+
+def warnings_field(notices: Iterable[Notice]) -> WithWarnings:
+    """The field is absent from a reply that has no warnings."""
+    warnings = [WarningObject(code=each.code, message=each.message) for each in notices]
+    return {"warnings": warnings} if warnings else {}
 
 
 LANGUAGE_IGNORED = Notice(

@@ -1,20 +1,23 @@
-"""The fields of a transcription that ask who spoke."""
+"""Transcription and translation: the forms, the replies and the streamed events."""
 
 import contextlib
 import json
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
     Field,
     StringConstraints,
     WithJsonSchema,
     field_validator,
 )
+from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.schemas.fields import (
@@ -24,18 +27,18 @@ from voxfleet_gateway.schemas.fields import (
     Languages,
     Name,
     Prompt,
-    at_most,
-    explaining,
+    max_items,
 )
-from voxfleet_gateway.schemas.json_parsing import from_base64
+from voxfleet_gateway.schemas.json_parsing import decode_base64
+from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import ONE_AS_LIST
 
-MOST_SPEAKERS = 64
+MAX_SPEAKERS = 64
 
 
-def _on_one_line(name: str) -> str:
+def _check_single_line(name: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
         raise ValueError("should have no line breaks or other control characters")
     return name
@@ -44,7 +47,7 @@ def _on_one_line(name: str) -> str:
 SpeakerName = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
-    AfterValidator(_on_one_line),
+    AfterValidator(_check_single_line),
 ]
 
 
@@ -72,34 +75,38 @@ class TranscriptFormat(StrEnum):
         return self.is_subtitles or self is TranscriptFormat.VERBOSE_JSON
 
 
-_Count = Annotated[int, Field(ge=1, le=MOST_SPEAKERS)]
-_MOST_KNOWN = 16
+_SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
+_MAX_KNOWN_SPEAKERS = 16
 _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
-_BY_VOICE = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES)
+_CLUSTERING_HINTS = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES)
 
 
-def _file_in(reference: object) -> bytes:
+def _decode_reference(reference: object) -> bytes:
     with contextlib.suppress(InvalidRequestError):
         if isinstance(reference, str):
-            return from_base64(reference, _REFERENCES)
+            return decode_base64(reference, _REFERENCES)
     message = "A reference should be a data URL, such as data:audio/wav;base64,UklGR..."
     raise InvalidRequestError(message, param=_REFERENCES)
 
 
 _Reference = Annotated[
     bytes,
-    BeforeValidator(_file_in),
+    BeforeValidator(_decode_reference),
     WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
 ]
 
 
 class SpeakerFields(Fields):
     diarize: bool = False
-    num_speakers: _Count | None = None
-    min_speakers: _Count | None = None
-    max_speakers: _Count | None = None
-    known_speaker_names: Annotated[list[SpeakerName], at_most(_MOST_KNOWN), ONE_AS_LIST] = []
-    known_speaker_references: Annotated[list[_Reference], at_most(_MOST_KNOWN), ONE_AS_LIST] = []
+    num_speakers: _SpeakerCount | None = None
+    min_speakers: _SpeakerCount | None = None
+    max_speakers: _SpeakerCount | None = None
+    known_speaker_names: Annotated[
+        list[SpeakerName], max_items(_MAX_KNOWN_SPEAKERS), ONE_AS_LIST
+    ] = []
+    known_speaker_references: Annotated[
+        list[_Reference], max_items(_MAX_KNOWN_SPEAKERS), ONE_AS_LIST
+    ] = []
     channels: Literal["mixed", "separate"] = "mixed"
 
     @property
@@ -107,13 +114,15 @@ class SpeakerFields(Fields):
         return self.channels == "separate"
 
     @property
-    def hinted(self) -> list[str]:
-        """The hints that were given. Any of them asks for speakers."""
-        return [name for name in (_NAMES, *_BY_VOICE) if getattr(self, name)]
+    def given_hints(self) -> list[str]:
+        """Any of these fields turns diarization on."""
+        return [name for name in (_NAMES, *_CLUSTERING_HINTS) if getattr(self, name)]
 
     def _check_speakers(self) -> None:
         names, references = self.known_speaker_names, self.known_speaker_references
-        if self.by_channel and (clash := [name for name in self.hinted if name in _BY_VOICE]):
+        if self.by_channel and (
+            clash := [name for name in self.given_hints if name in _CLUSTERING_HINTS]
+        ):
             message = (
                 f"With channels=separate a speaker is a channel, so {clash[0]} does not apply."
             )
@@ -121,7 +130,7 @@ class SpeakerFields(Fields):
         if self.num_speakers and (self.min_speakers or self.max_speakers):
             message = "Send num_speakers, or min_speakers and max_speakers, not both."
             raise InvalidRequestError(message, param="num_speakers")
-        if (self.min_speakers or 1) > (self.max_speakers or MOST_SPEAKERS):
+        if (self.min_speakers or 1) > (self.max_speakers or MAX_SPEAKERS):
             raise InvalidRequestError("min_speakers exceeds max_speakers.", param="min_speakers")
         if len(set(names)) < len(names):
             raise InvalidRequestError("Two known speakers have the same name.", param=_NAMES)
@@ -134,8 +143,19 @@ class SpeakerFields(Fields):
 
 
 _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")
-_OF_CUES = Field(description="Only with response_format srt or vtt.")
-_LONGEST_STRATEGY = 1000
+_SUBTITLES_ONLY = Field(description="Only with response_format srt or vtt.")
+_MAX_STRATEGY_CHARS = 1000
+
+LineWidth = Annotated[int, Field(ge=8, le=200), _SUBTITLES_ONLY]
+LineCount = Annotated[int, Field(ge=1, le=10), _SUBTITLES_ONLY]
+CueSeconds = Annotated[float, Field(ge=0.5, le=60), _SUBTITLES_ONLY]
+Granularities = Annotated[list[Literal["word", "segment"]], max_items(8), ONE_AS_LIST]
+
+
+class BackgroundField(BaseModel):
+    """Apart from the form, because a job stores the form without it."""
+
+    background: bool = False
 
 
 class ServerVad(Fields):
@@ -156,14 +176,13 @@ class TranslationForm(Fields):
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     response_format: TranscriptFormat = TranscriptFormat.JSON
     chunking_strategy: ServerVad | None = None
-    max_line_width: Annotated[int, Field(ge=8, le=200), _OF_CUES] = CueLimits.columns
-    max_line_count: Annotated[int, Field(ge=1, le=10), _OF_CUES] = CueLimits.lines
-    max_cue_seconds: Annotated[float, Field(ge=0.5, le=60), _OF_CUES] = CueLimits.seconds
+    max_line_width: LineWidth = CueLimits.columns
+    max_line_count: LineCount = CueLimits.lines
+    max_cue_seconds: CueSeconds = CueLimits.seconds
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        with explaining(cls):
-            form = cls.model_validate(fields)
+        form = super().parse(fields)
         form._check_combinations()
         return form
 
@@ -172,7 +191,7 @@ class TranslationForm(Fields):
     )
     @classmethod
     def _read_strategy(cls, value: Any) -> Any:
-        if isinstance(value, str) and len(value) <= _LONGEST_STRATEGY:
+        if isinstance(value, str) and len(value) <= _MAX_STRATEGY_CHARS:
             with contextlib.suppress(ValueError, RecursionError):
                 value = json.loads(value)
         if value == "auto":
@@ -182,12 +201,12 @@ class TranslationForm(Fields):
         return value
 
     @property
-    def needs(self) -> Capability:
+    def required_capability(self) -> Capability:
         return self.capability
 
     @property
     def stored_clip(self) -> str | None:
-        """The id of the embedding that stands for the file."""
+        """The id of the embedding that takes the place of the file."""
         return None
 
     @property
@@ -214,7 +233,7 @@ class TranslationForm(Fields):
             raise InvalidRequestError("A translation has no speakers.", param="response_format")
         for name in self.model_fields_set.intersection(_CUE_FIELDS):
             if not self.response_format.is_subtitles:
-                raise _needs_format(name, "srt or vtt")
+                raise _wrong_format(name, "srt or vtt")
 
 
 class TranscriptionForm(TranslationForm, SpeakerFields):
@@ -222,13 +241,11 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
 
     embedding_id: Annotated[Name | None, Field(description="In place of the audio.")] = None
     stream: bool = False
-    timestamp_granularities: Annotated[
-        list[Literal["word", "segment"]], at_most(8), ONE_AS_LIST
-    ] = []
-    include: Annotated[list[Literal["logprobs"]], at_most(8), ONE_AS_LIST] = []
+    timestamp_granularities: Granularities = []
+    include: Annotated[list[Literal["logprobs"]], max_items(8), ONE_AS_LIST] = []
 
     @property
-    def needs(self) -> Capability:
+    def required_capability(self) -> Capability:
         by_voice = self.wants_speakers and not self.by_channel
         return Capability.DIARIZATION if by_voice else self.capability
 
@@ -239,7 +256,7 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
     @property
     def wants_speakers(self) -> bool:
         diarized = self.response_format is TranscriptFormat.DIARIZED_JSON
-        return diarized or self.diarize or self.by_channel or bool(self.hinted)
+        return diarized or self.diarize or self.by_channel or bool(self.given_hints)
 
     @property
     def wants_words(self) -> bool:
@@ -255,18 +272,130 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
             self.timestamp_granularities
             and self.response_format is not TranscriptFormat.VERBOSE_JSON
         ):
-            raise _needs_format("timestamp_granularities", "verbose_json")
+            raise _wrong_format("timestamp_granularities", "verbose_json")
         in_json = self.stream or self.response_format in (
             TranscriptFormat.JSON,
             TranscriptFormat.VERBOSE_JSON,
         )
         if self.include and not in_json:
-            raise _needs_format("include", "json or verbose_json")
+            raise _wrong_format("include", "json or verbose_json")
         self._check_speakers()
         if "diarize" in self.model_fields_set and not self.diarize and self.wants_speakers:
             message = "diarize is false, but other fields ask for speakers."
             raise InvalidRequestError(message, param="diarize")
 
 
-def _needs_format(name: str, formats: str) -> InvalidRequestError:
+def _wrong_format(name: str, formats: str) -> InvalidRequestError:
     return InvalidRequestError(f"{name} needs response_format {formats}.", param=name)
+
+
+class DetectedLanguage(TypedDict):
+    code: str
+
+
+class LogprobObject(TypedDict):
+    token: str
+    bytes: Sequence[int]
+    logprob: float
+
+
+class DurationUsage(TypedDict):
+    type: Literal["duration"]
+    seconds: int
+
+
+class TranscriptSummary(WithWarnings):
+    text: str
+    languages: list[DetectedLanguage]
+    logprobs: NotRequired[list[LogprobObject]]
+
+
+class SpeakerSegment(TypedDict):
+    type: Literal["transcript.text.segment"]
+    id: str
+    start: float
+    end: float
+    speaker: str
+    text: str
+
+
+class WithSpeaker(TypedDict, total=False):
+    speaker: str
+
+
+class VerboseSegment(WithSpeaker):
+    id: int
+    seek: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    language: str
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+
+
+class VerboseWord(WithSpeaker):
+    word: str
+    start: float
+    end: float
+
+
+class WithSegments(TypedDict, total=False):
+    segments: list[SpeakerSegment]
+
+
+class WithWords(TypedDict, total=False):
+    words: list[VerboseWord]
+
+
+class JsonTranscript(TranscriptSummary, WithSegments):
+    """For `json`."""
+
+    usage: DurationUsage
+
+
+class VerboseTranscript(TranscriptSummary, WithWords):
+    """For `verbose_json`."""
+
+    task: Literal["transcribe", "translate"]
+    language: str
+    duration: float
+    segments: list[VerboseSegment]
+    usage: DurationUsage
+
+
+class DiarizedTranscript(TranscriptSummary):
+    """For `diarized_json`."""
+
+    task: Literal["transcribe", "translate"]
+    duration: float
+    segments: list[SpeakerSegment]
+    usage: DurationUsage
+
+
+TranscriptReply = JsonTranscript | VerboseTranscript | DiarizedTranscript
+
+
+class TranscriptDelta(TypedDict):
+    type: Literal["transcript.text.delta"]
+    delta: str
+    progress: float | None
+    logprobs: NotRequired[list[LogprobObject]]
+    segment_id: NotRequired[str]
+
+
+class WithResult(TypedDict, total=False):
+    result: TranscriptReply | str
+
+
+class TranscriptDone(TranscriptSummary, WithResult):
+    type: Literal["transcript.text.done"]
+
+
+TranscriptEvent = TranscriptDelta | SpeakerSegment | TranscriptDone
+
+
+MOST_SPEAKERS = MAX_SPEAKERS  # SHIM

@@ -1,17 +1,25 @@
-"""The three probes that every process answers."""
+"""The health, readiness and metrics routes that every process serves."""
 
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
+from typing import NotRequired
 
 from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from typing_extensions import TypedDict
 
-SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-"""The buckets of a histogram of time."""
+LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+"""In seconds."""
+SECONDS = LATENCY_BUCKETS  # SHIM
 
 _SPARE_DESCRIPTORS = 8
+
+
+class ProbeReply(TypedDict):
+    status: str
+    waiting_for: NotRequired[list[str]]
 
 
 def probe_routes(
@@ -21,17 +29,22 @@ def probe_routes(
     """`waiting_for` names whatever keeps the process from being ready."""
     router = APIRouter(tags=["probes"])
 
-    @router.get("/healthz")
-    async def health() -> dict[str, str]:
+    @router.get("/healthz", summary="Whether the process is running")
+    async def health() -> ProbeReply:
         return {"status": "ok"}
 
-    @router.get("/readyz")
-    async def readiness() -> Response:
+    @router.get(
+        "/readyz",
+        summary="Whether the process should be sent requests",
+        responses={503: {"model": ProbeReply, "description": "It is not ready"}},
+    )
+    async def readiness(response: Response) -> ProbeReply:
         if missing := ["file descriptors"] * _lacks_descriptors() or await waiting_for():
-            return JSONResponse({"status": "waiting", "waiting_for": missing}, 503)
-        return JSONResponse({"status": "ready"})
+            response.status_code = 503
+            return {"status": "waiting", "waiting_for": missing}
+        return {"status": "ready"}
 
-    @router.get("/metrics")
+    @router.get("/metrics", summary="Metrics for Prometheus", response_class=PlainTextResponse)
     async def metrics() -> Response:
         if read_gauges:
             await read_gauges()

@@ -8,10 +8,10 @@ from pydantic import Field
 from starlette.staticfiles import StaticFiles
 
 from voxfleet_gateway.api.bodies import read_json
-from voxfleet_gateway.api.responses import transcript_reply
+from voxfleet_gateway.api.responses import transcript_response
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.asr.transcript import Passage, Transcript
-from voxfleet_gateway.schemas.fields import Fields, at_most, explaining
+from voxfleet_gateway.schemas.fields import Fields, max_items
 from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.transcription import SpeakerName, TranscriptFormat
 from voxfleet_shared.transcription import DecodingOptions, WindowText, Word
@@ -38,8 +38,8 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",  # An upgrade must not mix old modules with new.
 }
-_MOST_WORDS = 500
-"""In a line. A window holds fewer, and cutting a line into cues takes quadratic time."""
+_MAX_WORDS = 500
+"""Per line. A window holds fewer, and cutting a line into cues takes quadratic time."""
 _UNSCORED = WindowText(
     text="",
     language="",
@@ -53,14 +53,14 @@ _UNSCORED = WindowText(
 _Seconds = Annotated[float, Field(ge=0, le=1e7)]
 
 
-class _Word(Fields):
+class _SubtitleWord(Fields):
     text: Annotated[str, Field(min_length=1, max_length=1000)]
     start: _Seconds
     end: _Seconds
 
 
-class _Line(Fields):
-    words: Annotated[list[_Word], Field(min_length=1), at_most(_MOST_WORDS)]
+class _SubtitleLine(Fields):
+    words: Annotated[list[_SubtitleWord], Field(min_length=1), max_items(_MAX_WORDS)]
     speaker: SpeakerName | None = None
 
     def passage(self) -> Passage:
@@ -69,10 +69,10 @@ class _Line(Fields):
         return Passage(text, words[0].start, words[-1].end, words, _UNSCORED, self.speaker)
 
 
-class _Subtitling(Fields):
+class _SubtitleFields(Fields):
     response_format: Literal["srt", "vtt"]
     duration: _Seconds
-    lines: Annotated[list[_Line], at_most(50_000)]
+    lines: Annotated[list[_SubtitleLine], max_items(50_000)]
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -89,13 +89,12 @@ async def asset(request: Request, path: str) -> Response:
 
 @router.post("/console/subtitles")
 async def subtitles(request: Request) -> Response:
-    """A stream ends in one format and is not kept, so the page brings its words back for cues."""
-    return await read_json(request, _subtitled)
+    """A streamed transcript is not stored, so the page sends its words back to get subtitles."""
+    return await read_json(request, _render_subtitles)
 
 
-def _subtitled(fields: Json) -> Response:
-    with explaining(_Subtitling):
-        asked = _Subtitling.model_validate(fields)
-    passages = tuple(line.passage() for line in asked.lines)
-    transcript = Transcript(passages, asked.duration, DecodingOptions())
-    return transcript_reply(transcript, FormatOptions(TranscriptFormat(asked.response_format)))
+def _render_subtitles(fields: Json) -> Response:
+    parsed = _SubtitleFields.parse(fields)
+    passages = tuple(line.passage() for line in parsed.lines)
+    transcript = Transcript(passages, parsed.duration, DecodingOptions())
+    return transcript_response(transcript, FormatOptions(TranscriptFormat(parsed.response_format)))

@@ -1,105 +1,232 @@
-"""POST /v1/chat/completions."""
+"""POST /v1/chat/completions: writes a reply as one completion, or as a stream of chunks."""
 
+import asyncio
+import base64
 import contextlib
-import io
-import math
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, cast
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic_core import to_json
 
 from voxfleet_gateway.api.bodies import read_json
-from voxfleet_gateway.api.openai.chat_replies import Events, SpokenReply, chunks, completion
-from voxfleet_gateway.api.responses import Resources, event_stream, while_connected
-from voxfleet_gateway.audio.clips import Clip, ClipFile, read_clip, seconds_of
-from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.api.openapi import json_body, response
+from voxfleet_gateway.api.responses import (
+    WARNINGS_HEADER,
+    Resources,
+    TempAudioWriter,
+    base64_parts,
+    event_stream,
+    while_connected,
+    with_warnings,
+)
+from voxfleet_gateway.asr.formats import logprob_objects
+from voxfleet_gateway.audio.encoding import AudioFormat, StreamEncoder
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import clip_in, held_record
-from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.chat.pipeline import ChatRequest, check_context, generate_reply
-from voxfleet_gateway.limits import offload
-from voxfleet_gateway.schemas.chat import ChatFields, Part
-from voxfleet_gateway.schemas.fields import MOST_TEXT, check_text_size
-from voxfleet_gateway.tts.pipeline import SpeechRequest, speak_reply
-from voxfleet_gateway.tts.voices.directory import ANY_SPEAKER, VoiceDirectory
-from voxfleet_shared.errors import InvalidRequestError, NotFoundError
-from voxfleet_shared.messages import Capability, Role
+from voxfleet_gateway.chat.completion import ChatReply, complete_chat
+from voxfleet_gateway.limits import MB
+from voxfleet_gateway.schemas.chat import (
+    ChatChunk,
+    ChatCompletion,
+    ChatFields,
+    ChatLogprobs,
+    ChunkChoice,
+    ChunkDelta,
+    CompletionChoice,
+    FinishReason,
+    ReplyMessage,
+    ReplyToolCall,
+)
+from voxfleet_gateway.schemas.notices import warnings_field
+from voxfleet_gateway.storage.volume import Volume
+from voxfleet_shared.chat import ChatDelta, ChosenToken, ToolCall
 
 router = APIRouter(prefix="/v1/chat", tags=["chat"])
 
-_MOST_HELD_S = 3600
+_DONE = "[DONE]"
+_BLOCK_BYTES = 3 << 18
+"""A multiple of three, so that the blocks' base64 can be joined."""
 
 
-@router.post("/completions")
+@router.post(
+    "/completions",
+    summary="Answer a chat of text and audio",
+    openapi_extra=json_body(ChatFields),
+    response_model=ChatCompletion,
+    responses={
+        200: response("The reply", header=WARNINGS_HEADER, events=ChatChunk, last_event=_DONE)
+    },
+)
 async def create_chat_completion(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = await read_json(request, ChatFields.parse, audio_in="messages")
+    fields = await read_json(request, ChatFields.parse, audio_field="messages")
 
     async def respond() -> Response:
-        parts = fields.audio_parts
-        only_ids = {part.type for part in parts} == {"audio_embedding"}
-        model = await backend.catalog.resolve(
-            fields.model, Capability.CHAT, needs_encoder=not only_ids
-        )
-        await _recall_spoken_replies(backend, fields)
-        task = await offload(64 * len(fields.messages), lambda: fields.task(model.card.sampling))
-        check_context(model, task.turns, seconds=0)
-        clips = await _clips(request, model, parts)
-        if only_ids and not all(isinstance(clip, Embeddings) for clip in clips):
-            model = await backend.catalog.resolve(model.name, Capability.CHAT)
-        pieces = generate_reply(backend, ChatRequest(model, task, clips))
-        events: Events = await resources.enter_async_context(contextlib.aclosing(pieces))
-        spoken = None
-        if audio := fields.audio:
-            cast = await VoiceDirectory(backend).select(ANY_SPEAKER, audio.voice)
-            speech = SpeechRequest(
-                cast, seed=fields.seed, lexicon=backend.settings.lexicon, live=fields.stream
-            )
-            with_sound = speak_reply(backend, speech, pieces)
-            events = await resources.enter_async_context(contextlib.aclosing(with_sound))
-            shelf = backend.records.spoken_replies
-            spoken = SpokenReply(shelf.new_id(), audio.format, shelf, cast, backend.volume)
+        completion = complete_chat(backend, fields, request.state.hold_audio)
+        reply = await resources.enter_async_context(completion)
         if fields.stream:
-            with_usage = bool(fields.stream_options.include_usage)
-            return await event_stream(chunks(events, model.name, with_usage, spoken))
-        return await completion(events, model.name, fields.logprobs, spoken, resources)
+            return await event_stream(_chunks(reply, bool(fields.stream_options.include_usage)))
+        return await _completion(reply, fields.logprobs, backend.volume, resources)
 
     return await while_connected(request, respond())
 
 
-async def _recall_spoken_replies(backend: Backend, fields: ChatFields) -> None:
-    characters = 0
-    for message in fields.messages:
-        if (audio := message.audio) and audio.transcript is None and not message.content:
-            if not (record := await backend.records.spoken_replies.find(audio.id)):
-                raise NotFoundError(
-                    f"The audio {audio.id[:80]!r} has expired, or never existed; send its "
-                    "transcript as the message's content.",
-                    param="messages",
-                    code="audio_not_found",
-                )
-            audio.transcript = record.fields["transcript"]
-            check_text_size(characters := characters + len(audio.transcript), MOST_TEXT, "messages")
+async def _completion(
+    reply: ChatReply, with_logprobs: bool, volume: Volume, resources: contextlib.AsyncExitStack
+) -> Response:
+    """Audio and logprobs can take hundreds of megabytes, so they go to files as they arrive."""
+    logprobs, audio = _SpooledValue(resources, "[]"), _SpooledValue(resources, '""', in_base64=True)
+    spoken, writer = reply.spoken, None
+    async for event in reply:
+        if isinstance(event, ChatDelta):
+            for token in event.logprobs:
+                logprobs.file.write(b"," * bool(logprobs.file.tell()) + to_json(token))
+        elif spoken:
+            writer = writer or TempAudioWriter(spoken.format, audio.file, volume)
+            await writer.write(event)
+
+    content = reply.content.getvalue()
+    message: ReplyMessage = {"role": "assistant", "content": content, "refusal": None}
+    if reply.tool_calls:
+        message |= {"content": content or None, "tool_calls": [*map(_tool_call, reply.tool_calls)]}
+    if reasoning := reply.reasoning.getvalue():
+        message["reasoning_content"] = reasoning
+    if spoken and writer:
+        writer.close()
+        message["content"] = None
+        message["audio"] = {
+            "id": spoken.id,
+            "data": audio.placeholder,
+            "transcript": content,
+            "expires_at": await spoken.save(content),
+        }
+    choice: CompletionChoice = {
+        "index": 0,
+        "message": message,
+        "logprobs": {"content": logprobs.placeholder, "refusal": None} if with_logprobs else None,
+        "finish_reason": reply.finish_reason,
+    }
+    body: ChatCompletion = {
+        "id": _new_id("chatcmpl-"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": reply.model,
+        "choices": [choice],
+        "usage": reply.usage,
+        **warnings_field(reply.notices),
+    }
+    if not (writer or with_logprobs):
+        return JSONResponse(body)
+    parts = logprobs.splice(audio.splice([to_json(body)]))
+    codes = [notice.code for notice in reply.notices]
+    return with_warnings(StreamingResponse(parts, media_type="application/json"), codes)
 
 
-async def _clips(request: Request, model: ServedModel, parts: list[Part]) -> list[Clip]:
-    """Only a model that hears has them decoded and held. Any other is given transcripts."""
-    backend: Backend = request.state.backend
-    hears, longest_s = Role.ENCODER in model.card.roles, model.card.clip_seconds
-    most_s = min(backend.settings.max_audio_s, _MOST_HELD_S if hears else math.inf)
-    clips: list[Clip] = []
-    seconds, hold = 0.0, request.state.hold_audio
-    for part in parts:
-        clip: Clip
-        if part.type == "audio_embedding" or not (audio := part.input_audio):
-            record = await held_record(backend, part.id or "", "messages", hold)
-            clip = clip_in(record, model, "messages")
-        elif hears:
-            file = io.BytesIO(audio.data)
-            clip = await read_clip(file, audio.filename, "messages", longest_s, hold=hold)
+class _SpooledValue:
+    """A value of a JSON reply that is kept in a file, and replaces a placeholder as it is sent."""
+
+    def __init__(
+        self, resources: contextlib.AsyncExitStack, brackets: str, in_base64: bool = False
+    ) -> None:
+        self.placeholder: Any = secrets.token_hex(16)
+        spool = tempfile.SpooledTemporaryFile(MB)  # noqa: SIM115
+        self.file = cast(BinaryIO, resources.enter_context(spool))
+        self._brackets, self._in_base64 = brackets.encode(), in_base64
+
+    def splice(self, parts: Iterable[bytes]) -> Iterator[bytes]:
+        for part in parts:
+            before, found, after = part.partition(to_json(self.placeholder))
+            if found:
+                yield before + self._brackets[:1]
+                self.file.seek(0)
+                while block := self.file.read(_BLOCK_BYTES):
+                    yield base64.b64encode(block) if self._in_base64 else block
+            yield self._brackets[1:] + after if found else part
+
+
+async def _chunks(reply: ChatReply, with_usage: bool) -> AsyncIterator[ChatChunk | str]:
+    empty: ChatChunk = {
+        "id": _new_id("chatcmpl-"),
+        "object": "chat.completion.chunk",
+        "created": int(time.time()),
+        "model": reply.model,
+        "choices": [],
+    }
+    if with_usage:
+        empty["usage"] = None
+
+    def chunk(
+        delta: ChunkDelta, logprobs: ChatLogprobs | None = None, reason: FinishReason | None = None
+    ) -> ChatChunk:
+        choices: list[ChunkChoice] = [
+            {"index": 0, "delta": delta, "logprobs": logprobs, "finish_reason": reason}
+        ]
+        return empty | {"choices": choices}
+
+    spoken, is_first = reply.spoken, True
+    async for event in _encode_audio(reply, spoken.format) if spoken else reply:
+        if isinstance(event, ChatDelta):
+            if is_first:  # Not sooner, so that a refused prompt still sets the status.
+                is_first = False
+                yield chunk({"role": "assistant", "content": None if spoken else ""})
+            if (delta := _chunk_delta(event, reply)) or event.logprobs:
+                yield chunk(delta, _logprobs(event.logprobs) if event.logprobs else None)
+        elif spoken and isinstance(event, str):
+            yield chunk({"audio": {"id": spoken.id, "data": event}})
+    if spoken and (transcript := reply.content.getvalue()):
+        yield chunk({"audio": {"expires_at": await spoken.save(transcript)}})
+    yield {**chunk({}, reason=reply.finish_reason), **warnings_field(reply.notices)}
+    if with_usage:
+        yield empty | {"usage": reply.usage}
+    yield _DONE
+
+
+async def _encode_audio(reply: ChatReply, format: AudioFormat) -> AsyncIterator[ChatDelta | str]:
+    encoder = None
+    async for event in reply:
+        if isinstance(event, ChatDelta):
+            yield event
         else:
-            clip = await ClipFile.measure(audio.data, audio.filename, "messages", longest_s)
-        clips.append(clip)
-        check_context(model, (), seconds := seconds + seconds_of(clip))
-        if seconds > most_s + 1:
-            message = f"The clips are too long: together they may last up to {most_s:g} s."
-            raise InvalidRequestError(message, param="messages", code="audio_too_long")
-    return clips
+            encoder = encoder or StreamEncoder(format)
+            for part in base64_parts(await asyncio.to_thread(encoder.feed, event)):
+                yield part
+    for part in base64_parts(encoder.finish() if encoder else b""):
+        yield part
+
+
+def _chunk_delta(latest: ChatDelta, reply: ChatReply) -> ChunkDelta:
+    delta: ChunkDelta = {"reasoning_content": latest.reasoning} if latest.reasoning else {}
+    if latest.content and reply.spoken:
+        delta["audio"] = {"id": reply.spoken.id, "transcript": latest.content}
+    elif latest.content:
+        delta["content"] = latest.content
+    if latest.tool_calls:
+        calls = enumerate(latest.tool_calls, len(reply.tool_calls) - len(latest.tool_calls))
+        delta["tool_calls"] = [{"index": index, **_tool_call(call)} for index, call in calls]
+    return delta
+
+
+def _tool_call(call: ToolCall) -> ReplyToolCall:
+    return {
+        "id": _new_id("call_"),
+        "type": "function",
+        "function": {"name": call.name, "arguments": call.arguments},
+    }
+
+
+def _logprobs(tokens: Sequence[ChosenToken]) -> ChatLogprobs:
+    pairs = zip(logprob_objects(tokens), tokens, strict=True)
+    return {
+        "content": [
+            {**it, "top_logprobs": logprob_objects(token.top_logprobs)} for it, token in pairs
+        ],
+        "refusal": None,
+    }
+
+
+def _new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)

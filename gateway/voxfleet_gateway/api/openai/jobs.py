@@ -1,6 +1,6 @@
-"""/v1/jobs: listing, following, naming speakers, cancelling and deleting.
+"""/v1/jobs: list, follow, cancel and delete jobs, name their speakers, and download results.
 
-These read the disk, so they are plain functions, which the framework runs in threads.
+The routes read the disk, so most are plain functions, which FastAPI runs in threads.
 """
 
 import asyncio
@@ -8,18 +8,55 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
 from pydantic import BeforeValidator, Field
 
-from voxfleet_gateway.api.bodies import nested, read_json
-from voxfleet_gateway.jobs.job import Job
-from voxfleet_gateway.jobs.records import Status
+from voxfleet_gateway.api.bodies import nest_fields, read_json
+from voxfleet_gateway.api.openapi import json_body, query_parameters, response
+from voxfleet_gateway.api.responses import (
+    AUDIO_TYPES,
+    TEXT_TYPES,
+    WARNINGS_HEADER,
+    Download,
+    transcript_response,
+    with_warnings,
+)
+from voxfleet_gateway.asr.diarization.labels import renamed
+from voxfleet_gateway.asr.formats import FormatOptions
+from voxfleet_gateway.audio.encoding import AudioFormat
+from voxfleet_gateway.jobs.job import SPEECH, Job
+from voxfleet_gateway.jobs.records import Kind, Status
 from voxfleet_gateway.jobs.store import LONGEST_KEY, JobBackend, id_for, place_of
-from voxfleet_gateway.jobs.views import Json, completed, view, views
-from voxfleet_gateway.schemas.fields import Fields, Name, at_most, explaining
-from voxfleet_gateway.schemas.transcription import SpeakerName
+from voxfleet_gateway.jobs.stored_speech import checked_speech
+from voxfleet_gateway.jobs.views import (
+    JobList,
+    JobObject,
+    load_transcript,
+    require_completed,
+    view,
+    views,
+)
+from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.schemas.fields import (
+    DeletedObject,
+    Fields,
+    Name,
+    max_items,
+)
+from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
+from voxfleet_gateway.schemas.transcription import (
+    CueSeconds,
+    Granularities,
+    LineCount,
+    LineWidth,
+    SpeakerName,
+    TranscriptFormat,
+    TranscriptReply,
+)
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Place
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
@@ -29,69 +66,95 @@ from voxfleet_shared.errors import (
     InvalidRequestError,
     NotFoundError,
 )
-from voxfleet_shared.validation import ONE_AS_LIST, unknown
+from voxfleet_shared.transcription import Segment
+from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-_MOST_SPEAKERS = 1000
+_MAX_NAMED_SPEAKERS = 1000
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
+_SUBTITLES = (TranscriptFormat.SRT, TranscriptFormat.VTT)
+TRANSCRIPT_OPTIONS = {
+    "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
+    "max_line_width": _SUBTITLES,
+    "max_line_count": _SUBTITLES,
+    "max_cue_seconds": _SUBTITLES,
+}
+"""The options that a job keeps for its result, with the formats that each applies to."""
 
 
-def _few_enough(speakers: Any) -> Any:
-    """pydantic counts a dictionary only after it has checked every item."""
-    if isinstance(speakers, dict) and len(speakers) > _MOST_SPEAKERS:
-        raise ValueError(f"should have at most {_MOST_SPEAKERS:,} items, not {len(speakers):,}")
+def _check_count(speakers: Any) -> Any:
+    """Pydantic checks a dictionary's length only after it has validated every item."""
+    if isinstance(speakers, dict) and len(speakers) > _MAX_NAMED_SPEAKERS:
+        raise ValueError(
+            f"should have at most {_MAX_NAMED_SPEAKERS:,} items, not {len(speakers):,}"
+        )
     return speakers
 
 
-class JobPage(Fields):
+class JobQuery(Fields):
     limit: Annotated[int, Field(ge=1, le=100)] = 20
     after: Name | None = None
-    status: Annotated[list[Status], at_most(20), ONE_AS_LIST] = list(Status)
+    status: Annotated[list[Status], max_items(20), ONE_AS_LIST] = list(Status)
     idempotency_key: Annotated[str, Field(max_length=LONGEST_KEY)] | None = None
 
 
-class Renaming(Fields):
+class SpeakerNameFields(Fields):
     speakers: Annotated[
         dict[Name, SpeakerName | None],
-        Field(max_length=_MOST_SPEAKERS),
-        BeforeValidator(_few_enough),
+        Field(max_length=_MAX_NAMED_SPEAKERS),
+        BeforeValidator(_check_count),
     ]
 
 
-@router.get("")
-def list_jobs(request: Request) -> Json:
+class _SpeechQuery(Fields):
+    response_format: AudioFormat | None = None
+
+
+class _TranscriptQuery(Fields):
+    """An option that is left out has the value that the job was submitted with."""
+
+    response_format: TranscriptFormat = TranscriptFormat.JSON
+    names: bool = True
+    timestamp_granularities: Granularities | None = None
+    max_line_width: LineWidth | None = None
+    max_line_count: LineCount | None = None
+    max_cue_seconds: CueSeconds | None = None
+
+
+@router.get("", summary="List the jobs, the newest first", openapi_extra=query_parameters(JobQuery))
+def list_jobs(request: Request) -> JobList:
     backend: JobBackend = request.state.backend
-    with explaining(JobPage):
-        page = JobPage.model_validate(nested(request.query_params.multi_items()))
-    wanted = views(backend, _places(backend, page), page.status)
-    found = list(itertools.islice(wanted, page.limit + 1))
-    data, has_more = [job for _, job in found[: page.limit]], len(found) > page.limit
+    query = JobQuery.parse(nest_fields(request.query_params.multi_items()))
+    matching = views(backend, _list_positions(backend, query), query.status)
+    found = list(itertools.islice(matching, query.limit + 1))
+    data, has_more = [job for _, job in found[: query.limit]], len(found) > query.limit
     return {
         "object": "list",
         "data": data,
         "first_id": data[0]["id"] if data else None,
         "last_id": data[-1]["id"] if data else None,
         "has_more": has_more,
-        "next": _cursor(found[-2][0]) if has_more else None,
+        "next": _format_cursor(found[-2][0]) if has_more else None,
     }
 
 
-@router.get("/{job_id}")
-def retrieve_job(job_id: str, request: Request) -> Json:
+@router.get("/{job_id}", summary="Show a job")
+def retrieve_job(job_id: str, request: Request) -> JobObject:
     backend: JobBackend = request.state.backend
     return view(backend, backend.jobs.folder_of(job_id))
 
 
-@router.patch("/{job_id}")
-async def name_speakers(job_id: str, request: Request) -> Json:
-    with explaining(Renaming):
-        names = (await read_json(request, Renaming.model_validate)).speakers
-    return await asyncio.to_thread(_renamed, request.state.backend, job_id, names)
+@router.patch(
+    "/{job_id}", summary="Name a job's speakers", openapi_extra=json_body(SpeakerNameFields)
+)
+async def name_speakers(job_id: str, request: Request) -> JobObject:
+    names = (await read_json(request, SpeakerNameFields.parse)).speakers
+    return await asyncio.to_thread(_rename_speakers, request.state.backend, job_id, names)
 
 
-@router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, request: Request) -> Json:
+@router.post("/{job_id}/cancel", summary="Cancel a job, unless it has ended")
+def cancel_job(job_id: str, request: Request) -> JobObject:
     """A job that has ended stays as it is, with its result."""
     backend: JobBackend = request.state.backend
     folder = backend.jobs.folder_of(job_id)
@@ -102,11 +165,10 @@ def cancel_job(job_id: str, request: Request) -> Json:
     return view(backend, folder)
 
 
-@router.delete("/{job_id}")
-def delete_job(job_id: str, request: Request) -> Json:
-    """Cancels a job that has not ended, and removes one that has."""
+@router.delete("/{job_id}", summary="Cancel a job, or delete one that has ended")
+def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     backend: JobBackend = request.state.backend
-    # On a full disk not even a cancellation can be written, and removing the job makes room.
+    # On a full disk not even a cancellation can be written, and removing the job frees space.
     with contextlib.suppress(DamagedJobError, DiskFullError), writing_to():
         job = backend.jobs.find(job_id)
         if not job.outcome():
@@ -116,11 +178,77 @@ def delete_job(job_id: str, request: Request) -> Json:
     return {"id": job_id, "object": "job.deleted", "deleted": True}
 
 
-def _renamed(backend: JobBackend, job_id: str, names: dict[str, str | None]) -> Json:
+@router.get(
+    "/{job_id}/result",
+    summary="Download a job's result",
+    openapi_extra=query_parameters(
+        _TranscriptQuery, response_format=TranscriptFormat | AudioFormat
+    ),
+    response_model=TranscriptReply,
+    responses={
+        200: response(
+            "The transcript or the speech", *TEXT_TYPES, *AUDIO_TYPES, header=WARNINGS_HEADER
+        ),
+        206: response("The part of the speech that a Range header asked for", *AUDIO_TYPES),
+    },
+)
+def retrieve_result(job_id: str, request: Request) -> Response:
+    backend: JobBackend = request.state.backend
     job = backend.jobs.find(job_id)
-    labels = completed(job).speakers
-    if strange := [label for label in names if label not in labels]:
-        message = unknown("speaker", strange[0], labels) if labels else "The job has no speakers."
+    respond = _speech_result if job.header.kind is Kind.SPEECH else _transcript_result
+    result = respond(job, nest_fields(request.query_params.multi_items()))
+    size, outcome = int(result.headers["content-length"]), require_completed(job)
+    return Download(result, size, lambda: backend.jobs.mark_fetched(job, outcome))
+
+
+def _speech_result(job: Job, query: dict[str, Any]) -> Response:
+    outcome, format = (
+        require_completed(job),
+        AudioFormat(job.header.result_options["response_format"]),
+    )
+    if _SpeechQuery.parse(query).response_format not in (None, format):
+        raise InvalidRequestError(f"The speech was made as {format}.", param="response_format")
+    status = checked_speech(job, outcome, format)
+    file = FileResponse(job.result / SPEECH, media_type=format.media_type, stat_result=status)
+    return with_warnings(file, (each.code or "" for each in outcome.warnings))
+
+
+def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
+    submitted_format = job.header.result_options.get("response_format", TranscriptFormat.JSON)
+    fields = _TranscriptQuery.parse({"response_format": submitted_format} | query)
+    options, transcript = _format_options(job, fields), load_transcript(job)
+    was_diarized = job.header.result_options.get("diarize", False)
+    has_speakers = was_diarized or transcript.speakers
+    if options.format is TranscriptFormat.DIARIZED_JSON and not has_speakers:
+        message = "The job was not diarized: submit it with diarize=true."
+        raise InvalidRequestError(message, param="response_format")
+    is_estimated = any(isinstance(each.result, Segment) for each in transcript.passages)
+    if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
+        transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
+    names = job.names() if fields.names else {}
+    options = replace(options, show_speakers=bool(was_diarized or names))
+    return transcript_response(renamed(transcript, names), options)
+
+
+def _format_options(job: Job, query: _TranscriptQuery) -> FormatOptions:
+    submitted = {
+        name: value
+        for name, value in job.header.result_options.items()
+        if query.response_format in TRANSCRIPT_OPTIONS.get(name, ())
+    }
+    fields = submitted | query.model_dump(exclude={"names"}, exclude_none=True)
+    return FormatOptions.of(FORMS[job.header.kind].parse({"model": job.header.model} | fields))
+
+
+def _rename_speakers(backend: JobBackend, job_id: str, names: dict[str, str | None]) -> JobObject:
+    job = backend.jobs.find(job_id)
+    labels = require_completed(job).speakers
+    if unknown_labels := [label for label in names if label not in labels]:
+        message = (
+            describe_unknown("speaker", unknown_labels[0], labels)
+            if labels
+            else "The job has no speakers."
+        )
         raise InvalidRequestError(message, param="speakers")
     with writing_to():
         backend.volume.check_room(BLOCK_BYTES)
@@ -128,23 +256,23 @@ def _renamed(backend: JobBackend, job_id: str, names: dict[str, str | None]) -> 
     return view(backend, job.folder)
 
 
-def _places(backend: JobBackend, page: JobPage) -> Iterable[Place]:
-    before = _place(backend, page.after) if page.after else None
-    if not page.idempotency_key:
-        return backend.jobs.newest(page.status, before)
+def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Place]:
+    before = _parse_cursor(backend, query.after) if query.after else None
+    if not query.idempotency_key:
+        return backend.jobs.newest(query.status, before)
     with contextlib.suppress(NotFoundError):
-        place = place_of(backend.jobs.folder_of(id_for(page.idempotency_key, backend.key)))
-        if not before or place < before:
-            return [place]
+        position = place_of(backend.jobs.folder_of(id_for(query.idempotency_key, backend.key)))
+        if not before or position < before:
+            return [position]
     return []
 
 
-def _cursor(place: Place) -> str:
-    """Unlike an id, it keeps its meaning when the job is deleted."""
-    return f"{place[1]}@{place[0]!r}"
+def _format_cursor(position: Place) -> str:
+    """Unlike an id, a cursor stays valid when its job is deleted."""
+    return f"{position[1]}@{position[0]!r}"
 
 
-def _place(backend: JobBackend, after: str) -> Place:
+def _parse_cursor(backend: JobBackend, after: str) -> Place:
     if cursor := _CURSOR.fullmatch(after):
         return float(cursor[2]), cursor[1]
     return place_of(backend.jobs.folder_of(after))

@@ -13,15 +13,19 @@ from typing import Any, BinaryIO
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
+from voxfleet_gateway.api.openapi import header_parameter, response
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import Job
 from voxfleet_gateway.jobs.records import Header, Kind
 from voxfleet_gateway.jobs.store import LONGEST_KEY, JobBackend, id_for
-from voxfleet_gateway.jobs.views import view
+from voxfleet_gateway.jobs.views import JobObject, view
 from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
 
-_NAME_CHARACTERS = 255
+IDEMPOTENCY_KEY = header_parameter("Idempotency-Key")
+JOB_ACCEPTED = response("With `background`, a job", header="location") | {"model": JobObject}
+
+_MAX_NAME_CHARS = 255
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class Submission:
             model=model,
             other_models=tuple(others),
             embedded_for=None if models[0].needs_encoder else models[0].card.weights,
-            # Its end is kept, because a headerless recording is known by its extension.
-            name=self.name[-_NAME_CHARACTERS:].encode(errors="replace").decode(),
+            # Keep the end, because the extension gives the format of headerless audio.
+            name=self.name[-_MAX_NAME_CHARS:].encode(errors="replace").decode(),
             result_options=self.result_options,
             input_bytes=self.audio.seek(0, os.SEEK_END) if self.audio else 0,
             work_bytes=self.work_bytes,
@@ -62,9 +66,9 @@ class Submission:
 async def submit(
     request: Request, submission: Submission, check: Callable[[], Awaitable[list[ServedModel]]]
 ) -> Response:
-    """`check` refuses what could never be done, and returns the models needed, the main one first.
+    """`check` validates the request, and returns the models that it needs, the main one first.
 
-    A repeat is not checked again, so it finds its job even while the workers are away.
+    A repeated request is not checked again, so it finds its job even while workers are down.
     """
     backend: JobBackend = request.state.backend
     key = _idempotency_key(request)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 
 from voxfleet_gateway.api.bodies import read_upload
+from voxfleet_gateway.api.openapi import response, upload_body
 from voxfleet_gateway.api.responses import Resources, while_connected
 from voxfleet_gateway.audio.clips import read_clip
 from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
@@ -22,7 +23,7 @@ from voxfleet_gateway.backend.embeddings import (
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.limits import MB
-from voxfleet_gateway.schemas.fields import Fields, Name, explaining
+from voxfleet_gateway.schemas.audio import EmbeddingForm, EmbeddingObject
 from voxfleet_gateway.storage.records import Record
 from voxfleet_shared.messages import Capability, Priority, Role
 from voxfleet_shared.tensor_format import Serialised, Tensors
@@ -30,40 +31,49 @@ from voxfleet_shared.tensor_format import Serialised, Tensors
 router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 
 
-class EmbeddingForm(Fields):
-    model: Name
-
-
-@router.post("")
-async def create_embedding(request: Request, resources: Resources) -> Response:
+@router.post(
+    "",
+    summary="Encode a clip, or store its embeddings",
+    openapi_extra=upload_body(EmbeddingForm, instead=TENSOR),
+)
+async def create_embedding(request: Request, resources: Resources) -> EmbeddingObject:
     backend: Backend = request.state.backend
     upload = await resources.enter_async_context(read_upload(request, or_file=TENSOR))
-    with explaining(EmbeddingForm):
-        form = EmbeddingForm.model_validate(upload.fields)
+    form = EmbeddingForm.parse(upload.fields)
 
-    async def respond() -> Response:
+    async def respond() -> EmbeddingObject:
         has_audio, hold = upload.field != TENSOR, request.state.hold_audio
         model = await backend.catalog.resolve(
             form.model, Capability.EMBEDDING, needs_encoder=has_audio
         )
         fields = {"model": model.name}
         if has_audio:
-            longest_s = model.card.clip_seconds
-            samples = await read_clip(upload.file, upload.filename, "file", longest_s, hold=hold)
-            rows, tensors = (await _embedded(backend, model, samples))[TENSOR], {"samples": samples}
+            max_s = model.card.clip_seconds
+            samples = await read_clip(upload.file, upload.filename, "file", max_s, hold=hold)
+            rows, tensors = (await _embed(backend, model, samples))[TENSOR], {"samples": samples}
         else:
             rows = await _read_rows(upload.file, model, hold)
             fields, tensors = fields | {"weights": model.card.weights}, {TENSOR: rows}
-        shelf, (tokens, dim) = backend.records.clips, rows.shape
-        clip = await shelf.add(Record(shelf.new_id(), fields, tensors))
-        head = {"id": clip.id, "object": "audio.embedding", "model": model.name}
-        sizes = {"tokens": tokens, "dim": dim, "expires_at": int(clip.fields["expires_at"])}
-        return JSONResponse(head | sizes)
+        store, (tokens, dim) = backend.records.clips, rows.shape
+        clip = await store.add(Record(store.new_id(), fields, tensors))
+        return {
+            "id": clip.id,
+            "object": "audio.embedding",
+            "model": model.name,
+            "tokens": tokens,
+            "dim": dim,
+            "expires_at": int(clip.fields["expires_at"]),
+        }
 
     return await while_connected(request, respond())
 
 
-@router.get("/{embedding_id}")
+@router.get(
+    "/{embedding_id}",
+    summary="Download an embedding",
+    response_class=Response,
+    responses={200: response("safetensors, with `embeddings`", "application/octet-stream")},
+)
 async def download_embedding(request: Request, embedding_id: str) -> Response:
     backend: Backend = request.state.backend
 
@@ -72,7 +82,7 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
         tensors = clip.tensors
         if is_audio(clip):
             model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
-            tensors = await _embedded(backend, model, tensors["samples"])
+            tensors = await _embed(backend, model, tensors["samples"])
         data = Serialised(tensors)
         headers = {"content-length": str(data.size), "content-type": "application/octet-stream"}
         return StreamingResponse(data.parts(MB), headers=headers)
@@ -81,14 +91,14 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
 
 
 async def _read_rows(file: BinaryIO, model: ServedModel, hold: Callable[[int], None]) -> Rows:
-    if Role.DECODER in model.card.roles:  # A worker that has only the tower knows of none.
+    if Role.DECODER in model.card.roles:  # An encoder-only worker's card lists no decoder.
         check_takes_embeddings(model)
     opened = await asyncio.to_thread(EmbeddingsFile.open, file, model.card)
     hold(opened.float32_bytes)
     return await asyncio.to_thread(opened.read)
 
 
-async def _embedded(backend: Backend, model: ServedModel, samples: Samples) -> Tensors:
-    recipe = await embedding_of(backend, model, samples)
-    supply = TensorCache(backend, [recipe], Priority.REQUEST)
-    return await supply.use(lambda: backend.tensors.get(recipe.name))
+async def _embed(backend: Backend, model: ServedModel, samples: Samples) -> Tensors:
+    spec = await embedding_of(backend, model, samples)
+    cache = TensorCache(backend, [spec], Priority.REQUEST)
+    return await cache.use(lambda: backend.tensors.get(spec.name))

@@ -7,24 +7,31 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
 
 from voxfleet_gateway.api.bodies import Upload, read_upload
-from voxfleet_gateway.api.openai.job_results import TRANSCRIPT_OPTIONS
-from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
+from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
+from voxfleet_gateway.api.openai.submissions import (
+    IDEMPOTENCY_KEY,
+    JOB_ACCEPTED,
+    Submission,
+    cannot_stream,
+    submit,
+)
+from voxfleet_gateway.api.openapi import response, upload_body
 from voxfleet_gateway.api.responses import (
+    TEXT_TYPES,
+    WARNINGS_HEADER,
     Resources,
     event_stream,
-    transcript_reply,
+    transcript_response,
     while_connected,
 )
 from voxfleet_gateway.asr.formats import (
     FormatOptions,
-    Json,
-    logprobs,
+    logprob_objects,
     render,
     speaker_segment,
-    summary,
+    summarise,
 )
 from voxfleet_gateway.asr.pipeline import Event, Progress, check, open_recording, transcribe
 from voxfleet_gateway.asr.request import TranscriptionRequest
@@ -43,61 +50,88 @@ from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.work import FORMS
 from voxfleet_gateway.limits import MB, offload
-from voxfleet_gateway.schemas.fields import explaining
-from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
+from voxfleet_gateway.schemas.fields import as_invalid_request
+from voxfleet_gateway.schemas.transcription import (
+    BackgroundField,
+    TranscriptDelta,
+    WithResult,
+    TranscriptEvent,
+    TranscriptionForm,
+    TranscriptReply,
+    TranslationForm,
+)
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
-_ID = "embedding_id"
+_EMBEDDING_ID = "embedding_id"
 
 
-class Mode(BaseModel):
-    background: bool = False
-
-
-@router.post("/transcriptions")
+@router.post(
+    "/transcriptions",
+    summary="Transcribe a recording",
+    openapi_extra=upload_body(TranscriptionForm, BackgroundField, instead=_EMBEDDING_ID)
+    | IDEMPOTENCY_KEY,
+    response_model=TranscriptReply,
+    responses={
+        200: response(
+            "The transcript", *TEXT_TYPES, header=WARNINGS_HEADER, events=TranscriptEvent
+        ),
+        202: JOB_ACCEPTED,
+    },
+)
 async def create_transcription(request: Request, resources: Resources) -> Response:
-    return await _answer(request, resources, Kind.TRANSCRIPTION)
+    return await _respond(request, resources, Kind.TRANSCRIPTION)
 
 
-@router.post("/translations")
+@router.post(
+    "/translations",
+    summary="Translate a recording into English text",
+    openapi_extra=upload_body(TranslationForm, BackgroundField) | IDEMPOTENCY_KEY,
+    response_model=TranscriptReply,
+    responses={
+        200: response("The translation", *TEXT_TYPES, header=WARNINGS_HEADER),
+        202: JOB_ACCEPTED,
+    },
+)
 async def create_translation(request: Request, resources: Resources) -> Response:
-    return await _answer(request, resources, Kind.TRANSLATION)
+    return await _respond(request, resources, Kind.TRANSLATION)
 
 
-async def _answer(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
+async def _respond(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request, or_id=_ID))
-    if kind is Kind.TRANSLATION and _ID in upload.fields:
-        message = f"A translation takes no {_ID}: send the audio as 'file'."
-        raise InvalidRequestError(message, param=_ID, code="unsupported_parameter")
-    with explaining(Mode):
-        mode = Mode(background=upload.fields.pop("background", False))
+    upload = await resources.enter_async_context(read_upload(request, or_id=_EMBEDDING_ID))
+    if kind is Kind.TRANSLATION and _EMBEDDING_ID in upload.fields:
+        message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
+        raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
+    with as_invalid_request(BackgroundField):
+        mode = BackgroundField(background=upload.fields.pop("background", False))
     to_decode = MB * ("known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
 
     async def respond() -> Response:
-        events = transcribe(backend, *await _opened(request, upload, form))
+        events = transcribe(backend, *await _open_request(request, upload, form))
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
             return await event_stream(_stream_events(events, form))
         [transcript] = [event async for event in events if isinstance(event, Transcript)]
-        # Hours of words take a while to lay out.
-        return await asyncio.to_thread(transcript_reply, transcript, FormatOptions.of(form))
+        # Hours of words take a while to format.
+        return await asyncio.to_thread(transcript_response, transcript, FormatOptions.of(form))
 
     if mode.background:
-        return await _as_job(request, kind, upload, form)
+        return await _submit_job(request, kind, upload, form)
     return await while_connected(request, respond())
 
 
-async def _as_job(request: Request, kind: Kind, upload: Upload, form: TranslationForm) -> Response:
+async def _submit_job(
+    request: Request, kind: Kind, upload: Upload, form: TranslationForm
+) -> Response:
     backend: Backend = request.state.backend
     if isinstance(form, TranscriptionForm) and form.stream:
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        return await check(backend, *await _opened(request, upload, form, for_job=True))
+        return await check(backend, *await _open_request(request, upload, form, for_job=True))
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
@@ -108,49 +142,55 @@ async def _as_job(request: Request, kind: Kind, upload: Upload, form: Translatio
     )
 
 
-async def _opened(
+async def _open_request(
     request: Request, upload: Upload, form: TranslationForm, for_job: bool = False
 ) -> tuple[TranscriptionRequest, Source | Embeddings]:
-    """A job may outlast an id, so what that stands for is copied into the upload's empty file."""
+    """A job may outlive a stored embedding, so that is copied into the upload's empty file."""
     backend: Backend = request.state.backend
     if not form.stored_clip:
         transcription = TranscriptionRequest.of(
-            form, await backend.catalog.resolve(form.model, form.needs)
+            form, await backend.catalog.resolve(form.model, form.required_capability)
         )
         return transcription, await open_recording(backend, upload.file, upload.filename)
-    record = await held_record(backend, form.stored_clip, _ID, request.state.hold_audio)
-    model = await backend.catalog.resolve(form.model, form.needs, needs_encoder=is_audio(record))
+    record = await held_record(backend, form.stored_clip, _EMBEDDING_ID, request.state.hold_audio)
+    model = await backend.catalog.resolve(
+        form.model, form.required_capability, needs_encoder=is_audio(record)
+    )
     check_takes_embeddings(model)
-    clip = clip_in(record, model, _ID)
-    if seconds_of(clip) > (longest_s := backend.settings.max_audio_s) + 1:
-        message = f"The embedding is too long: it may last up to {longest_s:g} s (max_audio_s)."
-        raise TooLargeError(message, param=_ID, code="audio_too_long")
+    clip = clip_in(record, model, _EMBEDDING_ID)
+    if seconds_of(clip) > (max_s := backend.settings.max_audio_s) + 1:
+        message = f"The embedding is too long: it may last up to {max_s:g} s (max_audio_s)."
+        raise TooLargeError(message, param=_EMBEDDING_ID, code="audio_too_long")
     if for_job:
         values = clip.rows if isinstance(clip, Embeddings) else clip
         request.state.hold_audio(values.nbytes)
         await asyncio.to_thread(np.save, upload.file, values)
-    return TranscriptionRequest.of(form, model), clip if isinstance(clip, Embeddings) else Decoded(
-        clip
-    )
+    source = clip if isinstance(clip, Embeddings) else Decoded(clip)
+    return TranscriptionRequest.of(form, model), source
 
 
 async def _stream_events(
     events: AsyncIterator[Event], form: TranscriptionForm
-) -> AsyncIterator[Json]:
+) -> AsyncIterator[TranscriptEvent]:
     numbers = itertools.count()
     async for event in events:
         if isinstance(event, Progress):
             passage = event.passage
-            delta: Json = {"delta": passage.text, "progress": event.fraction}
+            delta: TranscriptDelta = {
+                "type": "transcript.text.delta",
+                "delta": passage.text,
+                "progress": event.fraction,
+            }
             if form.include:
-                delta["logprobs"] = logprobs(passage.result.logprobs)
+                delta["logprobs"] = logprob_objects(passage.result.logprobs)
             if passage.speaker:
                 segment = speaker_segment(next(numbers), passage)
-                yield {"type": "transcript.text.delta", **delta, "segment_id": segment["id"]}
+                yield delta | {"segment_id": segment["id"]}
                 yield segment
             else:
-                yield {"type": "transcript.text.delta", **delta}
+                yield delta
         else:
-            result = await asyncio.to_thread(render, event, FormatOptions.of(form))
-            asked = {"result": result} if "response_format" in form.model_fields_set else {}
-            yield {"type": "transcript.text.done", **summary(event), **asked}
+            result: WithResult = {}
+            if "response_format" in form.model_fields_set:
+                result["result"] = await asyncio.to_thread(render, event, FormatOptions.of(form))
+            yield {"type": "transcript.text.done", **summarise(event), **result}

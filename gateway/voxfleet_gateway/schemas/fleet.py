@@ -1,3 +1,5 @@
+"""The replies that describe the fleet: its models, workers and queues."""
+
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -5,7 +7,7 @@ from typing_extensions import TypedDict
 from voxfleet_shared.messages import Capability, Priority, Role
 
 
-class Model(TypedDict):
+class ModelObject(TypedDict):
     """An alias has `alias_of`. A model has the other optional fields once it has been loaded."""
 
     id: str
@@ -20,12 +22,12 @@ class Model(TypedDict):
     context: NotRequired[int]
 
 
-class Models(TypedDict):
+class ModelList(TypedDict):
     object: Literal["list"]
-    data: list[Model]
+    data: list[ModelObject]
 
 
-class Worker(TypedDict):
+class WorkerObject(TypedDict):
     id: str
     role: Role
     models: list[str]
@@ -33,10 +35,10 @@ class Worker(TypedDict):
     host: str
     pid: int
     in_flight: int
-    state: str
+    state: Literal["ready", "loading"]
 
 
-class Queue(TypedDict):
+class QueueObject(TypedDict):
     model: str
     role: Role
     priority: Priority
@@ -44,11 +46,6 @@ class Queue(TypedDict):
     running: int
 
 
-class Fleet(TypedDict):
-    workers: list[Worker]
-    queues: list[Queue]
-
-
-class Probe(TypedDict):
-    status: str
-    waiting_for: NotRequired[list[str]]
+class FleetObject(TypedDict):
+    workers: list[WorkerObject]
+    queues: list[QueueObject]
