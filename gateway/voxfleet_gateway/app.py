@@ -75,7 +75,7 @@ def create_app(backend: JobBackend) -> FastAPI:
 
 
 async def run_gateway(settings: Settings, listener: socket.socket, announce: bool = True) -> None:
-    """Serve until SIGTERM or SIGINT, then release job leases and let open requests and calls finish."""
+    """Serve until SIGTERM or SIGINT, then release jobs and let open requests and calls finish."""
     stop = stop_signal()
     backend = JobBackend(settings)
     async with backend.running(), http_server(create_app(backend), listener, settings):
@@ -83,7 +83,7 @@ async def run_gateway(settings: Settings, listener: socket.socket, announce: boo
             log.info("listening at %s", url_of(listener))
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
-        sweepers = (each.jobs.keep_sweeping() for each in backend.by_key.values())
+        sweepers = (each.jobs.sweep_forever() for each in backend.by_key.values())
         async with in_background(
             _collect_garbage_periodically(), JobRunner(backend).run(), *sweepers
         ):

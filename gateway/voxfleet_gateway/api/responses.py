@@ -145,7 +145,7 @@ class TempAudioWriter:
 
     async def write(self, samples: Samples) -> None:
         if self._file.tell() > MB:  # Like a small upload, a short reply works on a full disk.
-            await asyncio.to_thread(self._volume.check_temporary_room, samples.nbytes)
+            await asyncio.to_thread(self._volume.check_temp_space, samples.nbytes)
         await asyncio.to_thread(self._encoder.write, samples)
 
     def close(self) -> None:

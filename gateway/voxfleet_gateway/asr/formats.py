@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from voxfleet_gateway.asr.languages import language_name
-from voxfleet_gateway.asr.segments import segments
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas.notices import warnings_field
@@ -29,7 +28,7 @@ from voxfleet_gateway.schemas.transcription import (
     WithWords,
 )
 from voxfleet_shared.messages import Capability, TokenLogprob
-from voxfleet_shared.transcription import Segment
+from voxfleet_shared.transcription import Scores
 
 _SEEK_PER_SECOND = 100
 _TASKS: dict[Capability, Literal["transcribe", "translate"]] = {
@@ -149,21 +148,20 @@ def _speaker_segments(transcript: Transcript) -> list[SpeakerSegment]:
 def _verbose_segments(transcript: Transcript) -> Iterator[VerboseSegment]:
     ids = itertools.count()
     for passage in transcript.passages:
-        result = passage.result
-        own_tokens = result.tokens if isinstance(result, Segment) else ()
-        for words in [passage.words] if isinstance(result, Segment) else segments(passage.words):
+        scores = passage.scores or Scores()
+        for words in passage.segments():
             yield {
                 "id": next(ids),
                 "seek": round(passage.start * _SEEK_PER_SECOND),
                 "start": words[0].start,
                 "end": words[-1].end,
                 "text": "".join(word.text for word in words),
-                "tokens": [*own_tokens, *(token for word in words for token in word.tokens)],
-                "language": result.language,
-                "temperature": result.temperature,
-                "avg_logprob": result.avg_logprob,
-                "compression_ratio": result.compression_ratio,
-                "no_speech_prob": result.no_speech_prob,
+                "tokens": [*passage.tokens, *(token for word in words for token in word.tokens)],
+                "language": passage.language,
+                "temperature": scores.temperature,
+                "avg_logprob": scores.avg_logprob,
+                "compression_ratio": scores.compression_ratio,
+                "no_speech_prob": scores.no_speech_prob,
                 **_speaker(passage),
             }
 

@@ -160,7 +160,7 @@ def _wait_reason(backend: JobBackend, job: Job, is_leased: bool) -> WaitReason |
         return WaitReason.DISK
     if not has_workers(backend, job.header):
         return WaitReason.WORKERS
-    return None if is_leased else backend.jobs.backoffs.of(job.id).lack
+    return None if is_leased else backend.jobs.backoffs.of(job.id).reason
 
 
 transcript_of = load_transcript  # SHIM

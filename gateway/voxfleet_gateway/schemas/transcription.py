@@ -66,13 +66,12 @@ class TranscriptFormat(StrEnum):
     SRT = "srt"
     VTT = "vtt"
 
-    @property
-    def is_subtitles(self) -> bool:
-        return self in (TranscriptFormat.SRT, TranscriptFormat.VTT)
+    @property  # SHIM
+    def has_times(self) -> bool:  # SHIM
+        return self in SUBTITLE_FORMATS or self is TranscriptFormat.VERBOSE_JSON  # SHIM
 
-    @property
-    def has_times(self) -> bool:
-        return self.is_subtitles or self is TranscriptFormat.VERBOSE_JSON
+
+SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 
 
 _SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
@@ -214,6 +213,10 @@ class TranslationForm(Fields):
         return CueLimits(self.max_line_width, self.max_line_count, self.max_cue_seconds)
 
     @property
+    def wants_times(self) -> bool:
+        return self.response_format in (*SUBTITLE_FORMATS, TranscriptFormat.VERBOSE_JSON)
+
+    @property
     def wants_speakers(self) -> bool:
         return False
 
@@ -232,7 +235,7 @@ class TranslationForm(Fields):
         if diarized and self.capability is Capability.TRANSLATION:
             raise InvalidRequestError("A translation has no speakers.", param="response_format")
         for name in self.model_fields_set.intersection(_CUE_FIELDS):
-            if not self.response_format.is_subtitles:
+            if self.response_format not in SUBTITLE_FORMATS:
                 raise _wrong_format(name, "srt or vtt")
 
 

@@ -14,7 +14,7 @@ from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas.fields import Fields, max_items
 from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.transcription import SpeakerName, TranscriptFormat
-from voxfleet_shared.transcription import DecodingOptions, WindowText, Word
+from voxfleet_shared.transcription import DecodingOptions, Word
 
 router = APIRouter(include_in_schema=False)
 
@@ -40,15 +40,6 @@ _HEADERS = {
 }
 _MAX_WORDS = 500
 """Per line. A window holds fewer, and cutting a line into cues takes quadratic time."""
-_UNSCORED = WindowText(
-    text="",
-    language="",
-    language_probability=0,
-    temperature=0,
-    avg_logprob=0,
-    compression_ratio=0,
-    no_speech_prob=0,
-)
 
 _Seconds = Annotated[float, Field(ge=0, le=1e7)]
 
@@ -66,7 +57,7 @@ class _SubtitleLine(Fields):
     def passage(self) -> Passage:
         words = tuple(Word(**word.model_dump()) for word in self.words)
         text = "".join(word.text for word in words)
-        return Passage(text, words[0].start, words[-1].end, words, _UNSCORED, self.speaker)
+        return Passage(text, words[0].start, words[-1].end, words, speaker=self.speaker)
 
 
 class _SubtitleFields(Fields):

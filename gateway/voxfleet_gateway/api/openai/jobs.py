@@ -49,6 +49,7 @@ from voxfleet_gateway.schemas.fields import (
 )
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
 from voxfleet_gateway.schemas.transcription import (
+    SUBTITLE_FORMATS,
     CueSeconds,
     Granularities,
     LineCount,
@@ -66,19 +67,17 @@ from voxfleet_shared.errors import (
     InvalidRequestError,
     NotFoundError,
 )
-from voxfleet_shared.transcription import Segment
 from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 _MAX_NAMED_SPEAKERS = 1000
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
-_SUBTITLES = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 TRANSCRIPT_OPTIONS = {
     "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
-    "max_line_width": _SUBTITLES,
-    "max_line_count": _SUBTITLES,
-    "max_cue_seconds": _SUBTITLES,
+    "max_line_width": SUBTITLE_FORMATS,
+    "max_line_count": SUBTITLE_FORMATS,
+    "max_cue_seconds": SUBTITLE_FORMATS,
 }
 """The options that a job keeps for its result, with the formats that each applies to."""
 
@@ -161,7 +160,7 @@ def cancel_job(job_id: str, request: Request) -> JobObject:
     with contextlib.suppress(DamagedJobError), writing_to():  # A damaged job shows as failed.
         job = Job(folder)
         if not job.outcome():
-            job.cancel_making_room()
+            job.cancel_freeing_space()
     return view(backend, folder)
 
 
@@ -222,7 +221,7 @@ def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
     if options.format is TranscriptFormat.DIARIZED_JSON and not has_speakers:
         message = "The job was not diarized: submit it with diarize=true."
         raise InvalidRequestError(message, param="response_format")
-    is_estimated = any(isinstance(each.result, Segment) for each in transcript.passages)
+    is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
     names = job.names() if fields.names else {}
@@ -251,7 +250,7 @@ def _rename_speakers(backend: JobBackend, job_id: str, names: dict[str, str | No
         )
         raise InvalidRequestError(message, param="speakers")
     with writing_to():
-        backend.volume.check_room(BLOCK_BYTES)
+        backend.volume.check_free_space(BLOCK_BYTES)
         job.rename_speakers(names)
     return view(backend, job.folder)
 

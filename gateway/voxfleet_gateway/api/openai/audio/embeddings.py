@@ -10,12 +10,12 @@ from fastapi.responses import StreamingResponse
 from voxfleet_gateway.api.bodies import read_upload
 from voxfleet_gateway.api.openapi import response, upload_body
 from voxfleet_gateway.api.responses import Resources, while_connected
+from voxfleet_gateway.asr.recognisers import check_takes_embeddings
 from voxfleet_gateway.audio.clips import read_clip
 from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import (
-    check_takes_embeddings,
     embedding_of,
     held_record,
     is_audio,

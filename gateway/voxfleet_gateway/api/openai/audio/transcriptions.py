@@ -34,6 +34,7 @@ from voxfleet_gateway.asr.formats import (
     summarise,
 )
 from voxfleet_gateway.asr.pipeline import Event, Progress, check, open_recording, transcribe
+from voxfleet_gateway.asr.recognisers import check_takes_embeddings
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.clips import seconds_of
@@ -41,7 +42,6 @@ from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import (
-    check_takes_embeddings,
     clip_in,
     held_record,
     is_audio,
@@ -54,11 +54,11 @@ from voxfleet_gateway.schemas.fields import as_invalid_request
 from voxfleet_gateway.schemas.transcription import (
     BackgroundField,
     TranscriptDelta,
-    WithResult,
     TranscriptEvent,
     TranscriptionForm,
     TranscriptReply,
     TranslationForm,
+    WithResult,
 )
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
@@ -148,7 +148,7 @@ async def _open_request(
     """A job may outlive a stored embedding, so that is copied into the upload's empty file."""
     backend: Backend = request.state.backend
     if not form.stored_clip:
-        transcription = TranscriptionRequest.of(
+        transcription = TranscriptionRequest.from_form(
             form, await backend.catalog.resolve(form.model, form.required_capability)
         )
         return transcription, await open_recording(backend, upload.file, upload.filename)
@@ -166,7 +166,7 @@ async def _open_request(
         request.state.hold_audio(values.nbytes)
         await asyncio.to_thread(np.save, upload.file, values)
     source = clip if isinstance(clip, Embeddings) else Decoded(clip)
-    return TranscriptionRequest.of(form, model), source
+    return TranscriptionRequest.from_form(form, model), source
 
 
 async def _stream_events(
@@ -182,7 +182,7 @@ async def _stream_events(
                 "progress": event.fraction,
             }
             if form.include:
-                delta["logprobs"] = logprob_objects(passage.result.logprobs)
+                delta["logprobs"] = logprob_objects(passage.logprobs)
             if passage.speaker:
                 segment = speaker_segment(next(numbers), passage)
                 yield delta | {"segment_id": segment["id"]}

@@ -18,7 +18,7 @@ from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.audio.clips import read_clip
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
 from voxfleet_gateway.audio.levels import Samples, levelled
-from voxfleet_gateway.audio.vad import FRAME_SECONDS, Vad
+from voxfleet_gateway.audio.vad import FRAME_SECONDS, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.limits import MB
 from voxfleet_gateway.schemas.fields import DeletedObject
@@ -169,11 +169,16 @@ def _check_sample(backend: Backend, samples: Samples) -> Samples:
     for_asr = resample(samples, OUTPUT_RATE, SAMPLE_RATE)
     if seconds < _MIN_SAMPLE_S:
         cause = f"too short: it lasts {seconds:.2f} s, and needs {_MIN_SAMPLE_S} to {_MAX_SAMPLE_S}"
-    elif (Vad(backend.vad).probabilities(for_asr) > 0.5).sum() * FRAME_SECONDS < _MIN_SPEECH_S:
+    elif _speech_seconds(backend, for_asr) < _MIN_SPEECH_S:
         cause = "silent, or has no speech"
     else:
         return for_asr
     raise InvalidRequestError(f"The sample is {cause}.", param=_SAMPLE, code="invalid_audio")
+
+
+def _speech_seconds(backend: Backend, samples: Samples) -> float:
+    is_speech = Vad(backend.vad).probabilities(samples) > VadOptions.threshold
+    return int(is_speech.sum()) * FRAME_SECONDS
 
 
 async def _transcribe_sample(backend: Backend, samples: Samples) -> str:
