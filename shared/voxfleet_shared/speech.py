@@ -1,4 +1,4 @@
-"""What travels between the gateway and the workers that speak."""
+"""Messages between the gateway and the TTS workers."""
 
 from typing import Self
 
@@ -13,18 +13,18 @@ _WITH_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class SynthesisTask(Task):
-    """Turn a line of text into sound, in one of the model's own voices."""
+    """Synthesise a text chunk in one of the model's built-in voices."""
 
     text: str
     voice: str
     or_default: bool = False
-    """Any voice is better than none, if that one cannot be had."""
+    """Fall back to the default voice if this one cannot be downloaded."""
     ahead: bool = False
-    """It is made ahead of the listener, so it may share the cores with another line."""
+    """The chunk is made ahead of playback, so it may share the cores with another."""
 
 
 class EnrolTask(Task):
-    """Turn the sample stored at `audio`, at 16 and 24 kHz, into the tensors stored at `voice`."""
+    """Turn the reference audio at `audio`, at 16 and 24 kHz, into the tensors at `voice`."""
 
     audio: str
     voice: str
@@ -35,16 +35,16 @@ class EnrolTask(Task):
 
 
 class SpeechTokensTask(GenerativeTask):
-    """Turn a line of text into speech tokens, in the voice stored at `voice`."""
+    """Turn a text chunk into speech tokens, in the voice stored at `voice`."""
 
     text: str
     voice: str
     transcript: str = ""
-    """What the voice's sample says. Without it, the line need not be in the sample's language."""
+    """Of the reference audio. Without it, the text need not be in the reference's language."""
     instructions: str = ""
     seed: int
     eager: bool = False
-    """Someone is waiting to hear it, so tokens are sent before it is known to end well."""
+    """Stream tokens before the sequence is known to end well, to lower time to first audio."""
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -52,19 +52,19 @@ class SpeechTokensTask(GenerativeTask):
 
 
 class SpeechTokens(Delta):
-    """Its `tokens` are all speech: the one that ends a line is left out."""
+    """Its `tokens` are all speech tokens: the end-of-sequence token is left out."""
 
 
 class VocodeTask(Task):
-    """Voice the next stretch of a line's tokens. With too few, it only says how many it needs."""
+    """Vocode the next token chunk. Given too few tokens, the reply only says how many it needs."""
 
     model_config = _WITH_BYTES
 
     voice: str
     tokens: tuple[int, ...]
-    """All so far."""
+    """All the text chunk's tokens so far."""
     state: bytes = b""
-    """From the hop before. It is all that a worker knows of the line, so any can take the next."""
+    """From the previous reply. Workers keep no state, so any of them can take the next task."""
     is_last: bool
     seed: int
 
@@ -74,7 +74,10 @@ class VocodeTask(Task):
 
 
 class AudioChunk(Message):
-    """It travels in the reply, so that it is published whole or not at all."""
+    """Audio travels in the reply, so that it is published whole or not at all.
+
+    Job journals store these fields, so their names must not change.
+    """
 
     model_config = _WITH_BYTES
 
@@ -82,9 +85,9 @@ class AudioChunk(Message):
     rate: int
     state: bytes = b""
     tokens_needed: int = 0
-    """In all, before the next hop."""
+    """How many tokens the next `VocodeTask` needs, counted from the start of the text chunk."""
     substitute: str = ""
-    """The voice that spoke, if the one asked for could not be had."""
+    """The fallback voice that was used, if the requested one could not be downloaded."""
 
     @classmethod
     def of(

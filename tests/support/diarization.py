@@ -1,4 +1,4 @@
-"""Scores who spoke when, and joins recordings of single speakers into dialogues."""
+"""Computes the diarization error rate (DER), and joins single-speaker clips into dialogues."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,33 +18,35 @@ _BRIDGED_S = 2.0
 _QUIET = 0.1
 
 
-def error_rate(pairs: Iterable[tuple[Sequence[Turn], Sequence[Turn]]]) -> float:
-    """In percent, over references and their hypotheses: missed, false and confused time."""
+def diarization_error_rate(pairs: Iterable[tuple[Sequence[Turn], Sequence[Turn]]]) -> float:
+    """DER in percent, over (reference, hypothesis) pairs: missed, false alarm and confused time."""
     wrong, spoken = np.sum([errors(*pair) for pair in pairs], axis=0)
     return float(100 * wrong / spoken)
 
 
 def errors(reference: Sequence[Turn], hypothesis: Sequence[Turn]) -> tuple[float, float]:
     """Seconds wrong and seconds of speech, outside the collars and the reference's overlaps."""
-    moments = np.arange(_STEP_S / 2, max(t["end"] for t in [*reference, *hypothesis]), _STEP_S)
-    true, said = _activity(reference, moments), _activity(hypothesis, moments)
+    times = np.arange(_STEP_S / 2, max(t["end"] for t in [*reference, *hypothesis]), _STEP_S)
+    true, predicted = _activity(reference, times), _activity(hypothesis, times)
     scored = true.sum(axis=0) <= 1
     for edge in np.nonzero(np.diff(true, prepend=False, append=False))[1]:
-        scored &= np.abs(moments - edge * _STEP_S) > _COLLAR_S
-    true, said = true[:, scored].astype(int), said[:, scored].astype(int)
-    wrong = np.maximum(true.sum(axis=0), said.sum(axis=0)).sum() - _best_match(true @ said.T)
+        scored &= np.abs(times - edge * _STEP_S) > _COLLAR_S
+    true, predicted = true[:, scored].astype(int), predicted[:, scored].astype(int)
+    wrong = np.maximum(true.sum(axis=0), predicted.sum(axis=0)).sum() - _best_match(
+        true @ predicted.T
+    )
     return wrong * _STEP_S, true.sum() * _STEP_S
 
 
-def _activity(turns: Sequence[Turn], moments: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """[speakers, moments], with each speaker's short pauses bridged."""
+def _activity(turns: Sequence[Turn], times: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """[speakers, times], with each speaker's short pauses bridged."""
     speakers = sorted({turn["speaker"] for turn in turns})
-    active = np.zeros((len(speakers), len(moments)), bool)
+    active = np.zeros((len(speakers), len(times)), bool)
     for row, speaker in zip(active, speakers, strict=True):
         reached = -np.inf
         for start, end in sorted((t["start"], t["end"]) for t in turns if t["speaker"] == speaker):
             start = reached if start - reached <= _BRIDGED_S else start
-            row[slice(*np.searchsorted(moments, (start, end)))] = True
+            row[slice(*np.searchsorted(times, (start, end)))] = True
             reached = max(reached, end)
     return active
 
@@ -62,7 +64,7 @@ def _best_match(shared: NDArray[np.int64]) -> int:
 def dialogue(
     clips: Iterable[tuple[str, NDArray[np.float32]]], pause_s: float = 0.5
 ) -> tuple[NDArray[np.float32], list[Turn]]:
-    """Each clip is a speaker and their samples. The quiet at its ends is left out."""
+    """Each clip is a speaker and their samples. Silence is trimmed from its ends."""
     parts, turns, at = [], [], 0.0
     for speaker, samples in clips:
         loud = np.flatnonzero(np.abs(samples) > _QUIET * np.abs(samples).max())
@@ -70,3 +72,6 @@ def dialogue(
         turns.append({"start": at, "end": at + len(parts[-2]) / SAMPLE_RATE, "speaker": speaker})
         at = turns[-1]["end"] + pause_s
     return np.concatenate(parts), turns
+
+
+error_rate = diarization_error_rate  # SHIM

@@ -1,1 +1,1 @@
-"""From an upload to windows of speech: decoding, levels, voice detection and cutting."""
+"""Audio decoding, encoding, resampling and voice activity detection (VAD)."""

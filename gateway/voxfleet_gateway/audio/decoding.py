@@ -1,28 +1,33 @@
-"""Decodes a recording of any length to blocks of mono, keeping to the file's own clock."""
+"""Decodes audio to mono float32: a recording of any length in blocks, or a short clip whole."""
 
+import asyncio
+import contextlib
 import copy
 import functools
+import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import BinaryIO, Protocol, Self
 
 import av
 import numpy as np
 
-from voxfleet_gateway.audio.container import SharedFile, invalid_audio
-from voxfleet_gateway.audio.levels import Samples, to_mono
-from voxfleet_gateway.audio.track import Track
-from voxfleet_shared.errors import TooLargeError
+from voxfleet_gateway.audio.container import AudioTrack, SharedFile, invalid_audio
+from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.samples import Samples, to_mono
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 from voxfleet_shared.messages import SAMPLE_RATE
 
-_LEEWAY_S = 1.0
-"""A codec pads a recording that is just within the limit."""
+_CODEC_PADDING_S = 1.0
+"""A codec's padding must not take a recording over the duration limit."""
 _MIX_SAMPLES = 4 * SAMPLE_RATE
-_LARGEST_SAMPLE = 2.0**31
+_MAX_SAMPLE = 2.0**31
+_CLIP_BLOCK_SAMPLES = 10 * SAMPLE_RATE
 
 
-class Source(Protocol):
+class AudioSource(Protocol):
     @property
     def stated_seconds(self) -> float | None: ...
 
@@ -34,16 +39,16 @@ class Source(Protocol):
 
     @property
     def damage(self) -> Sequence[str]:
-        """What could not be read, in words. It is known once the blocks have been."""
+        """Messages about what could not be decoded. Complete once every block has been read."""
 
     def blocks(self, size: int) -> Iterator[Samples]: ...
 
-    def by_channel(self) -> Sequence["Source"]:
-        """A source for each channel. They may be read at the same time. This blocks."""
+    def by_channel(self) -> Sequence["AudioSource"]:
+        """One source per channel, which may be read concurrently. This call blocks."""
 
 
-class Decoded:
-    """Samples that are already in memory."""
+class InMemoryAudio:
+    """An `AudioSource` over samples that are already decoded."""
 
     channel_count = 1
     damage = ()
@@ -55,14 +60,14 @@ class Decoded:
     def blocks(self, size: int) -> Iterator[Samples]:
         return (self._samples[at : at + size] for at in range(0, len(self._samples), size))
 
-    def by_channel(self) -> Sequence[Source]:
+    def by_channel(self) -> Sequence[AudioSource]:
         return [self]
 
 
 class Recording:
-    """Blocks, so use it off the event loop.
+    """An `AudioSource` over an encoded file. Its calls block, so use it off the event loop.
 
-    With `salvage`, a file that fails part-way gives what can be read, and tells of its `damage`.
+    With `salvage`, a file that fails part-way yields what can be read, and reports its `damage`.
     """
 
     def __init__(
@@ -74,17 +79,17 @@ class Recording:
         salvage: bool = False,
         longest_s: float = math.inf,
     ) -> None:
-        self._open = functools.partial(Track, SharedFile(file), filename, salvage)
+        self._open = functools.partial(AudioTrack, SharedFile(file), filename, salvage)
         self._track = self._open()
-        self._rate, self._longest_s = rate, longest_s
+        self._rate, self._max_seconds = rate, longest_s
         self._channel: int | None = None
         self._channels: list[Recording] = []
         self._decoded_samples = 0
         self.channel_count = self._track.channels
         self.stated_seconds = self._track.stated_seconds
-        """What the file claims, if anything."""
+        """The duration that the file declares, if any."""
         if longest_s < math.inf:
-            measured = self._open().measure(longest_s + _LEEWAY_S)
+            measured = self._open().measure(longest_s + _CODEC_PADDING_S)
             self._check_length(measured)
             self.stated_seconds = measured or self.stated_seconds
 
@@ -96,54 +101,54 @@ class Recording:
     def damage(self) -> Sequence[str]:
         return self._channels[0].damage if self._channels else self._track.damage
 
-    def by_channel(self) -> Sequence[Source]:
-        self._channels = [self._only(channel) for channel in range(self.channel_count)]
+    def by_channel(self) -> Sequence[AudioSource]:
+        self._channels = [self._for_channel(channel) for channel in range(self.channel_count)]
         return self._channels
 
     def blocks(self, size: int) -> Iterator[Samples]:
         """Blocks of `size` samples, and then what is left."""
-        held = np.empty(0, np.float32)
-        for samples in self._mono():
+        buffer = np.empty(0, np.float32)
+        for samples in self._mono_blocks():
             self._decoded_samples += len(samples)
             self._check_length(self.decoded_seconds)  # The packets may have understated it.
-            held = np.concatenate([held, samples])
-            while len(held) >= size:
-                yield held[:size]
-                held = held[size:]
+            buffer = np.concatenate([buffer, samples])
+            while len(buffer) >= size:
+                yield buffer[:size]
+                buffer = buffer[size:]
         if not self._decoded_samples:
             raise invalid_audio("The audio is too short: it has no samples that can be decoded.")
-        if len(held):
-            yield held
+        if len(buffer):
+            yield buffer
 
-    def _only(self, channel: int) -> "Recording":
+    def _for_channel(self, channel: int) -> "Recording":
         part = copy.copy(self)
         part._track, part._channel, part._channels = self._open(), channel, []
         return part
 
     def _check_length(self, seconds: float) -> None:
-        if seconds > self._longest_s + _LEEWAY_S:
+        if seconds > self._max_seconds + _CODEC_PADDING_S:
             raise TooLargeError(
-                f"The recording is too long: it may last up to {self._longest_s:g} s "
-                f"({self._longest_s / 3600:.3g} hours; max_audio_s).",
+                f"The recording is too long: it may last up to {self._max_seconds:g} s "
+                f"({self._max_seconds / 3600:.3g} hours; max_audio_s).",
                 param="file",
                 code="audio_too_long",
             )
 
-    def _mono(self) -> Iterator[Samples]:
-        # Joined files may change rate or layout part-way, and a resampler takes only one.
-        for _, frames in itertools.groupby(self._track.frames(), _shape):
+    def _mono_blocks(self) -> Iterator[Samples]:
+        # Concatenated files may change rate or layout part-way, and a resampler takes only one.
+        for _, frames in itertools.groupby(self._track.frames(), _frame_format):
             pending: list[Samples] = []
             count = 0
-            for frame in self._resampled(frames):
+            for frame in self._resample(frames):
                 pending.append(frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32))
                 count += frame.samples
                 if count >= _MIX_SAMPLES:
-                    yield _mixed(pending, self._channel)
+                    yield _downmix(pending, self._channel)
                     pending, count = [], 0
             if pending:
-                yield _mixed(pending, self._channel)
+                yield _downmix(pending, self._channel)
 
-    def _resampled(self, frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    def _resample(self, frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         resampler = av.AudioResampler(format="flt", rate=self._rate)
         try:
             for frame in frames:
@@ -151,16 +156,89 @@ class Recording:
                 yield from resampler.resample(frame)
             yield from resampler.resample(None)
         except av.FFmpegError as error:
-            self._track.stumble(error)
+            self._track.handle_error(error)
 
 
-def _shape(frame: av.AudioFrame) -> tuple[int, str, str]:
+def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
     return frame.sample_rate, frame.layout.name, frame.format.name
 
 
-def _mixed(pieces: list[Samples], only: int | None) -> Samples:
+def _downmix(pieces: list[Samples], channel: int | None) -> Samples:
     channels = np.concatenate(pieces)
-    channels[~(np.abs(channels) <= _LARGEST_SAMPLE)] = 0  # Also catches NaN.
-    if only is None:
+    channels[~(np.abs(channels) <= _MAX_SAMPLE)] = 0  # Also catches NaN.
+    if channel is None:
         return to_mono(channels)
-    return channels[:, only] if only < channels.shape[1] else np.zeros(len(channels), np.float32)
+    return (
+        channels[:, channel] if channel < channels.shape[1] else np.zeros(len(channels), np.float32)
+    )
+
+
+@dataclass(frozen=True)
+class ClipFile:
+    """A clip that is decoded only as it is transcribed, so it is never all in memory."""
+
+    content: bytes
+    filename: str
+    param: str
+    limit_s: float
+    seconds: float
+
+    @classmethod
+    async def measure(cls, content: bytes, filename: str, param: str, limit_s: float) -> Self:
+        clip = cls(content, filename, param, limit_s, seconds=0)
+        with clip_errors(param, limit_s):
+            return replace(clip, seconds=(await clip.open()).stated_seconds or 0)
+
+    async def open(self) -> Recording:
+        file = io.BytesIO(self.content)
+        return await asyncio.to_thread(Recording, file, self.filename, longest_s=self.limit_s)
+
+
+Clip = Samples | ClipFile | Embeddings
+"""Audio that a model takes whole, with no chunking and no VAD."""
+
+
+def seconds_of(clip: Clip) -> float:
+    return len(clip) / SAMPLE_RATE if isinstance(clip, np.ndarray) else clip.seconds
+
+
+async def read_clip(
+    file: BinaryIO,
+    filename: str,
+    param: str,
+    limit_s: float,
+    rate: int = SAMPLE_RATE,
+    hold: Callable[[int], None] = lambda _: None,
+) -> Samples:
+    """Decoding stops as soon as the clip is too long, or `hold` refuses to reserve more bytes."""
+    samples = bytearray()  # It grows in place, where joining blocks would double the memory.
+    with clip_errors(param, limit_s):
+        recording = await asyncio.to_thread(Recording, file, filename, rate)
+        blocks = recording.blocks(_CLIP_BLOCK_SAMPLES)
+        while (block := await asyncio.to_thread(next, blocks, None)) is not None:
+            if recording.decoded_seconds > limit_s:
+                raise _too_long(param, limit_s)
+            hold(block.nbytes)
+            samples += block.data
+    return np.frombuffer(samples, np.float32)
+
+
+@contextlib.contextmanager
+def clip_errors(param: str, limit_s: float) -> Iterator[None]:
+    """Make the decoder's errors, which describe an upload, describe the clip in `param`."""
+    try:
+        yield
+    except TooLargeError:
+        raise _too_long(param, limit_s) from None
+    except InvalidRequestError as error:
+        error.param = param
+        raise
+
+
+def _too_long(param: str, limit_s: float) -> InvalidRequestError:
+    message = f"The clip is too long: it may last up to {limit_s:g} s."
+    return InvalidRequestError(message, param=param, code="audio_too_long")
+
+
+Source = AudioSource  # SHIM
+Decoded = InMemoryAudio  # SHIM

@@ -1,21 +1,15 @@
-"""Encodes speech, live or as a file, with the FFmpeg that PyAV bundles."""
+"""Encodes speech as a stream or as a file, with the FFmpeg that PyAV bundles."""
 
-import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, BinaryIO
 
 import av
-import numpy as np
-from numpy.typing import NDArray
 
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples, quantise, to_frame
 
 OUTPUT_RATE = 24_000
-
-_FULL_SCALE = 2**15
-_RESAMPLER_PADDING_S = 0.02
 
 
 class AudioFormat(StrEnum):
@@ -26,43 +20,53 @@ class AudioFormat(StrEnum):
     WAV = "wav"
     PCM = "pcm"
 
-    @property
-    def media_type(self) -> str:
-        return _RECIPES[self].media_type
+    @property  # SHIM
+    def media_type(self) -> str:  # SHIM
+        return media_type(self)  # SHIM
 
-    @property
-    def bytes_per_second(self) -> int:
-        """For FLAC, the most that it takes."""
-        bitrate = _RECIPES[self].codec_options.get("b")
-        return int(bitrate.removesuffix("k")) * 1000 // 8 if bitrate else 2 * OUTPUT_RATE
+    @property  # SHIM
+    def bytes_per_second(self) -> int:  # SHIM
+        return bytes_per_second(self)  # SHIM
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _FormatSpec:
     media_type: str
     muxer: str
     codec: str
     codec_options: dict[str, str] = field(default_factory=dict)
-    live_options: dict[str, str] = field(default_factory=dict)
+    stream_options: dict[str, str] = field(default_factory=dict)
 
 
-_RECIPES = {
-    AudioFormat.MP3: _Recipe(
+_FORMATS = {
+    AudioFormat.MP3: _FormatSpec(
         "audio/mpeg", "mp3", "libmp3lame", {"b": "64k"}, {"id3v2_version": "0"}
     ),
     # A page for every packet: Ogg would otherwise gather a second of them.
-    AudioFormat.OPUS: _Recipe("audio/ogg", "ogg", "libopus", {"b": "48k"}, {"page_duration": "1"}),
-    AudioFormat.AAC: _Recipe("audio/aac", "adts", "aac", {"b": "64k", "aac_coder": "fast"}),
-    AudioFormat.FLAC: _Recipe(
+    AudioFormat.OPUS: _FormatSpec(
+        "audio/ogg", "ogg", "libopus", {"b": "48k"}, {"page_duration": "1"}
+    ),
+    AudioFormat.AAC: _FormatSpec("audio/aac", "adts", "aac", {"b": "64k", "aac_coder": "fast"}),
+    AudioFormat.FLAC: _FormatSpec(
         "audio/flac", "flac", "flac", {"frame_size": "1152"}, {"metadata_header_padding": "0"}
     ),
-    AudioFormat.WAV: _Recipe("audio/wav", "wav", "pcm_s16le"),
-    AudioFormat.PCM: _Recipe("audio/pcm", "s16le", "pcm_s16le"),
+    AudioFormat.WAV: _FormatSpec("audio/wav", "wav", "pcm_s16le"),
+    AudioFormat.PCM: _FormatSpec("audio/pcm", "s16le", "pcm_s16le"),
 }
 
 
-class _Outbox:
-    """Cannot seek, so a muxer marks lengths as unknown and never goes back to its header."""
+def media_type(format: AudioFormat) -> str:
+    return _FORMATS[format].media_type
+
+
+def bytes_per_second(format: AudioFormat) -> int:
+    """For FLAC, an upper bound."""
+    bitrate = _FORMATS[format].codec_options.get("b")
+    return int(bitrate.removesuffix("k")) * 1000 // 8 if bitrate else 2 * OUTPUT_RATE
+
+
+class _StreamBuffer:
+    """Has no `seek`, so a muxer marks lengths as unknown and never rewrites its header."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -77,42 +81,44 @@ class _Outbox:
 
 
 class _GuardedFile:
-    """Keeps a file's failure from FFmpeg, which would go on to fail again with its cause lost."""
+    """Hides a file's error from FFmpeg, which would fail again and lose the original cause."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.failure: Exception | None = None
         self._file = file
 
     def write(self, data: bytes) -> int:
-        return self._attempt(self._file.write, data, otherwise=len(data))
+        return self._attempt(self._file.write, data, default=len(data))
 
     def seek(self, offset: int, whence: int) -> int:
-        return self._attempt(self._file.seek, offset, whence, otherwise=offset)
+        return self._attempt(self._file.seek, offset, whence, default=offset)
 
     def tell(self) -> int:
-        return self._attempt(self._file.tell, otherwise=0)
+        return self._attempt(self._file.tell, default=0)
 
-    def _attempt(self, action: Callable[..., int], *arguments: Any, otherwise: int) -> int:
+    def _attempt(self, action: Callable[..., int], *arguments: Any, default: int) -> int:
         if not self.failure:
             try:
                 return action(*arguments)
             except (OSError, ValueError) as error:  # A cancelled request closes the file.
                 self.failure = error
-        return otherwise
+        return default
 
 
 class FileEncoder:
-    """A file that can seek gets the true lengths in its header."""
+    """Encodes mono at `OUTPUT_RATE`. A seekable file gets the true lengths in its header."""
 
-    def __init__(self, format: AudioFormat, file: BinaryIO | _Outbox) -> None:
-        recipe = _RECIPES[format]
-        options = {"flush_packets": "1", **recipe.live_options} if isinstance(file, _Outbox) else {}
-        self._file = file if isinstance(file, _Outbox) else _GuardedFile(file)
+    def __init__(self, format: AudioFormat, file: BinaryIO | _StreamBuffer) -> None:
+        spec = _FORMATS[format]
+        options = (
+            {"flush_packets": "1", **spec.stream_options} if isinstance(file, _StreamBuffer) else {}
+        )
+        self._file = file if isinstance(file, _StreamBuffer) else _GuardedFile(file)
         # `bitexact` leaves out the encoder's name, so a WAV header has its customary 44 bytes.
         options = {"fflags": "bitexact", **options}
-        self._container = av.open(self._file, "w", format=recipe.muxer, container_options=options)
+        self._container = av.open(self._file, "w", format=spec.muxer, container_options=options)
         stream = self._container.add_stream(
-            recipe.codec, OUTPUT_RATE, recipe.codec_options, layout="mono"
+            spec.codec, OUTPUT_RATE, spec.codec_options, layout="mono"
         )
         assert isinstance(stream, av.AudioStream)
         self._stream = stream
@@ -121,7 +127,7 @@ class FileEncoder:
 
     def write(self, samples: Samples) -> None:
         if len(samples):
-            frame = to_frame(quantised(samples), OUTPUT_RATE)
+            frame = to_frame(quantise(samples), OUTPUT_RATE)
             frame.pts = self._written_samples
             self._written_samples += len(samples)
             self._container.mux(self._stream.encode(frame))
@@ -138,51 +144,29 @@ class FileEncoder:
 
 
 class StreamEncoder:
-    """One live stream of mono at `OUTPUT_RATE`. Only the codec's last few frames are held back."""
+    """Encodes a stream of mono at `OUTPUT_RATE`. Only the codec's last few frames are buffered."""
 
     def __init__(self, format: AudioFormat) -> None:
-        self._outbox = _Outbox()
-        self._writer = FileEncoder(format, self._outbox)
+        self._buffer = _StreamBuffer()
+        self._encoder = FileEncoder(format, self._buffer)
 
     def feed(self, samples: Samples) -> bytes:
-        self._writer.write(samples)
-        return self._outbox.take()
+        self._encoder.write(samples)
+        return self._buffer.take()
 
     def finish(self) -> bytes:
-        self._writer.close()
-        return self._outbox.take()
+        self._encoder.close()
+        return self._buffer.take()
 
 
-def encode_whole(format: AudioFormat, blocks: Iterable[Samples], file: BinaryIO) -> None:
-    with contextlib.closing(FileEncoder(format, file)) as writer:
-        for block in blocks:
-            writer.write(block)
+import contextlib  # noqa  # SHIM
+from collections.abc import Iterable  # noqa  # SHIM
+from voxfleet_gateway.audio.samples import resample as resample  # noqa  # SHIM
+
+quantised = quantise  # SHIM
 
 
-def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:
-    """For a whole piece: blocks of a stream would click where they join."""
-    if from_rate == to_rate:
-        return samples
-    # The resampler returns nothing for a piece shorter than its filter, and may round down.
-    padded = np.pad(samples, (0, round(_RESAMPLER_PADDING_S * from_rate)))
-    resampler = av.AudioResampler(rate=to_rate)
-    frames = resampler.resample(to_frame(padded, from_rate)) + resampler.resample(None)
-    return from_frames(frames)[: round(len(samples) * to_rate / from_rate)]
-
-
-def to_frame(samples: NDArray[Any], rate: int) -> av.AudioFrame:
-    format = "s16" if samples.dtype == np.int16 else "flt"
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], format, "mono")
-    frame.sample_rate = rate
-    return frame
-
-
-def from_frames(frames: Iterable[av.AudioFrame]) -> Samples:
-    blocks = [frame.to_ndarray()[0] for frame in frames]
-    return np.concatenate([np.empty(0, np.float32), *blocks], dtype=np.float32)
-
-
-def quantised(samples: Samples) -> NDArray[np.int16]:
-    bounded = np.clip(np.nan_to_num(samples), -1, 1 - 1 / _FULL_SCALE)
-    levels: NDArray[np.int16] = np.rint(bounded * _FULL_SCALE).astype(np.int16)
-    return levels
+def encode_whole(format: AudioFormat, blocks: Iterable[Samples], file: BinaryIO) -> None:  # SHIM
+    with contextlib.closing(FileEncoder(format, file)) as writer:  # SHIM
+        for block in blocks:  # SHIM
+            writer.write(block)  # SHIM

@@ -1,11 +1,11 @@
-"""The bare samples that a live call carries, in blocks of any size."""
+"""Streaming codecs for a live call's headerless audio: 16-bit PCM and G.711."""
 
 from enum import StrEnum
 
 import av
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, from_frames, quantised, to_frame
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples, from_frames, quantise, to_frame
 from voxfleet_shared.messages import SAMPLE_RATE
 
 
@@ -32,11 +32,11 @@ _PACKET_BYTES = 1 << 17
 
 
 class WireDecoder:
-    """Gives samples at `SAMPLE_RATE`, about a millisecond behind."""
+    """Decodes blocks of any size to samples at `SAMPLE_RATE`, with about a millisecond's delay."""
 
     def __init__(self, format: WireFormat) -> None:
         self.format = format
-        self._codec = _codec(format, av.CodecContext.create(_CODECS[format], "r"))
+        self._codec = _configure(format, av.CodecContext.create(_CODECS[format], "r"))
         self._resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
         self._half_sample = b""
 
@@ -51,17 +51,17 @@ class WireDecoder:
 
 
 class WireEncoder:
-    """Takes samples at `OUTPUT_RATE`."""
+    """Encodes samples at `OUTPUT_RATE`."""
 
     def __init__(self, format: WireFormat) -> None:
-        self._codec = _codec(format, av.CodecContext.create(_CODECS[format], "w"))
+        self._codec = _configure(format, av.CodecContext.create(_CODECS[format], "w"))
         self._codec.format = av.AudioFormat("s16")
 
     def feed(self, samples: Samples) -> bytes:
-        return b"".join(map(bytes, self._codec.encode(to_frame(quantised(samples), OUTPUT_RATE))))
+        return b"".join(map(bytes, self._codec.encode(to_frame(quantise(samples), OUTPUT_RATE))))
 
 
-def _codec(format: WireFormat, codec: av.CodecContext) -> av.AudioCodecContext:
+def _configure(format: WireFormat, codec: av.CodecContext) -> av.AudioCodecContext:
     assert isinstance(codec, av.AudioCodecContext)
     codec.sample_rate, codec.layout = format.rate, av.AudioLayout("mono")
     return codec

@@ -1,164 +1,210 @@
-"""The speech pipeline: text in, as it is written, and sound out, in order."""
+"""The TTS pipeline: streaming text in, audio out, in order."""
 
 import asyncio
 import contextlib
 import itertools
+import re
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
-from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.audio.tempo import Tempo
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples, resample
+from voxfleet_gateway.audio.tempo import TimeStretcher
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.metrics import AUDIO, FirstOutput
-from voxfleet_gateway.tts.frontend.chunker import Pause, TextChunk, TextChunker
-from voxfleet_gateway.tts.frontend.pacing import Pacer
+from voxfleet_gateway.schemas.speech import SpeechFields
+from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_shared.chat import ChatDelta
 from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import AudioChunk
 
-_TURN_CHARACTERS = 256
-"""So much text is read in one turn of the event loop."""
-_PACED_CHARACTERS = 24
-_EAGER_LINES = 2
-"""Later ones are made ahead of the listener, so they can wait to be sure of ending well."""
+_STEP_CHARACTERS = 256
+"""How much text the frontend takes in one turn of the event loop."""
+_PACED_STEP_CHARACTERS = 24
+_EAGER_CHUNKS = 2
+"""Later chunks are made ahead of playback, so they can wait until their tokens are known good."""
+_MAX_IGNORED_FIELDS = 16
+_MAX_SILENCE_S = 3600
 
 
 @dataclass(frozen=True)
 class SpeechRequest:
-    """What is asked for."""
-
-    cast: VoiceSelection
+    selection: VoiceSelection
     speed: float = 1
     instructions: str = ""
     seed: int | None = None
     normalize: bool = True
     lexicon: Mapping[str, str] = field(default_factory=dict)
     live: bool = True
-    """Someone is listening, so the first sound matters more than the last."""
+    """The audio is streamed, so time to first audio matters more than total time."""
     paced: bool = False
-    """Lines are cut by the clock, to keep playback fed. So a seed does not repeat them."""
+    """Also split chunks by the clock, to keep playback fed. A seed then cannot repeat them."""
     priority: Priority = Priority.REQUEST
     synthesiser: Callable[[Backend, ChunkRequest], AsyncGenerator[AudioChunk]] = synthesise_chunk
-    """A job's recalls the lines that it has finished."""
+    """A job supplies one that replays finished chunks from its journal."""
+    cast = property(lambda self: self.selection)  # SHIM
+
+
+def parse_speech(given: dict[str, Any]) -> SpeechFields:
+    """Check the whole text now, because an error cannot be returned once audio is streaming."""
+    fields = SpeechFields.of(given)
+    pieces = list(PauseParser(strict=True).feed(fields.input, closing=True))
+    if not any(any(map(str.isalnum, piece)) for piece in pieces if isinstance(piece, str)):
+        raise empty_input_error()
+    if sum(piece.seconds for piece in pieces if isinstance(piece, Pause)) > _MAX_SILENCE_S:
+        raise InvalidRequestError(f"The pauses may add up to {_MAX_SILENCE_S} s.", param="input")
+    return fields
+
+
+def empty_input_error() -> InvalidRequestError:
+    message = "The input is empty or has nothing that can be spoken: it needs letters or digits."
+    return InvalidRequestError(message, param="input")
+
+
+def speech_request(
+    fields: SpeechFields, selection: VoiceSelection, lexicon: Mapping[str, str]
+) -> SpeechRequest:
+    lexicon = {**lexicon, **fields.lexicon}
+    selection.validate(fields.input, exempt=lexicon)
+    instructions = fields.instructions.strip()
+    return SpeechRequest(
+        selection, fields.speed, instructions, fields.seed, fields.normalize, lexicon, fields.stream
+    )
+
+
+def ignored_fields(fields: SpeechFields, selection: VoiceSelection) -> list[str]:
+    """The fields that are unknown, or that a voice cannot honour."""
+    names = [re.sub(r"[^\w-]", "_", name[:40], flags=re.ASCII) for name in fields.model_extra or ()]
+    if not all(voice.reference for voice in selection.voices):
+        given = {"instructions": fields.instructions.strip(), "seed": fields.seed is not None}
+        names[:0] = filter(given.get, given)
+    return names[:_MAX_IGNORED_FIELDS]
 
 
 async def speak(
     backend: Backend, request: SpeechRequest, texts: AsyncIterator[str]
 ) -> AsyncGenerator[Samples]:
-    """Blocks at `OUTPUT_RATE`, none of them empty."""
-    async with contextlib.aclosing(perform(backend, request, texts)) as steps:
+    """Yield non-empty blocks of audio at `OUTPUT_RATE`."""
+    async with contextlib.aclosing(speak_with_chunks(backend, request, texts)) as steps:
         async for step in steps:
             if not isinstance(step, TextChunk):
                 yield step
 
 
-async def perform(
+async def speak_with_chunks(
     backend: Backend, request: SpeechRequest, texts: AsyncIterator[str]
 ) -> AsyncGenerator[TextChunk | Samples]:
-    """As `speak`, with each line just ahead of its first block."""
+    """As `speak`, but also yield each text chunk just before its first block."""
     seed = secrets.randbits(63) if request.seed is None else request.seed
     numbers = itertools.count()
-    has_begun = False
+    has_audio = False
 
-    async def sound_of(item: TextChunk | Pause) -> AsyncIterator[TextChunk | Samples]:
-        nonlocal has_begun
+    async def synthesise(item: TextChunk | Pause) -> AsyncIterator[TextChunk | Samples]:
+        nonlocal has_audio
         if isinstance(item, Pause):
             yield np.zeros(round(item.seconds * OUTPUT_RATE), np.float32)
             return
-        number, voice = next(numbers), request.cast.voice_for(item.text)
-        line = ChunkRequest(
+        number, voice = next(numbers), request.selection.voice_for(item.text)
+        chunk = ChunkRequest(
             item.text,
             voice,
             request.instructions,
             seed + number,
             is_first=not number,
-            eager=request.live and number < _EAGER_LINES,
+            eager=request.live and number < _EAGER_CHUNKS,
             priority=request.priority,
-            # Once a stream's headers have gone, the caller could not be told.
-            or_default=voice.is_stock and not (request.live and has_begun),
+            # Once a stream's headers have gone, a substitution could not be reported.
+            or_default=voice.is_stock and not (request.live and has_audio),
         )
-        tempo, cue, wait = Tempo(request.speed), [item], FirstOutput(AUDIO, voice.model.name)
-        async with contextlib.aclosing(request.synthesiser(backend, line)) as sounds:
-            async for sound in sounds:
-                has_begun = True
-                request.cast.note_substitute(voice, sound.substitute)
-                if line.is_first:
-                    wait.end()
-                block = await asyncio.to_thread(_adjusted, sound, tempo)
-                if cue:
-                    yield cue.pop()
+        stretcher, unannounced = TimeStretcher(request.speed), [item]
+        first_audio = FirstOutput(AUDIO, voice.model.name)
+        async with contextlib.aclosing(request.synthesiser(backend, chunk)) as audio_chunks:
+            async for audio in audio_chunks:
+                has_audio = True
+                request.selection.record_substitute(voice, audio.substitute)
+                if chunk.is_first:
+                    first_audio.end()
+                block = await asyncio.to_thread(_postprocess, audio, stretcher)
+                if unannounced:
+                    yield unannounced.pop()
                 yield block
-        yield tempo.finish()
+        yield stretcher.finish()
 
-    def at_once() -> int:
-        if request.live and not has_begun:  # The first line has the workers to itself.
+    def concurrency() -> int:
+        if request.live and not has_audio:  # The first chunk has the workers to itself.
             return 1
-        vocoders = {voice.model.stage(Role.VOCODER) for voice in request.cast.voices}
+        vocoders = {voice.model.stage(Role.VOCODER) for voice in request.selection.voices}
         return 1 + max(1, sum(map(backend.registry.capacity, vocoders)))
 
-    blocks = in_order((sound_of(item) async for item in _script(request, texts)), at_once)
-    held: list[TextChunk | Samples] = []
+    items = _run_frontend(request, texts)
+    blocks = in_order((synthesise(item) async for item in items), concurrency)
+    pending: list[TextChunk | Samples] = []
     async with contextlib.aclosing(blocks):
         async for block in blocks:
-            held += [block] if isinstance(block, TextChunk) or len(block) else []
-            # An opening pause waits too, so that a voice that fails does so before any sound.
-            while held and has_begun:
-                yield held.pop(0)
+            pending += [block] if isinstance(block, TextChunk) or len(block) else []
+            # A leading pause is held too, so that a voice that fails does so before any audio.
+            while pending and has_audio:
+                yield pending.pop(0)
 
 
 async def speak_reply(
     backend: Backend, request: SpeechRequest, pieces: AsyncIterator[ChatDelta]
 ) -> AsyncGenerator[ChatDelta | Samples]:
-    """Every piece, each ahead of its sound. Speech begins while the rest is being written."""
-    written: list[ChatDelta] = []
+    """Speak a chat reply while it is generated, and yield each delta before its audio."""
+    deltas: list[ChatDelta] = []
 
     async def contents() -> AsyncIterator[str]:
         async for piece in pieces:
-            written.append(piece)
+            deltas.append(piece)
             yield piece.content
 
     async with contextlib.aclosing(speak(backend, request, contents())) as blocks:
         async for block in blocks:
-            while written:
-                yield written.pop(0)
+            while deltas:
+                yield deltas.pop(0)
             yield block
-    for piece in written:
+    for piece in deltas:
         yield piece
 
 
-async def _script(
+async def _run_frontend(
     request: SpeechRequest, texts: AsyncIterator[str]
 ) -> AsyncIterator[TextChunk | Pause]:
-    """Only as much is read as is asked for, so a long text starts as soon as a short one."""
-    cast, pacer = request.cast, Pacer(request.speed)
-    script = TextChunker(cast.language_of, request.normalize, request.lexicon)
-    step = _PACED_CHARACTERS if request.paced else _TURN_CHARACTERS
+    """Chunk the text lazily, so that a long text starts as soon as a short one."""
+    selection, pacer = request.selection, Pacer(request.speed)
+    chunker = TextChunker(selection.language_of, request.normalize, request.lexicon)
+    step = _PACED_STEP_CHARACTERS if request.paced else _STEP_CHARACTERS
 
     async def items() -> AsyncIterator[Sequence[TextChunk | Pause]]:
         async for text in texts:
             for at in range(0, len(text), step):
-                yield script.feed(text[at : at + step])
+                yield chunker.feed(text[at : at + step])
                 if request.paced:
-                    yield pacer.due(script)
-                await asyncio.sleep(0)  # Other requests get a turn, even if no line has come of it.
-        yield script.finish()
+                    yield pacer.flush_due(chunker)
+                await asyncio.sleep(0)  # Other requests get a turn, even if this made no chunk.
+        yield chunker.finish()
 
     is_first = True
     async for batch in items():
         for item in batch:
             if is_first and isinstance(item, TextChunk):
                 is_first = False
-                cast.validate(item.text)  # All that is known of a reply that is being written.
+                selection.validate(item.text)  # The rest of a streamed reply is not known yet.
             yield item
-            pacer.count(item)
+            pacer.record(item)
 
 
-def _adjusted(sound: AudioChunk, tempo: Tempo) -> Samples:
-    return tempo.feed(resample(sound.samples, sound.rate, OUTPUT_RATE))
+def _postprocess(audio: AudioChunk, stretcher: TimeStretcher) -> Samples:
+    return stretcher.feed(resample(audio.samples, audio.rate, OUTPUT_RATE))
+
+
+perform = speak_with_chunks  # SHIM

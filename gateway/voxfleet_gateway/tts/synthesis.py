@@ -1,4 +1,4 @@
-"""Turns one line into sound: in one step, or through speech tokens and the vocoder's hops."""
+"""Synthesises one text chunk: in one vocoder task, or as speech tokens vocoded in token chunks."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import resample
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import digest_of
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.tts.frontend.languages import main_script
-from voxfleet_gateway.tts.voices.voice import Sample, Voice
+from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice
 from voxfleet_shared.concurrency import ReadAhead
 from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
-from voxfleet_shared.scripts import scripts_of
 from voxfleet_shared.speech import (
     AudioChunk,
     EnrolTask,
@@ -23,8 +23,9 @@ from voxfleet_shared.speech import (
     SynthesisTask,
     VocodeTask,
 )
+from voxfleet_shared.text import scripts_of
 
-_SOUND = TypeAdapter(AudioChunk)
+_AUDIO = TypeAdapter(AudioChunk)
 _TOKENS = TypeAdapter(SpeechTokens)
 
 
@@ -36,76 +37,77 @@ class ChunkRequest:
     seed: int
     is_first: bool
     eager: bool
-    """Sound is wanted before the line's tokens are all made."""
+    """Start vocoding before all the speech tokens are generated."""
     priority: Priority
     or_default: bool = False
-    """The model's default may speak if the voice cannot be had."""
+    """Fall back to the model's default voice if this one cannot be downloaded."""
 
 
-async def synthesise_chunk(backend: Backend, line: ChunkRequest) -> AsyncGenerator[AudioChunk]:
-    voice = line.voice
-    if not voice.sample:
+async def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
+    voice = chunk.voice
+    if not voice.reference:
         task = SynthesisTask(
-            text=line.text, voice=voice.name, or_default=line.or_default, ahead=not line.is_first
+            text=chunk.text, voice=voice.name, or_default=chunk.or_default, ahead=not chunk.is_first
         )
         vocoder = voice.model.stage(Role.VOCODER)
-        yield await backend.dispatcher.run(vocoder, task, _SOUND, line.priority)
+        yield await backend.dispatcher.run(vocoder, task, _AUDIO, chunk.priority)
         return
-    async with contextlib.aclosing(_through_tokens(backend, line, voice.sample)) as sounds:
-        async for sound in sounds:
-            yield sound
+    async with contextlib.aclosing(_synthesise_cloned(backend, chunk, voice.reference)) as stream:
+        async for audio in stream:
+            yield audio
 
 
-async def _through_tokens(
-    backend: Backend, line: ChunkRequest, sample: Sample
+async def _synthesise_cloned(
+    backend: Backend, chunk: ChunkRequest, reference: ReferenceAudio
 ) -> AsyncGenerator[AudioChunk]:
-    model = line.voice.model
-    recipe = await _enrolment(backend.key, line.voice, sample)
-    supply = TensorCache(backend, [recipe], line.priority)
-    alike = main_script(scripts_of(line.text)) in (None, main_script(scripts_of(sample.transcript)))
+    model = chunk.voice.model
+    enrolment = await _enrolment_spec(backend.key, chunk.voice, reference)
+    cache = TensorCache(backend, [enrolment], chunk.priority)
+    reference_script = main_script(scripts_of(reference.transcript))
+    same_script = main_script(scripts_of(chunk.text)) in (None, reference_script)
     task = SpeechTokensTask(
-        text=line.text,
-        voice=recipe.name,
-        transcript=sample.transcript if alike else "",
-        instructions=line.instructions,
-        seed=line.seed,
-        eager=line.eager,
+        text=chunk.text,
+        voice=enrolment.name,
+        transcript=reference.transcript if same_script else "",
+        instructions=chunk.instructions,
+        seed=chunk.seed,
+        eager=chunk.eager,
     )
     tokens: list[int] = []
 
-    async def hop(state: bytes, count: int, is_last: bool = False) -> AudioChunk:
+    async def vocode(state: bytes, count: int, is_last: bool = False) -> AudioChunk:
         task = VocodeTask(
-            voice=recipe.name,
+            voice=enrolment.name,
             tokens=tuple(tokens[:count]),
             state=state,
             is_last=is_last,
-            seed=line.seed,
+            seed=chunk.seed,
         )
-        return await supply.run(model.stage(Role.VOCODER), task, _SOUND)
+        return await cache.run(model.stage(Role.VOCODER), task, _AUDIO)
 
-    making = supply.generate(model.stage(Role.SPEECH_TOKENS), task, _TOKENS)
+    token_stream = cache.generate(model.stage(Role.SPEECH_TOKENS), task, _TOKENS)
     async with (
-        backend.budget.pin([recipe.name], 0),
-        contextlib.aclosing(ReadAhead(making)) as pieces,
+        backend.budget.pin([enrolment.name], 0),
+        contextlib.aclosing(ReadAhead(token_stream)) as deltas,
     ):
-        # Where hops fall depends on the tokens alone, never on timing, so a seed repeats a line.
-        last = await hop(b"", 0) if line.eager else None
-        async for piece in pieces:
-            tokens += (token.id for token in piece.tokens)
+        # Token chunks depend on the tokens alone, never on timing, so a seed repeats the audio.
+        last = await vocode(b"", 0) if chunk.eager else None
+        async for delta in deltas:
+            tokens += (token.id for token in delta.tokens)
             while last and len(tokens) >= last.tokens_needed:
-                yield (last := await hop(last.state, last.tokens_needed))
-        yield await hop(last.state if last else b"", len(tokens), is_last=True)
+                yield (last := await vocode(last.state, last.tokens_needed))
+        yield await vocode(last.state if last else b"", len(tokens), is_last=True)
 
 
-async def _enrolment(key: str, voice: Voice, sample: Sample) -> TensorSpec:
-    name = await digest_of(f"voice {key} {voice.model.card.weights}", sample.samples)
+async def _enrolment_spec(key: str, voice: Voice, reference: ReferenceAudio) -> TensorSpec:
+    name = await digest_of(f"voice {key} {voice.model.card.weights}", reference.samples)
     return TensorSpec(
         name,
-        0,  # Too small to wait for room.
+        0,  # Too small to wait for the cache budget.
         voice.model.stage(Role.VOCODER),
         inputs=lambda: {
-            "samples_24k": sample.samples,
-            "samples_16k": resample(sample.samples, OUTPUT_RATE, SAMPLE_RATE),
+            "samples_24k": reference.samples,
+            "samples_16k": resample(reference.samples, OUTPUT_RATE, SAMPLE_RATE),
         },
         task=lambda audio: EnrolTask(audio=audio, voice=name),
     )

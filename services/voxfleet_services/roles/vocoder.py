@@ -1,4 +1,4 @@
-"""The vocoder role: speech tokens, or text, in and sound out."""
+"""The vocoder role: speech tokens or text in, audio out."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 
 from voxfleet_services.family import TextVocoder, TokenVocoder
 from voxfleet_services.roles.handler import Handler, WorkerContext
-from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import Outcome
 from voxfleet_shared.errors import TaskFailedError
@@ -20,34 +19,34 @@ from voxfleet_shared.tensor_format import Tensors
 
 T = TypeVar("T")
 
-_DOWNLOAD_S = 0.2
-"""Finding a voice takes longer only when it is being downloaded."""
+_DOWNLOAD_POLL_S = 0.2
+"""Fetching a voice takes longer than this only if it is being downloaded."""
 _TASK: TypeAdapter[EnrolTask | VocodeTask] = TypeAdapter(EnrolTask | VocodeTask)
 
 
 @contextlib.asynccontextmanager
-async def open_vocoder(place: WorkerContext) -> AsyncIterator[Handler]:
-    model, runtime = place.model, place.runtime
+async def open_vocoder(context: WorkerContext) -> AsyncIterator[Handler]:
+    model, runtime = context.model, context.runtime
     network = await runtime.compute(lambda: model.family.load_vocoder(model.checkpoint, runtime))
-    yield Vocoder(network, place)
+    yield Vocoder(network, context)
 
 
 class Vocoder:
-    def __init__(self, network: TextVocoder | TokenVocoder, place: WorkerContext) -> None:
-        # Someone is listening to a plain request, perhaps in a call.
-        is_by_line = not isinstance(network, TokenVocoder)
-        self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if is_by_line else ()
+    def __init__(self, network: TextVocoder | TokenVocoder, context: WorkerContext) -> None:
+        # Only jobs yield to calls, because someone may be listening to an ordinary request.
+        takes_text = not isinstance(network, TokenVocoder)
+        self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if takes_text else ()
         self.batch_size = network.batch_size if isinstance(network, TokenVocoder) else 1
-        # Lines run side by side. Lone hops take turns, but the next is fetched meanwhile.
-        # A batch that was claimed early would leave out the hops that come while it waits.
+        # Two text chunks run in parallel. Unbatched token chunks run serially, with one prefetched.
+        # A prefetched batch would miss the token chunks that arrive while it waits.
         self.concurrency = 2 if self.batch_size == 1 else 1
         self.variant = network.variant
         self._network = network
-        self._place = place
+        self._context = context
         self._fetching: dict[tuple[str, bool], asyncio.Task[str]] = {}
 
     async def check(self) -> None:
-        await self._place.runtime.compute(watched(self._network.warm_up))
+        await self._context.runtime.compute(self._network.warm_up)
 
     async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
         if isinstance(self._network, TokenVocoder):
@@ -57,56 +56,57 @@ class Vocoder:
 
     async def _from_text(self, network: TextVocoder, claim: Claim) -> Outcome:
         task = SynthesisTask.model_validate_json(claim.payload)
-        voice = await self._fetched(network, task)
-        sound = await self._compute(
-            claim, lambda: network.say(task.text, voice, task.ahead), at_once=True
+        voice = await self._fetch_voice(network, task)
+        audio = await self._compute(
+            claim, lambda: network.say(task.text, voice, task.ahead), parallel=True
         )
-        return sound if voice == task.voice else sound.model_copy(update={"substitute": voice})
+        return audio if voice == task.voice else audio.model_copy(update={"substitute": voice})
 
-    async def _fetched(self, network: TextVocoder, task: SynthesisTask) -> str:
+    async def _fetch_voice(self, network: TextVocoder, task: SynthesisTask) -> str:
         wanted = task.voice, task.or_default
         if not (fetching := self._fetching.get(wanted)):
             fetching = asyncio.create_task(asyncio.to_thread(network.fetch, *wanted))
             fetching.add_done_callback(lambda _: self._fetching.pop(wanted))
             self._fetching[wanted] = fetching
-        await asyncio.wait([fetching], timeout=_DOWNLOAD_S)
-        while not fetching.done():  # A download is no hang, and must not hold up other voices.
-            self._place.runtime.pulse.set()
+        await asyncio.wait([fetching], timeout=_DOWNLOAD_POLL_S)
+        while not fetching.done():  # A download is not a hang, and must not block other voices.
+            self._context.runtime.pulse.set()
             self.concurrency += 1
             try:
-                await asyncio.wait([fetching], timeout=_DOWNLOAD_S)
+                await asyncio.wait([fetching], timeout=_DOWNLOAD_POLL_S)
             finally:
                 self.concurrency -= 1
         return fetching.result()
 
     async def _from_tokens(self, network: TokenVocoder, batch: Sequence[Claim]) -> list[Outcome]:
         outcomes: list[Outcome] = [TaskFailedError("Cancelled.")] * len(batch)
-        hops: dict[int, tuple[VocodeTask, Tensors]] = {}
+        token_chunks: dict[int, tuple[VocodeTask, Tensors]] = {}
         for at, claim in enumerate(batch):
             if not claim.wanted:  # Its voice may have gone too.
                 continue
             task = _TASK.validate_json(claim.payload)
-            given = await self._place.store.get(*task.reads)
+            tensors = await self._context.store.get(*task.reads)
             if isinstance(task, VocodeTask):
-                hops[at] = task, given
+                token_chunks[at] = task, tensors
             else:
-                voice = await self._compute(claim, partial(network.enrol, given))
-                await self._place.store.put(task.voice, voice)
+                voice = await self._compute(claim, partial(network.enrol, tensors))
+                await self._context.store.put(task.voice, voice)
                 outcomes[at] = Encoded()
 
-        def voice_those_wanted() -> None:
-            wanted = [at for at in hops if batch[at].wanted]
-            for at, sound in zip(wanted, network.hops([hops[at] for at in wanted]), strict=True):
-                outcomes[at] = sound
+        def vocode_batch() -> None:
+            wanted = [at for at in token_chunks if batch[at].wanted]
+            results = network.hops([token_chunks[at] for at in wanted])
+            for at, audio in zip(wanted, results, strict=True):
+                outcomes[at] = audio
 
-        if hops:
-            await self._place.runtime.compute(watched(voice_those_wanted))
+        if token_chunks:
+            await self._context.runtime.compute(vocode_batch)
         return outcomes
 
-    async def _compute(self, claim: Claim, work: Callable[[], T], at_once: bool = False) -> T:
+    async def _compute(self, claim: Claim, work: Callable[[], T], parallel: bool = False) -> T:
         def if_still_wanted() -> T:
             if not claim.wanted:
                 raise TaskFailedError("Cancelled.")
             return work()
 
-        return await self._place.runtime.compute(watched(if_still_wanted), at_once)
+        return await self._context.runtime.compute(if_still_wanted, parallel)

@@ -1,1 +1,1 @@
-"""Who spoke when: voices grouped into people, and words given to them."""
+"""Speaker diarization: who spoke when."""

@@ -1,105 +1,161 @@
-"""Finds the speakers of a transcript whose model does not."""
+"""Centroids of speaker embeddings, their similarity, and agglomerative clustering.
 
+A distance here is 1 minus a `similarity`.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from voxfleet_gateway.asr.diarization.attribution import attribute
-from voxfleet_gateway.asr.diarization.background import Level
-from voxfleet_gateway.asr.diarization.grouping import Judge, pairs
-from voxfleet_gateway.asr.diarization.names import Names, letters
-from voxfleet_gateway.asr.diarization.turns import turns
-from voxfleet_gateway.asr.diarization.utterances import Sampled, Utterance
-from voxfleet_gateway.asr.diarization.voices import Values, Voice, products
-from voxfleet_gateway.asr.request import SpeakerHints
-from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS
 
-_SHORTEST_TO_GROUP_S = 0.5
-"""Briefer utterances resemble each other more than their speakers, so they only get attributed."""
-_TAKEOVER = 2.5
-"""An utterance whose ends are this many times less alike than the threshold may be two people's."""
-_REPLAY_COSINE = 0.95
-_REMEMBERED = 1000
+Float64s = NDArray[np.float64]
+
+_SATURATION_S = 3.0
+"""An utterance keeps one tone, so beyond this length it says ever less about its speaker."""
+_PRIOR_SELF_SIMILARITY = 0.75
+"""Matters only until the recording has enough speech for its own estimate."""
+_SAMPLING_NOISE = 3.25
+"""The distance that chance allows between one speaker's centroids, given one second of speech. It
+is a multiple of `1 - threshold`, the distance allowed for any amount of speech.
+"""
+_NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
+"""Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
+_MEDIAN_DISTANCE_SHARE = 0.35
+"""Clusters closer than this share of the median distance are one speaker's changes of tone."""
+_EPSILON = 1e-9
 
 
-class Clusterer:
-    """It keeps a fixed number of groups, finer than people, so that time is linear in length."""
+@dataclass(frozen=True, eq=False)
+class Centroid:
+    """Statistics of a cluster of speaker embeddings, of fixed size however much speech it has."""
 
-    def __init__(self, clustering_threshold: float, hints: SpeakerHints, names: Names) -> None:
-        self._judge = Judge(clustering_threshold)
-        self._hints = hints
-        self._names = names
-        self._groups: list[Voice] = []
-        self._recent: list[Values] = []
-        self._labelled: dict[str, Voice] = {}
-        self._level = Level()
+    total: Float64s
+    """The sum of the embeddings, each weighted by the seconds that it covers."""
+    seconds: float
+    effective_seconds: float
+    """The seconds, discounted within each utterance because its embeddings are correlated."""
+    overlap_sums: Float64s
+    """Over pairs of embeddings that share audio: the sums of their dot products and weights."""
 
-    def hear(self, sampled: Sampled) -> None:
-        self._level += sampled.level
-        if not sampled.level.is_murky:  # Or else it waits until the rest can be compared with it.
-            self._add_telling(sampled)
+    @classmethod
+    def of(cls, embeddings: NDArray[np.floating], spans: Float64s) -> "Centroid":
+        """Summarise one utterance. `embeddings` have unit length, and `spans` are their times."""
+        starts, ends = spans.T
+        seconds = max(float(ends[-1] - starts[0]), _EPSILON)
+        weight = seconds / len(embeddings)
+        weighted = embeddings.astype(np.float64) * weight
+        overlap = (starts[:, None] <= ends) & (starts <= ends[:, None])
+        overlap_sums = dot_products(weighted, weighted)[overlap].sum(), overlap.sum() * weight**2
+        effective_seconds = seconds / (1 + seconds / _SATURATION_S)
+        return cls(weighted.sum(axis=0), seconds, effective_seconds, np.array(overlap_sums))
 
-    def is_sure_of(self, held: Sequence[Sampled]) -> bool:
-        return False
+    def __add__(self, other: "Centroid") -> "Centroid":
+        return Centroid(
+            self.total + other.total,
+            self.seconds + other.seconds,
+            self.effective_seconds + other.effective_seconds,
+            self.overlap_sums + other.overlap_sums,
+        )
 
-    def labelled(self, held: Sequence[Sampled], is_last: bool) -> list[Passage]:
-        """Talk in the background is nobody's."""
-        near = [each for each in held if not each.level.is_background_to(self._level)]
-        for each in near:
-            if each.level.is_murky:
-                self._add_telling(each)
-        utterances = [utterance for each in near for utterance in each.utterances]
-        least = self._hints.least if is_last else 1  # Until then, some may not have spoken.
-        speakers = iter(self._speakers(utterances, least) if near else ())
-        passages = []
-        for each in held:
-            passage = each.passage
-            if each.level.is_background_to(self._level):
-                passages.append(passage)
-            else:
-                passages += turns(passage, [next(speakers) for _ in passage.words], each.phrases)
-        return passages
+    @property
+    def mean(self) -> Float64s:
+        return self.total / self.seconds
 
-    def _speakers(self, utterances: Sequence[Utterance], least: int) -> list[str]:
-        """One for each word."""
-        if len(self._groups) < least:
-            for voice in (each.voice for each in utterances):
-                if voice.seconds < _SHORTEST_TO_GROUP_S:
-                    self._add(voice)
-        people = self._judge.people(self._groups, least, self._hints.most)
-        chosen = attribute(utterances, people)
-        labels = self._labels(people, chosen)
-        return [labels[person] for person in chosen]
+    @property
+    def direction(self) -> Float64s:
+        return self.total / (float(np.linalg.norm(self.total)) + _EPSILON)
 
-    def _add_telling(self, sampled: Sampled) -> None:
-        least_likeness = 1 - _TAKEOVER * (1 - self._judge.clustering_threshold)
-        for utterance in sampled.utterances:
-            for voice in utterance.voices(least_likeness):
-                if voice.seconds >= _SHORTEST_TO_GROUP_S:
-                    self._add(voice)
 
-    def _add(self, voice: Voice) -> None:
-        # A jingle or a hold message is no more evidence for being played again.
-        cosines = np.einsum("ij,j->i", self._recent, voice.direction) if self._recent else [0]
-        if np.max(cosines) >= _REPLAY_COSINE:
-            return
-        self._recent = [*self._recent[-_REMEMBERED:], voice.direction]
-        self._judge = replace(self._judge, heard_seconds=self._judge.heard_seconds + voice.seconds)
-        self._groups = self._judge.grouped([*self._groups, voice], MOST_SPEAKERS, MOST_SPEAKERS)
+def similarity(centroids: Sequence[Centroid]) -> Float64s:
+    """For each pair: the mean cosine similarity between the clusters, over that within them.
 
-    def _labels(self, people: Sequence[Voice], chosen: Sequence[int]) -> dict[int, str]:
-        """A label stays with the group most like the one that had it. New ones go in turn."""
-        given = list(self._labelled)
-        voices = [*people, *self._labelled.values()]
-        directions = np.array([voice.direction for voice in voices])
-        closeness = np.where(self._judge.margins(voices) >= 0, products(directions, directions), -1)
-        kept = pairs(closeness[: len(people), len(people) :])
-        labels = {person: given[column] for person, column in kept.items()}
-        new = [person for person in dict.fromkeys(chosen) if person not in labels]
-        known = self._names.recognised([people[person] for person in new])
-        for place, person in enumerate(new):
-            labels[person] = self._names.claim(known.get(place), letters())
-        self._labelled |= {label: people[person] for person, label in labels.items()}
-        return labels
+    It is near 1 for one speaker. Unlike plain cosine similarity, it stays so in noise and for
+    little speech.
+    """
+    means = np.array([centroid.mean for centroid in centroids])
+    within = _self_similarity(centroids)
+    result: Float64s = dot_products(means, means) / np.sqrt(np.outer(within, within))
+    return result
+
+
+def dot_products(left: Float64s, right: Float64s) -> Float64s:
+    """`left @ right.T`, without BLAS, whose threads would go on to spin on the workers' cores."""
+    result: Float64s = np.einsum("ik,jk->ij", left, right)
+    return result
+
+
+def _self_similarity(centroids: Sequence[Centroid]) -> Float64s:
+    """Each cluster's mean internal cosine similarity, leaving out pairs that share audio.
+
+    For a cluster with few other pairs, the estimate shrinks towards the mean of all clusters.
+    """
+    all_pairs = np.array([(each.total @ each.total, each.seconds**2) for each in centroids])
+    sums, weights = (all_pairs - [each.overlap_sums for each in centroids]).T
+    pooled = (sums.sum() + _PRIOR_SELF_SIMILARITY) / (weights.sum() + 1)
+    self_similarity: Float64s = (sums + pooled * _SATURATION_S**2) / (weights + _SATURATION_S**2)
+    return np.maximum(self_similarity, _EPSILON)
+
+
+@dataclass
+class AgglomerativeClusterer:
+    """Clusters stay apart if their distance exceeds both the threshold's and sampling noise."""
+
+    threshold: float
+    """The clustering threshold: centroids with this `similarity` may always be one speaker."""
+    speech_seconds: float = 0
+    median_distance: float = 0
+    """Between this recording's speakers."""
+
+    def margins(self, centroids: Sequence[Centroid]) -> Float64s:
+        """For each pair: a margin that is not negative if they may be one speaker."""
+        doublings = math.log2(max(1, self.speech_seconds / 60))
+        variances = 1 / np.array([centroid.effective_seconds for centroid in centroids])
+        variance = variances[:, None] + variances
+        noise = _SAMPLING_NOISE * variance * (1 + _NOISE_PER_DOUBLING * doublings)
+        allowed = np.maximum(noise, 1 + _DRIFT_PER_DOUBLING * doublings)
+        tone_tolerance = _MEDIAN_DISTANCE_SHARE * self.median_distance * (1 + variance)
+        tolerance = np.maximum((1 - self.threshold) * allowed, tone_tolerance)
+        margins: Float64s = similarity(centroids) - 1 + tolerance
+        return margins
+
+    def cluster(self, centroids: Sequence[Centroid], minimum: int, maximum: int) -> list[Centroid]:
+        """One centroid per speaker. The second pass uses the median distance after the first."""
+        clusters = self.merge(centroids, minimum, MOST_SPEAKERS)
+        distances = 1 - similarity(clusters)[np.triu_indices(len(clusters), 1)]
+        median_distance = float(np.median(distances)) if len(distances) else 0
+        return replace(self, median_distance=median_distance).merge(clusters, minimum, maximum)
+
+    def merge(self, centroids: Sequence[Centroid], minimum: int, maximum: int) -> list[Centroid]:
+        """Merge by Ward's linkage, among the pairs that may be one speaker."""
+        clusters = list(centroids)
+        while len(clusters) > minimum:
+            others = ~np.eye(len(clusters), dtype=bool)
+            allowed = others & (self.margins(clusters) >= 0)
+            if not allowed.any() and len(clusters) <= maximum:
+                break
+            first, second = _cheapest_merge(clusters, allowed if allowed.any() else others)
+            clusters[first] += clusters.pop(second)
+        return clusters
+
+
+def match_greedily(margins: Float64s) -> dict[int, int]:
+    """Match rows to columns one to one, best margin first, while it is not negative."""
+    chosen: dict[int, int] = {}
+    for (row, column), margin in sorted(np.ndenumerate(margins), key=lambda each: -each[1]):
+        if margin >= 0 and row not in chosen and column not in chosen.values():
+            chosen[row] = column
+    return chosen
+
+
+def _cheapest_merge(centroids: Sequence[Centroid], allowed: NDArray[np.bool_]) -> tuple[int, int]:
+    means = np.array([centroid.mean for centroid in centroids])
+    inner = dot_products(means, means)
+    distances = inner.diagonal()[:, None] + inner.diagonal() - 2 * inner
+    inverses = 1 / np.array([centroid.seconds for centroid in centroids])
+    costs = np.where(np.triu(allowed), distances / (inverses[:, None] + inverses), np.inf)
+    first, second = divmod(int(costs.argmin()), len(centroids))
+    return first, second

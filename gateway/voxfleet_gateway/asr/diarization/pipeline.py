@@ -1,33 +1,44 @@
-"""A recording's passages with their speakers, told apart by voice."""
+"""The diarization pipeline: labels passages by speaker embedding, or by audio channel."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from voxfleet_gateway.asr.chunking import Window
-from voxfleet_gateway.asr.diarization.clustering import Clusterer
-from voxfleet_gateway.asr.diarization.embedder import Sampler, read_references
-from voxfleet_gateway.asr.diarization.linking import Linker
-from voxfleet_gateway.asr.diarization.names import Names
-from voxfleet_gateway.asr.diarization.utterances import Sampled
+from voxfleet_gateway.asr.diarization.embeddings import (
+    EmbeddedPassage,
+    SpeakerEmbedder,
+    read_enrolment_audio,
+)
+from voxfleet_gateway.asr.diarization.labelling import (
+    ClusteringLabeller,
+    LabelAllocator,
+    LinkingLabeller,
+    letter_labels,
+)
+from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.gaps import Cause, Gap
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import Transcriber
-from voxfleet_gateway.asr.transcript import Passage, spread_over_speech
-from voxfleet_gateway.audio.decoding import Source
+from voxfleet_gateway.asr.transcript import Passage, following, spread_over_speech
+from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas import notices
-from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.concurrency import all_of, in_order
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability, Role
 
-_STREAMED_AFTER_S = 60
-"""A stream holds back this much, because a voice takes a while to tell from another."""
+_STREAM_DELAY_S = 60
+"""A stream buffers this much audio, because clustering needs it to separate speakers."""
+_MAX_CHANNELS = 8
+_CHANNEL_TURN_PAUSE_S = 0.6
+"""A pause this long ends a turn, since it leaves time for a reply on another channel."""
 
 
-async def speaker_model(backend: Backend, request: TranscriptionRequest) -> ServedModel | None:
-    """The one that the request needs, or that would improve on the model's own labels."""
+async def find_speaker_model(backend: Backend, request: TranscriptionRequest) -> ServedModel | None:
+    """The speaker model that the request needs, or that would link the ASR model's own labels."""
     hints, has_own = request.speakers, _has_own_labels(request)
     if (hints and hints.by_channel) or not (hints or has_own):
         return None
@@ -42,65 +53,120 @@ async def speaker_model(backend: Backend, request: TranscriptionRequest) -> Serv
     return model
 
 
-async def by_voice(
-    hearing: Transcriber, model: ServedModel, source: Source
+async def diarize(
+    transcriber: Transcriber, model: ServedModel, source: AudioSource
 ) -> AsyncGenerator[Passage]:
-    request = hearing.request
+    """Transcribe a recording, and yield its speaker turns in order."""
+    request = transcriber.request
     hints = request.speakers or NO_HINTS
-    sampler = Sampler(hearing.backend, model, request.priority, request.memory)
-    references = await read_references(hearing.backend, hints.names, hints.references)
-    known = {name: await sampler.voice_of(speech) for name, speech in references.items()}
-    names = Names(known, model.card.clustering_threshold)
-    kind = Linker if _has_own_labels(request) else Clusterer
-    labeller = kind(model.card.clustering_threshold, hints, names)
-    found = set()
+    embedder = SpeakerEmbedder(transcriber.backend, model, request.priority, request.memory)
+    references = await read_enrolment_audio(transcriber.backend, hints.names, hints.references)
+    enrolled = {name: await embedder.enrol(speech) for name, speech in references.items()}
+    names = LabelAllocator(enrolled, model.card.clustering_threshold)
+    labeller_type = LinkingLabeller if _has_own_labels(request) else ClusteringLabeller
+    labeller = labeller_type(model.card.clustering_threshold, hints, names)
+    stage, found = model.stage(Role.ENCODER), set()
+
+    async def embed(passage: Passage, window: Window) -> AsyncIterator[EmbeddedPassage]:
+        yield await embedder.embed_passage(spread_over_speech(passage, window), window)
+
+    def concurrency() -> int:
+        return 1 + transcriber.backend.registry.capacity(stage)
+
     async with (
-        contextlib.aclosing(hearing.passages(source)) as passages,
-        contextlib.aclosing(_sampled(hearing, sampler, passages)) as samples,
+        contextlib.aclosing(transcriber.passages(source)) as passages,
+        contextlib.aclosing(
+            in_order((embed(*each) async for each in passages), concurrency)
+        ) as items,
     ):
-        async for passage in _labelled(labeller, samples, request.streamed):
+        async for passage in _label_passages(labeller, items, request.streamed):
             if passage.speaker:
                 found.add(passage.speaker)
             else:
-                hearing.gaps.append(Gap(passage.start, passage.end, Cause.BACKGROUND))
+                transcriber.gaps.append(Gap(passage.start, passage.end, Cause.BACKGROUND))
             yield passage
     if found and not hints.least <= len(found) <= hints.most:
-        hearing.notices.append(notices.speaker_count(len(found)))
-    hearing.notices.extend(map(notices.speaker_not_found, names.unclaimed))
+        transcriber.notices.append(notices.speaker_count(len(found)))
+    transcriber.notices.extend(map(notices.speaker_not_found, names.unclaimed))
 
 
 def _has_own_labels(request: TranscriptionRequest) -> bool:
     return Capability.DIARIZATION in request.model.card.capabilities
 
 
-def _sampled(
-    hearing: Transcriber, sampler: Sampler, passages: AsyncIterator[tuple[Passage, Window]]
-) -> AsyncGenerator[Sampled]:
-    stage = sampler.model.stage(Role.ENCODER)
-
-    async def sample(passage: Passage, window: Window) -> AsyncIterator[Sampled]:
-        yield await sampler.sampled(spread_over_speech(passage, window), window)
-
-    work = (sample(*each) async for each in passages)
-    return in_order(work, lambda: 1 + hearing.backend.registry.capacity(stage))
-
-
-async def _labelled(
-    labeller: Clusterer | Linker, samples: AsyncIterator[Sampled], streamed: bool
+async def _label_passages(
+    labeller: ClusteringLabeller | LinkingLabeller,
+    items: AsyncIterator[EmbeddedPassage],
+    streamed: bool,
 ) -> AsyncIterator[Passage]:
-    held: list[Sampled] = []
-    async for sampled in samples:
-        is_due = held and held[-1].passage.end - held[0].passage.start >= _STREAMED_AFTER_S
+    pending: list[EmbeddedPassage] = []
+    async for embedded in items:
+        is_due = pending and pending[-1].passage.end - pending[0].passage.start >= _STREAM_DELAY_S
         if streamed and is_due:  # Only now, so that the last call has something to label.
-            for passage in await asyncio.to_thread(labeller.labelled, held, is_last=False):
+            for passage in await asyncio.to_thread(labeller.label, pending, is_last=False):
                 yield passage
-            held = []
-        held.append(sampled)
-        await asyncio.to_thread(labeller.hear, sampled)
-        if streamed and labeller.is_sure_of(held):
-            for passage in labeller.labelled(held, is_last=False):
+            pending = []
+        pending.append(embedded)
+        await asyncio.to_thread(labeller.add, embedded)
+        if streamed and labeller.is_final(pending):
+            for passage in labeller.label(pending, is_last=False):
                 yield passage
-            held = []
-    if held:
-        for passage in await asyncio.to_thread(labeller.labelled, held, is_last=True):
+            pending = []
+    if pending:
+        for passage in await asyncio.to_thread(labeller.label, pending, is_last=True):
             yield passage
+
+
+async def diarize_by_channel(
+    transcriber: Transcriber, names: Sequence[str], source: AudioSource
+) -> AsyncGenerator[Passage]:
+    """Treat each channel as one speaker, and yield their turns in order of start time."""
+    labels = channel_labels(names, source.channel_count)
+    channels = await asyncio.to_thread(source.by_channel)
+    if len(channels) == 1:
+        transcriber.notices.append(notices.ONE_CHANNEL)
+    transcriber.request.memory.merged_up_to(0)
+    async with contextlib.AsyncExitStack() as stack:
+        streams = [
+            await stack.enter_async_context(contextlib.aclosing(_channel_turns(transcriber, *each)))
+            for each in zip(channels, labels, strict=True)
+        ]
+
+        async def head(stream: AsyncGenerator[Passage]) -> Passage | None:
+            return await anext(stream, None)
+
+        heads, previous = await all_of(map(head, streams)), None
+        while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
+            _, channel, first = min(waiting)
+            transcriber.request.memory.merged_up_to(first.start)
+            yield (previous := following(first, previous))
+            heads[channel] = await head(streams[channel])
+
+
+def channel_labels(names: Sequence[str], count: int) -> Sequence[str]:
+    if count > _MAX_CHANNELS:
+        raise InvalidRequestError(
+            f"The recording has {count} channels; up to {_MAX_CHANNELS} can be kept separate.",
+            param="channels",
+        )
+    if names and len(names) != count:
+        raise InvalidRequestError(
+            f"Give one name for each channel: the recording has {count}, not {len(names)}.",
+            param="known_speaker_names",
+        )
+    return names or list(itertools.islice(letter_labels(), count))
+
+
+async def _channel_turns(
+    transcriber: Transcriber, channel: AudioSource, label: str
+) -> AsyncGenerator[Passage]:
+    async with contextlib.aclosing(transcriber.passages(channel)) as passages:
+        async for passage, window in passages:
+            spread = spread_over_speech(passage, window)
+            speakers = [label] * len(spread.words)
+            for turn in split_turns(spread, speakers, window.speech, _CHANNEL_TURN_PAUSE_S):
+                yield turn
+
+
+by_voice = diarize  # SHIM
+speaker_model = find_speaker_model  # SHIM

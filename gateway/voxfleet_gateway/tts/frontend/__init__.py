@@ -1,1 +1,1 @@
-"""From written text to the lines that a voice reads: pauses, lexicon, sentences and numbers."""
+"""The TTS frontend: turns written text into normalised text chunks and pauses."""

@@ -1,41 +1,47 @@
-"""Turns text into lines to speak, while the text is still being written.
+"""Splits streaming text into chunks for synthesis.
 
-Each line is decided from a window of fixed width at the start of what is left. So the lines do
-not depend on how the text was chunked, and no pattern ever searches more than a window.
+Each chunk is decided from a window of fixed width at the start of the buffered text. So the chunks
+do not depend on how the text arrives, and no pattern ever searches more than a window.
 """
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
 import regex
 
-from voxfleet_gateway.tts.frontend import lengths
-from voxfleet_gateway.tts.frontend.draft import AlignedText
+from voxfleet_gateway.tts.frontend import splitting
+from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
-from voxfleet_gateway.tts.frontend.normalising import normalise
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseFinder
+from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.frontend.sentences import sentence_end
-
-__all__ = ["Pause", "TextChunk", "TextChunker"]
 
 _ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
 _BLOCK_CHARACTERS = 512
-"""Text is taken in this much at a time, because what is held is copied after every line."""
+"""Text is buffered this much at a time, because the buffer is copied after every chunk."""
+_WIDTH_PER_SECOND = 17
+_LATENCY_S = 0.4
+_REAL_TIME_FACTOR = 0.3
+"""Synthesis is expected to take `_LATENCY_S`, plus this share of the chunk's duration."""
+_CLAUSE_TIMEOUT_S = 0.25
+"""A fast LLM reaches the end of a clause within this time, and that is a better place to split."""
 
 
 @dataclass(frozen=True)
 class TextChunk:
     text: str
-    """What to speak."""
+    """The normalised text to synthesise."""
     end: int = field(default=0, compare=False)
-    """How much of the written text has been read by its end."""
+    """Where the chunk ends in the text as written."""
 
 
 class TextChunker:
-    """`language` is given each sentence once, as written, and returns a code, or "" if unknown.
+    """Applies pause tags, the lexicon and text normalisation, and splits the result.
 
-    Of a long sentence it is given the beginning. A bad pause tag is only text.
+    `language` is called once per sentence with its beginning, as written, and returns a language
+    code, or "" if unknown. An invalid pause tag is read as text.
     """
 
     def __init__(
@@ -45,17 +51,17 @@ class TextChunker:
         lexicon: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
         self._language_of = language
-        self._language: str | None = None  # Of the sentence under way.
+        self._language: str | None = None  # Of the current sentence.
         self._normalize = normalize
-        self._pauses = PauseFinder(strict=False)
+        self._pauses = PauseParser(strict=False)
         self._lexicon = Lexicon(lexicon)
-        self._held = AlignedText()
-        self._limit = lengths.FIRST_LINE
-        self._read = 0
+        self._buffer = AlignedText()
+        self._limit = splitting.FIRST_CHUNK
+        self._offset = 0
 
     @property
-    def held_width(self) -> int:
-        return lengths.width_of(self._held.written)
+    def buffered_width(self) -> int:
+        return splitting.width_of(self._buffer.written)
 
     def feed(self, text: str) -> list[TextChunk | Pause]:
         text = _ODD_SPACE.sub(" ", text)
@@ -64,56 +70,89 @@ class TextChunker:
         return [item for block in blocks for item in self._items(block, closing=False)]
 
     def finish(self) -> list[TextChunk | Pause]:
-        return [*self._items("", closing=True), *self._lines("", closing=True)]
+        return [*self._items("", closing=True), *self._chunks("", closing=True)]
 
-    def hurry(self, mid_clause: bool) -> list[TextChunk]:
-        """The start of the unfinished sentence, if it has a place to cut."""
-        if not (end := lengths.early_end(self._held, mid_clause)):
+    def flush_partial(self, mid_clause: bool) -> list[TextChunk]:
+        """Emit the start of the unfinished sentence, if it has a safe place to split."""
+        if not (end := splitting.early_split(self._buffer, mid_clause)):
             return []
-        opening, self._held = self._held[:end], self._held[end:]
-        self._prepare(opening)
-        return list(self._spoken(opening))
+        opening, self._buffer = self._buffer[:end], self._buffer[end:]
+        self._normalise(opening)
+        return list(self._emit(opening))
 
     def _items(self, text: str, closing: bool) -> Iterator[TextChunk | Pause]:
         for piece in self._pauses.feed(text, closing):
             if isinstance(piece, Pause):
-                yield from self._lines("", closing=True)
-                self._read += piece.characters
+                yield from self._chunks("", closing=True)
+                self._offset += piece.characters
                 yield piece
             else:
-                yield from self._lines(piece, closing=False)
+                yield from self._chunks(piece, closing=False)
 
-    def _lines(self, text: str, closing: bool) -> Iterator[TextChunk]:
-        self._held += self._lexicon.feed(text, closing)
-        while drafts := self._take_lines(closing):
-            for draft in drafts:
-                yield from self._spoken(draft)
+    def _chunks(self, text: str, closing: bool) -> Iterator[TextChunk]:
+        self._buffer += self._lexicon.feed(text, closing)
+        while spans := self._take_spans(closing):
+            for span in spans:
+                yield from self._emit(span)
 
-    def _take_lines(self, closing: bool) -> list[AlignedText]:
-        """Those of the first sentence, or as many of them as are in view."""
-        window = lengths.fitting(self._held.written, self._limit.width + lengths.LOOKAHEAD)
-        end = sentence_end(self._held.masked[:window])
-        if end is None and window == len(self._held):
+    def _take_spans(self, closing: bool) -> list[AlignedText]:
+        """Remove the first sentence's chunks from the buffer, or as many as the window decides."""
+        width = self._limit.width + splitting.LOOKAHEAD
+        window = splitting.count_fitting(self._buffer.written, width)
+        end = sentence_end(self._buffer.masked[:window])
+        if end is None and window == len(self._buffer):
             if not closing:
                 return []
             end = window
-        sentence = self._held[: end or window]
-        self._prepare(sentence)
+        sentence = self._buffer[: end or window]
+        self._normalise(sentence)
         if end is not None:
             self._language = None
-        drafts = list(lengths.cut(sentence, self._limit, whole=end is not None))
-        self._held = self._held[sum(map(len, drafts)) :]
-        return drafts
+        spans = list(splitting.split_sentence(sentence, self._limit, whole=end is not None))
+        self._buffer = self._buffer[sum(map(len, spans)) :]
+        return spans
 
-    def _prepare(self, sentence: AlignedText) -> None:
+    def _normalise(self, sentence: AlignedText) -> None:
         if self._language is None and sentence.written.strip():
             self._language = self._language_of(sentence.written.strip())
         if self._normalize:
             normalise(sentence, self._language or "")
 
-    def _spoken(self, draft: AlignedText) -> Iterator[TextChunk]:
-        self._read += len(draft)
-        for part in lengths.wrapped(draft.text, self._limit):
+    def _emit(self, span: AlignedText) -> Iterator[TextChunk]:
+        self._offset += len(span)
+        for part in splitting.wrap(span.text, self._limit):
             if any(character.isalnum() for character in part):
-                yield TextChunk(part, self._read)
-                self._limit = lengths.LATER_LINE
+                yield TextChunk(part, self._offset)
+                self._limit = splitting.LATER_CHUNK
+
+
+class Pacer:
+    """Flushes partial sentences when playback would otherwise underrun, going by estimates."""
+
+    def __init__(self, speed: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._width_per_second = _WIDTH_PER_SECOND * speed
+        self._clock = clock
+        self._plays_until = 0.0
+        self._waiting_since: float | None = None
+
+    def record(self, item: TextChunk | Pause) -> None:
+        """Note that an item has been sent for synthesis."""
+        if isinstance(item, Pause):
+            seconds = item.seconds
+        else:
+            seconds = splitting.width_of(item.text) / self._width_per_second
+        self._plays_until = max(self._plays_until, self._clock()) + seconds
+        self._waiting_since = None
+
+    def flush_due(self, chunker: TextChunker) -> list[TextChunk]:
+        """Emit whatever of the unfinished sentence can wait no longer."""
+        now, width = self._clock(), chunker.buffered_width
+        self._waiting_since = self._waiting_since or now
+        synthesis_s = _LATENCY_S + _REAL_TIME_FACTOR * width / self._width_per_second
+        if now + synthesis_s < self._plays_until:
+            return []
+        is_slow = now - self._waiting_since >= _CLAUSE_TIMEOUT_S
+        return chunker.flush_partial(mid_clause=is_slow or width > splitting.FIRST_CHUNK.width)
+
+    due = flush_due  # SHIM
+    count = record  # SHIM

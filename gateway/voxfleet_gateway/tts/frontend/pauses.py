@@ -1,4 +1,4 @@
-"""Tags such as `[pause:1.5s]` and `[pause:500ms]`."""
+"""Pause tags, such as `[pause:1.5s]` and `[pause:500ms]`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import regex
 
 from voxfleet_shared.errors import InvalidRequestError
 
-LONGEST_PAUSE_S = 60
+_MAX_PAUSE_S = 60
 
 _OPENING = r"(?i)\[pause:[^\[\]]{0,24}"
 _TAG = regex.compile(_OPENING + r"\]?")
@@ -22,21 +22,21 @@ class Pause:
     """The length of its tag."""
 
 
-class PauseFinder:
-    """Holds back only what may yet become a tag."""
+class PauseParser:
+    """Buffers only text that may become a tag. If `strict`, an invalid tag is an error."""
 
     def __init__(self, strict: bool) -> None:
         self._strict = strict
-        self._held = ""
+        self._buffer = ""
 
     def feed(self, text: str, closing: bool) -> Iterator[str | Pause]:
-        text = self._held + text
+        text = self._buffer + text
         end = len(text) if closing else _start_of_open_tag(text)
-        self._held = text[end:]
+        self._buffer = text[end:]
         at = 0
         for tag in _TAG.finditer(text, 0, end):
             try:
-                pause = _pause(tag[0])
+                pause = _parse_tag(tag[0])
             except InvalidRequestError:
                 if self._strict:
                     raise
@@ -51,15 +51,18 @@ def _start_of_open_tag(text: str) -> int:
     return next((tag.start() for tag in tags if tag.partial), len(text))
 
 
-def _pause(tag: str) -> Pause:
+def _parse_tag(tag: str) -> Pause:
     if not (duration := _DURATION.fullmatch(tag)):
         raise InvalidRequestError(
             f"{tag!r} is not a valid pause. Write one as [pause:1.5s] or [pause:500ms].",
             param="input",
         )
     seconds = float(duration[1]) / (1000 if duration[2].lower() == "ms" else 1)
-    if seconds > LONGEST_PAUSE_S:
+    if seconds > _MAX_PAUSE_S:
         raise InvalidRequestError(
-            f"{tag!r} is too long: a pause can last up to {LONGEST_PAUSE_S} s.", param="input"
+            f"{tag!r} is too long: a pause can last up to {_MAX_PAUSE_S} s.", param="input"
         )
     return Pause(seconds, len(tag))
+
+
+PauseFinder = PauseParser  # SHIM

@@ -1,19 +1,20 @@
-"""Where a sentence ends.
+"""Sentence boundary detection for streaming text.
 
-Every rule waits to see the character that decides it, so an end found in the beginning of a text
-is also the first end in the whole of it. That is what makes chunks of any size read alike.
+Every rule waits for the character that decides it, so a boundary found in a prefix of a text is
+also the first boundary in the whole text. The result therefore does not depend on how text arrives.
 """
 
 import regex
 
-from voxfleet_gateway.tts.frontend.stop_words import STOP_WORDS
+from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
+from voxfleet_shared.text import AMBIGUOUS_TITLES, TITLES
 
 _LEADING_ABBREVIATIONS = """
-    Mr Mrs Ms Mx Messrs Prof Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
-    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Sra Srta Dra Sig Dott
+    Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
+    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
     ул им гр проф стр тов डॉ
 """
-_TRAILING_ABBREVIATIONS = "Dr St Jr Sr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Ph.D al etc"
+_TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Ph.D al etc"
 _ABBREVIATIONS_BEFORE_NUMBERS = """
     No Nos Fig fig Eq Vol vol Ch Sec Art pp ext Tel Rs
     Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec
@@ -55,8 +56,8 @@ _END = regex.compile(
     )
     """,
     regex.VERBOSE | regex.DOTALL | regex.V1,
-    leading=_LEADING_ABBREVIATIONS.split(),
-    trailing=_TRAILING_ABBREVIATIONS.split(),
+    leading=[*TITLES, *_LEADING_ABBREVIATIONS.split()],
+    trailing=[*AMBIGUOUS_TITLES, *_TRAILING_ABBREVIATIONS.split()],
     before_numbers=_ABBREVIATIONS_BEFORE_NUMBERS.split(),
     common=STOP_WORDS["en"],
     opening=_OPENING_WORDS.split(),

@@ -1,1 +1,1 @@
-"""Which voice a name means, and which text it can read."""
+"""Voice lookup, voice selection and voice validation."""

@@ -1,35 +1,41 @@
-"""Finds the voices that a request's model and voice name mean."""
+"""Resolves a request's model and voice name to built-in, configured or cloned voices."""
 
+import functools
+import io
 import logging
+from importlib.resources import files
 
+import numpy as np
+
+from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.tts.frontend.languages import primary_code
-from voxfleet_gateway.tts.voices.selection import Advisor, VoiceSelection
-from voxfleet_gateway.tts.voices.voice import Sample, Voice, clones, starter
+from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice, VoiceSelection
 from voxfleet_shared.aliases import ALIASES, STOCK_VOICES
 from voxfleet_shared.config import DEFAULT_KEY
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability
+from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.validation import unknown
 
 log = logging.getLogger(__name__)
 
-ANY_SPEAKER = "tts-1"
-"""As an alias, it means the default, or whichever has the voice."""
+DEFAULT_TTS_MODEL = "tts-1"
+"""An alias, so it means the default TTS model, or whichever has the voice."""
+_STOCK_TRANSCRIPT = "It was a bright morning, and the people in the village were already at work."
 
 
 class VoiceDirectory:
     def __init__(self, backend: Backend) -> None:
         self._catalog = backend.catalog
         self._configured = backend.settings.voices
-        self._shelf = backend.records.voices
-        self._offered = backend.settings.named_voices()
-        self._common_shelf = backend.by_key[DEFAULT_KEY].records.voices
+        self._own_store = backend.records.voices
+        self._shared_names = backend.settings.named_voices()
+        self._shared_store = backend.by_key[DEFAULT_KEY].records.voices
 
-    def speakers(self) -> list[ServedModel]:
-        """The models that speak."""
+    def tts_models(self) -> list[ServedModel]:
         cards = ((name, self._catalog.card(name)) for name in self._catalog.names())
         return [
             ServedModel(n, card)
@@ -37,18 +43,20 @@ class VoiceDirectory:
             if card and Capability.SPEECH in card.capabilities
         ]
 
+    speakers = tts_models  # SHIM
+
     def names(self) -> list[str]:
-        """That need no model's own list."""
+        """OpenAI's names and the configured ones, which are in no model's own list."""
         return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
 
     async def select(self, requested_model: str, name: str, language: str = "") -> VoiceSelection:
-        """One voice, or one per language. An alias for the model means whichever has the voice."""
+        """Select one voice, or one per language. A model alias means whichever has the voice."""
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        away = [m for m in self._catalog.departed() if Capability.SPEECH in m.card.capabilities]
-        models = [first, *self.speakers(), *away] if is_alias else [first]
-        meant = self._configured.get(name, name)
-        targets = meant if isinstance(meant, dict) else {"": meant}
+        departed = [m for m in self._catalog.departed() if Capability.SPEECH in m.card.capabilities]
+        models = [first, *self.tts_models(), *departed] if is_alias else [first]
+        entry = self._configured.get(name, name)
+        targets = entry if isinstance(entry, dict) else {"": entry}
         is_configured = name in self._configured
         found = [
             await self._find(target, language, models, is_configured)
@@ -61,62 +69,77 @@ class VoiceDirectory:
             ]
             log.warning("voices.%s: the model '%s' has no voice %s", name, first.name, absent)
         # OpenAI's names always work: in the languages that are not mapped, and on any model.
-        is_covered = voices and (not isinstance(meant, dict) or "en" in map(primary_code, meant))
+        is_covered = voices and (not isinstance(entry, dict) or "en" in map(primary_code, entry))
         if name in STOCK_VOICES and not is_covered:
-            voices.insert(0, _stock(name, first))
+            voices.insert(0, _stock_voice(name, first))
         if not voices:
-            raise await self._refusal(name, next(iter(targets.values()), name), first)
+            raise await self._voice_error(name, next(iter(targets.values()), name), first)
         for model in {voice.model.name for voice in voices} - {first.name}:
             await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
-        return VoiceSelection(voices, Advisor(self.speakers()), language)
+        return VoiceSelection(voices, self.tts_models(), language)
 
     async def _find(
         self, name: str, language: str, models: list[ServedModel], is_configured: bool
     ) -> Voice | None:
         only = (primary_code(language),) if language else ()
         if name in STOCK_VOICES:
-            return _stock(name, models[0], only)
+            return _stock_voice(name, models[0], only)
         for model in models:
             for own_language, names in model.card.voices.items():
                 if name in names:
                     return Voice(name, model, only or (own_language,))
-        cloner = next((model for model in models if clones(model.card)), None)
-        if cloner and (record := await self._custom(name, is_configured)):
-            sample = Sample(record.tensors["samples"], record.fields["transcript"])
-            return Voice(name, cloner, only or cloner.card.languages, sample)
+        cloning_model = next((model for model in models if can_clone(model.card)), None)
+        if cloning_model and (record := await self._find_cloned(name, is_configured)):
+            reference = ReferenceAudio(record.tensors["samples"], record.fields["transcript"])
+            return Voice(name, cloning_model, only or cloning_model.card.languages, reference)
         return None
 
-    async def _custom(self, name: str, is_configured: bool) -> Record | None:
-        """A name in the settings means the default key's voice, which is offered to all.
+    async def _find_cloned(self, name: str, is_configured: bool) -> Record | None:
+        """A voice that the settings name belongs to the default key, and is shared with all keys.
 
-        In a request, the same name first means the key's own.
+        If a request gives that name directly, the caller's own voice of that name comes first.
         """
-        if not is_configured and (own := await _stored(self._shelf, name)):
+        if not is_configured and (own := await _find_record(self._own_store, name)):
             return own
-        return await _stored(self._common_shelf, name) if name in self._offered else None
+        return await _find_record(self._shared_store, name) if name in self._shared_names else None
 
-    async def _refusal(self, name: str, target: str, model: ServedModel) -> InvalidRequestError:
+    async def _voice_error(self, name: str, target: str, model: ServedModel) -> InvalidRequestError:
         is_configured = name in self._configured
-        if other := await self._find(target, "", self.speakers(), is_configured):
+        if other := await self._find(target, "", self.tts_models(), is_configured):
             message = (
                 f"The voice {name!r} needs the model '{other.model.name}', not '{model.name}'."
             )
-        elif await self._custom(target, is_configured):
+        elif await self._find_cloned(target, is_configured):
             message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
         else:
             message = f"{unknown('voice', target, self.names())}, and those at /v1/audio/voices"
         return InvalidRequestError(message, param="voice", code="invalid_voice")
 
 
-async def _stored(shelf: RecordStore, name: str) -> Record | None:
-    """By its id, or else the newest of that name."""
-    return await shelf.find(name) or await shelf.named(name)
+async def _find_record(store: RecordStore, name: str) -> Record | None:
+    """Find by id, or else the newest of that name."""
+    return await store.find(name) or await store.named(name)
 
 
-def _stock(name: str, model: ServedModel, only: tuple[str, ...] = ()) -> Voice:
+def _stock_voice(name: str, model: ServedModel, only: tuple[str, ...] = ()) -> Voice:
     card, kind = model.card, STOCK_VOICES[name]
-    if clones(card):
-        return Voice(name, model, only or card.languages, starter(kind))
+    if can_clone(card):
+        return Voice(name, model, only or card.languages, _stock_reference(kind))
     own = card.stock_voices[kind]
     languages = tuple(language for language, names in card.voices.items() if own in names)
     return Voice(own, model, only or languages, is_stock=True)
+
+
+def can_clone(card: ModelCard) -> bool:
+    return Role.SPEECH_TOKENS in card.roles
+
+
+@functools.cache
+def _stock_reference(kind: str) -> ReferenceAudio:
+    """A cloning model has no built-in voices, so OpenAI's names clone recordings of Piper's."""
+    file = io.BytesIO((files(__package__) / "starters" / f"{kind}.opus").read_bytes())
+    blocks = Recording(file, rate=OUTPUT_RATE).blocks(OUTPUT_RATE)
+    return ReferenceAudio(np.concatenate(list(blocks)), _STOCK_TRANSCRIPT)
+
+
+ANY_SPEAKER = DEFAULT_TTS_MODEL  # SHIM

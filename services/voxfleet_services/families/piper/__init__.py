@@ -1,4 +1,4 @@
-"""Piper: small voices that each turn text into sound in one step, on the CPU."""
+"""Piper: small TTS models, one per voice, that turn text into audio in one step on the CPU."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Piper's voices: those that a repository's index lists, or those that lie in a folder."""
+"""Piper's voices: those in a hub repository's index, or those in a local folder."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
-from voxfleet_services import hub
-from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.checkpoint import Checkpoint, hub
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 
@@ -26,7 +25,7 @@ class _Language(BaseModel):
     family: str = ""
 
 
-class _Entry(BaseModel):
+class _IndexEntry(BaseModel):
     language: _Language
     files: dict[str, object]
 
@@ -42,9 +41,9 @@ class _VoiceConfig(BaseModel):
 
 
 @dataclass(frozen=True)
-class Voice:
+class _VoiceFile:
     file: str
-    """Its network, within the checkpoint. Its settings are in this name with `.json` added."""
+    """The ONNX model's path in the checkpoint. Its config is this path with `.json` added."""
     language: str
 
 
@@ -53,7 +52,7 @@ class VoiceLibrary:
         self._checkpoint = checkpoint
         self._is_local = bool(checkpoint.bundle) or is_folder_source(checkpoint.source)
         self._is_on_demand = checkpoint.has(INDEX) and not self._is_local
-        self.voices = self._listed() if self._is_on_demand else self._present()
+        self.voices = self._read_index() if self._is_on_demand else self._scan_folder()
 
     @property
     def default(self) -> str:
@@ -76,13 +75,13 @@ class VoiceLibrary:
         return dict(found)
 
     def digest(self) -> str:
-        if self._is_on_demand:  # Workers may have any of its voices, and so no weights in common.
+        if self._is_on_demand:  # Workers may each have downloaded different voices.
             return self._checkpoint.source
         files = tuple(voice.file for voice in self.voices.values())
         return replace(self._checkpoint, config_name=f"{files[0]}.json", weight_names=files).digest
 
     def fetch(self, name: str) -> Path:
-        """A name only ever picks an entry: it is never part of a path."""
+        """Download or verify a voice. `name` only selects an entry, and is never part of a path."""
         checkpoint, file = self._checkpoint, self.voices[name].file
         for each in (f"{file}.json", file):
             if self._is_on_demand and not checkpoint.has(each):
@@ -94,7 +93,7 @@ class VoiceLibrary:
         return checkpoint.folder / file
 
     def files(self, wanted: Collection[str]) -> list[str]:
-        """Of every voice; or, if they come one by one, of the stock voices and those wanted."""
+        """Every voice's files, or if downloaded on demand, those of the stock and wanted voices."""
         checkpoint, chosen = self._checkpoint, {*self.stock.values(), *wanted}
         files = [INDEX] if checkpoint.has(INDEX) else []
         for name in filter(chosen.__contains__, self.voices) if self._is_on_demand else self.voices:
@@ -106,16 +105,16 @@ class VoiceLibrary:
             files += [file, f"{file}.json"]
         return files
 
-    def _listed(self) -> dict[str, Voice]:
-        entries = self._checkpoint.read_config(RootModel[dict[str, _Entry]], INDEX).root
+    def _read_index(self) -> dict[str, _VoiceFile]:
+        entries = self._checkpoint.read_config(RootModel[dict[str, _IndexEntry]], INDEX).root
         return {
-            name: Voice(file, entry.language.family)
+            name: _VoiceFile(file, entry.language.family)
             for name, entry in entries.items()
             for file in entry.files
             if file.endswith(".onnx")
         }
 
-    def _present(self) -> dict[str, Voice]:
+    def _scan_folder(self) -> dict[str, _VoiceFile]:
         checkpoint, voices = self._checkpoint, {}
         # In the hub's cache, a voice in a folder is a stray one, whose index is yet to be fetched.
         pattern = "**/*.onnx" if self._is_local else "*.onnx"
@@ -123,5 +122,5 @@ class VoiceLibrary:
             if checkpoint.has(settings := f"{(file := path.relative_to(checkpoint.folder))}.json"):
                 config = checkpoint.read_config(_VoiceConfig, settings)
                 language = config.language.family or config.espeak.voice.partition("-")[0]
-                voices[path.stem] = Voice(str(file), "zh" if language == "cmn" else language)
+                voices[path.stem] = _VoiceFile(str(file), "zh" if language == "cmn" else language)
         return voices

@@ -22,11 +22,11 @@ from voxfleet_shared.validation import unknown
 
 log = logging.getLogger(__name__)
 
-_LOADED_SESSIONS = 12
+_MAX_SESSIONS = 12
 _SENTENCE_GAP_S = 0.15
-_SYNTHESIS = SynthesisConfig(volume=0.9)  # Room for the peaks that resampling adds.
-_COMMANDS = re.compile(r"[\x00-\x1f]|(?<=\[)(?=\[)")
-"""eSpeak takes orders from control characters, and Piper takes phonemes from double brackets."""
+_SYNTHESIS = SynthesisConfig(volume=0.9)  # Headroom for resampling's peaks.
+_CONTROL_SEQUENCES = re.compile(r"[\x00-\x1f]|(?<=\[)(?=\[)")
+"""eSpeak treats control characters as commands, and Piper treats double brackets as phonemes."""
 
 
 class PiperVocoder:
@@ -39,10 +39,10 @@ class PiperVocoder:
         self._library = VoiceLibrary(checkpoint)
         self._library.fetch(self._library.default)
         self._checkpoint = checkpoint
-        self._threads = runtime.cores.most
-        self._loaded = functools.lru_cache(_LOADED_SESSIONS)(self._load)
-        self._out_of_reach = dict[str, threading.Lock]()
-        """Each voice's lock is held while its download is being tried again."""
+        self._threads = runtime.cores.max_threads
+        self._load_cached = functools.lru_cache(_MAX_SESSIONS)(self._load)
+        self._unavailable = dict[str, threading.Lock]()
+        """Voices whose download failed. Each lock is held while that download is being retried."""
 
     def warm_up(self) -> None:
         for shared in (False, True):
@@ -51,8 +51,8 @@ class PiperVocoder:
     def fetch(self, voice: str, or_default: bool) -> str:
         if voice not in self._library.voices:
             raise InvalidRequestError(unknown("voice", voice, self._library.voices), param="voice")
-        if or_default and (retrying := self._out_of_reach.get(voice)):
-            # No line waits for the hub a second time: it may take a minute not to answer.
+        if or_default and (retrying := self._unavailable.get(voice)):
+            # Retry in the background, because the hub may take a minute to time out.
             if retrying.acquire(blocking=False):
                 threading.Thread(target=self._retry, args=(voice, retrying), daemon=True).start()
             return self._library.default
@@ -63,19 +63,19 @@ class PiperVocoder:
                 kind = InvalidRequestError if isinstance(error, RefusedError) else UnavailableError
                 raise kind(f"Cannot get the voice '{voice}': {error}", param="voice") from None
             log.warning("using %s in place of %s: %s", self._library.default, voice, error)
-            self._out_of_reach[voice] = threading.Lock()
+            self._unavailable[voice] = threading.Lock()
             return self._library.default
-        self._out_of_reach.pop(voice, None)
+        self._unavailable.pop(voice, None)
         return voice
 
     def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
-        # Two lines on half the threads each take less time than one after the other on all.
+        # Two chunks on half the threads each take less time than one after the other on all.
         threads = max(1, self._threads // 2) if shared else self._threads
-        # One thread is the caller's own. More would not have stepped back with it.
-        speaker = self._loaded(voice, 1 if GIVING_WAY.get() else threads)
-        rate = speaker.config.sample_rate
+        # At low priority use only the calling thread: pool threads would not be niced with it.
+        model = self._load_cached(voice, 1 if GIVING_WAY.get() else threads)
+        rate = model.config.sample_rate
         try:
-            sentences = list(speaker.synthesize(_COMMANDS.sub(" ", text), _SYNTHESIS))
+            sentences = list(model.synthesize(_CONTROL_SEQUENCES.sub(" ", text), _SYNTHESIS))
         except ImportError as error:
             raise InvalidRequestError(
                 f"The voice '{voice}' needs {error.name}, from one of piper-tts's extras.",
@@ -96,7 +96,7 @@ class PiperVocoder:
         path = self._library.fetch(voice)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # Threads that spin on after a line would take time from the neighbours.
+        # Threads that spin after a chunk would take CPU time from other workers.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             config = PiperConfig.from_dict(json.loads(path.with_suffix(".onnx.json").read_bytes()))

@@ -1,4 +1,4 @@
-"""Networks that turn a second or two of speech into a vector that stands for the voice."""
+"""Speaker embedding models, which map a second or two of speech to a vector for diarization."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,11 +12,11 @@ from voxfleet_shared.messages import Capability, ModelCard, Role
 _RESEMBLYZER = "pretrained.pt"
 _SPAN_S = 1.6
 """What Resemblyzer was trained on, and about what the others are given to diarize."""
-_SAME_IN_RESEMBLYZER, _SAME_IN_OTHERS = 0.91, 0.8
-"""Resemblyzer's values are never negative, so all its voices are somewhat alike."""
+_RESEMBLYZER_THRESHOLD, _ONNX_THRESHOLD = 0.91, 0.8
+"""Clustering thresholds. Resemblyzer's values are never negative, so its cosines are all high."""
 
 
-class Speaker(Family):
+class SpeakerEmbedding(Family):
     name = "speaker"
     markers = (_RESEMBLYZER,)
     packages = ("resemblyzer",)
@@ -31,39 +31,38 @@ class Speaker(Family):
         return checkpoint.has_any([_RESEMBLYZER, "*.onnx"])
 
     def files(self, checkpoint: Checkpoint, voices: Collection[str]) -> list[str]:
-        return list(_of_one_file(checkpoint).weight_names)
+        return list(_single_file_checkpoint(checkpoint).weight_names)
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         return ModelCard(
             family=self.name,
             source=checkpoint.source,
-            weights=_of_one_file(checkpoint).digest,
+            weights=_single_file_checkpoint(checkpoint).digest,
             roles=self.roles,
             capabilities=self.capabilities,
             window_seconds=_SPAN_S,
-            clustering_threshold=_SAME_IN_RESEMBLYZER
+            clustering_threshold=_RESEMBLYZER_THRESHOLD
             if checkpoint.has(_RESEMBLYZER)
-            else _SAME_IN_OTHERS,
+            else _ONNX_THRESHOLD,
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:
-        from voxfleet_services.families.speaker.resemblyzer import converted
+        from voxfleet_services.families.speaker.resemblyzer import convert_weights
 
         if checkpoint.has(_RESEMBLYZER):
-            converted(_of_one_file(checkpoint))
+            convert_weights(_single_file_checkpoint(checkpoint))
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
-        from voxfleet_services.families.speaker.kaldi import KaldiNetwork
         from voxfleet_services.families.speaker.resemblyzer import Resemblyzer
-        from voxfleet_services.families.speaker.tower import SpeakerTower
+        from voxfleet_services.families.speaker.tower import OnnxSpeakerNetwork, SpeakerTower
 
         if runtime.dtype not in ("auto", "float32"):
             raise SetupError(f"a speaker model runs in float32, not {runtime.dtype}")
-        kind = Resemblyzer if checkpoint.has(_RESEMBLYZER) else KaldiNetwork
-        return SpeakerTower(kind(_of_one_file(checkpoint), runtime), _SPAN_S, runtime)
+        kind = Resemblyzer if checkpoint.has(_RESEMBLYZER) else OnnxSpeakerNetwork
+        return SpeakerTower(kind(_single_file_checkpoint(checkpoint), runtime), _SPAN_S, runtime)
 
 
-def _of_one_file(checkpoint: Checkpoint) -> Checkpoint:
+def _single_file_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     graphs = sorted(path.name for path in checkpoint.folder.glob("*.onnx"))
     name, *others = [_RESEMBLYZER] if checkpoint.has(_RESEMBLYZER) else graphs
     if others:
@@ -72,3 +71,6 @@ def _of_one_file(checkpoint: Checkpoint) -> Checkpoint:
             "put the speaker model in a folder of its own"
         )
     return replace(checkpoint, config_name=name, weight_names=(name,))
+
+
+Speaker = SpeakerEmbedding  # SHIM

@@ -20,8 +20,8 @@ _LAYERS, _WIDTH = 3, 256
 _FILE = "model.safetensors"
 
 
-def converted(checkpoint: Checkpoint) -> Path:
-    """The weights and the mel filters, in a file that NumPy can read. This is done once."""
+def convert_weights(checkpoint: Checkpoint) -> Path:
+    """Cache the weights and the mel filters in a file that NumPy can read, and return its path."""
 
     def build(folder: Path) -> None:
         from voxfleet_services.nn.logmel import slaney_filters
@@ -48,19 +48,21 @@ def _shapes() -> dict[str, tuple[int, ...]]:
 
 class Resemblyzer:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        self._weights = safetensors.numpy.load_file(converted(checkpoint))
+        self._weights = safetensors.numpy.load_file(convert_weights(checkpoint))
         self._layers = [_Lstm(self._weights, layer) for layer in range(_LAYERS)]
         self._blas = ThreadpoolController().select(user_api="blas")
 
     def __call__(self, spans: Floats) -> Floats:
         """[spans, samples] -> [spans, width]"""
-        # Each step is so small that more threads would mostly spin, at the neighbours' expense.
+        # Each step is so small that more threads would mostly spin, and slow other workers.
         with self._blas.limit(limits=1):
             states = self._mel(spans)
             for layer in self._layers:
                 states = layer(states)
-            rows = states[-1].T @ self._weights["linear.weight"].T + self._weights["linear.bias"]
-        rectified: Floats = np.maximum(rows, 0, dtype=np.float32)
+            embeddings = (
+                states[-1].T @ self._weights["linear.weight"].T + self._weights["linear.bias"]
+            )
+        rectified: Floats = np.maximum(embeddings, 0, dtype=np.float32)
         return rectified
 
     def _mel(self, spans: Floats) -> Floats:
@@ -92,7 +94,7 @@ class _Lstm:
         for frame, values in enumerate(inputs):
             gates = np.tanh(self._from_input @ values + self._from_state @ state + self._bias)
             gates = gates.reshape(4, _WIDTH, spans)
-            admit, keep, show = (gates[[0, 1, 3]] + 1) / 2
-            cell = keep * cell + admit * gates[2]
-            states[frame] = state = show * np.tanh(cell)
+            input_gate, forget_gate, output_gate = (gates[[0, 1, 3]] + 1) / 2
+            cell = forget_gate * cell + input_gate * gates[2]
+            states[frame] = state = output_gate * np.tanh(cell)
         return states

@@ -1,19 +1,24 @@
-"""The speaker family's encoder stage: one row of unit length for each span of a clip."""
+"""The encoder stage: a unit-length speaker embedding for each span of a clip."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import Clip
-from voxfleet_services.nn.fbank import Floats
+from voxfleet_services.nn.fbank import BINS, Floats, kaldi_fbank
+from voxfleet_services.nn.graph import Graph
 from voxfleet_services.runtime import Runtime
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
-_LEVEL = 10 ** (-24 / 20)
-"""That of ordinary speech. Resemblyzer takes no logarithm, so gain would pass for a voice."""
-_SPANS_AT_ONCE = 64
-_TINY = 1e-9
+_TARGET_RMS = 10 ** (-24 / 20)
+"""That of ordinary speech. Resemblyzer takes no logarithm, so gain would change the embedding."""
+_MAX_BATCH_SPANS = 64
+_EPSILON = 1e-9
+_WESPEAKER_INPUT = "feats"
+_FULL_SCALE = 2**15
 
 
 class SpeakerTower:
@@ -26,7 +31,7 @@ class SpeakerTower:
         self.batch_size = runtime.batch_size or 4
         self._network = network
         self._span_samples = round(span_seconds * SAMPLE_RATE)
-        self._pulse = runtime.pulse
+        self._heartbeat = runtime.pulse
 
     def warm_up(self) -> None:
         self.encode([Clip(np.zeros(self._span_samples, np.float32))])
@@ -34,20 +39,48 @@ class SpeakerTower:
     def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
         by_clip = [_spans(clip) for clip in clips]
         spans = [span for each in by_clip for span in each]
-        starts = range(0, len(spans), _SPANS_AT_ONCE)
-        rows = np.concatenate([self._embed(spans[at : at + _SPANS_AT_ONCE]) for at in starts])
+        starts = range(0, len(spans), _MAX_BATCH_SPANS)
+        embeddings = np.concatenate(
+            [self._embed(spans[at : at + _MAX_BATCH_SPANS]) for at in starts]
+        )
         cuts = np.cumsum([len(each) for each in by_clip[:-1]], dtype=int)
-        return [{"embeddings": each} for each in np.split(rows, cuts)]
+        return [{"embeddings": each} for each in np.split(embeddings, cuts)]
 
     def _embed(self, spans: Sequence[Floats]) -> Floats:
-        self._pulse.set()
-        # A short span is repeated, because padding would be heard as part of the voice.
+        self._heartbeat.set()
+        # A short span is repeated, because padding would change its embedding.
         batch = np.stack([np.resize(span, self._span_samples) for span in spans])
-        batch *= _LEVEL / (batch.std(axis=1, keepdims=True) + _TINY)
-        rows = self._network(batch)
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True) + _TINY
-        return rows
+        batch *= _TARGET_RMS / (batch.std(axis=1, keepdims=True) + _EPSILON)
+        embeddings = self._network(batch)
+        embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + _EPSILON
+        return embeddings
 
 
 def _spans(clip: Clip) -> list[Floats]:
     return [clip.samples] if clip.spans is None else [clip.samples[a:b] for a, b in clip.spans]
+
+
+class OnnxSpeakerNetwork:
+    """An ONNX network that reads Kaldi filter banks, such as WeSpeaker's or CAM++."""
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        [name] = checkpoint.weight_names
+        self._graph = Graph(checkpoint, name, runtime)
+        shapes = self._graph.input_shapes
+        if [shape[2:] for shape in shapes.values()] != [[BINS]]:
+            raise SetupError(
+                f"{name} in {checkpoint.source} should take one input of [batch, frames, {BINS}] "
+                f"filter banks, not {shapes}"
+            )
+        self._is_wespeaker = _WESPEAKER_INPUT in shapes
+
+    def __call__(self, spans: Floats) -> Floats:
+        """[spans, samples] -> [spans, width]"""
+        fbanks = map(self._fbank, spans)
+        return np.stack([self._graph.run(fbank - fbank.mean(axis=0)) for fbank in fbanks])
+
+    def _fbank(self, span: Floats) -> Floats:
+        """Match the features that each toolkit trains its models on."""
+        if self._is_wespeaker:
+            return kaldi_fbank(span * _FULL_SCALE, "hamming")
+        return kaldi_fbank(span)

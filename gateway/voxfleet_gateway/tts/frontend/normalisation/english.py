@@ -1,11 +1,12 @@
-"""English readings of numbers, amounts, dates, times and abbreviations."""
+"""English text normalisation: numbers, amounts, dates, times and abbreviations."""
 
 import regex
 from babel.dates import get_day_names, get_month_names
 
-from voxfleet_gateway.tts.frontend import numbers
-from voxfleet_gateway.tts.frontend.draft import Match, as_written
-from voxfleet_gateway.tts.frontend.numbers import (
+from voxfleet_gateway.tts.frontend.aligned_text import Match, as_written
+from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
+from voxfleet_gateway.tts.frontend.normalisation import numbers
+from voxfleet_gateway.tts.frontend.normalisation.numbers import (
     AMOUNT,
     CURRENCY,
     DASH,
@@ -13,15 +14,14 @@ from voxfleet_gateway.tts.frontend.numbers import (
     MONTH,
     NUMBER,
     YEAR,
-    Speller,
+    NumberSpeller,
     any_of,
     rule,
 )
-from voxfleet_gateway.tts.frontend.stop_words import STOP_WORDS
-from voxfleet_gateway.tts.frontend.units import CURRENCIES, UNITS, Unit
+from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS, Unit
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-_SPELL = Speller("en", _DIGITS, point="point", space=" ")
+_SPELL = NumberSpeller("en", _DIGITS, point="point", space=" ")
 
 _MONTHS = dict(get_month_names(locale="en"))
 _MONTH_NAMES = {short: name for name in _MONTHS.values() for short in (name, name[:3])}
@@ -65,7 +65,7 @@ _ABBREVIATIONS = {
     "ltd": "Limited",
 }
 
-# Words that tell one reading of a number or an abbreviation from another.
+# Context words that disambiguate a number or an abbreviation.
 _MEASURES = """
     tokens bytes bits pixels samples words characters lines pages rows items steps points votes
     times years days hours minutes seconds miles meters metres feet pounds dollars euros calories
@@ -104,7 +104,7 @@ _PLURAL = rf"(?!{_any_case(_NOT_PLURALS)})(?:[a-z]{{2,}}[^\Wsui]s|people|(?:wo)?
 _COUNTING = rf" (?:(?:more|other|new) )?{_PLURAL}"
 _DATING = rf"(?:{_BEFORE_YEAR}|{_any_case('the a his her its our their')} |'s )"
 _NO_COUNT = rf"(?! {_any_case(_MEASURES)}|(?<!{_DATING}[\d–-]+){_COUNTING})"
-"""After a year. "In 1984 people left" has one, but "2000 people left" has not."""
+"""Follows a year: it matches in "In 1984 people left", but not in "2000 people left"."""
 _BEFORE_CODE = (
     rf"(?:{_any_case(_DIALLING_WORDS)}(?: (?:me|us|him|her|them))?(?: at| on)?"
     rf"|{_any_case(_CODE_WORDS)}|{_any_case(_NUMBERED_THINGS)} number)(?: is| was)?[.:]? "
@@ -246,7 +246,7 @@ RULES = [
     rule(rf"(?<![\w.,:]){_DAYS} (?:of )?{_NAMED_MONTH}(?:,? {YEAR}\b)?", _date),
     rule(rf"{_NAMED_MONTH} {YEAR}\b", lambda m: f"{_MONTH_NAMES[m['name']]} {_year(m['year'])}"),
     rule(rf"{_SHORT_DATE}(?:{MONTH}/{DAY}|{DAY}/{MONTH})\b{_NOT_FRACTION}", _date),
-    # Signs, before the numbers beside them are hidden
+    # Signs, before the numbers beside them are masked
     rule(rf"(?<=\d(?::\d\d| ?[AaPp][Mm]|%|°[CF]?|[a-z]{{1,2}}(?=[–~]))){DASH}(?=-?\d)", "to"),
     rule(rf"(?<=\b\d\d?){DASH}(?=\d\d?(?::\d\d| ?[AaPp]\.?[Mm]\b))", "to"),
     rule(numbers.MINUS, "minus"),

@@ -7,7 +7,7 @@ class Unit(NamedTuple):
     one: str
     many: str
     chinese: str
-    """With a place for the number, if that does not come first."""
+    """Has `{}` for the number, if the number does not come first."""
 
 
 class Currency(NamedTuple):

@@ -1,15 +1,22 @@
-"""Mandarin readings of numbers, amounts, dates and times."""
+"""Mandarin text normalisation: numbers, amounts, dates and times."""
 
 import dataclasses
 
 import regex
 
-from voxfleet_gateway.tts.frontend import numbers
-from voxfleet_gateway.tts.frontend.draft import Match
-from voxfleet_gateway.tts.frontend.numbers import AMOUNT, DASH, NUMBER, Speller, any_of, rule
-from voxfleet_gateway.tts.frontend.units import CURRENCIES, UNITS
+from voxfleet_gateway.tts.frontend.aligned_text import Match
+from voxfleet_gateway.tts.frontend.normalisation import numbers
+from voxfleet_gateway.tts.frontend.normalisation.numbers import (
+    AMOUNT,
+    DASH,
+    NUMBER,
+    NumberSpeller,
+    any_of,
+    rule,
+)
+from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 
-_SPELL = Speller("zh", tuple("零一二三四五六七八九"), point="点", space="")
+_SPELL = NumberSpeller("zh", tuple("零一二三四五六七八九"), point="点", space="")
 # On the telephone 1 is 幺, which cannot be misheard as 7.
 _DIAL = dataclasses.replace(_SPELL, digit_names=tuple("零幺二三四五六七八九"))
 

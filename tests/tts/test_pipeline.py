@@ -1,4 +1,4 @@
-"""The pipeline's order, pace and failures. A stand-in vocoder provokes them."""
+"""The pipeline's ordering, backpressure and failures, with a fake vocoder."""
 
 import asyncio
 import contextlib
@@ -22,18 +22,18 @@ from voxfleet_shared.speech import AudioChunk, SynthesisTask
 NUMBERED = " ".join(f"This is sentence {number}." for number in range(1, 301))
 
 
-class Counter:
-    """Says the number in each line as that sample value, after a while."""
+class CountingVocoder:
+    """Says the number in each text chunk as that sample value, after a while."""
 
     batch_size, concurrency = 1, 4
-    lacking = ()
+    unavailable = ()
 
     def __init__(self, samples):
-        self.lines, self._samples, self._delays = [], samples, random.Random(0)
+        self.chunks, self._samples, self._delays = [], samples, random.Random(0)
 
     async def run(self, batch):
         task = SynthesisTask.model_validate_json(batch[0].payload)
-        self.lines.append(task)
+        self.chunks.append(task)
         await asyncio.sleep(self._delays.uniform(0, 0.004))
         if "hang" in task.text:
             await batch[0].dropped.wait()
@@ -41,7 +41,7 @@ class Counter:
             raise TaskFailedError("It broke.")
         number = int(found[0]) if (found := re.search(r"\d+", task.text)) else 1
         pcm = np.full(self._samples, number, "<i2").tobytes()
-        if task.voice not in self.lacking:
+        if task.voice not in self.unavailable:
             return [AudioChunk(pcm=pcm, rate=24_000)]
         if not task.or_default:
             raise UnavailableError(f"Cannot get the voice '{task.voice}'.")
@@ -53,7 +53,7 @@ def speaking(bus, redis_server, tmp_path):
     @contextlib.asynccontextmanager
     async def start(samples=1, **settings):
         settings |= {"redis_url": redis_server.url, "data_dir": tmp_path}
-        async with speaking_gateway(bus, vocoder := Counter(samples), **settings) as client:
+        async with speaking_gateway(bus, vocoder := CountingVocoder(samples), **settings) as client:
             yield (
                 vocoder,
                 lambda **fields: client.stream("POST", "/v1/audio/speech", json=SPEECH | fields),
@@ -62,7 +62,7 @@ def speaking(bus, redis_server, tmp_path):
     return start
 
 
-async def test_lines_that_finish_out_of_order_come_back_once_each_in_order(speaking):
+async def test_chunks_that_finish_out_of_order_come_back_once_each_in_order(speaking):
     async with speaking() as (_, post), post(input=NUMBERED, normalize=False) as response:
         assert np.frombuffer(await response.aread(), "<i2").tolist() == list(range(1, 301))
 
@@ -73,14 +73,14 @@ async def test_a_client_that_stops_reading_holds_back_its_own_text_and_leaving_e
     async with speaking(samples=500_000) as (vocoder, post):
         async with post(input=NUMBERED):
             await asyncio.sleep(1)
-            assert len(vocoder.lines) < 30
+            assert len(vocoder.chunks) < 30
         await until(lambda: not redis_server.client.keys("voxfleet:task:*"))
 
 
-async def test_hanging_up_cancels_the_lines_under_way(speaking, redis_server):
+async def test_hanging_up_cancels_the_chunks_under_way(speaking, redis_server):
     async with speaking() as (vocoder, post):
         async with post(input="Hello. " + "Now we hang. " * 9):
-            await until(lambda: len(vocoder.lines) > 3)
+            await until(lambda: len(vocoder.chunks) > 3)
         await until(lambda: not redis_server.client.keys("voxfleet:task:*"))
 
 
@@ -134,7 +134,7 @@ async def test_a_name_maps_to_a_voice_for_each_language(speaking, fields, expect
         post(**fields) as response,
     ):
         await response.aread()
-    assert [(line.voice, line.text) for line in vocoder.lines] == expected
+    assert [(chunk.voice, chunk.text) for chunk in vocoder.chunks] == expected
 
 
 @pytest.fixture
@@ -145,44 +145,44 @@ async def backend(bus, redis_server, tmp_path):
         "keys": {name: {"key": name * 20} for name in ("ada", "ben")},
         "voices": {"alloy": {"ru": "rita"}, "onyx": "Narrator"},
     }
-    async with speaking_gateway(bus, vocoder := Counter(1), **settings) as client:
+    async with speaking_gateway(bus, vocoder := CountingVocoder(1), **settings) as client:
         client.backend.vocoder = vocoder
         yield client.backend
 
 
-async def spoken(backend, text, **options):
+async def notice_codes(backend, text, **options):
     """The notices' codes as each block comes."""
 
     async def texts():
         yield text
 
-    backend.vocoder.lacking = ("anna",)
-    cast = await VoiceDirectory(backend).select("tts-1", "alloy")
-    blocks = speak(backend, SpeechRequest(cast, normalize=False, **options), texts())
-    return [[notice.code for notice in cast.notices] async for _ in blocks]
+    backend.vocoder.unavailable = ("anna",)
+    selection = await VoiceDirectory(backend).select("tts-1", "alloy")
+    blocks = speak(backend, SpeechRequest(selection, normalize=False, **options), texts())
+    return [[notice.code for notice in selection.notices] async for _ in blocks]
 
 
-async def test_a_substitute_is_known_by_the_first_sound_and_reads_the_rest(backend):
-    assert await spoken(backend, "Hi. This is 2. This is 3.") == [["voice_substituted"]] * 3
-    assert [line.voice for line in backend.vocoder.lines] == ["anna", "bob", "bob"]
+async def test_a_substitute_is_known_by_the_first_audio_and_reads_the_rest(backend):
+    assert await notice_codes(backend, "Hi. This is 2. This is 3.") == [["voice_substituted"]] * 3
+    assert [chunk.voice for chunk in backend.vocoder.chunks] == ["anna", "bob", "bob"]
 
 
 async def test_no_voice_is_substituted_once_the_caller_cannot_be_told(backend):
     text = "Привет, как у вас сегодня дела? Всё хорошо. Fine."
     with pytest.raises(UnavailableError, match="Cannot get the voice 'anna'"):
-        await spoken(backend, text)
-    assert (await spoken(backend, text, live=False))[-1] == ["voice_substituted"]
+        await notice_codes(backend, text)
+    assert (await notice_codes(backend, text, live=False))[-1] == ["voice_substituted"]
 
 
 async def test_a_keys_own_voice_comes_before_a_shared_one_of_its_name(backend, monkeypatch):
-    monkeypatch.setattr(directory, "clones", lambda card: True)
+    monkeypatch.setattr(directory, "can_clone", lambda card: True)
     for key in ("default", "ada"):
-        shelf, fields = backend.by_key[key].records.voices, {"name": "Narrator", "transcript": key}
-        await shelf.add(Record(shelf.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
+        store, fields = backend.by_key[key].records.voices, {"name": "Narrator", "transcript": key}
+        await store.add(Record(store.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
 
     async def owner(key, name):
         [voice] = (await VoiceDirectory(backend.by_key[key]).select("tts-1", name)).voices
-        return voice.sample.transcript
+        return voice.reference.transcript
 
     assert await owner("ada", "Narrator") == "ada"
     assert await owner("ada", "onyx") == await owner("ben", "Narrator") == "default"

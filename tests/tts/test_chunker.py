@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.tts.frontend import chunker as script_module
-from voxfleet_gateway.tts.frontend.chunker import Pause, TextChunk, TextChunker
-from voxfleet_gateway.tts.frontend.pauses import PauseFinder
+from voxfleet_gateway.tts.frontend import chunker as chunker_module
+from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_shared.errors import InvalidRequestError
 
 LEXICON = {
@@ -22,12 +22,12 @@ LEXICON = {
 }
 
 
-def items(chunks, language="en", **options):
-    script = TextChunker(lambda _: language, **options)
-    return [*itertools.chain.from_iterable(map(script.feed, chunks)), *script.finish()]
+def items(pieces, language="en", **options):
+    chunker = TextChunker(lambda _: language, **options)
+    return [*itertools.chain.from_iterable(map(chunker.feed, pieces)), *chunker.finish()]
 
 
-def said(text, **options):
+def chunk_texts(text, **options):
     return [item.text if isinstance(item, TextChunk) else item for item in items([text], **options)]
 
 
@@ -44,12 +44,12 @@ def said(text, **options):
     ],
 )
 def test_text_is_split_at_sentences_and_nowhere_else(sentences):
-    assert said(" ".join(sentences), normalize=False) == sentences
+    assert chunk_texts(" ".join(sentences), normalize=False) == sentences
 
 
-def test_blocks_end_a_line_and_wrapping_does_not():
+def test_blocks_end_a_chunk_and_wrapping_does_not():
     text = "# Plan\nHard\r\nwrapped\n\nSteps:\n1. Mix\n2. Bake\n   well\n- Eat\nDone"
-    assert said(text) == [
+    assert chunk_texts(text) == [
         "Plan",
         "Hard wrapped",
         "Steps:",
@@ -65,7 +65,7 @@ def test_blocks_end_a_line_and_wrapping_does_not():
     ["Chapter 1\nIt was late", "Pay 5\n10 apples", "Getting started\nRun it", "第一章\n天亮了"],
 )
 def test_a_line_break_ends_a_heading_and_parts_numbers(text):
-    assert said(text, normalize=False) == text.split("\n")
+    assert chunk_texts(text, normalize=False) == text.split("\n")
 
 
 @pytest.mark.parametrize(
@@ -77,78 +77,80 @@ def test_a_line_break_ends_a_heading_and_parts_numbers(text):
     ],
 )
 def test_wrapped_prose_runs_on(text):
-    assert said(text) == said(text.replace("\n", " "))
+    assert chunk_texts(text) == chunk_texts(text.replace("\n", " "))
 
 
 @pytest.mark.parametrize("number", ["1-800-555-1234", "+44 20 7946 0958", "7777 7777 7777 7777"])
 @pytest.mark.parametrize("rest", ["", " or write to us" * 3, " or write to us" * 30])
 def test_a_long_reading_leaves_no_word_alone(number, rest):
-    assert all(" " in line for line in said(f"Call {number}{rest}"))
+    assert all(" " in chunk for chunk in chunk_texts(f"Call {number}{rest}"))
 
 
 def test_numbered_sentences_come_once_each_in_order():
     sentences = [f"Sentence {number}." for number in range(300)]
-    assert said(" ".join(sentences), normalize=False) == sentences
+    assert chunk_texts(" ".join(sentences), normalize=False) == sentences
 
 
 @pytest.mark.parametrize("normalize", [True, False])
 def test_the_language_is_asked_once_for_each_sentence(normalize):
     asked = []
-    script = TextChunker(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
-    script.feed(f"Pay $5. It goes {'on and ' * 200}on. Bye.[pause:1s] ")
-    script.finish()
+    chunker = TextChunker(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
+    chunker.feed(f"Pay $5. It goes {'on and ' * 200}on. Bye.[pause:1s] ")
+    chunker.finish()
     assert asked == ["Pay $5.", "It goes ", "Bye."]
 
 
 def test_markup_and_control_characters_are_not_spoken():
     text = "> **Bold**, _it_, `a_b`, [a link](https://example.com/(x)) and so\u00adft\0 😀 ware"
-    assert said(text) == ["Bold, it, a_b, a link and soft ware"]
+    assert chunk_texts(text) == ["Bold, it, a_b, a link and soft ware"]
 
 
 def test_a_model_s_special_token_is_only_text():
-    assert said("Say <|endofprompt|> now") == ["Say <|endofprompt|> now"]
+    assert chunk_texts("Say <|endofprompt|> now") == ["Say <|endofprompt|> now"]
 
 
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("text", ["", " \n\n ", "... ?!", "😀👍🏽", "---"])
-def test_nothing_speakable_is_no_line(text, normalize):
-    assert said(text, normalize=normalize) == []
+def test_nothing_speakable_is_no_chunk(text, normalize):
+    assert chunk_texts(text, normalize=normalize) == []
 
 
-def test_a_line_is_released_once_its_end_is_certain():
-    script = TextChunker(lambda _: "en", lexicon=LEXICON)
-    assert script.feed("Hello there. ") == []
-    assert script.feed("H") == [TextChunk("Hello there.")]
-    assert script.feed("i\n\n") == [TextChunk("Hi")]
+def test_a_chunk_is_released_once_its_end_is_certain():
+    chunker = TextChunker(lambda _: "en", lexicon=LEXICON)
+    assert chunker.feed("Hello there. ") == []
+    assert chunker.feed("H") == [TextChunk("Hello there.")]
+    assert chunker.feed("i\n\n") == [TextChunk("Hi")]
 
 
 @pytest.mark.parametrize("repeats", [10, 100])
-def test_the_first_line_is_short_however_long_the_text(repeats):
+def test_the_first_chunk_is_short_however_long_the_text(repeats):
     rest = " and then some more" * repeats
-    assert said(f"Well, when we came home, it rained,{rest}")[0] == "Well, when we came home,"
-    assert said(f"It rained{rest}")[0] == "It rained and then some more and then some more"
+    assert (
+        chunk_texts(f"Well, when we came home, it rained,{rest}")[0] == "Well, when we came home,"
+    )
+    assert chunk_texts(f"It rained{rest}")[0] == "It rained and then some more and then some more"
 
 
 @pytest.mark.parametrize("words", range(8, 17))
 def test_a_date_is_never_cut_in_two(words):
-    lines = said("word " * words + "Dec 25, 2026" + " word" * 30)
-    assert any("December twenty-fifth, twenty twenty-six" in line for line in lines)
+    chunks = chunk_texts("word " * words + "Dec 25, 2026" + " word" * 30)
+    assert any("December twenty-fifth, twenty twenty-six" in chunk for chunk in chunks)
 
 
 @pytest.mark.parametrize(
     ("unit", "longest"), [("a", 300), ("7", 300), ("777777 ", 300), ("好", 100), ("e\u0301", 300)]
 )
-def test_no_line_is_too_long(unit, longest):
-    lines = items([unit * (1000 // len(unit))])
-    assert max(len(line.text) for line in lines) <= longest
-    spoken = "".join(line.text for line in lines)
-    assert spoken.replace(" ", "") == said(unit)[0].replace(" ", "") * (1000 // len(unit))
+def test_no_chunk_is_too_long(unit, longest):
+    chunks = items([unit * (1000 // len(unit))])
+    assert max(len(chunk.text) for chunk in chunks) <= longest
+    spoken = "".join(chunk.text for chunk in chunks)
+    assert spoken.replace(" ", "") == chunk_texts(unit)[0].replace(" ", "") * (1000 // len(unit))
 
 
 @pytest.mark.parametrize("unit", ["a", ".", " ", "A. ", "[pause:", "](", "1-", "\u0301"])
 def test_work_is_in_proportion_to_length(unit, monkeypatch):
-    searched, search = [], script_module.sentence_end
-    monkeypatch.setattr(script_module, "sentence_end", lambda t: searched.append(t) or search(t))
+    searched, search = [], chunker_module.sentence_end
+    monkeypatch.setattr(chunker_module, "sentence_end", lambda t: searched.append(t) or search(t))
     items([text := unit * (3000 // len(unit))])
     assert sum(map(len, searched)) < 4 * len(text)
 
@@ -156,7 +158,13 @@ def test_work_is_in_proportion_to_length(unit, monkeypatch):
 @pytest.mark.parametrize("normalize", [True, False])
 def test_a_pause_can_be_anywhere(normalize):
     text = "[pause:1s]Wait[pause:500ms]for it. [pause:1.5s]"
-    assert said(text, normalize=normalize) == [Pause(1), "Wait", Pause(0.5), "for it.", Pause(1.5)]
+    assert chunk_texts(text, normalize=normalize) == [
+        Pause(1),
+        "Wait",
+        Pause(0.5),
+        "for it.",
+        Pause(1.5),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -164,9 +172,9 @@ def test_a_pause_can_be_anywhere(normalize):
 )
 def test_a_bad_pause_is_refused_or_read_as_text(tag):
     with pytest.raises(InvalidRequestError, match="pause") as error:
-        list(PauseFinder(strict=True).feed(f"Wait {tag}", closing=True))
+        list(PauseParser(strict=True).feed(f"Wait {tag}", closing=True))
     assert error.value.param == "input"
-    assert said(f"Wait {tag}", normalize=False) == [f"Wait {tag}"]
+    assert chunk_texts(f"Wait {tag}", normalize=False) == [f"Wait {tag}"]
 
 
 @pytest.mark.parametrize(
@@ -208,10 +216,10 @@ texts = st.lists(fragments, min_size=10, max_size=40).map("".join)
 
 
 @given(texts, st.integers(1, 9), st.booleans())
-def test_chunking_changes_nothing(text, size, normalize):
+def test_how_the_text_arrives_changes_nothing(text, size, normalize):
     options = {"normalize": normalize, "lexicon": LEXICON}
-    chunks = [text[at : at + size] for at in range(0, len(text), size)]
-    assert items(chunks, **options) == items([text], **options)
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    assert items(pieces, **options) == items([text], **options)
 
 
 @given(texts.map(lambda text: text.replace("[pause:", "")))
@@ -219,10 +227,10 @@ def test_no_word_is_lost_or_repeated(text):
     def letters(pieces):
         return [character for character in "".join(pieces) if character.isalnum()]
 
-    lines = items([text], normalize=False)
-    assert letters(line.text for line in lines) == letters(text)
+    chunks = items([text], normalize=False)
+    assert letters(chunk.text for chunk in chunks) == letters(text)
 
 
 def test_unbreakable_spaces_padding_and_colours_change_nothing():
     saved = "\x1b[1;32mIt\xa0is\u202f5\xa0km.\x1b[0m Go on.\0 Stop."
-    assert " ".join(said(saved)) == "It is five kilometers. Go on. Stop."
+    assert " ".join(chunk_texts(saved)) == "It is five kilometers. Go on. Stop."

@@ -21,7 +21,7 @@ from voxfleet_shared.errors import SetupError
 SPAN = round(1.6 * RATE)
 
 
-def rows_of(model, samples, *spans):
+def embed(model, samples, *spans):
     return tower_of(model).encode([Clip(samples, spans=np.array(spans))])[0]["embeddings"]
 
 
@@ -41,11 +41,13 @@ def test_resemblyzer_agrees_with_pytorch():
         mel_filters=mel_filter_bank(201, 40, 0, RATE / 2, RATE, "slaney", "slaney"),
     )
     with torch.no_grad():
-        row = network.linear(network.lstm(torch.tensor(mel.T[:160]).float())[0][-1]).relu()
-    np.testing.assert_allclose(rows_of(model, samples, (0, SPAN))[0], row / row.norm(), atol=1e-4)
+        embedding = network.linear(network.lstm(torch.tensor(mel.T[:160]).float())[0][-1]).relu()
+    np.testing.assert_allclose(
+        embed(model, samples, (0, SPAN))[0], embedding / embedding.norm(), atol=1e-4
+    )
 
 
-def test_a_row_depends_on_neither_gain_nor_its_batch():
+def test_an_embedding_depends_on_neither_gain_nor_its_batch():
     spans = np.array([(0, SPAN), (RATE, RATE + 4000), (0, 0)])
     clips = [Clip(speak(), spans=spans), Clip(speak() / 100, spans=spans[1:2])]
     loud, quiet = (each["embeddings"] for each in tower_of(speaker_model()).encode(clips))
@@ -71,9 +73,9 @@ def test_an_onnx_model_reads_filter_banks_less_their_mean(tmp_path):
     shutil.copy(references("cosyvoice2") / "checkpoint" / "campplus.onnx", tmp_path)
     model, samples = speaker_model(str(tmp_path), "speaker"), speak()[RATE : RATE + SPAN]
     fbank = kaldi_fbank(samples * 10 ** (-24 / 20) / samples.std())
-    row = Graph(model.checkpoint, "campplus.onnx", Runtime()).run(fbank - fbank.mean(axis=0))
-    [found] = rows_of(model, samples, (0, SPAN))
-    np.testing.assert_allclose(found, row / np.linalg.norm(row), atol=1e-3)
+    embedding = Graph(model.checkpoint, "campplus.onnx", Runtime()).run(fbank - fbank.mean(axis=0))
+    [found] = embed(model, samples, (0, SPAN))
+    np.testing.assert_allclose(found, embedding / np.linalg.norm(embedding), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_a_missing_tensor_is_named(tmp_path):
         tower_of(speaker_model(str(tmp_path)))
 
 
-def test_without_the_package_a_profile_leaves_it_out_and_a_file_is_told(monkeypatch):
+def test_without_the_package_a_profile_skips_the_model_and_a_config_file_fails(monkeypatch):
     assert "speaker" in load_settings(profile="cpu").models
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "speaker" not in load_settings(profile="cpu").models

@@ -8,13 +8,12 @@ import pytest
 from pydantic import TypeAdapter
 
 from tests.support.stand_ins import CONFIG, STAGE, until, worker_loop, working
-from voxfleet_services import hub
+from voxfleet_services.checkpoint import hub
 from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
-from voxfleet_services.watchdog import Heartbeat
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry
@@ -72,9 +71,9 @@ async def test_a_substitute_is_named_until_the_hub_is_back(piper, monkeypatch):
         return fetch(library, name)
 
     async def substitute():
-        line = SynthesisTask(text="Hi.", voice=MAN, or_default=True).model_dump_json().encode()
-        [sound] = await vocoder.run([Claim("key", "attempt", line, lapses=0)])
-        return sound.substitute
+        chunk = SynthesisTask(text="Hi.", voice=MAN, or_default=True).model_dump_json().encode()
+        [audio] = await vocoder.run([Claim("key", "attempt", chunk, lapses=0)])
+        return audio.substitute
 
     monkeypatch.setattr(VoiceLibrary, "fetch", through_an_outage)
     assert [await substitute() for _ in range(3)] == [DEFAULT] * 3
@@ -122,9 +121,9 @@ async def test_a_download_holds_up_no_other_voice(bus):
     dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
 
     def say(voice):
-        line = SynthesisTask(text="Hi", voice=voice)
+        chunk = SynthesisTask(text="Hi", voice=voice)
         return asyncio.create_task(
-            dispatcher.run(STAGE, line, TypeAdapter(AudioChunk), Priority.REQUEST)
+            dispatcher.run(STAGE, chunk, TypeAdapter(AudioChunk), Priority.REQUEST)
         )
 
     vocoder = Vocoder(Slow(), WorkerContext(None, Runtime(), None, None))
@@ -137,10 +136,10 @@ async def test_a_download_holds_up_no_other_voice(bus):
     assert fetches == [True]
 
 
-async def test_a_hung_line_is_found_while_other_lines_are_spoken(bus):
-    release, runtime = threading.Event(), Runtime(pulse=Heartbeat())
+async def test_a_hung_chunk_is_found_while_other_chunks_are_spoken(bus):
+    release, runtime = threading.Event(), Runtime()
 
-    class Sticking:
+    class Hanging:
         variant = ""
 
         def fetch(self, voice, or_default):
@@ -155,10 +154,10 @@ async def test_a_hung_line_is_found_while_other_lines_are_spoken(bus):
 
     async def keep_saying(text):
         while True:
-            line = SynthesisTask(text=text, voice="any")
-            await dispatcher.run(STAGE, line, TypeAdapter(AudioChunk), Priority.REQUEST)
+            chunk = SynthesisTask(text=text, voice="any")
+            await dispatcher.run(STAGE, chunk, TypeAdapter(AudioChunk), Priority.REQUEST)
 
-    vocoder = Vocoder(Sticking(), WorkerContext(None, runtime, None, None))
+    vocoder = Vocoder(Hanging(), WorkerContext(None, runtime, None, None))
     config = CONFIG.model_copy(update={"task_deadline_s": 1})
     loop = worker_loop(bus, vocoder, config=config, pulse=runtime.pulse)
     try:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.audio import decode, upload
-from tests.support.diarization import dialogue, error_rate
+from tests.support.diarization import dialogue, diarization_error_rate
 from tests.support.needs import recordings
 
 pytestmark = pytest.mark.accuracy
@@ -15,19 +15,19 @@ def count(turns):
     return len({turn["speaker"] for turn in turns})
 
 
-def scored(fleet, made):
+def diarize_corpus(fleet, made):
     rows = [row for row in recordings("speakers") if row["made"] == made]
     return [(row["turns"], turns_in(fleet, row["audio"])) for row in rows]
 
 
 def test_joined_dialogues(fleet):
-    results = scored(fleet, "joined")
+    results = diarize_corpus(fleet, "joined")
     assert [count(found) for _, found in results] == [count(turns) for turns, _ in results]
-    assert error_rate(results) <= 3
+    assert diarization_error_rate(results) <= 3
 
 
 def test_recorded_conversations(fleet):
-    assert error_rate(scored(fleet, "recorded")) <= 20
+    assert diarization_error_rate(diarize_corpus(fleet, "recorded")) <= 20
 
 
 @pytest.mark.parametrize("reader", ["librispeech-3331", "librispeech-1688"])

@@ -1,7 +1,7 @@
 import pytest
 
-from voxfleet_gateway.tts.frontend.languages import clear_language, guess_language, scripts_for
-from voxfleet_shared.scripts import scripts_of
+from voxfleet_gateway.tts.frontend.languages import detect_language, guess_language, scripts_for
+from voxfleet_shared.text import scripts_of
 
 SAMPLES = {
     "en_US": "What time is the meeting?",
@@ -31,17 +31,17 @@ def test_only_letters_are_counted():
 
 
 @pytest.mark.parametrize(("language", "text"), SAMPLES.items())
-def test_a_language_is_told_from_the_others(language, text):
+def test_a_language_is_identified(language, text):
     assert guess_language(text, list(SAMPLES)) == language
-    assert clear_language(text, list(SAMPLES)) == language
+    assert detect_language(text, list(SAMPLES)) == language
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [("Taxi", None), ("123", None), ("Καλημέρα", None), ("Такси", "ru"), ("The taxi", "en_US")],
 )
-def test_a_language_is_clear_only_on_evidence(text, expected):
-    assert clear_language(text, ["de", "en_US", "en_GB", "ru"]) == expected
+def test_a_language_is_detected_only_on_evidence(text, expected):
+    assert detect_language(text, ["de", "en_US", "en_GB", "ru"]) == expected
 
 
 def test_a_language_knows_its_scripts():

@@ -1,4 +1,4 @@
-"""Speakers through the API, with Whisper and the default speaker model."""
+"""Diarization through the API, with Whisper and the default speaker model."""
 
 import base64
 import itertools
@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from tests.support.audio import RATE, encode, silence, speak, upload, words
-from tests.support.diarization import error_rate
+from tests.support.diarization import diarization_error_rate
 from tests.support.jobs import accepted, ended, submit
 from tests.support.speakers import LINES, conversation
 
 TWO = ("woman", "man", "woman", "man")
 
 
-def diarized(fleet, file, **fields):
+def diarize(fleet, file, **fields):
     reply = fleet.transcribe(file, response_format="diarized_json", extra_body=fields)
     return reply.model_dump(warnings=False)
 
@@ -39,33 +39,33 @@ def talk():
 
 def test_three_voices_get_three_labels_and_the_text_is_unchanged(fleet):
     samples, turns = conversation("woman", "man", "british", "man", "woman", "british")
-    reply = diarized(fleet, upload(samples))
+    reply = diarize(fleet, upload(samples))
     # Where Whisper ends a sentence, and so a segment, differs between processors.
     assert [speaker for speaker, _ in itertools.groupby(speakers(reply))] == list("ABCBAC")
-    assert error_rate([(turns, reply["segments"])]) <= 3
+    assert diarization_error_rate([(turns, reply["segments"])]) <= 3
     assert " ".join(segment["text"] for segment in reply["segments"]) == reply["text"]
     assert reply["text"] == fleet.transcribe(upload(samples)).text
     assert not codes(reply)
 
 
 def test_speakers_appear_in_every_format_when_asked_for(fleet, talk):
-    def written(format, **options):
+    def transcribe_as(format, **options):
         return fleet.transcribe(
             talk, response_format=format, extra_body={"diarize": True}, **options
         )
 
-    assert "\nB: I have read" in written("srt")
-    assert "\n<v B>I have read" in written("vtt")
-    assert [line[:3] for line in written("text").splitlines()] == ["A: ", "B: "] * 2
-    verbose = written("verbose_json", timestamp_granularities=["word"])
+    assert "\nB: I have read" in transcribe_as("srt")
+    assert "\n<v B>I have read" in transcribe_as("vtt")
+    assert [line[:3] for line in transcribe_as("text").splitlines()] == ["A: ", "B: "] * 2
+    verbose = transcribe_as("verbose_json", timestamp_granularities=["word"])
     assert [verbose.words[0].speaker, verbose.segments[-1].speaker] == ["A", "B"]
-    assert [each["speaker"] for each in written("json").segments] == list("ABAB")
+    assert [each["speaker"] for each in transcribe_as("json").segments] == list("ABAB")
     assert "B:" not in fleet.transcribe(talk, response_format="srt")
 
 
 def test_a_stream_has_the_same_segments(fleet, talk):
     *events, done = fleet.transcribe(talk, response_format="diarized_json", stream=True)
-    assert [each.model_dump() for each in events[1::2]] == diarized(fleet, talk)["segments"]
+    assert [each.model_dump() for each in events[1::2]] == diarize(fleet, talk)["segments"]
     assert "".join(each.delta for each in events[::2]) == done.text
 
 
@@ -77,16 +77,16 @@ def test_a_job_keeps_its_speaker_model(fleet, talk):
 
 
 def test_a_hint_sets_the_number_of_speakers(fleet, talk):
-    assert speakers(diarized(fleet, talk, num_speakers=2)) == list("ABAB")
-    assert set(speakers(diarized(fleet, talk, max_speakers=1))) == {"A"}
-    assert set(speakers(diarized(fleet, talk, min_speakers=3))) == set("ABC")
-    assert codes(diarized(fleet, upload(speak("Good morning.")), num_speakers=2)) == [
+    assert speakers(diarize(fleet, talk, num_speakers=2)) == list("ABAB")
+    assert set(speakers(diarize(fleet, talk, max_speakers=1))) == {"A"}
+    assert set(speakers(diarize(fleet, talk, min_speakers=3))) == set("ABC")
+    assert codes(diarize(fleet, upload(speak("Good morning.")), num_speakers=2)) == [
         "speaker_count"
     ]
 
 
-def test_known_speakers_get_their_names_and_strangers_do_not(fleet, talk):
-    reply = diarized(
+def test_only_enrolled_speakers_get_names(fleet, talk):
+    reply = diarize(
         fleet,
         talk,
         known_speaker_names=["Cori", "A"],
@@ -104,25 +104,25 @@ def test_a_long_reference_of_studio_quality_is_taken(fleet):
     assert len(clip) > 10 << 20
     reference = f"data:audio/wav;base64,{base64.b64encode(clip).decode()}"
     fields = {"known_speaker_names": ["Ada"], "known_speaker_references": [reference]}
-    assert speakers(diarized(fleet, upload(speak()), **fields)) == ["Ada"]
+    assert speakers(diarize(fleet, upload(speak()), **fields)) == ["Ada"]
 
 
-def test_channels_tell_apart_even_one_voice_talking_over_itself(fleet):
+def test_channels_separate_even_one_voice_overlapping_itself(fleet):
     call = np.zeros((2, 12 * RATE), np.float32)
     for channel, start, line in [(1, 0, LINES[0]), (0, 2, LINES[1]), (1, 7, LINES[2])]:
         call[channel, start * RATE :][: len(speak(line))] = speak(line)
     file = "call.wav", encode(call)
-    reply = diarized(fleet, file, channels="separate")
+    reply = diarize(fleet, file, channels="separate")
     assert speakers(reply) == list("BAB")
     assert words(reply["text"]) == words(" ".join(LINES[:3]))
     assert reply["duration"] == 12
-    named = diarized(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
+    named = diarize(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
     assert speakers(named) == ["Caller", "Agent", "Caller"]
-    assert codes(diarized(fleet, upload(speak()), channels="separate")) == ["one_channel"]
+    assert codes(diarize(fleet, upload(speak()), channels="separate")) == ["one_channel"]
 
 
 def test_silence_has_no_speakers(fleet):
-    assert diarized(fleet, upload(silence(2)), num_speakers=2)["segments"] == []
+    assert diarize(fleet, upload(silence(2)), num_speakers=2)["segments"] == []
 
 
 def known(reference, *names):

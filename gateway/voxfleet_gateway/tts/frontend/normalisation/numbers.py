@@ -1,4 +1,4 @@
-"""How numbers are written, and how they are spelled out by the Unicode database's own rules."""
+"""Patterns for written numbers, and spelling them out by CLDR's rules."""
 
 import functools
 import re
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import regex
 from unicode_rbnf import RbnfEngine
 
-from voxfleet_gateway.tts.frontend.draft import FILLER, SAID, Reading, Rule
-from voxfleet_gateway.tts.frontend.units import CURRENCIES, UNITS
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Reading, Rule
+from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 
-_LONGEST_BARE_NUMBER = 9
+_MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
-_LONGEST_NUMBER = 15
+_MAX_DIGITS = 15
 
 
 def any_of(words: Iterable[str]) -> str:
@@ -21,7 +21,7 @@ def any_of(words: Iterable[str]) -> str:
 
 
 def is_identifier(written: str) -> bool:
-    return written.isdigit() and len(written) > _LONGEST_BARE_NUMBER
+    return written.isdigit() and len(written) > _MAX_BARE_DIGITS
 
 
 def rule(pattern: str, reading: Reading) -> Rule:
@@ -40,7 +40,7 @@ AMOUNT = rf"(?P<low>{NUMBER})(?:{DASH}(?P<high>{NUMBER}))?"
 CURRENCY = rf"(?P<currency>(?:\b|(?![A-Z])){any_of(CURRENCIES)})"
 MONEY = CURRENCY + rf" ?(?P<low>{NUMBER})(?:{DASH}(?P=currency)?(?P<high>{NUMBER}))?"
 UNIT = rf"(?P<unit>{any_of(UNITS)})(?![A-Za-z²³])"
-MINUS = rf"(?<![\w%)-]|{SAID}{FILLER}*|\d )-(?=[$€£¥]?\.?\d)"
+MINUS = rf"(?<![\w%)-]|{SPAN_START}{SPAN_REST}*|\d )-(?=[$€£¥]?\.?\d)"
 MONTH = r"(?P<month>1[0-2]|0?[1-9])"
 DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])"
 YEAR = r"(?P<year>[12]\d{3})"
@@ -67,7 +67,7 @@ PHONE = (
 
 
 @dataclass(frozen=True)
-class Speller:
+class NumberSpeller:
     language: str
     digit_names: tuple[str, ...]
     point: str
@@ -77,12 +77,12 @@ class Speller:
         return self.space.join(self.digit_names[int(digit)] for digit in digits)
 
     def whole(self, number: int | str, ruleset: str = "cardinal") -> str:
-        return _spelled(self.language, int(number), ruleset)
+        return _spell_out(self.language, int(number), ruleset)
 
     def number(self, written: str) -> str:
-        """A match of `NUMBER`. Leading zeros and endless digits are read one by one."""
+        """Spell a match of `NUMBER`. One with leading zeros or too many digits is read by digit."""
         whole, _, decimals = re.sub("[, ]", "", written).partition(".")
-        one_by_one = not whole or whole.startswith("0") or len(whole) > _LONGEST_NUMBER
+        one_by_one = not whole or whole.startswith("0") or len(whole) > _MAX_DIGITS
         words = [self.digits(whole) if one_by_one else self.whole(whole)]
         if decimals:
             words += [self.point, self.digits(decimals)]
@@ -96,12 +96,12 @@ class Speller:
         return point.join(map(self.bare_number, written.split(".")))
 
     def groups(self, written: str) -> list[str]:
-        """Of a phone number, digit by digit."""
+        """Spell each group of a phone number, digit by digit."""
         return [self.digits(group) for group in re.findall("[0-9]+", written)]
 
 
 @functools.lru_cache(maxsize=4096)
-def _spelled(language: str, number: int, ruleset: str) -> str:
+def _spell_out(language: str, number: int, ruleset: str) -> str:
     return _engine(language).format_number(number, ruleset_names=[f"spellout-{ruleset}"]).text
 
 

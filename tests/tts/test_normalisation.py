@@ -102,8 +102,8 @@ CHINESE = {
 
 
 def spoken(text, language, **options):
-    script = TextChunker(lambda _: language, **options)
-    return " ".join(line.text for line in script.feed(text) + script.finish())
+    chunker = TextChunker(lambda _: language, **options)
+    return " ".join(chunk.text for chunk in chunker.feed(text) + chunker.finish())
 
 
 @pytest.mark.parametrize(("written", "expected"), ENGLISH.items())
@@ -132,7 +132,7 @@ def test_other_languages_are_left_undamaged(text, language):
     assert spoken(text, language) == text
 
 
-def test_an_unknown_language_is_decided_line_by_line():
+def test_an_unknown_language_is_decided_chunk_by_chunk():
     assert spoken("We have 3. Hotel 4. 我有5个。", "") == "We have three. Hotel 4. 我有五个。"
 
 
@@ -153,7 +153,7 @@ def test_a_mixed_sentence_is_read_in_its_main_language(written, expected, langua
     assert spoken(written, language, lexicon={"北京": "Beijing"}) == expected
 
 
-def test_a_japanese_voice_keeps_a_line_of_kanji():
+def test_a_japanese_voice_keeps_a_chunk_of_kanji():
     assert spoken("2026年3月", "ja") == "2026年3月"
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.audio import RATE, decode, encode, tone
 from voxfleet_gateway.audio import container
 from voxfleet_gateway.audio.decoding import Recording
-from voxfleet_gateway.audio.levels import levelled
+from voxfleet_gateway.audio.samples import normalise_gain
 from voxfleet_shared.errors import InvalidRequestError
 
 CONTAINERS = [
@@ -37,13 +37,13 @@ def pitch(samples):
 
 
 @pytest.mark.parametrize(("kind", "codec", "rate"), CONTAINERS)
-def test_a_container_is_known_by_its_content(kind, codec, rate):
+def test_a_container_is_probed_by_its_content(kind, codec, rate):
     samples = decode(encode(tone(5, rate), kind, codec, rate), "misleading.gsm")
     assert len(samples) / RATE == pytest.approx(5, abs=0.06)
     assert pitch(samples) == pytest.approx(440, abs=1)
 
 
-def test_a_headerless_file_is_known_by_its_name():
+def test_a_headerless_file_is_identified_by_its_extension():
     samples = decode(encode(tone(2, 8000), "mulaw", "pcm_mulaw", 8000), "call.ULAW")
     assert (len(samples), pitch(samples)) == (2 * RATE, 440)
 
@@ -52,7 +52,7 @@ def test_a_headerless_file_may_resemble_a_text_format():
     assert len(decode(b"[00:01.00]" + b"\xff" * 7990, "call.ulaw")) == RATE
 
 
-def test_joined_files_may_change_rate_and_channels():
+def test_concatenated_files_may_change_rate_and_channels():
     first = encode(tone(2, 44_100), "adts", "aac", 44_100)
     second = encode(np.stack([tone(2, 22_050)] * 2), "adts", "aac", 22_050)
     samples = decode(first + second)
@@ -60,7 +60,7 @@ def test_joined_files_may_change_rate_and_channels():
     assert pitch(samples[:RATE]) == pitch(samples[-RATE:]) == 440
 
 
-def test_a_gap_in_the_clock_becomes_silence():
+def test_a_gap_in_the_timestamps_becomes_silence():
     samples = decode(encode(tone(1), "matroska", starts=(0, 5)))
     assert len(samples) / RATE == pytest.approx(6, abs=0.01)
     assert not samples[RATE + 100 : 5 * RATE - 100].any()
@@ -77,13 +77,13 @@ def test_samples_that_are_not_numbers_become_silence():
 
 
 def test_only_extreme_levels_are_changed():
-    assert np.array_equal(levelled(tone(5)), tone(5))
+    assert np.array_equal(normalise_gain(tone(5)), tone(5))
     quiet_with_a_click = np.concatenate([tone(5) / 100, np.ones(10, "f")])
-    assert levelled(quiet_with_a_click)[:RATE].std() == pytest.approx(0.03, 0.05)
-    assert levelled(tone(5) * 32_768).max() < 1
+    assert normalise_gain(quiet_with_a_click)[:RATE].std() == pytest.approx(0.03, 0.05)
+    assert normalise_gain(tone(5) * 32_768).max() < 1
 
 
-def lists_of(target):
+def playlists_of(target):
     playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:5\n#EXTINF:5,\n{target}\n#EXT-X-ENDLIST\n"
     return {
         "list.m3u8": playlist,
@@ -94,17 +94,17 @@ def lists_of(target):
 
 
 @pytest.mark.parametrize("lifted", [None, "format_whitelist", "protocol_whitelist"])
-def test_either_lock_keeps_an_upload_from_opening_a_file_or_url(tmp_path, monkeypatch, lifted):
+def test_either_whitelist_keeps_an_upload_from_opening_a_file_or_url(tmp_path, monkeypatch, lifted):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "private.mp3").write_bytes(encode(tone(1), "mp3", "libmp3lame"))
-    with av.open(io.BytesIO(lists_of("private.mp3")["list.mp3"].encode())) as unconfined:
+    with av.open(io.BytesIO(playlists_of("private.mp3")["list.mp3"].encode())) as unconfined:
         assert next(unconfined.decode(audio=0)).samples
     if lifted:
-        monkeypatch.delitem(container._CONFINEMENT, lifted)
+        monkeypatch.delitem(container._WHITELISTS, lifted)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/private.mp3"
         for target in ("private.mp3", tmp_path / "private.mp3", url):
-            for name, content in lists_of(target).items():
+            for name, content in playlists_of(target).items():
                 with pytest.raises(InvalidRequestError):
                     decode(content.encode(), name)
         assert select.select([listener], [], [], 0)[0] == []

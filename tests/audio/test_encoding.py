@@ -8,14 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.audio.encoding import (
-    OUTPUT_RATE,
-    AudioFormat,
-    StreamEncoder,
-    encode_whole,
-    from_frames,
-    resample,
-)
+from tests.support.encoding import encode_whole
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, StreamEncoder
+from voxfleet_gateway.audio.samples import from_frames, resample
 
 CONTAINERS = [each for each in AudioFormat if each is not AudioFormat.PCM]
 SECOND = (0.5 * np.sin(2 * np.pi * 440 * np.arange(OUTPUT_RATE) / OUTPUT_RATE)).astype(np.float32)
@@ -23,12 +18,12 @@ BLOCKS = np.split(SECOND, [0, 1, 700, 9000])
 CODEC_PADDING = OUTPUT_RATE // 10
 
 
-def live(format, blocks):
+def encode_stream(format, blocks):
     encoder = StreamEncoder(format)
     return b"".join(map(encoder.feed, blocks)) + encoder.finish()
 
 
-def decoded(data):
+def decode(data):
     resampler = av.AudioResampler("flt", "mono", OUTPUT_RATE)
     with av.open(io.BytesIO(data)) as container:
         frames = [*container.decode(audio=0), None]
@@ -37,7 +32,7 @@ def decoded(data):
 
 @pytest.mark.parametrize("format", CONTAINERS)
 def test_a_live_stream_decodes_to_all_that_was_fed(format):
-    samples = decoded(live(format, BLOCKS))
+    samples = decode(encode_stream(format, BLOCKS))
     padding = CODEC_PADDING if format in (AudioFormat.MP3, AudioFormat.AAC) else 0
     assert 0 <= len(samples) - len(SECOND) <= padding
     assert np.abs(np.fft.rfft(samples, OUTPUT_RATE)).argmax() == 440
@@ -46,7 +41,7 @@ def test_a_live_stream_decodes_to_all_that_was_fed(format):
 
 @pytest.mark.parametrize("format", CONTAINERS)
 def test_audio_is_sent_as_it_is_fed(format):
-    assert len(decoded(StreamEncoder(format).feed(SECOND[:12_000]))) >= 12_000 - CODEC_PADDING
+    assert len(decode(StreamEncoder(format).feed(SECOND[:12_000]))) >= 12_000 - CODEC_PADDING
 
 
 @pytest.mark.parametrize(
@@ -54,11 +49,11 @@ def test_audio_is_sent_as_it_is_fed(format):
     [(AudioFormat.WAV, b"RIFF"), (AudioFormat.FLAC, b"fLaC"), (AudioFormat.OPUS, b"OpusHead")],
 )
 def test_there_is_one_header(format, magic):
-    assert live(format, BLOCKS).count(magic) == 1
+    assert encode_stream(format, BLOCKS).count(magic) == 1
 
 
 def test_live_wav_is_pcm_after_a_header_of_unknown_length():
-    data, pcm = live(AudioFormat.WAV, BLOCKS), live(AudioFormat.PCM, BLOCKS)
+    data, pcm = encode_stream(AudioFormat.WAV, BLOCKS), encode_stream(AudioFormat.PCM, BLOCKS)
     assert data[36:] == b"data\xff\xff\xff\xff" + pcm
     with wave.open(io.BytesIO(data)) as file:
         assert file.getparams()[:3] == (1, 2, OUTPUT_RATE)
@@ -68,7 +63,7 @@ def test_live_wav_is_pcm_after_a_header_of_unknown_length():
 @pytest.mark.parametrize("format", [each for each in CONTAINERS if each is not AudioFormat.AAC])
 def test_a_whole_file_states_its_true_length(format):
     encode_whole(format, BLOCKS, file := io.BytesIO())
-    assert len(decoded(file.getvalue())) == len(SECOND)
+    assert len(decode(file.getvalue())) == len(SECOND)
     with av.open(io.BytesIO(file.getvalue())) as container:
         assert container.duration / av.time_base == pytest.approx(1, abs=0.01)
 
@@ -80,12 +75,12 @@ def test_a_whole_wav_counts_its_samples():
 
 
 class SmallDisk(io.RawIOBase):
-    def __init__(self, room):
-        self._room, self._file = room, io.BytesIO()
+    def __init__(self, capacity):
+        self._capacity, self._file = capacity, io.BytesIO()
         self.seek, self.writable, self.seekable = self._file.seek, lambda: True, lambda: True
 
     def write(self, data):
-        if self._file.tell() + len(data) > self._room:
+        if self._file.tell() + len(data) > self._capacity:
             raise OSError(errno.ENOSPC, "No space left on device")
         return self._file.write(data)
 
@@ -102,13 +97,13 @@ def test_a_full_disk_is_reported_as_one(format, buffer_bytes, share, capfd):
         encode_whole(format, blocks, file)
     chain = [caught.value, caught.value.__context__ or caught.value]
     assert [getattr(each, "errno", None) for each in chain] == [errno.ENOSPC] * 2
-    assert live(format, BLOCKS), "the next user of this thread meets no leftover error"
+    assert encode_stream(format, BLOCKS), "the next user of this thread meets no leftover error"
     assert not capfd.readouterr().err
 
 
 def test_clipping_saturates_and_nan_is_silence():
     samples = np.array([2, -2, np.nan, np.inf, -np.inf, 0.5], np.float32)
-    pcm = np.frombuffer(live(AudioFormat.PCM, [samples]), "<i2")
+    pcm = np.frombuffer(encode_stream(AudioFormat.PCM, [samples]), "<i2")
     assert pcm.tolist() == [32767, -32768, 0, 32767, -32768, 16384]
 
 

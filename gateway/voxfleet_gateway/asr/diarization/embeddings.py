@@ -1,0 +1,221 @@
+"""Speaker embeddings for the utterances of a passage, and for known speakers' enrolment audio."""
+
+import asyncio
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter
+
+from voxfleet_gateway.asr.checkpoint import JobCheckpoint
+from voxfleet_gateway.asr.chunking import WholeCutter, Window
+from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
+from voxfleet_gateway.asr.segments import segments
+from voxfleet_gateway.asr.timing import Interval
+from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.audio.decoding import read_clip
+from voxfleet_gateway.audio.samples import Samples, frame_rms
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Vad, VadOptions
+from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.backend.embeddings import digest_of
+from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import SAMPLE_RATE, EncodeTask, Priority, Role
+from voxfleet_shared.transcription import Word
+
+SpeakerEmbeddings = NDArray[np.float16]
+"""[spans, width]"""
+
+_MIN_SNR = 10 ** (15 / 10)
+_BACKGROUND_POWER_RATIO = 10 ** (-25 / 10)
+_NOISE_QUANTILE = 0.1
+_MIN_PAUSE_S = 0.3
+_SPAN_STRIDE_S = 0.5
+_MIN_SPANS_PER_HALF = 2
+_REFERENCES_PARAM = "known_speaker_references"
+_MIN_REFERENCE_S, _MAX_REFERENCE_S = 1.0, 30.0
+_BYTES = TypeAdapter(bytes, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+_PADDING_S = 0.1
+
+
+@dataclass(frozen=True)
+class SpeechLevel:
+    """The energy of some speech, and its noise floor. Powers are mean squares."""
+
+    energy: float = 0
+    seconds: float = 0
+    noise_power: float = 0
+
+    @classmethod
+    def of(cls, window: Window) -> "SpeechLevel":
+        powers = frame_rms(window.samples, FRAME_SAMPLES) ** 2
+        if not len(powers):
+            return cls()
+        energy = sum(powers[start:end].sum() for start, end in window.phrases) * FRAME_SECONDS
+        return cls(energy, window.speech_seconds, float(np.quantile(powers, _NOISE_QUANTILE)))
+
+    def __add__(self, other: "SpeechLevel") -> "SpeechLevel":
+        return SpeechLevel(self.energy + other.energy, self.seconds + other.seconds)
+
+    @property
+    def has_low_snr(self) -> bool:
+        return self.energy < self.noise_power * self.seconds * _MIN_SNR
+
+    def is_background_to(self, rest: "SpeechLevel") -> bool:
+        """Faint and noisy. A speaker who is only recorded quietly still has a good SNR."""
+        is_faint = self.energy * rest.seconds < rest.energy * self.seconds * _BACKGROUND_POWER_RATIO
+        return is_faint and self.has_low_snr
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddedUtterance:
+    """A run of words that is likely to be one speaker's."""
+
+    words: Sequence[Word]
+    spans: Float64s
+    """[spans, 2]: the start and end of the audio behind each embedding."""
+    embeddings: SpeakerEmbeddings
+
+    @property
+    def centroid(self) -> Centroid:
+        return Centroid.of(self.embeddings, self.spans)
+
+    def split(self, min_similarity: float) -> list[Centroid]:
+        """One centroid, or two if the speaker changes without a pause.
+
+        A blend of two speakers would draw their clusters together.
+        """
+        starts, ends = self.spans.T
+        cuts = [(at + 1, int(np.searchsorted(starts, end))) for at, end in enumerate(ends)]
+        halves = [
+            [
+                Centroid.of(self.embeddings[part], self.spans[part])
+                for part in (np.s_[:end], np.s_[start:])
+            ]
+            for end, start in cuts
+            if end >= _MIN_SPANS_PER_HALF and len(self.embeddings) - start >= _MIN_SPANS_PER_HALF
+        ]
+        best = min(halves, key=lambda pair: similarity(pair)[0, 1], default=None)
+        return best if best and similarity(best)[0, 1] < min_similarity else [self.centroid]
+
+
+@dataclass(frozen=True)
+class EmbeddedPassage:
+    """A passage with its speaker embeddings. It holds no audio."""
+
+    passage: Passage
+    utterances: Sequence[EmbeddedUtterance]
+    phrases: Sequence[Interval]
+    """Where the VAD found speech, in seconds from the start of the recording."""
+    level: SpeechLevel
+    window: int
+    """Identifies the ASR window. A model's own speaker labels hold only within one."""
+
+
+def _split_utterances(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """Split at sentence ends and pauses, which is where speakers take turns."""
+    for sentence in segments(words):
+        neighbours = enumerate(itertools.pairwise(sentence), 1)
+        cuts = [at for at, (left, right) in neighbours if right.start - left.end >= _MIN_PAUSE_S]
+        yield from (sentence[a:b] for a, b in itertools.pairwise([0, *cuts, len(sentence)]))
+
+
+def sliding_spans(start: float, end: float, span_seconds: float) -> Float64s:
+    """Overlapping spans that cover the interval and stay within it."""
+    length = min(span_seconds, end - start)
+    strides = max(round((end - start - length) / _SPAN_STRIDE_S), end - start > length)
+    starts = np.linspace(start, end - length, 1 + strides)
+    return np.stack([starts, starts + length], axis=1)
+
+
+@dataclass(frozen=True)
+class SpeakerEmbedder:
+    """Gets speaker embeddings from the speaker model's encoder."""
+
+    backend: Backend
+    model: ServedModel
+    priority: Priority
+    checkpoint: JobCheckpoint
+
+    async def embed_passage(self, passage: Passage, window: Window) -> EmbeddedPassage:
+        runs = list(_split_utterances(passage.words))
+        span_s = self.model.card.window_seconds
+        spans = [sliding_spans(words[0].start, words[-1].end, span_s) for words in runs]
+        embeddings = await self._embed_checkpointed(window, np.concatenate(spans))
+        per_run = np.split(embeddings, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
+        utterances = [EmbeddedUtterance(*each) for each in zip(runs, spans, per_run, strict=True)]
+        part = window.between(*_relative_to(window, passage.start, passage.end))
+        level = SpeechLevel.of(part)
+        return EmbeddedPassage(passage, utterances, part.speech, level, window.first_frame)
+
+    async def enrol(self, speech: Samples) -> Centroid:
+        spans = sliding_spans(0, len(speech) / SAMPLE_RATE, self.model.card.window_seconds)
+        return Centroid.of(await self._embed(speech, spans), spans)
+
+    async def _embed_checkpointed(self, window: Window, spans: Float64s) -> SpeakerEmbeddings:
+        # A window may last many minutes, of which a passage needs a few seconds.
+        start, end = _relative_to(window, spans.min() - _PADDING_S, spans.max() + _PADDING_S)
+        part = window.between(min(start, window.seconds - _PADDING_S), end)
+        within = spans - part.start_seconds
+
+        async def embed() -> bytes:
+            return (await self._embed(part.samples, within)).tobytes()
+
+        # Job journals are keyed by this text, so it must not change.
+        key = f"voices {self.model.card.weights} {within.round(3).tolist()}"
+        stored = await self.checkpoint.once(part, key, _BYTES, embed)
+        return np.frombuffer(stored, np.float16).reshape(len(spans), -1)
+
+    async def _embed(self, samples: Samples, spans: Float64s) -> SpeakerEmbeddings:
+        edges = (spans * SAMPLE_RATE).round().astype(np.int64)
+        inputs = {"samples": np.ascontiguousarray(samples), "spans": edges.clip(0, len(samples))}
+        settings = f"{self.backend.key} {self.model.card.weights} {edges.tolist()}"
+        name = await digest_of(settings, inputs["samples"])
+        spec = TensorSpec(
+            name,
+            size_bytes=0,  # A few kilobytes, which need not wait for the cache budget.
+            stage=self.model.stage(Role.ENCODER),
+            inputs=lambda: inputs,
+            task=lambda audio: EncodeTask(audio=audio, embeddings=name),
+        )
+        cache = TensorCache(self.backend, [spec], self.priority)
+        tensors = await cache.use(lambda: self.backend.tensors.get(name))
+        return tensors["embeddings"].astype(np.float16)
+
+
+async def read_enrolment_audio(
+    backend: Backend, names: Sequence[str], files: Sequence[bytes]
+) -> dict[str, Samples]:
+    """Decode each known speaker's reference audio, and remove its pauses."""
+    found = {}
+    for name, file in zip(names, files, strict=True):
+        try:
+            samples = await read_clip(io.BytesIO(file), "", _REFERENCES_PARAM, _MAX_REFERENCE_S)
+            found[name] = await asyncio.to_thread(_extract_speech, backend, samples)
+        except InvalidRequestError as error:
+            message = f"The reference for '{name}' cannot be used. {error.message}"
+            raise InvalidRequestError(message, param=_REFERENCES_PARAM, code=error.code) from None
+    return found
+
+
+def _extract_speech(backend: Backend, samples: Samples) -> Samples:
+    cutter = WholeCutter(_MAX_REFERENCE_S + 1, VadOptions())
+    speech = Vad(backend.vad).probabilities(samples)
+    phrases = [
+        window.samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES]
+        for window in cutter.feed(samples, speech) + cutter.finish()
+        for start, end in window.phrases
+    ]
+    if sum(map(len, phrases)) < _MIN_REFERENCE_S * SAMPLE_RATE:
+        raise InvalidRequestError(
+            f"It has under {_MIN_REFERENCE_S:g} s of speech.", code="invalid_audio"
+        )
+    return np.concatenate(phrases)
+
+
+def _relative_to(window: Window, start: float, end: float) -> tuple[float, float]:
+    return start - window.start_seconds, end - window.start_seconds

@@ -1,0 +1,287 @@
+"""Gives passages speaker labels that hold across a recording.
+
+`ClusteringLabeller` finds the speakers itself. If the ASR model labels speakers within each window,
+`LinkingLabeller` links those labels, or `UnlinkedLabels` does without a speaker model.
+"""
+
+import functools
+import itertools
+import operator
+import string
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.diarization.clustering import (
+    AgglomerativeClusterer,
+    Centroid,
+    Float64s,
+    dot_products,
+    match_greedily,
+    similarity,
+)
+from voxfleet_gateway.asr.diarization.embeddings import (
+    EmbeddedPassage,
+    EmbeddedUtterance,
+    SpeechLevel,
+)
+from voxfleet_gateway.asr.diarization.turns import split_turns
+from voxfleet_gateway.asr.request import SpeakerHints
+from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS
+
+_MIN_CLUSTERED_S = 0.5
+"""Shorter utterances resemble each other more than their speakers, so they are only assigned."""
+_SPEAKER_CHANGE_FACTOR = 2.5
+"""An utterance is split if its ends are this many times further apart than the threshold allows."""
+_REPLAY_COSINE = 0.95
+_REPLAY_HISTORY = 1000
+_ENROLMENT_FACTOR = 2.0
+"""Enrolment audio is from another session, so it may be this many times further away."""
+_TURN_COST, _MID_UTTERANCE_TURN_COST = 0.03, 0.07
+"""The cost of a change of speaker, in cosine similarity times seconds."""
+_MIN_OVERLAP_S = 1e-6
+
+
+def letter_labels() -> Iterator[str]:
+    """A to Z, then AA."""
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_uppercase, repeat=length))
+
+
+class LabelAllocator:
+    """Hands out unique labels: an enrolled speaker's name, or else the next that is free."""
+
+    def __init__(self, known: Mapping[str, Centroid], threshold: float) -> None:
+        self._unclaimed = dict(known)
+        self._taken = set(known)
+        self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
+
+    @property
+    def unclaimed(self) -> list[str]:
+        return list(self._unclaimed)
+
+    def identify(self, centroids: Sequence[Centroid]) -> dict[int, str]:
+        """The names of the enrolled speakers among `centroids`, by index."""
+        if not centroids or not (names := self.unclaimed):
+            return {}
+        similarities = similarity([*centroids, *self._unclaimed.values()])
+        margins = similarities[: len(centroids), len(centroids) :] - self._min_similarity
+        return {row: names[column] for row, column in match_greedily(margins).items()}
+
+    def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:
+        label = name or next(each for each in fallbacks if each not in self._taken)
+        self._unclaimed.pop(label, None)
+        self._taken.add(label)
+        return label
+
+
+class ClusteringLabeller:
+    """Keeps a bounded number of clusters, finer than speakers, so that time is linear in length."""
+
+    def __init__(self, threshold: float, hints: SpeakerHints, names: LabelAllocator) -> None:
+        self._clusterer = AgglomerativeClusterer(threshold)
+        self._hints = hints
+        self._names = names
+        self._clusters: list[Centroid] = []
+        self._recent: list[Float64s] = []
+        self._labelled: dict[str, Centroid] = {}
+        self._level = SpeechLevel()
+
+    def add(self, embedded: EmbeddedPassage) -> None:
+        self._level += embedded.level
+        if not embedded.level.has_low_snr:  # Noisy speech waits: it may prove to be background.
+            self._add_utterances(embedded)
+
+    def is_final(self, pending: Sequence[EmbeddedPassage]) -> bool:
+        return False
+
+    def label(self, pending: Sequence[EmbeddedPassage], is_last: bool) -> list[Passage]:
+        """Split the passages into speaker turns. Background speech gets no speaker."""
+        foreground = [each for each in pending if not each.level.is_background_to(self._level)]
+        for each in foreground:
+            if each.level.has_low_snr:
+                self._add_utterances(each)
+        utterances = [utterance for each in foreground for utterance in each.utterances]
+        min_speakers = self._hints.least if is_last else 1  # Some may be yet to speak.
+        speakers = iter(self._label_words(utterances, min_speakers) if foreground else ())
+        passages = []
+        for each in pending:
+            if each.level.is_background_to(self._level):
+                passages.append(each.passage)
+            else:
+                labels = [next(speakers) for _ in each.passage.words]
+                passages += split_turns(each.passage, labels, each.phrases)
+        return passages
+
+    def _label_words(self, utterances: Sequence[EmbeddedUtterance], min_speakers: int) -> list[str]:
+        if len(self._clusters) < min_speakers:
+            for centroid in (each.centroid for each in utterances):
+                if centroid.seconds < _MIN_CLUSTERED_S:
+                    self._add_centroid(centroid)
+        speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.most)
+        chosen = _assign_words(utterances, speakers)
+        labels = self._match_labels(speakers, chosen)
+        return [labels[speaker] for speaker in chosen]
+
+    def _add_utterances(self, embedded: EmbeddedPassage) -> None:
+        min_similarity = 1 - _SPEAKER_CHANGE_FACTOR * (1 - self._clusterer.threshold)
+        for utterance in embedded.utterances:
+            for centroid in utterance.split(min_similarity):
+                if centroid.seconds >= _MIN_CLUSTERED_S:
+                    self._add_centroid(centroid)
+
+    def _add_centroid(self, centroid: Centroid) -> None:
+        # A jingle or a hold message adds no evidence when it is replayed.
+        cosines = np.einsum("ij,j->i", self._recent, centroid.direction) if self._recent else [0]
+        if np.max(cosines) >= _REPLAY_COSINE:
+            return
+        self._recent = [*self._recent[-_REPLAY_HISTORY:], centroid.direction]
+        self._clusterer.speech_seconds += centroid.seconds
+        self._clusters.append(centroid)
+        self._clusters = self._clusterer.merge(self._clusters, MOST_SPEAKERS, MOST_SPEAKERS)
+
+    def _match_labels(self, speakers: Sequence[Centroid], chosen: Sequence[int]) -> dict[int, str]:
+        """A label stays with the cluster nearest its last centroid. New ones go in spoken order."""
+        given = list(self._labelled)
+        centroids = [*speakers, *self._labelled.values()]
+        directions = np.array([centroid.direction for centroid in centroids])
+        may_match = self._clusterer.margins(centroids) >= 0
+        cosines = np.where(may_match, dot_products(directions, directions), -1)
+        kept = match_greedily(cosines[: len(speakers), len(speakers) :])
+        labels = {speaker: given[column] for speaker, column in kept.items()}
+        new = [speaker for speaker in dict.fromkeys(chosen) if speaker not in labels]
+        known = self._names.identify([speakers[speaker] for speaker in new])
+        for index, speaker in enumerate(new):
+            labels[speaker] = self._names.claim(known.get(index), letter_labels())
+        self._labelled |= {label: speakers[speaker] for speaker, label in labels.items()}
+        return labels
+
+
+def _assign_words(
+    utterances: Sequence[EmbeddedUtterance], speakers: Sequence[Centroid]
+) -> list[int]:
+    """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
+    directions = np.array([speaker.direction for speaker in speakers])
+    best, staying = np.zeros(len(speakers)), np.arange(len(speakers), dtype=np.uint8)
+    backpointers = []
+    for utterance in utterances:
+        for index, scores in enumerate(_word_scores(utterance, directions)):
+            changed = best.max() - (_MID_UTTERANCE_TURN_COST if index else _TURN_COST)
+            backpointers.append(np.where(changed > best, staying[best.argmax()], staying).tobytes())
+            best = np.maximum(best, changed) + scores
+    path = [int(best.argmax())]
+    for backpointer in reversed(backpointers[1:]):
+        path.append(backpointer[path[-1]])
+    return path[::-1]
+
+
+def _word_scores(utterance: EmbeddedUtterance, directions: Float64s) -> Iterator[Float64s]:
+    """For each word: its embeddings' mean cosine similarity to each speaker, times its duration."""
+    cosines = dot_products(utterance.embeddings.astype(np.float64), directions)
+    starts, ends = utterance.spans.T
+    for word in utterance.words:
+        overlap = np.minimum(ends, word.end) - np.maximum(starts, word.start)
+        overlap = np.maximum(overlap, _MIN_OVERLAP_S)
+        yield overlap @ cosines * ((word.end - word.start) / overlap.sum())
+
+
+_LocalSpeaker = tuple[int, str]
+"""A window, and a label that the ASR model gave in it."""
+
+
+class LinkingLabeller:
+    """Links an ASR model's per-window labels across windows, by their speaker embeddings.
+
+    Within a window the model is trusted, unless it finds more speakers than the request allows.
+    """
+
+    def __init__(self, threshold: float, hints: SpeakerHints, names: LabelAllocator) -> None:
+        self._threshold = threshold
+        self._max_speakers = hints.most
+        self._names = names
+        self._centroids: dict[_LocalSpeaker, Centroid] = {}
+        self._labels: dict[_LocalSpeaker, str] = {}
+
+    def add(self, embedded: EmbeddedPassage) -> None:
+        local = _local_key(embedded)
+        centroids = [each.centroid for each in embedded.utterances]
+        self._centroids[local] = _sum([*centroids, *filter(None, [self._centroids.get(local)])])
+
+    def is_final(self, pending: Sequence[EmbeddedPassage]) -> bool:
+        """Whether more audio could not change the labels of these passages."""
+        has_candidates = len({window for window, _ in self._centroids}) > 1 or self._names.unclaimed
+        is_ambiguous = has_candidates or len(self._centroids) > self._max_speakers
+        return not is_ambiguous or all(_local_key(each) in self._labels for each in pending)
+
+    def label(self, pending: Sequence[EmbeddedPassage], is_last: bool) -> list[Passage]:
+        new = [local for local in self._centroids if local not in self._labels]
+        for window in dict.fromkeys(window for window, _ in new):
+            self._link([local for local in new if local[0] == window])
+        return [replace(each.passage, speaker=self._labels[_local_key(each)]) for each in pending]
+
+    def _link(self, new: Sequence[_LocalSpeaker]) -> None:
+        """Label new speakers, who are all from one window."""
+        present = {label for local, label in self._labels.items() if local[0] == new[0][0]}
+        speakers = self._speaker_centroids()
+        absent = {label: each for label, each in speakers.items() if label not in present}
+        centroids = [self._centroids[local] for local in new]
+        speech_seconds = sum(each.seconds for each in self._centroids.values())
+        clusterer = AgglomerativeClusterer(self._threshold, speech_seconds)
+        margins = clusterer.margins([*centroids, *absent.values()])[: len(new), len(new) :]
+        for row, column in match_greedily(margins).items():
+            self._labels[new[row]] = list(absent)[column]
+        unmatched = [local for local in new if local not in self._labels]
+        known = self._names.identify([self._centroids[local] for local in unmatched])
+        for index, local in enumerate(unmatched):
+            self._labels[local] = self._new_label(local, known.get(index))
+
+    def _new_label(self, local: _LocalSpeaker, name: str | None) -> str:
+        if len(speakers := self._speaker_centroids()) < self._max_speakers:
+            numbered = (f"S{number:02}" for number in itertools.count(len(speakers) + 1))
+            return self._names.claim(name, itertools.chain([local[1]], numbered))
+        similarities = similarity([self._centroids[local], *speakers.values()])[0, 1:]
+        return list(speakers)[int(np.argmax(similarities))]
+
+    def _speaker_centroids(self) -> dict[str, Centroid]:
+        parts: dict[str, list[Centroid]] = {}
+        for local, label in self._labels.items():
+            parts.setdefault(label, []).append(self._centroids[local])
+        return {label: _sum(centroids) for label, centroids in parts.items()}
+
+
+def _local_key(embedded: EmbeddedPassage) -> _LocalSpeaker:
+    return embedded.window, embedded.passage.speaker or ""
+
+
+def _sum(centroids: Sequence[Centroid]) -> Centroid:
+    return functools.reduce(operator.add, centroids)
+
+
+class UnlinkedLabels:
+    """Keeps each window's labels distinct, because a model restarts its numbering in each."""
+
+    def __init__(self) -> None:
+        self._labels: dict[_LocalSpeaker, str] = {}
+
+    @property
+    def spans_windows(self) -> bool:
+        return len({window for window, _ in self._labels}) > 1
+
+    def relabel(self, passage: Passage, window: Window) -> Passage:
+        if not passage.speaker:
+            return passage
+        key = window.first_frame, passage.speaker
+        if key not in self._labels:
+            taken, label = set(self._labels.values()), passage.speaker
+            number = len(taken)
+            while label in taken:
+                number += 1
+                label = f"S{number:02}"
+            self._labels[key] = label
+        return replace(passage, speaker=self._labels[key])
+
+    relabelled = relabel  # SHIM
+    span_windows = property(lambda self: self.spans_windows)  # SHIM

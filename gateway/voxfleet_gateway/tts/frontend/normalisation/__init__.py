@@ -1,0 +1,1 @@
+"""Text normalisation: rewrites numbers, dates, abbreviations and markup as they are spoken."""

@@ -1,0 +1,152 @@
+"""Clustering and linking at lengths that recordings would make slow, on synthetic embeddings."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.gateway.test_transcripts import passage, spaced, transcript
+from tests.support.audio import speak
+from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer, Centroid
+from voxfleet_gateway.asr.diarization.embeddings import (
+    EmbeddedPassage,
+    EmbeddedUtterance,
+    SpeechLevel,
+    sliding_spans,
+)
+from voxfleet_gateway.asr.diarization.labelling import (
+    ClusteringLabeller,
+    LabelAllocator,
+    LinkingLabeller,
+)
+from voxfleet_gateway.asr.diarization.turns import rename_speakers
+from voxfleet_gateway.asr.formats import FormatOptions, render
+from voxfleet_gateway.asr.request import SpeakerHints
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
+from voxfleet_gateway.asr.timing import estimated_words, skipping_pauses
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES
+from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat
+
+CLUSTERING_THRESHOLD = 0.91
+SPEAKERS = np.abs(np.random.default_rng(0).normal(size=(12, 256)))
+CLEAR = SpeechLevel(energy=1, seconds=1)
+
+
+def embedded(at, *speakers, label=None, window=0, level=CLEAR):
+    """An utterance of 4 s from each of the speakers, without a pause between them."""
+    text = passage(spaced(" ".join(["word"] * 10 * len(speakers))), step=0.4, at=at * 250)
+    spans = sliding_spans(text.words[0].start, text.words[-1].end, 1.6)
+    owners = np.array(speakers)[((spans.mean(axis=1) - spans[0, 0]) // 4).astype(int)]
+    noise = np.random.default_rng(at + 1).normal(size=(len(spans) + 1, 256))
+    embeddings = SPEAKERS[owners] + 0.5 * noise[1:] + 0.25 * noise[0]
+    utterance = EmbeddedUtterance(
+        text.words, spans, embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
+    )
+    return EmbeddedPassage(replace(text, speaker=label), [utterance], (), level, window)
+
+
+def labels(kind, *batches, known=None, **hints):
+    labeller = kind(
+        CLUSTERING_THRESHOLD,
+        SpeakerHints(**hints),
+        LabelAllocator(known or {}, CLUSTERING_THRESHOLD),
+    )
+    found = []
+    for batch in batches:
+        for each in batch:
+            labeller.add(each)
+        found += labeller.label(batch, is_last=batch is batches[-1])
+    return [each.speaker for each in found]
+
+
+def test_labels_hold_for_an_hour_whether_streamed_or_not():
+    speakers = [at % 3 for at in range(440)] + [3, 0] * 4 + [at % 12 for at in range(36)]
+    talk = [embedded(at, speaker) for at, speaker in enumerate(speakers)]
+    expected = ["ABCDEFGHIJKL"[speaker] for speaker in speakers]
+    assert labels(ClusteringLabeller, talk) == expected
+    assert (
+        labels(ClusteringLabeller, *(talk[at : at + 8] for at in range(0, 448, 8)))
+        == expected[:448]
+    )
+
+
+@pytest.mark.parametrize(("stranger", "count"), [(0.55, 2), (0.8, 3)])
+def test_a_second_tone_is_a_speaker_only_where_speakers_are_similar(stranger, count):
+    cosines = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
+    spans = sliding_spans(0, 4, 1.6)
+    centroids = [
+        Centroid.of(np.tile(row, (len(spans), 1)), spans) for row in np.linalg.cholesky(cosines)
+    ]
+    assert len(AgglomerativeClusterer(CLUSTERING_THRESHOLD).cluster(centroids * 10, 1, 64)) == count
+
+
+def test_a_change_of_speaker_within_a_sentence_is_found():
+    talk = [*(embedded(at, at % 2) for at in range(6)), embedded(6, 0, 1)]
+    assert labels(ClusteringLabeller, talk) == list("ABAB" * 2)
+
+
+def test_an_utterance_with_two_speakers_splits_into_two_centroids():
+    [alone], [shared] = embedded(0, 0, 0).utterances, embedded(0, 0, 1).utterances
+    assert len(alone.split(min_similarity=0.8)) == 1
+    directions = np.array([centroid.direction for centroid in shared.split(min_similarity=0.8)])
+    assert list((directions @ SPEAKERS.T).argmax(axis=1)) == [0, 1]
+
+
+def test_a_stream_does_not_invent_the_speakers_who_are_yet_to_come():
+    first, then = [embedded(at, 0) for at in range(8)], [embedded(at, 1) for at in range(8, 12)]
+    assert labels(ClusteringLabeller, first, then, least=2, most=2) == ["A"] * 8 + ["B"] * 4
+
+
+def test_a_models_own_labels_are_linked_across_windows():
+    first = [embedded(0, 0, label="S01"), embedded(1, 1, label="S02")]
+    second = [embedded(n + 2, who, label=f"S0{n + 1}", window=1) for n, who in enumerate([2, 1, 0])]
+    assert labels(LinkingLabeller, first + second) == ["S01", "S02", "S03", "S02", "S01"]
+    assert set(labels(LinkingLabeller, first, second, most=2)) == {"S01", "S02"}
+    known = {"Ada": embedded(9, 1).utterances[0].centroid}
+    assert labels(LinkingLabeller, first, second, known=known) == [
+        "S01",
+        "Ada",
+        "S03",
+        "Ada",
+        "S01",
+    ]
+
+
+def test_a_model_is_trusted_that_two_speakers_in_one_window_differ():
+    assert labels(LinkingLabeller, [embedded(0, 0, label="S01"), embedded(1, 0, label="S02")]) == [
+        "S01",
+        "S02",
+    ]
+
+
+def test_background_speech_gets_no_label_but_a_quiet_speaker_does():
+    def level(gain, noise):
+        samples = np.pad(speak(), 16 * FRAME_SAMPLES) * gain
+        samples += np.random.default_rng(0).normal(0, noise, len(samples))
+        return SpeechLevel.of(Window(0, samples, ((16, len(samples) // FRAME_SAMPLES - 16),)))
+
+    def first_label(faint, rest):
+        talk = [embedded(0, 1, level=faint), *(embedded(at, 0, level=rest) for at in (1, 2))]
+        return labels(ClusteringLabeller, talk)[0]
+
+    assert first_label(level(0.02, 5e-4), level(1, 5e-4)) is None
+    assert first_label(level(0.02, 1e-5), level(1, 1e-5)) == "A"
+    assert first_label(level(0.02, 5e-4), level(0.02, 5e-4)) == "A"
+
+
+def test_names_stay_text_in_subtitles_and_count_toward_the_width():
+    spoken = transcript(replace(passage(spaced("one two three four five six")), speaker="A"))
+    named = rename_speakers(spoken, {"A": "<b>R&D {x}"})
+    assert "\n<v &lt;b&gt;R&amp;D {x}>one two" in to_vtt(named, CueLimits())
+    cues = to_srt(named, CueLimits(columns=24, lines=1)).strip().split("\n\n")
+    lines = [cue.splitlines()[2] for cue in cues]
+    assert all(line.startswith("‹b›R&D (x): ") and len(line) <= 24 for line in lines)
+    assert render(named, FormatOptions(TranscriptFormat.DIARIZED_JSON))["text"] == spoken.text
+    assert (spoken.speakers, named.speakers) == (["A"], ["<b>R&D {x}"])
+
+
+def test_estimated_words_are_kept_out_of_pauses():
+    found = skipping_pauses(estimated_words("one twos six ten", 0, 10), [(0, 2), (8, 10)])
+    assert [word.start < 2 and word.end < 2.1 for word in found] == [True, True, False, False]
+    assert found[2].start >= 7.9
