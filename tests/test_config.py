@@ -141,7 +141,7 @@ def test_the_profiles_and_examples_load():
 
 
 def test_a_lone_worker_has_every_core_and_busy_ones_share(tmp_path, monkeypatch):
-    monkeypatch.setattr("voxfleet_services.cores.usable_cores", lambda: 8)
+    monkeypatch.setattr("voxfleet_services.runtime.cpu.usable_cores", lambda: 8)
     one, other = Cores(marker=tmp_path / "one"), Cores(marker=tmp_path / "other")
     with one.busy():
         assert one.share() == 8

@@ -121,7 +121,7 @@ class EngineConfig(Section):
     decoder_source: Annotated[str, Field(min_length=1)] | None = None
     """A language model to use in place of the checkpoint's own."""
     context: Annotated[int, Field(ge=16)] | None = None
-    """The most tokens in a prompt and its reply."""
+    """The context length: the maximum tokens in a prompt and its reply."""
     cache_gb: PositiveFloat | None = None
     """The size of the KV cache, in GiB."""
     tensor_parallel: PositiveInt | None = None

@@ -172,8 +172,7 @@ class EncodeTask(Task):
     exact: bool = False
     """Skip any fast path that the model has."""
     whole: bool = False
-    """The audio is a clip of any length, not a window, and the result is one `embeddings` tensor.
-    """
+    """The audio is a clip of any length, not a window. The result is one `embeddings` tensor."""
 
     @property
     def reads(self) -> tuple[str, ...]:

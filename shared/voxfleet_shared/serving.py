@@ -19,7 +19,7 @@ from voxfleet_shared.errors import SetupError
 
 _MAX_MESSAGE_BYTES = 32 << 20
 _MAX_DESCRIPTORS = 10_240
-"""The most that macOS grants."""
+"""The highest limit that macOS allows."""
 _MAX_IDLE = 2048
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 

@@ -141,7 +141,7 @@ async def test_an_event_past_a_limit_is_refused_briefly_and_the_call_goes_on(gat
         return {"type": "response.create", "response": response}
 
     text = {"type": "input_text", "text": "x" * MB}
-    sound = {"type": "input_audio", "audio": "A" * (8000 * 301 * 4 // 3 // 4 * 4)}
+    audio = {"type": "input_audio", "audio": "A" * (8000 * 301 * 4 // 3 // 4 * 4)}
     g711 = {"type": "realtime", "audio": {"input": {"format": {"type": "audio/pcmu"}}}}
     events = [
         (respond(input=[{"type": "item_reference", "id": "a"}] * 400), "4,000,000 characters"),
@@ -149,7 +149,7 @@ async def test_an_event_past_a_limit_is_refused_briefly_and_the_call_goes_on(gat
         (respond(metadata={"a": text["text"]}), "64 KB"),
         (respond(instructions=text["text"]), "at most 1,000,000 characters"),
         (item(text, text), "2,000,000 characters in all"),
-        (item(sound, sound), "600 s in all"),
+        (item(audio, audio), "600 s in all"),
         ({"type": "input_audio_buffer.clear", "event_id": text["text"]}, "at most 512 characters"),
     ]
     async with gateway() as client, open_websocket(client, max_size=None) as socket:

@@ -19,7 +19,7 @@ from tests.support.stubs import (
 )
 from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.watchdog import Heartbeat, Watchdog, watched
+from voxfleet_services.watchdog import Heartbeat, Watchdog
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.consumer import Consumer
@@ -166,7 +166,7 @@ async def test_only_a_computations_own_steps_count_as_its_heartbeats(gives_way):
 
     GIVING_WAY.set(gives_way)
     with watchdog.batch():
-        running = asyncio.create_task(runtime.compute(watched(work)))
+        running = asyncio.create_task(runtime.compute(work))
         try:
             await step()
             for seconds in (1, 2, 3):

@@ -98,7 +98,7 @@ def test_a_translation_keeps_the_options_that_it_was_submitted_with(fleet):
     job = accepted(submit(fleet, upload(speak()), route="translations", **options))
     assert result(fleet, job).text.startswith("1\n00:00:00,")
     lines = result(fleet, job, response_format="vtt").text.splitlines()
-    assert max(len(sentence) for sentence in lines if "-->" not in sentence) <= 12
+    assert max(len(line) for line in lines if "-->" not in line) <= 12
     assert result(fleet, job, response_format="verbose_json").json()["task"] == "translate"
 
 
@@ -121,8 +121,8 @@ def test_speech(fleet):
     response = result(fleet, job)
     assert response.headers["content-type"] == "audio/wav"
     assert response.headers["x-voxfleet-warnings"] == "seed_ignored"
-    with wave.open(io.BytesIO(response.content)) as sound:
-        seconds = sound.getnframes() / sound.getframerate()
+    with wave.open(io.BytesIO(response.content)) as wav:
+        seconds = wav.getnframes() / wav.getframerate()
     assert 2 < seconds == pytest.approx(state(fleet, job)["duration"], abs=0.01)
     estimate = json.loads((folder_of(fleet, job) / "job.json").read_text())["work_bytes"]
     assert 2 < estimate / len(response.content) < 5  # The journal is larger than a WAV.
@@ -154,9 +154,9 @@ async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp
 def test_what_could_never_be_done_is_refused_at_once(fleet):
     before, file = fleet.http.get("/v1/jobs").json()["first_id"], upload(tone(1))
     sixteen = io.BytesIO()
-    with wave.open(sixteen, "wb") as sound:
-        sound.setparams((16, 2, 8000, 0, "NONE", ""))
-        sound.writeframes(bytes(32 * 800))
+    with wave.open(sixteen, "wb") as wav:
+        wav.setparams((16, 2, 8000, 0, "NONE", ""))
+        wav.writeframes(bytes(32 * 800))
     names = {"known_speaker_names[]": ["Agent", "Caller"]}
     refusals = [
         (submit(fleet, ("a.wav", sixteen.getvalue()), channels="separate"), "channels"),

@@ -201,14 +201,14 @@ def test_retention_spares_what_nobody_has_fetched(http, backend, stored, tmp_pat
     ],
 )
 def test_a_corrupt_job_is_shown_and_harms_no_other(http, backend, stored, files, cause):
-    corrupt, sound = stored(files), stored(QUEUED)
+    corrupt, healthy = stored(files), stored(QUEUED)
     backend.jobs.sweep()
-    assert [job.id for job in backend.jobs.pending()] == [sound]
+    assert [job.id for job in backend.jobs.pending()] == [healthy]
     [shown] = http.get("/v1/jobs?status=failed").json()["data"]
     assert (shown["id"], cause in shown["error"]["message"]) == (corrupt, True)
     assert code_of(http.get(f"/v1/jobs/{corrupt}/result")) == (500, "job_damaged")
     assert http.delete(f"/v1/jobs/{corrupt}").json()["deleted"]
-    assert listed(http) == [sound]
+    assert listed(http) == [healthy]
 
 
 def test_cancelling_never_removes_a_job_or_its_result(http, stored):
@@ -225,8 +225,8 @@ def test_the_first_ending_stands(backend):
     job = add(backend.jobs)
     assert job.cancel()
     job.is_pending = lambda: True  # As for a gateway that looked just before.
-    with temp_folder(job.folder) as draft:
-        assert not job.end(JobOutcome(status="completed", finished_at=1), draft)
+    with temp_folder(job.folder) as temp:
+        assert not job.end(JobOutcome(status="completed", finished_at=1), temp)
     assert job.outcome().status == "cancelled"
 
 
@@ -246,15 +246,15 @@ def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
 
 
 def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():
-    def room(text, fleet=(), **fields):
+    def estimate(text, fleet=(), **fields):
         given = {"model": "a", "voice": "b", "input": text} | fields
         return estimate_disk_bytes(SpeechFields.of(given), dict(fleet))
 
     reading = "a much longer reading of 12 words"
-    written_out = room(f"{reading} " * 2000)
-    assert room("x " * 2000, lexicon={"x": reading}) == written_out
-    assert room("x " * 2000, {"x": reading}) == written_out
-    assert room("x " * 2000, {"x": reading}, lexicon={"x": "y"}) == room("y " * 2000)
+    written_out = estimate(f"{reading} " * 2000)
+    assert estimate("x " * 2000, lexicon={"x": reading}) == written_out
+    assert estimate("x " * 2000, {"x": reading}) == written_out
+    assert estimate("x " * 2000, {"x": reading}, lexicon={"x": "y"}) == estimate("y " * 2000)
 
 
 @pytest.mark.parametrize("format", AudioFormat)
@@ -263,23 +263,23 @@ def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():
 def test_speech_that_was_cut_short_is_refused(http, stored, tmp_path, format, has_size, samples):
     file = io.BytesIO()
     encode_whole(format, [np.random.default_rng(0).random(samples, np.float32)], file)
-    sound = file.getvalue()
+    audio = file.getvalue()
     header = json.loads(SPEECH["job.json"]) | {"result_options": {"response_format": format}}
     outcome = {"status": "completed", "finished_at": 1, "duration": samples / 24_000}
-    outcome |= {"speech_bytes": len(sound)} if has_size else {}
+    outcome |= {"speech_bytes": len(audio)} if has_size else {}
     texts = {"job.json": header | {"work_bytes": 1}, "result/outcome.json": outcome}
     job = stored({name: json.dumps(content) for name, content in texts.items()})
 
     def fetched(size):
-        (tmp_path / "jobs" / job / "result" / "speech").write_bytes(sound[:size])
+        (tmp_path / "jobs" / job / "result" / "speech").write_bytes(audio[:size])
         return http.get(f"/v1/jobs/{job}/result")
 
     # Without the size, a cut inside a compressed file's last packets cannot be seen.
-    cuts = [len(sound) - 1] if has_size else [len(sound) * 9 // 10] if samples > 700 else []
+    cuts = [len(audio) - 1] if has_size else [len(audio) * 9 // 10] if samples > 700 else []
     for size in (0, 20, *cuts):
         assert code_of(fetched(size)) == (500, "job_damaged")
     assert http.get(f"/v1/jobs/{job}").json()["expires_at"] is None
-    assert fetched(len(sound)).content == sound
+    assert fetched(len(audio)).content == audio
 
 
 @pytest.mark.parametrize(
@@ -388,7 +388,7 @@ def test_speech_is_accepted_and_resumed_only_with_space_to_finish(backend, tmp_p
     with pytest.raises(DiskFullError):
         backend.jobs.check_space_to_finish(second)
     (second.work / "answers").mkdir()
-    (second.work / "answers" / "line").write_bytes(bytes(1 << 20))
+    (second.work / "answers" / "chunk").write_bytes(bytes(1 << 20))
     backend.jobs.check_space_to_finish(second)
 
 

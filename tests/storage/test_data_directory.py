@@ -32,9 +32,9 @@ KINDS = [*RECORD_STORES, "secrets", "jobs"]
 @pytest.fixture
 def start(tmp_path):
     """A gateway's backend. All share one data directory."""
-    places = {"data_dir": tmp_path / "disk" / "data", "cache_dir": tmp_path / "cache"}
+    folders = {"data_dir": tmp_path / "disk" / "data", "cache_dir": tmp_path / "cache"}
     return lambda **given: JobBackend(
-        Settings(redis_url=f"unix://{tmp_path}/none", **places, **given)
+        Settings(redis_url=f"unix://{tmp_path}/none", **folders, **given)
     )
 
 
@@ -110,7 +110,7 @@ async def test_on_a_small_disk_a_key_leaves_half_to_the_others(start, monkeypatc
     monkeypatch.setattr(shutil, "disk_usage", usage)
     keys = start(keys=KEYS | {"big": {"key": "big-key", "max_storage_mb": 100}}).by_key
     await store(keys["red"], "voices", 4 * MB)
-    with pytest.raises(QuotaError, match="half of the room"):
+    with pytest.raises(QuotaError, match="half of the disk space"):
         await store(keys["red"], "voices", 2 * MB)
     await store(keys["blue"], "voices", 2 * MB)
     await store(keys["big"], "voices", 3 * MB)

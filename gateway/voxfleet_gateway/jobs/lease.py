@@ -20,8 +20,7 @@ class LeaseState:
     number: int = 0
     renewed_at: float = _RELEASED
     unreleased: int = 0
-    """How many holders in a row neither made progress nor released it, including the current one.
-    """
+    """Consecutive holders that neither made progress nor released it, the current one included."""
 
 
 def read_lease(folder: Path) -> LeaseState:

@@ -56,8 +56,7 @@ class JobRunner:
         self._tick_s = min(self._config.lease_s / 5, 1)
         self._monitor = LeaseMonitor(self._config.lease_s)
         self._lease_threads = ThreadPoolExecutor(max(2 * self._config.at_once, 1), "lease")
-        """Dedicated threads, because a lease would lapse while its renewal queued behind long work.
-        """
+        """Dedicated threads, or a lease would lapse while its renewal queued behind long work."""
         self._running: dict[str, asyncio.Task[None]] = {}
         self._limiter = ConcurrencyLimiter(self._config.at_once)
         self._backoffs = backend.jobs.backoffs

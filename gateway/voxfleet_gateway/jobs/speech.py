@@ -63,8 +63,8 @@ def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -
             continue
         for at in range(0, len(part), _BLOCK_CHARACTERS):
             end = at + _BLOCK_CHARACTERS
-            draft = replacer.feed(part[at:end], closing=end >= len(part))
-            width += sum(map(_spoken_width, draft.spoken))
+            replaced = replacer.feed(part[at:end], closing=end >= len(part))
+            width += sum(map(_spoken_width, replaced.spoken))
     spoken_s = width / _WIDTH_PER_SECOND
     output = (spoken_s / fields.speed + paused_s) * fields.response_format.bytes_per_second
     return round(spoken_s * _JOURNAL_BYTES_PER_SECOND + output)
@@ -138,7 +138,7 @@ class _JournaledSynthesiser:
             return self._spoken / len(self._text)
 
         key = f"{chunk.voice.model.card.weights} {chunk.voice.name} {chunk.seed} {chunk.text}"
-        return self._journal.answer(
+        return self._journal.cached(
             key, _AUDIO_CHUNK, lambda: synthesise_chunk(backend, chunk), finished
         )
 

@@ -135,7 +135,7 @@ class Volume:
         quota = (self._settings.max_storage_mb if own is None else own) * MB
         limit = "max_storage_mb"
         if own is None and self._has_several_keys and (half := (used + spare) // 2) < quota:
-            quota, limit = half, "half of the room, unless it has a max_storage_mb of its own"
+            quota, limit = half, "half of the disk space, unless it has a max_storage_mb of its own"
         if used + size > quota:
             raise QuotaError(
                 f"This key may store {quota // MB} MB ({limit}). It holds {used // MB}, and this "

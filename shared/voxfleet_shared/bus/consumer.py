@@ -61,8 +61,7 @@ class Consumer:
         self.calls_are_open = False
         """Whether any gateway had a live call at the last lease renewal."""
         self.keeps_jobs_apart = False
-        """If set, a job's task runs unbatched during calls, so a live task waits for one at most.
-        """
+        """If set, a job's task runs unbatched during calls, so it delays a live task less."""
         self._bus = bus
         self.stage = stage
         self._lease_ms = round(lease_s * 1000)
