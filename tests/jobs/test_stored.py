@@ -14,10 +14,11 @@ from http.client import HTTPResponse
 import numpy as np
 import pytest
 
+from tests.support.encoding import encode_whole
 from tests.support.jobs import code_of
 from tests.support.stubs import until
 from voxfleet_gateway.app import create_app
-from voxfleet_gateway.audio.encoding import AudioFormat, encode_whole
+from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.lease import Lease, LeaseState
 from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, StoredRequest

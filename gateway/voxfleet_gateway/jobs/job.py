@@ -19,11 +19,11 @@ from typing import Any, BinaryIO
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.records import (
     JobHeader,
-    JobMessage,
     JobOutcome,
     JobProgress,
     JobStatus,
     SpeakerNames,
+    StoredMessage,
     StoredRequest,
 )
 from voxfleet_gateway.storage.files import is_disk_full, publish, replace_file, temp_folder
@@ -94,7 +94,7 @@ class Job:
             self.remove_work_files()
         return is_first
 
-    def fail(self, error: JobMessage) -> bool:
+    def fail(self, error: StoredMessage) -> bool:
         return self._end_early({"status": JobStatus.FAILED, "error": error})
 
     def cancel(self) -> bool:

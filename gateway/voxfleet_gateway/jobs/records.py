@@ -62,7 +62,9 @@ class StoredRequest(StoredModel):
     """The fields as the route received them, so they stay readable for as long as the API does."""
 
 
-class JobMessage(StoredModel):
+class StoredMessage(StoredModel):
+    """A warning or an error."""
+
     code: str | None
     message: str
 
@@ -73,8 +75,8 @@ class JobOutcome(StoredModel):
     progress: float = 1
     duration: float | None = None
     speakers: tuple[str, ...] = ()
-    warnings: tuple[JobMessage, ...] = ()
-    error: JobMessage | None = None
+    warnings: tuple[StoredMessage, ...] = ()
+    error: StoredMessage | None = None
     speech_bytes: int | None = None
     """The size of the audio file."""
 
@@ -123,7 +125,7 @@ class JobProgress(StoredModel):
 Header = JobHeader  # SHIM
 Kind = JobKind  # SHIM
 Outcome = JobOutcome  # SHIM
-Remark = JobMessage  # SHIM
+Remark = StoredMessage  # SHIM
 Status = JobStatus  # SHIM
 Stored = StoredModel  # SHIM
 encoded = to_json  # SHIM

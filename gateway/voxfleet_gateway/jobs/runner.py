@@ -15,7 +15,7 @@ from voxfleet_gateway.jobs.backoff import WaitReason
 from voxfleet_gateway.jobs.job import Job, ProgressMeter
 from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.lease import Lease, LeaseMonitor, LeaseState, read_lease
-from voxfleet_gateway.jobs.records import JobMessage
+from voxfleet_gateway.jobs.records import StoredMessage
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.work import has_workers, run_job
 from voxfleet_gateway.limits import ConcurrencyLimiter
@@ -179,5 +179,5 @@ class JobRunner:
 
 
 async def _fail(job: Job, failure: VoxfleetError) -> None:
-    if await asyncio.to_thread(job.fail, JobMessage(code=failure.code, message=failure.message)):
+    if await asyncio.to_thread(job.fail, StoredMessage(code=failure.code, message=failure.message)):
         log.warning("%s failed: %s", job.id, failure.code)  # Its message may quote the caller.

@@ -13,11 +13,11 @@ from pathlib import Path
 import av
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, FileEncoder
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, FileEncoder, bytes_per_second
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.job import SPEECH, Job
 from voxfleet_gateway.jobs.journal import Journal
-from voxfleet_gateway.jobs.records import JobMessage, JobOutcome, JobStatus
+from voxfleet_gateway.jobs.records import JobOutcome, JobStatus, StoredMessage
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts.frontend.draft import SAID
@@ -43,7 +43,7 @@ _WIDTH_PER_SECOND = 14
 """The speaking rate of a slow voice."""
 _DIGIT_WIDTH = 7
 """The width that a digit gains when it is spelled out."""
-_JOURNAL_BYTES_PER_SECOND = AudioFormat.PCM.bytes_per_second * 4 / 3
+_JOURNAL_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM) * 4 / 3
 """The journal has each text chunk's samples in base64, before any change of speed."""
 _AUDIO_CHUNK = TypeAdapter(AudioChunk)
 _FEED_CHARACTERS = 256
@@ -66,7 +66,7 @@ def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -
             replaced = replacer.feed(part[at:end], closing=end >= len(part))
             width += sum(map(_spoken_width, replaced.spoken))
     spoken_s = width / _WIDTH_PER_SECOND
-    output = (spoken_s / fields.speed + paused_s) * fields.response_format.bytes_per_second
+    output = (spoken_s / fields.speed + paused_s) * bytes_per_second(fields.response_format)
     return round(spoken_s * _JOURNAL_BYTES_PER_SECOND + output)
 
 
@@ -108,7 +108,7 @@ async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: 
         finished_at=time.time(),
         duration=samples / OUTPUT_RATE,
         speech_bytes=(temp / SPEECH).stat().st_size,
-        warnings=tuple(JobMessage(code=code, message=message) for code, message in notices),
+        warnings=tuple(StoredMessage(code=code, message=message) for code, message in notices),
     )
 
 
@@ -164,7 +164,7 @@ def check_speech_file(job: Job, outcome: JobOutcome, format: AudioFormat) -> os.
 def _seconds_in(path: Path, format: AudioFormat, size: int, modified_ns: int) -> float:
     """Measure the duration from packets, since a truncated file's header states the full length."""
     if format in _HEADER_BYTES:
-        return (size - _HEADER_BYTES[format]) / format.bytes_per_second
+        return (size - _HEADER_BYTES[format]) / bytes_per_second(format)
     try:
         with av.open(str(path)) as container:
             stream = container.streams.audio[0]

@@ -17,7 +17,7 @@ from voxfleet_gateway.backend.embeddings import check_weights
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.journal import Journal, WindowCheckpoint
-from voxfleet_gateway.jobs.records import JobHeader, JobKind, JobMessage, JobOutcome, JobStatus
+from voxfleet_gateway.jobs.records import JobHeader, JobKind, JobOutcome, JobStatus, StoredMessage
 from voxfleet_gateway.jobs.speech import (
     run_speech_job,
 )
@@ -89,6 +89,6 @@ async def _run_transcription_job(
         duration=transcript.seconds,
         speakers=tuple(transcript.speakers),
         warnings=tuple(
-            JobMessage(code=each.code, message=each.message) for each in transcript.notices
+            StoredMessage(code=each.code, message=each.message) for each in transcript.notices
         ),
     )
