@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.gateway.test_transcripts import passage, spaced, transcript
+from tests.asr.test_transcripts import passage, spaced, transcript
 from tests.support.audio import speak
 from voxfleet_gateway.asr.chunking import Window
 from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer, Centroid

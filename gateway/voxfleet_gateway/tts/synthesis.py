@@ -87,7 +87,7 @@ async def _synthesise_cloned(
 
     token_stream = cache.generate(model.stage(Role.SPEECH_TOKENS), task, _TOKENS)
     async with (
-        backend.budget.pin([enrolment.name], 0),
+        backend.tensor_budget.pin([enrolment.name], 0),
         contextlib.aclosing(ReadAhead(token_stream)) as deltas,
     ):
         # Token chunks depend on the tokens alone, never on timing, so a seed repeats the audio.

@@ -167,7 +167,7 @@ class SpeakerEmbedder:
 
         # Job journals are keyed by this text, so it must not change.
         key = f"voices {self.model.card.weights} {within.round(3).tolist()}"
-        stored = await self.checkpoint.once(part, key, _BYTES, embed)
+        stored = await self.checkpoint.cached(part, key, _BYTES, embed)
         return np.frombuffer(stored, np.float16).reshape(len(spans), -1)
 
     async def _embed(self, samples: Samples, spans: Float64s) -> SpeakerEmbeddings:

@@ -125,7 +125,7 @@ async def diarize_by_channel(
     channels = await asyncio.to_thread(source.by_channel)
     if len(channels) == 1:
         transcriber.notices.append(notices.ONE_CHANNEL)
-    transcriber.request.memory.merged_up_to(0)
+    transcriber.request.memory.limit_progress(0)
     async with contextlib.AsyncExitStack() as stack:
         streams = [
             await stack.enter_async_context(contextlib.aclosing(_channel_turns(transcriber, *each)))
@@ -138,7 +138,7 @@ async def diarize_by_channel(
         heads, previous = await all_of(map(head, streams)), None
         while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
             _, channel, first = min(waiting)
-            transcriber.request.memory.merged_up_to(first.start)
+            transcriber.request.memory.limit_progress(first.start)
             yield (previous := following(first, previous))
             heads[channel] = await head(streams[channel])
 

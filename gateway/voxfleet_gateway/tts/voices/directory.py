@@ -118,7 +118,7 @@ class VoiceDirectory:
 
 async def _find_record(store: RecordStore, name: str) -> Record | None:
     """Find by id, or else the newest of that name."""
-    return await store.find(name) or await store.named(name)
+    return await store.find(name) or await store.find_by_name(name)
 
 
 def _stock_voice(name: str, model: ServedModel, only: tuple[str, ...] = ()) -> Voice:
