@@ -1,15 +1,18 @@
 import base64
 import json
+from types import SimpleNamespace
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.requests import Request
 
-from voxfleet_gateway.api.bodies import read_json
+from voxfleet_gateway.api.bodies import read_json, read_upload
 from voxfleet_gateway.schemas.fields import Fields, as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import decode_base64, parse_json_object
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.config import MB, Settings
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 DATA = bytes(range(256))
 
@@ -26,13 +29,39 @@ def test_every_usual_form_of_base64_gives_the_same_bytes(text):
     assert decode_base64(text, "file") == DATA
 
 
-async def parse_in_chunks(body, size):
+def chunked_request(body, size, **scope):
     chunks = (body[at : at + size] for at in range(0, len(body) + size, size))
 
     async def receive():
         return {"type": "http.request", "body": (chunk := next(chunks)), "more_body": bool(chunk)}
 
-    return await read_json(Request({"type": "http", "headers": []}, receive), dict, "audio")
+    return Request({"type": "http", "headers": []} | scope, receive)
+
+
+async def parse_in_chunks(body, size):
+    return await read_json(chunked_request(body, size), dict, "audio")
+
+
+async def upload_in_chunks(fields, file, size, **settings):
+    form = httpx2.Request("POST", "/", data=fields, files={"file": ("a.wav", file)})
+    headers = [(b"content-type", form.headers["content-type"].encode())]
+    state = {"backend": SimpleNamespace(settings=Settings(**settings))}
+    async with read_upload(chunked_request(form.read(), size, headers=headers, state=state)) as it:
+        return it.fields, it.file.read()
+
+
+async def test_each_text_field_of_a_form_has_its_own_limit():
+    fields = {"first": "x" * 16 * MB, "second": "y"}
+    assert await upload_in_chunks(fields, b"a", MB, max_fields_mb=32) == (fields, b"a")
+    with pytest.raises(TooLargeError, match="'second' is too large: one may hold 16 MB"):
+        await upload_in_chunks(
+            {"first": "x", "second": "y" * (16 * MB + 1)}, b"", MB, max_fields_mb=32
+        )
+
+
+async def test_a_file_whose_headers_span_chunks_does_not_count_as_text():
+    fields = {"prompt": "x" * MB}
+    assert await upload_in_chunks(fields, DATA, 17, max_fields_mb=1) == (fields, DATA)
 
 
 ESCAPES = [("", ""), ("/", r"\/"), ("+", r"\u002B"), ("=", r"\u003d"), ("A", r"A\r\n")]

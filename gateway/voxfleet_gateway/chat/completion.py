@@ -17,7 +17,7 @@ from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.chat.pipeline import ChatRequest, check_context, generate_reply
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.chat import ChatFields, ChatUsage, FinishReason
-from voxfleet_gateway.schemas.chat_messages import ContentPart
+from voxfleet_gateway.schemas.chat_messages import MessagePart
 from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, check_text_size
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.storage.records import Record, RecordStore
@@ -142,7 +142,7 @@ async def _load_spoken_replies(backend: Backend, fields: ChatFields) -> None:
 
 
 async def _load_clips(
-    backend: Backend, model: ServedModel, parts: list[ContentPart], hold: Callable[[int], None]
+    backend: Backend, model: ServedModel, parts: list[MessagePart], hold: Callable[[int], None]
 ) -> list[Clip]:
     """Clips are decoded only for a model with an encoder. Any other model gets transcripts."""
     has_encoder, max_clip_s = Role.ENCODER in model.card.roles, model.card.clip_seconds

@@ -21,14 +21,14 @@ from voxfleet_gateway.jobs.records import Kind, Outcome, Remark, Status
 from voxfleet_gateway.jobs.store import JobBackend, place_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
-from voxfleet_gateway.storage.index import Place
+from voxfleet_gateway.storage.index import Position
 from voxfleet_shared.errors import ConflictError, DamagedJobError, NotFoundError
 
 _Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 """A plain `float` would turn the reply's 0 into 0.0."""
 
 
-class JobMessage(TypedDict):
+class JobMessageObject(TypedDict):
     code: str | None
     message: str
 
@@ -48,8 +48,8 @@ class JobObject(TypedDict):
     expires_at: int | None
     duration: _Number | None
     speakers: dict[str, str | None]
-    warnings: list[JobMessage]
-    error: JobMessage | None
+    warnings: list[JobMessageObject]
+    error: JobMessageObject | None
     status: Status
 
 
@@ -99,8 +99,8 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
 
 
 def views(
-    backend: JobBackend, positions: Iterable[Place], statuses: Container[Status]
-) -> Iterator[tuple[Place, JobObject]]:
+    backend: JobBackend, positions: Iterable[Position], statuses: Container[Status]
+) -> Iterator[tuple[Position, JobObject]]:
     for position in positions:
         with contextlib.suppress(NotFoundError):
             if (job := view(backend, backend.jobs.folder_of(position[1])))["status"] in statuses:
@@ -138,7 +138,7 @@ def _with_outcome(reply: JobObject, backend: JobBackend, job: Job, outcome: Outc
     }
 
 
-def _message(stored: Remark) -> JobMessage:
+def _message(stored: Remark) -> JobMessageObject:
     return {"code": stored.code, "message": stored.message}
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.encoding import AudioFormat
-from voxfleet_gateway.schemas.chat_messages import ContentPart, Messages
+from voxfleet_gateway.schemas.chat_messages import MessagePart, Messages
 from voxfleet_gateway.schemas.fields import (
     MAX_TOOLS,
     Fields,
@@ -143,7 +143,7 @@ class ChatFields(Fields):
         return tools
 
     @property
-    def audio_parts(self) -> list[ContentPart]:
+    def audio_parts(self) -> list[MessagePart]:
         return [part for each in self.messages for part in each.content or () if part.is_audio]
 
     def to_task(self, defaults: Sampling) -> ChatTask:

@@ -28,7 +28,7 @@ _Text = Annotated[str, Field(max_length=MAX_CONVERSATION_CHARS)]
 # These models ignore unknown keys, because clients send back whatever a reply held.
 
 
-class ContentPart(BaseModel):
+class MessagePart(BaseModel):
     type: Literal["text", "refusal", "input_audio", "audio_embedding"]
     text: _Text | None = None
     refusal: _Text | None = None
@@ -47,7 +47,7 @@ class ContentPart(BaseModel):
         return self.type in ("input_audio", "audio_embedding")
 
 
-_Parts = Annotated[list[ContentPart], max_items(_MAX_PARTS)]
+_Parts = Annotated[list[MessagePart], max_items(_MAX_PARTS)]
 
 
 class _MessageFunction(BaseModel):

@@ -292,7 +292,7 @@ def _wrong_format(name: str, formats: str) -> InvalidRequestError:
     return InvalidRequestError(f"{name} needs response_format {formats}.", param=name)
 
 
-class DetectedLanguage(TypedDict):
+class LanguageObject(TypedDict):
     code: str
 
 
@@ -309,7 +309,7 @@ class DurationUsage(TypedDict):
 
 class TranscriptSummary(WithWarnings):
     text: str
-    languages: list[DetectedLanguage]
+    languages: list[LanguageObject]
     logprobs: NotRequired[list[LogprobObject]]
 
 

@@ -59,7 +59,7 @@ from voxfleet_gateway.schemas.transcription import (
     TranscriptReply,
 )
 from voxfleet_gateway.storage.files import writing_to
-from voxfleet_gateway.storage.index import Place
+from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
 from voxfleet_shared.errors import (
     DamagedJobError,
@@ -255,7 +255,7 @@ def _rename_speakers(backend: JobBackend, job_id: str, names: dict[str, str | No
     return view(backend, job.folder)
 
 
-def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Place]:
+def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Position]:
     before = _parse_cursor(backend, query.after) if query.after else None
     if not query.idempotency_key:
         return backend.jobs.newest(query.status, before)
@@ -266,12 +266,12 @@ def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Place]:
     return []
 
 
-def _format_cursor(position: Place) -> str:
+def _format_cursor(position: Position) -> str:
     """Unlike an id, a cursor stays valid when its job is deleted."""
     return f"{position[1]}@{position[0]!r}"
 
 
-def _parse_cursor(backend: JobBackend, after: str) -> Place:
+def _parse_cursor(backend: JobBackend, after: str) -> Position:
     if cursor := _CURSOR.fullmatch(after):
         return float(cursor[2]), cursor[1]
     return place_of(backend.jobs.folder_of(after))

@@ -82,7 +82,7 @@ async def list_voices(request: Request) -> Response:
         *map(_built_in_voice, directory.names()),
         *map(_custom_voice, await backend.records.voices.all()),
     ]
-    for model in directory.speakers():
+    for model in directory.tts_models():
         for language, names in model.card.voices.items():
             for name in names:
                 voices.append(_built_in_voice(name) | {"model": model.name, "language": language})
@@ -101,7 +101,7 @@ async def delete_voice(request: Request, voice_id: str) -> DeletedObject:
 
 @router.get("/models", summary="List the text-to-speech models")
 async def list_speech_models(request: Request) -> SpeechModelList:
-    models = VoiceDirectory(request.state.backend).speakers()
+    models = VoiceDirectory(request.state.backend).tts_models()
     return {"models": [{"id": model.name} for model in models]}
 
 
