@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.encoding import AudioFormat, FileEncoder
+from voxfleet_gateway.audio.encoding import AudioFormat, FileEncoder, media_type
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.limits import MB
 from voxfleet_gateway.schemas.errors import error_body, to_voxfleet_error
@@ -28,7 +28,7 @@ from voxfleet_shared.telemetry.context import RequestContext
 
 T = TypeVar("T")
 
-AUDIO_TYPES = tuple(format.media_type for format in AudioFormat)
+AUDIO_TYPES = tuple(map(media_type, AudioFormat))
 TEXT_TYPES = ("text/plain", "text/vtt")
 WARNINGS_HEADER = "x-voxfleet-warnings"
 
@@ -99,7 +99,7 @@ async def event_stream(
     return StreamingResponse(lines(), media_type="text/event-stream", headers=_UNBUFFERED)
 
 
-async def byte_stream(parts: AsyncIterator[bytes], media_type: str) -> Response:
+async def byte_stream(parts: AsyncIterator[bytes], content_type: str) -> Response:
     """An error after the first part breaks the connection, so the body never looks complete."""
     first = await anext(parts)
 
@@ -108,7 +108,7 @@ async def byte_stream(parts: AsyncIterator[bytes], media_type: str) -> Response:
         async for part in parts:
             yield part
 
-    return StreamingResponse(body(), media_type=media_type, headers=_UNBUFFERED)
+    return StreamingResponse(body(), media_type=content_type, headers=_UNBUFFERED)
 
 
 def transcript_response(transcript: Transcript, options: FormatOptions) -> Response:

@@ -27,7 +27,7 @@ from voxfleet_gateway.api.responses import (
 )
 from voxfleet_gateway.asr.diarization.labels import renamed
 from voxfleet_gateway.asr.formats import FormatOptions
-from voxfleet_gateway.audio.encoding import AudioFormat
+from voxfleet_gateway.audio.encoding import AudioFormat, media_type
 from voxfleet_gateway.jobs.job import SPEECH, Job
 from voxfleet_gateway.jobs.records import Kind, Status
 from voxfleet_gateway.jobs.store import LONGEST_KEY, JobBackend, id_for, place_of
@@ -208,7 +208,7 @@ def _speech_result(job: Job, query: dict[str, Any]) -> Response:
     if _SpeechQuery.parse(query).response_format not in (None, format):
         raise InvalidRequestError(f"The speech was made as {format}.", param="response_format")
     status = checked_speech(job, outcome, format)
-    file = FileResponse(job.result / SPEECH, media_type=format.media_type, stat_result=status)
+    file = FileResponse(job.result / SPEECH, media_type=media_type(format), stat_result=status)
     return with_warnings(file, (each.code or "" for each in outcome.warnings))
 
 

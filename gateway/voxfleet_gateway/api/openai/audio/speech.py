@@ -29,7 +29,7 @@ from voxfleet_gateway.api.responses import (
     while_connected,
     with_warnings,
 )
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, StreamEncoder
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, StreamEncoder, media_type
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
@@ -81,7 +81,7 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         if fields.stream_format == "sse":
             reply = await event_stream(_events(blocks, fields, voices), abort=True)
         elif fields.stream:
-            reply = await byte_stream(_encode(blocks, format), format.media_type)
+            reply = await byte_stream(_encode(blocks, format), media_type(format))
         else:
             reply = await _file_response(backend, blocks, format, resources)
         ignored = [f"{name}_ignored" for name in ignored_fields(fields, voices)]
@@ -174,4 +174,4 @@ async def _file_response(
     headers = {"content-length": str(file.seek(0, os.SEEK_END))}
     file.seek(0)
     parts = iter(lambda: file.read(MB), b"")
-    return StreamingResponse(parts, headers=headers, media_type=format.media_type)
+    return StreamingResponse(parts, headers=headers, media_type=media_type(format))
