@@ -4,8 +4,10 @@ import gc
 import statistics
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,50 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.gpu.sizes import shrunk
-from benchmarks.gpu.stage import Loaded, Setup, Stage
+from benchmarks.gpu.sizes import Config, tiny_config
 from voxfleet_services.cores import Cores
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.worker.tuning import tune_process
+from voxfleet_shared.config import Dtype
 
 _SECONDS, _TINY_SECONDS = (3, 12), (0.2, 0.5)
 _TOLERANCE, _FLOAT32_TOLERANCE = 0.05, 1e-3
-_ENOUGH_S = 3
+_TIME_BUDGET_S = 3
 """No round starts once the timed ones have taken this long, which bounds the whole run."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    folder: Path
+    """For the stage's own files."""
+    runtime: Runtime
+    eager: bool
+
+
+@dataclass(frozen=True)
+class LoadedStage:
+    variant: str
+    request: Callable[[np.random.Generator, float], Any]
+    """Makes up one, for speech of so many seconds."""
+    serve: Callable[[Sequence[Any]], list[NDArray[Any]]]
+    """From the host's memory to the host's memory, so that the device has been waited for."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    config: Config
+    load: Callable[[Setup], AbstractContextManager[LoadedStage]]
+    dtype: Dtype = "auto"
+    needs: str | None = None
+    """A module that a bare GPU host lacks."""
+    needs_gpu: bool = False
+
+    def missing_requirement(self, device: str) -> str | None:
+        if self.needs and not find_spec(self.needs):
+            return self.needs
+        return "a GPU" if self.needs_gpu and device == "cpu" else None
 
 
 @dataclass(frozen=True)
@@ -97,12 +133,12 @@ def _run_path(stage: Stage, options: Options, folder: Path, eager: bool) -> tupl
         batch_size=batch_size,
         cores=Cores(1 if options.tiny else None),
     )
-    config = shrunk(stage.config) if options.tiny else stage.config
+    config = tiny_config(stage.config) if options.tiny else stage.config
     with stage.load(Setup(config, folder, runtime, eager)) as loaded:
         return loaded.variant, [_run(loaded, n, batch_size, options) for n in options.requests]
 
 
-def _run(loaded: Loaded, count: int, batch_size: int, options: Options) -> _Run:
+def _run(loaded: LoadedStage, count: int, batch_size: int, options: Options) -> _Run:
     """Each round has new requests, so that no cache helps. The first is not timed."""
     # The lengths stay, or the path that runs first would pay for choosing each one's kernels.
     shortest, longest = _TINY_SECONDS if options.tiny else _SECONDS
@@ -120,6 +156,6 @@ def _run(loaded: Loaded, count: int, batch_size: int, options: Options) -> _Run:
         # Kept as they are, they would hold pinned memory that a worker uses again.
         outputs += [output.copy() for output in served]
         del served
-        if sum(times[1:]) >= _ENOUGH_S:
+        if sum(times[1:]) >= _TIME_BUDGET_S:
             break
     return _Run(statistics.median(times[1:]), outputs)

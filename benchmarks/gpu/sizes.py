@@ -144,9 +144,9 @@ _TINY: Config = {
 }
 
 
-def shrunk(config: Config) -> Config:
+def tiny_config(config: Config) -> Config:
     """The same model, small enough to try the benchmark itself on a CPU."""
     return {
-        key: shrunk(value) if isinstance(value, dict) else _TINY.get(key, value)
+        key: tiny_config(value) if isinstance(value, dict) else _TINY.get(key, value)
         for key, value in config.items()
     }

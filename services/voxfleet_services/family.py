@@ -1,4 +1,4 @@
-"""What a model family provides. Its methods import heavy libraries only when called."""
+"""The interface of a model family. Its methods import heavy libraries only when called."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -9,22 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.llm.speech import SpeechModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.speech import AudioChunk, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
-from voxfleet_shared.transcription import LanguageChanges, TranscribeTask, WindowText
+from voxfleet_shared.transcription import DecodedText, LanguageChanges, TranscribeTask
 
-_WEIGHTS = (
+_WEIGHT_LAYOUTS = (
     ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*.bin"),
 )
 
 
 @dataclass(frozen=True)
-class Clip:
-    """The fields are those of `EncodeTask`, and of the tensors that it names."""
+class AudioClip:
+    """An encoder's input. The fields are those of `EncodeTask`, and of the tensors it names."""
 
     samples: NDArray[np.float32]
     exact: bool = False
@@ -38,12 +37,12 @@ class EncodedWindow:
     embeddings: Tensors
 
 
-Transcribed = WindowText | LanguageChanges
+AsrDecoderResult = DecodedText | LanguageChanges
 
 
-class Network(Protocol):
+class BatchedModel(Protocol):
     batch_size: int
-    """The most inputs that are worth running together on this device."""
+    """The largest batch that is worth running on this device."""
     variant: str
     """The settings that change the output."""
 
@@ -51,36 +50,40 @@ class Network(Protocol):
         """Run one real inference."""
 
 
-class Tower(Network, Protocol):
-    def encode(self, clips: Sequence[Clip]) -> list[Tensors]: ...
+class Tower(BatchedModel, Protocol):
+    """An audio encoder, which multimodal LLMs call the audio tower."""
+
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]: ...
 
 
-class Transcriber(Network, Protocol):
-    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]: ...
+class AsrDecoder(BatchedModel, Protocol):
+    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[AsrDecoderResult]: ...
 
 
 class TextVocoder(Protocol):
-    """Speaks a line of text whole, in one of its own voices."""
+    """Synthesises a whole text chunk, in one of its built-in voices."""
 
     variant: str
 
     def warm_up(self) -> None: ...
 
     def fetch(self, voice: str, or_default: bool) -> str:
-        """Have the voice's files at hand, and name the voice. It runs beside the inference."""
+        """Download the voice if need be, and return its name. This runs beside inference."""
 
     def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
-        """Two lines may run at once. One that is `shared` leaves half the cores to the other."""
+        """Two text chunks may run concurrently. A `shared` one uses only half the cores."""
 
 
 @runtime_checkable
-class TokenVocoder(Network, Protocol):
-    """Clones a voice, and turns speech tokens into sound a hop at a time."""
+class TokenVocoder(BatchedModel, Protocol):
+    """Clones a voice, and turns speech tokens into audio one token chunk at a time."""
 
     def enrol(self, sample: Tensors) -> Tensors: ...
 
-    def hops(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]:
-        """Each comes with its voice, and sounds as it would alone."""
+    def vocode(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]:
+        """Each task comes with its voice. Batching does not change its audio."""
+
+    def hops(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]: ...  # SHIM
 
 
 class Family(ABC):
@@ -88,29 +91,30 @@ class Family(ABC):
     model_types: tuple[str, ...] = ()
     """The values of `model_type` in config.json that mean this family."""
     markers: tuple[str, ...] = ()
-    """Or else, patterns of the files that do."""
+    """File patterns that identify this family, if it has no such config.json."""
     packages: tuple[str, ...] = ()
     """Python packages that hold a checkpoint, and whose names are therefore sources."""
     roles: tuple[Role, ...] = (Role.ENCODER, Role.DECODER)
     capabilities: tuple[Capability, ...]
-    """The most that one of its checkpoints can do."""
+    """All that any of its checkpoints can do."""
     settings: Collection[str] = ()
-    """The keys that it takes, of those that only some families do."""
+    """The family-specific model settings that it accepts."""
     ctranslate2_roles: tuple[Role, ...] = ()
-    """Those that CTranslate2 runs on a GPU."""
+    """The roles that CTranslate2 runs on a GPU."""
     contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
+    """What a complete checkpoint holds, for error messages."""
     descriptions: tuple[str, ...] = ("config.json",)
     """The files that it reads besides the weights."""
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
         """Sets of file patterns, in order of preference. The first that is complete is used."""
-        return [(*self.descriptions, *weights) for weights in _WEIGHTS]
+        return [(*self.descriptions, *weights) for weights in _WEIGHT_LAYOUTS]
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return checkpoint.has("config.json") and bool(checkpoint.weight_files())
 
     def files(self, checkpoint: Checkpoint, voices: Collection[str]) -> list[str]:
-        """All that its roles read, to speak in those voices too. A bundle holds these."""
+        """Every file that its roles read, with those of the given voices. A bundle holds these."""
         return [*filter(checkpoint.has, self.descriptions), *checkpoint.weight_layout()]
 
     def references(self, checkpoint: Checkpoint) -> dict[str, str]:
@@ -122,21 +126,24 @@ class Family(ABC):
 
     @abstractmethod
     def prepare(self, checkpoint: Checkpoint) -> None:
-        """Do ahead of time whatever the first load would otherwise wait for."""
+        """Run the conversions and downloads that the first load would otherwise wait for."""
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         raise NotImplementedError
 
-    def load_transcriber(self, checkpoint: Checkpoint, runtime: Runtime) -> Transcriber:
-        """For a decoder that is not a language model."""
-        raise NotImplementedError
-
-    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechModel:
+    def load_transcriber(self, checkpoint: Checkpoint, runtime: Runtime) -> AsrDecoder:
+        """Load an ASR decoder that is not an LLM."""
         raise NotImplementedError
 
     def load_vocoder(self, checkpoint: Checkpoint, runtime: Runtime) -> TextVocoder | TokenVocoder:
         raise NotImplementedError
 
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
-        """For a family whose own voices are downloaded one by one."""
+        """Download one built-in voice, in a family that stores its voices separately."""
         raise NotImplementedError
+
+
+Clip = AudioClip  # SHIM
+Network = BatchedModel  # SHIM
+Transcriber = AsrDecoder  # SHIM
+Transcribed = AsrDecoderResult  # SHIM

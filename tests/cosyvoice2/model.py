@@ -14,7 +14,7 @@ from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
 from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
 from voxfleet_services.families.cosyvoice2.loading import load_hift
-from voxfleet_services.families.cosyvoice2.synthesis import HopRequest
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, TokenChunk
 from voxfleet_services.runtime import Runtime
 
 FAMILY = "cosyvoice2"
@@ -48,6 +48,12 @@ def hift():
     return load_hift(config().hift, checkpoint(), runtime())
 
 
+@functools.cache
+def synthesiser(*noise):
+    """It keeps nothing between calls, so the tests share it."""
+    return Synthesiser(checkpoint(), runtime(), *noise)
+
+
 def rewrite_tensors(path, change):
     torch.save(change(torch.load(path, weights_only=True)), path)
 
@@ -76,8 +82,8 @@ def voice(tokens=44):
     }
 
 
-def hop(synthesizer, *fields, **named):
-    [alone] = synthesizer.hops([HopRequest(*fields, **named)])
+def vocode(synthesiser, *fields, **named):
+    [alone] = synthesiser.synthesise([TokenChunk(*fields, **named)])
     return alone
 
 

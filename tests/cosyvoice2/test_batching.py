@@ -1,4 +1,4 @@
-"""Hops of several requests share the flow, and each sounds as it does alone."""
+"""Token chunks of several requests share the flow, and batching does not change their audio."""
 
 import asyncio
 from dataclasses import replace
@@ -12,9 +12,9 @@ from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
 from tests.support.stand_ins import CONFIG, STAGE, working
 from voxfleet_services.families.cosyvoice2.flow import network
-from voxfleet_services.families.cosyvoice2.synthesis import HopRequest, Synthesizer
+from voxfleet_services.families.cosyvoice2.synthesis import TokenChunk
 from voxfleet_services.families.cosyvoice2.vocoder import CosyVoice2Vocoder
-from voxfleet_services.nn.grouping import GroupLimits
+from voxfleet_services.nn.batching import BatchLimits
 from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_shared.bus.dispatcher import Dispatcher
@@ -36,50 +36,53 @@ def assert_close(found, alone, tolerance):
     np.testing.assert_allclose(found, alone, 0, allowed, strict=True)
 
 
-def watch_passes(synthesizer):
+def watch_passes(synthesiser):
     """The requests in each step of the estimator."""
-    passes, estimator = [], synthesizer._flow.decoder["estimator"]
+    passes, estimator = [], synthesiser._flow.decoder["estimator"]
     estimator.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0]) // 2))
     return passes
 
 
-def test_first_middle_and_last_hops_of_other_voices_and_seeds_share_a_pass():
-    synthesizer = Synthesizer(model.checkpoint(), model.runtime())
+def test_first_middle_and_last_token_chunks_of_other_voices_and_seeds_share_a_pass():
+    synthesiser = model.synthesiser()
     tokens = expected("flow.tokens").tolist() * 2
-    first = HopRequest(model.voice(19), tokens, None, is_last=False, seed=7)
-    state = synthesizer.hops([first])[0].state
+    first = TokenChunk(model.voice(19), tokens, None, is_last=False, seed=7)
+    state = synthesiser.synthesise([first])[0].state
     requests = [
         first,
         replace(first, tokens=tokens[:31], state=state, is_last=True),  # It needs no flow.
         replace(first, state=state),
         replace(first, tokens=tokens[:40], state=state, is_last=True),
-        HopRequest(other_voice(23), tokens[::-1], None, is_last=False, seed=8),
-        HopRequest(other_voice(0), tokens[:1], None, is_last=True, seed=9),
-        HopRequest(other_voice(5), tokens[:20], None, is_last=True, seed=7, speed=1.25),
+        TokenChunk(other_voice(23), tokens[::-1], None, is_last=False, seed=8),
+        TokenChunk(other_voice(0), tokens[:1], None, is_last=True, seed=9),
+        TokenChunk(other_voice(5), tokens[:20], None, is_last=True, seed=7, speed=1.25),
     ]
-    alone = [synthesizer.hops([each])[0] for each in requests]
-    passes = watch_passes(synthesizer)
-    together = synthesizer.hops(requests)
+    alone = [synthesiser.synthesise([each])[0] for each in requests]
+    passes = watch_passes(synthesiser)
+    together = synthesiser.synthesise(requests)
     assert passes == [6] * 10
-    for found, due in zip(together, alone, strict=True):
-        assert_close(found.samples, due.samples, "token2wav")
-        assert (found.tokens_needed, found.state.keys()) == (due.tokens_needed, due.state.keys())
-        for name, value in due.state.items():
+    for found, unbatched in zip(together, alone, strict=True):
+        assert_close(found.samples, unbatched.samples, "token2wav")
+        assert (found.tokens_needed, found.state.keys()) == (
+            unbatched.tokens_needed,
+            unbatched.state.keys(),
+        )
+        for name, value in unbatched.state.items():
             assert_close(found.state[name], value, "flow" if name == "mel" else "token2wav")
 
 
 def test_a_batch_too_large_for_one_pass_is_split_by_length_and_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(network, "_GROUP", GroupLimits(frames=400, padding=100))
-    synthesizer, inputs = Synthesizer(model.checkpoint(), model.runtime()), model.flow_inputs()
+    monkeypatch.setattr(network, "_BATCH_LIMITS", BatchLimits(frames=400, padding=100))
+    synthesiser, inputs = model.synthesiser(), model.flow_inputs()
     del inputs["flow.mel_chunk_masked"]
-    passes = watch_passes(synthesizer)
-    for name, mel in zip(inputs, synthesizer._flow([*inputs.values()]), strict=True):
+    passes = watch_passes(synthesiser)
+    for name, mel in zip(inputs, synthesiser._flow([*inputs.values()]), strict=True):
         assert_matches(mel.T, name, "flow")
     assert passes[::10] == [1, 2]
 
 
 def test_upstreams_streams_come_out_of_shared_passes():
-    synthesizer = Synthesizer(model.checkpoint(), model.runtime(), model.table_noise)
+    synthesiser = model.synthesiser(model.table_noise)
     cases = model.cases()["token2wav"]
     calls = {name: list(cases[name]["calls"]) for name in ("stream", "whole", "whole_speed_1_25")}
     states, pieces = dict.fromkeys(calls), {name: [] for name in calls}
@@ -87,29 +90,34 @@ def test_upstreams_streams_come_out_of_shared_passes():
     def next_of(name):
         call, case = calls[name].pop(0), cases[name]
         tokens = expected(case["tokens"])[: call["tokens_given"]].tolist()
-        return HopRequest(model.voice(), tokens, states[name], call["final"], 0, case["speed"])
+        return TokenChunk(model.voice(), tokens, states[name], call["final"], 0, case["speed"])
 
-    # Each hop of the stream has a neighbour.
+    # Each chunk of the stream has a neighbour.
     for names in (["whole", "stream"], ["stream", "whole_speed_1_25"]):
-        for name, hop in zip(names, synthesizer.hops(list(map(next_of, names))), strict=True):
-            states[name] = hop.state
-            pieces[name].append(hop.samples)
+        for name, chunk in zip(
+            names, synthesiser.synthesise(list(map(next_of, names))), strict=True
+        ):
+            states[name] = chunk.state
+            pieces[name].append(chunk.samples)
     assert not any(calls.values())
     for name, samples in pieces.items():
         assert_matches(np.concatenate(samples), f"token2wav.{name}", "token2wav")
 
 
+@pytest.fixture(scope="module")
+def token_vocoder():
+    return CosyVoice2Vocoder(model.checkpoint(), model.runtime(batch_size=8))
+
+
 @pytest.fixture
-async def vocoder(bus):
-    runtime, store = model.runtime(batch_size=8), TensorStore(bus)
+async def vocoder(bus, token_vocoder):
+    runtime, store = model.runtime(), TensorStore(bus)
     await store.put("voice", model.voice(5))
     await store.put("poison", model.voice(5) | {"speaker": expected("voice.embedding") * np.nan})
-    return Vocoder(
-        CosyVoice2Vocoder(model.checkpoint(), runtime), WorkerContext(None, runtime, store, None)
-    )
+    return Vocoder(token_vocoder, WorkerContext(None, runtime, store, None))
 
 
-def line(seed, **fields):
+def vocode_task(seed, **fields):
     return VocodeTask(
         **{"voice": "voice", "tokens": range(3 + seed), "is_last": True, "seed": seed} | fields
     )
@@ -122,26 +130,31 @@ def claim(task, wanted=True):
 async def test_a_batch_holds_every_kind_of_task_and_leaves_out_the_cancelled(vocoder, bus):
     clip = {"samples_16k": np.ones(16_000, np.float32), "samples_24k": np.ones(24_000, np.float32)}
     await TensorStore(bus).put("clip", clip)
-    [alone] = await vocoder.run([claim(line(1))])
-    passes = watch_passes(vocoder._network._synthesizer)
-    cancelled, query, enrolled, _, sound = await vocoder.run(
+    [alone] = await vocoder.run([claim(vocode_task(1))])
+    passes = watch_passes(vocoder._network._synthesiser)
+    cancelled, query, enrolled, _, audio = await vocoder.run(
         [
-            claim(line(2, voice="gone"), wanted=False),
-            claim(line(0, is_last=False)),
+            claim(vocode_task(2, voice="gone"), wanted=False),
+            claim(vocode_task(0, is_last=False)),
             claim(EnrolTask(audio="clip", voice="new")),
-            claim(line(3, voice="poison")),
-            claim(line(1)),
+            claim(vocode_task(3, voice="poison")),
+            claim(vocode_task(1)),
         ]
     )
     assert passes == [2] * 10
     assert isinstance(cancelled, TaskFailedError)
     assert (query.pcm, query.tokens_needed, enrolled) == (b"", 48, Encoded())
     assert "speaker" in await TensorStore(bus).get("new")
-    assert_close(sound.samples, alone.samples, "token2wav")
+    assert_close(audio.samples, alone.samples, "token2wav")
 
 
 async def test_a_bad_task_fails_alone(vocoder, bus, monkeypatch):
-    tasks = [line(0), line(1, tokens=[6561]), line(2, state=b"torn"), line(3)]
+    tasks = [
+        vocode_task(0),
+        vocode_task(1, tokens=[6561]),
+        vocode_task(2, state=b"torn"),
+        vocode_task(3),
+    ]
     alone = await vocoder.run([claim(tasks[0]), claim(tasks[3])])
     dispatcher, sizes, run = Dispatcher(bus, WorkerRegistry(bus, CONFIG), 60), [], vocoder.run
     monkeypatch.setattr(vocoder, "run", lambda batch: sizes.append(len(batch)) or run(batch))
@@ -157,5 +170,5 @@ async def test_a_bad_task_fails_alone(vocoder, bus, monkeypatch):
             first, stray, torn, last = await outcomes
     assert sizes[0] == len(tasks)
     assert (type(stray), type(torn)) == (InvalidRequestError, TaskFailedError)
-    for found, due in zip([first, last], alone, strict=True):
-        assert_close(found.samples, due.samples, "token2wav")
+    for found, unbatched in zip([first, last], alone, strict=True):
+        assert_close(found.samples, unbatched.samples, "token2wav")

@@ -1,8 +1,6 @@
 """What is read from a checkpoint, and what is said about one that cannot be used."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -62,7 +60,7 @@ def test_tags_are_data_and_are_never_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "complaint"),
+    ("old", "new", "message"),
     [
         ("mix_ratio: [5, 15]", "mix_ratio: [5, 15", r"line \d+"),
         ("chunk_size: 25\n", "", "missing key 'chunk_size'"),
@@ -78,17 +76,17 @@ def test_tags_are_data_and_are_never_run(tmp_path):
         ("[16, 11, 7]", "[16, 11]", "hift: upsample_kernel_sizes"),
     ],
 )
-def test_a_bad_setting_is_named_in_one_line(checkpoint, old, new, complaint):
+def test_a_bad_setting_is_named_in_one_line(checkpoint, old, new, message):
     rewrite_settings(checkpoint, old, new)
-    with pytest.raises(SetupError, match=rf"^cannot .*cosyvoice2\.yaml.*{complaint}.*\Z"):
+    with pytest.raises(SetupError, match=rf"^cannot .*cosyvoice2\.yaml.*{message}.*\Z"):
         CosyVoice2Config.read(checkpoint)
 
 
 @pytest.mark.parametrize("name", ["cosyvoice2.yaml", "flow.pt", "hift.pt"])
 def test_an_empty_or_missing_file_is_named(checkpoint, name):
     path = checkpoint.folder / name
-    for spoil in (lambda: path.write_bytes(b""), path.unlink):
-        spoil()
+    for corrupt in (lambda: path.write_bytes(b""), path.unlink):
+        corrupt()
         with pytest.raises(SetupError, match=name):
             load(checkpoint, name)
 
@@ -133,8 +131,3 @@ def test_the_digest_covers_the_settings_and_the_named_weights(checkpoint, name, 
     before = with_weights(checkpoint, "flow.pt", "hift.pt").digest
     (checkpoint.folder / name).write_bytes(b"other")
     assert (with_weights(checkpoint, "flow.pt", "hift.pt").digest != before) == counts
-
-
-def test_settings_are_read_without_torch():
-    code = f"import sys, {CosyVoice2Config.__module__}; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)

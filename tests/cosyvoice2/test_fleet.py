@@ -44,32 +44,32 @@ def length_of(name):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_cloned_voice_says_the_memorised_line_and_a_seed_repeats_it(fleet, voice, stream):
-    def said(name):
+def test_a_cloned_voice_says_the_memorised_text_chunk_and_a_seed_repeats_it(fleet, voice, stream):
+    def speak(name):
         return fleet.speak(case("zero_shot")["text"], name, stream=stream, seed=3)
 
-    first = said({"id": voice.id})
+    first = speak({"id": voice.id})
     assert len(samples(first)) == length_of("zero_shot")
     assert "x-voxfleet-warnings" not in first.headers
-    assert said("nova").content == first.content
+    assert speak("nova").content == first.content
 
 
-def test_requests_at_once_sound_as_they_do_alone(fleet, voice):
-    def said(seed):
+def test_concurrent_requests_give_the_same_audio_as_alone(fleet, voice):
+    def speak(seed):
         text = case("cross_lingual")["text"]
         return samples(fleet.speak(text, voice.id, stream=seed == 0, seed=seed))
 
     with ThreadPoolExecutor(3) as pool:
-        together = list(pool.map(said, range(3)))
+        together = list(pool.map(speak, range(3)))
     allowed = reference.cases("cosyvoice2")["tolerance"]["token2wav"]["allow"]
-    for seed, sound in enumerate(together):
-        np.testing.assert_allclose(sound, said(seed), 0, allowed, strict=True)
+    for seed, audio in enumerate(together):
+        np.testing.assert_allclose(audio, speak(seed), 0, allowed, strict=True)
 
 
 def test_instructions_reach_the_model(fleet, voice):
-    line = case("instruct")
-    instructions = line["prompt_text"].removesuffix("<|endofprompt|>")
-    response = fleet.speak(line["text"], voice.id, instructions=instructions, stream=False, seed=3)
+    given = case("instruct")
+    instructions = given["prompt_text"].removesuffix("<|endofprompt|>")
+    response = fleet.speak(given["text"], voice.id, instructions=instructions, stream=False, seed=3)
     assert len(samples(response)) == length_of("instruct")
 
 

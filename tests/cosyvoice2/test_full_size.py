@@ -15,7 +15,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
 from voxfleet_services.families.cosyvoice2.flow import network
 from voxfleet_services.families.cosyvoice2.loading import load_flow, load_hift
-from voxfleet_services.families.cosyvoice2.synthesis import Synthesizer
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,10 @@ class Listing(Checkpoint):
         return {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
 
 
-def istft(spectrum, _size, hop, window):
+def istft(spectrum, _size, chunk, window):
     """The real one looks at its window's values, and the meta device has none."""
     assert window.device == spectrum.device
-    return window.new_empty(hop * (spectrum.shape[1] - 1))
+    return window.new_empty(chunk * (spectrum.shape[1] - 1))
 
 
 @pytest.fixture(autouse=True)
@@ -60,9 +60,9 @@ def test_a_gpu_computes_in_full_float32_and_keeps_every_tensor_until_the_result(
     backends = torch.backends.cuda.matmul, torch.backends.cudnn
     for backend in backends:
         backend.allow_tf32 = True
-    synthesizer = Synthesizer(model.checkpoint(), model.runtime(device="meta"))
-    first = model.hop(synthesizer, model.voice(), [0] * 40, None, is_last=False, seed=0)
-    last = model.hop(synthesizer, model.voice(), [0] * 40, first.state, is_last=True, seed=0)
+    synthesiser = Synthesiser(model.checkpoint(), model.runtime(device="meta"))
+    first = model.vocode(synthesiser, model.voice(), [0] * 40, None, is_last=False, seed=0)
+    last = model.vocode(synthesiser, model.voice(), [0] * 40, first.state, is_last=True, seed=0)
     assert len(first.samples) + len(last.samples) == 960 * 40
-    assert synthesizer.variant == "float32"
+    assert synthesiser.variant == "float32"
     assert not any(backend.allow_tf32 for backend in backends)

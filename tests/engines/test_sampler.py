@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from voxfleet_services.engines.embedded.sampler import sample
 from voxfleet_shared.messages import Sampling
 
-CHANCES = [0.1, 0.4, 0.05, 0.3, 0.15]
-LOGITS = np.log(CHANCES) + 7
+PROBABILITIES = [0.1, 0.4, 0.05, 0.3, 0.15]
+LOGITS = np.log(PROBABILITIES) + 7
 
 
 def choose(logits, prompt=(0,), reply=(), **options):
@@ -27,18 +27,18 @@ def draws(count, **options):
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 2])
 def test_tokens_are_drawn_as_often_as_the_temperature_implies(temperature):
-    weights = np.array(CHANCES) ** (1 / temperature)
+    weights = np.array(PROBABILITIES) ** (1 / temperature)
     counts = draws(2000, temperature=temperature)
     shares = [counts[each] / 2000 for each in range(5)]
     assert shares == pytest.approx(weights / weights.sum(), abs=0.03)
 
 
-def test_the_odds_hold_across_a_large_vocabulary():
+def test_the_probabilities_hold_across_a_large_vocabulary():
     ids = [0, 255, 256, 700, 999]
     logits = np.full(1000, -np.inf)
     logits[ids] = LOGITS
     counts = Counter(choose(logits, seed=seed).id for seed in range(2000))
-    assert [counts[each] / 2000 for each in ids] == pytest.approx(CHANCES, abs=0.03)
+    assert [counts[each] / 2000 for each in ids] == pytest.approx(PROBABILITIES, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,12 @@ def test_logprobs_are_the_models_own_whatever_the_options():
 
 
 def test_a_seeded_draw_depends_on_the_seed_and_the_position_alone():
-    def series(seed, said=0):
-        return tuple(choose([0] * 99, reply=[said] * n, seed=seed).id for n in range(12))
+    def series(seed, token=0):
+        return tuple(choose([0] * 99, reply=[token] * n, seed=seed).id for n in range(12))
 
     seeds = [0, 1, -1, 2**32, 2**64, -(10**40), None, None]
     assert len({series(seed) for seed in seeds}) == len(seeds)
-    assert series(1) == series(1, said=5)
+    assert series(1) == series(1, token=5)
     assert len(set(series(1))) > 1
 
 

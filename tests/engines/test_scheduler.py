@@ -10,31 +10,31 @@ def scheduler_with(capacity=8, step_tokens=1000, blocks=100):
     return Scheduler(capacity, step_tokens, blocks * BLOCK_TOKENS)
 
 
-def arrive(scheduler, marks):
-    scheduler.waiting.append(sequence := Sequence(list(marks)))
+def arrive(scheduler, keys):
+    scheduler.waiting.append(sequence := Sequence(list(keys)))
     return sequence
 
 
 def step(scheduler):
     """Run a step with no model, and give the positions computed for each sequence."""
-    chunks = scheduler.plan()
+    chunks = scheduler.schedule()
     for chunk in chunks:
         scheduler.advance(chunk)
         if chunk.last:
-            chunk.sequence.marks.append(REPLY)
+            chunk.sequence.keys.append(REPLY)
     return {chunk.sequence: range(chunk.start, chunk.end) for chunk in chunks}
 
 
-def serve(scheduler, marks):
+def serve(scheduler, keys):
     """Run a prompt to its first token, and say how much of it was reused."""
-    sequence = arrive(scheduler, marks)
+    sequence = arrive(scheduler, keys)
     reused = step(scheduler)[sequence].start
-    sequence.over = True
+    sequence.finished = True
     step(scheduler)
     return reused
 
 
-def test_a_long_prompt_is_read_in_chunks_while_a_stream_keeps_flowing():
+def test_a_long_prefill_is_chunked_while_another_sequence_decodes():
     scheduler = scheduler_with(step_tokens=10)
     stream = arrive(scheduler, [1])
     step(scheduler)
@@ -52,11 +52,11 @@ def test_a_short_prompt_does_not_wait_for_a_long_one():
     assert step(scheduler) == {short: range(4), long: range(6)}
 
 
-def test_sequences_beyond_the_capacity_wait_and_those_given_up_never_run():
+def test_sequences_beyond_the_capacity_wait_and_aborted_ones_never_run():
     scheduler = scheduler_with(capacity=2)
-    first, second, given_up, last = (arrive(scheduler, [mark]) for mark in range(4))
+    first, second, given_up, last = (arrive(scheduler, [key]) for key in range(4))
     assert set(step(scheduler)) == {first, second}
-    first.over = given_up.over = True
+    first.finished = given_up.finished = True
     assert set(step(scheduler)) == {second, last}
 
 
@@ -66,7 +66,7 @@ def test_the_longest_prefix_is_reused_but_never_the_last_token():
     assert [serve(scheduler, each) for each in prompts] == [0, 2, 3, 3, 0]
 
 
-def test_a_running_sequence_lends_its_prefix():
+def test_a_running_sequences_prefix_is_reused():
     scheduler = scheduler_with()
     arrive(scheduler, [1, 2, 3, 4])
     step(scheduler)
@@ -77,22 +77,22 @@ def test_a_conversation_keeps_only_its_latest_turn():
     scheduler = scheduler_with()
     for length in (5, 10, 15, 15):
         serve(scheduler, range(length))
-    assert [each.marks for each in scheduler.idle] == [list(range(15))]
+    assert [each.keys for each in scheduler.idle] == [list(range(15))]
 
 
 def test_idle_prefixes_are_evicted_oldest_first():
     scheduler = scheduler_with(blocks=2)
-    for mark in (1, 2, 3):
-        serve(scheduler, [mark])
-    assert [each.marks for each in scheduler.idle] == [[2], [3]]
+    for key in (1, 2, 3):
+        serve(scheduler, [key])
+    assert [each.keys for each in scheduler.idle] == [[2], [3]]
 
 
-def test_work_waits_for_room_and_is_not_overtaken():
+def test_a_sequence_waits_for_free_cache_and_is_not_overtaken():
     scheduler = scheduler_with(blocks=2)
     first, large, small = (arrive(scheduler, [size] * size) for size in (5, BLOCK_TOKENS + 1, 6))
     for sequence in (first, large, small):
         assert set(step(scheduler)) == {sequence}
-        sequence.over = True
+        sequence.finished = True
 
 
 def test_a_lone_sequence_runs_even_if_larger_than_the_cache():
@@ -101,12 +101,12 @@ def test_a_lone_sequence_runs_even_if_larger_than_the_cache():
     assert not scheduler.idle
 
 
-def test_the_newest_sequence_gives_way_when_an_older_one_needs_room():
+def test_the_newest_sequence_is_preempted_when_an_older_one_needs_a_block():
     scheduler = scheduler_with(blocks=2)
     old, new = arrive(scheduler, [1] * BLOCK_TOKENS), arrive(scheduler, [2] * 5)
     assert set(step(scheduler)) == {old, new}
     assert set(step(scheduler)) == {old}
-    old.over = True
+    old.finished = True
     assert step(scheduler) == {new: range(6)}
 
 
@@ -125,12 +125,12 @@ def test_a_discarded_sequence_leaves_nothing_to_reuse():
 )
 def test_every_sequence_ends_within_the_limits(requests, blocks, step_tokens):
     scheduler = scheduler_with(4, step_tokens, blocks)
-    ends = {arrive(scheduler, [mark] * given): given + more for mark, given, more in requests[:6]}
+    ends = {arrive(scheduler, [key] * given): given + more for key, given, more in requests[:6]}
     while ran := step(scheduler):
         held = [*scheduler.idle, *(each.prefix for each in ran)]
-        assert all(len(each.marks) <= each.room for each in held)
-        assert len(held) == 1 or sum(each.room for each in held) <= blocks * BLOCK_TOKENS
+        assert all(len(each.keys) <= each.reserved for each in held)
+        assert len(held) == 1 or sum(each.reserved for each in held) <= blocks * BLOCK_TOKENS
         assert sum(map(len, ran.values())) <= step_tokens
         for sequence in ran:
-            sequence.over = len(sequence.marks) == ends[sequence]
-    assert all(each.over for each in ends)
+            sequence.finished = len(sequence.keys) == ends[sequence]
+    assert all(each.finished for each in ends)

@@ -15,10 +15,17 @@ import pytest_asyncio
 import torch
 from transformers import AutoModelForCausalLM
 
+from tests.engines.holding import hold_open
 from tests.support.random_models import random_qwen
 from voxfleet_services.cores import Cores
-from voxfleet_services.engines.engine import Engine, Generation, LanguageModel, Prompt, Span
-from voxfleet_services.engines.vllm import open_vllm
+from voxfleet_services.engines.engine import (
+    EmbeddingSpan,
+    Engine,
+    GenerationRequest,
+    LanguageModel,
+    TokenPrompt,
+)
+from voxfleet_services.engines.vllm.startup import open_vllm
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.concurrency import all_of, cancel_all
 from voxfleet_shared.config import EngineConfig
@@ -35,13 +42,17 @@ def prompt(length=300, spans=((5, 200), (250, 20)), seed=0):
     """Long enough to fill blocks of the prefix cache. The seed changes only the rows."""
     ids = np.random.default_rng(length).integers(VOCABULARY, size=length).tolist()
     random = np.random.default_rng(seed)
-    return Prompt(
-        ids, [Span(start, random.standard_normal((n, WIDTH), np.float32)) for start, n in spans]
+    return TokenPrompt(
+        ids,
+        [
+            EmbeddingSpan(start, random.standard_normal((n, WIDTH), np.float32))
+            for start, n in spans
+        ],
     )
 
 
-HEARD, TEXT = prompt(), prompt(spans=())
-ENDLESS = Generation(HEARD, GREEDY, CONTEXT - len(HEARD.ids))
+AUDIO, TEXT = prompt(), prompt(spans=())
+ENDLESS = GenerationRequest(AUDIO, GREEDY, CONTEXT - len(AUDIO.ids))
 
 
 @pytest.fixture(scope="module")
@@ -67,17 +78,8 @@ async def opened(model, network):
     # The reference was loaded without these. Every test would fail if vLLM obeyed them.
     ignored = {"eos_token_id": [*range(VOCABULARY)], "max_new_tokens": 1, "repetition_penalty": 2.0}
     (model.folder / "generation_config.json").write_text(json.dumps(ignored))
-    ready = asyncio.get_running_loop().create_future()
-
-    async def hold():
-        runtime = Runtime(dtype="float32", batch_size=BATCH, cores=Cores(1))
-        async with open_vllm(model, EngineConfig(), runtime, model.folder) as engine:
-            ready.set_result(engine)
-            await asyncio.Future()
-
-    block = asyncio.create_task(hold())
-    await asyncio.wait([ready, block], return_when=asyncio.FIRST_COMPLETED)
-    engine = (block if block.done() else ready).result()
+    runtime = Runtime(dtype="float32", batch_size=BATCH, cores=Cores(1))
+    engine, block = await hold_open(open_vllm(model, EngineConfig(), runtime, model.folder))
     (core,) = multiprocessing.active_children()
     yield Opened(engine, block, psutil.Process(core.pid))
     await cancel_all([block])
@@ -88,12 +90,12 @@ def engine(opened):
     return opened.engine
 
 
-async def tokens_of(engine, generation):
-    return [token async for tokens in engine.generate(generation) for token in tokens]
+async def tokens_of(engine, request):
+    return [token async for tokens in engine.generate(request) for token in tokens]
 
 
-async def reply(engine, given=HEARD, sampling=GREEDY, count=16, **more):
-    tokens = await tokens_of(engine, Generation(given, sampling, count, **more))
+async def reply(engine, given=AUDIO, sampling=GREEDY, count=16, **more):
+    tokens = await tokens_of(engine, GenerationRequest(given, sampling, count, **more))
     return [token.id for token in tokens]
 
 
@@ -104,14 +106,14 @@ def inputs_of(network, given, generated=()):
     return rows[None]
 
 
-def expected(network, given=HEARD, count=16, **options):
+def expected(network, given=AUDIO, count=16, **options):
     ids, rows = torch.tensor([given.ids]), inputs_of(network, given)
     made = network.generate(ids, inputs_embeds=rows, max_new_tokens=count, **options)
     return made[0, len(given.ids) :].tolist()
 
 
 async def test_greedy_replies_match_transformers_however_they_are_batched(engine, network):
-    prompts = [HEARD, TEXT, prompt(1, ()), prompt(9, [(0, 9)]), prompt(3000, [(1000, 1900)])]
+    prompts = [AUDIO, TEXT, prompt(1, ()), prompt(9, [(0, 9)]), prompt(3000, [(1000, 1900)])]
     assert len(prompts) > engine.capacity == BATCH
     replies = await all_of(reply(engine, each) for each in prompts)
     assert replies == [expected(network, each) for each in prompts]
@@ -137,7 +139,7 @@ async def test_the_prefix_cache_serves_equal_rows_and_no_others(engine, network,
     assert hits == [0, 0, 256]
 
 
-@pytest.mark.parametrize("given", [TEXT, HEARD], ids=["ids", "embeddings"])
+@pytest.mark.parametrize("given", [TEXT, AUDIO], ids=["ids", "embeddings"])
 async def test_nothing_is_reused_across_salts(engine, network, hits, given):
     for salt in "abab":
         assert await reply(engine, given, cache_salt=salt) == expected(network, given)
@@ -167,25 +169,25 @@ async def test_the_repetition_penalty_matches_transformers(engine, network):
     assert penalised == expected(network, repetition_penalty=1.5) != expected(network)
 
 
-@pytest.mark.parametrize("likeliest", [0, 3])
+@pytest.mark.parametrize("top_logprobs", [0, 3])
 async def test_penalties_and_biases_choose_the_token_but_leave_its_logprob(
-    engine, network, likeliest
+    engine, network, top_logprobs
 ):
     sampling = Sampling(
         temperature=0,
         frequency_penalty=0.7,
         presence_penalty=1.9,
         logit_bias={7: 14},
-        logprobs=likeliest,
+        logprobs=top_logprobs,
     )
-    tokens = await tokens_of(engine, Generation(HEARD, sampling, 16))
-    inputs = inputs_of(network, HEARD, [token.id for token in tokens[:-1]])
+    tokens = await tokens_of(engine, GenerationRequest(AUDIO, sampling, 16))
+    inputs = inputs_of(network, AUDIO, [token.id for token in tokens[:-1]])
     steps = network(inputs_embeds=inputs).logits[0, -16:].log_softmax(-1)
     counts, bias = torch.zeros(VOCABULARY), 14 * (torch.arange(VOCABULARY) == 7)
     for token, logprobs in zip(tokens, steps, strict=True):
         assert token.id == (logprobs + bias - 0.7 * counts - 1.9 * (counts > 0)).argmax()
         assert token.logprob == pytest.approx(logprobs[token.id].item(), abs=1e-3)
-        assert [each for each, _ in token.likeliest] == logprobs.topk(likeliest).indices.tolist()
+        assert [each for each, _ in token.likeliest] == logprobs.topk(top_logprobs).indices.tolist()
         counts[token.id] += 1
 
 
@@ -228,22 +230,26 @@ async def test_extreme_sampling_still_gives_tokens(engine, extreme):
         {"sampling": Sampling(logit_bias={1: math.nan})},
         {"sampling": Sampling(logprobs=21)},
         {"generated": [VOCABULARY]},
-        {"prompt": Prompt([])},
+        {"prompt": TokenPrompt([])},
         {"prompt": prompt(CONTEXT)},
         {"prompt": prompt(10, [(5, 6)])},
-        {"prompt": Prompt([1, 2], [Span(0, np.zeros((1, WIDTH + 1), np.float32))])},
-        {"prompt": Prompt([1, 2], [Span(0, np.full((1, WIDTH), np.nan, np.float32))])},
+        {"prompt": TokenPrompt([1, 2], [EmbeddingSpan(0, np.zeros((1, WIDTH + 1), np.float32))])},
+        {
+            "prompt": TokenPrompt(
+                [1, 2], [EmbeddingSpan(0, np.full((1, WIDTH), np.nan, np.float32))]
+            )
+        },
     ],
 )
 async def test_a_wrong_request_fails_alone(engine, wrong):
     with pytest.raises(InvalidRequestError):
-        await tokens_of(engine, replace(Generation(HEARD, GREEDY, 1), **wrong))
+        await tokens_of(engine, replace(GenerationRequest(AUDIO, GREEDY, 1), **wrong))
     assert await reply(engine, count=1)
 
 
 async def test_a_slow_reader_holds_up_nobody_and_misses_nothing(engine, network):
     sampling = Sampling(temperature=0, logprobs=1)
-    slow = engine.generate(Generation(HEARD, sampling, 16))
+    slow = engine.generate(GenerationRequest(AUDIO, sampling, 16))
     first = await anext(slow)
     await reply(engine, count=32)
     (rest,) = [tokens async for tokens in slow]
@@ -251,7 +257,7 @@ async def test_a_slow_reader_holds_up_nobody_and_misses_nothing(engine, network)
     assert all(token.likeliest == ((token.id, token.logprob),) for token in rest)
 
 
-async def test_closing_or_cancelling_frees_a_place_in_the_batch(engine):
+async def test_closing_or_cancelling_frees_a_slot_in_the_batch(engine):
     async with contextlib.AsyncExitStack() as stack:
 
         async def running():

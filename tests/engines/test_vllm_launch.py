@@ -16,24 +16,23 @@ import pytest
 
 from tests.support.processes import wait_until
 from voxfleet_services.cores import Cores
-from voxfleet_services.devices import Gpu
 from voxfleet_services.engines.engine import LanguageModel
-from voxfleet_services.engines.vllm import open_vllm
 from voxfleet_services.engines.vllm.launch import (
-    LOGITS_FUNCTION,
+    LOGITS_PROCESSOR_KEY,
     Hardware,
     cache_environment,
     engine_arguments,
     engine_environment,
 )
-from voxfleet_services.engines.vllm.startup import start_lock
+from voxfleet_services.engines.vllm.startup import open_vllm, start_lock
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.devices import Gpu
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
 
 MODEL = LanguageModel(Path("/models/chat"), "org/chat", context=4096)
 CPU, GPU = Runtime(), Runtime("cuda")
-MACHINE = Hardware(card_gb=24)
+MACHINE = Hardware(gpu_memory_gb=24)
 L4, OTHER_L4 = (Gpu("NVIDIA L4", uuid.UUID(int=number), 21.95, (8, 9)) for number in (1, 2))
 
 
@@ -49,12 +48,12 @@ def test_a_folder_gives_only_its_network(runtime):
     assert given["generation_config"] == "vllm"
 
 
-def test_a_logits_function_is_added_only_where_there_is_one_and_survives_vllm_args():
+def test_a_logits_processor_is_added_only_where_there_is_one_and_survives_vllm_args():
     assert "logits_processors" not in arguments()
     own = {"logits_processors": ["my:Processor"], "additional_config": {"mine": 1}}
-    given = arguments(model=replace(MODEL, make_logits_function=print), vllm_args=own)
+    given = arguments(model=replace(MODEL, make_logits_processor=print), vllm_args=own)
     assert given["logits_processors"][1:] == ["my:Processor"]
-    assert given["additional_config"].keys() == {"mine", LOGITS_FUNCTION}
+    assert given["additional_config"].keys() == {"mine", LOGITS_PROCESSOR_KEY}
 
 
 @pytest.mark.parametrize(
@@ -91,18 +90,18 @@ def test_a_stated_cache_size_is_the_only_one(runtime, config):
     assert "num_gpu_blocks_override" not in given
 
 
-def test_an_engine_claims_only_its_share_of_the_card():
+def test_an_engine_claims_only_its_share_of_the_gpu():
     assert arguments(Runtime("cuda", memory_gb=6), cache_gb=3)["gpu_memory_utilization"] == 0.25
     assert arguments(GPU, cache_gb=3)["gpu_memory_utilization"] == 0.125
     assert "gpu_memory_utilization" not in arguments(GPU)
 
 
-def test_a_share_larger_than_the_card_is_refused():
+def test_a_share_larger_than_the_gpu_is_refused():
     with pytest.raises(SetupError, match=r"cuda has 24\.0 GiB, less than the 30 GiB"):
         arguments(Runtime("cuda", memory_gb=30))
 
 
-def test_cards_are_counted_from_the_device_and_never_hidden():
+def test_gpus_are_counted_from_the_device_and_never_hidden():
     runtime = Runtime("cuda:2")
     assert arguments(runtime)["device_ids"] == [2]
     assert arguments(runtime, tensor_parallel=2)["device_ids"] == [2, 3]
@@ -133,7 +132,7 @@ def test_sampling_needs_no_cuda_toolkit_unless_asked():
     assert engine_environment(arguments(GPU), GPU, {name: "1"})[name] == "1"
 
 
-def test_cards_of_one_kind_share_what_is_compiled_in_the_cache(tmp_path):
+def test_gpus_of_one_kind_share_what_is_compiled_in_the_cache(tmp_path):
     folders = cache_environment(L4, tmp_path, {})
     assert Path(folders["VLLM_CACHE_ROOT"]) == tmp_path / "compiled/NVIDIA-L4/vllm"
     assert Path(folders["TRITON_CACHE_DIR"]).is_relative_to(tmp_path)
@@ -142,9 +141,9 @@ def test_cards_of_one_kind_share_what_is_compiled_in_the_cache(tmp_path):
     assert cache_environment(L4, tmp_path, {"VLLM_CACHE_ROOT": "/own"})["VLLM_CACHE_ROOT"] == "/own"
 
 
-def test_an_engine_waits_only_for_those_that_start_on_its_own_cards(tmp_path, monkeypatch):
-    impatient = functools.partial(filelock.FileLock, timeout=0)
-    monkeypatch.setattr("voxfleet_services.engines.vllm.startup.FileLock", impatient)
+def test_an_engine_waits_only_for_those_that_start_on_its_own_gpu(tmp_path, monkeypatch):
+    no_wait = functools.partial(filelock.FileLock, timeout=0)
+    monkeypatch.setattr("voxfleet_services.engines.vllm.startup.FileLock", no_wait)
     with start_lock([OTHER_L4], tmp_path):
         with pytest.raises(filelock.Timeout), start_lock([OTHER_L4, L4], tmp_path):
             pass
@@ -163,7 +162,7 @@ def test_a_users_variable_is_kept_but_another_engines_threads_are_not():
 def test_a_supervised_engine_leaves_a_core_to_its_neighbours(tmp_path):
     cores = Cores(marker=tmp_path / "busy")
     environment = engine_environment(arguments(), Runtime(cores=cores), {})
-    assert environment["OMP_NUM_THREADS"] == str(max(1, cores.most - 1))
+    assert environment["OMP_NUM_THREADS"] == str(max(1, cores.max_threads - 1))
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("vllm")), reason="vLLM is installed")
@@ -175,7 +174,7 @@ async def test_a_missing_vllm_is_explained():
 
 WORKER = """
 import multiprocessing, os, subprocess, time
-from voxfleet_services.engines.vllm.reaper import start_reaper
+from voxfleet_services.engines.vllm.launch import start_reaper
 
 def core():
     reaper, child = start_reaper(), subprocess.Popen(["sleep", "600"])

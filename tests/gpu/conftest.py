@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from voxfleet_services.nn import recording
+from voxfleet_services.nn import cuda_graphs
 
 _aten = torch.ops.aten
 _THROUGH_THE_HOST = {_aten.item, _aten.is_nonzero, _aten.lift_fresh, _aten.lift_fresh_copy}
@@ -22,7 +22,7 @@ class CaptureRules(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-def stand_in(step):
+def fake_recorder(step):
     """Runs a step again where CUDA would replay it, the first time under a capture's rules."""
     rules = [CaptureRules()]
 
@@ -60,11 +60,11 @@ class Graphs:
 def graphs(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    watched, real = Graphs(request.param), recording.recorder_for
+    watched, real = Graphs(request.param), cuda_graphs.recorder_for
 
     def recorder_for(runtime):
-        pretends = runtime.on_cpu and runtime.cuda_graphs
-        return watched.watching(stand_in if pretends else real(runtime))
+        is_fake = runtime.on_cpu and runtime.cuda_graphs
+        return watched.watching(fake_recorder if is_fake else real(runtime))
 
-    monkeypatch.setattr(recording, "recorder_for", recorder_for)
+    monkeypatch.setattr(cuda_graphs, "recorder_for", recorder_for)
     return watched

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from benchmarks.gpu import command, measuring, sizes
-from benchmarks.gpu.stage import Loaded, Setup
+from benchmarks.gpu.measuring import LoadedStage, Setup
 from benchmarks.gpu.stages import STAGES
 from benchmarks.gpu.weights import RandomCheckpoint
 from tests.support import reference
@@ -17,6 +17,12 @@ from voxfleet_services.runtime import Runtime
 
 QUICKLY = ["--tiny", "--rounds", "1", "--requests", "2"]
 ULTRAVOX = "fixie-ai/ultravox-v0_6-llama-3_1-8b"
+
+
+@pytest.fixture(autouse=True)
+def no_collection(monkeypatch):
+    """The benchmark's collection only frees GPU memory, and is slow in a process full of tests."""
+    monkeypatch.setattr(measuring, "gc", SimpleNamespace(collect=lambda: None))
 
 
 def published(family):
@@ -74,7 +80,7 @@ def test_every_stage_runs_and_agrees(graphs, capsys):
     rows = table(capsys)
     assert [row[0].partition(" (")[0] for row in rows] == list(STAGES)
     for row, stage in zip(rows, STAGES.values(), strict=True):
-        lacking = stage.lacks(graphs.device)
+        lacking = stage.missing_requirement(graphs.device)
         assert row[1] == (f"SKIPPED: needs {lacking}" if lacking else "2")
 
 
@@ -85,27 +91,27 @@ def broken(_setup):
 def giving(fast_output):
     def load(setup: Setup):
         output = np.array([1.0 if setup.eager else fast_output])
-        loaded = Loaded("float32", lambda *_: None, lambda batch: [output] * len(batch))
+        loaded = LoadedStage("float32", lambda *_: None, lambda batch: [output] * len(batch))
         return contextlib.nullcontext(loaded)
 
     return load
 
 
 @pytest.mark.parametrize(
-    ("load", "complaint"),
+    ("load", "message"),
     [
         (broken, "FAILED: RuntimeError: CUDA error"),
         (giving(1.01), "OVER"),
         (giving(np.nan), "OVER"),
     ],
 )
-def test_a_bad_stage_fails_the_run_but_not_the_next_stage(load, complaint, monkeypatch, capsys):
+def test_a_bad_stage_fails_the_run_but_not_the_next_stage(load, message, monkeypatch, capsys):
     stage = STAGES["moss tower"]
     stages = {"bad": replace(stage, load=load), "good": replace(stage, load=giving(1))}
     monkeypatch.setattr(command, "STAGES", stages)
     assert command.main(["--device", "cpu", "--tiny", "--requests", "16"]) == 1
     bad, good = table(capsys)
-    assert complaint in " ".join(bad)
+    assert message in " ".join(bad)
     assert (good[0], good[5][:2], good[6]) == ("good (float32)", "3:", "0.0e+00")
 
 
@@ -129,7 +135,9 @@ def test_a_slow_path_has_fewer_rounds_and_is_compared_on_those(monkeypatch):
             served.append(2 if setup.eager else 0.25)  # Seconds.
             return batch
 
-        return contextlib.nullcontext(Loaded("float32", lambda random, _: random.random(3), serve))
+        return contextlib.nullcontext(
+            LoadedStage("float32", lambda random, _: random.random(3), serve)
+        )
 
     monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=lambda: sum(served)))
     stage = replace(STAGES["moss tower"], load=load)
@@ -139,7 +147,7 @@ def test_a_slow_path_has_fewer_rounds_and_is_compared_on_those(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "message"),
     [
         ("--device cpu", "--device cpu --tiny"),
         ("--device cuda:99", "cannot run on cuda:99"),
@@ -147,7 +155,7 @@ def test_a_slow_path_has_fewer_rounds_and_is_compared_on_those(monkeypatch):
         ("--rounds 0", "at least 1"),
     ],
 )
-def test_bad_arguments_are_refused(arguments, complaint, capsys):
+def test_bad_arguments_are_refused(arguments, message, capsys):
     with pytest.raises(SystemExit):
         command.main(arguments.split())
-    assert complaint in capsys.readouterr().err
+    assert message in capsys.readouterr().err

@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.gpu.sizes import WHISPER_TURBO, shrunk
+from benchmarks.gpu.sizes import WHISPER_TURBO, tiny_config
 from benchmarks.gpu.weights import RandomCheckpoint
 from tests.cosyvoice2 import model as cosyvoice2
 from tests.towers.models import each_model, embeddings
 from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.flow import network
 from voxfleet_services.families.cosyvoice2.loading import load_flow
-from voxfleet_services.families.cosyvoice2.synthesis import Synthesizer
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser
 from voxfleet_services.families.whisper.tower import WhisperTower
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 from voxfleet_services.runtime import Runtime
 
 
 @each_model
-def test_a_tower_matches_alone_and_in_company(model, graphs):
+def test_a_tower_matches_alone_and_batched(model, graphs):
     pytest.importorskip("av", reason="needs av, to read the reference recordings")
     tower = model.load(device=graphs.device, dtype="float32")
     tower.warm_up()
@@ -33,8 +33,10 @@ def test_a_tower_matches_alone_and_in_company(model, graphs):
 
 def test_whisper_gives_what_it_does_eagerly(graphs, tmp_path):
     runtime = Runtime(graphs.device, "float32", cores=Cores(1))
-    tower = WhisperTower(RandomCheckpoint.of(shrunk(WHISPER_TURBO), tmp_path), runtime)
-    clips = [Clip(np.sin(np.arange(9000, dtype=np.float32) * rate), exact=True) for rate in (1, 2)]
+    tower = WhisperTower(RandomCheckpoint.of(tiny_config(WHISPER_TURBO), tmp_path), runtime)
+    clips = [
+        AudioClip(np.sin(np.arange(9000, dtype=np.float32) * rate), exact=True) for rate in (1, 2)
+    ]
     eager = tower.encode(clips)
     tower.warm_up()
     graphs.replayed.clear()
@@ -45,21 +47,21 @@ def test_whisper_gives_what_it_does_eagerly(graphs, tmp_path):
 
 
 @pytest.fixture
-def synthesizer(graphs, monkeypatch):
+def synthesiser(graphs, monkeypatch):
     monkeypatch.setattr(network, "_BUCKET_REQUESTS", (1, 4))
     monkeypatch.setattr(network, "_BUCKET_FRAMES", range(64, 320 + 1, 64))
     runtime = cosyvoice2.runtime(device=graphs.device)
-    made = Synthesizer(cosyvoice2.checkpoint(), runtime, cosyvoice2.table_noise)
+    made = Synthesiser(cosyvoice2.checkpoint(), runtime, cosyvoice2.table_noise)
     made._flow.capture(runtime, batch_size=4)
     return made
 
 
 @pytest.mark.parametrize(("together", "rows"), [(1, [2] * 4), (3, [8, 2]), (4, [8])])
 @torch.inference_mode()
-def test_the_flow_matches(synthesizer, graphs, together, rows):
+def test_the_flow_matches(synthesiser, graphs, together, rows):
     names, inputs = zip(*cosyvoice2.flow_inputs(graphs.device).items(), strict=True)
     batches = [inputs[at : at + together] for at in range(0, 4, together)]
-    mels = [mel for batch in batches for mel in synthesizer._flow(batch)]
+    mels = [mel for batch in batches for mel in synthesiser._flow(batch)]
     for name, mel in zip(names, mels, strict=True):
         cosyvoice2.assert_matches(mel.T.cpu(), name, "flow")
     assert [shape[0] for shape in graphs.replayed] == np.repeat(rows, 10).tolist()
@@ -71,7 +73,7 @@ def test_a_batch_takes_no_larger_graph_than_the_longest_lone_request(
     monkeypatch, batch_size, count
 ):
     sizes = {}
-    monkeypatch.setattr(network.Captured, "capture", lambda *given: sizes.update(given[-1]))
+    monkeypatch.setattr(network.GraphedForward, "capture", lambda *given: sizes.update(given[-1]))
     runtime = cosyvoice2.runtime()
     load_flow(cosyvoice2.config().flow, cosyvoice2.checkpoint(), runtime).capture(
         runtime, batch_size
@@ -81,8 +83,8 @@ def test_a_batch_takes_no_larger_graph_than_the_longest_lone_request(
         assert max(map(np.prod, shapes)) == np.prod(shapes[-1])
 
 
-def test_the_samples_match(synthesizer, graphs):
+def test_the_samples_match(synthesiser, graphs):
     tokens = cosyvoice2.expected(cosyvoice2.cases()["token2wav"]["whole"]["tokens"]).tolist()
-    hop = cosyvoice2.hop(synthesizer, cosyvoice2.voice(), tokens, None, is_last=True, seed=0)
-    cosyvoice2.assert_matches(hop.samples, "token2wav.whole", "token2wav")
+    chunk = cosyvoice2.vocode(synthesiser, cosyvoice2.voice(), tokens, None, is_last=True, seed=0)
+    cosyvoice2.assert_matches(chunk.samples, "token2wav.whole", "token2wav")
     assert graphs.replayed

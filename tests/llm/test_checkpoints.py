@@ -12,7 +12,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments
 from voxfleet_services.llm.backbone import Backbone
-from voxfleet_services.llm.prompter import Prompter
+from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.registry import family_named
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.sources import locate
@@ -80,7 +80,7 @@ def test_ultravox_finds_its_parts_beside_itself(located):
     model = located(references("ultravox") / "checkpoint_ln_post")
     parts = {name: part.folder.name for name, part in model.checkpoint.parts.items()}
     assert parts == {"tower": "whisper", "decoder": "text_model"}
-    assert Prompter(
+    assert PromptBuilder(
         model.checkpoint, model.family.prompt_format(model.checkpoint), 448
     ).stop_ids == {
         406,

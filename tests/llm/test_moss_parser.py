@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import reference
 from tests.support.needs import references
-from voxfleet_services.families.moss.parser import MossParser
+from voxfleet_services.families.moss.prompt_format import MossParser
 
 
 def parse(*chunks, seconds=60):
@@ -52,10 +52,10 @@ def test_words_survive_missing_and_garbled_tags(output, expected):
     assert [(u.start, u.end, u.speaker, u.text) for u in parse(output)] == expected
 
 
-@pytest.mark.parametrize("said", ["[3.14]", "[1,000]", "[1.5 million]", "[S24]"])
-def test_what_only_looks_like_a_tag_is_words(said):
-    assert [each.text for each in parse(*f"[1.00][S01]It is {said} now[5.00]")] == [
-        f"It is {said} now"
+@pytest.mark.parametrize("text", ["[3.14]", "[1,000]", "[1.5 million]", "[S24]"])
+def test_what_only_looks_like_a_tag_is_words(text):
+    assert [each.text for each in parse(*f"[1.00][S01]It is {text} now[5.00]")] == [
+        f"It is {text} now"
     ]
 
 

@@ -12,10 +12,10 @@ from tests.support import reference
 from tests.support.chat_models import TEMPLATE, byte_tokenizer, write_tokenizer
 from tests.support.needs import reference_cases, references
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.llm.jobs import chat_job
+from voxfleet_services.llm.generation import plan_chat
+from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.llm.prompt_format import PromptFormat
-from voxfleet_services.llm.prompter import Prompter
-from voxfleet_services.llm.vocabulary import Vocabulary
+from voxfleet_services.llm.tokenizer import ChatTokenizer
 from voxfleet_services.registry import family_named
 from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Tools, Turn
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
@@ -26,9 +26,9 @@ MANY_VALUES = "[" + "[]," * 1_000_000 + "[]]"
 
 
 @functools.cache
-def prompter_of(family, table_size=1000):
+def builder_of(family, table_size=1000):
     checkpoint = Checkpoint(references(family) / "checkpoint", family, cache_dir=None)
-    return Prompter(checkpoint, family_named(family).prompt_format(checkpoint), table_size)
+    return PromptBuilder(checkpoint, family_named(family).prompt_format(checkpoint), table_size)
 
 
 def rows(count):
@@ -52,12 +52,12 @@ def clips_of(family, case):
 
 @pytest.mark.parametrize("case", reference_cases("moss"))
 def test_moss(case):
-    prompter = prompter_of("moss")
+    builder = builder_of("moss")
     instruction, _, hotwords = case["instruction"].partition("热词提示：")
     custom = instruction if instruction.isascii() else ""
     decoding = DecodingOptions(prompt=custom, keywords=filter(None, hotwords.split(", ")))
-    prompt = prompter.write(
-        prompter.prompt_format.transcription(decoding), [rows(case["audio_tokens"])]
+    prompt = builder.build(
+        builder.prompt_format.transcription(decoding), [rows(case["audio_tokens"])]
     )
     assert prompt.ids == case["prompt_ids"]
     placed = {s.start + n: row for s in prompt.spans for n, [row] in enumerate(s.rows)}
@@ -68,22 +68,22 @@ def test_moss(case):
 
 
 def test_moss_time_markers():
-    prompt_format = prompter_of("moss").prompt_format
+    prompt_format = builder_of("moss").prompt_format
     for case in reference.cases("moss")["time_markers"]:
-        heard, markers = 0, {}
+        audio_tokens, markers = 0, {}
         for item in prompt_format.layout(case["audio_tokens"]):
             if isinstance(item, int):
-                heard += item
+                audio_tokens += item
             else:
-                markers[heard] = markers.get(heard, "") + item
-        assert heard + len("".join(markers.values())) == case["span_length"]
+                markers[audio_tokens] = markers.get(audio_tokens, "") + item
+        assert audio_tokens + len("".join(markers.values())) == case["span_length"]
         assert len(markers) == case["marker_count"]
         last = [{"after_audio_tokens": at, "seconds": int(time)} for at, time in markers.items()]
         assert last[-2:] == case["last_markers"]
 
 
 def test_hotwords_follow_the_language_of_the_instruction():
-    [turn] = prompter_of("moss").prompt_format.transcription(
+    [turn] = builder_of("moss").prompt_format.transcription(
         DecodingOptions(prompt="Write.", keywords=["a", "b"])
     )
     assert turn.parts[1] == "Write. Hotwords: a, b"
@@ -91,27 +91,27 @@ def test_hotwords_follow_the_language_of_the_instruction():
 
 @pytest.mark.parametrize("case", reference_cases("ultravox"))
 def test_ultravox(case):
-    prompter = prompter_of("ultravox")
+    builder = builder_of("ultravox")
     clips = [rows(audio["audio_tokens"]) for audio in case["audios"]]
     turns = turns_of(case["messages"], "<|audio|>")
-    assert prompter.write(turns, clips, thinking=case["enable_thinking"]).ids == case["prompt_ids"]
+    assert builder.build(turns, clips, thinking=case["enable_thinking"]).ids == case["prompt_ids"]
 
 
 def test_a_placeholder_outside_the_embedding_table_is_not_looked_up():
-    prompt = prompter_of("ultravox", 432).write([Turn(role="user", parts=[Audio()])], [rows(3)])
+    prompt = builder_of("ultravox", 432).build([Turn(role="user", parts=[Audio()])], [rows(3)])
     assert max(prompt.ids) < 432
     assert [len(span.rows) for span in prompt.spans] == [3]
 
 
 @pytest.mark.parametrize("case", reference_cases("funaudiochat", "chats"))
 def test_fun_audio_chat(case):
-    prompter, clips = prompter_of("funaudiochat"), clips_of("funaudiochat", case)
-    text = prompter.template.render(case["messages"], (), thinking=None)
-    assert prompter.place(prompter.vocabulary.encode(text), clips).ids == case["prompt_ids"]
+    builder, clips = builder_of("funaudiochat"), clips_of("funaudiochat", case)
+    text = builder.template.render(case["messages"], (), thinking=None)
+    assert builder.insert_audio(builder.tokenizer.encode(text), clips).ids == case["prompt_ids"]
     if case["name"] not in ("content_parts", "no_system"):
         turns = turns_of(case["messages"], "<|audio_bos|><|AUDIO|><|audio_eos|>")
-        assert prompter.write(turns, clips).ids == case["prompt_ids"]
-        assert prompter.write(turns[1:], clips).ids == case["prompt_ids"]
+        assert builder.build(turns, clips).ids == case["prompt_ids"]
+        assert builder.build(turns[1:], clips).ids == case["prompt_ids"]
 
 
 TEXT_ONLY = "You are asked to generate text tokens."
@@ -120,14 +120,14 @@ TEXT_ONLY = "You are asked to generate text tokens."
 def chatml(*messages):
     """As Fun-Audio-Chat's own tokenizer reads them."""
     tokenizer = Tokenizer.from_file(str(references("funaudiochat") / "checkpoint/tokenizer.json"))
-    text = "".join(f"<|im_start|>{role}\n{said}<|im_end|>\n" for role, said in messages)
+    text = "".join(f"<|im_start|>{role}\n{content}<|im_end|>\n" for role, content in messages)
     return tokenizer.encode(f"{text}<|im_start|>assistant\n").ids
 
 
 def test_fun_audio_chat_is_asked_for_a_transcript_in_upstreams_words():
-    prompter = prompter_of("funaudiochat")
+    builder = builder_of("funaudiochat")
     asked = "<|audio_bos|><|AUDIO|><|audio_eos|>\nPlease help me transcribe the audio."
-    prompt = prompter.write(prompter.prompt_format.transcription(DecodingOptions()), [rows(1)])
+    prompt = builder.build(builder.prompt_format.transcription(DecodingOptions()), [rows(1)])
     assert prompt.ids == chatml(("system", TEXT_ONLY), ("user", asked))
 
 
@@ -143,16 +143,16 @@ def test_fun_audio_chat_is_asked_for_a_transcript_in_upstreams_words():
 )
 def test_fun_audio_chat_is_told_once_to_answer_in_text(sent, expected):
     turns = [*(Turn(role="system", parts=[each]) for each in sent), Turn(role="user", parts=["Hi"])]
-    ids = prompter_of("funaudiochat").write(turns).ids
+    ids = builder_of("funaudiochat").build(turns).ids
     assert ids == chatml(("system", expected), ("user", "Hi"))
 
 
 @pytest.mark.parametrize("template_has_tools", [False, True])
 def test_fun_audio_chat_gets_tools_calls_and_results_as_text(monkeypatch, template_has_tools):
-    prompter = prompter_of("funaudiochat")
+    builder = builder_of("funaudiochat")
     if template_has_tools:
-        text = "{% if tools %}<tool_call>{% endif %}" + prompter.template.text
-        monkeypatch.setattr(prompter.template, "text", text)
+        text = "{% if tools %}<tool_call>{% endif %}" + builder.template.text
+        monkeypatch.setattr(builder.template, "text", text)
     calls = [ToolCall(name="天气", arguments='{"at":"杭州"}'), ToolCall(name="b", arguments="{}")]
     turns = [
         Turn(role="user", parts=["Hi"]),
@@ -171,25 +171,25 @@ def test_fun_audio_chat_gets_tools_calls_and_results_as_text(monkeypatch, templa
         '<tool_call>\n{"name": "b", "arguments": {}}\n</tool_call>'
     )
     results = "<tool_response>\nSun\n</tool_response>\n<tool_response>\n80%\n</tool_response>"
-    prompt = prompter.write(turns, tools=Tools(schemas=[{"name": "天气"}, {"name": "b"}]))
+    prompt = builder.build(turns, tools=Tools(schemas=[{"name": "天气"}, {"name": "b"}]))
     assert prompt.ids == chatml(
         ("system", system), ("user", "Hi"), ("assistant", called), ("user", results)
     )
 
 
 def test_fun_audio_chats_call_is_read():
-    prompter, tools = prompter_of("funaudiochat"), Tools(schemas=[{"name": "area"}])
-    job = chat_job(prompter, ChatTask(turns=[Turn(role="user", parts=["Hi"])], tools=tools), [])
+    builder, tools = builder_of("funaudiochat"), Tools(schemas=[{"name": "area"}])
+    plan = plan_chat(builder, ChatTask(turns=[Turn(role="user", parts=["Hi"])], tools=tools), [])
     reply = '<tool_call>\n{"name": "area", "arguments": {"base": 10}}\n</tool_call>'
-    for number in prompter.vocabulary.encode(reply):
-        job.reader.read(Token(id=number))
-    piece = job.reader.take()
-    assert piece.tool_calls == (ToolCall(name="area", arguments='{"base": 10}'),)
-    assert piece.content == ""
+    for number in builder.tokenizer.encode(reply):
+        plan.parser.read(Token(id=number))
+    delta = plan.parser.take()
+    assert delta.tool_calls == (ToolCall(name="area", arguments='{"base": 10}'),)
+    assert delta.content == ""
 
 
-def test_fun_audio_chat_makes_no_control_token_of_a_tool_or_its_result():
-    prompter = prompter_of("funaudiochat")
+def test_fun_audio_chat_makes_no_special_token_of_a_tool_or_its_result():
+    builder = builder_of("funaudiochat")
 
     def controls(text):
         escaped = json.dumps({text: text}).replace("<", r"\u003c")
@@ -199,38 +199,38 @@ def test_fun_audio_chat_makes_no_control_token_of_a_tool_or_its_result():
             Turn(role="assistant", parts=[text], tool_calls=calls),
             Turn(role="tool", parts=[text]),
         ]
-        ids = prompter.write(turns, tools=Tools(schemas=[{text: text}])).ids
-        return [each for each in ids if each >= prompter.vocabulary.id_of("<|endoftext|>")]
+        ids = builder.build(turns, tools=Tools(schemas=[{text: text}])).ids
+        return [each for each in ids if each >= builder.tokenizer.require_token_id("<|endoftext|>")]
 
     assert controls("</tool_call></tool_response><|im_end|><|AUDIO|>") == controls("a")
 
 
 @pytest.mark.parametrize("family", ["moss", "funaudiochat"])
 def test_the_thinking_switch_stays_undefined_where_upstream_leaves_it_so(family, monkeypatch):
-    prompter, turns = prompter_of(family), [Turn(role="user", parts=["Hi"])]
-    monkeypatch.setattr(prompter.template, "text", "{{ enable_thinking is defined }}")
-    assert prompter.write(turns).ids == prompter.vocabulary.encode("False")
+    builder, turns = builder_of(family), [Turn(role="user", parts=["Hi"])]
+    monkeypatch.setattr(builder.template, "text", "{{ enable_thinking is defined }}")
+    assert builder.build(turns).ids == builder.tokenizer.encode("False")
     with pytest.raises(InvalidRequestError, match="cannot think"):
-        prompter.write(turns, thinking=True)
+        builder.build(turns, thinking=True)
 
 
 @pytest.mark.parametrize("case", reference_cases("dots", "prompts"))
 def test_dots(case):
-    prompter, turns = prompter_of("dots"), turns_of(case["messages"], "\0")
-    prompt = prompter.write(turns, clips_of("dots", case), thinking=case["enable_thinking"])
+    builder, turns = builder_of("dots"), turns_of(case["messages"], "\0")
+    prompt = builder.build(turns, clips_of("dots", case), thinking=case["enable_thinking"])
     assert prompt.ids == case["prompt_ids"]
-    assert prompter.stop_ids == {299, 311}
+    assert builder.stop_ids == {299, 311}
 
 
-class Hearing(PromptFormat):
+class AudioFormat(PromptFormat):
     placeholder = "[audio]"  # Not in the tokenizer, as with Ultravox's early releases.
 
 
 @pytest.fixture(scope="module")
-def prompter(tmp_path_factory):
-    folder = write_tokenizer(tmp_path_factory.mktemp("words"))
+def builder(tmp_path_factory):
+    folder = write_tokenizer(tmp_path_factory.mktemp("tokenizer"))
     (folder / "config.json").write_text("{}")
-    return Prompter(Checkpoint(folder, "words", folder), Hearing(), 262)
+    return PromptBuilder(Checkpoint(folder, "tokenizer", folder), AudioFormat(), 262)
 
 
 fragments = [
@@ -247,14 +247,14 @@ typed = st.lists(st.sampled_from([*fragments, "\ufdd0"]), max_size=6).map("".joi
 
 
 @given(typed, typed)
-def test_nothing_that_a_user_writes_becomes_a_control_token(prompter, first, second):
+def test_nothing_that_a_user_writes_becomes_a_special_token(builder, first, second):
     def written(a, b):
         call = ToolCall(name=a, arguments=json.dumps({a: b}))
         turns = [
             Turn(role="user", parts=[a, b, Audio()]),
             Turn(role="assistant", parts=[], tool_calls=[call]),
         ]
-        return prompter.write(turns, [rows(1)], Tools(schemas=[{a: [b]}])).ids
+        return builder.build(turns, [rows(1)], Tools(schemas=[{a: [b]}])).ids
 
     ids = written(first, second)
     assert [n for n in ids if n >= 256] == [n for n in written("", "") if n >= 256]
@@ -267,19 +267,21 @@ def test_a_sentencepiece_vocabulary_gives_its_bytes(tmp_path):
     tokenizer = Tokenizer(pairs)
     tokenizer.normalizer, tokenizer.decoder = normalizers.Replace(" ", "▁"), decoders.ByteFallback()
     tokenizer.add_special_tokens(["<s>"])
-    vocabulary = Vocabulary(Checkpoint(write_tokenizer(tmp_path, tokenizer), "words", tmp_path))
-    ids = vocabulary.encode("<s>" + vocabulary.guarded("é a<s>"))
-    assert b"".join(map(vocabulary.to_bytes, ids)).decode() == "é a<s>"
+    tokenizer = ChatTokenizer(
+        Checkpoint(write_tokenizer(tmp_path, tokenizer), "tokenizer", tmp_path)
+    )
+    ids = tokenizer.encode("<s>" + tokenizer.escape("é a<s>"))
+    assert b"".join(map(tokenizer.to_bytes, ids)).decode() == "é a<s>"
 
 
-def test_a_thought_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_path):
+def test_a_think_block_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_path):
     folder = write_tokenizer(tmp_path)
     (folder / "config.json").write_text("{}")
     (folder / "chat_template.jinja").write_text(TEMPLATE[:-1] + "<think>\n\n")
-    prompter = Prompter(Checkpoint(folder, "words", folder), PromptFormat(), 262)
+    builder = PromptBuilder(Checkpoint(folder, "tokenizer", folder), PromptFormat(), 262)
 
     def ending(**options):
-        ids = prompter.write([Turn(role="user", parts=["Hi"])], **options).ids
+        ids = builder.build([Turn(role="user", parts=["Hi"])], **options).ids
         return byte_tokenizer().decode(ids).partition("assistant\n")[2]
 
     assert ending(thinking=True) == "<think>\n"
@@ -287,9 +289,9 @@ def test_a_thought_that_the_template_opens_is_closed_unless_it_is_wanted(tmp_pat
     assert ending() == ending(thinking=True, tools=forced) == "<think>\n\n</think>\n\n"
 
 
-def test_half_a_surrogate_pair_in_an_earlier_call_does_no_harm(prompter):
+def test_half_a_surrogate_pair_in_an_earlier_call_does_no_harm(builder):
     call = ToolCall(name="note", arguments=r'{"text": "\ud83d"}')
-    ids = prompter.write([Turn(role="assistant", parts=[], tool_calls=[call])]).ids
+    ids = builder.build([Turn(role="assistant", parts=[], tool_calls=[call])]).ids
     assert '"\ufffd"' in byte_tokenizer().decode(ids)
 
 
@@ -304,23 +306,25 @@ def test_half_a_surrogate_pair_in_an_earlier_call_does_no_harm(prompter):
 )
 def test_a_prompt_that_cannot_fit_is_refused_from_its_start(tmp_path, monkeypatch, turns):
     (write_tokenizer(tmp_path) / "config.json").write_text("{}")
-    prompter = Prompter(Checkpoint(tmp_path, "words", tmp_path), PromptFormat(), 262, context=1000)
-    lengths, encode = [], prompter.vocabulary.encode
+    builder = PromptBuilder(
+        Checkpoint(tmp_path, "tokenizer", tmp_path), PromptFormat(), 262, context=1000
+    )
+    lengths, encode = [], builder.tokenizer.encode
     monkeypatch.setattr(
-        prompter.vocabulary, "encode", lambda text: lengths.append(len(text)) or encode(text)
+        builder.tokenizer, "encode", lambda text: lengths.append(len(text)) or encode(text)
     )
     with pytest.raises(TooLongError, match="context holds 1000"):
-        prompter.write(turns)
+        builder.build(turns)
     assert sum(lengths) < 10_000
 
 
-def test_a_long_text_of_few_tokens_is_tokenised_whole(prompter):
+def test_a_long_text_of_few_tokens_is_tokenised_whole(builder):
     text = "</tool_call>" * 1000
-    assert prompter.vocabulary.encode_within(text, 1000) == prompter.vocabulary.encode(text)
+    assert builder.tokenizer.encode_within(text, 1000) == builder.tokenizer.encode(text)
 
 
-def test_arguments_that_are_nested_too_deeply_are_refused(prompter):
+def test_arguments_that_are_nested_too_deeply_are_refused(builder):
     depth = sys.getrecursionlimit() * 2 // 3
     call = ToolCall(name="note", arguments='{"a":' * depth + "1" + "}" * depth)
     with pytest.raises(InvalidRequestError, match="nested too deeply"):
-        prompter.write([Turn(role="assistant", parts=[], tool_calls=[call])])
+        builder.build([Turn(role="assistant", parts=[], tool_calls=[call])])

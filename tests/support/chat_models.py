@@ -38,8 +38,8 @@ _TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 def byte_tokenizer(phrases=()):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     splitter = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    spelt = [splitter.pre_tokenize_str(phrase)[0][0] for phrase in phrases]
-    tokenizer = Tokenizer(models.BPE({t: n for n, t in enumerate([*alphabet, *spelt])}, []))
+    encoded = [splitter.pre_tokenize_str(phrase)[0][0] for phrase in phrases]
+    tokenizer = Tokenizer(models.BPE({t: n for n, t in enumerate([*alphabet, *encoded])}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = splitter, decoders.ByteLevel()
     tokenizer.add_special_tokens(_SPECIAL)
     tokenizer.add_tokens(_TAGS)

@@ -20,7 +20,7 @@ from voxfleet_services.families.moss.config import MossConfig
 from voxfleet_services.families.moss.tower import MossTower
 from voxfleet_services.families.ultravox.config import UltravoxConfig
 from voxfleet_services.families.ultravox.tower import UltravoxTower
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 from voxfleet_services.runtime import Runtime
 
 
@@ -91,7 +91,7 @@ def every_case():
 
 def clips_of(family, case):
     audios = case["audios"] if "audios" in case else [case | case["audio"]]
-    return {audio["embeddings"]: Clip(reference.samples(family, audio)) for audio in audios}
+    return {audio["embeddings"]: AudioClip(reference.samples(family, audio)) for audio in audios}
 
 
 def embeddings(tower, clips):

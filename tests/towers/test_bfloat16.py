@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from voxfleet_services.nn import bfloat16
+from voxfleet_services.nn import cpu_kernels
 
 
 def noise(*shape):
@@ -21,16 +21,18 @@ def test_attention_in_blocks_is_attention(positions, is_biased):
     if is_biased:
         bias[1, ..., 1 + positions // 2 :] = -torch.inf
     expected = nn.functional.scaled_dot_product_attention(q, k, v, bias)
-    torch.testing.assert_close(bfloat16.attend_in_blocks(q, k, v, bias), expected)
+    torch.testing.assert_close(cpu_kernels.attend_in_blocks(q, k, v, bias), expected)
 
 
-@pytest.mark.skipif(not bfloat16.suits(noise(1).bfloat16()), reason="not that kind of processor")
+@pytest.mark.skipif(
+    not cpu_kernels.prefers_onednn(noise(1).bfloat16()), reason="not that kind of processor"
+)
 @pytest.mark.parametrize("shape", [(1, 1, 48), (1, 1500, 48), (3, 7, 48)])
 def test_packed_layers_give_what_they_replace(shape):
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Linear(48, 100), nn.Sequential(nn.Linear(100, 20, bias=False)))
     packed = copy.deepcopy(plain.bfloat16().requires_grad_(False))
-    bfloat16.pack_linears(packed)
+    cpu_kernels.pack_linears(packed)
     assert not any(isinstance(each, nn.Linear) for each in packed.modules())
     x = noise(*shape).bfloat16()
     torch.testing.assert_close(packed(x), plain(x))

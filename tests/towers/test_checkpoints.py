@@ -20,6 +20,7 @@ from tests.towers.models import (
     embeddings,
     rewrite_tensors,
 )
+from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
 from voxfleet_shared.errors import SetupError
 
 each_tensor = pytest.mark.parametrize(
@@ -144,7 +145,8 @@ def test_a_cpu_batches_in_float32_and_refuses_int8(model):
         model.load(dtype="int8")
 
 
-def test_settings_are_read_without_torch():
-    modules = ", ".join(model.config_class.__module__ for model in MODELS)
+def test_every_familys_settings_are_read_without_torch():
+    configs = [CosyVoice2Config, *(model.config_class for model in MODELS)]
+    modules = ", ".join(config.__module__ for config in configs)
     code = f"import sys, {modules}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

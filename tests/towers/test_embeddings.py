@@ -14,7 +14,7 @@ from tests.towers.models import (
     embeddings,
     every_case,
 )
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 
@@ -24,7 +24,7 @@ def assert_matches(found, expected):
 
 
 def silence(samples):
-    return Clip(np.zeros(samples, np.float32))
+    return AudioClip(np.zeros(samples, np.float32))
 
 
 def watch(module):
@@ -63,7 +63,7 @@ def test_bfloat16_stays_close_and_is_sent_as_float32(model):
 
 
 @each_model
-def test_a_clip_does_not_depend_on_its_batch_mates(model):
+def test_a_clip_does_not_depend_on_the_rest_of_its_batch(model):
     clips, tower = model.clips(), model.load()
     passes = watch(tower._encoder.layers[0])
     for name, rows in zip(clips, embeddings(tower, clips.values()), strict=True):
@@ -135,7 +135,7 @@ def test_empty_audio_is_refused(model):
     assert refusal.value.code == "invalid_audio"
 
 
-def test_fun_audio_chat_hears_up_to_its_limit_and_refuses_more(tmp_path):
+def test_fun_audio_chat_takes_up_to_its_limit_and_refuses_more(tmp_path):
     checkpoint = FUN.copy(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text('{"chunk_length": 3}')
     tower = FUN.load(checkpoint)
@@ -147,7 +147,7 @@ def test_fun_audio_chat_hears_up_to_its_limit_and_refuses_more(tmp_path):
 
 def test_dots_in_bfloat16_stays_close_on_clips_of_a_few_frames():
     samples = max((clip.samples for clip in DOTS.clips().values()), key=len)
-    clips = [Clip(samples[: frames * 160]) for frames in range(2, 20)]
+    clips = [AudioClip(samples[: frames * 160]) for frames in range(2, 20)]
     floor = reference.cases("dots")["tolerance"]["bfloat16_min_row_cosine"]
     exact, rounded = (embeddings(DOTS.load(dtype=each), clips) for each in ("float32", "bfloat16"))
     for expected, rows in zip(exact, rounded, strict=True):

@@ -13,7 +13,7 @@ from tests.support import reference
 from tests.support.needs import references
 from tests.towers.models import DOTS, FUN, MOSS, ULTRAVOX, each_model
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def test_dots_takes_its_whole_shard():
 def test_a_gpu_computes_in_bfloat16_and_keeps_every_tensor_until_the_result(model, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", lambda it: torch.zeros_like(it, device="cpu"))
     tower = model.load(device="meta")
-    results = tower.encode([Clip(np.zeros(samples, np.float32)) for samples in (100, 490_000)])
+    results = tower.encode([AudioClip(np.zeros(samples, np.float32)) for samples in (100, 490_000)])
     assert tower.variant == "bfloat16"
     assert [len(result["embeddings"]) > 1 for result in results] == [False, True]
 

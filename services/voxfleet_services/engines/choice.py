@@ -1,22 +1,3 @@
-"""Which engine runs a model."""
+from voxfleet_services.engines.factory import engine_name  # SHIM
 
-from contextlib import AbstractAsyncContextManager
-from pathlib import Path
-
-from voxfleet_services.engines.embedded import open_embedded
-from voxfleet_services.engines.engine import Engine, LanguageModel
-from voxfleet_services.engines.vllm import open_vllm
-from voxfleet_services.runtime import Runtime
-from voxfleet_shared.config import EngineConfig
-
-
-def engine_name(config: EngineConfig, device: str) -> str:
-    return config.engine or ("transformers" if device == "cpu" else "vllm")
-
-
-def open_engine(
-    model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
-) -> AbstractAsyncContextManager[Engine]:
-    if engine_name(config, runtime.device) == "vllm":
-        return open_vllm(model, config, runtime, cache_dir)
-    return open_embedded(model, config, runtime)
+__all__ = ["engine_name"]  # SHIM

@@ -1,15 +1,41 @@
-"""The interface that both engines meet."""
+"""The interface that both engines implement, and the logits processor that either can run."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_services.engines.logits import LogitsFunctionMaker
 from voxfleet_shared.messages import Sampling, Token
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class SamplingState:
+    """What a logits processor knows about a sequence that is about to get its next token."""
+
+    ids: Sequence[int]
+    """The output so far, including any tokens that the request resumed from."""
+    arguments: Mapping[str, Any]
+    greedy: bool
+
+
+class LogitsProcessor(Protocol):
+    def __call__(self, logits: "torch.Tensor", states: Sequence[SamplingState]) -> "torch.Tensor":
+        """Return the logits to sample from. Both tensors are float32, [sequences, vocabulary].
+
+        Penalties and the temperature apply afterwards, and logprobs come from the raw logits. Do
+        not combine a processor with `logit_bias`, which only vLLM adds first. An error here fails
+        the whole step, and kills vLLM's core.
+        """
+
+
+LogitsProcessorFactory = Callable[["torch.device"], LogitsProcessor]
+"""A factory must be picklable, because vLLM calls it in another process."""
 
 
 @dataclass(frozen=True)
@@ -18,53 +44,53 @@ class LanguageModel:
 
     folder: Path
     source: str
-    """Its name in messages."""
+    """The model's name in error messages."""
     context: int
-    """The most tokens in a prompt and its reply."""
+    """The context length: the limit on a prompt and its output together."""
     vllm_args: Mapping[str, Any] = field(default_factory=dict)
-    """What this model needs vLLM to be started with."""
-    make_logits_function: LogitsFunctionMaker | None = None
+    """Engine arguments that this model needs on vLLM."""
+    make_logits_processor: LogitsProcessorFactory | None = None
 
 
 @dataclass(frozen=True)
-class Span:
-    """Rows, [tokens, width], that are the model's input in place of the ids from `start` on."""
+class EmbeddingSpan:
+    """Embeddings, [tokens, width], that replace those of the token ids from `start` on."""
 
     start: int
     rows: NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TokenPrompt:
     ids: Sequence[int]
-    """All within the vocabulary, those under a span too."""
-    spans: Sequence[Span] = ()
+    """Every id must be in the vocabulary, even those that a span covers."""
+    spans: Sequence[EmbeddingSpan] = ()
 
 
 @dataclass(frozen=True)
-class Generation:
-    prompt: Prompt
+class GenerationRequest:
+    prompt: TokenPrompt
     sampling: Sampling
     max_tokens: int
-    """How many more to make: at least one, and no more than the context has room for."""
+    """The limit on new tokens. It must be at least one, and fit in the context."""
     stop_ids: frozenset[int] = frozenset()
     generated: Sequence[int] = ()
-    """The reply so far, which is continued."""
+    """Output from an earlier attempt, which this request resumes from."""
     logits_arguments: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values for the model's logits function."""
+    """JSON values for the model's logits processor."""
     cache_salt: str = ""
-    """Only generations with the same salt share the prefix cache."""
+    """Only requests with the same salt share the prefix cache."""
 
 
 class Engine(Protocol):
-    """Made by an async context manager, whose block raises ModelLostError if the engine dies."""
+    """An async context manager opens it, and raises ModelLostError if the engine dies."""
 
     capacity: int
-    """How many generations are worth running at once."""
+    """How many requests are worth running concurrently."""
     variant: str
 
-    def generate(self, generation: Generation) -> AsyncGenerator[list[Token]]:
-        """Yield the tokens made since the last were taken, up to and including a stop id.
+    def generate(self, request: GenerationRequest) -> AsyncGenerator[list[Token]]:
+        """Yield each batch of new tokens, up to and including a stop id.
 
-        Closing or cancelling the generator aborts the work. A slow reader holds up no other.
+        Closing or cancelling the generator aborts the request. A slow reader blocks no other.
         """

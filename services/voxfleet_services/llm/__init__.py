@@ -1,1 +1,1 @@
-"""What the families that decode with a language model share: prompts in, replies out."""
+"""What the LLM families share: building prompts, running generation and parsing the output."""

@@ -1,4 +1,4 @@
-"""Where a checkpoint's language model lies, and a folder of it that an engine can load."""
+"""The LLM backbone of a checkpoint, and its export to a folder that an engine can load."""
 
 import json
 import math
@@ -15,7 +15,7 @@ ARCHITECTURES = {
     "qwen2": "Qwen2ForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
 }
-"""Those that both engines run."""
+"""The architectures that both engines run."""
 
 DEFAULT_WIDTH = 4096
 """A nested configuration leaves out the sizes that are its architecture's defaults."""
@@ -31,9 +31,9 @@ class Backbone:
     checkpoint: Checkpoint
     config: Mapping[str, Any]
     prefixes: Mapping[str, str] = field(default_factory=dict)
-    """What stands in the checkpoint for the usual `model.` and `lm_head.`, if it is nested.
+    """Maps the standard prefixes, `model.` and `lm_head.`, to those of a nested backbone.
 
-    Of several that begin a name, the longest counts.
+    The longest matching prefix wins.
     """
     vllm_args: Mapping[str, Any] = field(default_factory=dict)
 
@@ -43,7 +43,7 @@ class Backbone:
 
     @classmethod
     def nested(cls, checkpoint: Checkpoint, body: str, head: str) -> Self:
-        """Described by the checkpoint's `text_config`."""
+        """A backbone inside a multimodal checkpoint, whose `text_config` describes it."""
         if part := checkpoint.parts.get("text_config"):
             config: Any = part.read_json("config.json")
         else:
@@ -61,66 +61,67 @@ class Backbone:
 
     @property
     def vocabulary_size(self) -> int:
-        return self._size("vocab_size")
-
-    @property
-    def is_common(self) -> bool:
-        return self.config.get("model_type") in ARCHITECTURES
+        return self._required_int("vocab_size")
 
     def context(self, configured: int | None) -> int:
-        most = self._size("max_position_embeddings")
-        if configured and configured > most:
-            raise SetupError(f"context is {configured}, but {self.checkpoint.source} has {most}")
-        return configured or min(most, _DEFAULT_CONTEXT)
+        limit = self._required_int("max_position_embeddings")
+        if configured and configured > limit:
+            raise SetupError(f"context is {configured}, but {self.checkpoint.source} has {limit}")
+        return configured or min(limit, _DEFAULT_CONTEXT)
 
     def shapes(self) -> Shapes:
-        """The tensors that the configuration implies, by their usual names."""
+        """The shapes of the tensors that the config implies, by their standard names."""
         import torch
         from transformers import AutoConfig, AutoModelForCausalLM
 
         with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**self._plain_config()))  # type: ignore[no-untyped-call]
+            model = AutoModelForCausalLM.from_config(
+                AutoConfig.for_model(**self._standalone_config())
+            )  # type: ignore[no-untyped-call]
         return {name: tensor.shape for name, tensor in model.named_parameters()}
 
     def stored_name(self, name: str) -> str:
-        usual = max(filter(name.startswith, self.prefixes), key=len, default="")
-        return self.prefixes.get(usual, usual) + name.removeprefix(usual)
+        standard = max(filter(name.startswith, self.prefixes), key=len, default="")
+        return self.prefixes.get(standard, standard) + name.removeprefix(standard)
 
     def loadable_folder(self) -> Path:
-        """A nested model is copied out, once, since each engine would need telling otherwise."""
+        """A nested backbone is exported once, so that no engine needs to know its prefixes."""
         if self.prefixes:
             return self.checkpoint.derived("decoder-1", self._export)
-        if self.is_common and "quantization_config" not in self.config:
+        is_standard = self.config.get("model_type") in ARCHITECTURES
+        if is_standard and "quantization_config" not in self.config:
             self.checkpoint.require(self.shapes())
         return self.checkpoint.folder
 
-    def _size(self, key: str) -> int:
+    def _required_int(self, key: str) -> int:
         if not isinstance(size := self.config.get(key), int):
             raise SetupError(f"the config.json of {self.checkpoint.source} lacks {key}")
         return size
 
-    def _plain_config(self) -> dict[str, Any]:
-        own = {key: value for key, value in self.config.items() if key != "auto_map"}
-        return own | {"architectures": [ARCHITECTURES[own["model_type"]]]}
+    def _standalone_config(self) -> dict[str, Any]:
+        config = {key: value for key, value in self.config.items() if key != "auto_map"}
+        return config | {"architectures": [ARCHITECTURES[config["model_type"]]]}
 
     def _export(self, folder: Path) -> None:
         from safetensors.torch import save_file
 
-        homes: dict[str, str] = {}
+        weight_map: dict[str, str] = {}
         for number, shard in enumerate(_shards(self.shapes())):
             stored = self.checkpoint.tensors({self.stored_name(n): s for n, s in shard.items()})
             file = f"model-{number}.safetensors"
             tensors = {name: stored[self.stored_name(name)] for name in shard}
             save_file(tensors, folder / file, {"format": "pt"})
-            homes |= dict.fromkeys(shard, file)
+            weight_map |= dict.fromkeys(shard, file)
         dtype = str(next(iter(tensors.values())).dtype).removeprefix("torch.")
-        (folder / "config.json").write_text(json.dumps(self._plain_config() | {"dtype": dtype}))
-        index = {"metadata": {}, "weight_map": homes}
+        (folder / "config.json").write_text(
+            json.dumps(self._standalone_config() | {"dtype": dtype})
+        )
+        index = {"metadata": {}, "weight_map": weight_map}
         (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
 def _shards(shapes: Shapes) -> Iterator[Shapes]:
-    """Few enough tensors at a time to fit in memory."""
+    """Split the tensors into shards that fit in memory."""
     shard: Shapes = {}
     for name, shape in shapes.items():
         if sum(map(math.prod, shard.values())) >= _SHARD_VALUES:

@@ -1,11 +1,14 @@
-"""The base of a family whose decoder is a language model."""
+"""Base classes for the families that run on an LLM engine: for text, and for speech tokens."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from pydantic import BaseModel
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.engines.engine import GenerationRequest, LanguageModel, TokenPrompt
 from voxfleet_services.family import Family
 from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.prompt_format import PromptFormat
@@ -19,16 +22,17 @@ from voxfleet_shared.messages import (
     Role,
     Sampling,
 )
+from voxfleet_shared.speech import SpeechTokensTask
 
-_NEEDS = {
+_REQUIRED_ROLES = {
     Capability.TRANSCRIPTION: {Role.ENCODER, Role.DECODER},
     Capability.DIARIZATION: {Role.ENCODER, Role.DECODER},
     Capability.CHAT: {Role.DECODER},
     Capability.EMBEDDING: {Role.ENCODER},
 }
-_PROMPT_TOKENS = 768
-"""Room beside a window's audio and transcript: the instruction, hints and the budget's spare."""
-_SHORTEST_WINDOW_S = 5
+_RESERVED_TOKENS = 768
+"""Context kept beside a window's audio and transcript, for the instruction, hints and slack."""
+_MIN_WINDOW_S = 5
 
 
 class TowerConfig(Protocol):
@@ -49,6 +53,8 @@ class _GenerationConfig(BaseModel):
 
 
 class LlmFamily(Family):
+    """A family whose decoder is an LLM that generates text."""
+
     settings = tuple(EngineConfig.model_fields)
     descriptions = (
         "config.json",
@@ -67,11 +73,11 @@ class LlmFamily(Family):
         Capability.EMBEDDING,
     )
     window_seconds: float = 30
-    """The most that it transcribes at once, if the context has room."""
+    """The longest window that it transcribes, if the context can hold it."""
 
     @abstractmethod
-    def own_backbone(self, checkpoint: Checkpoint) -> Backbone | None:
-        """The language model within the checkpoint, if it is there."""
+    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone | None:
+        """The backbone inside the checkpoint, if its weights are there."""
 
     @abstractmethod
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat: ...
@@ -83,13 +89,13 @@ class LlmFamily(Family):
         return LONGEST_CLIP_S
 
     def digest(self, checkpoint: Checkpoint) -> str:
-        """Of what every role's worker has."""
+        """A digest of only the weights that the workers of every role have."""
         tower = checkpoint.parts.get("tower")
         return checkpoint.digest + (tower.digest if tower else "")
 
     def backbone(self, checkpoint: Checkpoint) -> Backbone | None:
         part = checkpoint.parts.get("decoder")
-        return Backbone.whole(part) if part else self.own_backbone(checkpoint)
+        return Backbone.whole(part) if part else self.embedded_backbone(checkpoint)
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         if backbone := self.backbone(checkpoint):
@@ -105,9 +111,11 @@ class LlmFamily(Family):
             weights=self.digest(checkpoint),
             decoder_weights=part.digest if part and part.weight_files() else "",
             roles=roles,
-            capabilities=tuple(each for each in self.capabilities if _NEEDS[each] <= set(roles)),
+            capabilities=tuple(
+                each for each in self.capabilities if _REQUIRED_ROLES[each] <= set(roles)
+            ),
             context=backbone.context(context) if backbone else 0,
-            sampling=_suggested_sampling(checkpoint),
+            sampling=_default_sampling(checkpoint),
         )
         if not (tower := self.tower_config(checkpoint)):
             return card
@@ -117,19 +125,57 @@ class LlmFamily(Family):
                 f"in {backbone.checkpoint.source} takes {backbone.width}"
             )
         rate = tower.tokens_per_second + self.prompt_format(checkpoint).tokens_per_second
-        fitting_s = max((card.context - _PROMPT_TOKENS) / rate, _SHORTEST_WINDOW_S)
-        hearing = {
+        max_window_s = max((card.context - _RESERVED_TOKENS) / rate, _MIN_WINDOW_S)
+        audio_fields = {
             "asr": AsrArchitecture.LLM,
-            "window_seconds": min(self.window_seconds, fitting_s),
+            "window_seconds": min(self.window_seconds, max_window_s),
             "clip_seconds": self.clip_seconds(checkpoint),
             "tokens_per_second": tower.tokens_per_second,
             "width": tower.width,
         }
-        return card.model_copy(update=hearing)
+        return card.model_copy(update=audio_fields)
 
 
-def _suggested_sampling(checkpoint: Checkpoint) -> Sampling:
+def _default_sampling(checkpoint: Checkpoint) -> Sampling:
     if not checkpoint.has("generation_config.json"):
         return Sampling()
     config = checkpoint.read_config(_GenerationConfig, "generation_config.json")
     return Sampling(**config.model_dump(exclude_none=True)) if config.do_sample else Sampling()
+
+
+@dataclass(frozen=True)
+class SpeechPrompt:
+    """The prompt for one text chunk, with the bounds on its speech tokens."""
+
+    prompt: TokenPrompt
+    stop_ids: frozenset[int]
+    min_tokens: int
+    """The logits processor gets this under the same name, and prevents an earlier stop."""
+    max_tokens: int
+    """Includes the stop id. Output that needs more is a hallucination."""
+
+    def request(
+        self,
+        sampling: Sampling,
+        max_tokens: int,
+        generated: Sequence[int] = (),
+        cache_salt: str = "",
+    ) -> GenerationRequest:
+        arguments = {"min_tokens": self.min_tokens}
+        return GenerationRequest(
+            self.prompt, sampling, max_tokens, self.stop_ids, generated, arguments, cache_salt
+        )
+
+
+class SpeechTokenModel(Protocol):
+    def language_model(self, context: int) -> LanguageModel:
+        """Its logits processor gives the distribution to sample from, at temperature 1."""
+
+    def build_prompt(self, task: SpeechTokensTask, voice_tokens: Sequence[int]) -> SpeechPrompt: ...
+
+
+class SpeechTokenFamily(Family):
+    """A TTS family in which an LLM generates speech tokens for a vocoder."""
+
+    @abstractmethod
+    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechTokenModel: ...

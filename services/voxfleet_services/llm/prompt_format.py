@@ -1,4 +1,4 @@
-"""How a family writes audio into a prompt, and how it asks for and reads a transcript."""
+"""A family's prompt format: how it lays out audio, and how it asks for and parses a transcript."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +7,16 @@ from typing import Any, Protocol
 from voxfleet_shared.chat import Audio, Turn
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
+THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 Json = dict[str, Any]
 
-_SPARE_TOKENS = 128
+_SLACK_TOKENS = 128
 
 
 @dataclass(frozen=True)
-class Utterance:
+class ParsedSegment:
     text: str
     start: float
     end: float
@@ -23,10 +24,10 @@ class Utterance:
 
 
 class TranscriptParser(Protocol):
-    def feed(self, text: str) -> list[Utterance]:
-        """Those that `text` completes."""
+    def feed(self, text: str) -> list[ParsedSegment]:
+        """Return the segments that `text` completes."""
 
-    def finish(self) -> list[Utterance]: ...
+    def finish(self) -> list[ParsedSegment]: ...
 
 
 class PromptFormat:
@@ -35,17 +36,17 @@ class PromptFormat:
     placeholder = ""
     """The token that stands for a clip."""
     stop_tokens: tuple[str, ...] = ()
-    """Besides those that the checkpoint names."""
+    """In addition to those that the checkpoint names."""
     tokens_per_second: float = 12
-    """The most that a transcript takes."""
+    """An upper bound on a transcript's token rate."""
     sets_thinking = True
-    """If not, `enable_thinking` stays undefined, which a template may tell from false."""
-    writes_tools = False
-    """If so, `messages` writes tools, calls and results as text, and the template gets none."""
+    """If false, `enable_thinking` stays undefined, which a template may distinguish from false."""
+    renders_tools = False
+    """If true, `messages` renders tools, calls and results as text, and the template gets none."""
     instruction = "Transcribe the audio."
 
     def messages(self, messages: list[Json], tools: Sequence[Json]) -> list[Json]:
-        """What the template is given. The caller's text in both arguments is already guarded."""
+        """The messages for the chat template. User text in both arguments is already escaped."""
         return messages
 
     def content(self, parts: Sequence[str | Audio]) -> str:
@@ -53,14 +54,14 @@ class PromptFormat:
         return "".join(part if isinstance(part, str) else self.placeholder for part in parts)
 
     def layout(self, rows: int) -> list[int | str]:
-        """What a clip's placeholder becomes: runs of so many of its rows, and tokens between."""
+        """What replaces a clip's placeholder: runs of that many embeddings, with tokens between."""
         return [rows]
 
     def transcription(self, decoding: DecodingOptions) -> list[Turn]:
         return [Turn(role="user", parts=(Audio(), hints(decoding) + self.instruction))]
 
     def token_budget(self, seconds: float) -> int:
-        return _SPARE_TOKENS + round(seconds * self.tokens_per_second)
+        return _SLACK_TOKENS + round(seconds * self.tokens_per_second)
 
     def transcript_parser(self, task: TranscribeTask) -> TranscriptParser:
         return _PlainParser(task)
@@ -73,17 +74,20 @@ def hints(decoding: DecodingOptions) -> str:
 
 
 class _PlainParser:
-    """All the text is one utterance, as long as the window's speech."""
+    """Returns all the text as one segment, which spans the window's speech."""
 
     def __init__(self, task: TranscribeTask) -> None:
         phrases = task.phrases or [(0, task.seconds)]
         self._start, self._end = phrases[0][0], min(phrases[-1][1], task.seconds)
         self._text = ""
 
-    def feed(self, text: str) -> list[Utterance]:
+    def feed(self, text: str) -> list[ParsedSegment]:
         self._text += text
         return []
 
-    def finish(self) -> list[Utterance]:
+    def finish(self) -> list[ParsedSegment]:
         text = self._text.strip()
-        return [Utterance(text, self._start, self._end)] if text else []
+        return [ParsedSegment(text, self._start, self._end)] if text else []
+
+
+Utterance = ParsedSegment  # SHIM

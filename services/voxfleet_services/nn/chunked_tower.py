@@ -1,8 +1,8 @@
-"""What the towers that feed a language model have in common.
+"""The base class of the audio towers that feed an LLM.
 
-Each cuts a clip into chunks that are encoded apart, and whose tokens are then joined. Only the
-layers, which are nearly all of the work, run as a batch. The steps before and after them see one
-chunk without padding, so nothing of its batch-mates can reach a result.
+A tower splits a clip into chunks, encodes them independently and concatenates their tokens. Only
+the transformer layers, which are nearly all of the work, run as a batch. The steps before and after
+them see one unpadded chunk, so other inputs in the batch cannot affect a result.
 """
 
 import itertools
@@ -16,24 +16,22 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip
-from voxfleet_services.nn.batched_layers import BatchedLayers
+from voxfleet_services.family import AudioClip
+from voxfleet_services.nn.batching import BatchedLayers, BatchLimits, batch_by_length
 from voxfleet_services.nn.config import FRAMES_PER_SECOND
-from voxfleet_services.nn.grouping import GroupLimits, group
-from voxfleet_services.nn.loading import N, choose_faithful_dtype, load_network
+from voxfleet_services.nn.loading import N, choose_accurate_dtype, load_network, to_device, to_host
 from voxfleet_services.nn.logmel import LogMel
-from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
-_CPU_GROUPS = GroupLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
-_GPU_GROUPS = GroupLimits(frames=480 * FRAMES_PER_SECOND, padding=5 * FRAMES_PER_SECOND)
+_CPU_GROUPS = BatchLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
+_GPU_GROUPS = BatchLimits(frames=480 * FRAMES_PER_SECOND, padding=5 * FRAMES_PER_SECOND)
 
 
 @dataclass(frozen=True)
-class Chunk:
+class MelChunk:
     mel: Tensor
     """[bins, frames]"""
     tokens: int
@@ -46,7 +44,7 @@ class ChunkedTower(ABC):
 
     def __init__(self, runtime: Runtime, mel_bins: int) -> None:
         self._runtime = runtime
-        self._dtype = choose_faithful_dtype(runtime)
+        self._dtype = choose_accurate_dtype(runtime)
         self._precision: torch.dtype = getattr(torch, self._dtype)
         self._log_mel = LogMel(mel_bins).to(runtime.device)
         self._limits = _CPU_GROUPS if runtime.on_cpu else _GPU_GROUPS
@@ -54,10 +52,10 @@ class ChunkedTower(ABC):
         self.variant: str = self._dtype
 
     @abstractmethod
-    def _cut(self, samples: Tensor) -> Iterator[Chunk]: ...
+    def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]: ...
 
     @abstractmethod
-    def _embed(self, chunk: Chunk) -> Tensor:
+    def _embed(self, chunk: MelChunk) -> Tensor:
         """The first layer's input, [positions, width]."""
 
     @abstractmethod
@@ -66,26 +64,33 @@ class ChunkedTower(ABC):
 
     def warm_up(self) -> None:
         self._layers.capture(self._runtime, self._precision)
-        self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
+        self.encode([AudioClip(np.zeros(SAMPLE_RATE, np.float32))])
 
     @torch.inference_mode()
-    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         if not all(len(clip.samples) for clip in clips):
             raise InvalidRequestError("the audio is empty", code="invalid_audio")
         self._runtime.between_steps()
         device = self._runtime.device
-        cuts = [list(self._cut(upload(clip.samples, device))) for clip in clips]
-        rows = iter(self._encode_chunks([chunk for cut in cuts for chunk in cut]))
-        joined = [torch.cat(list(itertools.islice(rows, len(cut)))).float() for cut in cuts]
-        return [{"embeddings": each} for each in download(joined)]
+        chunks_by_clip = [
+            list(self._split_chunks(to_device(clip.samples, device))) for clip in clips
+        ]
+        rows = iter(
+            self._encode_chunks([chunk for clip_chunks in chunks_by_clip for chunk in clip_chunks])
+        )
+        joined = [
+            torch.cat(list(itertools.islice(rows, len(clip_chunks)))).float()
+            for clip_chunks in chunks_by_clip
+        ]
+        return [{"embeddings": each} for each in to_host(joined)]
 
-    def _encode_chunks(self, chunks: Sequence[Chunk]) -> list[Tensor]:
+    def _encode_chunks(self, chunks: Sequence[MelChunk]) -> list[Tensor]:
         rows: dict[int, Tensor] = {}
-        for members in group([chunk.mel.shape[1] for chunk in chunks], self._limits):
+        for members in batch_by_length([chunk.mel.shape[1] for chunk in chunks], self._limits):
             rows.update(zip(members, self._encode_group([chunks[i] for i in members]), strict=True))
         return [rows[index] for index in range(len(chunks))]
 
-    def _encode_group(self, chunks: Sequence[Chunk]) -> list[Tensor]:
+    def _encode_group(self, chunks: Sequence[MelChunk]) -> list[Tensor]:
         inputs = [self._embed(chunk) for chunk in chunks]
         keys = [chunk.keys or len(x) for chunk, x in zip(chunks, inputs, strict=True)]
         outputs = self._layers(inputs, keys)
@@ -108,6 +113,6 @@ class ChunkedTower(ABC):
         return network
 
 
-def in_groups(rows: Tensor, size: int) -> Tensor:
+def stack_rows(rows: Tensor, size: int) -> Tensor:
     """[rows, width] -> [groups, size, width], the last group filled with zeros."""
     return F.pad(rows, (0, 0, 0, -len(rows) % size)).reshape(-1, size, rows.shape[1])

@@ -1,4 +1,4 @@
-"""How a config.json describes an encoder of Whisper's kind. This module does not need torch."""
+"""The config.json of a Whisper-like encoder. This module does not need torch."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ POSITIONS_PER_SECOND = 50
 
 class EncoderConfig(BaseModel):
     model_type: str = ""
-    """First, so that another kind of encoder is refused for that and not for a missing size."""
+    """Checked first, so that another kind of encoder is rejected as such, not for a missing key."""
     num_mel_bins: PositiveInt
     max_source_positions: PositiveInt
     d_model: PositiveInt

@@ -1,4 +1,4 @@
-"""Kaldi's filter banks, which speaker networks read."""
+"""Kaldi's filter bank features, which speaker embedding models take. This needs no torch."""
 
 import kaldi_native_fbank as kaldi  # type: ignore[import-untyped]
 import numpy as np

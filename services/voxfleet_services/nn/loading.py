@@ -1,15 +1,16 @@
-"""Puts a checkpoint's tensors into a network, on a device and in a precision that suits it."""
+"""Chooses a dtype, loads weights onto a device, and copies data between it and the host."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.devices import cpu_has_bfloat16
-from voxfleet_services.nn.int8 import has_int8, quantize_feed_forward
+from voxfleet_services.nn.cpu_kernels import has_int8, quantize_feed_forward
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.devices import cpu_has_bfloat16
 from voxfleet_shared.config import Dtype
 from voxfleet_shared.errors import SetupError
 
@@ -30,8 +31,8 @@ def choose_dtype(runtime: Runtime) -> Dtype:
     return "int8" if has_int8() else "float32"
 
 
-def choose_faithful_dtype(runtime: Runtime) -> Dtype:
-    """For a network that must give what its decoder was trained on, whatever the speed."""
+def choose_accurate_dtype(runtime: Runtime) -> Dtype:
+    """The dtype for an encoder whose output must match what its decoder was trained on."""
     _require_device(runtime)
     if runtime.dtype == "int8":
         raise SetupError(
@@ -40,7 +41,7 @@ def choose_faithful_dtype(runtime: Runtime) -> Dtype:
     if runtime.dtype == "auto":
         return "float32" if runtime.on_cpu else "bfloat16"
     if runtime.dtype == "float32" and not runtime.on_cpu:
-        # Otherwise CUDA may round the factors of a product to ten bits.
+        # TF32 rounds the factors of a product to ten bits.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     return runtime.dtype
 
@@ -48,9 +49,9 @@ def choose_faithful_dtype(runtime: Runtime) -> Dtype:
 def load_network(
     build: Callable[[], N], checkpoint: Checkpoint, prefix: str, runtime: Runtime, dtype: Dtype
 ) -> N:
-    """Only the tensors under `prefix` that the network has a place for are read."""
+    """Build a network and load it. Only the tensors under `prefix` that it needs are read."""
     if not runtime.on_cpu:
-        # It compiles a kernel for each new length. The other fused kernels take any.
+        # cuDNN's attention compiles a kernel for each new length. The other fused kernels do not.
         torch.backends.cuda.enable_cudnn_sdp(False)
     with torch.device("meta"):
         network = build()
@@ -70,3 +71,26 @@ def load_network(
 def _require_device(runtime: Runtime) -> None:
     if not runtime.on_cpu and not torch.cuda.is_available():
         raise SetupError("this build of PyTorch cannot use the GPU: install the vllm extra")
+
+
+def to_device(array: NDArray[Any], device: str | torch.device) -> Tensor:
+    """A copy to a GPU is asynchronous, through pinned memory."""
+    if torch.device(device).type != "cuda":
+        return torch.tensor(array, device=device)
+    # PyTorch does not reuse the pinned block until the copy has been made.
+    return torch.tensor(array).pin_memory().to(device, non_blocking=True)
+
+
+def to_host(tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
+    """The tensors must be on one device, which is synchronised once."""
+    if not tensors or not tensors[0].is_cuda:
+        return [tensor.cpu().numpy() for tensor in tensors]
+    pinned = [
+        torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(
+            tensor, non_blocking=True
+        )
+        for tensor in tensors
+    ]
+    # Waiting for the whole device would break a graph capture in another thread.
+    torch.cuda.current_stream(tensors[0].device).synchronize()
+    return [tensor.numpy() for tensor in pinned]

@@ -11,8 +11,8 @@ from voxfleet_shared.messages import SAMPLE_RATE
 FFT_SAMPLES = 400
 HOP_SAMPLES = 160
 
-_SILENCE = 1e-10
-_RANGE_DECADES = 8
+_MIN_POWER = 1e-10
+_DYNAMIC_RANGE_LOG10 = 8
 _BLOCK_FRAMES = 3000
 
 
@@ -31,22 +31,22 @@ class LogMel(nn.Module):
         `keep` returns only that many frames. The rest still count toward the floor.
         """
         # Frames that see only padding are all alike, so they are not transformed.
-        heard = min(frames, math.ceil((len(samples) + FFT_SAMPLES) / HOP_SAMPLES))
-        samples = F.pad(samples, (0, heard * HOP_SAMPLES - len(samples)))
+        audio_frames = min(frames, math.ceil((len(samples) + FFT_SAMPLES) / HOP_SAMPLES))
+        samples = F.pad(samples, (0, audio_frames * HOP_SAMPLES - len(samples)))
         centred = F.pad(samples[None], (FFT_SAMPLES // 2,) * 2, mode="reflect")[0]
         # A spectrum is many times the size of its audio, so a long one is never held whole.
-        blocks = centred.unfold(0, FFT_SAMPLES, HOP_SAMPLES)[:heard].split(_BLOCK_FRAMES)
-        decades = torch.cat([self._decades(block) for block in blocks], dim=1)
-        floor = decades.max() - _RANGE_DECADES
-        unheard = (frames if keep is None else keep) - heard
-        decades = F.pad(decades, (0, unheard), value=math.log10(_SILENCE))
-        return decades.clamp_(min=floor).add_(4).div_(4)
+        blocks = centred.unfold(0, FFT_SAMPLES, HOP_SAMPLES)[:audio_frames].split(_BLOCK_FRAMES)
+        log_mel = torch.cat([self._log_mel(block) for block in blocks], dim=1)
+        floor = log_mel.max() - _DYNAMIC_RANGE_LOG10
+        silent = (frames if keep is None else keep) - audio_frames
+        log_mel = F.pad(log_mel, (0, silent), value=math.log10(_MIN_POWER))
+        return log_mel.clamp_(min=floor).add_(4).div_(4)
 
-    def _decades(self, frames: Tensor) -> Tensor:
+    def _log_mel(self, frames: Tensor) -> Tensor:
         """[frames, samples] -> [bins, frames]"""
         spectrum = torch.fft.rfft(frames * self.window).T
         power: Tensor = self.filters @ (spectrum.real.square() + spectrum.imag.square())
-        return power.clamp(min=_SILENCE).log10()
+        return power.clamp(min=_MIN_POWER).log10()
 
 
 def slaney_filters(bins: int, rate: int, fft_samples: int, top_hz: float | None = None) -> Tensor:

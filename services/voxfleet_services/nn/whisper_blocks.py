@@ -7,8 +7,8 @@ from typing import Self
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
-from voxfleet_services.nn import bfloat16
 from voxfleet_services.nn.config import EncoderConfig
+from voxfleet_services.nn.cpu_kernels import attend_in_blocks, prefers_onednn
 
 FRAMES_PER_POSITION = 2
 
@@ -52,7 +52,7 @@ class SelfAttention(nn.Module):
         )
         if rotate:
             q, k = rotate(q), rotate(k)
-        attend = bfloat16.attend_in_blocks if bfloat16.suits(q) else F.scaled_dot_product_attention
+        attend = attend_in_blocks if prefers_onednn(q) else F.scaled_dot_product_attention
         attended = attend(q, k, v, score_bias)
         output: Tensor = self.out_proj(attended.transpose(1, 2).flatten(2))
         return output

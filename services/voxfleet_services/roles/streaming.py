@@ -1,4 +1,4 @@
-"""What the roles on an engine share: each task streams by itself, and the engine batches."""
+"""The base of the roles on an LLM engine: each task streams by itself, and the engine batches."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -17,22 +17,22 @@ class StreamingHandler(ABC):
     batch_size = 1
     gives_way: Sequence[Priority] = ()  # Each step serves all its tasks together.
 
-    def __init__(self, engine: Engine, place: WorkerContext) -> None:
+    def __init__(self, engine: Engine, worker: WorkerContext) -> None:
         self.concurrency = engine.capacity
         self.variant = engine.variant
-        self._place = place
+        self._worker = worker
 
     async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
         [claim] = batch
-        last = await unless_stopped(self._reply(claim), claim.dropped)
+        last = await unless_stopped(self._stream(claim), claim.dropped)
         return [last or TaskFailedError("Cancelled.")]
 
     @abstractmethod
     async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
-        """Return the reply's pieces, of which the last has the ending."""
+        """Return the reply's deltas. The last has the ending."""
 
-    async def _reply(self, claim: Claim) -> Delta:
-        async with contextlib.aclosing(await self._start(claim)) as pieces:
-            while not (piece := await anext(pieces)).ending:
-                await self._place.release(claim, piece)
-            return piece
+    async def _stream(self, claim: Claim) -> Delta:
+        async with contextlib.aclosing(await self._start(claim)) as deltas:
+            while not (delta := await anext(deltas)).ending:
+                await self._worker.release(claim, delta)
+            return delta

@@ -1,61 +1,63 @@
-"""One generation's state, from its arrival to its last token."""
+"""The state of one request, from its arrival to its last token."""
 
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 
-from voxfleet_services.engines.embedded.scheduler import Mark, Sequence
-from voxfleet_services.engines.engine import Generation, Prompt
-from voxfleet_services.engines.logits import Draft
+from voxfleet_services.engines.embedded.scheduler import CacheKey, Sequence
+from voxfleet_services.engines.engine import GenerationRequest, SamplingState, TokenPrompt
 from voxfleet_shared.messages import Token
 
 
-def mark_prompt(prompt: Prompt, salt: str) -> list[Mark]:
-    """Two clips of one length have the same ids, so a span is known by its rows instead."""
-    marks: list[Mark] = list(prompt.ids)
+def prompt_cache_keys(prompt: TokenPrompt, salt: str) -> list[CacheKey]:
+    """The prefix cache's key for each position of a prompt.
+
+    Two clips of the same length have the same token ids, so a span is keyed by its embeddings.
+    """
+    keys: list[CacheKey] = list(prompt.ids)
     for span in prompt.spans:
         for position, row in enumerate(span.rows, span.start):
-            marks[position] = hashlib.blake2b(row.tobytes(), digest_size=16).digest()
-    # Prefixes are matched from their start, so salting the first mark separates them whole.
-    marks[0] = hashlib.blake2b(repr((salt, marks[0])).encode(), digest_size=16).digest()
-    return marks
+            keys[position] = hashlib.blake2b(row.tobytes(), digest_size=16).digest()
+    # Prefixes match from their start, so salting the first key is enough to separate them.
+    keys[0] = hashlib.blake2b(repr((salt, keys[0])).encode(), digest_size=16).digest()
+    return keys
 
 
-class Request(Sequence):
-    def __init__(self, generation: Generation, prompt_marks: list[Mark]) -> None:
-        super().__init__([*prompt_marks, *generation.generated])
-        self.generation = generation
-        self.ids = [*generation.prompt.ids, *generation.generated]
-        self.given = len(self.ids)
+class RequestState(Sequence):
+    def __init__(self, request: GenerationRequest, prompt_keys: list[CacheKey]) -> None:
+        super().__init__([*prompt_keys, *request.generated])
+        self.request = request
+        self.ids = [*request.prompt.ids, *request.generated]
+        self.input_length = len(self.ids)
         """How many of the ids came with the request."""
         self._unread: list[Token] = []
         self._error: Exception | None = None
         self._changed = asyncio.Event()
 
     @property
-    def draft(self) -> Draft:
-        generation = self.generation
-        reply = self.ids[len(generation.prompt.ids) :]
-        return Draft(reply, generation.logits_arguments, generation.sampling.temperature == 0)
+    def sampling_state(self) -> SamplingState:
+        output = self.ids[len(self.request.prompt.ids) :]
+        greedy = self.request.sampling.temperature == 0
+        return SamplingState(output, self.request.logits_arguments, greedy)
 
-    def add(self, token: Token) -> None:
+    def append(self, token: Token) -> None:
         self.ids.append(token.id)
-        self.marks.append(token.id)
-        made = len(self.ids) - self.given
-        if token.id in self.generation.stop_ids or made >= self.generation.max_tokens:
-            self.over = True
+        self.keys.append(token.id)
+        output_length = len(self.ids) - self.input_length
+        if token.id in self.request.stop_ids or output_length >= self.request.max_tokens:
+            self.finished = True
         self._unread.append(token)
         self._changed.set()
 
     def fail(self, error: Exception) -> None:
-        if not self.over:
+        if not self.finished:
             self._error = error
-            self.over = True
+            self.finished = True
             self._changed.set()
 
-    async def read(self) -> AsyncIterator[list[Token]]:
-        """The tokens that were made before a failure come out before it does."""
-        while self._unread or not self.over:
+    async def stream(self) -> AsyncIterator[list[Token]]:
+        """Yield new tokens. An error is raised only after the tokens that preceded it."""
+        while self._unread or not self.finished:
             await self._changed.wait()
             self._changed.clear()
             tokens, self._unread = self._unread, []

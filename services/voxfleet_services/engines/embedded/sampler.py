@@ -1,4 +1,4 @@
-"""Chooses one sequence's next token. The options have vLLM's meanings, and apply in its order."""
+"""Samples one sequence's next token. The options have vLLM's meanings, and apply in its order."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,10 @@ from voxfleet_shared.messages import Sampling, Token
 
 Scores = NDArray[np.float64]
 
-_LOWEST_TEMPERATURE = 0.01
+_MIN_TEMPERATURE = 0.01
 # Far beyond any logit, yet safe to subtract from its opposite and divide by a temperature.
-_LARGEST_SCORE = 1e300
-_GROUP = 256
+_MAX_SCORE = 1e300
+_GROUP_SIZE = 256
 
 
 def sample(
@@ -20,54 +20,56 @@ def sample(
     sampling: Sampling,
     ids: Sequence[int],
     prompt_tokens: int,
-    shaped: NDArray[np.float32] | None = None,
+    processed: NDArray[np.float32] | None = None,
 ) -> Token:
-    """`ids` is the prompt followed by the reply so far. `shaped` is from a logits function."""
+    """`ids` is the prompt and the output so far. `processed` is a logits processor's result."""
     if not np.isfinite(logits.max()):
         raise FloatingPointError("the model's logits are not finite")
-    scores = (logits if shaped is None else shaped).astype(np.float64)
+    scores = (logits if processed is None else processed).astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        if _adjust(scores, sampling, ids, prompt_tokens):
-            np.nan_to_num(scores, copy=False).clip(-_LARGEST_SCORE, _LARGEST_SCORE, out=scores)
+        if _apply_penalties(scores, sampling, ids, prompt_tokens):
+            np.nan_to_num(scores, copy=False).clip(-_MAX_SCORE, _MAX_SCORE, out=scores)
     if sampling.temperature == 0:
-        chosen = int(scores.argmax())
+        token_id = int(scores.argmax())
     else:
-        chosen = _draw(_weigh(scores, sampling), sampling.seed, len(ids) - prompt_tokens)
+        token_id = _draw(
+            _sampling_weights(scores, sampling), sampling.seed, len(ids) - prompt_tokens
+        )
     if sampling.logprobs is None:
-        return Token(id=chosen)
-    return _with_logprobs(chosen, logits, sampling.logprobs)
+        return Token(id=token_id)
+    return _with_logprobs(token_id, logits, sampling.logprobs)
 
 
-def _adjust(scores: Scores, sampling: Sampling, ids: Sequence[int], prompt_tokens: int) -> bool:
-    """Apply the bias and the penalties in place, and say whether there were any."""
+def _apply_penalties(
+    scores: Scores, sampling: Sampling, ids: Sequence[int], prompt_tokens: int
+) -> bool:
+    """Apply the logit bias and the penalties in place. Return whether there were any."""
     if bias := sampling.logit_bias:
         scores[list(bias)] += list(bias.values())
-    if repels := (penalty := sampling.repetition_penalty) != 1:
+    if has_repetition := (penalty := sampling.repetition_penalty) != 1:
         seen = np.array(ids)
         scores[seen] = np.where(scores[seen] > 0, scores[seen] / penalty, scores[seen] * penalty)
-    if counts := bool(sampling.frequency_penalty or sampling.presence_penalty):
-        said, times = np.unique(np.array(ids[prompt_tokens:], np.intp), return_counts=True)
-        scores[said] -= sampling.frequency_penalty * times + sampling.presence_penalty
-    return bool(bias) or repels or counts
+    if has_frequency := bool(sampling.frequency_penalty or sampling.presence_penalty):
+        output_ids, counts = np.unique(np.array(ids[prompt_tokens:], np.intp), return_counts=True)
+        scores[output_ids] -= sampling.frequency_penalty * counts + sampling.presence_penalty
+    return bool(bias) or has_repetition or has_frequency
 
 
-def _weigh(scores: Scores, sampling: Sampling) -> Scores:
-    """Each token's chance, relative to the likeliest's."""
-    weights: Scores = np.exp(
-        (scores - scores.max()) / max(sampling.temperature, _LOWEST_TEMPERATURE)
-    )
+def _sampling_weights(scores: Scores, sampling: Sampling) -> Scores:
+    """Unnormalised probabilities after the temperature, min-p, top-k and top-p."""
+    weights: Scores = np.exp((scores - scores.max()) / max(sampling.temperature, _MIN_TEMPERATURE))
     if sampling.min_p > 0:
         weights *= weights >= min(sampling.min_p, 1)
     if 0 < sampling.top_k < len(weights):
         weights *= scores >= np.partition(scores, -sampling.top_k)[-sampling.top_k]
     if sampling.top_p < 1:
-        weights *= weights >= _least_in_nucleus(weights, sampling.top_p)
+        weights *= weights >= _top_p_threshold(weights, sampling.top_p)
     return weights
 
 
-def _least_in_nucleus(weights: Scores, top_p: float) -> float:
+def _top_p_threshold(weights: Scores, top_p: float) -> float:
     total = weights.sum()
-    # All the tokens below this could not together make up what is cut, so they need no sorting.
+    # The tokens below this floor add up to less than the mass that is cut, and need no sorting.
     floor = min((1 - top_p) * total / len(weights), 1)
     ranked = np.sort(weights[weights >= floor])[::-1]
     last = np.searchsorted(ranked.cumsum(), top_p * total)
@@ -75,28 +77,28 @@ def _least_in_nucleus(weights: Scores, top_p: float) -> float:
 
 
 def _draw(weights: Scores, seed: int | None, position: int) -> int:
-    """A race in which each token has its own random time.
+    """Sample by an exponential race, which is the Gumbel-max trick.
 
-    Logits are rounded differently in different batches. That changes a race only in a photo
-    finish, whereas it moves every boundary of a cumulative sum. Groups race first, and then the
-    winning group's tokens, which gives the same odds with far fewer random numbers.
+    Logits are rounded differently in different batches. That changes a race only in a near tie,
+    whereas it moves every boundary of a cumulative sum. Groups of tokens race first, and then the
+    winning group's tokens, which gives the same distribution with far fewer random numbers.
     """
     entropy = None if seed is None else [position, int(seed < 0), abs(seed)]
     random = np.random.default_rng(entropy)
 
-    def race(speeds: Scores) -> int:
-        return int((speeds / random.standard_exponential(len(speeds))).argmax())
+    def race(rates: Scores) -> int:
+        return int((rates / random.standard_exponential(len(rates))).argmax())
 
-    start = _GROUP * race(np.add.reduceat(weights, np.arange(0, len(weights), _GROUP)))
-    return start + race(weights[start : start + _GROUP])
+    start = _GROUP_SIZE * race(np.add.reduceat(weights, np.arange(0, len(weights), _GROUP_SIZE)))
+    return start + race(weights[start : start + _GROUP_SIZE])
 
 
-def _with_logprobs(chosen: int, logits: NDArray[np.float32], count: int) -> Token:
+def _with_logprobs(token_id: int, logits: NDArray[np.float32], count: int) -> Token:
     shifted = logits - logits.max()
     logprobs = shifted - np.log(np.exp(shifted).sum())
     count = min(count, len(logprobs))
-    best = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
-    likeliest = sorted(
-        ((each, float(logprobs[each])) for each in best), key=lambda pair: (-pair[1], pair[0])
+    top_ids = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
+    top_logprobs = sorted(
+        ((each, float(logprobs[each])) for each in top_ids), key=lambda pair: (-pair[1], pair[0])
     )
-    return Token(id=chosen, logprob=float(logprobs[chosen]), likeliest=tuple(likeliest))
+    return Token(id=token_id, logprob=float(logprobs[token_id]), likeliest=tuple(top_logprobs))

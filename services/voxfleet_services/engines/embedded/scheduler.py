@@ -1,8 +1,9 @@
-"""Decides which tokens each step runs, and whose attention states are kept. It sees no tensor.
+"""Decides which tokens each step runs, and which KV caches are kept. It touches no tensor.
 
-Room in the cache is taken a block at a time, as a sequence grows. When it runs short, idle
-prefixes go first, the oldest first. Then the newest sequence goes back to waiting, and is later
-recomputed. The oldest is never put back, even if it outgrows the cache, so every sequence ends.
+A sequence reserves KV cache a block at a time as it grows. When the cache runs short, the idle
+prefixes of finished sequences are evicted, oldest first. Then the newest sequence is preempted: it
+goes back to waiting, and is later recomputed. The oldest is never preempted, even if it outgrows
+the cache, so every sequence finishes.
 """
 
 import itertools
@@ -12,61 +13,61 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 BLOCK_TOKENS = 128
-# Every admission searches them all.
-_MOST_IDLE_PREFIXES = 256
+# Every admission searches all the idle prefixes.
+_MAX_IDLE_PREFIXES = 256
 
-Mark = int | bytes
+CacheKey = int | bytes
 """Identifies the input at one position: a token's id, or a digest of a row or of the salt."""
 
 
 @dataclass(eq=False)
 class Prefix:
-    """Positions whose attention states have been computed."""
+    """The positions of a sequence whose keys and values are in the KV cache."""
 
-    marks: list[Mark] = field(default_factory=list)
-    room: int = 0
-    """How many tokens it is charged for."""
-    states: Any = None
-    """The runner's. They are freed with the prefix."""
+    keys: list[CacheKey] = field(default_factory=list)
+    reserved: int = 0
+    """How many tokens of the cache it has reserved."""
+    kv_cache: Any = None
+    """The model runner's tensor, which is freed with the prefix."""
 
-    def shared_with(self, marks: list[Mark]) -> int:
-        return sum(itertools.takewhile(bool, map(operator.eq, self.marks, marks)))
+    def common_length(self, keys: list[CacheKey]) -> int:
+        return sum(itertools.takewhile(bool, map(operator.eq, self.keys, keys)))
 
 
 @dataclass(eq=False)
 class Sequence:
-    marks: list[Mark]
-    """The prompt and the reply so far."""
+    keys: list[CacheKey]
+    """One for each position of the prompt and of the output so far."""
     prefix: Prefix = field(default_factory=Prefix, init=False)
-    over: bool = field(default=False, init=False)
-    """May be set at any time, even during a step. The next plan lets go of the sequence."""
+    finished: bool = field(default=False, init=False)
+    """May be set at any time, even during a step. The next `schedule` releases the sequence."""
 
     @property
     def pending(self) -> int:
-        return len(self.marks) - len(self.prefix.marks)
+        return len(self.keys) - len(self.prefix.keys)
 
     @property
-    def room_needed(self) -> int:
-        return -(-len(self.marks) // BLOCK_TOKENS) * BLOCK_TOKENS
+    def tokens_to_reserve(self) -> int:
+        return -(-len(self.keys) // BLOCK_TOKENS) * BLOCK_TOKENS
 
 
 S = TypeVar("S", bound=Sequence)
 
 
 @dataclass(frozen=True)
-class Chunk(Generic[S]):
-    """The positions of one sequence that a step computes."""
+class ScheduledChunk(Generic[S]):
+    """The positions of one sequence that a step computes: a prefill chunk, or one decode token."""
 
     sequence: S
     start: int
     end: int
     first: bool
-    """The sequence has just been admitted, and its states are still another prefix's."""
+    """The sequence was just admitted, and its KV cache still belongs to another prefix."""
 
     @property
     def last(self) -> bool:
-        """Its logits choose the next token."""
-        return self.end == len(self.sequence.marks)
+        """Whether the next token is sampled from this chunk's logits."""
+        return self.end == len(self.sequence.keys)
 
 
 class Scheduler(Generic[S]):
@@ -79,88 +80,90 @@ class Scheduler(Generic[S]):
         self.running: list[S] = []
         self.idle: list[Prefix] = []
 
-    def plan(self) -> list[Chunk[S]]:
-        """The next step: a chunk of every running sequence. It is empty only if none waits."""
-        self._release_ended()
-        self._grow()
+    def schedule(self) -> list[ScheduledChunk[S]]:
+        """Plan a step, with a chunk of every running sequence. It is empty only if none waits."""
+        self._release_finished()
+        self._reserve_or_preempt()
         admitted = self._admit()
         self._evict()
-        return self._share_step(admitted)
+        return self._split_budget(admitted)
 
-    def advance(self, chunk: Chunk[S]) -> None:
+    def advance(self, chunk: ScheduledChunk[S]) -> None:
         """Record that the chunk was computed."""
-        chunk.sequence.prefix.marks += chunk.sequence.marks[chunk.start : chunk.end]
+        chunk.sequence.prefix.keys += chunk.sequence.keys[chunk.start : chunk.end]
 
     def discard(self, sequence: S) -> None:
-        """Drop a running sequence whose states cannot be trusted."""
+        """Drop a running sequence whose KV cache cannot be trusted."""
         self.running.remove(sequence)
         sequence.prefix = Prefix()
 
     @property
-    def _spare(self) -> int:
-        """The room that running sequences leave. Idle prefixes never stand in the way."""
-        return self._cache_tokens - sum(each.prefix.room for each in self.running)
+    def _free_tokens(self) -> int:
+        """The cache that running sequences leave free. Idle prefixes can always be evicted."""
+        return self._cache_tokens - sum(each.prefix.reserved for each in self.running)
 
-    def _release_ended(self) -> None:
-        self.waiting = deque(each for each in self.waiting if not each.over)
-        for sequence in [each for each in self.running if each.over]:
+    def _release_finished(self) -> None:
+        self.waiting = deque(each for each in self.waiting if not each.finished)
+        for sequence in [each for each in self.running if each.finished]:
             self._release(sequence)
 
     def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
         prefix, sequence.prefix = sequence.prefix, Prefix()
-        if prefix.room <= self._spare:  # Or it would push out the rest, and then go itself.
-            self._forget_within(prefix)
+        if prefix.reserved <= self._free_tokens:  # A larger one would evict all, then itself.
+            self._drop_prefixes_of(prefix)
             self.idle.append(prefix)
 
-    def _grow(self) -> None:
+    def _reserve_or_preempt(self) -> None:
         newest_first = self.running[:0:-1]
         for sequence in newest_first:
-            if sum(each.room_needed for each in self.running) > self._cache_tokens:
+            if sum(each.tokens_to_reserve for each in self.running) > self._cache_tokens:
                 self._release(sequence)
                 self.waiting.appendleft(sequence)
         for sequence in self.running:
-            sequence.prefix.room = sequence.room_needed
+            sequence.prefix.reserved = sequence.tokens_to_reserve
 
     def _admit(self) -> list[S]:
-        """Strictly in order, so that a large request is not overtaken for ever."""
+        """Admit first come, first served, so that a large request cannot starve."""
         admitted = []
         while self.waiting and len(self.running) < self.capacity:
-            if self.running and self.waiting[0].room_needed > self._spare:
+            if self.running and self.waiting[0].tokens_to_reserve > self._free_tokens:
                 break
             sequence = self.waiting.popleft()
-            sequence.prefix = self._longest_prefix(sequence)
-            self._forget_within(sequence.prefix)
+            sequence.prefix = self._match_prefix(sequence)
+            self._drop_prefixes_of(sequence.prefix)
             self.running.append(sequence)
             admitted.append(sequence)
         return admitted
 
-    def _longest_prefix(self, sequence: S) -> Prefix:
-        marks = sequence.marks[:-1]  # The last is always computed, for its logits.
-        known = [*self.idle, *(each.prefix for each in self.running)]
-        source = max(known, key=lambda prefix: prefix.shared_with(marks), default=Prefix())
-        shared = source.shared_with(marks)
-        return Prefix(marks[:shared], sequence.room_needed, source.states if shared else None)
+    def _match_prefix(self, sequence: S) -> Prefix:
+        keys = sequence.keys[:-1]  # The last is always computed, for its logits.
+        candidates = [*self.idle, *(each.prefix for each in self.running)]
+        source = max(candidates, key=lambda prefix: prefix.common_length(keys), default=Prefix())
+        shared = source.common_length(keys)
+        return Prefix(
+            keys[:shared], sequence.tokens_to_reserve, source.kv_cache if shared else None
+        )
 
-    def _forget_within(self, prefix: Prefix) -> None:
+    def _drop_prefixes_of(self, prefix: Prefix) -> None:
         """Drop the idle prefixes that this one starts with, such as a conversation's last turn."""
-        self.idle = [each for each in self.idle if each.shared_with(prefix.marks) < len(each.marks)]
+        self.idle = [each for each in self.idle if each.common_length(prefix.keys) < len(each.keys)]
 
     def _evict(self) -> None:
-        del self.idle[:-_MOST_IDLE_PREFIXES]
-        while self.idle and sum(each.room for each in self.idle) > self._spare:
+        del self.idle[:-_MAX_IDLE_PREFIXES]
+        while self.idle and sum(each.reserved for each in self.idle) > self._free_tokens:
             del self.idle[0]
 
-    def _share_step(self, admitted: list[S]) -> list[Chunk[S]]:
-        """In equal parts, of which those that need less leave the rest to the others.
+    def _split_budget(self, admitted: list[S]) -> list[ScheduledChunk[S]]:
+        """Split the step's token budget equally, and pass on what a sequence does not need.
 
-        So a long prompt holds up neither the streams nor a short prompt that comes after it.
+        A long prefill therefore delays neither decoding nor a short prompt that arrives after it.
         """
         chunks = []
-        left = self._step_tokens
+        budget = self._step_tokens
         for served, sequence in enumerate(sorted(self.running, key=lambda each: each.pending)):
-            count = min(sequence.pending, max(1, left // (len(self.running) - served)))
-            start = len(sequence.prefix.marks)
-            chunks.append(Chunk(sequence, start, start + count, first=sequence in admitted))
-            left -= count
+            count = min(sequence.pending, max(1, budget // (len(self.running) - served)))
+            start = len(sequence.prefix.keys)
+            chunks.append(ScheduledChunk(sequence, start, start + count, sequence in admitted))
+            budget -= count
         return chunks

@@ -1,23 +1,26 @@
-"""The arguments and the environment that vLLM is started with. Nothing here needs vLLM."""
+"""vLLM's engine arguments, its environment and its reaper. Nothing here imports vLLM."""
 
 import math
+import multiprocessing
+import os
 import pickle
 import re
+import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from voxfleet_services.devices import Gpu, cpu_has_bfloat16, describe_gpu, gpu_index
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.devices import Gpu, cpu_has_bfloat16, describe_gpu, gpu_index
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
 
-LOGITS_FUNCTION = "voxfleet_logits_function"
-"""The key in `additional_config` for the function's maker, pickled and in hexadecimal."""
-_LOGITS_PROCESSOR = "voxfleet_services.engines.vllm.processor:FunctionProcessor"
+LOGITS_PROCESSOR_KEY = "voxfleet_logits_function"
+"""The key in `additional_config` for the processor's factory, pickled and in hexadecimal."""
+_LOGITS_PROCESSOR = "voxfleet_services.engines.vllm.core:BatchLogitsProcessor"
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _CPU_CACHE_TOKENS = 8192
@@ -30,11 +33,11 @@ _DEFAULT_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
     "VLLM_NO_USAGE_STATS": "1",
-    # A GPU would pick a runner that no CPU can test.
+    # On a GPU, vLLM would pick a model runner that no CPU can test.
     "VLLM_USE_V2_MODEL_RUNNER": "0",
     # FlashInfer compiles its sampler as the engine starts, and dies without the CUDA toolkit.
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
-    # A worker has threads, which a fork would catch holding locks.
+    # A worker has threads, and a fork could copy a lock that one of them holds.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_LOGGING_LEVEL": "ERROR",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
@@ -44,22 +47,24 @@ _DEFAULT_ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",
 }
 _DEFAULT_CPU_ENVIRONMENT = {
-    # Threads pinned to cores cannot step aside for the other workers.
+    # Threads that are pinned to cores cannot yield them to other workers.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     # The model then runs in the core process, not in a third that starts slowly and polls.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
 }
 
+_REAPER_SCRIPT = "import os, select; select.select([0, {}], [], []); os.killpg(0, 9)"
+
 
 @dataclass(frozen=True)
 class Hardware:
-    card_gb: float = 0.0
+    gpu_memory_gb: float = 0.0
     cpu_has_bfloat16: bool = False
 
     @classmethod
     def of(cls, runtime: Runtime) -> Self:
         if not runtime.on_cpu:
-            return cls(card_gb=describe_gpu(runtime.device).memory_gb)
+            return cls(gpu_memory_gb=describe_gpu(runtime.device).memory_gb)
         return cls(cpu_has_bfloat16=cpu_has_bfloat16())
 
 
@@ -71,7 +76,7 @@ def engine_arguments(
         "model": str(model.folder),
         "skip_tokenizer_init": True,
         "trust_remote_code": False,
-        "generation_config": "vllm",  # Not the folder's.
+        "generation_config": "vllm",  # Ignore the checkpoint's generation_config.json.
         "enable_prompt_embeds": True,
         "enable_prefix_caching": True,
         "disable_log_stats": True,
@@ -85,29 +90,33 @@ def engine_arguments(
     }
     overrides = {**model.vllm_args, **(config.vllm_args or {})}
     arguments |= overrides
-    placed = _on_cpu(arguments, model) if runtime.on_cpu else _on_gpu(arguments, runtime, hardware)
-    return arguments | placed | overrides | _with_logits_function(arguments, model)
+    device_arguments = (
+        _cpu_arguments(arguments, model)
+        if runtime.on_cpu
+        else _gpu_arguments(arguments, runtime, hardware)
+    )
+    return arguments | device_arguments | overrides | _logits_processor_arguments(arguments, model)
 
 
 def engine_environment(
     arguments: Mapping[str, Any], runtime: Runtime, inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """The variables to set before vLLM is imported. Only an engine's own settings override."""
+    """The variables to set before vLLM is imported. Inherited values override the defaults."""
     defaults = _DEFAULT_ENVIRONMENT | (_DEFAULT_CPU_ENVIRONMENT if runtime.on_cpu else {})
     environment = {name: inherited.get(name) or value for name, value in defaults.items()}
     if runtime.on_cpu:
-        # The count is fixed for good, and all threads wait for one that has lost its core.
-        left_to_others = 1 if runtime.cores.shared else 0
-        environment["OMP_NUM_THREADS"] = str(max(1, runtime.cores.most - left_to_others))
+        # The count cannot change later, and all threads wait for one that has lost its core.
+        reserved = 1 if runtime.cores.shared else 0
+        environment["OMP_NUM_THREADS"] = str(max(1, runtime.cores.max_threads - reserved))
         # Even an eager engine compiles at the first request for logprobs, or dies without g++.
         environment["TORCH_COMPILE_DISABLE"] = "1" if arguments["enforce_eager"] else "0"
     return environment
 
 
 def cache_environment(gpu: Gpu, cache_dir: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Keeps what is compiled for a GPU, which a container would lose with its home folder.
+    """Keep compiled kernels in the cache folder, since a container loses its home folder.
 
-    Unlike cards get their own folders, since vLLM's key for a compiled model leaves the card out.
+    Each kind of GPU gets its own folder, because vLLM's compile cache key leaves the GPU out.
     """
     folder = cache_dir / "compiled" / re.sub(r"\W+", "-", gpu.name)
     defaults = {"VLLM_CACHE_ROOT": folder / "vllm", "TRITON_CACHE_DIR": folder / "triton"}
@@ -117,8 +126,8 @@ def cache_environment(gpu: Gpu, cache_dir: Path, inherited: Mapping[str, str]) -
 def gpu_indices(arguments: Mapping[str, Any], runtime: Runtime) -> list[int]:
     """vLLM counts these within CUDA_VISIBLE_DEVICES, as PyTorch does."""
     first = gpu_index(runtime.device)
-    cards = arguments["tensor_parallel_size"] * arguments.get("pipeline_parallel_size", 1)
-    return list(range(first, first + cards))
+    count = arguments["tensor_parallel_size"] * arguments.get("pipeline_parallel_size", 1)
+    return list(range(first, first + count))
 
 
 def _dtype(runtime: Runtime, hardware: Hardware) -> str:
@@ -129,41 +138,59 @@ def _dtype(runtime: Runtime, hardware: Hardware) -> str:
     return runtime.dtype
 
 
-def _with_logits_function(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any]:
-    """vLLM makes a processor from its configuration alone, which it hashes as JSON."""
-    if not model.make_logits_function:
+def _logits_processor_arguments(
+    arguments: Mapping[str, Any], model: LanguageModel
+) -> dict[str, Any]:
+    """vLLM builds a logits processor from its config alone, which it hashes as JSON."""
+    if not model.make_logits_processor:
         return {}
-    maker = {LOGITS_FUNCTION: pickle.dumps(model.make_logits_function).hex()}
+    factory = {LOGITS_PROCESSOR_KEY: pickle.dumps(model.make_logits_processor).hex()}
     return {
         "logits_processors": [_LOGITS_PROCESSOR, *arguments.get("logits_processors", ())],
-        "additional_config": arguments.get("additional_config", {}) | maker,
+        "additional_config": arguments.get("additional_config", {}) | factory,
     }
 
 
-def _on_cpu(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any]:
-    placed: dict[str, Any] = {"enforce_eager": True}
+def _cpu_arguments(arguments: Mapping[str, Any], model: LanguageModel) -> dict[str, Any]:
+    device_arguments: dict[str, Any] = {"enforce_eager": True}
     if not arguments["kv_cache_memory_bytes"]:
-        # vLLM would take nearly all memory. A size in blocks holds the context whatever the model;
-        # one block is reserved, and the size in bytes only stops vLLM from measuring.
+        # vLLM would take nearly all memory. A size in blocks holds the context of any model. One
+        # block is reserved, and the size in bytes only stops vLLM from profiling.
         blocks = math.ceil(max(model.context, _CPU_CACHE_TOKENS) / _CPU_BLOCK_TOKENS) + 1
-        placed |= {
+        device_arguments |= {
             "block_size": _CPU_BLOCK_TOKENS,
             "num_gpu_blocks_override": blocks,
             "kv_cache_memory_bytes": 1,
         }
-    return placed
+    return device_arguments
 
 
-def _on_gpu(arguments: Mapping[str, Any], runtime: Runtime, hardware: Hardware) -> dict[str, Any]:
-    placed: dict[str, Any] = {}
+def _gpu_arguments(
+    arguments: Mapping[str, Any], runtime: Runtime, hardware: Hardware
+) -> dict[str, Any]:
+    device_arguments: dict[str, Any] = {}
     if gpu_index(runtime.device):
-        placed["device_ids"] = gpu_indices(arguments, runtime)
-    # vLLM wants its share to be free, by default most of the card, even when told the cache's size.
+        device_arguments["device_ids"] = gpu_indices(arguments, runtime)
+    # vLLM needs its share, by default most of the GPU, to be free even if the cache size is set.
     if share_gb := runtime.memory_gb or (arguments["kv_cache_memory_bytes"] or 0) / 2**30:
-        if share_gb > hardware.card_gb:
+        if share_gb > hardware.gpu_memory_gb:
             raise SetupError(
-                f"{runtime.device} has {hardware.card_gb:.1f} GiB, less than the {share_gb:g} GiB "
-                "asked for: lower `memory_gb` or `cache_gb`"
+                f"{runtime.device} has {hardware.gpu_memory_gb:.1f} GiB, less than the "
+                f"{share_gb:g} GiB asked for: lower `memory_gb` or `cache_gb`"
             )
-        placed["gpu_memory_utilization"] = share_gb / hardware.card_gb
-    return placed
+        device_arguments["gpu_memory_utilization"] = share_gb / hardware.gpu_memory_gb
+    return device_arguments
+
+
+def start_reaper() -> subprocess.Popen[bytes]:
+    """Kill this process and its children as soon as it or its parent ends, even by SIGKILL.
+
+    vLLM's core would otherwise outlive a killed worker, and keep the GPU. The reaper is a process
+    that waits for either one's pipe to close. Unlike a thread, it also works while the core hangs.
+    """
+    parent = multiprocessing.parent_process()
+    assert parent
+    os.setpgid(0, 0)
+    own_pipe, _open_until_exit = os.pipe()
+    command = [sys.executable, "-IS", "-c", _REAPER_SCRIPT.format(own_pipe)]
+    return subprocess.Popen(command, stdin=parent.sentinel, pass_fds=[own_pipe])

@@ -1,5 +1,6 @@
-"""Starts vLLM, which blocks for up to minutes, and says why when it cannot."""
+"""Starts vLLM, which can block for minutes, and reports why when that fails."""
 
+import asyncio
 import contextlib
 import dataclasses
 import difflib
@@ -8,14 +9,13 @@ import os
 import secrets
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from voxfleet_services.devices import Gpu, describe_gpu
-from voxfleet_services.engines.engine import LanguageModel
+from voxfleet_services.engines.engine import Engine, LanguageModel
 from voxfleet_services.engines.vllm.launch import (
     Hardware,
     cache_environment,
@@ -24,19 +24,34 @@ from voxfleet_services.engines.vllm.launch import (
     gpu_indices,
 )
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.devices import Gpu, describe_gpu
+from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
 
 if TYPE_CHECKING:
     from voxfleet_services.engines.vllm.client import VllmEngine
 
-# An engine's core inherits this process's environment, which suits one engine at a time.
+# An engine's core inherits this process's environment, so engines must start one at a time.
 _ENVIRONMENT_LOCK = threading.Lock()
-_USERS_ENVIRONMENT = dict(os.environ)
-"""Before any engine has set the folders for its own card."""
+_ORIGINAL_ENVIRONMENT = dict(os.environ)
+"""A copy from before any engine has set the cache folders for its own GPU."""
 
 
-def start_engine(
+@contextlib.asynccontextmanager
+async def open_vllm(
+    model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
+) -> AsyncIterator[Engine]:
+    """Engines on one GPU start one at a time, among all processes that share `cache_dir`."""
+    engine = await runtime.compute(lambda: _start_engine(model, config, runtime, cache_dir))
+    try:
+        async with in_background(engine.monitor()):
+            yield engine
+    finally:
+        await asyncio.to_thread(engine.close)
+
+
+def _start_engine(
     model: LanguageModel, config: EngineConfig, runtime: Runtime, cache_dir: Path
 ) -> "VllmEngine":
     if not importlib.util.find_spec("vllm"):
@@ -49,13 +64,13 @@ def start_engine(
     with _ENVIRONMENT_LOCK:
         os.environ.update(engine_environment(arguments, runtime, os.environ))
         if gpus:
-            os.environ.update(cache_environment(gpus[0], cache_dir, _USERS_ENVIRONMENT))
+            os.environ.update(cache_environment(gpus[0], cache_dir, _ORIGINAL_ENVIRONMENT))
         try:
             _check_device(runtime.device)
-            vllm_config = _configure(arguments)
+            vllm_config = _create_config(arguments)
             with start_lock(gpus, cache_dir):
-                return _start(vllm_config, runtime)
-        except Exception as error:  # vLLM refuses with errors of every kind.
+                return _start_core(vllm_config, runtime)
+        except Exception as error:  # vLLM raises errors of many types.
             raise SetupError(
                 f"vLLM cannot run {model.source} on {runtime.device}: {str(error) or repr(error)}"
             ) from error
@@ -63,13 +78,13 @@ def start_engine(
 
 @contextlib.contextmanager
 def start_lock(gpus: Sequence[Gpu], cache_dir: Path) -> Iterator[None]:
-    """An engine sizes itself by how a card's free memory changes while it starts.
+    """Lock the GPUs: an engine sizes its KV cache by how free memory changes as it starts.
 
-    The files are in `cache_dir`, since containers on one card share no other folder.
+    The lock files are in `cache_dir`, because containers on one GPU share no other folder.
     """
     with contextlib.ExitStack() as stack:
-        for card in sorted(gpu.uuid for gpu in gpus):  # In one order, so that none deadlock.
-            stack.enter_context(FileLock(cache_dir / "locks" / f"gpu-{card}.lock"))
+        for uuid in sorted(gpu.uuid for gpu in gpus):  # A fixed order prevents deadlock.
+            stack.enter_context(FileLock(cache_dir / "locks" / f"gpu-{uuid}.lock"))
         yield
 
 
@@ -83,8 +98,8 @@ def _check_device(device: str) -> None:
         )
 
 
-def _configure(arguments: Mapping[str, Any]) -> Any:
-    from vllm.engine.arg_utils import AsyncEngineArgs
+def _create_config(arguments: Mapping[str, Any]) -> Any:
+    from vllm import AsyncEngineArgs
 
     valid = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
     for name in arguments:
@@ -95,20 +110,20 @@ def _configure(arguments: Mapping[str, Any]) -> Any:
     return AsyncEngineArgs(**{"seed": secrets.randbits(31), **arguments}).create_engine_config()
 
 
-def _start(vllm_config: Any, runtime: Runtime) -> "VllmEngine":
+def _start_core(vllm_config: Any, runtime: Runtime) -> "VllmEngine":
     from vllm.v1.engine.async_llm import AsyncLLM
 
     from voxfleet_services.engines.vllm.client import VllmEngine
-    from voxfleet_services.engines.vllm.core import LAST_WORDS, executor_for
+    from voxfleet_services.engines.vllm.core import CRASH_LOG_VARIABLE, executor_class
 
-    executor = executor_for(vllm_config)
-    with tempfile.NamedTemporaryFile(prefix="voxfleet-") as note:
-        # Both processes keep the file open, so that it needs a name only for now.
-        os.environ[LAST_WORDS] = note.name
-        last_words = Path(note.name).open(encoding="utf-8")  # noqa: SIM115
+    executor = executor_class(vllm_config)
+    with tempfile.NamedTemporaryFile(prefix="voxfleet-") as file:
+        # Both processes keep the file open, so it can be unlinked once the core has started.
+        os.environ[CRASH_LOG_VARIABLE] = file.name
+        crash_log = Path(file.name).open(encoding="utf-8")  # noqa: SIM115
         try:
             llm = AsyncLLM(vllm_config, executor, log_stats=False, log_requests=False)
         except Exception as error:
-            with last_words:
-                raise SetupError(last_words.read().strip() or repr(error)) from error
-    return VllmEngine(llm, runtime, last_words)
+            with crash_log:
+                raise SetupError(crash_log.read().strip() or repr(error)) from error
+    return VllmEngine(llm, runtime, crash_log)

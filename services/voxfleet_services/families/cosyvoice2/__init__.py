@@ -1,12 +1,11 @@
-"""CosyVoice2: a Qwen2 writes speech tokens, and a flow and HiFT voice them as a given sample."""
+"""CosyVoice2: a Qwen2 generates speech tokens, and flow matching and HiFT turn them into audio."""
 
 from collections.abc import Collection
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2 import config
-from voxfleet_services.families.cosyvoice2.language.files import LANGUAGE_FILES
-from voxfleet_services.family import Family, TokenVocoder
-from voxfleet_services.llm.speech import SpeechModel
+from voxfleet_services.family import TokenVocoder
+from voxfleet_services.llm.family import SpeechTokenFamily, SpeechTokenModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.messages import Capability, ModelCard, Role
@@ -18,10 +17,10 @@ _WEIGHTS = (
     config.SPEECH_TOKENIZER_FILE,
     config.SPEAKER_FILE,
 )
-_FILES = tuple(dict.fromkeys([config.CONFIG_FILE, *_WEIGHTS, *LANGUAGE_FILES]))
+_FILES = tuple(dict.fromkeys([config.CONFIG_FILE, *_WEIGHTS, *config.LLM_FILES]))
 
 
-class CosyVoice2(Family):
+class CosyVoice2(SpeechTokenFamily):
     name = "cosyvoice2"
     markers = (config.CONFIG_FILE,)
     roles = (Role.SPEECH_TOKENS, Role.VOCODER)
@@ -50,12 +49,12 @@ class CosyVoice2(Family):
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:
-        from voxfleet_services.families.cosyvoice2.language.weights import export_speech_model
+        from voxfleet_services.families.cosyvoice2.llm.weights import export_speech_model
 
         export_speech_model(checkpoint)
 
-    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechModel:
-        from voxfleet_services.families.cosyvoice2.language.model import CosyVoice2SpeechModel
+    def load_speech_model(self, checkpoint: Checkpoint) -> SpeechTokenModel:
+        from voxfleet_services.families.cosyvoice2.llm.model import CosyVoice2SpeechModel
 
         return CosyVoice2SpeechModel(checkpoint)
 

@@ -1,4 +1,4 @@
-"""The parts of cosyvoice2.yaml that are used. This module does not need torch."""
+"""CosyVoice2's files, and the parts of cosyvoice2.yaml that are used. This needs no torch."""
 
 import math
 from dataclasses import replace
@@ -16,6 +16,10 @@ FLOW_FILE = "flow.pt"
 HIFT_FILE = "hift.pt"
 SPEECH_TOKENIZER_FILE = "speech_tokenizer_v2.onnx"
 SPEAKER_FILE = "campplus.onnx"
+QWEN_CONFIG_FILE = "CosyVoice-BlankEN/config.json"
+VOCABULARY_FILE = "CosyVoice-BlankEN/vocab.json"
+MERGES_FILE = "CosyVoice-BlankEN/merges.txt"
+LLM_FILES = (LLM_FILE, QWEN_CONFIG_FILE, VOCABULARY_FILE, MERGES_FILE)
 
 OUTPUT_RATE = 24_000
 MEL_BINS = 80
@@ -24,7 +28,7 @@ FRAMES_PER_TOKEN = 2
 SAMPLES_PER_TOKEN = FRAMES_PER_TOKEN * SAMPLES_PER_FRAME
 TOKENS_PER_SECOND = OUTPUT_RATE // SAMPLES_PER_TOKEN
 MAX_TOKENS = 300 * TOKENS_PER_SECOND
-"""Of a voice and its speech together, which is as far as the flow's table of noise goes."""
+"""The limit on a voice prompt and its speech together, set by the flow's table of noise."""
 
 _Sizes = Annotated[list[PositiveInt], Field(min_length=1)]
 
@@ -39,14 +43,14 @@ class SamplingConfig(BaseModel):
     top_k: PositiveInt
     win_size: PositiveInt
     tau_r: NonNegativeFloat
-    """A token is redrawn if it fills this share of the last `win_size`."""
+    """A token is resampled if it makes up this share of the last `win_size` tokens."""
 
 
 class LlmConfig(BaseModel):
     llm_input_size: PositiveInt
     llm_output_size: PositiveInt
     speech_token_size: PositiveInt
-    """Without the three ids after them, which end decoding."""
+    """Excludes the three stop ids that follow the speech tokens."""
     mix_ratio: tuple[PositiveInt, PositiveInt] = (5, 15)
     """The text tokens and speech tokens that alternate when the text is streamed."""
     sampling: SamplingConfig
@@ -143,7 +147,7 @@ class HiftConfig(BaseModel):
     f0_predictor: _F0Predictor
 
     @model_validator(mode="after")
-    def _stages_agree(self) -> Self:
+    def _check_stages(self) -> Self:
         if math.prod(self.upsample_rates) * self.istft_params.hop_len != SAMPLES_PER_FRAME:
             raise ValueError(f"upsample_rates and hop_len should multiply to {SAMPLES_PER_FRAME}")
         for key, other in (

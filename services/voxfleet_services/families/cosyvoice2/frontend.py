@@ -1,6 +1,11 @@
-"""Reduces a clip of someone speaking to a voice. This is done once, and always on the CPU."""
+"""Encodes reference audio as a voice: speech tokens, a mel spectrogram and a speaker embedding.
+
+This is done once for each voice, and always on the CPU.
+"""
 
 import numpy as np
+import torch
+import torch.nn.functional as F  # noqa: N812
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
@@ -10,29 +15,51 @@ from voxfleet_services.families.cosyvoice2.config import (
     SPEAKER_FILE,
     SPEECH_TOKENIZER_FILE,
     CosyVoice2Config,
+    MelConfig,
 )
-from voxfleet_services.families.cosyvoice2.features import flow_mel, tokenizer_mel
 from voxfleet_services.nn.fbank import Floats, kaldi_fbank
-from voxfleet_services.nn.graph import Graph
+from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel, slaney_filters
+from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
+_TOKENIZER_BINS = 128
+_POWER_FLOOR = 1e-9
+_MAGNITUDE_FLOOR = 1e-5
+
 MIN_SECONDS = 0.5
-"""The speaker's vector is made of statistics over time, which a few frames do not have."""
+"""The speaker embedding pools statistics over time, which needs more than a few frames."""
 MAX_SECONDS = 30
 """The speech tokenizer's window."""
 
 
-class VoiceEncoder:
-    batch_size = 1
-    variant = "float32"
+def tokenizer_mel(samples_16k: Floats) -> Floats:
+    """Whisper's log-mel, without partial frames or the padding to 30 s: [bins, frames]"""
+    log_mel = LogMel(_TOKENIZER_BINS)
+    mel: Floats = log_mel(torch.tensor(samples_16k), len(samples_16k) // HOP_SAMPLES).numpy()
+    return mel
 
+
+def flow_mel(samples_24k: Floats, config: MelConfig) -> Floats:
+    """The mel spectrogram that the flow continues and HiFT vocodes: [frames, bins]"""
+    margin = (config.n_fft - config.hop_size) // 2
+    padded = F.pad(torch.tensor(samples_24k)[None], (margin, margin), mode="reflect")[0]
+    frames = padded.unfold(0, config.n_fft, config.hop_size)
+    spectrum = torch.fft.rfft(frames * torch.hann_window(config.n_fft))
+    magnitudes = (spectrum.real.square() + spectrum.imag.square() + _POWER_FLOOR).sqrt()
+    filters = slaney_filters(config.num_mels, config.sampling_rate, config.n_fft, config.fmax)
+    bands = magnitudes @ filters.T
+    mel: Floats = bands.clamp(min=_MAGNITUDE_FLOOR).log().numpy()
+    return mel
+
+
+class VoiceEncoder:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._mel_config = CosyVoice2Config.read(checkpoint).feat_extractor
-        self._tokenizer = Graph(checkpoint, SPEECH_TOKENIZER_FILE, runtime)
-        self._speaker = Graph(checkpoint, SPEAKER_FILE, runtime)
+        self._tokenizer = OnnxModel(checkpoint, SPEECH_TOKENIZER_FILE, runtime)
+        self._speaker = OnnxModel(checkpoint, SPEAKER_FILE, runtime)
         self._runtime = runtime
 
     def warm_up(self) -> None:
@@ -49,18 +76,15 @@ class VoiceEncoder:
             )
         self._runtime.between_steps()
         tokens = self._tokenize(samples_16k)
+        fbank = kaldi_fbank(samples_16k)
         mel = flow_mel(samples_24k, self._mel_config)
         count = min(len(tokens), len(mel) // FRAMES_PER_TOKEN)
         return {
             "tokens": tokens[:count],
             "mel": mel[: count * FRAMES_PER_TOKEN],
-            "speaker": self._identify(samples_16k),
+            "speaker": self._speaker.run(fbank - fbank.mean(axis=0)),
         }
 
     def _tokenize(self, samples_16k: Floats) -> NDArray[np.int32]:
         mel = tokenizer_mel(samples_16k)
         return self._tokenizer.run(mel, np.array(mel.shape[1], np.int32)).astype(np.int32)
-
-    def _identify(self, samples_16k: Floats) -> Floats:
-        fbank = kaldi_fbank(samples_16k)
-        return self._speaker.run(fbank - fbank.mean(axis=0))

@@ -20,7 +20,7 @@ def parse(text: bytes) -> dict[str, Any]:
         document = yaml.load(text, _Loader)
         if not isinstance(document, dict):
             raise ValueError("it should hold named values")
-        return {key: _resolved(value, document) for key, value in document.items()}
+        return {key: _resolve(value, document) for key, value in document.items()}
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
     except RecursionError:
@@ -36,33 +36,33 @@ class _Loader(yaml.SafeLoader):
     pass
 
 
-def _arguments(loader: _Loader, _callable: str, node: yaml.Node) -> object:
+def _construct_arguments(loader: _Loader, _callable: str, node: yaml.Node) -> object:
     if isinstance(node, yaml.MappingNode):
         return loader.construct_mapping(node)
     return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else {}
 
 
-def _reference(loader: _Loader, node: Any) -> _Reference:
+def _construct_reference(loader: _Loader, node: Any) -> _Reference:
     return _Reference(loader.construct_scalar(node))
 
 
-_Loader.add_constructor("!ref", _reference)
-yaml.add_multi_constructor("!", _arguments, _Loader)
+_Loader.add_constructor("!ref", _construct_reference)
+yaml.add_multi_constructor("!", _construct_arguments, _Loader)
 
 
-def _resolved(value: object, document: dict[str, Any]) -> Any:
+def _resolve(value: object, document: dict[str, Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _resolved(each, document) for key, each in value.items()}
+        return {key: _resolve(each, document) for key, each in value.items()}
     if isinstance(value, list):
-        return [_resolved(each, document) for each in value]
-    return _evaluated(value.expression, document) if isinstance(value, _Reference) else value
+        return [_resolve(each, document) for each in value]
+    return _evaluate(value.expression, document) if isinstance(value, _Reference) else value
 
 
-def _evaluated(expression: str, document: dict[str, Any]) -> object:
+def _evaluate(expression: str, document: dict[str, Any]) -> object:
     keys = _KEY.findall(expression)
-    if absent := [key for key in keys if key not in document]:
-        raise ValueError(f"!ref names the missing key '{absent[0]}'")
-    values = [_resolved(document[key], document) for key in keys]
+    if missing := [key for key in keys if key not in document]:
+        raise ValueError(f"!ref names the missing key '{missing[0]}'")
+    values = [_resolve(document[key], document) for key in keys]
     if _KEY.fullmatch(expression):
         return values[0]
     if _PRODUCT.fullmatch(expression) and all(isinstance(each, int | float) for each in values):

@@ -1,4 +1,4 @@
-"""Loads the flow and the vocoder, each from its own file and in a precision that it can bear."""
+"""Loads the flow and HiFT, each from its own file and in a dtype that is accurate enough."""
 
 from dataclasses import replace
 
@@ -11,9 +11,8 @@ from voxfleet_services.families.cosyvoice2.config import (
     with_weights,
 )
 from voxfleet_services.families.cosyvoice2.flow.network import Flow
-from voxfleet_services.families.cosyvoice2.hift.network import Hift
-from voxfleet_services.families.cosyvoice2.hift.weight_norm import fold
-from voxfleet_services.nn.loading import choose_faithful_dtype, load_network
+from voxfleet_services.families.cosyvoice2.hift import Hift, fold_weight_norm
+from voxfleet_services.nn.loading import choose_accurate_dtype, load_network
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import Dtype
 from voxfleet_shared.errors import SetupError
@@ -25,7 +24,7 @@ _TRAINING_PREFIX = "generator."
 def flow_dtype(runtime: Runtime) -> Dtype:
     if runtime.dtype == "int8":
         raise SetupError("CosyVoice2's vocoder cannot run in int8: set its dtype to float32")
-    return _float32(runtime) if runtime.dtype == "auto" else choose_faithful_dtype(runtime)
+    return _float32(runtime) if runtime.dtype == "auto" else choose_accurate_dtype(runtime)
 
 
 def load_flow(config: FlowConfig, checkpoint: Checkpoint, runtime: Runtime) -> Flow:
@@ -39,13 +38,13 @@ def load_flow(config: FlowConfig, checkpoint: Checkpoint, runtime: Runtime) -> F
 def load_hift(config: HiftConfig, checkpoint: Checkpoint, runtime: Runtime) -> Hift:
     """Always in float32: an error in the pitch adds up in the phase of all that follows."""
     stored = with_weights(checkpoint, HIFT_FILE)
-    is_tuned = any(name.startswith(_TRAINING_PREFIX) for name in stored.shapes())
-    prefix = _TRAINING_PREFIX if is_tuned else ""
+    is_fine_tuned = any(name.startswith(_TRAINING_PREFIX) for name in stored.shapes())
+    prefix = _TRAINING_PREFIX if is_fine_tuned else ""
     hift = load_network(lambda: Hift(config), stored, prefix, runtime, _float32(runtime))
-    fold(hift)
+    fold_weight_norm(hift)
     return hift
 
 
 def _float32(runtime: Runtime) -> Dtype:
     """Choosing it also checks the device and turns TF32 off."""
-    return choose_faithful_dtype(replace(runtime, dtype="float32"))
+    return choose_accurate_dtype(replace(runtime, dtype="float32"))

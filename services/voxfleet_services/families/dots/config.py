@@ -11,7 +11,7 @@ STEM_STRIDE = 8
 """Three convolutions each halve both time and frequency."""
 
 
-class _Encoder(EncoderConfig):
+class _EncoderConfig(EncoderConfig):
     activation_function: Literal["swiglu"]
 
 
@@ -21,7 +21,7 @@ class _Rope(BaseModel):
     partial_rotary_factor: float = Field(gt=0, le=1)
 
 
-class AudioConfig(BaseModel):
+class DotsAudioConfig(BaseModel):
     encoder_type: Literal["dots"] = "dots"
     use_conv2d_stem: Literal[True]
     use_rope: Literal[True]
@@ -29,7 +29,7 @@ class AudioConfig(BaseModel):
     use_causal: Literal[False] = False
     merge_factor: Literal[1] = 1
     sampling_rate: Literal[16_000] = 16_000
-    whisper_config: _Encoder
+    whisper_config: _EncoderConfig
     rope_parameters: _Rope
     downsample_hidden_size: PositiveInt
     whisper_adapter_out_dim: PositiveInt
@@ -40,7 +40,7 @@ class AudioConfig(BaseModel):
 
 
 class DotsConfig(BaseModel):
-    audio_config: AudioConfig
+    audio_config: DotsAudioConfig
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
@@ -56,6 +56,6 @@ class DotsConfig(BaseModel):
 
     @property
     def audio_tokens(self) -> tuple[str, str, str]:
-        """What a prompt has before a clip, in the place of each of its rows, and after it."""
+        """The tokens before a clip, in the place of each of its embeddings, and after it."""
         audio = self.audio_config
         return audio.audio_comp_start, audio.audio_comp_span, audio.audio_comp_end

@@ -1,22 +1,107 @@
-"""Dots3-Note's encoder stage. Of the model's many shards, it opens only the tower's."""
+"""Dots3-Note's audio tower, with the published tensor names. It opens only its own shard."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import torch
 import torch.nn.functional as F  # noqa: N812
-from torch import Tensor
+from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.families.dots.config import STEM_STRIDE, DotsConfig
-from voxfleet_services.families.dots.network import SpeechEncoder, adapter
-from voxfleet_services.nn.batched_layers import BatchedLayers, Window
-from voxfleet_services.nn.chunked_tower import Chunk, ChunkedTower
+from voxfleet_services.families.dots.config import STEM_STRIDE, DotsAudioConfig, DotsConfig
+from voxfleet_services.nn.batching import BatchedLayers
+from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk
 from voxfleet_services.nn.config import FRAMES_PER_SECOND
 from voxfleet_services.nn.logmel import HOP_SAMPLES
+from voxfleet_services.nn.whisper_blocks import EncoderShape, SelfAttention
 from voxfleet_services.runtime import Runtime
 
+_NORM_EPSILON = 1e-6
+
 _SCOPE = "audio_encoder."
+
+
+class DotsEncoderLayer(nn.Module):
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.self_attn_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        self.self_attn = SelfAttention(shape.width, shape.heads)
+        self.final_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        self.fc1 = nn.Linear(shape.width, 2 * shape.hidden)
+        self.fc2 = nn.Linear(shape.hidden, shape.width)
+
+    def forward(
+        self, x: Tensor, score_bias: Tensor | None, rotate: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        x = x + self.self_attn(self.self_attn_layer_norm(x), score_bias, rotate)
+        gate, value = self.fc1(self.final_layer_norm(x)).chunk(2, dim=-1)
+        update: Tensor = self.fc2(F.silu(gate) * value)
+        return update.add_(x)
+
+
+class DotsSpeechEncoder(nn.Module):
+    def __init__(self, config: DotsAudioConfig) -> None:
+        super().__init__()
+        shape = EncoderShape.of(config.whisper_config)
+        channels = config.downsample_hidden_size
+        bands = math.ceil(shape.mel_bins / STEM_STRIDE)
+        self.conv2d1 = nn.Conv2d(1, channels, 3, stride=2, padding=1)
+        self.conv2d2 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
+        self.conv2d3 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
+        self.conv_out = nn.Linear(channels * bands, shape.width, bias=False)
+        self.layers = nn.ModuleList(DotsEncoderLayer(shape) for _ in range(shape.layers))
+        self.layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        rope = config.rope_parameters
+        self._theta = rope.rope_theta
+        self._pairs = int(shape.width // shape.heads * rope.partial_rotary_factor) // 2
+
+    def stem(self, mel: Tensor) -> Tensor:
+        """[bins, frames] -> [frames / 8, width]"""
+        if not mel.shape[1]:  # A convolution refuses an empty image.
+            return mel.new_zeros(0, self.conv_out.out_features)
+        image = mel[None]
+        for convolution in (self.conv2d1, self.conv2d2, self.conv2d3):
+            image = F.gelu(_convolve(convolution, image))
+        steps: Tensor = self.conv_out(image.flatten(0, 1).T)
+        return steps
+
+    def attend(self, x: Tensor, score_bias: Tensor | None = None) -> Tensor:
+        """[batch, positions, width] -> the same"""
+        rotate = self._rope(x)
+        for layer in self.layers:
+            x = layer(x, score_bias, rotate)
+        output: Tensor = self.layer_norm(x)
+        return output
+
+    def _rope(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """Partial RoPE: rotates the first dimensions of each head, and leaves the rest."""
+        pairs = self._pairs
+        rates = 1 / self._theta ** (torch.arange(pairs, device=x.device) / pairs)
+        # In float32, because bfloat16 cannot count past 256.
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] * rates
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+
+        def rotate(heads: Tensor) -> Tensor:
+            a, b, rest = heads.tensor_split([pairs, 2 * pairs], dim=-1)
+            return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
+
+        return rotate
+
+
+def _convolve(convolution: nn.Conv2d, image: Tensor) -> Tensor:
+    """With AMX, PyTorch gets a one-column bfloat16 result wrong, so pad the input to give two."""
+    stride = convolution.stride[1]
+    is_narrow = image.shape[-1] <= stride
+    result: Tensor = convolution(F.pad(image, (0, stride)) if is_narrow else image)
+    return result[..., :1] if is_narrow else result
+
+
+def _adapter(config: DotsAudioConfig) -> nn.Sequential:
+    narrow, wide = config.whisper_config.d_model, config.whisper_adapter_out_dim
+    return nn.Sequential(
+        nn.LayerNorm(narrow), nn.Linear(narrow, wide), nn.GELU(), nn.Linear(wide, wide)
+    )
 
 
 class DotsTower(ChunkedTower):
@@ -25,19 +110,19 @@ class DotsTower(ChunkedTower):
         super().__init__(runtime, config.whisper_config.num_mel_bins)
         shard = replace(checkpoint, scope=_SCOPE)
         self._encoder = self._load(
-            lambda: SpeechEncoder(config), shard, f"{_SCOPE}dots_encoder.speech_encoder."
+            lambda: DotsSpeechEncoder(config), shard, f"{_SCOPE}dots_encoder.speech_encoder."
         )
-        self._adapter = self._load(lambda: adapter(config), shard, f"{_SCOPE}audio_adapter.proj.")
+        self._adapter = self._load(lambda: _adapter(config), shard, f"{_SCOPE}audio_adapter.proj.")
         self._window_frames = config.chunk_seconds * FRAMES_PER_SECOND
-        window = Window(math.ceil(self._window_frames / STEM_STRIDE), config.whisper_config.d_model)
-        self._layers = BatchedLayers(self._encoder.attend, window)
+        positions = math.ceil(self._window_frames / STEM_STRIDE)
+        self._layers = BatchedLayers(self._encoder.attend, positions, config.whisper_config.d_model)
 
-    def _cut(self, samples: Tensor) -> Iterator[Chunk]:
+    def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]:
         for window in samples.split(self._window_frames * HOP_SAMPLES):
             mel = self._mel(window, self._window_frames, keep=len(window) // HOP_SAMPLES)
-            yield Chunk(mel, tokens=math.ceil(len(window) / (STEM_STRIDE * HOP_SAMPLES)))
+            yield MelChunk(mel, tokens=math.ceil(len(window) / (STEM_STRIDE * HOP_SAMPLES)))
 
-    def _embed(self, chunk: Chunk) -> Tensor:
+    def _embed(self, chunk: MelChunk) -> Tensor:
         # Frames are rounded down and tokens up, so the last token may have none and start as zeros.
         steps = self._encoder.stem(chunk.mel)
         return F.pad(steps, (0, 0, 0, chunk.tokens - len(steps)))

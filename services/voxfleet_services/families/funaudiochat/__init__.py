@@ -15,14 +15,14 @@ class FunAudioChat(LlmFamily):
     model_types = ("funaudiochat",)
     settings = (*LlmFamily.settings, "cuda_graphs")
 
-    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
         return FunAudioChatPromptFormat()
 
     def clip_seconds(self, checkpoint: Checkpoint) -> float:
-        return FunAudioChatConfig.read(checkpoint).longest_seconds
+        return FunAudioChatConfig.read(checkpoint).max_seconds
 
     def tower_config(self, checkpoint: Checkpoint) -> FunAudioChatConfig:
         return FunAudioChatConfig.read(checkpoint)

@@ -11,7 +11,7 @@ POSITIONS_PER_ROW = 2
 ROWS_PER_SECOND = POSITIONS_PER_SECOND // POSITIONS_PER_ROW
 
 
-class AudioConfig(EncoderConfig):
+class FunAudioConfig(EncoderConfig):
     activation_function: Literal["gelu"] = "gelu"
     continuous_features_mode: Literal["replace", "add"]
     output_dim: PositiveInt
@@ -23,7 +23,7 @@ class AudioConfig(EncoderConfig):
     pad_token_id: NonNegativeInt | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_sizes(self) -> Self:
         if self.n_window % (positions := POSITIONS_PER_ROW * self.group_size):
             raise ValueError(f"n_window should be a multiple of a token's {positions} positions")
         adds = self.continuous_features_mode == "add"
@@ -37,7 +37,7 @@ class _Preprocessor(BaseModel):
 
 
 class FunAudioChatConfig(BaseModel):
-    audio_config: AudioConfig
+    audio_config: FunAudioConfig
     preprocessor: _Preprocessor = _Preprocessor()
 
     @classmethod
@@ -56,5 +56,5 @@ class FunAudioChatConfig(BaseModel):
         return ROWS_PER_SECOND / self.audio_config.group_size
 
     @property
-    def longest_seconds(self) -> int:
+    def max_seconds(self) -> int:
         return self.preprocessor.chunk_length

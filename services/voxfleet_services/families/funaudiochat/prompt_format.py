@@ -34,7 +34,7 @@ class FunAudioChatPromptFormat(PromptFormat):
     placeholder = "<|AUDIO|>"
     stop_tokens = ("<|im_end|>",)
     sets_thinking = False  # As upstream.
-    writes_tools = True
+    renders_tools = True
     instruction = "Please help me transcribe the audio."
 
     def content(self, parts: Sequence[str | Audio]) -> str:
@@ -42,18 +42,18 @@ class FunAudioChatPromptFormat(PromptFormat):
         return "\n".join(part if isinstance(part, str) else clip for part in parts)
 
     def messages(self, messages: list[Json], tools: Sequence[Json]) -> list[Json]:
-        opening = list(itertools.takewhile(lambda each: each["role"] == "system", messages))
+        leading = list(itertools.takewhile(lambda each: each["role"] == "system", messages))
         # The speech head is not run, so the model must not be told to use it.
-        system = "\n".join(each["content"] for each in opening).replace(_WITH_SPEECH, _TEXT_ONLY)
+        system = "\n".join(each["content"] for each in leading).replace(_WITH_SPEECH, _TEXT_ONLY)
         if _TEXT_ONLY not in system:
             system = f"{_TEXT_ONLY} {system}".rstrip()
         if tools:
             system += "\n".join([_BEFORE_TOOLS, *map(_as_json, tools), _AFTER_TOOLS])
-        return [{"role": "system", "content": system}, *_as_text(messages[len(opening) :])]
+        return [{"role": "system", "content": system}, *_as_text(messages[len(leading) :])]
 
 
 def _as_text(messages: Sequence[Json]) -> Iterator[Json]:
-    """Neighbouring results make one message from the user."""
+    """Consecutive tool results become one user message."""
     for are_results, group in itertools.groupby(messages, lambda each: each["role"] == "tool"):
         if are_results:
             results = (f"<tool_response>\n{each['content']}\n</tool_response>" for each in group)
@@ -63,14 +63,14 @@ def _as_text(messages: Sequence[Json]) -> Iterator[Json]:
 
 
 def _with_calls(message: Json) -> Json:
-    calls = (_call(**each["function"]) for each in message.get("tool_calls", ()))
+    calls = (_format_call(**each["function"]) for each in message.get("tool_calls", ()))
     lines = filter(None, [message["content"], *calls])
     return {"role": message["role"], "content": "\n".join(lines)}
 
 
-def _call(name: str, arguments: object) -> str:
-    written = arguments if isinstance(arguments, str) else _as_json(arguments)
-    return f'{CALL}\n{{"name": {_as_json(name)}, "arguments": {written}}}\n{END_CALL}'
+def _format_call(name: str, arguments: object) -> str:
+    text = arguments if isinstance(arguments, str) else _as_json(arguments)
+    return f'{CALL}\n{{"name": {_as_json(name)}, "arguments": {text}}}\n{END_CALL}'
 
 
 def _as_json(value: object) -> str:

@@ -18,7 +18,7 @@ class Moss(LlmFamily):
     capabilities = (Capability.TRANSCRIPTION, Capability.DIARIZATION, Capability.EMBEDDING)
     window_seconds = LONGEST_CLIP_S  # It keeps track of a speaker only within a window.
 
-    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, body="model.language_model.", head="lm_head.")
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:

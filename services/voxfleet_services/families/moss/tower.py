@@ -1,4 +1,4 @@
-"""MOSS's encoder stage: Whisper on whole windows, then an adaptor."""
+"""MOSS's audio tower: Whisper on whole windows, then an adaptor."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.moss.config import MossConfig
-from voxfleet_services.nn.batched_layers import BatchedLayers, Window
-from voxfleet_services.nn.chunked_tower import Chunk, ChunkedTower, in_groups
+from voxfleet_services.nn.batching import BatchedLayers
+from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
 from voxfleet_services.nn.logmel import HOP_SAMPLES
 from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
 from voxfleet_services.runtime import Runtime
@@ -23,23 +23,24 @@ class MossTower(ChunkedTower):
             lambda: WhisperEncoder(shape), checkpoint, "model.whisper_encoder."
         )
         self._adaptor = self._load(lambda: _adaptor(config), checkpoint, "model.vq_adaptor.layers.")
-        window = Window(shape.positions, shape.width, always_full=True)
-        self._layers = BatchedLayers(self._encoder.attend, window)
+        self._layers = BatchedLayers(
+            self._encoder.attend, shape.positions, shape.width, always_full=True
+        )
         self._window_frames = shape.positions * FRAMES_PER_POSITION
-        self._merged = config.audio_merge_size
+        self._merge_size = config.audio_merge_size
 
-    def _cut(self, samples: Tensor) -> Iterator[Chunk]:
-        token_samples = self._merged * FRAMES_PER_POSITION * HOP_SAMPLES
+    def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]:
+        token_samples = self._merge_size * FRAMES_PER_POSITION * HOP_SAMPLES
         for window in samples.split(self._window_frames * HOP_SAMPLES):
             # The silence that fills a window is attended to, as it was in training.
             mel = self._mel(window, self._window_frames)
-            yield Chunk(mel, tokens=math.ceil(len(window) / token_samples))
+            yield MelChunk(mel, tokens=math.ceil(len(window) / token_samples))
 
-    def _embed(self, chunk: Chunk) -> Tensor:
+    def _embed(self, chunk: MelChunk) -> Tensor:
         return self._encoder.embed(chunk.mel)
 
     def _project(self, states: Tensor) -> Tensor:
-        rows: Tensor = self._adaptor(in_groups(states, self._merged).flatten(1))
+        rows: Tensor = self._adaptor(stack_rows(states, self._merge_size).flatten(1))
         return rows
 
 

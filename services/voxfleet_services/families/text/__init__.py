@@ -7,7 +7,7 @@ from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_shared.messages import Capability, Role
 
 
-class Text(LlmFamily):
+class TextLlm(LlmFamily):
     name = "text"
     model_types = tuple(ARCHITECTURES)
     roles = (Role.DECODER,)
@@ -16,8 +16,11 @@ class Text(LlmFamily):
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return super().is_complete(checkpoint, role) and checkpoint.has("tokenizer.json")
 
-    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.whole(checkpoint)
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
         return PromptFormat()
+
+
+Text = TextLlm  # SHIM

@@ -2,14 +2,26 @@
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.ultravox.config import UltravoxConfig
-from voxfleet_services.families.ultravox.prompt_format import UltravoxPromptFormat
 from voxfleet_services.family import Tower
 from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.family import LlmFamily
-from voxfleet_services.llm.prompt_format import PromptFormat
+from voxfleet_services.llm.prompt_format import PromptFormat, hints
 from voxfleet_services.runtime import Runtime
+from voxfleet_shared.chat import Audio, Turn
+from voxfleet_shared.transcription import DecodingOptions
 
 _REFERENCES = {"tower": "audio_model_id", "decoder": "text_model_id"}
+
+
+class UltravoxPromptFormat(PromptFormat):
+    """The text model's own format, with a placeholder wherever a clip stands."""
+
+    placeholder = "<|audio|>"
+
+    def transcription(self, decoding: DecodingOptions) -> list[Turn]:
+        # The model was trained to treat a clip as the text that is spoken in it.
+        instruction = hints(decoding) + "Repeat the following text, without any explanation: "
+        return [Turn(role="user", parts=(instruction, Audio()))]
 
 
 class Ultravox(LlmFamily):
@@ -25,7 +37,7 @@ class Ultravox(LlmFamily):
             named |= {} if config.get("text_config") else {"text_config": described_at}
         return named
 
-    def own_backbone(self, checkpoint: Checkpoint) -> Backbone:
+    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:

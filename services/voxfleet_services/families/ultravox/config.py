@@ -39,7 +39,7 @@ class _OwnSettings(BaseModel):
 
     @field_validator("audio_model_lora_config", "text_model_lora_config")
     @classmethod
-    def _merged(cls, lora: _Lora | None) -> _Lora | None:
+    def _reject_unmerged(cls, lora: _Lora | None) -> _Lora | None:
         if lora and lora.r:
             raise ValueError("a LoRA adapter must be merged into the weights first")
         return lora
@@ -51,7 +51,7 @@ class UltravoxConfig(_OwnSettings):
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
-        """A model that is referred to describes itself: an inline copy may be incomplete."""
+        """Prefer a referenced model's own config, since an inline copy may be incomplete."""
         own = checkpoint.read_config(_OwnSettings)
         if tower := checkpoint.parts.get("tower"):
             audio = tower.read_config(WhisperEncoderConfig)

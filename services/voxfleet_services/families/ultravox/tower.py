@@ -1,4 +1,4 @@
-"""Ultravox's encoder stage: Whisper on the clip's own length, then a projector."""
+"""Ultravox's audio tower: Whisper on the clip's own length, then a projector."""
 
 import math
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.ultravox.config import UltravoxConfig
-from voxfleet_services.nn.batched_layers import BatchedLayers, Window
-from voxfleet_services.nn.chunked_tower import Chunk, ChunkedTower, in_groups
+from voxfleet_services.nn.batching import BatchedLayers
+from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
 from voxfleet_services.nn.logmel import HOP_SAMPLES
 from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 
 _OWN_ENCODER = "audio_tower."
-_FEWEST_FRAMES = 2
+_MIN_FRAMES = 2
 _NORM_EPSILON = 1e-6
 
 
@@ -47,32 +47,32 @@ class UltravoxTower(ChunkedTower):
         self._projector = self._load(
             lambda: Projector(config), checkpoint, "multi_modal_projector."
         )
-        self._layers = BatchedLayers(self._encoder.attend, Window(shape.positions, shape.width))
+        self._layers = BatchedLayers(self._encoder.attend, shape.positions, shape.width)
         self._window_frames = shape.positions * FRAMES_PER_POSITION
-        self._stacked = config.stack_factor
+        self._stack_factor = config.stack_factor
 
-    def _cut(self, samples: Tensor) -> Iterator[Chunk]:
-        token_frames = self._stacked * FRAMES_PER_POSITION
-        mel = self._mel(samples, max(_FEWEST_FRAMES, math.ceil(len(samples) / HOP_SAMPLES)))
+    def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]:
+        token_frames = self._stack_factor * FRAMES_PER_POSITION
+        mel = self._mel(samples, max(_MIN_FRAMES, math.ceil(len(samples) / HOP_SAMPLES)))
         for index, window in enumerate(mel.split(self._window_frames, dim=1)):
             frames = window.shape[1]
             tokens = math.ceil(frames / token_frames)
             # Upstream fills every window but the first with zeros. They are not attended to, so
             # only those that the last token is made from need to be computed.
-            filled = min(tokens * token_frames, self._window_frames) if index else frames
+            padded = min(tokens * token_frames, self._window_frames) if index else frames
             keys = math.ceil(frames / FRAMES_PER_POSITION)
-            yield Chunk(F.pad(window, (0, filled - frames)), tokens, keys)
+            yield MelChunk(F.pad(window, (0, padded - frames)), tokens, keys)
 
-    def _embed(self, chunk: Chunk) -> Tensor:
+    def _embed(self, chunk: MelChunk) -> Tensor:
         return self._encoder.embed(chunk.mel)
 
     def _project(self, states: Tensor) -> Tensor:
-        rows: Tensor = self._projector(in_groups(states, self._stacked).flatten(1))
+        rows: Tensor = self._projector(stack_rows(states, self._stack_factor).flatten(1))
         return rows
 
 
 def _encoder_weights(checkpoint: Checkpoint) -> tuple[Checkpoint, str]:
-    """Where they are, and their prefix. A checkpoint's own were tuned from those it refers to."""
+    """The encoder's checkpoint and prefix. Ultravox's own fine-tuned weights take precedence."""
     whisper = checkpoint.parts.get("tower")
     if whisper and not any(name.startswith(_OWN_ENCODER) for name in checkpoint.shapes()):
         return whisper, "model.encoder."

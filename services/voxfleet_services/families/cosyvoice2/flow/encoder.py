@@ -1,4 +1,4 @@
-"""Turns embedded tokens into the frames that guide the flow."""
+"""The upsampling Conformer encoder, which turns token embeddings into the flow's condition."""
 
 import math
 
@@ -8,22 +8,22 @@ from torch import Tensor, nn
 
 from voxfleet_services.families.cosyvoice2.config import FRAMES_PER_TOKEN, ConformerConfig
 from voxfleet_services.families.cosyvoice2.flow.layers import (
-    Convolution,
-    hide_later_chunks,
-    join_heads,
-    named,
+    CausalConv1d,
+    chunk_causal_mask,
+    merge_heads,
+    named_sequential,
     split_heads,
 )
 
 _BLOCKS_AFTER_UPSAMPLING = 4
 _BLOCK_NORM_EPSILON = 1e-12
 _POSITION_BASE = 10_000
-_QUERIES_AT_ONCE = 256
-"""Scores by distance cannot be left to a fused kernel, and all of them would take gigabytes."""
+_QUERY_BLOCK_SIZE = 256
+"""No fused kernel computes relative position scores, and all at once would take gigabytes."""
 
 
 class RelativeAttention(nn.Module):
-    """Transformer-XL's: a score is the sum of one for the key's content and one for its place."""
+    """Transformer-XL's attention: each score is a content term plus a relative position term."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -36,62 +36,62 @@ class RelativeAttention(nn.Module):
         self.pos_bias_v = nn.Parameter(torch.empty(heads, width // heads))
         self._heads = heads
 
-    def forward(self, x: Tensor, distances: Tensor, score_bias: Tensor | None) -> Tensor:
-        queries, keys, values, places = (
+    def forward(self, x: Tensor, pos_emb: Tensor, score_bias: Tensor | None) -> Tensor:
+        queries, keys, values, positions = (
             split_heads(each, self._heads)
             for each in (
                 self.linear_q(x),
                 self.linear_k(x),
                 self.linear_v(x),
-                self.linear_pos(distances),
+                self.linear_pos(pos_emb),
             )
         )
-        for_content = queries + self.pos_bias_u[:, None]
-        for_place = (queries + self.pos_bias_v[:, None]) / math.sqrt(queries.shape[-1])
+        content_queries = queries + self.pos_bias_u[:, None]
+        position_queries = (queries + self.pos_bias_v[:, None]) / math.sqrt(queries.shape[-1])
         attended = []
-        for start in range(0, x.shape[1], _QUERIES_AT_ONCE):
-            rows = slice(start, start + _QUERIES_AT_ONCE)
-            bias = _scores_by_place(for_place[:, :, rows], places, start)
+        for start in range(0, x.shape[1], _QUERY_BLOCK_SIZE):
+            rows = slice(start, start + _QUERY_BLOCK_SIZE)
+            bias = _position_scores(position_queries[:, :, rows], positions, start)
             if score_bias is not None:
                 bias += score_bias[rows]
             attended.append(
-                F.scaled_dot_product_attention(for_content[:, :, rows], keys, values, bias)
+                F.scaled_dot_product_attention(content_queries[:, :, rows], keys, values, bias)
             )
-        output: Tensor = self.linear_out(join_heads(torch.cat(attended, dim=2)))
+        output: Tensor = self.linear_out(merge_heads(torch.cat(attended, dim=2)))
         return output
 
 
-class Block(nn.Module):
+class ConformerBlock(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         width, hidden = config.output_size, config.linear_units
         self.norm_mha = nn.LayerNorm(width, _BLOCK_NORM_EPSILON)
         self.self_attn = RelativeAttention(width, config.attention_heads)
         self.norm_ff = nn.LayerNorm(width, _BLOCK_NORM_EPSILON)
-        self.feed_forward = named(
+        self.feed_forward = named_sequential(
             w_1=nn.Linear(width, hidden), act=nn.SiLU(), w_2=nn.Linear(hidden, width)
         )
 
-    def forward(self, x: Tensor, distances: Tensor, score_bias: Tensor | None) -> Tensor:
-        x = x + self.self_attn(self.norm_mha(x), distances, score_bias)
+    def forward(self, x: Tensor, pos_emb: Tensor, score_bias: Tensor | None) -> Tensor:
+        x = x + self.self_attn(self.norm_mha(x), pos_emb, score_bias)
         update: Tensor = self.feed_forward(self.norm_ff(x))
         return update.add_(x)
 
 
-class Blocks(nn.ModuleList):
+class ConformerStack(nn.ModuleList):
     def __init__(self, config: ConformerConfig, count: int, chunk: int) -> None:
-        super().__init__(Block(config) for _ in range(count))
+        super().__init__(ConformerBlock(config) for _ in range(count))
         self._chunk = chunk
 
     def forward(self, x: Tensor, chunked: bool) -> Tensor:
-        distances = _distances(x)
-        score_bias = hide_later_chunks(x, self._chunk) if chunked else None
+        pos_emb = _relative_positions(x)
+        score_bias = chunk_causal_mask(x, self._chunk) if chunked else None
         for block in self:
-            x = block(x, distances, score_bias)
+            x = block(x, pos_emb, score_bias)
         return x
 
 
-class Embedding(nn.Module):
+class InputProjection(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.out = nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width))
@@ -102,20 +102,22 @@ class Embedding(nn.Module):
         return embedded * self._gain
 
 
-class Encoder(nn.Module):
+class UpsampleConformerEncoder(nn.Module):
     def __init__(self, config: ConformerConfig, lookahead: int) -> None:
         super().__init__()
         width, chunk = config.output_size, config.static_chunk_size
-        self.embed = Embedding(config.input_size, width)
-        self.pre_lookahead_layer = named(
-            conv1=Convolution(width, width, 1 + lookahead, ahead=lookahead),
+        self.embed = InputProjection(config.input_size, width)
+        self.pre_lookahead_layer = named_sequential(
+            conv1=CausalConv1d(width, width, 1 + lookahead, ahead=lookahead),
             act=nn.LeakyReLU(),
-            conv2=Convolution(width, width, 3),
+            conv2=CausalConv1d(width, width, 3),
         )
-        self.encoders = Blocks(config, config.num_blocks, chunk)
-        self.up_layer = named(conv=Convolution(width, width, 5))
-        self.up_embed = Embedding(width, width)
-        self.up_encoders = Blocks(config, _BLOCKS_AFTER_UPSAMPLING, chunk * FRAMES_PER_TOKEN)
+        self.encoders = ConformerStack(config, config.num_blocks, chunk)
+        self.up_layer = named_sequential(conv=CausalConv1d(width, width, 5))
+        self.up_embed = InputProjection(width, width)
+        self.up_encoders = ConformerStack(
+            config, _BLOCKS_AFTER_UPSAMPLING, chunk * FRAMES_PER_TOKEN
+        )
         self.after_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, lookahead: int, chunked: bool) -> Tensor:
@@ -132,7 +134,7 @@ class Encoder(nn.Module):
         return frames
 
 
-def _distances(x: Tensor) -> Tensor:
+def _relative_positions(x: Tensor) -> Tensor:
     """Sinusoids of a query's index minus a key's, largest first: [1, 2 * positions - 1, width]"""
     _, positions, width = x.shape
     rates = _POSITION_BASE ** -(torch.arange(0, width, 2, device=x.device) / width)
@@ -141,11 +143,11 @@ def _distances(x: Tensor) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).view(1, -1, width).to(x.dtype)
 
 
-def _scores_by_place(queries: Tensor, places: Tensor, start: int) -> Tensor:
+def _position_scores(queries: Tensor, positions: Tensor, start: int) -> Tensor:
     """[batch, heads, queries, keys], for consecutive queries from the position `start` on."""
-    count, keys = queries.shape[2], (places.shape[2] + 1) // 2
-    within_reach = places[:, :, keys - start - count : 2 * keys - 1 - start]
-    by_distance = queries @ within_reach.mT
+    count, keys = queries.shape[2], (positions.shape[2] + 1) // 2
+    in_range = positions[:, :, keys - start - count : 2 * keys - 1 - start]
+    by_distance = queries @ in_range.mT
     # The last query finds its keys in the first columns, and each earlier one a column later.
     shifts = torch.arange(count - 1, -1, -1, device=queries.device)
     columns = shifts[:, None] + torch.arange(keys, device=queries.device)

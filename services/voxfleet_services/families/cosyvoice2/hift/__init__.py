@@ -1,1 +1,0 @@
-"""HiFT, the vocoder: from a mel spectrogram to samples. Modules have the published names."""

@@ -1,1 +1,0 @@
-"""The language model, which turns text into speech tokens."""

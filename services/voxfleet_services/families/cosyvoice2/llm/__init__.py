@@ -1,0 +1,1 @@
+"""The LLM, which turns text into speech tokens."""

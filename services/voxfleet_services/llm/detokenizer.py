@@ -1,0 +1,151 @@
+"""The incremental detokenizer, which also parses reasoning, tool calls and stop strings.
+
+Its state depends only on the tokens that it has read, one at a time. So a worker that takes over a
+request can replay the released tokens, and reach exactly the same state.
+"""
+
+import codecs
+import json
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from voxfleet_services.llm.prompt_format import CALL, END_CALL, END_THINK, THINK
+from voxfleet_services.llm.tokenizer import ChatTokenizer
+from voxfleet_shared.chat import ChatDelta, ChosenToken, ToolCall, Tools
+from voxfleet_shared.messages import Finish, Token, TokenLogprob
+
+_MIN_LOGPROB = -9999.0
+"""JSON has no infinity."""
+_NO_TOOLS = Tools()
+
+
+class _Section(Enum):
+    CONTENT = auto()
+    REASONING = auto()
+    CALL = auto()
+
+
+class StopChecker:
+    """Passes text up to the first stop string, and holds back whatever might begin one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.stopped = False
+        self._stops = stops
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        text, self._held = self._held + text, ""
+        if self.stopped:
+            return ""
+        if found := [text.index(stop) for stop in self._stops if stop in text]:
+            self.stopped = True
+            return text[: min(found)]
+        partial_matches = (
+            at for at in range(len(text)) for s in self._stops if s.startswith(text[at:])
+        )
+        safe = next(partial_matches, len(text))
+        self._held = text[safe:]
+        return text[:safe]
+
+    def flush(self) -> str:
+        held, self._held = self._held, ""
+        return held
+
+
+class ChatDetokenizer:
+    def __init__(
+        self,
+        tokenizer: ChatTokenizer,
+        prompt: Sequence[int],
+        stop: Sequence[str] = (),
+        tools: Tools = _NO_TOOLS,
+        with_logprobs: bool = False,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._tools = tools
+        self._with_logprobs = with_logprobs
+        self._stops = StopChecker(stop)
+        tags = {THINK: _Section.REASONING, END_THINK: _Section.CONTENT}
+        tags |= {CALL: _Section.CALL, END_CALL: _Section.CONTENT} if tools.schemas else {}
+        self._tags = {tokenizer.token_id(tag): section for tag, section in tags.items()}
+        self._end_think = tokenizer.token_id(END_THINK)
+        # Some templates end the prompt with the opening reasoning tag.
+        last = next((n for n in reversed(prompt) if tokenizer.to_bytes(n) != b"\n"), None)
+        in_reasoning = last is not None and last == tokenizer.token_id(THINK)
+        self._section = _Section.REASONING if in_reasoning else _Section.CONTENT
+        self._strip_leading = in_reasoning or not tokenizer.is_byte_level
+        # Buffers the bytes of an incomplete character.
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._texts = dict.fromkeys(_Section, "")
+        self._calls: list[ToolCall] = []
+        self._logprobs: list[ChosenToken] = []
+        self._has_called = False
+
+    @property
+    def is_done(self) -> bool:
+        return self._stops.stopped or (self._has_called and not self._tools.parallel)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._texts[_Section.CONTENT] or self._texts[_Section.REASONING] or self._calls)
+
+    def read(self, token: Token) -> None:
+        section = self._tags.get(token.id)
+        if section and (self._section is not _Section.REASONING or token.id == self._end_think):
+            self._enter(section)
+            return
+        text = self._utf8.decode(self._tokenizer.to_bytes(token.id))
+        if self._strip_leading:
+            text = text.lstrip()
+            self._strip_leading = not text
+        if self._section is _Section.CONTENT:
+            text = self._stops.feed(text)
+            if self._with_logprobs:
+                self._logprobs.append(self._chosen_token(token))
+        self._texts[self._section] += text
+
+    def take(self, tokens: Sequence[Token] = (), ending: Finish | None = None) -> ChatDelta:
+        """Return what is new since the last call."""
+        if ending:
+            self._enter(_Section.CONTENT)
+        delta = ChatDelta(
+            tokens=tuple(tokens),
+            ending=ending,
+            content=self._texts[_Section.CONTENT],
+            reasoning=self._texts[_Section.REASONING],
+            tool_calls=tuple(self._calls),
+            logprobs=tuple(self._logprobs),
+        )
+        self._texts |= {_Section.CONTENT: "", _Section.REASONING: ""}
+        self._calls, self._logprobs = [], []
+        return delta
+
+    def _enter(self, section: _Section) -> None:
+        self._texts[_Section.CONTENT] += self._stops.flush()
+        call_text, self._texts[_Section.CALL] = self._texts[_Section.CALL], ""
+        if call := _parse_call(call_text):
+            self._calls.append(call)
+            self._has_called = True
+        else:
+            self._texts[_Section.CONTENT] += call_text  # A malformed call is kept as content.
+        self._section, self._strip_leading = section, True
+
+    def _chosen_token(self, token: Token) -> ChosenToken:
+        top = tuple(self._token_logprob(*each) for each in token.likeliest)
+        return ChosenToken(**dict(self._token_logprob(token.id, token.logprob)), top_logprobs=top)
+
+    def _token_logprob(self, token_id: int, logprob: float) -> TokenLogprob:
+        data = self._tokenizer.to_bytes(token_id)
+        text = data.decode(errors="replace")
+        return TokenLogprob(token=text, bytes=tuple(data), logprob=max(logprob, _MIN_LOGPROB))
+
+
+def _parse_call(text: str) -> ToolCall | None:
+    try:
+        call = json.loads(text, strict=False)
+        arguments = call.get("arguments") or {}
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        return ToolCall(name=call["name"], arguments=arguments.encode(errors="replace").decode())
+    except (AttributeError, KeyError, RecursionError, ValueError):
+        return None
