@@ -9,24 +9,9 @@ from typing import Literal, Self
 from voxfleet_gateway.asr.languages import language_name
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.notices import warnings_field
-from voxfleet_gateway.schemas.transcription import (
-    CueLimits,
-    DiarizedTranscript,
-    DurationUsage,
-    JsonTranscript,
-    LogprobObject,
-    SpeakerSegment,
-    TranscriptFormat,
-    TranscriptReply,
-    TranscriptSummary,
-    TranslationForm,
-    VerboseSegment,
-    VerboseTranscript,
-    WithSegments,
-    WithSpeaker,
-    WithWords,
-)
+from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat, TranslationForm
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.transcription import Scores
 
@@ -50,7 +35,7 @@ class FormatOptions:
         return cls(form.response_format, form.wants_words, form.cue_limits, form.wants_speakers)
 
 
-def render(transcript: Transcript, options: FormatOptions) -> TranscriptReply | str:
+def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptReply | str:
     match options.format:
         case TranscriptFormat.JSON:
             return _to_json(transcript, options.show_speakers)
@@ -66,9 +51,9 @@ def render(transcript: Transcript, options: FormatOptions) -> TranscriptReply | 
             return to_vtt(transcript, options.cue_limits)
 
 
-def summarise(transcript: Transcript) -> TranscriptSummary:
+def summarise(transcript: Transcript) -> wire.TranscriptSummary:
     """The fields that every JSON format has, as does a stream's last event."""
-    summary: TranscriptSummary = {
+    summary: wire.TranscriptSummary = {
         "text": transcript.text,
         "languages": [{"code": code} for code in transcript.languages],
     }
@@ -77,7 +62,7 @@ def summarise(transcript: Transcript) -> TranscriptSummary:
     return {**summary, **warnings_field(transcript.notices)}
 
 
-def speaker_segment(number: int, passage: Passage) -> SpeakerSegment:
+def speaker_segment(number: int, passage: Passage) -> wire.SpeakerSegment:
     assert passage.speaker
     return {
         "type": "transcript.text.segment",
@@ -89,7 +74,7 @@ def speaker_segment(number: int, passage: Passage) -> SpeakerSegment:
     }
 
 
-def logprob_objects(tokens: Sequence[TokenLogprob]) -> list[LogprobObject]:
+def logprob_objects(tokens: Sequence[TokenLogprob]) -> list[wire.LogprobObject]:
     return [{"token": each.token, "bytes": each.bytes, "logprob": each.logprob} for each in tokens]
 
 
@@ -101,14 +86,14 @@ def _to_text(transcript: Transcript, show_speakers: bool) -> str:
     return "".join(f"{speaker}: {text}\n" if speaker else f"{text}\n" for speaker, text in texts)
 
 
-def _to_json(transcript: Transcript, show_speakers: bool) -> JsonTranscript:
-    turns: WithSegments = {"segments": _speaker_segments(transcript)} if show_speakers else {}
+def _to_json(transcript: Transcript, show_speakers: bool) -> wire.JsonTranscript:
+    turns: wire.WithSegments = {"segments": _speaker_segments(transcript)} if show_speakers else {}
     return {**summarise(transcript), **turns, "usage": _usage(transcript)}
 
 
-def _to_verbose_json(transcript: Transcript, list_words: bool) -> VerboseTranscript:
+def _to_verbose_json(transcript: Transcript, list_words: bool) -> wire.VerboseTranscript:
     language = transcript.written_language
-    words: WithWords = {}
+    words: wire.WithWords = {}
     if list_words:
         words["words"] = [
             {"word": word.text.strip(), "start": word.start, "end": word.end, **_speaker(passage)}
@@ -126,7 +111,7 @@ def _to_verbose_json(transcript: Transcript, list_words: bool) -> VerboseTranscr
     }
 
 
-def _to_diarized_json(transcript: Transcript) -> DiarizedTranscript:
+def _to_diarized_json(transcript: Transcript) -> wire.DiarizedTranscript:
     return {
         "task": _TASKS[transcript.decoding.capability],
         "duration": round(transcript.seconds, 3),
@@ -136,16 +121,16 @@ def _to_diarized_json(transcript: Transcript) -> DiarizedTranscript:
     }
 
 
-def _usage(transcript: Transcript) -> DurationUsage:
+def _usage(transcript: Transcript) -> wire.DurationUsage:
     return {"type": "duration", "seconds": math.ceil(transcript.seconds)}
 
 
-def _speaker_segments(transcript: Transcript) -> list[SpeakerSegment]:
+def _speaker_segments(transcript: Transcript) -> list[wire.SpeakerSegment]:
     labelled = (passage for passage in transcript.passages if passage.speaker)
     return [speaker_segment(*each) for each in enumerate(labelled)]
 
 
-def _verbose_segments(transcript: Transcript) -> Iterator[VerboseSegment]:
+def _verbose_segments(transcript: Transcript) -> Iterator[wire.VerboseSegment]:
     ids = itertools.count()
     for passage in transcript.passages:
         scores = passage.scores or Scores()
@@ -166,5 +151,5 @@ def _verbose_segments(transcript: Transcript) -> Iterator[VerboseSegment]:
             }
 
 
-def _speaker(passage: Passage) -> WithSpeaker:
+def _speaker(passage: Passage) -> wire.WithSpeaker:
     return {"speaker": passage.speaker} if passage.speaker else {}

@@ -2,18 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ValidationInfo,
-    WithJsonSchema,
-)
+from pydantic import BaseModel, BeforeValidator, ValidationInfo, WithJsonSchema
 from typing_extensions import TypedDict
 
-from voxfleet_gateway.schemas.fields import (
-    Fields,
-    Name,
-)
+from voxfleet_gateway.schemas.fields import Fields, Name
 from voxfleet_gateway.schemas.json_parsing import decode_base64
 
 

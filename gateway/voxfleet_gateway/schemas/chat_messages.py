@@ -2,20 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    Field,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from voxfleet_gateway.schemas.audio import InputAudio
-from voxfleet_gateway.schemas.fields import (
-    MAX_CONVERSATION_CHARS,
-    Name,
-    check_text_size,
-    max_items,
-)
+from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, Name, check_text_size, max_items
 from voxfleet_shared.chat import Audio, ToolCall, Turn, joined
 
 _MAX_PARTS = 20_000

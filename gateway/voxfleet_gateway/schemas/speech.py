@@ -6,13 +6,7 @@ from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.encoding import AudioFormat
-from voxfleet_gateway.schemas.fields import (
-    MAX_SPEECH_CHARS,
-    Fields,
-    Name,
-    Seed,
-    VoiceName,
-)
+from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS, Fields, Name, Seed, VoiceName
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.config import Lexicon
 from voxfleet_shared.errors import InvalidRequestError

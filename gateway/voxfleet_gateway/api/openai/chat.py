@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import secrets
 import tempfile
 import time
@@ -29,18 +28,7 @@ from voxfleet_gateway.audio.encoding import AudioFormat, StreamEncoder
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.chat.completion import ChatReply, complete_chat
 from voxfleet_gateway.limits import MB
-from voxfleet_gateway.schemas.chat import (
-    ChatChunk,
-    ChatCompletion,
-    ChatFields,
-    ChatLogprobs,
-    ChunkChoice,
-    ChunkDelta,
-    CompletionChoice,
-    FinishReason,
-    ReplyMessage,
-    ReplyToolCall,
-)
+from voxfleet_gateway.schemas import chat as wire
 from voxfleet_gateway.schemas.notices import warnings_field
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.chat import ChatDelta, ChosenToken, ToolCall
@@ -55,15 +43,15 @@ _BLOCK_BYTES = 3 << 18
 @router.post(
     "/completions",
     summary="Answer a chat of text and audio",
-    openapi_extra=json_body(ChatFields),
-    response_model=ChatCompletion,
+    openapi_extra=json_body(wire.ChatFields),
+    response_model=wire.ChatCompletion,
     responses={
-        200: response("The reply", header=WARNINGS_HEADER, events=ChatChunk, last_event=_DONE)
+        200: response("The reply", header=WARNINGS_HEADER, events=wire.ChatChunk, last_event=_DONE)
     },
 )
 async def create_chat_completion(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = await read_json(request, ChatFields.parse, audio_field="messages")
+    fields = await read_json(request, wire.ChatFields.parse, audio_field="messages")
 
     async def respond() -> Response:
         completion = complete_chat(backend, fields, request.state.hold_audio)
@@ -76,7 +64,7 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
 
 
 async def _completion(
-    reply: ChatReply, with_logprobs: bool, volume: Volume, resources: contextlib.AsyncExitStack
+    reply: ChatReply, with_logprobs: bool, volume: Volume, resources: Resources
 ) -> Response:
     """Audio and logprobs can take hundreds of megabytes, so they go to files as they arrive."""
     logprobs, audio = _SpooledValue(resources, "[]"), _SpooledValue(resources, '""', in_base64=True)
@@ -90,7 +78,7 @@ async def _completion(
             await writer.write(event)
 
     content = reply.content.getvalue()
-    message: ReplyMessage = {"role": "assistant", "content": content, "refusal": None}
+    message: wire.ReplyMessage = {"role": "assistant", "content": content, "refusal": None}
     if reply.tool_calls:
         message |= {"content": content or None, "tool_calls": [*map(_tool_call, reply.tool_calls)]}
     if reasoning := reply.reasoning.getvalue():
@@ -104,13 +92,13 @@ async def _completion(
             "transcript": content,
             "expires_at": await spoken.save(content),
         }
-    choice: CompletionChoice = {
+    choice: wire.CompletionChoice = {
         "index": 0,
         "message": message,
         "logprobs": {"content": logprobs.placeholder, "refusal": None} if with_logprobs else None,
         "finish_reason": reply.finish_reason,
     }
-    body: ChatCompletion = {
+    body: wire.ChatCompletion = {
         "id": _new_id("chatcmpl-"),
         "object": "chat.completion",
         "created": int(time.time()),
@@ -129,9 +117,7 @@ async def _completion(
 class _SpooledValue:
     """A value of a JSON reply that is kept in a file, and replaces a placeholder as it is sent."""
 
-    def __init__(
-        self, resources: contextlib.AsyncExitStack, brackets: str, in_base64: bool = False
-    ) -> None:
+    def __init__(self, resources: Resources, brackets: str, in_base64: bool = False) -> None:
         self.placeholder: Any = secrets.token_hex(16)
         spool = tempfile.SpooledTemporaryFile(MB)  # noqa: SIM115
         self.file = cast(BinaryIO, resources.enter_context(spool))
@@ -148,8 +134,8 @@ class _SpooledValue:
             yield self._brackets[1:] + after if found else part
 
 
-async def _chunks(reply: ChatReply, with_usage: bool) -> AsyncIterator[ChatChunk | str]:
-    empty: ChatChunk = {
+async def _chunks(reply: ChatReply, with_usage: bool) -> AsyncIterator[wire.ChatChunk | str]:
+    empty: wire.ChatChunk = {
         "id": _new_id("chatcmpl-"),
         "object": "chat.completion.chunk",
         "created": int(time.time()),
@@ -160,9 +146,11 @@ async def _chunks(reply: ChatReply, with_usage: bool) -> AsyncIterator[ChatChunk
         empty["usage"] = None
 
     def chunk(
-        delta: ChunkDelta, logprobs: ChatLogprobs | None = None, reason: FinishReason | None = None
-    ) -> ChatChunk:
-        choices: list[ChunkChoice] = [
+        delta: wire.ChunkDelta,
+        logprobs: wire.ChatLogprobs | None = None,
+        reason: wire.FinishReason | None = None,
+    ) -> wire.ChatChunk:
+        choices: list[wire.ChunkChoice] = [
             {"index": 0, "delta": delta, "logprobs": logprobs, "finish_reason": reason}
         ]
         return empty | {"choices": choices}
@@ -198,8 +186,8 @@ async def _encode_audio(reply: ChatReply, format: AudioFormat) -> AsyncIterator[
         yield part
 
 
-def _chunk_delta(latest: ChatDelta, reply: ChatReply) -> ChunkDelta:
-    delta: ChunkDelta = {"reasoning_content": latest.reasoning} if latest.reasoning else {}
+def _chunk_delta(latest: ChatDelta, reply: ChatReply) -> wire.ChunkDelta:
+    delta: wire.ChunkDelta = {"reasoning_content": latest.reasoning} if latest.reasoning else {}
     if latest.content and reply.spoken:
         delta["audio"] = {"id": reply.spoken.id, "transcript": latest.content}
     elif latest.content:
@@ -210,7 +198,7 @@ def _chunk_delta(latest: ChatDelta, reply: ChatReply) -> ChunkDelta:
     return delta
 
 
-def _tool_call(call: ToolCall) -> ReplyToolCall:
+def _tool_call(call: ToolCall) -> wire.ReplyToolCall:
     return {
         "id": _new_id("call_"),
         "type": "function",
@@ -218,7 +206,7 @@ def _tool_call(call: ToolCall) -> ReplyToolCall:
     }
 
 
-def _logprobs(tokens: Sequence[ChosenToken]) -> ChatLogprobs:
+def _logprobs(tokens: Sequence[ChosenToken]) -> wire.ChatLogprobs:
     pairs = zip(logprob_objects(tokens), tokens, strict=True)
     return {
         "content": [

@@ -41,23 +41,10 @@ from voxfleet_gateway.jobs.views import (
     views,
 )
 from voxfleet_gateway.jobs.work import FORMS
-from voxfleet_gateway.schemas.fields import (
-    DeletedObject,
-    Fields,
-    Name,
-    max_items,
-)
+from voxfleet_gateway.schemas import transcription as wire
+from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
-from voxfleet_gateway.schemas.transcription import (
-    SUBTITLE_FORMATS,
-    CueSeconds,
-    Granularities,
-    LineCount,
-    LineWidth,
-    SpeakerName,
-    TranscriptFormat,
-    TranscriptReply,
-)
+from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS, TranscriptFormat
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
@@ -71,7 +58,7 @@ from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-_MAX_NAMED_SPEAKERS = 1000
+_MAX_NAMES = 1000
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
 TRANSCRIPT_OPTIONS = {
     "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
@@ -84,10 +71,8 @@ TRANSCRIPT_OPTIONS = {
 
 def _check_count(speakers: Any) -> Any:
     """Pydantic checks a dictionary's length only after it has validated every item."""
-    if isinstance(speakers, dict) and len(speakers) > _MAX_NAMED_SPEAKERS:
-        raise ValueError(
-            f"should have at most {_MAX_NAMED_SPEAKERS:,} items, not {len(speakers):,}"
-        )
+    if isinstance(speakers, dict) and len(speakers) > _MAX_NAMES:
+        raise ValueError(f"should have at most {_MAX_NAMES:,} items, not {len(speakers):,}")
     return speakers
 
 
@@ -100,8 +85,8 @@ class JobQuery(Fields):
 
 class SpeakerNameFields(Fields):
     speakers: Annotated[
-        dict[Name, SpeakerName | None],
-        Field(max_length=_MAX_NAMED_SPEAKERS),
+        dict[Name, wire.SpeakerName | None],
+        Field(max_length=_MAX_NAMES),
         BeforeValidator(_check_count),
     ]
 
@@ -115,10 +100,10 @@ class _TranscriptQuery(Fields):
 
     response_format: TranscriptFormat = TranscriptFormat.JSON
     names: bool = True
-    timestamp_granularities: Granularities | None = None
-    max_line_width: LineWidth | None = None
-    max_line_count: LineCount | None = None
-    max_cue_seconds: CueSeconds | None = None
+    timestamp_granularities: wire.Granularities | None = None
+    max_line_width: wire.LineWidth | None = None
+    max_line_count: wire.LineCount | None = None
+    max_cue_seconds: wire.CueSeconds | None = None
 
 
 @router.get("", summary="List the jobs, the newest first", openapi_extra=query_parameters(JobQuery))
@@ -183,7 +168,7 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     openapi_extra=query_parameters(
         _TranscriptQuery, response_format=TranscriptFormat | AudioFormat
     ),
-    response_model=TranscriptReply,
+    response_model=wire.TranscriptReply,
     responses={
         200: response(
             "The transcript or the speech", *TEXT_TYPES, *AUDIO_TYPES, header=WARNINGS_HEADER

@@ -15,11 +15,7 @@ from voxfleet_gateway.audio.clips import read_clip
 from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
 from voxfleet_gateway.audio.levels import Samples
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import (
-    embedding_of,
-    held_record,
-    is_audio,
-)
+from voxfleet_gateway.backend.embeddings import embedding_of, held_record, is_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.limits import MB

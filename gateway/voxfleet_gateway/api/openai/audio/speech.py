@@ -74,28 +74,30 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         yield fields.input
 
     async def respond() -> Response:
-        voices = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
-        audio = speak(backend, await _build_request(backend, fields, voices), text())
+        selection = await VoiceDirectory(backend).select(
+            fields.model, fields.voice, fields.language
+        )
+        audio = speak(backend, await _build_request(backend, fields, selection), text())
         await resources.enter_async_context(contextlib.aclosing(audio))
         blocks, format = _MeasuredAudio(audio), fields.response_format
         if fields.stream_format == "sse":
-            reply = await event_stream(_events(blocks, fields, voices), abort=True)
+            reply = await event_stream(_events(blocks, fields, selection), abort=True)
         elif fields.stream:
             reply = await byte_stream(_encode(blocks, format), media_type(format))
         else:
             reply = await _file_response(backend, blocks, format, resources)
-        ignored = [f"{name}_ignored" for name in ignored_fields(fields, voices)]
-        return with_warnings(reply, ignored + [notice.code for notice in voices.notices])
+        ignored = [f"{name}_ignored" for name in ignored_fields(fields, selection)]
+        return with_warnings(reply, ignored + [notice.code for notice in selection.notices])
 
     return await while_connected(request, respond())
 
 
 async def _build_request(
-    backend: Backend, fields: SpeechFields, voices: VoiceSelection
+    backend: Backend, fields: SpeechFields, selection: VoiceSelection
 ) -> SpeechRequest:
     """Offloaded, because validation searches the whole text for each entry of the lexicon."""
     size = len(fields.input) * (1 + len(fields.lexicon) // 100)
-    return await offload(size, lambda: speech_request(fields, voices, backend.settings.lexicon))
+    return await offload(size, lambda: speech_request(fields, selection, backend.settings.lexicon))
 
 
 async def _submit_job(request: Request, fields: SpeechFields) -> Response:
@@ -106,9 +108,11 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        voices = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
-        await _build_request(backend, fields, voices)
-        return [voice.model for voice in voices.voices]
+        selection = await VoiceDirectory(backend).select(
+            fields.model, fields.voice, fields.language
+        )
+        await _build_request(backend, fields, selection)
+        return [voice.model for voice in selection.voices]
 
     name = " ".join(fields.input.split())[:_JOB_NAME_CHARS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
@@ -143,7 +147,7 @@ async def _encode(blocks: _MeasuredAudio, format: AudioFormat) -> AsyncIterator[
 
 
 async def _events(
-    blocks: _MeasuredAudio, fields: SpeechFields, voices: VoiceSelection
+    blocks: _MeasuredAudio, fields: SpeechFields, selection: VoiceSelection
 ) -> AsyncIterator[SpeechEvent]:
     async for data in _encode(blocks, fields.response_format):
         for part in base64_parts(data):
@@ -156,15 +160,12 @@ async def _events(
             "output_tokens": outputs,
             "total_tokens": inputs + outputs,
         },
-        **warnings_field(voices.notices),
+        **warnings_field(selection.notices),
     }
 
 
 async def _file_response(
-    backend: Backend,
-    blocks: _MeasuredAudio,
-    format: AudioFormat,
-    resources: contextlib.AsyncExitStack,
+    backend: Backend, blocks: _MeasuredAudio, format: AudioFormat, resources: Resources
 ) -> Response:
     file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     writer = TempAudioWriter(format, file, backend.volume)

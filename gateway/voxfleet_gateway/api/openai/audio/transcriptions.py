@@ -1,7 +1,6 @@
 """POST /v1/audio/transcriptions and /v1/audio/translations."""
 
 import asyncio
-import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
@@ -26,13 +25,7 @@ from voxfleet_gateway.api.responses import (
     transcript_response,
     while_connected,
 )
-from voxfleet_gateway.asr.formats import (
-    FormatOptions,
-    logprob_objects,
-    render,
-    speaker_segment,
-    summarise,
-)
+from voxfleet_gateway.asr import formats
 from voxfleet_gateway.asr.pipeline import Event, Progress, check, open_recording, transcribe
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
 from voxfleet_gateway.asr.request import TranscriptionRequest
@@ -41,25 +34,14 @@ from voxfleet_gateway.audio.clips import seconds_of
 from voxfleet_gateway.audio.decoding import Decoded, Source
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import (
-    clip_in,
-    held_record,
-    is_audio,
-)
+from voxfleet_gateway.backend.embeddings import clip_in, held_record, is_audio
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs.records import Kind
 from voxfleet_gateway.jobs.work import FORMS
 from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.fields import as_invalid_request
-from voxfleet_gateway.schemas.transcription import (
-    BackgroundField,
-    TranscriptDelta,
-    TranscriptEvent,
-    TranscriptionForm,
-    TranscriptReply,
-    TranslationForm,
-    WithResult,
-)
+from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
@@ -70,12 +52,12 @@ _EMBEDDING_ID = "embedding_id"
 @router.post(
     "/transcriptions",
     summary="Transcribe a recording",
-    openapi_extra=upload_body(TranscriptionForm, BackgroundField, instead=_EMBEDDING_ID)
+    openapi_extra=upload_body(TranscriptionForm, wire.BackgroundField, instead=_EMBEDDING_ID)
     | IDEMPOTENCY_KEY,
-    response_model=TranscriptReply,
+    response_model=wire.TranscriptReply,
     responses={
         200: response(
-            "The transcript", *TEXT_TYPES, header=WARNINGS_HEADER, events=TranscriptEvent
+            "The transcript", *TEXT_TYPES, header=WARNINGS_HEADER, events=wire.TranscriptEvent
         ),
         202: JOB_ACCEPTED,
     },
@@ -87,8 +69,8 @@ async def create_transcription(request: Request, resources: Resources) -> Respon
 @router.post(
     "/translations",
     summary="Translate a recording into English text",
-    openapi_extra=upload_body(TranslationForm, BackgroundField) | IDEMPOTENCY_KEY,
-    response_model=TranscriptReply,
+    openapi_extra=upload_body(TranslationForm, wire.BackgroundField) | IDEMPOTENCY_KEY,
+    response_model=wire.TranscriptReply,
     responses={
         200: response("The translation", *TEXT_TYPES, header=WARNINGS_HEADER),
         202: JOB_ACCEPTED,
@@ -98,14 +80,14 @@ async def create_translation(request: Request, resources: Resources) -> Response
     return await _respond(request, resources, Kind.TRANSLATION)
 
 
-async def _respond(request: Request, resources: contextlib.AsyncExitStack, kind: Kind) -> Response:
+async def _respond(request: Request, resources: Resources, kind: Kind) -> Response:
     backend: Backend = request.state.backend
     upload = await resources.enter_async_context(read_upload(request, or_id=_EMBEDDING_ID))
     if kind is Kind.TRANSLATION and _EMBEDDING_ID in upload.fields:
         message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
         raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
-    with as_invalid_request(BackgroundField):
-        mode = BackgroundField(background=upload.fields.pop("background", False))
+    with as_invalid_request(wire.BackgroundField):
+        mode = wire.BackgroundField(background=upload.fields.pop("background", False))
     to_decode = MB * ("known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
 
@@ -116,7 +98,9 @@ async def _respond(request: Request, resources: contextlib.AsyncExitStack, kind:
             return await event_stream(_stream_events(events, form))
         [transcript] = [event async for event in events if isinstance(event, Transcript)]
         # Hours of words take a while to format.
-        return await asyncio.to_thread(transcript_response, transcript, FormatOptions.of(form))
+        return await asyncio.to_thread(
+            transcript_response, transcript, formats.FormatOptions.of(form)
+        )
 
     if mode.background:
         return await _submit_job(request, kind, upload, form)
@@ -171,26 +155,28 @@ async def _open_request(
 
 async def _stream_events(
     events: AsyncIterator[Event], form: TranscriptionForm
-) -> AsyncIterator[TranscriptEvent]:
+) -> AsyncIterator[wire.TranscriptEvent]:
     numbers = itertools.count()
     async for event in events:
         if isinstance(event, Progress):
             passage = event.passage
-            delta: TranscriptDelta = {
+            delta: wire.TranscriptDelta = {
                 "type": "transcript.text.delta",
                 "delta": passage.text,
                 "progress": event.fraction,
             }
             if form.include:
-                delta["logprobs"] = logprob_objects(passage.logprobs)
+                delta["logprobs"] = formats.logprob_objects(passage.logprobs)
             if passage.speaker:
-                segment = speaker_segment(next(numbers), passage)
+                segment = formats.speaker_segment(next(numbers), passage)
                 yield delta | {"segment_id": segment["id"]}
                 yield segment
             else:
                 yield delta
         else:
-            result: WithResult = {}
+            result: wire.WithResult = {}
             if "response_format" in form.model_fields_set:
-                result["result"] = await asyncio.to_thread(render, event, FormatOptions.of(form))
-            yield {"type": "transcript.text.done", **summarise(event), **result}
+                result["result"] = await asyncio.to_thread(
+                    formats.render, event, formats.FormatOptions.of(form)
+                )
+            yield {"type": "transcript.text.done", **formats.summarise(event), **result}

@@ -21,19 +21,8 @@ from voxfleet_gateway.audio.levels import Samples, levelled
 from voxfleet_gateway.audio.vad import FRAME_SECONDS, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.limits import MB
+from voxfleet_gateway.schemas import speech as wire
 from voxfleet_gateway.schemas.fields import DeletedObject
-from voxfleet_gateway.schemas.speech import (
-    BuiltInVoice,
-    Consent,
-    ConsentForm,
-    ConsentList,
-    ConsentName,
-    ConsentQuery,
-    CustomVoice,
-    SpeechModelList,
-    VoiceForm,
-    VoiceList,
-)
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
@@ -52,13 +41,13 @@ _MAX_RECORDING_S = 600
 @router.post(
     "/voices",
     summary="Clone a voice from a sample",
-    openapi_extra=upload_body(VoiceForm, file=_SAMPLE),
+    openapi_extra=upload_body(wire.VoiceForm, file=_SAMPLE),
 )
-async def create_voice(request: Request, resources: Resources) -> CustomVoice:
+async def create_voice(request: Request, resources: Resources) -> wire.CustomVoice:
     backend: Backend = request.state.backend
     needed = "the audio, as a multipart file; a voice cannot be made from a prompt"
     upload = await resources.enter_async_context(read_upload(request, _SAMPLE, needed))
-    form = VoiceForm.parse(upload.fields)
+    form = wire.VoiceForm.parse(upload.fields)
     if form.name in VoiceDirectory(backend).names():
         message = f"The name {form.name!r} is taken; use another, and map that to it in `voices`."
         raise InvalidRequestError(message, param="name")
@@ -74,11 +63,11 @@ async def create_voice(request: Request, resources: Resources) -> CustomVoice:
     return _custom_voice(await store.add(Record(store.new_id(), fields, tensors)))
 
 
-@router.get("/voices", summary="List the voices", response_model=VoiceList)
+@router.get("/voices", summary="List the voices", response_model=wire.VoiceList)
 async def list_voices(request: Request) -> Response:
     backend: Backend = request.state.backend
     directory = VoiceDirectory(backend)
-    voices: list[BuiltInVoice | CustomVoice] = [
+    voices: list[wire.BuiltInVoice | wire.CustomVoice] = [
         *map(_built_in_voice, directory.names()),
         *map(_custom_voice, await backend.records.voices.all()),
     ]
@@ -87,7 +76,7 @@ async def list_voices(request: Request) -> Response:
             for name in names:
                 voices.append(_built_in_voice(name) | {"model": model.name, "language": language})
     # The list has no pages, and FastAPI would validate all of it on the event loop.
-    body = to_json(VoiceList(object="list", data=voices, voices=voices))
+    body = to_json(wire.VoiceList(object="list", data=voices, voices=voices))
     return Response(body, media_type="application/json")
 
 
@@ -100,7 +89,7 @@ async def delete_voice(request: Request, voice_id: str) -> DeletedObject:
 
 
 @router.get("/models", summary="List the text-to-speech models")
-async def list_speech_models(request: Request) -> SpeechModelList:
+async def list_speech_models(request: Request) -> wire.SpeechModelList:
     models = VoiceDirectory(request.state.backend).tts_models()
     return {"models": [{"id": model.name} for model in models]}
 
@@ -108,11 +97,11 @@ async def list_speech_models(request: Request) -> SpeechModelList:
 @router.post(
     "/voice_consents",
     summary="Record a speaker's consent",
-    openapi_extra=upload_body(ConsentForm, file=_RECORDING),
+    openapi_extra=upload_body(wire.ConsentForm, file=_RECORDING),
 )
-async def create_consent(request: Request, resources: Resources) -> Consent:
+async def create_consent(request: Request, resources: Resources) -> wire.Consent:
     upload = await resources.enter_async_context(read_upload(request, _RECORDING))
-    form = ConsentForm.parse(upload.fields)
+    form = wire.ConsentForm.parse(upload.fields)
     content = await asyncio.to_thread(upload.file.read, _MAX_RECORDING_MB * MB + 1)
     if len(content) > _MAX_RECORDING_MB * MB:
         message = f"The recording may be {_MAX_RECORDING_MB} MiB."
@@ -125,11 +114,13 @@ async def create_consent(request: Request, resources: Resources) -> Consent:
 
 
 @router.get(
-    "/voice_consents", summary="List the consents", openapi_extra=query_parameters(ConsentQuery)
+    "/voice_consents",
+    summary="List the consents",
+    openapi_extra=query_parameters(wire.ConsentQuery),
 )
-async def list_consents(request: Request) -> ConsentList:
+async def list_consents(request: Request) -> wire.ConsentList:
     backend: Backend = request.state.backend
-    query = ConsentQuery.parse(dict(request.query_params))
+    query = wire.ConsentQuery.parse(dict(request.query_params))
     records = await backend.records.consents.all()
     if query.after:
         ids = [record.id for record in records]
@@ -141,16 +132,18 @@ async def list_consents(request: Request) -> ConsentList:
 
 
 @router.get("/voice_consents/{consent_id}", summary="Show a consent")
-async def retrieve_consent(request: Request, consent_id: str) -> Consent:
+async def retrieve_consent(request: Request, consent_id: str) -> wire.Consent:
     return _consent(await _find_consent(request.state.backend, consent_id, "consent_id"))
 
 
 @router.post(
-    "/voice_consents/{consent_id}", summary="Rename a consent", openapi_extra=json_body(ConsentName)
+    "/voice_consents/{consent_id}",
+    summary="Rename a consent",
+    openapi_extra=json_body(wire.ConsentName),
 )
-async def rename_consent(request: Request, consent_id: str) -> Consent:
+async def rename_consent(request: Request, consent_id: str) -> wire.Consent:
     backend: Backend = request.state.backend
-    name = (await read_json(request, ConsentName.parse)).name
+    name = (await read_json(request, wire.ConsentName.parse)).name
     old = await _find_consent(backend, consent_id, "consent_id")
     renamed = Record(old.id, {**old.fields, "name": name}, old.tensors)
     return _consent(await backend.records.consents.add(renamed))
@@ -189,11 +182,11 @@ async def _transcribe_sample(backend: Backend, samples: Samples) -> str:
     return await text_of(backend, TranscriptionRequest(model), samples)
 
 
-def _built_in_voice(name: str) -> BuiltInVoice:
+def _built_in_voice(name: str) -> wire.BuiltInVoice:
     return {"id": name, "object": "audio.voice", "name": name, "type": "built_in"}
 
 
-def _custom_voice(record: Record) -> CustomVoice:
+def _custom_voice(record: Record) -> wire.CustomVoice:
     return {
         "id": record.id,
         "object": "audio.voice",
@@ -216,7 +209,7 @@ def _consent_not_found(consent_id: str, param: str) -> NotFoundError:
     return NotFoundError(message, param=param, code="consent_not_found")
 
 
-def _consent(record: Record) -> Consent:
+def _consent(record: Record) -> wire.Consent:
     return {
         "id": record.id,
         "object": "audio.voice_consent",
