@@ -18,7 +18,7 @@ _CLASSES = (
     "text:Text",
     "cosyvoice2:CosyVoice2",
     "piper:Piper",
-    "speaker:Speaker",
+    "speaker:SpeakerEmbedding",
 )
 
 FAMILIES: list[Family] = [resolve_name(f"{__package__}.families.{each}")() for each in _CLASSES]

@@ -49,7 +49,7 @@ def packages(driver, tmp_path, monkeypatch):
     return folder
 
 
-def refusal(**settings):
+def plan_error(**settings):
     with pytest.raises(SetupError) as caught:
         make_plan(load_settings(**{"profile": "gpu"} | settings))
     return caught.value.message
@@ -65,7 +65,7 @@ def test_a_healthy_host_passes_every_check(packages):
 
 def test_the_driver_must_run_the_cuda_of_pytorch(packages, monkeypatch):
     monkeypatch.setenv("CUDA_VERSION", "12080")
-    assert refusal() == "the NVIDIA driver runs CUDA 12.8, not 13: upgrade it to R580 or later"
+    assert plan_error() == "the NVIDIA driver runs CUDA 12.8, not 13: upgrade it to R580 or later"
     monkeypatch.setattr(
         "voxfleet_services.provisioning.preflight._torch_cuda_version", lambda: "12.9"
     )
@@ -75,20 +75,20 @@ def test_the_driver_must_run_the_cuda_of_pytorch(packages, monkeypatch):
 
 def test_a_gpu_that_cuda_no_longer_supports_is_named(packages, monkeypatch):
     monkeypatch.setenv("VOLTA", "1")
-    assert "compute capability 7.0, and CUDA 13 needs 7.5" in refusal()
+    assert "compute capability 7.0, and CUDA 13 needs 7.5" in plan_error()
 
 
 def test_a_missing_compiler_is_named(packages, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(packages))
-    assert re.match("Triton needs a C compiler.*apt install gcc", refusal())
+    assert re.match("Triton needs a C compiler.*apt install gcc", plan_error())
     monkeypatch.setenv("CC", "/absent/cc")
-    assert "CC names /absent/cc" in refusal()
+    assert "CC names /absent/cc" in plan_error()
 
 
 def test_missing_headers_are_named(packages, monkeypatch):
     monkeypatch.setattr("sysconfig.get_path", lambda *_: str(packages))
-    assert re.match(r"Triton needs Python.h.*No such file.*python3\.\d+-dev", refusal())
+    assert re.match(r"Triton needs Python.h.*No such file.*python3\.\d+-dev", plan_error())
 
 
 def test_all_failed_checks_are_reported_together(packages, monkeypatch):
@@ -97,7 +97,9 @@ def test_all_failed_checks_are_reported_together(packages, monkeypatch):
     monkeypatch.setattr(
         "voxfleet_services.provisioning.preflight._torch_cuda_version", lambda: None
     )
-    assert re.match("3 problems: .*has no CUDA.*vLLM is missing.*cuBLAS 12.*vllm extra", refusal())
+    assert re.match(
+        "3 problems: .*has no CUDA.*vLLM is missing.*cuBLAS 12.*vllm extra", plan_error()
+    )
 
 
 def test_the_advice_for_aarch64_works(packages, monkeypatch):
@@ -105,16 +107,16 @@ def test_the_advice_for_aarch64_works(packages, monkeypatch):
     monkeypatch.setattr(
         "voxfleet_services.provisioning.preflight._ctranslate2_sees_a_gpu", lambda: False
     )
-    advice = re.search("no CUDA on aarch64.* VOXFLEET_MODELS='(.*)'", refusal())[1]
+    advice = re.search("no CUDA on aarch64.* VOXFLEET_MODELS='(.*)'", plan_error())[1]
     monkeypatch.setenv("VOXFLEET_MODELS", advice)
     settings = load_settings(profile="gpu")
     assert preflight(settings, fleet_stages(settings)) == settings
 
 
 def test_a_gpu_must_exist_and_hold_the_contexts_too(packages):
-    assert "'cuda:2' is not available" in refusal(models={"chat": {"tensor_parallel": 3}})
+    assert "'cuda:2' is not available" in plan_error(models={"chat": {"tensor_parallel": 3}})
     chat = {"device": "cuda:1", "memory_gb": 21.7}
-    assert "cuda:1 has 21.95 GiB, but its models are set to take 22.1" in refusal(
+    assert "cuda:1 has 21.95 GiB, but its models are set to take 22.1" in plan_error(
         models={"chat": chat}
     )
 

@@ -34,15 +34,22 @@ def hub(tiny):
         yield server
 
 
+@pytest.fixture(scope="module")
+def conversions(tmp_path_factory):
+    """Shared, because converting the same weights again is most of a pull's time."""
+    return tmp_path_factory.mktemp("cache")
+
+
 @pytest.fixture
-def fresh(voxfleet, hub, tmp_path):
-    """The command on a machine with empty caches, whose hub is `hub`."""
-    return functools.partial(voxfleet, **own_caches(hub, tmp_path))
-
-
-def own_caches(hub, tmp_path):
-    caches = {"HF_HOME": str(tmp_path / "hub"), "VOXFLEET_CACHE_DIR": str(tmp_path / "cache")}
+def variables(hub, conversions, tmp_path):
+    caches = {"HF_HOME": str(tmp_path / "hub"), "VOXFLEET_CACHE_DIR": str(conversions)}
     return caches | {"HF_ENDPOINT": hub.url, "HF_TOKEN": ""}
+
+
+@pytest.fixture
+def fresh(voxfleet, variables):
+    """The command on a machine that has downloaded nothing, whose hub is `hub`."""
+    return functools.partial(voxfleet, **variables)
 
 
 def config_with(tmp_path, *sources):
@@ -145,11 +152,11 @@ def test_a_damaged_download_is_repaired_before_it_is_bundled(fresh, hub, tmp_pat
 
 
 @pytest.fixture
-def start(hub, tmp_path, redis_server):
+def start(variables, tmp_path, redis_server):
     """Like `fresh`, but it leaves the command running, with `OPEN` as its one model."""
     config = {"models": {"asr": {"source": OPEN}}, "redis_url": redis_server.url}
     (tmp_path / "fleet.yaml").write_text(json.dumps(config))
-    environment = isolated_environment(tmp_path, **own_caches(hub, tmp_path))
+    environment = isolated_environment(tmp_path, **variables)
     with contextlib.ExitStack() as stack:
 
         def run(*arguments):

@@ -22,7 +22,7 @@ class EncoderHandler(BlockingHandler[Tower]):
         clips = [await self._read_clip(task) for task in tasks]
         results = await self._runtime.compute(lambda: self._network.encode(clips))
         for claim, task, result in zip(batch, tasks, results, strict=True):
-            if claim.wanted:
+            if claim.is_active:
                 await self._store.put(task.embeddings, result)
         return [Encoded()] * len(batch)
 

@@ -81,7 +81,7 @@ class WorkerLoop:
                 self._batches[asyncio.create_task(self._run_batch(batch, lane))] = lane
                 return
         if awaited := [priority for lane in lanes for priority in lane.priorities]:
-            wakeup = self._consumer.wait_for_news(awaited)
+            wakeup = self._consumer.wait_for_tasks(awaited)
         else:  # A call may open, or the handler may raise its concurrency.
             wakeup = asyncio.sleep(self._config.lease_s / 6)
         await first_of(stop.wait(), self._wait_for_batch(), wakeup)
@@ -92,7 +92,7 @@ class WorkerLoop:
         return [urgent, _Lane(deprioritised, low_priority=True)] if deprioritised else [urgent]
 
     def _has_capacity(self, lane: _Lane) -> bool:
-        isolating = any(claim.suspect for claim in self._consumer.held)
+        isolating = any(claim.must_run_alone for claim in self._consumer.held)
         running = sum(each.low_priority == lane.low_priority for each in self._batches.values())
         return not isolating and running < self._handler.concurrency
 
@@ -128,10 +128,10 @@ class WorkerLoop:
                 await self._consumer.finish(claim, outcome)
 
     async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
-        if not any(claim.wanted for claim in batch):
+        if not any(claim.is_active for claim in batch):
             return [TaskFailedError("Cancelled.")] * len(batch)
         result = await self._attempt(batch)
-        if any(claim.wanted for claim in batch):  # A cancellation says nothing about the model.
+        if any(claim.is_active for claim in batch):  # A cancellation says nothing about the model.
             self._watchdog.answered(by_model=not isinstance(result, VoxfleetError))
         if not isinstance(result, VoxfleetError):
             return result
@@ -158,7 +158,7 @@ class WorkerLoop:
 
     def _requeue_after_oom(self, claim: Claim) -> None:
         """Requeue the task: memory may be free later, in another worker, or after a restart."""
-        if claim.suspect:
+        if claim.must_run_alone:
             raise ModelLostError(f"the {self._consumer.stage} keeps running out of memory")
         self._consumer.abandon(claim)
 
@@ -193,7 +193,7 @@ def _observe_batch(stage: Stage, batch: Sequence[Claim], in_flight: int) -> Iter
 
 def _count_task(stage: Stage, claim: Claim, outcome: Outcome) -> None:
     label = "error" if isinstance(outcome, VoxfleetError) else "ok"
-    _TASKS.labels(stage.model, stage.role, label if claim.wanted else "dropped").inc()
+    _TASKS.labels(stage.model, stage.role, label if claim.is_active else "dropped").inc()
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

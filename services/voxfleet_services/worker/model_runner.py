@@ -89,7 +89,7 @@ class ModelRunner:
     async def leave(self) -> None:
         """Tell gateways not to wait for this worker to come back."""
         self._update(state="stopped")
-        await self._bus.if_reachable(self._announce)
+        await self._bus.best_effort(self._announce)
 
     async def _serve(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
         model = await self._locate()
@@ -98,11 +98,11 @@ class ModelRunner:
                 handler = await self._load(model, stack)
             capacity = handler.batch_size * handler.concurrency
             self._update(state="ready", variant=handler.variant, capacity=capacity)
-            await self._bus.persist(self._announce)
+            await self._bus.retry(self._announce)
             source, device = model.checkpoint.source, self._runtime.device
             log.info("serving %s on %s (%s)", source, device, handler.variant)
             if self.stage.role is Role.DECODER and self._runtime.shares_cores:
-                self._consumer.let_batches_grow(Role.ENCODER)
+                self._consumer.defer_partial_batches(Role.ENCODER)
             # A job's text chunk takes many times as long as a call's token chunk.
             self._consumer.keeps_jobs_apart = self.stage.role is Role.VOCODER
             loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
@@ -115,13 +115,12 @@ class ModelRunner:
         if role not in card.roles:
             raise MissingRoleError(f"the model '{self.stage.model}' has no {role}")
         self._update(card=card)
-        await self._bus.persist(self._announce)  # Mismatched weights are refused before loading.
+        await self._bus.retry(self._announce)  # Mismatched weights are refused before loading.
         return model
 
     async def _load(self, model: LocatedModel, stack: contextlib.AsyncExitStack) -> Handler:
-        context = WorkerContext(
-            model, self._runtime, TensorStore(self._bus), self._consumer.release
-        )
+        store = TensorStore(self._bus)
+        context = WorkerContext(model, self._runtime, store, self._consumer.send_delta)
         try:
             handler = await stack.enter_async_context(_HANDLERS[self.stage.role](context))
             await handler.check()
@@ -139,5 +138,5 @@ class ModelRunner:
 
     async def _keep_announcing(self) -> NoReturn:
         while True:
-            await self._bus.persist(self._announce)
+            await self._bus.retry(self._announce)
             await asyncio.sleep(self._settings.bus.lease_s / 6)
