@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from http import HTTPStatus
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -47,23 +47,6 @@ class FleetClient(httpx2.AsyncClient):
                 self._was_busy = True
                 print(f"Waiting for the fleet: {response_error(response).message}", file=sys.stderr)
             await asyncio.sleep(wait_s)
-
-
-async def fetch_speech(
-    client: httpx2.AsyncClient, fields: dict[str, Any], file: BinaryIO
-) -> list[str]:
-    """Stream speech into `file`, and return the codes of any warnings."""
-    try:
-        async with client.stream("POST", "/v1/audio/speech", json=fields) as response:
-            if not response.is_success:
-                await response.aread()
-                raise response_error(response)
-            async for part in response.aiter_bytes():
-                file.write(part)
-                file.flush()
-    except httpx2.HTTPError as error:
-        raise VoxfleetError(f"the speech broke off; see the fleet's log: {error!r}") from None
-    return list(response.headers.get_list("x-voxfleet-warnings", split_commas=True))
 
 
 def response_error(response: httpx2.Response) -> VoxfleetError:

@@ -3,6 +3,7 @@
 from itertools import cycle
 
 import pytest
+from websockets.asyncio.client import ClientConnection
 
 from tests.support.stand_in_gateway import SPEECH, speaking_gateway
 from tests.support.stand_ins import Shouter
@@ -24,6 +25,23 @@ async def test_a_429_is_a_refusal_and_anything_else_an_error(redis_server, bus, 
                 [failure] = await FixedConcurrency(1).send(workload, 0)
                 assert failure.is_refusal == bool(limits)
                 assert ("at once" if limits else "absent") in failure.reason
+
+
+async def test_a_call_that_is_closed_before_it_sends_reports_the_servers_error(
+    redis_server, bus, tmp_path, monkeypatch
+):
+    send = ClientConnection.send
+
+    async def send_too_late(socket, message):
+        await socket.wait_closed()
+        await send(socket, message)
+
+    monkeypatch.setattr(ClientConnection, "send", send_too_late)
+    own = {"redis_url": redis_server.url, "data_dir": tmp_path}
+    async with speaking_gateway(bus, Shouter(), **own) as client:
+        fields, clips = WorkloadKind.CALL.fields(model="absent"), cycle([read_clip(QUESTION)])
+        [failure] = await FixedConcurrency(1).send(CallWorkload(client, fields, clips), 0)
+    assert "absent" in failure.reason
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,7 @@ _MAX_LEVEL = 10_000
 
 
 def bench(
-    work: Annotated[
-        WorkloadKind, Argument(metavar="[WORKLOAD]", help="The workload to run.")
-    ] = WorkloadKind.TRANSCRIPTION,
+    workload: Annotated[WorkloadKind, Argument(help="What to send.")] = WorkloadKind.TRANSCRIPTION,
     files: Annotated[
         list[Path] | None,
         Argument(metavar="[FILE]...", help="Recordings, folders of them, or texts, one a line."),
@@ -66,14 +64,14 @@ def bench(
     if not math.isfinite(duration + warm_up):
         raise SetupError("--duration and --warm-up take a number of seconds")
     patterns = _parse_levels(concurrency, rate)
-    fields = work.fields(
+    fields = workload.fields(
         model=model,
         language=language,
         voice=voice,
         response_format=response_format,
         max_tokens=max_tokens,
     )
-    workload_for = workload_factory(work, files or [], text or [], fields, vary)
+    make_workload = workload_factory(workload, files or [], text or [], fields, vary)
     settings = load_settings(config=config, data_dir=data_dir, api_key=api_key)
 
     async def run() -> BenchReport:
@@ -82,9 +80,9 @@ def bench(
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
         connection = client_options(address, settings.api_key)
         async with httpx2.AsyncClient(**connection, limits=limits) as client:
-            workload = workload_for(client)
-            levels = [(it, await _run_level(workload, it, warm_up, duration)) for it in patterns]
-        return BenchReport(str(client.base_url), work, fields["model"], workload.unit, levels)
+            load = make_workload(client)
+            levels = [(it, await _run_level(load, it, warm_up, duration)) for it in patterns]
+        return BenchReport(str(client.base_url), workload, fields["model"], load.unit, levels)
 
     raise_descriptor_limit()
     report = uvloop.run(run())
@@ -109,9 +107,8 @@ def _parse_numbers(listed: str, parse: Callable[[str], N], option: str) -> list[
         numbers = [parse(each) for each in listed.split(",")]
         if all(0 < each <= _MAX_LEVEL for each in numbers):
             return numbers
-    raise typer.BadParameter(
-        f"give numbers above 0 and up to {_MAX_LEVEL}, like 1,4", param_hint=option
-    )
+    advice = f"give numbers above 0 and up to {_MAX_LEVEL}, like 1,4"
+    raise typer.BadParameter(advice, param_hint=option)
 
 
 async def _run_level(

@@ -117,17 +117,11 @@ class _SmokeTests:
         return f"{result['text']!r}{warnings}"
 
     async def chat(self) -> str:
-        audio_part = {
-            "type": "input_audio",
-            "input_audio": {"data": base64.b64encode(self.sample).decode()},
-        }
+        data = base64.b64encode(self.sample).decode()
+        audio_part = {"type": "input_audio", "input_audio": {"data": data}}
         message = {"role": "user", "content": [audio_part] if self.takes_audio else _SAMPLE_TEXT}
-        body = {
-            "model": MODEL,
-            "messages": [message],
-            "temperature": 0,
-            "max_tokens": _REPLY_TOKENS,
-        }
+        greedy = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
+        body = {"model": MODEL, "messages": [message], **greedy}
         result = (await self._request("POST", "/v1/chat/completions", json=body)).json()
         reply = result["choices"][0]["message"]
         if not (text := reply["content"] or reply.get("reasoning_content")):

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
+import httpx2
 from typer import Argument, Option
 
-from voxfleet.client import fetch_speech
+from voxfleet.client import response_error
 from voxfleet.commands import options
 from voxfleet.files import atomic_write
 from voxfleet.fleets import FleetTarget, choose_fleet
 from voxfleet_shared.config_loading import load_settings
-from voxfleet_shared.errors import SetupError
+from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import unknown
@@ -78,8 +79,20 @@ def speak(
 
 
 async def _fetch(fleet: FleetTarget, fields: dict[str, Any], sink: BinaryIO) -> list[str]:
+    """Stream the speech into `sink`, and return the codes of any warnings."""
+    body = fields | {"model": fleet.model}
     async with fleet.client() as client:
-        return await fetch_speech(client, fields | {"model": fleet.model}, sink)
+        try:
+            async with client.stream("POST", "/v1/audio/speech", json=body) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise response_error(response)
+                async for part in response.aiter_bytes():
+                    sink.write(part)
+                    sink.flush()
+        except httpx2.HTTPError as error:
+            raise VoxfleetError(f"the speech broke off; see the fleet's log: {error!r}") from None
+    return response.headers.get_list("x-voxfleet-warnings", split_commas=True)
 
 
 def _read_text(text: str | None, file: Path | None) -> str:

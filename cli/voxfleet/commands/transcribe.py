@@ -102,7 +102,9 @@ def transcribe(
         **known,
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
-    model, needed = model or _DEFAULT_MODEL, _capability(diarize and not by_channel, translate)
+    model = model or _DEFAULT_MODEL
+    needed = Capability.DIARIZATION if diarize and not by_channel else Capability.TRANSCRIPTION
+    needed = Capability.TRANSLATION if translate else needed
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
     if cancel:
@@ -169,12 +171,6 @@ def _known_speakers(pairs: Sequence[str]) -> dict[str, Any]:
         names.append(name)
         clips.append(f"data:application/octet-stream;base64,{data}")
     return {"known_speaker_names[]": names, "known_speaker_references[]": clips}
-
-
-def _capability(diarize: bool, translate: bool) -> Capability:
-    if translate:
-        return Capability.TRANSLATION
-    return Capability.DIARIZATION if diarize else Capability.TRANSCRIPTION
 
 
 def _run_folder(settings: Settings, *command: Any) -> Path:

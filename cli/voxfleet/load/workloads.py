@@ -19,7 +19,7 @@ from typing import Any
 
 import httpx2
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from voxfleet.client import error_message, response_error
 from voxfleet.files import find_recordings
@@ -34,14 +34,14 @@ from voxfleet.load.generator import (
     sleep_until,
 )
 from voxfleet.load.inputs import InputClip, add_random_prefix, read_clip, read_lines
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, bytes_per_second
 from voxfleet_shared.concurrency import in_background
 from voxfleet_shared.errors import SetupError, VoxfleetError
 
 Json = dict[str, Any]
 
 _UNDERRUN_TOLERANCE_S = 0.05
-_BYTES_PER_SECOND = AudioFormat.PCM.bytes_per_second
+_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM)
 _PACKET_S = 0.02
 _PACKET_BYTES = round(_BYTES_PER_SECOND * _PACKET_S)
 _MAX_LEADING_SILENCE_PACKETS = 100
@@ -113,7 +113,7 @@ class SpeechWorkload:
         return _prepare_post(self.client, "/v1/audio/speech", self._read, json=body)
 
     async def _read(self, response: httpx2.Response) -> _StreamStats:
-        playback = Playback(AudioFormat(self.fields["response_format"]).bytes_per_second)
+        playback = Playback(bytes_per_second(AudioFormat(self.fields["response_format"])))
         async for part in response.aiter_bytes():
             playback.add(len(part))
         if playback.started is None:
@@ -216,9 +216,8 @@ class CallWorkload:
         """Latencies are measured from the end of the caller's speech."""
         try:
             async with asyncio.timeout(self.client.timeout.read), self._connect() as socket:
-                await socket.send(
-                    json.dumps({"type": "session.update", "session": self._session()})
-                )
+                update = {"type": "session.update", "session": self._session()}
+                await _send(socket, json.dumps(update))
                 return await _CallTurn(socket, pcm).run()
         except InvalidStatus as error:
             response = error.response
@@ -281,7 +280,7 @@ class _CallTurn:
             await sleep_until(self._started + (number + 1) * _PACKET_S)
             packet = self._pcm[number * _PACKET_BYTES : (number + 1) * _PACKET_BYTES]
             audio = base64.b64encode(packet.ljust(_PACKET_BYTES, b"\0")).decode()
-            await self._socket.send(f'{{"type":"input_audio_buffer.append","audio":"{audio}"}}')
+            await _send(self._socket, f'{{"type":"input_audio_buffer.append","audio":"{audio}"}}')
 
     async def _end_of_speech(self) -> float:
         """Return the time by the caller's clock, so that a lagging gateway's delay is counted."""
@@ -302,6 +301,12 @@ class _CallTurn:
             if event["type"] == "response.output_audio.delta":
                 self._playback.add(len(base64.b64decode(event["delta"])))
         return event
+
+
+async def _send(socket: ClientConnection, message: str) -> None:
+    """Leave a closed socket for the reader to report, since an unread error event may say why."""
+    with contextlib.suppress(ConnectionClosed):
+        await socket.send(message)
 
 
 def workload_factory(

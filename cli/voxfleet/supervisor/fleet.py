@@ -82,25 +82,16 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
 
         http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
         programs = _Programs(folder, settings, http)
-        workers = [
-            Child(
-                programs.worker(
-                    number, stage.role, stage.model, stack.enter_context(_listen_on_loopback())
-                ),
-                group,
-            )
-            for number, stage in enumerate(plan.workers)
-        ]
+        workers = []
+        for number, stage in enumerate(plan.workers):
+            probes = stack.enter_context(listen("127.0.0.1", 0))
+            workers.append(Child(programs.worker(number, stage.role, stage.model, probes), group))
         gateway = Child(programs.gateway(listener), group)
         # The gateway stops first, so that its open requests still have workers.
         await stack.enter_async_context(_supervising(workers, settings.drain_s))
         await stack.enter_async_context(_supervising([gateway], settings.drain_s))
         await all_of(child.was_ready.wait() for child in [*workers, gateway])
         yield
-
-
-def _listen_on_loopback() -> socket.socket:
-    return listen("127.0.0.1", 0)
 
 
 @contextlib.asynccontextmanager

@@ -170,7 +170,11 @@ def staging_bundle(folder: Path) -> Iterator[Path]:
     """Yield an empty staging folder, and publish it on success. Until then the old bundle stays."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _lock_folder(folder):
+        with _open_descriptor(folder) as descriptor:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(f"another pull is writing to {folder}") from None
             _require_empty_or_bundle(folder)
             staging = _make_empty(folder / STAGING)
             try:
@@ -190,16 +194,6 @@ def _open_descriptor(path: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _lock_folder(folder: Path) -> Iterator[None]:
-    with _open_descriptor(folder) as descriptor:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SetupError(f"another pull is writing to {folder}") from None
-        yield
 
 
 def _require_empty_or_bundle(folder: Path) -> None:

@@ -152,9 +152,8 @@ def _check_memory(
     """
     needed = 0
     for stage in stages:
-        weights = (
-            found.size // len(found.family.roles) if (found := estimates.get(stage.model)) else 0
-        )
+        found = estimates.get(stage.model)
+        weights = found.size // len(found.family.roles) if found else 0
         on_cpu = device_of(settings, stage) == "cpu"
         replicas = 1 if role else settings.replica_count(stage.model, stage.role)
         needed += replicas * (_CPU_WORKER_BYTES + weights if on_cpu else _GPU_WORKER_BYTES)

@@ -86,7 +86,8 @@ def check_stages(settings: Settings, stages: Sequence[Stage]) -> Iterator[CheckR
         cuda_major = int(torch_cuda.partition(".")[0]) if torch_cuda else _PINNED_CUDA
         yield _check_driver(cuda_major)
         if devices.driver_cuda_version():
-            yield from (_check_gpu(gpu, cuda_major) for gpu in _gpus(settings, on_gpus))
+            gpus = {gpu for stage in on_gpus for gpu in _stage_gpus(settings, stage)}
+            yield from (_check_gpu(gpu, cuda_major) for gpu in sorted(gpus))
         yield _check_torch(torch_cuda)
     if on_vllm:
         yield _check_vllm()
@@ -136,10 +137,6 @@ def _stage_gpus(settings: Settings, stage: Stage) -> list[str]:
         return []
     count = (stage.role in _ENGINE_ROLES and settings.models[stage.model].tensor_parallel) or 1
     return [f"cuda:{devices.gpu_index(device) + offset}" for offset in range(count)]
-
-
-def _gpus(settings: Settings, stages: Sequence[Stage]) -> list[str]:
-    return sorted({gpu for stage in stages for gpu in _stage_gpus(settings, stage)})
 
 
 def _on_gpus(settings: Settings, stages: Sequence[Stage]) -> list[Stage]:

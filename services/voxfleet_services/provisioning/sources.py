@@ -136,9 +136,9 @@ class _Locator:
         if self.config.family:
             return family_named(self.config.family)
         markers = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]
-        error_message = f"{source} has no config.json, nor any other file that tells its family"
+        if_missing = f"{source} has no config.json, nor any other file that tells its family"
         return family_of(
-            self._fetch(source, [markers], lambda c: c.has_any(markers), error_message, online)
+            self._fetch(source, [markers], lambda c: c.has_any(markers), if_missing, online)
         )
 
     def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
@@ -150,27 +150,19 @@ class _Locator:
                 return any(family.is_complete(checkpoint, role) for role in family.roles)
             return all(family.is_complete(checkpoint, role) for role in roles or family.roles[:1])
 
-        error_message = (
-            f"{source} is not a whole {family.name} checkpoint: it needs {family.contents}"
-        )
+        if_missing = f"{source} is not a whole {family.name} checkpoint: it needs {family.contents}"
         if online and not is_folder_source(source):
             log.info("downloading %s", source)
-        return self._fetch(source, family.downloads(roles), is_complete, error_message, online)
+        return self._fetch(source, family.downloads(roles), is_complete, if_missing, online)
 
     def _part(self, part: str, source: str, online: bool) -> Checkpoint:
         if part == "text_config" or (part == "decoder" and Role.DECODER not in self.roles):
-            return self._fetch_config(source, online)
-        error_message = f"{source}, which is to be the model's {part}, has no weights"
+            if_missing, config = f"{source} has no config.json", "config.json"
+            return self._fetch(source, [[config]], lambda it: it.has(config), if_missing, online)
+        if_missing = f"{source}, which is to be the model's {part}, has no weights"
         files = family_named("text").downloads(self.roles)
         return self._fetch(
-            source, files, lambda found: bool(found.weight_files()), error_message, online
-        )
-
-    def _fetch_config(self, source: str, online: bool) -> Checkpoint:
-        """Fetch a checkpoint of which only config.json is needed."""
-        error_message = f"{source} has no config.json"
-        return self._fetch(
-            source, [["config.json"]], lambda c: c.has("config.json"), error_message, online
+            source, files, lambda found: bool(found.weight_files()), if_missing, online
         )
 
     def _fetch(
@@ -178,7 +170,7 @@ class _Locator:
         source: str,
         choices: Sequence[Sequence[str]],
         is_complete: Callable[[Checkpoint], bool],
-        error_message: str,
+        if_missing: str,
         online: bool,
     ) -> Checkpoint:
         if checkpoint := self._find_local(source):
@@ -186,7 +178,7 @@ class _Locator:
                 checkpoint.require_intact(path)
             if is_complete(checkpoint):
                 return checkpoint
-            raise SetupError(error_message)
+            raise SetupError(if_missing)
         for patterns in choices:
             folder = hub.download(source, patterns) if online else hub.find_cached(source, patterns)
             digests = hub.listed_digests(folder)
@@ -198,7 +190,7 @@ class _Locator:
                 hub.repair(checkpoint, path)
             if is_complete(checkpoint):
                 return checkpoint
-        raise SetupError(error_message) if online else hub.NotCachedError(source)
+        raise SetupError(if_missing) if online else hub.NotCachedError(source)
 
     def _find_local(self, source: str) -> Checkpoint | None:
         """None if the source is on the hub. With a bundle, the hub is never used."""

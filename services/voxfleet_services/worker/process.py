@@ -64,9 +64,8 @@ async def run_worker(
         app = FastAPI(title="voxfleet worker", openapi_url=None)
         app.include_router(probe_routes(loading))
         async with http_server(app, listener, settings):
-            log.log(
-                logging.DEBUG if busy_marker else logging.INFO, "probes at %s", url_of(listener)
-            )
+            level = logging.DEBUG if busy_marker else logging.INFO
+            log.log(level, "probes at %s", url_of(listener))
             await all_of(map(run, runners))
             if not runners:
                 raise SetupError(f"there is no {role} to run in {', '.join(models)}")
