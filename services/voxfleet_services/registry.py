@@ -15,7 +15,7 @@ _CLASSES = (
     "ultravox:Ultravox",
     "funaudiochat:FunAudioChat",
     "dots:Dots",
-    "text:Text",
+    "text:TextLlm",
     "cosyvoice2:CosyVoice2",
     "piper:Piper",
     "speaker:SpeakerEmbedding",
