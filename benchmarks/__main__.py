@@ -16,7 +16,7 @@ from benchmarks import (
 )
 from benchmarks.transcription.comparison import CASES
 from benchmarks.transcription.plot import plot
-from voxfleet_services.cores import usable_cores
+from voxfleet_services.runtime.cpu import usable_cores
 
 
 def main() -> int:

@@ -13,14 +13,13 @@ import openai
 
 from benchmarks import table
 from tests.support.processes import serve
-from voxfleet_services.cores import Cores, usable_cores
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments, engine_environment
+from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.llm.prompt_format import PromptFormat
-from voxfleet_services.llm.prompter import Prompter
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
-from voxfleet_services.worker.tuning import tune_process
+from voxfleet_services.runtime.cpu import Cores, tune_process, usable_cores
 from voxfleet_shared.chat import Turn
 from voxfleet_shared.config import ModelConfig, Settings
 
@@ -51,7 +50,7 @@ class _Subject:
     def __init__(self, source: str) -> None:
         self.located = locate(ModelConfig(source=[source]), Settings().cache_dir)
         checkpoint = self.located.checkpoint
-        self.prompter = Prompter(checkpoint, PromptFormat(), table_size=2**31)
+        self.prompter = PromptBuilder(checkpoint, PromptFormat(), table_size=2**31)
         # So that every reply is as long.
         self.endless = dict.fromkeys(self.prompter.stop_ids, -100)
 
@@ -104,7 +103,7 @@ class _Subject:
                 detokenize=False,
                 output_kind=RequestOutputKind.DELTA,
             )
-            prompt = {"prompt_token_ids": self.prompter.write(turns).ids}
+            prompt = {"prompt_token_ids": self.prompter.build(turns).ids}
             outputs = engine.generate(prompt, sampling, system)
             return sum([len(output.outputs[0].token_ids) async for output in outputs])
 

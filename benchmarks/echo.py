@@ -10,22 +10,22 @@ from types import SimpleNamespace
 import numpy as np
 import uvloop
 
-from voxfleet_services.family import Clip, EncodedWindow
+from voxfleet_services.family import AudioClip, EncodedWindow
 from voxfleet_services.roles.decoder import WindowDecoder
-from voxfleet_services.roles.encoder import Encoder
+from voxfleet_services.roles.encoder import EncoderHandler
 from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import tune_process
 from voxfleet_services.worker.loop import WorkerLoop
-from voxfleet_services.worker.tuning import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Claim, Consumer
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.chat import ChatDelta, ChatTask
-from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.concurrency import race
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.messages import (
     AsrArchitecture,
@@ -38,7 +38,7 @@ from voxfleet_shared.messages import (
 )
 from voxfleet_shared.speech import AudioChunk
 from voxfleet_shared.tensor_format import Tensors
-from voxfleet_shared.transcription import WindowText
+from voxfleet_shared.transcription import ScoredText
 
 _POSITIONS, _WIDTH = 1500, 1280
 """whisper-large-v3-turbo's, which a GPU sends whole, in 16 bits."""
@@ -95,18 +95,18 @@ class _Network:
     def warm_up(self) -> None:
         pass
 
-    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         return [{"embeddings" if clip.whole else "states": self._states} for clip in clips]
 
-    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[WindowText]:
+    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[ScoredText]:
         sure = {"language": "en", "language_probability": 1, "temperature": 0, "avg_logprob": 0}
         texts = (f" {_TEXT}" * max(1, round(each.task.seconds / 4)) for each in windows)
-        return [WindowText(text=it, compression_ratio=1, no_speech_prob=0, **sure) for it in texts]
+        return [ScoredText(text=it, compression_ratio=1, no_speech_prob=0, **sure) for it in texts]
 
     def fetch(self, voice: str, or_default: bool) -> str:
         return voice
 
-    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
+    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
         return AudioChunk(
             pcm=self._second * max(1, round(len(text) / _CHARACTERS_PER_SECOND)), rate=_RATE
         )
@@ -126,19 +126,19 @@ class _Writer(StreamingHandler):
             await asyncio.sleep(_TOKEN_S)
 
 
-def _handler(stage: Stage, place: WorkerContext) -> Handler:
+def _handler(stage: ModelStage, place: WorkerContext) -> Handler:
     if stage.role is Role.DECODER and CARDS[stage.model].context:
         return _Writer(SimpleNamespace(capacity=256, variant="echo"), place)
-    kinds = {Role.ENCODER: Encoder, Role.DECODER: WindowDecoder, Role.VOCODER: Vocoder}
+    kinds = {Role.ENCODER: EncoderHandler, Role.DECODER: WindowDecoder, Role.VOCODER: Vocoder}
     return kinds[stage.role](_Network(), place)
 
 
-async def _work(stage: Stage, url: str) -> None:
+async def _work(stage: ModelStage, url: str) -> None:
     tune_process()
     bus, config, name = Bus(url), BusConfig(), f"{stage.model}-{stage.role}"
     consumer = Consumer(bus, stage, config.lease_s, name)
     runtime = Runtime(device="cuda")  # So that it neither shares cores nor gives way to calls.
-    handler = _handler(stage, WorkerContext(None, runtime, TensorStore(bus), consumer.release))
+    handler = _handler(stage, WorkerContext(None, runtime, TensorStore(bus), consumer.send_delta))
     announcement = WorkerStatus(
         worker=name,
         role=stage.role,
@@ -152,13 +152,13 @@ async def _work(stage: Stage, url: str) -> None:
 
     async def keep_announcing() -> None:
         while True:
-            await bus.persist(lambda: announce(bus, announcement, config.lease_s))
+            await bus.retry(lambda: announce(bus, announcement, config.lease_s))
             await asyncio.sleep(config.lease_s / 6)
 
-    loop = WorkerLoop(consumer, handler, config, runtime.pulse)
-    await first_of(loop.run(asyncio.Event()), keep_announcing())
+    loop = WorkerLoop(consumer, handler, config, runtime.heartbeat)
+    await race(loop.run(asyncio.Event()), keep_announcing())
 
 
 if __name__ == "__main__":
     model, role, redis_url = sys.argv[1:]
-    uvloop.run(_work(Stage(model, Role(role)), redis_url))
+    uvloop.run(_work(ModelStage(model, Role(role)), redis_url))

@@ -11,10 +11,12 @@ import numpy as np
 from benchmarks.memory import watching
 from benchmarks.table import heading, row
 from tests.support import corpus
+from tests.support.encoding import encode_whole
 from tests.support.processes import Fleet, serve
 from voxfleet_gateway.audio.decoding import Recording
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples
+from voxfleet_shared.formats import AudioFormat
 
 _TIMES = 10
 _POLL_S = 0.1

@@ -11,14 +11,14 @@ from typing import Any
 from benchmarks.table import heading, row
 from benchmarks.transcription import uncached_fleet
 from tests.support import corpus
-from voxfleet_gateway.asr.chunking import Cutter
-from voxfleet_gateway.asr.recognisers.encoder_decoder import audible, task_for
+from voxfleet_gateway.asr.chunking import VadChunker
+from voxfleet_gateway.asr.recognisers.base import transcribe_task
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions, load_vad
-from voxfleet_services.family import Clip, EncodedWindow
+from voxfleet_services.family import AudioClip, EncodedWindow
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
-from voxfleet_services.worker.tuning import tune_process
+from voxfleet_services.runtime.cpu import tune_process
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.transcription import DecodingOptions
 
@@ -65,17 +65,17 @@ def _unlikeness(path: Path) -> float:
 def _stages(source: str) -> tuple[Any, Any, Any]:
     model, runtime = locate(ModelConfig(source=[source]), Settings().cache_dir), Runtime()
     tower = model.family.load_tower(model.checkpoint, runtime)
-    return load_vad(), tower, model.family.load_transcriber(model.checkpoint, runtime)
+    return load_vad(), tower, model.family.load_asr_decoder(model.checkpoint, runtime)
 
 
 def _in_one_process(source: str, path: Path) -> tuple[str, float]:
     vad, tower, transcriber = _stages(source)
-    started, cutter = time.perf_counter(), Cutter(30, VadOptions())
+    started, cutter = time.perf_counter(), VadChunker(30, VadOptions())
     with path.open("rb") as file:
-        recording = Recording(file, path.name, salvage=True, longest_s=_LONGEST_S)
+        recording = Recording(file, path.name, salvage=True, max_seconds=_LONGEST_S)
         [block] = recording.blocks(1000 * FRAME_SAMPLES)
     [window] = cutter.feed(block, Vad(vad).probabilities(block)) + cutter.finish()
-    [states] = tower.encode([Clip(audible(window))])
-    task = task_for(window, "", DecodingOptions(languages=("en",)))
+    [states] = tower.encode([AudioClip(window.normalised_samples())])
+    task = transcribe_task(window, "", DecodingOptions(languages=("en",)))
     [result] = transcriber.transcribe([EncodedWindow(task, states)])
     return result.text, (time.perf_counter() - started) * 1000

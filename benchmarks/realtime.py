@@ -16,12 +16,14 @@ import numpy as np
 
 from benchmarks import table
 from tests.support import corpus
+from tests.support.encoding import encode_whole
 from tests.support.processes import Fleet, serve
 from tests.support.realtime import Caller, call, in_format, on_the_wire
 from tests.support.sentences import QUESTIONS
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole, resample
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples, resample
 from voxfleet_gateway.audio.wire import WireFormat
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import SAMPLE_RATE
 
 SEQUENCE_TARGET = 0.5

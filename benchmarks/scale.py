@@ -17,16 +17,20 @@ import numpy as np
 import uvloop
 
 from benchmarks.echo_fleet import EchoFleet, echo_fleet
-from voxfleet.load import material
-from voxfleet.load.calls import Calls
-from voxfleet.load.material import Clip, read_clip
-from voxfleet.load.outcomes import Workload
-from voxfleet.load.pacing import Callers
-from voxfleet.load.requests import Chats, Speeches, Transcriptions
-from voxfleet.load.summary import Summary, measure
-from voxfleet.load.work import Work
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
-from voxfleet_shared.concurrency import in_background
+from tests.support.encoding import encode_whole
+from voxfleet.load import inputs
+from voxfleet.load.generator import FixedConcurrency, Workload, WorkloadKind
+from voxfleet.load.inputs import InputClip, read_clip
+from voxfleet.load.report import LevelSummary, measure
+from voxfleet.load.workloads import (
+    CallWorkload,
+    ChatWorkload,
+    SpeechWorkload,
+    TranscriptionWorkload,
+)
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_shared.concurrency import background_tasks
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _MB = 1e6
@@ -67,17 +71,17 @@ async def _measure_all(fleet: EchoFleet, seconds: float) -> bool:
     print(f"\nOne gateway and one Redis\n\n| {_COLUMNS} |\n{'|---' * (_COLUMNS.count('|') + 1)}|")
     async with httpx2.AsyncClient(base_url=fleet.api.url, **options) as client:
         # Calls come first, because memory that other work has freed would hide theirs.
-        question = cycle([read_clip(material.QUESTION, OUTPUT_RATE)])
-        calls = Calls(client, Work.CALL.fields(max_tokens=11), question)
-        await Callers(1).send(calls, 0)
+        question = cycle([read_clip(inputs.QUESTION, OUTPUT_RATE)])
+        calls = CallWorkload(client, WorkloadKind.CALL.fields(max_tokens=11), question)
+        await FixedConcurrency(1).send(calls, 0)
         summaries, peaks = [], []
         for count in _SOCKETS:
             sizes: list[int] = []
-            async with in_background(_watch_memory(fleet, sizes)):
+            async with background_tasks(_watch_memory(fleet, sizes)):
                 summaries.append(await _row(fleet, Case(f"{count} calls", calls, count), seconds))
             peaks.append(max(sizes))
         for case in _requests(client):
-            await Callers(case.concurrency).send(case.workload, 0)
+            await FixedConcurrency(case.concurrency).send(case.workload, 0)
             summaries.append(await _row(fleet, case, seconds))
     each_mb = (peaks[-1] - peaks[0]) / (_SOCKETS[-1] - _SOCKETS[0]) / _MB
     print(f"\nThe gateway holds {peaks[0] / _MB:.0f} MB with {_SOCKETS[0]} calls, ", end="")
@@ -88,9 +92,9 @@ async def _measure_all(fleet: EchoFleet, seconds: float) -> bool:
 
 
 def _requests(client: httpx2.AsyncClient) -> Iterator[Case]:
-    def uploads(name: str, clips: list[Clip], count: int, *unit: str | float) -> Case:
-        fields, vary = Work.TRANSCRIPTION.fields(), len(clips) == 1
-        workload = Transcriptions(client, fields, cycle(clips), vary)
+    def uploads(name: str, clips: list[InputClip], count: int, *unit: str | float) -> Case:
+        fields, vary = WorkloadKind.TRANSCRIPTION.fields(), len(clips) == 1
+        workload = TranscriptionWorkload(client, fields, cycle(clips), vary)
         return Case(name, workload, count, *unit, upload_bytes=len(clips[0].data))
 
     short = _speech(_CLIP_S)
@@ -98,16 +102,18 @@ def _requests(client: httpx2.AsyncClient) -> Iterator[Case]:
     yield uploads("6 s of MP3", _as_mp3(_speech(_CLIP_S, OUTPUT_RATE)), 16, "requests")
     yield uploads("5 minutes of WAV", [_speech(_LONG_S)], 2)
     yield uploads("Uploads of 32 MB", [_Padded(**vars(short))], 2, "MB", _PADDING_BYTES / _MB)
-    chats = Chats(client, Work.CHAT.fields(max_tokens=100), cycle(material.PROMPTS))
+    chats = ChatWorkload(client, WorkloadKind.CHAT.fields(max_tokens=100), cycle(inputs.PROMPTS))
     yield Case("120 chats at up to 50 tokens a second", chats, 120)
     for format in ("pcm", "mp3"):
-        fields = Work.SPEECH.fields(response_format=format)
-        yield Case(f"Speech as {format}", Speeches(client, fields, cycle(material.SENTENCES)), 16)
+        fields = WorkloadKind.SPEECH.fields(response_format=format)
+        yield Case(
+            f"Speech as {format}", SpeechWorkload(client, fields, cycle(inputs.SENTENCES)), 16
+        )
 
 
-async def _row(fleet: EchoFleet, case: Case, seconds: float) -> Summary:
+async def _row(fleet: EchoFleet, case: Case, seconds: float) -> LevelSummary:
     before = fleet.spent()
-    summary = await measure(case.workload, Callers(case.concurrency), seconds)
+    summary = await measure(case.workload, FixedConcurrency(case.concurrency), seconds)
     spent = fleet.spent() - before
     if not summary.answered:
         raise RuntimeError(f"{case.name}: {summary.reasons}")
@@ -133,15 +139,15 @@ async def _watch_memory(fleet: EchoFleet, sizes: list[int]) -> None:
         await asyncio.sleep(0.1)
 
 
-def _speech(seconds: int, rate: int = SAMPLE_RATE) -> Clip:
-    clip = read_clip(material.READINGS[0], rate)
+def _speech(seconds: int, rate: int = SAMPLE_RATE) -> InputClip:
+    clip = read_clip(inputs.READINGS[0], rate)
     return dataclasses.replace(clip, samples=np.resize(clip.samples, seconds * rate)).varied()
 
 
-def _as_mp3(clip: Clip) -> list[Clip]:
+def _as_mp3(clip: InputClip) -> list[InputClip]:
     """Made beforehand, since encoding would take the client longer than the request."""
 
-    def encoded(gain: float) -> Clip:
+    def encoded(gain: float) -> InputClip:
         samples = (clip.samples / 2**15 * gain).astype(np.float32)
         encode_whole(AudioFormat.MP3, [samples], file := io.BytesIO())
         return dataclasses.replace(clip, name="clip.mp3", data=file.getvalue())
@@ -149,12 +155,12 @@ def _as_mp3(clip: Clip) -> list[Clip]:
     return [encoded(gain) for gain in np.linspace(0.5, 1, _DISTINCT_CLIPS)]
 
 
-class _Padded(Clip):
+class _Padded(InputClip):
     """A short WAV with a large chunk that is not sound, so that its upload is most of the work."""
 
     def __init__(self, **clip: object) -> None:
         junk = b"JUNK" + _PADDING_BYTES.to_bytes(4, "little") + bytes(_PADDING_BYTES)
         super().__init__(**clip | {"data": clip["data"] + junk})
 
-    def varied(self) -> Clip:
+    def varied(self) -> InputClip:
         return _Padded(**vars(super().varied()))

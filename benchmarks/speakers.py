@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
-from tests.support.diarization import Turn, dialogue, error_rate
+from tests.support.diarization import Turn, dialogue, diarization_error_rate
 from tests.support.processes import Gateway, serve
 
 Sample = tuple[bytes, Sequence[Turn]]
@@ -78,7 +78,7 @@ def run(model: str) -> bool:
 
 def _measure(gateway: Gateway, case: Case) -> bool:
     results = [(turns, _turns_in(gateway, file, case.streamed)) for file, turns in case.samples()]
-    error, right = error_rate(results), sum(_count(a) == _count(b) for a, b in results)
+    error, right = diarization_error_rate(results), sum(_count(a) == _count(b) for a, b in results)
     met = error <= case.most_error and (right == len(results) or not case.must_count)
     figures = f"{error:.1f} | {case.most_error} | {right} of {len(results)}"
     print(f"| {case.name} | {figures} | {'met' if met else 'MISSED'} |", flush=True)

@@ -12,7 +12,7 @@ from benchmarks import table
 from tests.support.processes import Fleet, serve
 from tests.support.sentences import VARIED
 from voxfleet_services.families.piper.library import VoiceLibrary
-from voxfleet_services.sources import locate
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_shared.config import ModelConfig, Settings
 
 SOURCE = "rhasspy/piper-voices"

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.processes import serve
 from tests.support.redis import RedisServer
 from tests.support.voices import steady_hub_cache
-from voxfleet_services.sources import locate
-from voxfleet_services.worker.tuning import tune_process
+from voxfleet_services.provisioning.sources import locate
+from voxfleet_services.runtime.cpu import tune_process
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import load_settings

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from voxfleet_services.cores import Cores
 from voxfleet_services.registry import family_named
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.config_loading import load_settings, profile_names
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role

@@ -16,9 +16,8 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.gpu.sizes import Config, tiny_config
-from voxfleet_services.cores import Cores
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.worker.tuning import tune_process
+from voxfleet_services.runtime.cpu import Cores, tune_process
 from voxfleet_shared.config import Dtype
 
 _SECONDS, _TINY_SECONDS = (3, 12), (0.2, 0.5)

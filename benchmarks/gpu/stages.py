@@ -40,9 +40,9 @@ from voxfleet_services.families.moss import Moss
 from voxfleet_services.families.ultravox import Ultravox
 from voxfleet_services.families.whisper import Whisper
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.conversion import converted
+from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
 from voxfleet_services.families.whisper.decoders.decoder import States
-from voxfleet_services.families.whisper.vocabulary import Vocabulary
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AudioClip, Family
 from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.nn.loading import to_device, to_host
@@ -61,13 +61,13 @@ _FORCED = Sampling(temperature=0, logit_bias={7: 100}, logprobs=0)
 @contextlib.contextmanager
 def whisper_decoder(setup: Setup) -> Iterator[LoadedStage]:
     # It imports CTranslate2.
-    from voxfleet_services.families.whisper.decoders.converted import ConvertedDecoder
+    from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
 
     end, start, language, task, _, untimed = _write_tokenizer(setup.folder)
     endless = setup.config | {"suppress_tokens": [end]}
     checkpoint = RandomCheckpoint.of(endless, setup.folder)
-    vocabulary = Vocabulary(checkpoint, WhisperConfig.read(checkpoint))
-    decoder = ConvertedDecoder(converted(checkpoint), vocabulary, setup.runtime)
+    vocabulary = WhisperTokenizer(checkpoint, WhisperConfig.read(checkpoint))
+    decoder = CTranslate2Decoder(convert_decoder(checkpoint), vocabulary, setup.runtime)
     shape = setup.config["max_source_positions"], setup.config["d_model"]
 
     def make_request(random: np.random.Generator, _seconds: float) -> States:

@@ -14,8 +14,10 @@ import numpy as np
 import safetensors.numpy
 
 from benchmarks.echo import CARDS
+from tests.support.encoding import encode_whole
 from tests.support.realtime import message
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, encode_whole
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_shared.formats import AudioFormat
 
 Json = dict[str, Any]
 MB = 1 << 20

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support import corpus
 from tests.support.peer import FasterWhisper
 from tests.support.processes import Gateway
-from voxfleet_services.cores import usable_cores
+from voxfleet_services.runtime.cpu import usable_cores
 
 FASTER_WHISPER, VLLM = "faster-whisper", "vllm serve"
 

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.transcription.comparison import Case, System, through_http
 from tests.support.processes import Gateway, Process, wait_until
-from voxfleet_services.devices import cpu_has_bfloat16
+from voxfleet_services.runtime.devices import cpu_has_bfloat16
 from voxfleet_shared.serving import listen
 
 _MODEL = "asr"

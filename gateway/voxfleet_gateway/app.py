@@ -16,7 +16,7 @@ from voxfleet_gateway.api import fleet, openapi
 from voxfleet_gateway.api.console import routes as console
 from voxfleet_gateway.api.fleet import FleetGauges
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
-from voxfleet_gateway.api.middleware.body_limit import BodyLimit, UploadRoom
+from voxfleet_gateway.api.middleware.body_limit import BodyLimitMiddleware, UploadLimitMiddleware
 from voxfleet_gateway.api.middleware.request import RequestMiddleware
 from voxfleet_gateway.api.openai import chat, jobs, models
 from voxfleet_gateway.api.openai.audio import embeddings, speech, transcriptions, voices
@@ -24,7 +24,7 @@ from voxfleet_gateway.api.openai.realtime import client_secrets, websocket
 from voxfleet_gateway.api.responses import on_http_exception
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 from voxfleet_shared.serving import http_server, stop_signal, url_of
 from voxfleet_shared.telemetry.probes import probe_routes
@@ -61,8 +61,8 @@ def create_app(backend: JobBackend) -> FastAPI:
 
     app = openapi.DocumentedApp()
     # A request passes through these in reverse order.
-    app.add_middleware(UploadRoom)
-    app.add_middleware(BodyLimit, settings=backend.settings)
+    app.add_middleware(UploadLimitMiddleware)
+    app.add_middleware(BodyLimitMiddleware, settings=backend.settings)
     app.add_middleware(AuthMiddleware, backend=backend)
     app.add_middleware(RequestMiddleware)
     if origins := backend.settings.allowed_origins:
@@ -84,7 +84,7 @@ async def run_gateway(settings: Settings, listener: socket.socket, announce: boo
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
         sweepers = (each.jobs.sweep_forever() for each in backend.by_key.values())
-        async with in_background(
+        async with background_tasks(
             _collect_garbage_periodically(), JobRunner(backend).run(), *sweepers
         ):
             await stop.wait()

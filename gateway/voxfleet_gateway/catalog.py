@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from voxfleet_shared.aliases import ALIASES
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
@@ -22,8 +22,8 @@ class ServedModel:
     needs_encoder: bool = True
     """False for a request that brings its own embeddings."""
 
-    def stage(self, role: Role) -> Stage:
-        return Stage(self.name, role)
+    def stage(self, role: Role) -> ModelStage:
+        return ModelStage(self.name, role)
 
 
 class Catalog:
@@ -57,12 +57,10 @@ class Catalog:
             if not self.card(name)
         ]
 
-    departed = offline_models  # SHIM
-
     def capacity(self, name: str) -> int:
         """The concurrency of the model's narrowest stage."""
         roles = card.roles if (card := self.card(name)) else ()
-        return min((self._registry.capacity(Stage(name, role)) for role in roles), default=0)
+        return min((self._registry.capacity(ModelStage(name, role)) for role in roles), default=0)
 
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
@@ -96,7 +94,7 @@ class Catalog:
         missing = []
         for name in self._settings.models:
             if card := self.card(name):
-                stages = (Stage(name, role) for role in card.roles)
+                stages = (ModelStage(name, role) for role in card.roles)
                 missing += [str(stage) for stage in stages if not self._registry.ready(stage)]
             else:
                 missing.append(name)
@@ -143,7 +141,7 @@ class Catalog:
         needed = (Role.ENCODER,) if capability is Capability.EMBEDDING else all_roles
         needed = tuple(role for role in needed if needs_encoder or role is not Role.ENCODER)
         for role in needed:
-            if Stage(name, role) in self._registry.failing:
+            if ModelStage(name, role) in self._registry.failing:
                 raise UnavailableError(
                     f"The {role} of the model '{name}' keeps failing to start; its log says why.",
                     param="model",

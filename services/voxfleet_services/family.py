@@ -70,7 +70,7 @@ class TextVocoder(Protocol):
     def fetch(self, voice: str, or_default: bool) -> str:
         """Download the voice if need be, and return its name. This runs beside inference."""
 
-    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
+    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
         """Two text chunks may run concurrently. A `shared` one uses only half the cores."""
 
 
@@ -82,8 +82,6 @@ class TokenVocoder(BatchedModel, Protocol):
 
     def vocode(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]:
         """Each task comes with its voice. Batching does not change its audio."""
-
-    def hops(self, batch: Sequence[tuple[VocodeTask, Tensors]]) -> list[AudioChunk]: ...  # SHIM
 
 
 class Family(ABC):
@@ -103,19 +101,19 @@ class Family(ABC):
     """The roles that CTranslate2 runs on a GPU."""
     contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
     """What a complete checkpoint holds, for error messages."""
-    descriptions: tuple[str, ...] = ("config.json",)
+    metadata_files: tuple[str, ...] = ("config.json",)
     """The files that it reads besides the weights."""
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
         """Sets of file patterns, in order of preference. The first that is complete is used."""
-        return [(*self.descriptions, *weights) for weights in _WEIGHT_LAYOUTS]
+        return [(*self.metadata_files, *weights) for weights in _WEIGHT_LAYOUTS]
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return checkpoint.has("config.json") and bool(checkpoint.weight_files())
 
     def files(self, checkpoint: Checkpoint, voices: Collection[str]) -> list[str]:
         """Every file that its roles read, with those of the given voices. A bundle holds these."""
-        return [*filter(checkpoint.has, self.descriptions), *checkpoint.weight_layout()]
+        return [*filter(checkpoint.has, self.metadata_files), *checkpoint.weight_layout()]
 
     def references(self, checkpoint: Checkpoint) -> dict[str, str]:
         """The sources of the checkpoint's `parts`."""
@@ -131,7 +129,7 @@ class Family(ABC):
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         raise NotImplementedError
 
-    def load_transcriber(self, checkpoint: Checkpoint, runtime: Runtime) -> AsrDecoder:
+    def load_asr_decoder(self, checkpoint: Checkpoint, runtime: Runtime) -> AsrDecoder:
         """Load an ASR decoder that is not an LLM."""
         raise NotImplementedError
 
@@ -141,9 +139,3 @@ class Family(ABC):
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
         """Download one built-in voice, in a family that stores its voices separately."""
         raise NotImplementedError
-
-
-Clip = AudioClip  # SHIM
-Network = BatchedModel  # SHIM
-Transcriber = AsrDecoder  # SHIM
-Transcribed = AsrDecoderResult  # SHIM

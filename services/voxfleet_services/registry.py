@@ -7,7 +7,7 @@ from voxfleet_services.family import Family
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, Role
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 _CLASSES = (
     "whisper:Whisper",
@@ -37,7 +37,7 @@ def family_named(name: str) -> Family:
     for family in FAMILIES:
         if family.name == name:
             return family
-    raise SetupError(unknown("family name", name, (family.name for family in FAMILIES)))
+    raise SetupError(describe_unknown("family name", name, (family.name for family in FAMILIES)))
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

@@ -53,7 +53,7 @@ class ChatTask(GenerativeTask):
     """The client is streaming, so text is sent as soon as it is generated."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return self.embeddings
 
 
@@ -75,7 +75,3 @@ def merge_text_parts(parts: Sequence[str | AudioPlaceholder]) -> tuple[str | Aud
         run = list(group)
         result += ["\n".join(map(str, run))] if is_text else run
     return tuple(result)
-
-
-Audio = AudioPlaceholder  # SHIM
-joined = merge_text_parts  # SHIM

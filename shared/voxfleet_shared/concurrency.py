@@ -125,10 +125,3 @@ async def chain_prefetched(
     finally:
         # Cancel all before awaiting any, since a second cancellation would interrupt the wait.
         await cancel_all(each.task for each in active)
-
-
-all_of = gather_or_cancel  # SHIM
-first_of = race  # SHIM
-in_background = background_tasks  # SHIM
-in_order = chain_prefetched  # SHIM
-unless_stopped = run_unless_stopped  # SHIM

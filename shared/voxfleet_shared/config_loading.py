@@ -16,7 +16,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
-from voxfleet_shared.validation import explain, unknown
+from voxfleet_shared.validation import describe_error, describe_unknown
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _validate(tree: Tree, config: Path | None) -> Settings:
         settings = Settings.model_validate(tree)
     except ValidationError as error:
         origin = f"{config}: " if config else ""
-        raise SetupError(origin + explain(error, Settings, "key").message) from None
+        raise SetupError(origin + describe_error(error, Settings, "key").message) from None
     if not settings.models:
         raise SetupError(f"{config}: no models are listed under 'models'")
     return settings
@@ -150,7 +150,7 @@ def _read_environment() -> Tree:
     for name in os.environ:
         # Only a warning: orchestrators add variables of their own under a service's name.
         if name.startswith(ENV_PREFIX) and name.partition("__")[0] not in valid:
-            log.warning("ignoring %s", unknown("variable", name, valid))
+            log.warning("ignoring %s", describe_unknown("variable", name, valid))
     try:
         return EnvSettingsSource(_EnvSettings)()
     except SettingsError as error:
@@ -159,7 +159,7 @@ def _read_environment() -> Tree:
 
 def _read_profile(name: str) -> Tree:
     if name not in profile_names():
-        raise SetupError(unknown("profile", name, profile_names()))
+        raise SetupError(describe_unknown("profile", name, profile_names()))
     tree = _parse((_PROFILES / f"{name}.yaml").read_bytes(), name)
     for model, config in list(tree["models"].items()):
         if (package := config.pop("if_installed", None)) and not importlib.util.find_spec(package):

@@ -124,6 +124,3 @@ class StreamBrokenError(VoxfleetError):
 
 class TensorMissingError(VoxfleetError):
     code = "tensor_missing"
-
-
-BusyError = RateLimitError  # SHIM

@@ -132,7 +132,7 @@ class TraceContext(BusMessage):
 
 class Task(BusMessage):
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         """The tensors that the task reads, which must not expire before it ends."""
         return ()
 
@@ -175,7 +175,7 @@ class EncodeTask(Task):
     """The audio is a clip of any length, not a window. The result is one `embeddings` tensor."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return (self.audio,)
 
 
@@ -187,7 +187,3 @@ class TokenLogprob(BusMessage):
     token: str
     bytes: tuple[int, ...]
     logprob: float
-
-
-LONGEST_CLIP_S = MAX_CLIP_S  # SHIM
-Message = BusMessage  # SHIM

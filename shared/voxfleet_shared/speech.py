@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from voxfleet_shared.messages import Delta, GenerativeTask, Message, Task
+from voxfleet_shared.messages import BusMessage, Delta, GenerativeTask, Task
 
 _FULL_SCALE = 2**15 - 1
 _WITH_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -30,7 +30,7 @@ class EnrolTask(Task):
     voice: str
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return (self.audio,)
 
 
@@ -47,7 +47,7 @@ class SpeechTokensTask(GenerativeTask):
     """Stream tokens before the sequence is known to end well, to lower time to first audio."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return (self.voice,)
 
 
@@ -69,11 +69,11 @@ class VocodeTask(Task):
     seed: int
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return (self.voice,)
 
 
-class AudioChunk(Message):
+class AudioChunk(BusMessage):
     """Audio travels in the reply, so that it is published whole or not at all.
 
     Job journals store these fields, so their names must not change.

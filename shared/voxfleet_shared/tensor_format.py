@@ -58,6 +58,3 @@ def load_tensors(content: NDArray[np.uint8]) -> Tensors:
         name: data[slice(*it["data_offsets"])].view(_DTYPES[it["dtype"]]).reshape(it["shape"])
         for name, it in header.items()
     }
-
-
-Serialised = SerialisedTensors  # SHIM

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from voxfleet_shared.messages import Capability, Delta, GenerativeTask, Message, TokenLogprob
+from voxfleet_shared.messages import BusMessage, Capability, Delta, GenerativeTask, TokenLogprob
 
 Interval = tuple[float, float]
 """A start and an end, in seconds."""
@@ -32,7 +32,7 @@ def is_sparse(text: str, speech_seconds: float) -> bool:
     return too_few and speech_seconds > _MIN_SPARSE_S
 
 
-class DecodingOptions(Message):
+class DecodingOptions(BusMessage):
     """How to transcribe: the same for every window of a recording."""
 
     capability: Capability = Capability.TRANSCRIPTION
@@ -55,7 +55,7 @@ class TranscribeTask(GenerativeTask):
     decoding: DecodingOptions = DecodingOptions()
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def input_tensors(self) -> tuple[str, ...]:
         return (self.embeddings,)
 
     @property
@@ -63,7 +63,7 @@ class TranscribeTask(GenerativeTask):
         return sum(end - start for start, end in self.phrases)
 
 
-class Word(Message):
+class Word(BusMessage):
     text: str
     """Includes its punctuation and leading space, so that words join to make the text."""
     start: float
@@ -71,7 +71,7 @@ class Word(Message):
     tokens: tuple[int, ...] = ()
 
 
-class DecodedText(Message):
+class DecodedText(BusMessage):
     """What any kind of decoder can say of a window."""
 
     text: str
@@ -134,12 +134,8 @@ class SegmentsDelta(Delta):
     segments: tuple[TimedSegment, ...] = ()
 
 
-class LanguageChanges(Message):
+class LanguageChanges(BusMessage):
     """The window holds several languages, and should be transcribed in parts."""
 
     before_phrases: tuple[int, ...]
     main_language: str
-
-
-WindowText = ScoredText  # SHIM
-Segment = TimedSegment  # SHIM

@@ -76,7 +76,3 @@ def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:
         while get_origin(annotation) in (list, Annotated, Union, UnionType):
             annotation = get_args(annotation)[0]
     return list(annotation.model_fields)
-
-
-unknown = describe_unknown  # SHIM
-explain = describe_error  # SHIM

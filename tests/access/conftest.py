@@ -11,7 +11,7 @@ class Vocoder:
     """It holds a text with "wait" in it until `go` is set, and answers "loud" with 2 MB."""
 
     batch_size, concurrency = 1, 64
-    gives_way = ()
+    deprioritised = ()
 
     def __init__(self):
         self.texts, self.go = [], asyncio.Event()

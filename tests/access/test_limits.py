@@ -8,8 +8,8 @@ import pytest
 from tests.access.raw_clients import open_websocket
 from tests.support.audio import encode, silence
 from tests.support.stubs import worker_status
-from voxfleet_gateway.session.client_events import ClientEvent
-from voxfleet_gateway.session.options import Options
+from voxfleet_gateway.schemas.realtime_events import ClientEvent
+from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.config import MB
 from voxfleet_shared.messages import Capability, Role
@@ -41,7 +41,7 @@ async def test_every_string_and_list_of_every_route_and_event_states_its_limit(g
         return [*map(resolved, value)] if isinstance(value, list) else value
 
     inputs = {kind.__name__: kind.model_json_schema() for kind in ClientEvent.__subclasses__()}
-    inputs["session"] = Options.model_json_schema()
+    inputs["session"] = SessionOptions.model_json_schema()
     for operation in (it for methods in document["paths"].values() for it in methods.values()):
         query = [it["schema"] for it in operation.get("parameters", ()) if it["in"] == "query"]
         inputs[operation["operationId"]] = resolved([operation.get("requestBody"), query])

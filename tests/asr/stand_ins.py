@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from tests.support.stand_ins import announcement, working
+from tests.support.stubs import running_worker, worker_status
 from voxfleet_gateway.asr.pipeline import transcribe
 from voxfleet_gateway.asr.request import TranscriptionRequest
-from voxfleet_gateway.audio.decoding import Decoded
+from voxfleet_gateway.audio.decoding import InMemoryAudio
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.bus.tensors import TensorStore
@@ -27,7 +27,7 @@ class Handler:
 
 
 def served_model(**card):
-    return ServedModel("model", announcement().card.model_copy(update=card))
+    return ServedModel("model", worker_status().card.model_copy(update=card))
 
 
 @contextlib.asynccontextmanager
@@ -46,9 +46,9 @@ async def pipeline(bus, redis_server, answer, samples, request=None):
     await backend.registry.refresh()
     async with (
         backend.running(),
-        working(bus, Handler(EncodeTask, encode), request.model.stage(Role.ENCODER)),
-        working(bus, Handler(TranscribeTask, decode), request.model.stage(Role.DECODER)),
-        contextlib.aclosing(transcribe(backend, request, Decoded(samples))) as events,
+        running_worker(bus, Handler(EncodeTask, encode), request.model.stage(Role.ENCODER)),
+        running_worker(bus, Handler(TranscribeTask, decode), request.model.stage(Role.DECODER)),
+        contextlib.aclosing(transcribe(backend, request, InMemoryAudio(samples))) as events,
     ):
         yield events
 

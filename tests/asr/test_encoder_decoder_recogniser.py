@@ -7,7 +7,7 @@ import pytest
 
 from tests.asr.stand_ins import pipeline, run_pipeline, warning_codes
 from tests.support import audio
-from tests.support.stand_ins import until
+from tests.support.stubs import until
 from voxfleet_shared.transcription import DecodingFailure, ScoredText
 
 REPEATS = {"failure": DecodingFailure.REPETITION}

@@ -10,8 +10,9 @@ from pydantic import TypeAdapter
 from tests.asr.stand_ins import served_model
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.recognisers.base import AsrClient
+from voxfleet_gateway.jobs.job import ProgressMeter
 from voxfleet_gateway.jobs.journal import Journal, WindowCheckpoint
-from voxfleet_gateway.jobs.progress import Meter, Progress
+from voxfleet_gateway.jobs.records import JobProgress
 from voxfleet_shared.messages import Priority
 from voxfleet_shared.transcription import (
     DecodingFailure,
@@ -43,7 +44,7 @@ def client_with(tmp_path):
     """It has no backend, so it can answer only from the journal."""
 
     def client_with(key, line):
-        checkpoint = WindowCheckpoint(Journal(tmp_path, Meter(Progress())), 1)
+        checkpoint = WindowCheckpoint(Journal(tmp_path, ProgressMeter(JobProgress())), 1)
         digest = hashlib.sha256(f"5 ((1, 30),) {key}".encode() + WINDOW.samples.tobytes())
         name = hashlib.sha256(digest.hexdigest().encode()).hexdigest()
         (tmp_path / "answers" / name).write_text(f"{line}\nend")

@@ -7,12 +7,12 @@ import numpy as np
 from tests.asr.stand_ins import run_pipeline, served_model, warning_codes
 from tests.support import audio
 from tests.support.speakers import LINES, conversation, speaker_model, tower_of
-from tests.support.stand_ins import announcement, working
+from tests.support.stubs import running_worker, worker_status
 from voxfleet_gateway.asr.request import SpeakerHints, TranscriptionRequest
-from voxfleet_services.roles.encoder import Encoder
+from voxfleet_services.roles.encoder import EncoderHandler
 from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.messages import AsrArchitecture, Capability, Finish, Role
@@ -48,11 +48,13 @@ async def transcribe(bus, redis_server, answer, samples, hints=None, with_speake
     async with contextlib.AsyncExitStack() as stack:
         if with_speakers:
             real = speaker_model()
-            encoder = Encoder(
+            encoder = EncoderHandler(
                 tower_of(real), WorkerContext(real, Runtime(), TensorStore(bus), None)
             )
-            await stack.enter_async_context(working(bus, encoder, Stage("speaker", Role.ENCODER)))
-            status = announcement(role=Role.ENCODER, model="speaker", card=real.card)
+            await stack.enter_async_context(
+                running_worker(bus, encoder, ModelStage("speaker", Role.ENCODER))
+            )
+            status = worker_status(role=Role.ENCODER, model="speaker", card=real.card)
             await announce(bus, status, 60)
         return await run_pipeline(bus, redis_server, lambda task, _: answer(task), samples, request)
 

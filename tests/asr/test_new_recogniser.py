@@ -8,17 +8,18 @@ from pydantic import TypeAdapter
 
 from tests.asr.stand_ins import run_pipeline, served_model
 from tests.support import audio
-from voxfleet_gateway.api.responses import transcript_reply
+from voxfleet_gateway.api.responses import transcript_response
 from voxfleet_gateway.asr.chunking import VadChunker
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.asr.recognisers import RECOGNISERS, check_takes_embeddings
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
-from voxfleet_gateway.jobs.records import Kind, Outcome
+from voxfleet_gateway.jobs.records import JobKind, JobOutcome
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored, to_stored
-from voxfleet_gateway.schemas.transcription import TranscriptFormat, TranscriptionForm
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import AsrArchitecture
 from voxfleet_shared.transcription import DecodedText, Scores, Word
 
@@ -46,7 +47,7 @@ def model(monkeypatch):
 
 def render_all(transcript):
     options = {each: FormatOptions(each, list_words=True) for each in TranscriptFormat}
-    return {each: transcript_reply(transcript, options[each]).body.decode() for each in options}
+    return {each: transcript_response(transcript, options[each]).body.decode() for each in options}
 
 
 def test_every_architecture_has_a_recogniser():
@@ -83,5 +84,5 @@ async def test_text_without_scores_reaches_every_format_and_storage(bus, redis_s
     ] * 2
 
     stored = StoredTranscript.model_validate_json(to_stored(transcript).model_dump_json())
-    outcome = Outcome(status="completed", finished_at=0, duration=transcript.seconds)
-    assert render_all(from_stored(stored, Kind.TRANSCRIPTION, outcome)) == replies
+    outcome = JobOutcome(status="completed", finished_at=0, duration=transcript.seconds)
+    assert render_all(from_stored(stored, JobKind.TRANSCRIPTION, outcome)) == replies

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.labels import SpeakerLabels
+from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
 from voxfleet_gateway.asr.languages import ChineseScript, chinese_script, language_codes
 from voxfleet_gateway.asr.subtitles import cues, to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Hypothesis, Transcript, to_passage
@@ -121,16 +121,16 @@ def test_both_scripts_cannot_be_asked_for():
 
 
 def test_speakers_of_different_windows_never_share_a_label():
-    labels = SpeakerLabels()
+    labels = UnlinkedLabels()
 
     def label(frame, speaker):
         window = AudioWindow(frame, np.zeros(0, np.float32), ())
-        return labels.relabelled(replace(passage(["Hi"]), speaker=speaker), window).speaker
+        return labels.relabel(replace(passage(["Hi"]), speaker=speaker), window).speaker
 
     assert [label(0, each) for each in ("S01", "S03", "S01")] == ["S01", "S03", "S01"]
-    assert not labels.span_windows
+    assert not labels.spans_windows
     assert [label(900, each) for each in ("S01", "S02", "S01")] == ["S04", "S02", "S04"]
-    assert labels.span_windows
+    assert labels.spans_windows
 
 
 def test_estimated_words_fill_their_segment_in_any_script():

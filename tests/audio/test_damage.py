@@ -21,8 +21,8 @@ FORMATS = [
 ]
 
 
-def open_recording(data, longest_s=100):
-    return Recording(io.BytesIO(data), salvage=True, longest_s=longest_s)
+def open_recording(data, max_seconds=100):
+    return Recording(io.BytesIO(data), salvage=True, max_seconds=max_seconds)
 
 
 def read(source):
@@ -31,7 +31,7 @@ def read(source):
 
 @pytest.mark.parametrize(("kind", "codec"), FORMATS)
 def test_an_intact_file_is_measured_and_has_no_damage(kind, codec):
-    recording = open_recording(encode(tone(5), kind, codec), longest_s=5)
+    recording = open_recording(encode(tone(5), kind, codec), max_seconds=5)
     assert recording.stated_seconds == pytest.approx(5, abs=0.2)
     read(recording)
     assert recording.damage == []
@@ -75,13 +75,13 @@ def test_an_unsupported_codec_change_ends_a_recording_but_refuses_a_clip():
 def test_a_small_file_of_many_hours_is_refused_unread():
     data = encode(tone(0.1), "matroska", starts=range(0, 36_000, 3000))
     with pytest.raises(TooLargeError, match="up to 14400 s"):
-        open_recording(data, longest_s=14_400)
+        open_recording(data, max_seconds=14_400)
 
 
 def test_the_limit_holds_when_the_packets_understate_the_length(monkeypatch):
     monkeypatch.setattr(AudioTrack, "measure", lambda *_: 1)
     with pytest.raises(TooLargeError):
-        read(open_recording(encode(tone(20)), longest_s=10))
+        read(open_recording(encode(tone(20)), max_seconds=10))
 
 
 def test_channels_can_be_read_concurrently():

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.encoding import encode_whole
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, StreamEncoder
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder
 from voxfleet_gateway.audio.samples import from_frames, resample
+from voxfleet_shared.formats import AudioFormat
 
 CONTAINERS = [each for each in AudioFormat if each is not AudioFormat.PCM]
 SECOND = (0.5 * np.sin(2 * np.pi * 440 * np.arange(OUTPUT_RATE) / OUTPUT_RATE)).astype(np.float32)

@@ -8,7 +8,7 @@ from tests.support.bundles import contents, models_in, sources_in
 from tests.support.needs import references
 from tests.support.voices import SOURCE
 from voxfleet_services.llm.family import LlmFamily
-from voxfleet_services.llm.prompter import Prompter
+from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config import ModelConfig
@@ -23,7 +23,7 @@ def load_every_role(model):
         family.load_tower(checkpoint, Runtime())
     if Role.DECODER in roles and isinstance(family, LlmFamily):
         size = family.backbone(checkpoint).vocabulary_size
-        Prompter(checkpoint, family.prompt_format(checkpoint), size)
+        PromptBuilder(checkpoint, family.prompt_format(checkpoint), size)
     if Role.SPEECH_TOKENS in roles:
         family.load_speech_model(checkpoint)
         family.load_vocoder(checkpoint, Runtime())

@@ -62,7 +62,7 @@ async def test_beside_a_call_a_vocoder_takes_a_jobs_tasks_one_at_a_time(bus, dis
     calls += [send(dispatcher, "live", Priority.LIVE) for _ in range(2)]
     await queued(6)
     consumer = Consumer(bus, STAGE, 60)
-    consumer.keeps_jobs_apart = consumer.calls_are_open = True
+    consumer.isolates_jobs = consumer.calls_are_open = True
     assert [texts(await consumer.claim(8)) for _ in range(2)] == [["live"] * 2, ["job"]]
     consumer.calls_are_open = False
     assert texts(await consumer.claim(8)) == ["job"] * 3

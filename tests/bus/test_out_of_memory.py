@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support.stubs import UppercaseHandler, running_worker, send, worker_loop
-from voxfleet_services.worker.exhaustion import is_out_of_memory
+from voxfleet_services.worker.loop import is_out_of_memory
 from voxfleet_shared.errors import ModelLostError, TaskFailedError
 
 

@@ -58,14 +58,14 @@ async def test_a_worker_learns_of_a_cancellation_from_its_next_delta(stream, que
 
 
 async def test_long_work_with_heartbeats_is_not_a_hang(bus, dispatcher):
-    pulse = threading.Event()
+    heartbeat = threading.Event()
 
     async def slow_work(_):
         for _ in range(12):
             await asyncio.sleep(0.05)
-            pulse.set()
+            heartbeat.set()
 
     config = BusConfig(lease_s=LEASE_S, task_deadline_s=0.2)
-    loop = worker_loop(bus, UppercaseHandler(slow_work), config=config, pulse=pulse)
+    loop = worker_loop(bus, UppercaseHandler(slow_work), config=config, heartbeat=heartbeat)
     async with background_tasks(loop.run(asyncio.Event())):
         assert (await send(dispatcher, "slow")).text == "SLOW"

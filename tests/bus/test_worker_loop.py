@@ -17,9 +17,9 @@ from tests.support.stubs import (
     until,
     worker_loop,
 )
-from voxfleet_services.cores import GIVING_WAY
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.watchdog import Heartbeat, Watchdog
+from voxfleet_services.runtime.cpu import LOW_PRIORITY
+from voxfleet_services.runtime.watchdog import Heartbeat, Watchdog
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.consumer import Consumer
@@ -151,26 +151,26 @@ async def test_refusals_do_not_hide_a_hung_engine():
             assert watchdog.tick(1) == seconds
 
 
-@pytest.mark.parametrize("gives_way", [False, True])
-async def test_only_a_computations_own_steps_count_as_its_heartbeats(gives_way):
-    runtime, orders, done = Runtime(pulse=Heartbeat()), queue.Queue(), queue.Queue()
-    watchdog = Watchdog(runtime.pulse)
+@pytest.mark.parametrize("deprioritised", [False, True])
+async def test_only_a_computations_own_steps_count_as_its_heartbeats(deprioritised):
+    runtime, orders, done = Runtime(heartbeat=Heartbeat()), queue.Queue(), queue.Queue()
+    watchdog = Watchdog(runtime.heartbeat)
 
     def work():
         while orders.get():
-            done.put(runtime.pulse.set())
+            done.put(runtime.heartbeat.set())
 
     async def step():
         orders.put(True)
         await asyncio.to_thread(done.get)
 
-    GIVING_WAY.set(gives_way)
+    LOW_PRIORITY.set(deprioritised)
     with watchdog.batch():
         running = asyncio.create_task(runtime.compute(work))
         try:
             await step()
             for seconds in (1, 2, 3):
-                runtime.pulse.set()  # As the other lane would.
+                runtime.heartbeat.set()  # As the other lane would.
                 assert watchdog.tick(1) == seconds
             await step()
             assert watchdog.tick(1) == 1

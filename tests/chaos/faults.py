@@ -15,7 +15,7 @@ from tests.chaos.redis import ClaimedTask
 from tests.chaos.replica import GATEWAY
 from tests.chaos.targeting import FaultContext, Target
 from tests.chaos.waiting import until
-from voxfleet_gateway.jobs.lease import Tenure, tenure_of
+from voxfleet_gateway.jobs.lease import LeaseState, read_lease
 
 _FURTHER_ABSENCES_S = (0, 0, 1, 8)
 """Back at once, its stale output races the new holder's. The longest outlasts its timeouts."""
@@ -202,8 +202,8 @@ async def _is_amid_jobs(context: FaultContext, gateway: Gateway) -> bool:
 async def _orphaned_jobs(context: FaultContext) -> int:
     """How many leases are held, and no longer renewed."""
 
-    def leases() -> set[tuple[Path, Tenure]]:
-        found = ((work, tenure_of(work)) for work in context.fleet.folder.glob("data/jobs/*/work"))
+    def leases() -> set[tuple[Path, LeaseState]]:
+        found = ((work, read_lease(work)) for work in context.fleet.folder.glob("data/jobs/*/work"))
         return {(work, tenure) for work, tenure in found if tenure.renewed_at}
 
     before = leases()

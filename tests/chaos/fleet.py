@@ -19,7 +19,7 @@ from tests.chaos.replica import GATEWAY, Replica
 from tests.chaos.waiting import until
 from tests.support.processes import VOXFLEET, Process, isolated_environment
 from tests.support.voices import steady_hub_cache
-from voxfleet_shared.concurrency import all_of, cancel_all, in_background
+from voxfleet_shared.concurrency import background_tasks, cancel_all, gather_or_cancel
 from voxfleet_shared.config import ModelConfig
 
 REPLICAS = 2
@@ -53,12 +53,12 @@ class Fleet:
                 yield
             finally:
                 await cancel_all(self._admissions)
-                await all_of(replica.kill() for replica in self.alive())
+                await gather_or_cancel(replica.kill() for replica in self.alive())
                 for replica in self.replicas:
                     replica.proxy.close()
 
     def supervised(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return in_background(self._replace_the_dead())
+        return background_tasks(self._replace_the_dead())
 
     def alive(self, role: str | None = None) -> list[Replica]:
         return [m for m in self.replicas if m.status is None and role in (None, m.role)]

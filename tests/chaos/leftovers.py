@@ -28,7 +28,7 @@ async def keys_when_idle(redis: ChaosRedis, quick: bool) -> list[str]:
 
     async def left() -> list[str]:
         found = (await redis.lifetimes()).items()
-        return [key for key, seconds in found if key != keys.ROSTER and not will_go(key, seconds)]
+        return [key for key, seconds in found if key != keys.WORKERS and not will_go(key, seconds)]
 
     async def are_gone() -> bool:
         return not await left()

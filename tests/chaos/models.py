@@ -4,26 +4,26 @@ from typing import Any
 
 from tests.support import reference
 from tests.support.voices import SOURCE
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.messages import Role
 
 STAGES = {
-    Stage("whisper", Role.ENCODER): "transcription",
-    Stage("whisper", Role.DECODER): "streamed transcription",
-    Stage("chat", Role.DECODER): "streamed chat",
-    Stage("piper", Role.VOCODER): "speech",
-    Stage("ultravox", Role.ENCODER): "spoken call",
-    Stage("ultravox", Role.DECODER): "ultravox chat",
-    Stage("funaudiochat", Role.ENCODER): "funaudiochat chat",
-    Stage("funaudiochat", Role.DECODER): "funaudiochat chat",
-    Stage("moss", Role.ENCODER): "moss transcription",
-    Stage("moss", Role.DECODER): "moss transcription",
-    Stage("dots", Role.ENCODER): "dots embedding",
-    Stage("cosyvoice2", Role.SPEECH_TOKENS): "cloned speech",
-    Stage("cosyvoice2", Role.VOCODER): "cloned speech",
+    ModelStage("whisper", Role.ENCODER): "transcription",
+    ModelStage("whisper", Role.DECODER): "streamed transcription",
+    ModelStage("chat", Role.DECODER): "streamed chat",
+    ModelStage("piper", Role.VOCODER): "speech",
+    ModelStage("ultravox", Role.ENCODER): "spoken call",
+    ModelStage("ultravox", Role.DECODER): "ultravox chat",
+    ModelStage("funaudiochat", Role.ENCODER): "funaudiochat chat",
+    ModelStage("funaudiochat", Role.DECODER): "funaudiochat chat",
+    ModelStage("moss", Role.ENCODER): "moss transcription",
+    ModelStage("moss", Role.DECODER): "moss transcription",
+    ModelStage("dots", Role.ENCODER): "dots embedding",
+    ModelStage("cosyvoice2", Role.SPEECH_TOKENS): "cloned speech",
+    ModelStage("cosyvoice2", Role.VOCODER): "cloned speech",
 }
 """Each with a kind of request that gives it work."""
-ON_VLLM = (Stage("ultravox", Role.DECODER), Stage("cosyvoice2", Role.SPEECH_TOKENS))
+ON_VLLM = (ModelStage("ultravox", Role.DECODER), ModelStage("cosyvoice2", Role.SPEECH_TOKENS))
 """One for each role that has an engine, since an engine takes a minute and a gigabyte to start."""
 TINY = ("ultravox", "funaudiochat", "moss", "dots", "cosyvoice2")
 """These run from the references' checkpoints."""
@@ -37,7 +37,7 @@ _PUBLISHED = {
 }
 
 
-def served_stages() -> list[Stage]:
+def served_stages() -> list[ModelStage]:
     return [stage for stage in STAGES if stage.model not in TINY or reference.FOLDER.is_dir()]
 
 

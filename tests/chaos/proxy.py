@@ -7,7 +7,7 @@ import struct
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Iterator
 
-from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.concurrency import race
 
 _BLOCK_BYTES = 1 << 20
 _NO_LINGER = struct.pack("ii", 1, 0)
@@ -60,7 +60,7 @@ class Proxy:
             stack.callback(writer.close)
             replies, commands = await asyncio.open_unix_connection(self._redis_socket)
             stack.callback(commands.close)
-            await first_of(self._carry(reader, commands), self._carry(replies, writer))
+            await race(self._carry(reader, commands), self._carry(replies, writer))
 
     async def _carry(self, source: StreamReader, sink: StreamWriter) -> None:
         while data := await source.read(_BLOCK_BYTES):

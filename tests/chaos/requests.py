@@ -20,7 +20,7 @@ from tests.chaos.balancer import Balancer, Gateway
 from tests.support import reference
 from tests.support.realtime import PCM_BYTES_PER_SECOND, on_the_wire
 from tests.support.sentences import QUESTIONS, VARIED
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.messages import SAMPLE_RATE
 
 Exchange = Callable[[Gateway], exchanges.Chunks]
@@ -57,7 +57,7 @@ async def baseline_requests(balancer: Balancer, random: random.Random, each: int
     sets = [await _one_of_each(balancer, random) for _ in range(each)]
     known = await _from_references(balancer, random, each) if reference.FOLDER.is_dir() else []
     unknown = [answered(*item) for exchanges in sets for item in exchanges.items()]
-    return await all_of([*unknown, *(answered(*item) for item in known)])
+    return await gather_or_cancel([*unknown, *(answered(*item) for item in known)])
 
 
 async def _one_of_each(balancer: Balancer, random: random.Random) -> dict[str, Exchange]:
@@ -65,7 +65,9 @@ async def _one_of_each(balancer: Balancer, random: random.Random) -> dict[str, E
         return between.join(random.sample(VARIED, count))
 
     texts = [sentences(1), sentences(3, _NEW_WINDOW), random.choice(QUESTIONS)]
-    sounds = await all_of(_whole(exchanges.speech(text, balancer.next())) for text in texts)
+    sounds = await gather_or_cancel(
+        _whole(exchanges.speech(text, balancer.next())) for text in texts
+    )
     clip, windows, question = _wav(sounds[0]), _wav(sounds[1]), sounds[2]
     return {
         "transcription": partial(exchanges.transcription, clip),

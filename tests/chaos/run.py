@@ -14,8 +14,8 @@ from tests.chaos.requests import baseline_requests
 from tests.chaos.schedule import KINDS, schedule
 from tests.chaos.targeting import FaultContext
 from tests.chaos.waiting import until
-from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.concurrency import gather_or_cancel
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Plan:
     requests: int
     faults: int
     kinds: tuple[str, ...]
-    stages: tuple[Stage, ...]
+    stages: tuple[ModelStage, ...]
     """Those that the faults are aimed at."""
     engine: str
     is_short: bool
@@ -112,7 +112,7 @@ async def _inject_faults(plan: Plan, fleet: Fleet, clients: Clients, findings: F
 async def _stop(plan: Plan, fleet: Fleet) -> list[str]:
     replicas = fleet.alive()
     async with asyncio.timeout(plan.timeout_s):
-        await all_of(replica.terminate() for replica in replicas)
+        await gather_or_cancel(replica.terminate() for replica in replicas)
     return [f"{each.name} stopped with {each.status}" for each in replicas if each.status]
 
 

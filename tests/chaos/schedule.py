@@ -20,7 +20,7 @@ from tests.chaos.faults import (
     terminate_worker,
 )
 from tests.chaos.targeting import FaultContext
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 
 KINDS: dict[str, Callable[[FaultContext], Awaitable[str]]] = {
     "worker-killed": kill_worker,
@@ -43,14 +43,14 @@ ROUNDS = 4
 
 
 def schedule(
-    kinds: Sequence[str], targets: Sequence[Stage], count: int, random: random.Random
-) -> list[tuple[str, Stage]]:
+    kinds: Sequence[str], targets: Sequence[ModelStage], count: int, random: random.Random
+) -> list[tuple[str, ModelStage]]:
     """Rounds of every kind, each aimed at another stage than in the round before.
 
     A restart of Redis would wipe away any key left by earlier faults. So it opens a round, and it
     is the first round that is cut short.
     """
-    faults: list[tuple[str, Stage]] = []
+    faults: list[tuple[str, ModelStage]] = []
     stages = _by_turns(random.sample(targets, len(targets)))
     step = max(1, len(stages) // ROUNDS)
     while len(faults) < count:
@@ -61,7 +61,7 @@ def schedule(
     return faults[len(faults) - count :]
 
 
-def _by_turns(stages: Sequence[Stage]) -> list[Stage]:
+def _by_turns(stages: Sequence[ModelStage]) -> list[ModelStage]:
     """The roles take turns, so that even a single round strikes them all."""
     roles = dict.fromkeys(stage.role for stage in stages)
     turns = itertools.zip_longest(*([it for it in stages if it.role is role] for role in roles))

@@ -14,7 +14,7 @@ from tests.chaos.models import STAGES
 from tests.chaos.redis import ClaimedTask
 from tests.chaos.replica import GATEWAY, Replica
 from tests.chaos.waiting import until
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.messages import Priority
 
 _IN_TRANSIT_S = 0.1
@@ -24,7 +24,7 @@ _IN_TRANSIT_S = 0.1
 class Target:
     replica: Replica
     id: str
-    stage: Stage
+    stage: ModelStage
     tasks: set[ClaimedTask]
     stopped_at: float
 
@@ -36,7 +36,7 @@ class Target:
 class FaultContext:
     fleet: Fleet
     clients: Clients
-    stage: Stage
+    stage: ModelStage
     """Whose work a fault in a worker is to hit."""
     random: random.Random
     takeovers_s: list[float]

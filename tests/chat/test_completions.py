@@ -8,9 +8,9 @@ from transformers import AutoModelForCausalLM
 
 from tests.support.audio import speak
 from tests.support.chat_models import NO_TAGS, byte_tokenizer, choosing
-from tests.support.chats import content, deltas, one_engine, spoken, token_bytes
+from tests.support.chats import content, deltas, one_engine, reply_bytes, spoken
 from tests.support.processes import wait_until
-from voxfleet_services.texts import spelt_bytes
+from voxfleet_shared.text import token_bytes
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 
@@ -22,7 +22,7 @@ def test_a_random_qwen2_gives_the_tokens_of_transformers(llm_fleet, checkpoints)
         torch.tensor([prompt]), max_new_tokens=60, suppress_tokens=list(range(256, 320))
     )[0, len(prompt) :]
     reply = llm_fleet.chat("random", "Hello", max_tokens=60, logprobs=True, logit_bias=NO_TAGS)
-    assert token_bytes(reply) == [spelt_bytes(tokenizer.id_to_token(n)) for n in made.tolist()]
+    assert reply_bytes(reply) == [token_bytes(tokenizer.id_to_token(n)) for n in made.tolist()]
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (len(prompt), 60)
     assert reply.choices[0].finish_reason == "length"
 

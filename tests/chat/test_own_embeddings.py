@@ -16,8 +16,8 @@ from tests.support.chats import content, one_engine, wav
 from tests.support.fleets import compact_fleet
 from tests.support.needs import references
 from tests.support.processes import Gateway, wait_until
-from voxfleet_gateway.asr.chunking import embedded_windows
-from voxfleet_gateway.asr.pipeline import check
+from voxfleet_gateway.asr.chunking import split_embeddings
+from voxfleet_gateway.asr.pipeline import validate_request
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.audio.embeddings import Embeddings, EmbeddingsFile
 from voxfleet_gateway.catalog import ServedModel
@@ -129,7 +129,7 @@ def test_the_rows_of_the_longest_clip_are_taken_if_the_context_has_room():
 @pytest.mark.parametrize(("length", "sizes"), [(1, [1]), (188, [188]), (377, [125, 126, 126])])
 def test_windows_hold_every_row_once(length, sizes):
     rows = np.arange(length, dtype=np.float32)[:, None]
-    windows = list(embedded_windows(Embeddings("a", rows, 6.25), 30))
+    windows = list(split_embeddings(Embeddings("a", rows, 6.25), 30))
     assert [len(each.embeddings.rows) for each in windows] == sizes
     assert len({each.embeddings.name for each in windows}) == len(sizes)
     np.testing.assert_array_equal(np.concatenate([each.embeddings.rows for each in windows]), rows)
@@ -251,7 +251,7 @@ def test_what_cannot_be_done_with_embeddings_is_refused_with_its_cause(llm_fleet
 async def test_a_speaker_model_is_no_use_without_audio():
     request = TranscriptionRequest(ServedModel("a", CARD), speakers=NO_HINTS)
     with pytest.raises(InvalidRequestError, match="Diarization with this model needs audio"):
-        await check(None, request, Embeddings("a", ones(1, 4), 6.25))
+        await validate_request(None, request, Embeddings("a", ones(1, 4), 6.25))
 
 
 def test_they_are_a_keys_own_outlive_restarts_and_need_no_encoder(tmp_path):

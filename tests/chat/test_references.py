@@ -9,9 +9,9 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
 from tests.support import jobs, reference
-from tests.support.chats import content, deltas, one_engine, spoken, token_bytes, wav, written
+from tests.support.chats import content, deltas, one_engine, reply_bytes, spoken, wav, written
 from tests.support.needs import reference_cases, references
-from voxfleet_services.texts import spelt_bytes
+from voxfleet_shared.text import token_bytes
 
 DEFAULT_INSTRUCTION = "请将音频"
 _CLIP = re.compile(r"(<\|audio\|>|<\|audio_bos\|><\|AUDIO\|><\|audio_eos\|>\n?)")
@@ -33,7 +33,7 @@ def as_sent(messages, clips):
 def spelt(family, ids):
     tokenizer = Tokenizer.from_file(str(references(family) / "checkpoint" / "tokenizer.json"))
     special = tokenizer.get_added_tokens_decoder()
-    return [b"" if n in special else spelt_bytes(tokenizer.id_to_token(n)) for n in ids]
+    return [b"" if n in special else token_bytes(tokenizer.id_to_token(n)) for n in ids]
 
 
 def clips_named(family, names):
@@ -43,7 +43,7 @@ def clips_named(family, names):
 
 def assert_matches(family, reply, case):
     assert content(reply) == case["output_text"]
-    assert token_bytes(reply) == spelt(family, case["output_ids"][:-1])
+    assert reply_bytes(reply) == spelt(family, case["output_ids"][:-1])
     assert reply.choices[0].finish_reason == "stop"
 
 

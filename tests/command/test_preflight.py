@@ -15,7 +15,7 @@ from voxfleet.supervisor.fleet import make_plan
 from voxfleet_services.provisioning.doctor import diagnose
 from voxfleet_services.provisioning.preflight import check_stages, fleet_stages, preflight
 from voxfleet_services.runtime import devices
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
@@ -129,10 +129,10 @@ def test_a_worker_needs_only_what_its_own_stages_do(packages, monkeypatch, tmp_p
         (tmp_path / name / "config.json").write_text(json.dumps({"model_type": model_type}))
         models[name] = {"source": str(tmp_path / name), "device": "cuda"}
     settings = load_settings(models=models)
-    stages = [Stage("asr", Role.DECODER), Stage("llm", Role.ENCODER)]
+    stages = [ModelStage("asr", Role.DECODER), ModelStage("llm", Role.ENCODER)]
     assert preflight(settings, stages).models["asr"].family == "whisper"
     with pytest.raises(SetupError, match="needs a C compiler"):
-        preflight(settings, [Stage("llm", Role.DECODER)])
+        preflight(settings, [ModelStage("llm", Role.DECODER)])
 
 
 def test_doctor_weighs_what_is_to_be_downloaded_against_the_disk(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
-from tests.support.stand_ins import CONFIG, STAGE, working
+from tests.support.stubs import CONFIG, STAGE, running_worker
 from voxfleet_services.families.cosyvoice2.flow import network
 from voxfleet_services.families.cosyvoice2.synthesis import TokenChunk
 from voxfleet_services.families.cosyvoice2.vocoder import CosyVoice2Vocoder
@@ -20,7 +20,7 @@ from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.errors import InvalidRequestError, TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
 from voxfleet_shared.speech import AudioChunk, EnrolTask, VocodeTask
@@ -159,14 +159,14 @@ async def test_a_bad_task_fails_alone(vocoder, bus, monkeypatch):
     dispatcher, sizes, run = Dispatcher(bus, WorkerRegistry(bus, CONFIG), 60), [], vocoder.run
     monkeypatch.setattr(vocoder, "run", lambda batch: sizes.append(len(batch)) or run(batch))
 
-    async with in_background(dispatcher.read_replies()):
+    async with background_tasks(dispatcher.read_replies()):
         sent = (
             dispatcher.run(STAGE, task, TypeAdapter(AudioChunk), Priority.REQUEST) for task in tasks
         )
         outcomes = asyncio.gather(*sent, return_exceptions=True)
         while await bus.control.xlen(STAGE.queue(Priority.REQUEST)) < len(tasks):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-        async with working(bus, vocoder):
+        async with running_worker(bus, vocoder):
             first, stray, torn, last = await outcomes
     assert sizes[0] == len(tasks)
     assert (type(stray), type(torn)) == (InvalidRequestError, TaskFailedError)

@@ -69,7 +69,7 @@ def test_a_clip_of_another_length_is_refused(encoder, seconds):
 def test_warming_up_runs_the_networks():
     runtime = model.runtime()
     VoiceEncoder(model.checkpoint(), runtime).warm_up()
-    assert runtime.pulse.is_set()
+    assert runtime.heartbeat.is_set()
 
 
 @pytest.mark.parametrize("name", ["campplus.onnx", "speech_tokenizer_v2.onnx"])

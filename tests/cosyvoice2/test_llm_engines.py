@@ -13,11 +13,11 @@ from tests.engines.holding import hold_open
 from voxfleet_services.engines.engine import Engine
 from voxfleet_services.llm.family import SpeechTokenModel
 from voxfleet_services.llm.speech_tokens import SpeechTokenGenerator
+from voxfleet_services.provisioning.sources import LocatedModel
 from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.speech_tokens import open_speech_tokens
-from voxfleet_services.sources import LocatedModel
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.concurrency import all_of, cancel_all
+from voxfleet_shared.concurrency import cancel_all, gather_or_cancel
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import TaskFailedError, TooLongError
 from voxfleet_shared.messages import Sampling, Token
@@ -81,13 +81,13 @@ async def role(request, tmp_path_factory):
     async def get(_name):
         return model.voice()
 
-    async def release(claim, delta):
+    async def send_delta(claim, delta):
         deltas[claim].append(delta)
 
     family = SimpleNamespace(load_speech_model=lambda _: RecordingModel(speech_model))
     located = LocatedModel(family, checkpoint, ModelConfig(source=["tiny"], engine=request.param))
     worker = WorkerContext(
-        located, model.runtime(dtype="float32"), SimpleNamespace(get=get), release
+        located, model.runtime(dtype="float32"), SimpleNamespace(get=get), send_delta
     )
     handler, block = await hold_open(open_speech_tokens(worker))
     await handler.check()
@@ -105,7 +105,7 @@ async def test_the_first_logits_match_with_their_bias(role, name, tmp_path):
 
 async def test_greedy_tokens_match_in_one_batch(role):
     prompts = [llm.prompt(role.model, name) for name in CASES]
-    replies = await all_of(role.greedy(speech, speech.max_tokens) for speech in prompts)
+    replies = await gather_or_cancel(role.greedy(speech, speech.max_tokens) for speech in prompts)
     assert replies == [[*case(name)["greedy_tokens"], case(name)["stop_token"]] for name in CASES]
 
 
@@ -113,7 +113,9 @@ async def test_sampling_gives_the_greedy_tokens_where_they_do_not_repeat(role):
     names = [name for name in CASES if case(name)["repetition_aware_equals_greedy"]]
     # More than a batch, of unequal lengths, so that replies change rows as others end.
     seeds = range(role.engine.capacity // len(names) + 1)
-    replies = await all_of(role.speech(name, seed=seed) for seed in seeds for name in names)
+    replies = await gather_or_cancel(
+        role.speech(name, seed=seed) for seed in seeds for name in names
+    )
     assert replies == [case(name)["greedy_tokens"] for _ in seeds for name in names]
 
 
@@ -130,7 +132,9 @@ async def test_a_repeat_is_resampled_even_if_another_worker_generated_it_first(r
 
 
 async def test_a_seed_gives_its_own_tokens_every_time(role):
-    first, other = await all_of(role.speech("repeat", text="Go", seed=seed) for seed in (1, 2))
+    first, other = await gather_or_cancel(
+        role.speech("repeat", text="Go", seed=seed) for seed in (1, 2)
+    )
     assert await role.speech("repeat", text="Go", seed=1) == first != other
 
 
@@ -147,12 +151,12 @@ async def test_a_text_chunk_cannot_end_before_its_minimum(role, released):
 async def test_an_eager_text_chunk_goes_on_from_what_was_released(role):
     greedy = case("zero_shot")["greedy_tokens"]
     released = tuple(Token(id=each) for each in greedy[:30])
-    role.worker.runtime.pulse.clear()
+    role.worker.runtime.heartbeat.clear()
     *early, last = await role.reply(llm.task("zero_shot", eager=True, released=released))
     assert early
     assert ids_of([*early, last]) == greedy[30:]
     assert (last.ending.cut_off, last.ending.output_tokens) == (False, len(greedy))
-    assert role.worker.runtime.pulse.is_set()
+    assert role.worker.runtime.heartbeat.is_set()
 
 
 async def test_a_text_chunk_that_outgrows_the_context_is_cut_off_there(role):

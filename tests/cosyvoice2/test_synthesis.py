@@ -8,8 +8,8 @@ from safetensors.numpy import load, save
 
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
-from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, seeded_noise
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.errors import InvalidRequestError, SetupError, TooLongError
 
 CASES = ["whole", "whole_speed_1_25", "stream", "stream_fixed_hop", "stream_long"]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.deploy.tools import ROOT, TWO_HOSTS, free_port, output_of, services, settings_from, tool
 from tests.support.redis import RedisServer
-from voxfleet_services.preflight import CUDA_CONTEXT_GB, check_fit, gpu_shares
+from voxfleet_services.provisioning.preflight import CUDA_CONTEXT_GB, check_fit, gpu_shares
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError

@@ -7,7 +7,7 @@ import pytest
 
 from tests.asr.test_transcripts import passage, spaced, transcript
 from tests.support.audio import speak
-from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer, Centroid
 from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedPassage,
@@ -24,9 +24,10 @@ from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
-from voxfleet_gateway.asr.timing import estimated_words, skipping_pauses
+from voxfleet_gateway.asr.words import estimate_words, skip_pauses
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
-from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat
+from voxfleet_gateway.schemas.transcription import CueLimits
+from voxfleet_shared.formats import TranscriptFormat
 
 CLUSTERING_THRESHOLD = 0.91
 SPEAKERS = np.abs(np.random.default_rng(0).normal(size=(12, 256)))
@@ -95,14 +96,17 @@ def test_an_utterance_with_two_speakers_splits_into_two_centroids():
 
 def test_a_stream_does_not_invent_the_speakers_who_are_yet_to_come():
     first, then = [embedded(at, 0) for at in range(8)], [embedded(at, 1) for at in range(8, 12)]
-    assert labels(ClusteringLabeller, first, then, least=2, most=2) == ["A"] * 8 + ["B"] * 4
+    assert (
+        labels(ClusteringLabeller, first, then, min_speakers=2, max_speakers=2)
+        == ["A"] * 8 + ["B"] * 4
+    )
 
 
 def test_a_models_own_labels_are_linked_across_windows():
     first = [embedded(0, 0, label="S01"), embedded(1, 1, label="S02")]
     second = [embedded(n + 2, who, label=f"S0{n + 1}", window=1) for n, who in enumerate([2, 1, 0])]
     assert labels(LinkingLabeller, first + second) == ["S01", "S02", "S03", "S02", "S01"]
-    assert set(labels(LinkingLabeller, first, second, most=2)) == {"S01", "S02"}
+    assert set(labels(LinkingLabeller, first, second, max_speakers=2)) == {"S01", "S02"}
     known = {"Ada": embedded(9, 1).utterances[0].centroid}
     assert labels(LinkingLabeller, first, second, known=known) == [
         "S01",
@@ -124,7 +128,7 @@ def test_background_speech_gets_no_label_but_a_quiet_speaker_does():
     def level(gain, noise):
         samples = np.pad(speak(), 16 * FRAME_SAMPLES) * gain
         samples += np.random.default_rng(0).normal(0, noise, len(samples))
-        return SpeechLevel.of(Window(0, samples, ((16, len(samples) // FRAME_SAMPLES - 16),)))
+        return SpeechLevel.of(AudioWindow(0, samples, ((16, len(samples) // FRAME_SAMPLES - 16),)))
 
     def first_label(faint, rest):
         talk = [embedded(0, 1, level=faint), *(embedded(at, 0, level=rest) for at in (1, 2))]
@@ -147,6 +151,6 @@ def test_names_stay_text_in_subtitles_and_count_toward_the_width():
 
 
 def test_estimated_words_are_kept_out_of_pauses():
-    found = skipping_pauses(estimated_words("one twos six ten", 0, 10), [(0, 2), (8, 10)])
+    found = skip_pauses(estimate_words("one twos six ten", 0, 10), [(0, 2), (8, 10)])
     assert [word.start < 2 and word.end < 2.1 for word in found] == [True, True, False, False]
     assert found[2].start >= 7.9

@@ -11,9 +11,9 @@ from transformers.audio_utils import mel_filter_bank, spectrogram, window_functi
 from tests.support.audio import RATE, speak
 from tests.support.needs import references
 from tests.support.speakers import speaker_model, tower_of
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import kaldi_fbank
-from voxfleet_services.nn.graph import Graph
+from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -22,7 +22,7 @@ SPAN = round(1.6 * RATE)
 
 
 def embed(model, samples, *spans):
-    return tower_of(model).encode([Clip(samples, spans=np.array(spans))])[0]["embeddings"]
+    return tower_of(model).encode([AudioClip(samples, spans=np.array(spans))])[0]["embeddings"]
 
 
 def test_resemblyzer_agrees_with_pytorch():
@@ -49,7 +49,7 @@ def test_resemblyzer_agrees_with_pytorch():
 
 def test_an_embedding_depends_on_neither_gain_nor_its_batch():
     spans = np.array([(0, SPAN), (RATE, RATE + 4000), (0, 0)])
-    clips = [Clip(speak(), spans=spans), Clip(speak() / 100, spans=spans[1:2])]
+    clips = [AudioClip(speak(), spans=spans), AudioClip(speak() / 100, spans=spans[1:2])]
     loud, quiet = (each["embeddings"] for each in tower_of(speaker_model()).encode(clips))
     assert loud.shape == (3, 256)
     assert np.isfinite(loud).all()
@@ -73,7 +73,9 @@ def test_an_onnx_model_reads_filter_banks_less_their_mean(tmp_path):
     shutil.copy(references("cosyvoice2") / "checkpoint" / "campplus.onnx", tmp_path)
     model, samples = speaker_model(str(tmp_path), "speaker"), speak()[RATE : RATE + SPAN]
     fbank = kaldi_fbank(samples * 10 ** (-24 / 20) / samples.std())
-    embedding = Graph(model.checkpoint, "campplus.onnx", Runtime()).run(fbank - fbank.mean(axis=0))
+    embedding = OnnxModel(model.checkpoint, "campplus.onnx", Runtime()).run(
+        fbank - fbank.mean(axis=0)
+    )
     [found] = embed(model, samples, (0, SPAN))
     np.testing.assert_allclose(found, embedding / np.linalg.norm(embedding), atol=1e-3)
 

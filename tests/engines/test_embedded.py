@@ -11,7 +11,6 @@ from prometheus_client import REGISTRY
 from transformers import AutoModelForCausalLM
 
 from tests.support.random_models import random_qwen
-from voxfleet_services.cores import Cores
 from voxfleet_services.engines.embedded.engine import open_embedded
 from voxfleet_services.engines.embedded.model_runner import PackedModelRunner
 from voxfleet_services.engines.engine import (
@@ -21,6 +20,7 @@ from voxfleet_services.engines.engine import (
     TokenPrompt,
 )
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import ModelLostError, SetupError
 from voxfleet_shared.messages import Sampling

@@ -17,7 +17,6 @@ from transformers import AutoModelForCausalLM
 
 from tests.engines.holding import hold_open
 from tests.support.random_models import random_qwen
-from voxfleet_services.cores import Cores
 from voxfleet_services.engines.engine import (
     EmbeddingSpan,
     Engine,
@@ -27,7 +26,8 @@ from voxfleet_services.engines.engine import (
 )
 from voxfleet_services.engines.vllm.startup import open_vllm
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.concurrency import all_of, cancel_all
+from voxfleet_services.runtime.cpu import Cores
+from voxfleet_shared.concurrency import cancel_all, gather_or_cancel
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError, SetupError
 from voxfleet_shared.messages import Sampling
@@ -115,7 +115,7 @@ def expected(network, given=AUDIO, count=16, **options):
 async def test_greedy_replies_match_transformers_however_they_are_batched(engine, network):
     prompts = [AUDIO, TEXT, prompt(1, ()), prompt(9, [(0, 9)]), prompt(3000, [(1000, 1900)])]
     assert len(prompts) > engine.capacity == BATCH
-    replies = await all_of(reply(engine, each) for each in prompts)
+    replies = await gather_or_cancel(reply(engine, each) for each in prompts)
     assert replies == [expected(network, each) for each in prompts]
 
 
@@ -194,7 +194,9 @@ async def test_penalties_and_biases_choose_the_token_but_leave_its_logprob(
 @pytest.mark.parametrize("seed", [0, -1, 10**30])
 async def test_any_seed_gives_its_own_reply_every_time(engine, seed):
     samplings = [Sampling(temperature=2, seed=each) for each in (seed, seed, seed + 1, None)]
-    first, again, *others = await all_of(reply(engine, sampling=each) for each in samplings)
+    first, again, *others = await gather_or_cancel(
+        reply(engine, sampling=each) for each in samplings
+    )
     assert first == again
     assert first not in others
 
@@ -270,7 +272,7 @@ async def test_closing_or_cancelling_frees_a_slot_in_the_batch(engine):
         with pytest.raises(TimeoutError):
             async with asyncio.timeout(0):
                 [tokens async for tokens in cancelled]
-        await all_of([running(), running()])
+        await gather_or_cancel([running(), running()])
         assert engine.llm.get_num_unfinished_requests() == len(others) + 2
     assert engine.llm.get_num_unfinished_requests() == 0
 

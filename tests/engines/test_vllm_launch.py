@@ -15,7 +15,6 @@ import psutil
 import pytest
 
 from tests.support.processes import wait_until
-from voxfleet_services.cores import Cores
 from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm.launch import (
     LOGITS_PROCESSOR_KEY,
@@ -26,6 +25,7 @@ from voxfleet_services.engines.vllm.launch import (
 )
 from voxfleet_services.engines.vllm.startup import open_vllm, start_lock
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_services.runtime.devices import Gpu
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError

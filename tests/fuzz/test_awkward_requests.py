@@ -8,7 +8,7 @@ import pytest
 
 from tests.fuzz.effort import DEPTH, HANG_S, SEED, sample
 from tests.support.audio import encode, speak
-from tests.support.spoiling import AWKWARD, as_json, spoilt
+from tests.support.json_mutations import EDGE_VALUES, as_json, mutations
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]
 
@@ -98,7 +98,7 @@ def test_no_awkward_value_makes_a_request_fail(send, sound, route, body):
         return send(route, content, "application/json", text)
 
     assert send_json(body)
-    for fields in sample([each for new in AWKWARD for each in spoilt(body, new)], 70):
+    for fields in sample([each for new in EDGE_VALUES for each in mutations(body, new)], 70):
         send_json(fields)
 
 

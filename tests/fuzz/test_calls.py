@@ -21,8 +21,8 @@ from tests.support.client_events import (
     one,
     valid,
 )
+from tests.support.json_mutations import as_json
 from tests.support.realtime import message
-from tests.support.spoiling import as_json
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.timeout(900 * DEPTH)]

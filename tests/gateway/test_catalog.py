@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.stand_ins import ROLES, announcement, until
+from tests.support.stubs import ROLES, until, worker_status
 from voxfleet_gateway.catalog import Catalog
 from voxfleet_shared.bus.registry import WorkerRegistry, announce
 from voxfleet_shared.config import Settings
@@ -21,7 +21,7 @@ def make_catalog(bus, lease_s=30, restart_grace_s=30, **settings):
 
 async def announce_workers(bus, model="model", roles=ROLES, **fields):
     for role in roles:
-        await announce(bus, announcement(role, role=role, model=model, **fields), lease_s=30)
+        await announce(bus, worker_status(role, role=role, model=model, **fields), lease_s=30)
 
 
 async def test_an_alias_means_the_first_capable_model_unless_configured(bus):
@@ -92,7 +92,7 @@ async def test_a_silent_worker_is_expected_back_only_for_a_while(bus):
 async def miss_heartbeats(bus, catalog, *workers, **fields):
     """The workers announce that they are loading, and send no further heartbeat."""
     for worker in workers:
-        await announce(bus, announcement(worker, state="loading", **fields), lease_s=30)
+        await announce(bus, worker_status(worker, state="loading", **fields), lease_s=30)
     await catalog._registry.refresh()
     await until(lambda: not catalog._registry.alive())
     await catalog._registry.refresh()
@@ -101,24 +101,24 @@ async def miss_heartbeats(bus, catalog, *workers, **fields):
 @pytest.mark.parametrize("fields", [{}, {"card": None}], ids=["in loading", "in downloading"])
 async def test_a_worker_that_keeps_failing_to_start_is_not_waited_for(bus, fields):
     catalog = make_catalog(bus, lease_s=0.3)
-    await announce(bus, announcement("encoder", role=Role.ENCODER, **fields), lease_s=30)
+    await announce(bus, worker_status("encoder", role=Role.ENCODER, **fields), lease_s=30)
     for worker in ("first", "second"):
         await miss_heartbeats(bus, catalog, worker, **fields)
         assert worker in [each.worker for each in catalog._registry.expected()]
     await miss_heartbeats(bus, catalog, "third", **fields)
 
-    await announce(bus, announcement("fourth", state="loading", **fields), lease_s=30)
+    await announce(bus, worker_status("fourth", state="loading", **fields), lease_s=30)
     with pytest.raises(UnavailableError, match="decoder of the model 'model' keeps failing"):
         await asyncio.wait_for(catalog.resolve("model", TRANSCRIPTION), 30)
 
-    await announce(bus, announcement("fourth"), lease_s=30)
+    await announce(bus, worker_status("fourth"), lease_s=30)
     await miss_heartbeats(bus, catalog, "fifth")
     assert await catalog.resolve("model", TRANSCRIPTION)
 
 
 async def test_replicas_that_miss_heartbeats_together_are_one_failed_start(bus):
     catalog = make_catalog(bus, lease_s=0.3)
-    await announce(bus, announcement("encoder", role=Role.ENCODER), lease_s=30)
+    await announce(bus, worker_status("encoder", role=Role.ENCODER), lease_s=30)
     await miss_heartbeats(bus, catalog, "first", "second", "third")
     assert await catalog.resolve("model", TRANSCRIPTION)
 
@@ -141,19 +141,19 @@ async def test_workers_are_remembered_when_redis_forgets_them(bus, redis_server)
 
 
 async def test_a_replica_with_other_weights_is_refused_until_the_first_leaves(bus):
-    await announce(bus, announcement("old", weights="aaa"), lease_s=30)
-    await announce(bus, announcement("twin", weights="aaa", state="stopped"), lease_s=30)
+    await announce(bus, worker_status("old", weights="aaa"), lease_s=30)
+    await announce(bus, worker_status("twin", weights="aaa", state="stopped"), lease_s=30)
     with pytest.raises(SetupError, match="different weights, by old"):
-        await announce(bus, announcement("new", weights="bbb"), lease_s=30)
-    await announce(bus, announcement("old", weights="aaa", state="stopped"), lease_s=30)
-    await announce(bus, announcement("new", weights="bbb"), lease_s=30)
+        await announce(bus, worker_status("new", weights="bbb"), lease_s=30)
+    await announce(bus, worker_status("old", weights="aaa", state="stopped"), lease_s=30)
+    await announce(bus, worker_status("new", weights="bbb"), lease_s=30)
 
 
 async def test_a_separate_decoder_is_compared_among_those_who_have_it(bus):
-    await announce(bus, announcement("encoder"), lease_s=30)
-    await announce(bus, announcement("first", decoder_weights="ccc"), lease_s=30)
+    await announce(bus, worker_status("encoder"), lease_s=30)
+    await announce(bus, worker_status("first", decoder_weights="ccc"), lease_s=30)
     with pytest.raises(SetupError, match="different weights, by first"):
-        await announce(bus, announcement("second", decoder_weights="ddd"), lease_s=30)
+        await announce(bus, worker_status("second", decoder_weights="ddd"), lease_s=30)
 
 
 async def test_a_speaker_model_lets_any_model_diarize_but_is_second_to_one_that_can(bus):

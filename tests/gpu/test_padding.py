@@ -8,13 +8,13 @@ from benchmarks.gpu.sizes import WHISPER_TURBO, tiny_config
 from benchmarks.gpu.weights import RandomCheckpoint
 from tests.cosyvoice2 import model as cosyvoice2
 from tests.towers.models import each_model, embeddings
-from voxfleet_services.cores import Cores
 from voxfleet_services.families.cosyvoice2.flow import network
 from voxfleet_services.families.cosyvoice2.loading import load_flow
 from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser
 from voxfleet_services.families.whisper.tower import WhisperTower
 from voxfleet_services.family import AudioClip
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 
 
 @each_model

@@ -20,14 +20,14 @@ from voxfleet_gateway.jobs.lease import Lease, LeaseState, read_lease
 from voxfleet_gateway.jobs.records import JobHeader, JobProgress, StoredRequest
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend, make_job_id
-from voxfleet_gateway.jobs.views import transcript_of, view
+from voxfleet_gateway.jobs.views import load_transcript, view
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import Encoded, EncodeTask, Role
-from voxfleet_shared.transcription import WindowText, Word
+from voxfleet_shared.transcription import ScoredText, Word
 
 SCORES = {"avg_logprob": 0, "compression_ratio": 1, "no_speech_prob": 0, "temperature": 0}
 
@@ -56,7 +56,7 @@ async def workers(bus, limit=100):
         await until(lambda: len(answered) < limit)
         answered.append(payload)
         words = [Word(text="Yes.", start=0.5, end=1, tokens=[1])]
-        return WindowText(text="Yes.", words=words, language="en", language_probability=1, **SCORES)
+        return ScoredText(text="Yes.", words=words, language="en", language_probability=1, **SCORES)
 
     async def keep_announcing():
         while True:
@@ -90,7 +90,7 @@ def add(backend, windows=1, model="model", other_models=(), data=None, **asked):
 
 async def text_of(job):
     await until(job.outcome)
-    return transcript_of(job).text
+    return load_transcript(job).text
 
 
 def journal_entries(job):

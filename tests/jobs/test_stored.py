@@ -18,19 +18,19 @@ from tests.support.encoding import encode_whole
 from tests.support.jobs import code_of
 from tests.support.stubs import until
 from voxfleet_gateway.app import create_app
-from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.lease import Lease, LeaseState
 from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, StoredRequest
 from voxfleet_gateway.jobs.speech import estimate_disk_bytes
 from voxfleet_gateway.jobs.store import JobStore, make_job_id
 from voxfleet_gateway.jobs.stored_transcript import to_stored
-from voxfleet_gateway.jobs.views import transcript_of
+from voxfleet_gateway.jobs.views import load_transcript
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.storage.files import temp_folder
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.serving import http_server, listen
 
 MEETING = {
@@ -119,7 +119,7 @@ def test_a_stored_transcript_opens(http, backend, stored):
         ([2205, 2446, 13], -0.25, "Ada"),
         ([7], -0.5, "B"),
     ]
-    rewritten = records.to_json(to_stored(transcript_of(backend.jobs.find(job))))
+    rewritten = records.to_json(to_stored(load_transcript(backend.jobs.find(job))))
     assert rewritten.decode() == MEETING["result/transcript.json"]
 
 
@@ -235,7 +235,7 @@ def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
     def megabytes(text, **fields):
         return (
             estimate_disk_bytes(
-                SpeechFields.of({"model": "a", "voice": "b", "input": text} | fields)
+                SpeechFields.parse({"model": "a", "voice": "b", "input": text} | fields)
             )
             / 1e6
         )
@@ -249,7 +249,7 @@ def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
 def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():
     def estimate(text, fleet=(), **fields):
         given = {"model": "a", "voice": "b", "input": text} | fields
-        return estimate_disk_bytes(SpeechFields.of(given), dict(fleet))
+        return estimate_disk_bytes(SpeechFields.parse(given), dict(fleet))
 
     reading = "a much longer reading of 12 words"
     written_out = estimate(f"{reading} " * 2000)

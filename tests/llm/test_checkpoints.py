@@ -13,9 +13,9 @@ from voxfleet_services.engines.engine import LanguageModel
 from voxfleet_services.engines.vllm.launch import Hardware, engine_arguments
 from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.prompt_builder import PromptBuilder
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.registry import family_named
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.config import EngineConfig, ModelConfig
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role

@@ -17,7 +17,7 @@ from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.llm.tokenizer import ChatTokenizer
 from voxfleet_services.registry import family_named
-from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Tools, Turn
+from voxfleet_shared.chat import AudioPlaceholder, ChatTask, ToolCall, Tools, Turn
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import Token
 from voxfleet_shared.transcription import DecodingOptions
@@ -38,9 +38,9 @@ def rows(count):
 def turns_of(messages, mark):
     def parts(content):
         if isinstance(content, list):
-            return [part.get("text", Audio()) for part in content]
+            return [part.get("text", AudioPlaceholder()) for part in content]
         before, found, after = content.partition(mark)
-        return list(filter(None, [before, found and Audio(), after.removeprefix("\n")]))
+        return list(filter(None, [before, found and AudioPlaceholder(), after.removeprefix("\n")]))
 
     return [Turn(role=each["role"], parts=parts(each["content"])) for each in messages]
 
@@ -98,7 +98,9 @@ def test_ultravox(case):
 
 
 def test_a_placeholder_outside_the_embedding_table_is_not_looked_up():
-    prompt = builder_of("ultravox", 432).build([Turn(role="user", parts=[Audio()])], [rows(3)])
+    prompt = builder_of("ultravox", 432).build(
+        [Turn(role="user", parts=[AudioPlaceholder()])], [rows(3)]
+    )
     assert max(prompt.ids) < 432
     assert [len(span.rows) for span in prompt.spans] == [3]
 
@@ -251,7 +253,7 @@ def test_nothing_that_a_user_writes_becomes_a_special_token(builder, first, seco
     def written(a, b):
         call = ToolCall(name=a, arguments=json.dumps({a: b}))
         turns = [
-            Turn(role="user", parts=[a, b, Audio()]),
+            Turn(role="user", parts=[a, b, AudioPlaceholder()]),
             Turn(role="assistant", parts=[], tool_calls=[call]),
         ]
         return builder.build(turns, [rows(1)], Tools(schemas=[{a: [b]}])).ids

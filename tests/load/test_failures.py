@@ -5,8 +5,8 @@ from itertools import cycle
 import pytest
 from websockets.asyncio.client import ClientConnection
 
-from tests.support.stand_in_gateway import SPEECH, speaking_gateway
-from tests.support.stand_ins import Shouter
+from tests.support.stub_gateway import SPEECH, tts_gateway
+from tests.support.stubs import UppercaseHandler
 from voxfleet.load.generator import FixedConcurrency, WorkloadKind
 from voxfleet.load.inputs import QUESTION, read_clip
 from voxfleet.load.workloads import CallWorkload, SpeechWorkload, workload_factory
@@ -16,7 +16,7 @@ from voxfleet_shared.errors import SetupError
 async def test_a_429_is_a_refusal_and_anything_else_an_error(redis_server, bus, tmp_path):
     own = {"redis_url": redis_server.url, "data_dir": tmp_path}
     for limits in ({"max_requests": 0, "max_sessions": 0}, {}):
-        async with speaking_gateway(bus, Shouter(), **own, **limits) as client:
+        async with tts_gateway(bus, UppercaseHandler(), **own, **limits) as client:
             speech = SpeechWorkload(client, SPEECH | {"model": "absent"}, cycle(["Hello."]))
             call = CallWorkload(
                 client, WorkloadKind.CALL.fields(model="absent"), cycle([read_clip(QUESTION)])
@@ -38,7 +38,7 @@ async def test_a_call_that_is_closed_before_it_sends_reports_the_servers_error(
 
     monkeypatch.setattr(ClientConnection, "send", send_too_late)
     own = {"redis_url": redis_server.url, "data_dir": tmp_path}
-    async with speaking_gateway(bus, Shouter(), **own) as client:
+    async with tts_gateway(bus, UppercaseHandler(), **own) as client:
         fields, clips = WorkloadKind.CALL.fields(model="absent"), cycle([read_clip(QUESTION)])
         [failure] = await FixedConcurrency(1).send(CallWorkload(client, fields, clips), 0)
     assert "absent" in failure.reason

@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.client_events import nearly_valid, valid
-from tests.support.spoiling import as_json
+from tests.support.json_mutations import as_json
 from voxfleet_gateway.api.openai.realtime.inbound import response_config, session_config
 from voxfleet_gateway.schemas import realtime_events
-from voxfleet_gateway.schemas.json_parsing import json_fields
+from voxfleet_gateway.schemas.json_parsing import parse_json_object
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_shared.errors import InvalidRequestError
 
 
 def apply(options, message):
-    match event := realtime_events.parse_client_event(json_fields(as_json(message).encode())):
+    match event := realtime_events.parse_client_event(parse_json_object(as_json(message).encode())):
         case realtime_events.SessionUpdateEvent():
             return options.merge(event.session)
         case realtime_events.ResponseCreateEvent():

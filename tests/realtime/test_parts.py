@@ -15,8 +15,7 @@ from voxfleet_gateway.session.items import (
     UserSpeech,
 )
 from voxfleet_gateway.session.transcriber import PartialResults
-from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
-from voxfleet_gateway.tts.frontend.pacing import Pacer
+from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 
 
 class EventList(list):

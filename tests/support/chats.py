@@ -34,5 +34,5 @@ def deltas(stream, field="content"):
     return list(filter(None, found))
 
 
-def token_bytes(reply):
+def reply_bytes(reply):
     return [bytes(token.bytes) for token in reply.choices[0].logprobs.content]

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from tests.support.calls import READ
-from tests.support.spoiling import AWKWARD, spoilt
+from tests.support.json_mutations import EDGE_VALUES, mutations
 
 ITEM, RESPONSE, CALL, SPEECH, QUIET = "<item>", "<response>", "<call>", "<speech>", "<quiet>"
 """Placeholders for ids that the server has given, and for audio."""
@@ -24,7 +24,7 @@ def _event(type, *required, **fields):
 
 
 _scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
-junk = one(*AWKWARD) | st.recursive(
+junk = one(*EDGE_VALUES) | st.recursive(
     _scalars,
     lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=4), inner),
     max_leaves=4,
@@ -121,4 +121,4 @@ valid = st.one_of(
     _event("response.create", response=_responses),
     _event("response.cancel", response_id=one(RESPONSE)),
 )
-nearly_valid = st.tuples(valid, junk).flatmap(lambda pair: one(*spoilt(*pair)))
+nearly_valid = st.tuples(valid, junk).flatmap(lambda pair: one(*mutations(*pair)))

@@ -72,6 +72,3 @@ def dialogue(
         turns.append({"start": at, "end": at + len(parts[-2]) / SAMPLE_RATE, "speaker": speaker})
         at = turns[-1]["end"] + pause_s
     return np.concatenate(parts), turns
-
-
-error_rate = diarization_error_rate  # SHIM

@@ -13,9 +13,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from voxfleet_services.cores import usable_cores
-from voxfleet_services.sources import locate
-from voxfleet_services.worker.tuning import tune_allocator
+from voxfleet_services.provisioning.sources import locate
+from voxfleet_services.runtime.cpu import tune_allocator, usable_cores
 from voxfleet_shared.config import ModelConfig, Settings
 
 

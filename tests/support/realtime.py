@@ -13,8 +13,8 @@ from openai.resources.realtime.realtime import AsyncRealtimeConnection
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples, resample
 from voxfleet_gateway.audio.wire import WireEncoder, WireFormat
 from voxfleet_shared.messages import SAMPLE_RATE
 

@@ -4,8 +4,8 @@ import functools
 
 from tests.support.audio import speak
 from tests.support.diarization import dialogue
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig, Settings
 
 LINES = (

@@ -59,7 +59,7 @@ class UppercaseHandler:
     """Answers in capitals. `before` runs first on each batch, and may stall or raise."""
 
     variant = ""
-    gives_way = (Priority.REQUEST, Priority.BACKGROUND)
+    deprioritised = (Priority.REQUEST, Priority.BACKGROUND)
 
     def __init__(self, before=None, batch_size=4, concurrency=1):
         self.batch_size, self.concurrency = batch_size, concurrency
@@ -76,9 +76,9 @@ class UppercaseHandler:
         return [TextTask(text=text.upper()) for text in texts(batch)]
 
 
-def worker_loop(bus, handler, stage=STAGE, config=CONFIG, pulse=None):
+def worker_loop(bus, handler, stage=STAGE, config=CONFIG, heartbeat=None):
     return WorkerLoop(
-        Consumer(bus, stage, config.lease_s), handler, config, pulse or threading.Event()
+        Consumer(bus, stage, config.lease_s), handler, config, heartbeat or threading.Event()
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from voxfleet_services.sources import locate
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_shared.config import ModelConfig, Settings
 
 SOURCE = "rhasspy/piper-voices"

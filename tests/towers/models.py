@@ -11,7 +11,6 @@ from safetensors.torch import load_file, save_file
 from tests.support import reference
 from tests.support.needs import reference_cases, references
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.cores import Cores
 from voxfleet_services.families.dots.config import DotsConfig
 from voxfleet_services.families.dots.tower import DotsTower
 from voxfleet_services.families.funaudiochat.config import FunAudioChatConfig
@@ -22,6 +21,7 @@ from voxfleet_services.families.ultravox.config import UltravoxConfig
 from voxfleet_services.families.ultravox.tower import UltravoxTower
 from voxfleet_services.family import AudioClip
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import httpx2
 import numpy as np
 import pytest
 
-from tests.support.stand_in_gateway import SPEECH, speaking_gateway
-from tests.support.stand_ins import until
+from tests.support.stub_gateway import SPEECH, tts_gateway
+from tests.support.stubs import until
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.pipeline import SpeechRequest, speak
 from voxfleet_gateway.tts.voices import directory
@@ -53,7 +53,7 @@ def speaking(bus, redis_server, tmp_path):
     @contextlib.asynccontextmanager
     async def start(samples=1, **settings):
         settings |= {"redis_url": redis_server.url, "data_dir": tmp_path}
-        async with speaking_gateway(bus, vocoder := CountingVocoder(samples), **settings) as client:
+        async with tts_gateway(bus, vocoder := CountingVocoder(samples), **settings) as client:
             yield (
                 vocoder,
                 lambda **fields: client.stream("POST", "/v1/audio/speech", json=SPEECH | fields),
@@ -145,7 +145,7 @@ async def backend(bus, redis_server, tmp_path):
         "keys": {name: {"key": name * 20} for name in ("ada", "ben")},
         "voices": {"alloy": {"ru": "rita"}, "onyx": "Narrator"},
     }
-    async with speaking_gateway(bus, vocoder := CountingVocoder(1), **settings) as client:
+    async with tts_gateway(bus, vocoder := CountingVocoder(1), **settings) as client:
         client.backend.vocoder = vocoder
         yield client.backend
 

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from tests.support.stand_ins import CONFIG, STAGE, until, worker_loop, working
+from tests.support.stubs import CONFIG, STAGE, running_worker, until, worker_loop
 from voxfleet_services.checkpoint import hub
 from voxfleet_services.families.piper.library import VoiceLibrary
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import InvalidRequestError, ModelLostError, UnavailableError
 from voxfleet_shared.messages import Priority, Role
@@ -100,7 +100,9 @@ def test_a_folder_of_voices_serves_every_stock_name(piper, tmp_path):
     assert model.card.voices == {"en": ("my voice",)}
     assert set(model.card.stock_voices.values()) == {"my voice"}
     assert (
-        model.family.load_vocoder(model.checkpoint, Runtime()).say("Hi.", "my voice").samples.any()
+        model.family.load_vocoder(model.checkpoint, Runtime())
+        .synthesise("Hi.", "my voice")
+        .samples.any()
     )
 
 
@@ -115,7 +117,7 @@ async def test_a_download_holds_up_no_other_voice(bus):
                 fetches.append(arrived.wait(120))
             return voice
 
-        def say(self, text, voice, shared):
+        def synthesise(self, text, voice, shared):
             return AudioChunk(pcm=voice.encode(), rate=1)
 
     dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
@@ -127,7 +129,7 @@ async def test_a_download_holds_up_no_other_voice(bus):
         )
 
     vocoder = Vocoder(Slow(), WorkerContext(None, Runtime(), None, None))
-    async with in_background(dispatcher.read_replies()), working(bus, vocoder):
+    async with background_tasks(dispatcher.read_replies()), running_worker(bus, vocoder):
         waiting = [say("new") for _ in range(3)]
         await until(lambda: vocoder.concurrency == 5)
         assert (await say("old")).pcm == b"old"
@@ -145,7 +147,7 @@ async def test_a_hung_chunk_is_found_while_other_chunks_are_spoken(bus):
         def fetch(self, voice, or_default):
             return voice
 
-        def say(self, text, voice, shared):
+        def synthesise(self, text, voice, shared):
             if text == "Stuck":
                 release.wait()
             return AudioChunk(pcm=b"", rate=1)
@@ -159,9 +161,11 @@ async def test_a_hung_chunk_is_found_while_other_chunks_are_spoken(bus):
 
     vocoder = Vocoder(Hanging(), WorkerContext(None, runtime, None, None))
     config = CONFIG.model_copy(update={"task_deadline_s": 1})
-    loop = worker_loop(bus, vocoder, config=config, pulse=runtime.pulse)
+    loop = worker_loop(bus, vocoder, config=config, heartbeat=runtime.heartbeat)
     try:
-        async with in_background(dispatcher.read_replies(), *map(keep_saying, ["Stuck", "Fine"])):
+        async with background_tasks(
+            dispatcher.read_replies(), *map(keep_saying, ["Stuck", "Fine"])
+        ):
             with pytest.raises(ModelLostError, match="hung"):
                 await asyncio.wait_for(loop.run(asyncio.Event()), 30)
     finally:

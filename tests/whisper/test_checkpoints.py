@@ -11,9 +11,9 @@ from transformers import WhisperConfig, WhisperForConditionalGeneration
 
 from tests.support import audio
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip, EncodedWindow
+from voxfleet_services.family import AudioClip, EncodedWindow
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.sources import locate
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
@@ -31,9 +31,9 @@ def located(folder):
 def run(folder):
     model = located(folder)
     family, checkpoint = model.family, model.checkpoint
-    [embeddings] = family.load_tower(checkpoint, Runtime()).encode([Clip(audio.speak())])
+    [embeddings] = family.load_tower(checkpoint, Runtime()).encode([AudioClip(audio.speak())])
     task = TranscribeTask(embeddings="", seconds=5, decoding=DecodingOptions(with_words=True))
-    transcriber = family.load_transcriber(checkpoint, Runtime())
+    transcriber = family.load_asr_decoder(checkpoint, Runtime())
     return transcriber.transcribe([EncodedWindow(task, embeddings)])[0]
 
 

@@ -16,8 +16,8 @@ from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
 from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
 from voxfleet_services.families.whisper.timing import dtw, median_filter
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
-from voxfleet_services.family import Clip
-from voxfleet_services.nn.int8 import Int8Linear, has_int8
+from voxfleet_services.family import AudioClip
+from voxfleet_services.nn.cpu_kernels import Int8Linear, has_int8
 from voxfleet_services.runtime import Runtime
 
 START = [50258, 50259, 50359]
@@ -34,7 +34,7 @@ def torch_decoder(tiny, dtype):
 @pytest.fixture(scope="module")
 def encoded(tiny):
     tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32"))
-    return tower.encode([Clip(audio.speak(text)) for text in TEXTS])
+    return tower.encode([AudioClip(audio.speak(text)) for text in TEXTS])
 
 
 @pytest.fixture(scope="module")

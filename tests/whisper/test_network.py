@@ -6,7 +6,7 @@ import torch
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 from tests.support import audio
-from voxfleet_services.family import Clip, EncodedWindow
+from voxfleet_services.family import AudioClip, EncodedWindow
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
@@ -44,7 +44,7 @@ def states(reference):
 
 @pytest.fixture(scope="module")
 def transcriber(tiny):
-    return tiny.family.load_transcriber(tiny.checkpoint, Runtime(dtype="float32"))
+    return tiny.family.load_asr_decoder(tiny.checkpoint, Runtime(dtype="float32"))
 
 
 @pytest.mark.parametrize("bins", [80, 128])
@@ -59,14 +59,14 @@ def test_log_mel_matches(bins, length):
     ("runtime", "exact"), [({"fast_path": False}, False), ({"fast_path": True}, True)]
 )
 def test_the_exact_path_matches(tiny, states, runtime, exact):
-    [found] = encoded(tiny, Clip(audio.speak(), exact), dtype="float32", **runtime)
+    [found] = encoded(tiny, AudioClip(audio.speak(), exact), dtype="float32", **runtime)
     assert "repeats" not in found
     assert distance(found["states"], states) < 1e-4
 
 
 @pytest.mark.parametrize("dtype", ["auto", "float32", "bfloat16"])
 def test_the_fast_path_sends_a_third_of_the_states_and_keeps_the_words(tiny, transcriber, dtype):
-    [found] = encoded(tiny, Clip(audio.speak()), dtype=dtype)
+    [found] = encoded(tiny, AudioClip(audio.speak()), dtype=dtype)
     assert len(found["states"]) < 500
     assert found["repeats"].sum() == 1500
     assert audio.words(transcriber.transcribe([window(found)])[0].text) == audio.words(
@@ -76,20 +76,20 @@ def test_the_fast_path_sends_a_third_of_the_states_and_keeps_the_words(tiny, tra
 
 @pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")
 def test_int8_stays_close_to_the_reference(tiny, states):
-    [found] = encoded(tiny, Clip(audio.speak(), exact=True), dtype="int8")
+    [found] = encoded(tiny, AudioClip(audio.speak(), exact=True), dtype="int8")
     assert 0 < distance(found["states"], states) < 0.06
 
 
 @pytest.mark.parametrize("exact", [False, True])
 def test_bfloat16_stays_close_to_float32(tiny, exact):
-    clip = Clip(audio.speak(), exact)
+    clip = AudioClip(audio.speak(), exact)
     [found], [expected] = (encoded(tiny, clip, dtype=each) for each in ("bfloat16", "float32"))
     assert 0 < distance(found["states"], expected["states"]) < 0.06
 
 
 def test_rows_added_to_round_a_length_change_nothing(tiny, monkeypatch):
     tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32"))
-    clips = [Clip(audio.speak())]
+    clips = [AudioClip(audio.speak())]
     [expected] = tower.encode(clips)
     monkeypatch.setattr(tower, "_length_step", 500)
     [found] = tower.encode(clips)
@@ -98,9 +98,9 @@ def test_rows_added_to_round_a_length_change_nothing(tiny, monkeypatch):
 
 def test_a_clip_does_not_depend_on_its_batch_mates(tiny, transcriber):
     clips = [
-        Clip(audio.speak(), True),
-        Clip(audio.speak("Hello.")),
-        Clip(audio.speak("Go on."), True),
+        AudioClip(audio.speak(), True),
+        AudioClip(audio.speak("Hello.")),
+        AudioClip(audio.speak("Go on."), True),
     ]
     together = encoded(tiny, *clips, dtype="float32")
     [alone] = encoded(tiny, clips[2], dtype="float32")

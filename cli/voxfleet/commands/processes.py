@@ -19,7 +19,7 @@ from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen
 from voxfleet_shared.telemetry.logs import configure_logging
 from voxfleet_shared.telemetry.traces import exporting
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def worker(
     names = list(dict.fromkeys(models or settings.models))
     for name in names:
         if name not in settings.models:
-            raise SetupError(unknown("model", name, settings.models))
+            raise SetupError(describe_unknown("model", name, settings.models))
     if device:
         settings = load(models={name: {"roles": {role: {"device": device}}} for name in names})
     configure_logging(role, settings)

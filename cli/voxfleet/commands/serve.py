@@ -13,7 +13,7 @@ from voxfleet.commands import options
 from voxfleet.discovery import advertising
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.bus.connection import Bus
-from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.concurrency import race
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.serving import listen, stop_signal, url_of
@@ -87,4 +87,4 @@ async def _serve(
             draining.set()
             await stop.wait()
 
-    await first_of(run(), wait_for_forced_stop())
+    await race(run(), wait_for_forced_stop())

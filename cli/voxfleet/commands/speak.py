@@ -18,7 +18,7 @@ from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 _SUFFIXES = {"ogg": "opus", "raw": "pcm"}
 _STDIO = "-"
@@ -113,5 +113,5 @@ def _read_text(text: str | None, file: Path | None) -> str:
 def _choose_format(kind: str | None, output: Path | None) -> str:
     name = (kind or (output.suffix[1:] if output else "") or "wav").lower()
     if (name := _SUFFIXES.get(name, name)) not in list(AudioFormat):
-        raise SetupError(unknown("format", name, AudioFormat))
+        raise SetupError(describe_unknown("format", name, AudioFormat))
     return name

@@ -27,7 +27,7 @@ from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 _DEFAULT_MODEL = "whisper-1"
 _INTERRUPTED = 130
@@ -136,7 +136,7 @@ def _parse_formats(given: Sequence[str]) -> list[TranscriptFormat]:
     names = dict.fromkeys(name.strip() for each in given for name in each.split(","))
     if invalid := [name for name in names if name not in list(TranscriptFormat)]:
         raise typer.BadParameter(
-            unknown("format", invalid[0], TranscriptFormat), param_hint="--format"
+            describe_unknown("format", invalid[0], TranscriptFormat), param_hint="--format"
         )
     return [*map(TranscriptFormat, names)]
 

@@ -13,7 +13,7 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import Any, Protocol, Self
 
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.errors import SetupError
 
 _DEFAULT_RETRY_AFTER_S = 1
@@ -100,7 +100,7 @@ class FixedConcurrency:
                 if time.monotonic() >= end:
                     return
 
-        await all_of(run_client() for _ in range(self.concurrency))
+        await gather_or_cancel(run_client() for _ in range(self.concurrency))
         return results
 
 

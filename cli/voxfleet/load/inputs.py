@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxfleet_gateway.audio.decoding import Recording
-from voxfleet_gateway.audio.encoding import quantised
+from voxfleet_gateway.audio.samples import quantise
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
 
 QUESTION = files("voxfleet") / "sample.opus"
 READINGS = [
-    files("voxfleet_gateway") / "tts/voices/starters" / f"{voice}.opus"
+    files("voxfleet_gateway") / "tts/voices/stock" / f"{voice}.opus"
     for voice in ("woman", "man", "british")
 ]
 SENTENCES = (
@@ -67,7 +67,7 @@ def read_clip(file: Traversable, rate: int = SAMPLE_RATE) -> InputClip:
     data = _read_bytes(file)
     try:
         blocks = Recording(io.BytesIO(data), file.name, rate).blocks(rate)
-        return InputClip(file.name, data, np.concatenate([*map(quantised, blocks)]), rate)
+        return InputClip(file.name, data, np.concatenate([*map(quantise, blocks)]), rate)
     except VoxfleetError as error:
         raise SetupError(f"{file}: {error.message}") from None
 

@@ -34,9 +34,10 @@ from voxfleet.load.generator import (
     sleep_until,
 )
 from voxfleet.load.inputs import InputClip, add_random_prefix, read_clip, read_lines
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, bytes_per_second
-from voxfleet_shared.concurrency import in_background
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, bytes_per_second
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.formats import AudioFormat
 
 Json = dict[str, Any]
 
@@ -260,7 +261,7 @@ class _CallTurn:
 
     async def run(self) -> RequestSuccess:
         playback = self._playback
-        async with in_background(self._keep_sending()):
+        async with background_tasks(self._keep_sending()):
             speech_end = await self._end_of_speech()
             response = (await self._next("response.done"))["response"]
             ended = time.monotonic()

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NoReturn, Self
 
-from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.concurrency import race
 from voxfleet_shared.config_loading import ENV_PREFIX
 from voxfleet_shared.errors import SetupError
 
@@ -89,7 +89,7 @@ class Child:
         name = self._program.name
         while True:
             process = self._process = await self._spawn()
-            await first_of(process.wait(), self._kill_when_unresponsive())
+            await race(process.wait(), self._kill_when_unresponsive())
             reason = self._exit_reason(await process.wait())
             if not self.was_ready.is_set():
                 raise SetupError(f"{name}: {reason}")

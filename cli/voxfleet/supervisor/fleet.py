@@ -16,8 +16,8 @@ from voxfleet.errors import requiring_extra
 from voxfleet.supervisor.children import Child, Health, ProcessGroup, Program, Slot
 from voxfleet.supervisor.redis import private_redis, private_url
 from voxfleet_shared.bus.connection import Bus
-from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.concurrency import all_of, in_background
+from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.concurrency import background_tasks, gather_or_cancel
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.messages import Role
@@ -31,7 +31,7 @@ _MAX_SOCKET_FOLDER_LENGTH = 60
 class FleetPlan:
     settings: Settings
     """With each model's family and one source filled in, so that all replicas agree."""
-    workers: list[Stage]
+    workers: list[ModelStage]
 
 
 def make_plan(settings: Settings) -> FleetPlan:
@@ -56,7 +56,7 @@ def make_plan(settings: Settings) -> FleetPlan:
         source = str(model.checkpoint.folder) if is_folder_source(card.source) else card.source
         models[name] = config.model_copy(update={"family": card.family, "source": [source]})
         for role in card.roles:
-            workers += [Stage(name, role)] * settings.replica_count(name, role)
+            workers += [ModelStage(name, role)] * settings.replica_count(name, role)
     return FleetPlan(settings.model_copy(update={"models": models}), workers)
 
 
@@ -69,7 +69,7 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
         group = ProcessGroup(folder)
         await group.open()
         stack.push_async_callback(group.aclose)
-        await stack.enter_async_context(in_background(group.keep_open()))
+        await stack.enter_async_context(background_tasks(group.keep_open()))
 
         settings = plan.settings
         if not settings.redis_url:
@@ -90,7 +90,7 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
         # The gateway stops first, so that its open requests still have workers.
         await stack.enter_async_context(_supervising(workers, settings.drain_s))
         await stack.enter_async_context(_supervising([gateway], settings.drain_s))
-        await all_of(child.was_ready.wait() for child in [*workers, gateway])
+        await gather_or_cancel(child.was_ready.wait() for child in [*workers, gateway])
         yield
 
 
@@ -98,11 +98,11 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
 async def _supervising(children: Sequence[Child], drain_s: float) -> AsyncIterator[None]:
     """A block that ends normally lets the children finish their work; any other kills them."""
     try:
-        async with in_background(*(child.keep_running() for child in children)):
+        async with background_tasks(*(child.keep_running() for child in children)):
             yield
-        await all_of(child.stop(drain_s) for child in children)
+        await gather_or_cancel(child.stop(drain_s) for child in children)
     finally:
-        await all_of(child.kill() for child in children)
+        await gather_or_cancel(child.kill() for child in children)
 
 
 def _as_text(value: object) -> str:

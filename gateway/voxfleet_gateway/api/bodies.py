@@ -13,11 +13,12 @@ from python_multipart.multipart import parse_options_header
 from starlette.datastructures import FormData, Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.audio import InputAudio
 from voxfleet_gateway.schemas.fields import as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import Json, JsonBody
 from voxfleet_gateway.storage.files import writing_to
+from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")

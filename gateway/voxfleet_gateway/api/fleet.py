@@ -7,7 +7,7 @@ from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.fleet import FleetObject, WorkerObject
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.errors import UnavailableError
 from voxfleet_shared.messages import WorkerStatus
 
@@ -21,7 +21,9 @@ async def describe_fleet(request: Request) -> FleetObject:
     workers: dict[str, list[WorkerStatus]] = {}
     for status in sorted(backend.registry.alive(), key=lambda each: (each.worker, each.model)):
         workers.setdefault(status.worker, []).append(status)
-    stages = sorted({Stage(each.model, each.role) for each in backend.registry.expected()}, key=str)
+    stages = sorted(
+        {ModelStage(each.model, each.role) for each in backend.registry.expected()}, key=str
+    )
     return {
         "workers": [_describe_worker(statuses) for statuses in workers.values()],
         "queues": [
@@ -63,14 +65,14 @@ _REDIS_TIMEOUT_S = 2
 class FleetGauges:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._stages: set[Stage] = set()
+        self._stages: set[ModelStage] = set()
         """Every stage ever seen, so that one which loses its workers shows 0."""
 
     async def read(self) -> None:
         registry, catalog = self._backend.registry, self._backend.catalog
         for name in {*catalog.names(), *(stage.model for stage in self._stages)}:
             card = catalog.last_card(name)
-            stages = [Stage(name, role) for role in card.roles] if card else []
+            stages = [ModelStage(name, role) for role in card.roles] if card else []
             self._stages.update(stages)
             _READY.labels(name).set(bool(stages) and all(map(registry.ready, stages)))
         for stage in self._stages:

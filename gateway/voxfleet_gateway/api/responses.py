@@ -15,15 +15,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.encoding import AudioFormat, FileEncoder, media_type
-from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.limits import MB
+from voxfleet_gateway.audio.encoding import FileEncoder, media_type
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.errors import error_body, to_voxfleet_error
-from voxfleet_gateway.schemas.transcription import TranscriptFormat
 from voxfleet_gateway.storage.volume import Volume
-from voxfleet_shared.concurrency import first_of
+from voxfleet_shared.concurrency import race
+from voxfleet_shared.config import MB
 from voxfleet_shared.connections import RECEIPT
 from voxfleet_shared.errors import UnauthorizedError, VoxfleetError
+from voxfleet_shared.formats import AudioFormat, TranscriptFormat
 from voxfleet_shared.telemetry.context import RequestContext
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
             pass
         raise ClientDisconnect
 
-    return await first_of(work, wait_for_disconnect())
+    return await race(work, wait_for_disconnect())
 
 
 async def event_stream(

@@ -39,8 +39,5 @@ class JobCheckpoint:
     def limit_progress(self, seconds: float) -> None:
         """With separate channels, progress is that of the slowest, which no window shows."""
 
-    once = property(lambda self: self.cached)  # SHIM
-    merged_up_to = property(lambda self: self.limit_progress)  # SHIM
-
 
 NO_CHECKPOINT = JobCheckpoint()

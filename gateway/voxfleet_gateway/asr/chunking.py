@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxfleet_gateway.audio.embeddings import Embeddings
-from voxfleet_gateway.audio.levels import Samples, levelled, loudness
+from voxfleet_gateway.audio.samples import Samples, frame_rms, normalise_gain
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Span, VadOptions, find_speech
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.transcription import Interval
@@ -63,7 +63,7 @@ class AudioWindow:
         return [(self.start_seconds + a, self.start_seconds + b) for a, b in self.phrase_seconds]
 
     def normalised_samples(self) -> Samples:
-        return np.ascontiguousarray(levelled(self.samples))
+        return np.ascontiguousarray(normalise_gain(self.samples))
 
     def clip(self) -> Samples | Embeddings:
         """The input for the model."""
@@ -203,7 +203,7 @@ def _best_pause(pauses: Sequence[Span], ideal: int) -> Span:
 
 def _quietest_frame(samples: Samples, first: int, last: int) -> int:
     """Where speech has no pause, the likeliest gap between two words."""
-    levels = loudness(samples[first * FRAME_SAMPLES : last * FRAME_SAMPLES], FRAME_SAMPLES)
+    levels = frame_rms(samples[first * FRAME_SAMPLES : last * FRAME_SAMPLES], FRAME_SAMPLES)
     return first + 2 + int(np.convolve(levels, np.ones(4), "valid").argmin())
 
 
@@ -226,9 +226,3 @@ def split_embeddings(embeddings: Embeddings, max_seconds: float) -> Iterator[Emb
         part = Embeddings(name, embeddings.rows[start:end], rate)
         silence = np.zeros(round(part.seconds * SAMPLE_RATE), np.float32)
         yield EmbeddingsWindow(round(start / rate / FRAME_SECONDS), silence, (), part)
-
-
-Window = AudioWindow  # SHIM
-Cutter = VadChunker  # SHIM
-WholeCutter = ContiguousChunker  # SHIM
-embedded_windows = split_embeddings  # SHIM

@@ -11,7 +11,8 @@ from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.notices import warnings_field
-from voxfleet_gateway.schemas.transcription import CueLimits, TranscriptFormat, TranslationForm
+from voxfleet_gateway.schemas.transcription import CueLimits, TranslationForm
+from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.transcription import Scores
 

@@ -9,7 +9,7 @@ from babel import Locale
 from babel.core import get_global
 
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 CHINESE = ("zh", "yue")
 
@@ -61,7 +61,7 @@ def language_codes(tags: Sequence[str], known: Sequence[str], param: str) -> tup
     for tag in tags:
         code = _parse_code(tag, known)
         if code not in known:
-            raise InvalidRequestError(unknown("language", tag, sorted(known)), param=param)
+            raise InvalidRequestError(describe_unknown("language", tag, sorted(known)), param=param)
         codes.append(code)
     return tuple(dict.fromkeys(codes))
 

@@ -9,16 +9,20 @@ from typing import BinaryIO
 
 import numpy as np
 
-from voxfleet_gateway.asr.diarization.channels import by_channel, channel_labels
-from voxfleet_gateway.asr.diarization.embedder import read_references
-from voxfleet_gateway.asr.diarization.labels import SpeakerLabels
-from voxfleet_gateway.asr.diarization.pipeline import by_voice, speaker_model
+from voxfleet_gateway.asr.diarization.embeddings import read_enrolment_audio
+from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
+from voxfleet_gateway.asr.diarization.pipeline import (
+    channel_labels,
+    diarize,
+    diarize_by_channel,
+    find_speaker_model,
+)
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
 from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
-from voxfleet_gateway.audio.decoding import Decoded, Recording, Source
+from voxfleet_gateway.audio.decoding import AudioSource, InMemoryAudio, Recording
 from voxfleet_gateway.audio.embeddings import Embeddings
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas.notices import SPEAKERS_UNLINKED, Notice
@@ -39,22 +43,22 @@ TranscriptionEvent = PassageReady | Transcript
 
 
 async def validate_request(
-    backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
+    backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> list[ServedModel]:
     """Raise whatever `transcribe` would before decoding, and return the models that it needs."""
     if isinstance(source, Embeddings):
         _check_needs_no_audio(request)
         return [request.model]
-    hints, model = request.speakers, await speaker_model(backend, request)
+    hints, model = request.speakers, await find_speaker_model(backend, request)
     if hints and hints.by_channel:
         channel_labels(hints.names, source.channel_count)
     elif hints and model:
-        await read_references(backend, hints.names, hints.references)
+        await read_enrolment_audio(backend, hints.names, hints.references)
     return [request.model, model] if model else [request.model]
 
 
 async def transcribe(
-    backend: Backend, request: TranscriptionRequest, source: Source | Embeddings
+    backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> AsyncGenerator[TranscriptionEvent]:
     """Yield each passage as it is ready, and last the whole transcript."""
     transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds
@@ -73,17 +77,17 @@ async def transcribe(
 
 
 async def transcribe_whole(
-    backend: Backend, request: TranscriptionRequest, audio: Samples | Source
+    backend: Backend, request: TranscriptionRequest, audio: Samples | AudioSource
 ) -> Transcript:
     events = transcribe(
-        backend, request, Decoded(audio) if isinstance(audio, np.ndarray) else audio
+        backend, request, InMemoryAudio(audio) if isinstance(audio, np.ndarray) else audio
     )
     [transcript] = [event async for event in events if isinstance(event, Transcript)]
     return transcript
 
 
 async def transcribe_to_text(
-    backend: Backend, request: TranscriptionRequest, audio: Samples | Source
+    backend: Backend, request: TranscriptionRequest, audio: Samples | AudioSource
 ) -> str:
     return (await transcribe_whole(backend, request, audio)).text
 
@@ -103,40 +107,35 @@ def _check_needs_no_audio(request: TranscriptionRequest) -> None:
 
 
 async def _passages(
-    transcriber: RecordingTranscriber, source: Source | Embeddings
+    transcriber: RecordingTranscriber, source: AudioSource | Embeddings
 ) -> AsyncGenerator[Passage]:
     if isinstance(source, Embeddings):
         _check_needs_no_audio(transcriber.request)
         return _undiarized(transcriber, source)
     hints = transcriber.request.speakers
     if hints and hints.by_channel:
-        return by_channel(transcriber, hints.names, source)
-    if model := await speaker_model(transcriber.backend, transcriber.request):
-        return by_voice(transcriber, model, source)
+        return diarize_by_channel(transcriber, hints.names, source)
+    if model := await find_speaker_model(transcriber.backend, transcriber.request):
+        return diarize(transcriber, model, source)
     return _undiarized(transcriber, source)
 
 
 async def _undiarized(
-    transcriber: RecordingTranscriber, source: Source | Embeddings
+    transcriber: RecordingTranscriber, source: AudioSource | Embeddings
 ) -> AsyncGenerator[Passage]:
-    labels = SpeakerLabels()
+    labels = UnlinkedLabels()
     async with contextlib.aclosing(transcriber.passages(source)) as passages:
         async for passage, window in passages:
-            yield labels.relabelled(passage, window)
-    transcriber.notices.extend([SPEAKERS_UNLINKED] * labels.span_windows)
+            yield labels.relabel(passage, window)
+    transcriber.notices.extend([SPEAKERS_UNLINKED] * labels.spans_windows)
 
 
 async def open_recording(backend: Backend, file: BinaryIO, filename: str) -> Recording:
     """A recording that is too long is refused before any of it is decoded."""
-    longest_s = backend.settings.max_audio_s
+    max_seconds = backend.settings.max_audio_s
     is_large = file.seek(0, os.SEEK_END) > _LARGE_UPLOAD_BYTES
     file.seek(0)
     async with backend.upload_threads if is_large else contextlib.nullcontext():
-        return await asyncio.to_thread(Recording, file, filename, salvage=True, longest_s=longest_s)
-
-
-Progress = PassageReady  # SHIM
-Event = TranscriptionEvent  # SHIM
-transcript_of = transcribe_whole  # SHIM
-text_of = transcribe_to_text  # SHIM
-check = validate_request  # SHIM
+        return await asyncio.to_thread(
+            Recording, file, filename, salvage=True, max_seconds=max_seconds
+        )

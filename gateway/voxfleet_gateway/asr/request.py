@@ -10,15 +10,15 @@ from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas import notices
 from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS, TranscriptionForm, TranslationForm
+from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS, TranscriptionForm, TranslationForm
 from voxfleet_shared.messages import Capability, Priority
 from voxfleet_shared.transcription import DecodingOptions
 
 
 @dataclass(frozen=True)
 class SpeakerHints:
-    least: int = 1
-    most: int = MOST_SPEAKERS
+    min_speakers: int = 1
+    max_speakers: int = MAX_SPEAKERS
     names: tuple[str, ...] = ()
     """The names of the `references`, or else of the channels."""
     references: tuple[bytes, ...] = ()
@@ -39,7 +39,7 @@ class TranscriptionRequest:
     priority: Priority = Priority.REQUEST
     notices: tuple[Notice, ...] = ()
     """Warnings of options that the model cannot honour."""
-    memory: JobCheckpoint = NO_CHECKPOINT
+    checkpoint: JobCheckpoint = NO_CHECKPOINT
     speakers: SpeakerHints | None = None
     """Set for diarization. `decoding` must then ask for words."""
     speaker_model: ServedModel | None = None
@@ -64,7 +64,7 @@ class TranscriptionRequest:
                 prompt=form.prompt,
                 keywords=keywords,
                 temperature=form.temperature,
-                with_words=form.response_format.has_times or form.wants_speakers,
+                with_words=form.wants_times or form.wants_speakers,
                 with_logprobs=form.wants_logprobs,
             ),
             VadOptions(**vad.model_dump(exclude={"type"})) if vad else None,
@@ -77,8 +77,8 @@ class TranscriptionRequest:
         if not isinstance(form, TranscriptionForm):
             return request
         hints = SpeakerHints(
-            form.num_speakers or form.min_speakers or NO_HINTS.least,
-            form.num_speakers or form.max_speakers or NO_HINTS.most,
+            form.num_speakers or form.min_speakers or NO_HINTS.min_speakers,
+            form.num_speakers or form.max_speakers or NO_HINTS.max_speakers,
             tuple(form.known_speaker_names),
             tuple(form.known_speaker_references),
             form.by_channel,
@@ -86,7 +86,3 @@ class TranscriptionRequest:
         return replace(
             request, streamed=form.stream, speakers=hints if form.wants_speakers else None
         )
-
-    @classmethod  # SHIM
-    def of(cls, form: TranslationForm, model: ServedModel) -> Self:  # SHIM
-        return cls.from_form(form, model)  # SHIM

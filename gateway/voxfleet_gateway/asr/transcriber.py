@@ -10,7 +10,7 @@ from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.asr.recognisers.base import AsrClient
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Gap, Passage, to_passage
-from voxfleet_gateway.audio.decoding import Source
+from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad
 from voxfleet_gateway.backend import Backend
@@ -29,7 +29,7 @@ class RecordingTranscriber:
     notices: list[Notice] = field(default_factory=list)
 
     async def passages(
-        self, source: Source | Embeddings
+        self, source: AudioSource | Embeddings
     ) -> AsyncGenerator[tuple[Passage, AudioWindow]]:
         request, model = self.request, self.request.model
         recogniser = recogniser_for(model)
@@ -38,7 +38,7 @@ class RecordingTranscriber:
         else:
             chunker = recogniser.chunker(model.card.window_seconds, request.chunking)
             windows = self._audio_windows(source, chunker)
-        client = AsrClient(self.backend, model, request.priority, request.memory)
+        client = AsrClient(self.backend, model, request.priority, request.checkpoint)
         results, passage = recogniser.transcribe(client, windows, request.decoding), None
         async with contextlib.aclosing(results):
             async for result in results:
@@ -49,7 +49,7 @@ class RecordingTranscriber:
                     yield passage, result.window
 
     async def _audio_windows(
-        self, source: Source, chunker: VadChunker
+        self, source: AudioSource, chunker: VadChunker
     ) -> AsyncIterator[AudioWindow]:
         def chunk() -> Iterator[list[AudioWindow]]:
             vad = Vad(self.backend.vad)
@@ -69,6 +69,3 @@ class RecordingTranscriber:
             if number == 1:
                 self.notices.append(EMBEDDINGS_SPLIT)
             yield window
-
-
-Transcriber = RecordingTranscriber  # SHIM

@@ -9,12 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import (
     dataclass,
-    field,  # SHIM
     replace,
 )
 from enum import StrEnum
 from typing import (
-    Any,  # SHIM
     Self,
 )
 
@@ -24,12 +22,10 @@ from voxfleet_gateway.asr.words import estimate_words, fit_to_speech, skip_pause
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.text import is_unspaced
-from voxfleet_shared.transcription import (  # SHIM
+from voxfleet_shared.transcription import (
     DecodingOptions,
     Interval,
-    ScoredText,
     Scores,
-    TimedSegment,
     Word,
 )
 
@@ -63,7 +59,6 @@ class Passage:
     start: float
     end: float
     words: tuple[Word, ...]
-    result: Any = field(default=None, compare=False)  # SHIM
     speaker: str | None = None
     language: str = ""
     """Empty if the model does not report it."""
@@ -73,15 +68,6 @@ class Passage:
     """The model timed the passage as a whole, and not its words."""
     tokens: tuple[int, ...] = ()
     """The tokens that no word owns."""
-
-    def __post_init__(self) -> None:  # SHIM
-        if self.result is None:  # SHIM
-            kind: Any = TimedSegment if self.words_estimated else ScoredText  # SHIM
-            fields = vars(self) | (self.scores or Scores())._asdict()  # SHIM
-            object.__setattr__(self, "result", kind.model_construct(**fields))  # SHIM
-        else:  # SHIM
-            object.__setattr__(self, "logprobs", self.result.logprobs)  # SHIM
-            object.__setattr__(self, "tokens", getattr(self.result, "tokens", ()))  # SHIM
 
     def segments(self) -> Iterable[Sequence[Word]]:
         """The words of each segment. A passage that the model timed as a whole stays whole."""
@@ -102,7 +88,6 @@ class Passage:
             words=words,
             logprobs=self.logprobs[share(len(self.logprobs))],
             tokens=self.tokens[share(len(self.tokens))],
-            result=None,  # SHIM
         )
 
 
@@ -254,7 +239,3 @@ def gap_notices(gaps: Iterable[Gap]) -> list[Notice]:
             runs.append(gap)
     periods = ((run.cause, f"from {run.start:.1f} s to {run.end:.1f} s") for run in runs)
     return [Notice(cause.value, _GAP_MESSAGES[cause].format(period)) for cause, period in periods]
-
-
-in_sequence = join_transcripts  # SHIM
-following = respace_after  # SHIM

@@ -77,19 +77,19 @@ class Recording:
         rate: int = SAMPLE_RATE,
         *,
         salvage: bool = False,
-        longest_s: float = math.inf,
+        max_seconds: float = math.inf,
     ) -> None:
         self._open = functools.partial(AudioTrack, SharedFile(file), filename, salvage)
         self._track = self._open()
-        self._rate, self._max_seconds = rate, longest_s
+        self._rate, self._max_seconds = rate, max_seconds
         self._channel: int | None = None
         self._channels: list[Recording] = []
         self._decoded_samples = 0
         self.channel_count = self._track.channels
         self.stated_seconds = self._track.stated_seconds
         """The duration that the file declares, if any."""
-        if longest_s < math.inf:
-            measured = self._open().measure(longest_s + _CODEC_PADDING_S)
+        if max_seconds < math.inf:
+            measured = self._open().measure(max_seconds + _CODEC_PADDING_S)
             self._check_length(measured)
             self.stated_seconds = measured or self.stated_seconds
 
@@ -191,7 +191,7 @@ class ClipFile:
 
     async def open(self) -> Recording:
         file = io.BytesIO(self.content)
-        return await asyncio.to_thread(Recording, file, self.filename, longest_s=self.limit_s)
+        return await asyncio.to_thread(Recording, file, self.filename, max_seconds=self.limit_s)
 
 
 Clip = Samples | ClipFile | Embeddings
@@ -208,9 +208,9 @@ async def read_clip(
     param: str,
     limit_s: float,
     rate: int = SAMPLE_RATE,
-    hold: Callable[[int], None] = lambda _: None,
+    reserve: Callable[[int], None] = lambda _: None,
 ) -> Samples:
-    """Decoding stops as soon as the clip is too long, or `hold` refuses to reserve more bytes."""
+    """Decoding stops as soon as the clip is too long, or `reserve` refuses more bytes."""
     samples = bytearray()  # It grows in place, where joining blocks would double the memory.
     with clip_errors(param, limit_s):
         recording = await asyncio.to_thread(Recording, file, filename, rate)
@@ -218,7 +218,7 @@ async def read_clip(
         while (block := await asyncio.to_thread(next, blocks, None)) is not None:
             if recording.decoded_seconds > limit_s:
                 raise _too_long(param, limit_s)
-            hold(block.nbytes)
+            reserve(block.nbytes)
             samples += block.data
     return np.frombuffer(samples, np.float32)
 
@@ -238,7 +238,3 @@ def clip_errors(param: str, limit_s: float) -> Iterator[None]:
 def _too_long(param: str, limit_s: float) -> InvalidRequestError:
     message = f"The clip is too long: it may last up to {limit_s:g} s."
     return InvalidRequestError(message, param=param, code="audio_too_long")
-
-
-Source = AudioSource  # SHIM
-Decoded = InMemoryAudio  # SHIM

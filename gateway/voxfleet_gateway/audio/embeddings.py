@@ -131,6 +131,3 @@ def _damaged(cause: str) -> InvalidRequestError:
 def _invalid(problem: str) -> InvalidRequestError:
     message = f"The embeddings {problem}."
     return InvalidRequestError(message, param=EMBEDDINGS_TENSOR, code="invalid_embeddings")
-
-
-TENSOR = EMBEDDINGS_TENSOR  # SHIM

@@ -2,31 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, BinaryIO
 
 import av
 
 from voxfleet_gateway.audio.samples import Samples, quantise, to_frame
+from voxfleet_shared.formats import AudioFormat
 
 OUTPUT_RATE = 24_000
-
-
-class AudioFormat(StrEnum):
-    MP3 = "mp3"
-    OPUS = "opus"
-    AAC = "aac"
-    FLAC = "flac"
-    WAV = "wav"
-    PCM = "pcm"
-
-    @property  # SHIM
-    def media_type(self) -> str:  # SHIM
-        return media_type(self)  # SHIM
-
-    @property  # SHIM
-    def bytes_per_second(self) -> int:  # SHIM
-        return bytes_per_second(self)  # SHIM
 
 
 @dataclass(frozen=True)
@@ -157,16 +140,3 @@ class StreamEncoder:
     def finish(self) -> bytes:
         self._encoder.close()
         return self._buffer.take()
-
-
-import contextlib  # noqa  # SHIM
-from collections.abc import Iterable  # noqa  # SHIM
-from voxfleet_gateway.audio.samples import resample as resample  # noqa  # SHIM
-
-quantised = quantise  # SHIM
-
-
-def encode_whole(format: AudioFormat, blocks: Iterable[Samples], file: BinaryIO) -> None:  # SHIM
-    with contextlib.closing(FileEncoder(format, file)) as writer:  # SHIM
-        for block in blocks:  # SHIM
-            writer.write(block)  # SHIM

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from voxfleet_gateway.audio.levels import Samples, levelled
+from voxfleet_gateway.audio.samples import Samples, normalise_gain
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 
@@ -23,7 +23,6 @@ MIN_PAUSE_FRAMES = 4
 """Anything shorter may lie within a word."""
 
 _HYSTERESIS = 0.7
-HYSTERESIS = _HYSTERESIS  # SHIM
 _CONTEXT_SAMPLES = 64
 _STATE_SHAPE = (1, 1, 128)
 
@@ -51,7 +50,7 @@ class Vad:
 
     def probabilities(self, block: Samples) -> Samples:
         """The probability of speech in each frame. Only the last block may end inside a frame."""
-        return self.raw_probabilities(levelled(block))
+        return self.raw_probabilities(normalise_gain(block))
 
     def raw_probabilities(self, block: Samples) -> Samples:
         """Skips level normalisation, which would amplify the noise in a very short block."""
@@ -63,8 +62,6 @@ class Vad:
         speech: Samples
         speech, self._hidden, self._cell = self._session.run(None, inputs)
         return speech
-
-    as_it_is = raw_probabilities  # SHIM
 
 
 @dataclass(frozen=True)

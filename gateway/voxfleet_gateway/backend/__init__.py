@@ -22,13 +22,13 @@ from voxfleet_shared.bus.registry import WorkerRegistry, announce_call_forever
 from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import DEFAULT_KEY, Settings
-from voxfleet_shared.telemetry.probes import SECONDS
+from voxfleet_shared.telemetry.probes import LATENCY_BUCKETS
 
 TIME_TO_FIRST_TOKEN = Histogram(
-    "voxfleet_first_token_seconds", "From a chat's start", ["model"], buckets=SECONDS
+    "voxfleet_first_token_seconds", "From a chat's start", ["model"], buckets=LATENCY_BUCKETS
 )
 TIME_TO_FIRST_AUDIO = Histogram(
-    "voxfleet_first_audio_seconds", "From its first text chunk", ["model"], buckets=SECONDS
+    "voxfleet_first_audio_seconds", "From its first text chunk", ["model"], buckets=LATENCY_BUCKETS
 )
 _MAX_CACHED_TRANSCRIPTS = 4096
 _UPLOAD_THREADS = 2
@@ -43,7 +43,6 @@ class Backend:
         self.dispatcher = Dispatcher(self._bus, self.registry, settings.bus.worker_wait_s)
         self.tensors = TensorStore(self._bus)
         self.tensor_budget = TensorBudget(self._bus, settings.bus)
-        self.budget = self.tensor_budget  # SHIM
         self.volume = Volume(settings)
         self.records = RecordStores(settings.for_key(DEFAULT_KEY), self.volume, DEFAULT_KEY)
         self.upload_threads = asyncio.Semaphore(_UPLOAD_THREADS)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from voxfleet_gateway.audio.embeddings import EMBEDDINGS_TENSOR, Embeddings
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.tensor_cache import TensorSpec
 from voxfleet_gateway.catalog import ServedModel
@@ -48,7 +48,7 @@ async def embedding_spec(
 async def load_embedding_record(
     backend: Backend, embedding_id: str, param: str, reserve_bytes: Callable[[int], None]
 ) -> Record:
-    record = await backend.records.clip(embedding_id, param)
+    record = await backend.records.get_clip(embedding_id, param)
     reserve_bytes(sum(tensor.nbytes for tensor in record.tensors.values()))
     return record
 
@@ -86,16 +86,3 @@ async def hash_audio(settings: str, samples: Samples) -> str:
     else:
         digest.update(samples.data)
     return digest.hexdigest()
-
-
-embedding_of = embedding_spec  # SHIM
-held_record = load_embedding_record  # SHIM
-is_audio = holds_audio  # SHIM
-clip_in = clip_from_record  # SHIM
-digest_of = hash_audio  # SHIM
-
-
-def check_takes_embeddings(model: ServedModel) -> None:  # SHIM
-    from voxfleet_gateway.asr import recognisers  # SHIM
-
-    recognisers.check_takes_embeddings(model)  # SHIM

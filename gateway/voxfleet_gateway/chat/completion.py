@@ -7,12 +7,11 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Self
 
-from voxfleet_gateway.audio.clips import Clip, ClipFile, read_clip, seconds_of
+from voxfleet_gateway.audio.decoding import Clip, ClipFile, read_clip, seconds_of
 from voxfleet_gateway.audio.embeddings import Embeddings
-from voxfleet_gateway.audio.encoding import AudioFormat
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import clip_in, held_record
+from voxfleet_gateway.backend.embeddings import clip_from_record, load_embedding_record
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.chat.pipeline import ChatRequest, check_context, generate_reply
 from voxfleet_gateway.limits import offload
@@ -22,10 +21,11 @@ from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, check_text_s
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.tts.pipeline import SpeechRequest, speak_reply
-from voxfleet_gateway.tts.voices.directory import ANY_SPEAKER, VoiceDirectory
+from voxfleet_gateway.tts.voices.directory import DEFAULT_TTS_MODEL, VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_shared.chat import ChatDelta, ToolCall
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Capability, Finish, Role
 
 _MAX_DECODED_S = 3600
@@ -99,7 +99,7 @@ async def complete_chat(
         if not fields.audio:
             yield ChatReply(request.model.name, deltas)
             return
-        voices = await VoiceDirectory(backend).select(ANY_SPEAKER, fields.audio.voice)
+        voices = await VoiceDirectory(backend).select(DEFAULT_TTS_MODEL, fields.audio.voice)
         speech = SpeechRequest(
             voices, seed=fields.seed, lexicon=backend.settings.lexicon, live=fields.stream
         )
@@ -142,7 +142,7 @@ async def _load_spoken_replies(backend: Backend, fields: ChatFields) -> None:
 
 
 async def _load_clips(
-    backend: Backend, model: ServedModel, parts: list[MessagePart], hold: Callable[[int], None]
+    backend: Backend, model: ServedModel, parts: list[MessagePart], reserve: Callable[[int], None]
 ) -> list[Clip]:
     """Clips are decoded only for a model with an encoder. Any other model gets transcripts."""
     has_encoder, max_clip_s = Role.ENCODER in model.card.roles, model.card.clip_seconds
@@ -152,11 +152,11 @@ async def _load_clips(
     for part in parts:
         clip: Clip
         if part.type == "audio_embedding" or not (audio := part.input_audio):
-            record = await held_record(backend, part.id or "", "messages", hold)
-            clip = clip_in(record, model, "messages")
+            record = await load_embedding_record(backend, part.id or "", "messages", reserve)
+            clip = clip_from_record(record, model, "messages")
         elif has_encoder:
             file = io.BytesIO(audio.data)
-            clip = await read_clip(file, audio.filename, "messages", max_clip_s, hold=hold)
+            clip = await read_clip(file, audio.filename, "messages", max_clip_s, reserve=reserve)
         else:
             clip = await ClipFile.measure(audio.data, audio.filename, "messages", max_clip_s)
         clips.append(clip)

@@ -8,18 +8,17 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.asr.pipeline import text_of
+from voxfleet_gateway.asr.pipeline import transcribe_to_text
 from voxfleet_gateway.asr.request import TranscriptionRequest
-from voxfleet_gateway.audio.clips import Clip, ClipFile, blaming, seconds_of
+from voxfleet_gateway.audio.decoding import Clip, ClipFile, clip_errors, seconds_of
 from voxfleet_gateway.audio.embeddings import Embeddings
-from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import digest_of, embedding_of
-from voxfleet_gateway.backend.metrics import TOKEN, FirstOutput
+from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.backend import TIME_TO_FIRST_TOKEN, Backend, FirstOutputTimer
+from voxfleet_gateway.backend.embeddings import embedding_spec, hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_shared.chat import Audio, ChatDelta, ChatTask, Turn, joined
-from voxfleet_shared.concurrency import ReadAhead, all_of
+from voxfleet_shared.chat import AudioPlaceholder, ChatDelta, ChatTask, Turn, merge_text_parts
+from voxfleet_shared.concurrency import ReadAhead, gather_or_cancel
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import Capability, Priority, Role
 
@@ -40,7 +39,11 @@ class ChatRequest:
 
 async def generate_reply(backend: Backend, request: ChatRequest) -> AsyncGenerator[ChatDelta]:
     """The last delta has the ending. A text-only model gets transcripts in place of clips."""
-    task, clips, first_token = request.task, request.clips, FirstOutput(TOKEN, request.model.name)
+    task, clips, first_token = (
+        request.task,
+        request.clips,
+        FirstOutputTimer(TIME_TO_FIRST_TOKEN, request.model.name),
+    )
     check_context(request.model, task.turns, sum(map(seconds_of, clips)))
     if clips and Role.ENCODER not in request.model.card.roles:
         texts = iter(await _transcribe_clips(backend, request))
@@ -48,7 +51,7 @@ async def generate_reply(backend: Backend, request: ChatRequest) -> AsyncGenerat
         task, clips = task.model_copy(update={"turns": turns}), ()
         check_context(request.model, turns, seconds=0)
     encodable = [clip for clip in clips if not isinstance(clip, ClipFile)]
-    specs = [await embedding_of(backend, request.model, clip) for clip in encodable]
+    specs = [await embedding_spec(backend, request.model, clip) for clip in encodable]
     task = task.model_copy(update={"embeddings": tuple(spec.name for spec in specs)})
     decoder = request.model.stage(Role.DECODER)
     deltas = TensorCache(backend, specs, request.priority).generate(decoder, task, _DELTA)
@@ -87,9 +90,9 @@ async def _transcribe_clips(backend: Backend, request: ChatRequest) -> list[str]
 
     async def transcribe(clip: Samples | ClipFile) -> str:
         if not isinstance(clip, ClipFile):
-            return await text_of(backend, transcription, clip)
-        with blaming(clip.param, clip.limit_s):
-            return await text_of(backend, transcription, await clip.open())
+            return await transcribe_to_text(backend, transcription, clip)
+        with clip_errors(clip.param, clip.limit_s):
+            return await transcribe_to_text(backend, transcription, await clip.open())
 
     async def transcribe_cached(clip: Clip) -> str:
         assert not isinstance(clip, Embeddings)  # Only a model with an encoder has those.
@@ -100,16 +103,19 @@ async def _transcribe_clips(backend: Backend, request: ChatRequest) -> list[str]
                 text = backend.transcripts[key] = await transcribe(clip)
         return text
 
-    return await all_of(map(transcribe_cached, request.clips))
+    return await gather_or_cancel(map(transcribe_cached, request.clips))
 
 
 async def _digest(owner: str, clip: Samples | ClipFile) -> str:
     if not isinstance(clip, ClipFile):
-        return await digest_of(owner, clip)
+        return await hash_audio(owner, clip)
     digest = await asyncio.to_thread(hashlib.sha256, clip.content)
     return f"{owner} {clip.filename} {digest.hexdigest()}"
 
 
 def _with_transcripts(turn: Turn, texts: Iterator[str]) -> Turn:
-    parts = (next(texts) or NO_SPEECH if isinstance(part, Audio) else part for part in turn.parts)
-    return turn.model_copy(update={"parts": joined(list(parts))})
+    parts = (
+        next(texts) or NO_SPEECH if isinstance(part, AudioPlaceholder) else part
+        for part in turn.parts
+    )
+    return turn.model_copy(update={"parts": merge_text_parts(list(parts))})

@@ -46,8 +46,6 @@ class Backoff:
         """Workers and disk space come back eventually, but a bad file may never recover."""
         return self.reason is WaitReason.STORAGE and self.failures >= _MAX_STORAGE_FAILURES
 
-    lack = property(lambda self: self.reason)  # SHIM
-
 
 class Backoffs:
     def __init__(self) -> None:

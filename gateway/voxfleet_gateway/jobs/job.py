@@ -162,8 +162,6 @@ class Job:
         with temp_folder(self.folder.parent) as temp:
             return self.end(outcome, temp)
 
-    cancel_making_room = cancel_freeing_space  # SHIM
-
 
 class ProgressMeter:
     """Progress and time remaining. It never decreases, and replayed work does not set the pace."""
@@ -183,9 +181,3 @@ class ProgressMeter:
             since, first = self._start
             remaining_s = (1 - fraction) * (time.monotonic() - since) / (fraction - first)
             self.progress = JobProgress(fraction=fraction, remaining_s=remaining_s)
-
-    def reached(self, fraction: float, is_recalled: bool = False) -> None:  # SHIM
-        self.update(fraction, is_recalled)  # SHIM
-
-
-ANSWERS = JOURNAL  # SHIM

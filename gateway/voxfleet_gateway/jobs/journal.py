@@ -16,8 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.backend.embeddings import hash_audio
-from voxfleet_gateway.jobs.job import ANSWERS
-from voxfleet_gateway.jobs.progress import Meter
+from voxfleet_gateway.jobs.job import JOURNAL, ProgressMeter
 from voxfleet_gateway.storage.files import replace_file
 
 T = TypeVar("T")
@@ -31,8 +30,8 @@ _PIECES = prometheus_client.Counter(
 class Journal:
     """Each reply is a file of JSON lines, named by a hash of its key. A damaged one is redone."""
 
-    def __init__(self, folder: Path, meter: Meter) -> None:
-        self._folder = folder / ANSWERS
+    def __init__(self, folder: Path, meter: ProgressMeter) -> None:
+        self._folder = folder / JOURNAL
         self._folder.mkdir(exist_ok=True)
         self._meter = meter
 
@@ -57,9 +56,7 @@ class Journal:
             for piece in stored:
                 yield piece
         _PIECES.labels("worker" if stored is None else "disk").inc()
-        self._meter.reached(finished(), stored is not None)
-
-    answer = cached  # SHIM
+        self._meter.update(finished(), stored is not None)
 
 
 class WindowCheckpoint(JobCheckpoint):

@@ -90,7 +90,3 @@ def _renewal_times(folder: Path) -> dict[int, float]:
             with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as file:
                 times[int(path.suffix[1:])] = os.fstat(file.fileno()).st_mtime
     return times
-
-
-Tenure = LeaseState  # SHIM
-tenure_of = read_lease  # SHIM

@@ -120,12 +120,3 @@ def to_json(record: StoredModel) -> bytes:
 class JobProgress(StoredModel):
     fraction: float = 0
     remaining_s: float | None = None
-
-
-Header = JobHeader  # SHIM
-Kind = JobKind  # SHIM
-Outcome = JobOutcome  # SHIM
-Remark = StoredMessage  # SHIM
-Status = JobStatus  # SHIM
-Stored = StoredModel  # SHIM
-encoded = to_json  # SHIM

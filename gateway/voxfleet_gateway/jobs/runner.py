@@ -19,7 +19,7 @@ from voxfleet_gateway.jobs.records import StoredMessage
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.work import has_workers, run_job
 from voxfleet_gateway.limits import ConcurrencyLimiter
-from voxfleet_gateway.schemas.errors import explained
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.storage.files import TEMP_GLOB, discard, temp_folder
 from voxfleet_shared.concurrency import cancel_all, race
 from voxfleet_shared.errors import (
@@ -147,7 +147,7 @@ class JobRunner:
         except Exception as error:
             if WaitReason.from_error(error):
                 raise
-            await _fail(job, explained(error))
+            await _fail(job, to_voxfleet_error(error))
 
     async def _keep_lease(self, job: Job, lease: Lease, meter: ProgressMeter) -> None:
         """Renew the lease until the job is cancelled, or taken over."""

@@ -13,27 +13,28 @@ from pathlib import Path
 import av
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, FileEncoder, bytes_per_second
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, FileEncoder, bytes_per_second
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.job import SPEECH, Job
 from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.records import JobOutcome, JobStatus, StoredMessage
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.schemas.speech import SpeechFields
-from voxfleet_gateway.tts.frontend.draft import SAID
-from voxfleet_gateway.tts.frontend.lengths import width_of
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseFinder
-from voxfleet_gateway.tts.pipeline import speak
-from voxfleet_gateway.tts.request import (
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
+from voxfleet_gateway.tts.frontend.splitting import width_of
+from voxfleet_gateway.tts.pipeline import (
+    empty_input_error,
     ignored_fields,
-    nothing_to_say,
     parse_speech,
+    speak,
     speech_request,
 )
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_shared.errors import DamagedJobError
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Priority
 from voxfleet_shared.speech import AudioChunk
 
@@ -57,7 +58,7 @@ def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -
     `lexicon` is the fleet's. Applying it can be slow, so use this off the event loop.
     """
     replacer, width, paused_s = Lexicon({**lexicon, **fields.lexicon}), 0, 0.0
-    for part in PauseFinder(strict=False).feed(fields.input, closing=True):
+    for part in PauseParser(strict=False).feed(fields.input, closing=True):
         if isinstance(part, Pause):
             paused_s += part.seconds
             continue
@@ -72,7 +73,7 @@ def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -
 
 @functools.lru_cache(maxsize=4096)
 def _spoken_width(text: str) -> int:
-    return width_of(text.strip(SAID)) + _DIGIT_WIDTH * sum(map(str.isdigit, text))
+    return width_of(text.strip(SPAN_START)) + _DIGIT_WIDTH * sum(map(str.isdigit, text))
 
 
 async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: Path) -> JobOutcome:
@@ -97,7 +98,7 @@ async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: 
                 samples += len(block)
         writer.close()
     if not samples:
-        raise nothing_to_say()
+        raise empty_input_error()
     notices = [
         (f"{name}_ignored", f"'{name}' has no effect.")
         for name in ignored_fields(fields, selection)

@@ -201,8 +201,6 @@ class JobStore:
                 position_of(folder)[0], _FOLDER_BYTES, self._key, JobStatus.FAILED, sweep_at=0
             )
 
-    keep_sweeping = sweep_forever  # SHIM
-
 
 def position_of(folder: Path) -> Position:
     with contextlib.suppress(DamagedJobError):
@@ -238,8 +236,3 @@ class JobBackend(Backend):
             )
             # One runner serves every key.
             view.jobs.backoffs, view.jobs.changed = self.jobs.backoffs, self.jobs.changed
-
-
-LONGEST_KEY = MAX_IDEMPOTENCY_KEY_LENGTH  # SHIM
-id_for = make_job_id  # SHIM
-place_of = position_of  # SHIM

@@ -1,13 +1,13 @@
 """A transcript in format 1. It is spelled out, so that the pipeline's own types may change."""
 
 from voxfleet_gateway.asr.transcript import Passage, Transcript
-from voxfleet_gateway.jobs.records import Kind, Outcome, Stored
+from voxfleet_gateway.jobs.records import JobKind, JobOutcome, StoredModel
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.transcription import DecodingOptions, Scores, Word
 
 
-class StoredPassage(Stored):
+class StoredPassage(StoredModel):
     text: str
     start: float
     end: float
@@ -23,7 +23,7 @@ class StoredPassage(Stored):
     """Set only for a passage that was timed as a whole, whose words' times are estimates."""
 
 
-class StoredTranscript(Stored):
+class StoredTranscript(StoredModel):
     passages: tuple[StoredPassage, ...]
     languages: tuple[str, ...] = ()
     """The languages that the request named."""
@@ -38,7 +38,7 @@ def to_stored(transcript: Transcript) -> StoredTranscript:
     )
 
 
-def from_stored(stored: StoredTranscript, kind: Kind, outcome: Outcome) -> Transcript:
+def from_stored(stored: StoredTranscript, kind: JobKind, outcome: JobOutcome) -> Transcript:
     decoding = DecodingOptions(
         capability=Capability(kind),
         languages=stored.languages,

@@ -16,9 +16,9 @@ from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import WaitReason
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
-from voxfleet_gateway.jobs.lease import tenure_of
-from voxfleet_gateway.jobs.records import Kind, Outcome, Remark, Status
-from voxfleet_gateway.jobs.store import JobBackend, place_of
+from voxfleet_gateway.jobs.lease import read_lease
+from voxfleet_gateway.jobs.records import JobKind, JobOutcome, JobStatus, StoredMessage
+from voxfleet_gateway.jobs.store import JobBackend, position_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.work import has_workers
 from voxfleet_gateway.storage.index import Position
@@ -37,7 +37,7 @@ class JobObject(TypedDict):
     id: str
     object: Literal["job"]
     created_at: int
-    kind: Kind | None
+    kind: JobKind | None
     model: str | None
     name: str | None
     response_format: str | None
@@ -50,7 +50,7 @@ class JobObject(TypedDict):
     speakers: dict[str, str | None]
     warnings: list[JobMessageObject]
     error: JobMessageObject | None
-    status: Status
+    status: JobStatus
 
 
 class JobList(TypedDict):
@@ -69,7 +69,7 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
     reply: JobObject = {
         "id": folder.name,
         "object": "job",
-        "created_at": int(place_of(folder)[0]),
+        "created_at": int(position_of(folder)[0]),
         "kind": None,
         "model": None,
         "name": None,
@@ -83,7 +83,7 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         "speakers": {},
         "warnings": [],
         "error": None,
-        "status": Status.FAILED,
+        "status": JobStatus.FAILED,
     }
     try:
         job = Job(folder)
@@ -99,7 +99,7 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
 
 
 def views(
-    backend: JobBackend, positions: Iterable[Position], statuses: Container[Status]
+    backend: JobBackend, positions: Iterable[Position], statuses: Container[JobStatus]
 ) -> Iterator[tuple[Position, JobObject]]:
     for position in positions:
         with contextlib.suppress(NotFoundError):
@@ -107,12 +107,12 @@ def views(
                 yield position, job
 
 
-def require_completed(job: Job) -> Outcome:
+def require_completed(job: Job) -> JobOutcome:
     if not (outcome := job.outcome()):
         raise ConflictError("The job has not finished yet.", code="job_not_finished")
     if outcome.error:
         raise ConflictError(f"The job failed: {outcome.error.message}", code="job_failed")
-    if outcome.status is not Status.COMPLETED:
+    if outcome.status is not JobStatus.COMPLETED:
         raise ConflictError("The job was cancelled.", code="job_cancelled")
     return outcome
 
@@ -123,12 +123,14 @@ def load_transcript(job: Job) -> Transcript:
     return from_stored(stored, job.header.kind, outcome)
 
 
-def _with_outcome(reply: JobObject, backend: JobBackend, job: Job, outcome: Outcome) -> JobObject:
+def _with_outcome(
+    reply: JobObject, backend: JobBackend, job: Job, outcome: JobOutcome
+) -> JobObject:
     expiry, names = backend.jobs.expiry(job, outcome), job.names()
     return reply | {
         "status": outcome.status,
         "progress": round(outcome.progress, 3),
-        "remaining_seconds": 0 if outcome.status is Status.COMPLETED else None,
+        "remaining_seconds": 0 if outcome.status is JobStatus.COMPLETED else None,
         "finished_at": int(outcome.finished_at),
         "expires_at": None if expiry is None else int(expiry),
         "duration": outcome.duration and round(outcome.duration, 3),
@@ -138,17 +140,17 @@ def _with_outcome(reply: JobObject, backend: JobBackend, job: Job, outcome: Outc
     }
 
 
-def _message(stored: Remark) -> JobMessageObject:
+def _message(stored: StoredMessage) -> JobMessageObject:
     return {"code": stored.code, "message": stored.message}
 
 
 def _with_progress(reply: JobObject, backend: JobBackend, job: Job) -> JobObject:
     progress = job.progress()
-    is_leased = tenure_of(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
+    is_leased = read_lease(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
     waiting_for = _wait_reason(backend, job, is_leased)
     remaining = progress.remaining_s if is_leased and not waiting_for else None
     return reply | {
-        "status": Status.RUNNING if is_leased else Status.QUEUED,
+        "status": JobStatus.RUNNING if is_leased else JobStatus.QUEUED,
         "progress": round(progress.fraction, 3),
         "remaining_seconds": remaining and round(remaining, 1),
         "waiting_for": waiting_for,
@@ -161,6 +163,3 @@ def _wait_reason(backend: JobBackend, job: Job, is_leased: bool) -> WaitReason |
     if not has_workers(backend, job.header):
         return WaitReason.WORKERS
     return None if is_leased else backend.jobs.backoffs.of(job.id).reason
-
-
-transcript_of = load_transcript  # SHIM

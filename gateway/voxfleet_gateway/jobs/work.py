@@ -11,7 +11,7 @@ import numpy as np
 from voxfleet_gateway.asr.pipeline import open_recording, transcribe
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.decoding import AudioSource, InMemoryAudio
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend.embeddings import check_weights
 from voxfleet_gateway.jobs import records
@@ -59,16 +59,16 @@ async def _run_transcription_job(
     model = await backend.catalog.resolve(
         job.header.model, form.capability, not job.header.embedded_for
     )
-    request = TranscriptionRequest.of(form, model)
+    request = TranscriptionRequest.from_form(form, model)
     for name in job.header.other_models:  # A gateway that has just started may know no default.
         speaker_model = await backend.catalog.resolve(name, Capability.SPEAKER_EMBEDDING)
         request = replace(request, speaker_model=speaker_model)
     with job.open_input() as file:
-        recording: Source | Embeddings
+        recording: AudioSource | Embeddings
         if not form.stored_clip:
             recording = await open_recording(backend, file, job.header.name)
         elif not job.header.embedded_for:
-            recording = Decoded(await asyncio.to_thread(np.load, file))
+            recording = InMemoryAudio(await asyncio.to_thread(np.load, file))
         else:
             check_weights(form.stored_clip, job.header.embedded_for, model, "embedding_id")
             rows = await asyncio.to_thread(np.load, file)
@@ -77,7 +77,7 @@ async def _run_transcription_job(
             request,
             decoding=request.decoding.model_copy(update={"with_words": True}),  # For any format.
             priority=Priority.BACKGROUND,
-            memory=WindowCheckpoint(journal, recording.stated_seconds),
+            checkpoint=WindowCheckpoint(journal, recording.stated_seconds),
         )
         async with contextlib.aclosing(transcribe(backend, request, recording)) as events:
             [transcript] = [event async for event in events if isinstance(event, Transcript)]

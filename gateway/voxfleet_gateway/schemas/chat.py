@@ -15,7 +15,6 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.schemas.chat_messages import MessagePart, Messages
 from voxfleet_gateway.schemas.fields import (
     MAX_TOOLS,
@@ -31,6 +30,7 @@ from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_gateway.schemas.transcription import LogprobObject
 from voxfleet_shared.chat import ChatTask, Tools
 from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Sampling
 from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from voxfleet_gateway.schemas.audio import InputAudio
 from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, Name, check_text_size, max_items
-from voxfleet_shared.chat import Audio, ToolCall, Turn, joined
+from voxfleet_shared.chat import AudioPlaceholder, ToolCall, Turn, merge_text_parts
 
 _MAX_PARTS = 20_000
 """Parts and tool calls, in all the messages."""
@@ -84,12 +84,14 @@ class ChatMessage(BaseModel):
         return self
 
     def to_turn(self) -> Turn:
-        parts = [Audio() if p.is_audio else getattr(p, p.type) for p in self.content or ()]
+        parts = [
+            AudioPlaceholder() if p.is_audio else getattr(p, p.type) for p in self.content or ()
+        ]
         if self.audio and not parts:
             parts = [self.audio.transcript]
         return Turn(
             role="system" if self.role == "developer" else self.role,
-            parts=joined(parts),
+            parts=merge_text_parts(parts),
             name=self.name,
             tool_call_id=self.tool_call_id,
             tool_calls=tuple(

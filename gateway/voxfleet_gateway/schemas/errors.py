@@ -38,6 +38,3 @@ def error_body(error: VoxfleetError) -> ErrorReply:
             "code": error.code,
         }
     }
-
-
-explained = to_voxfleet_error  # SHIM

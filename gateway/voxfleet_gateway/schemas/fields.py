@@ -127,11 +127,3 @@ def as_invalid_request(kind: type[BaseModel]) -> Iterator[None]:
         first = describe_error(error, kind, "field")
         code = _ERROR_CODES.get(first.kind)
         raise InvalidRequestError(first.message, param=first.path or None, code=code) from None
-
-
-MOST_TEXT = MAX_CONVERSATION_CHARS  # SHIM
-MOST_SPOKEN = MAX_SPEECH_CHARS  # SHIM
-LONGEST_NAME = MAX_NAME_CHARS  # SHIM
-at_most = max_items  # SHIM
-json_within = max_json_size  # SHIM
-explaining = as_invalid_request  # SHIM

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from voxfleet_gateway.limits import MB
+from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 Json = dict[str, Any]
@@ -180,7 +180,3 @@ class _Base64Decoder:
             self._decoded.write(base64.b64decode(padded, b"-_", validate=True))
         except ValueError:
             raise self.error from None
-
-
-json_fields = parse_json_object  # SHIM
-from_base64 = decode_base64  # SHIM

@@ -9,24 +9,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from voxfleet_gateway.schemas.fields import (
-    MOST_TEXT,
+    MAX_CONVERSATION_CHARS,
     Fields,
     Name,
-    at_most,
-    explaining,
-    json_within,
+    as_invalid_request,
+    max_items,
+    max_json_size,
 )
-from voxfleet_gateway.schemas.json_parsing import Json, from_base64
+from voxfleet_gateway.schemas.json_parsing import Json, decode_base64
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.realtime_options import drop_nulls
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import TokenLogprob
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 MAX_EVENT_ID_LENGTH = 512
 
 _MAX_INPUT_ITEMS = 4000
-_MAX_ITEM_TEXT = MOST_TEXT // 2
+_MAX_ITEM_TEXT = MAX_CONVERSATION_CHARS // 2
 """So that the half of a full history that is kept has room for any item."""
 _MAX_AUDIO_BYTES = 15 << 20
 _MAX_PARTS = 1000
@@ -36,7 +36,7 @@ def _decode_audio(text: object) -> bytes:
     if not isinstance(text, str):
         raise ValueError("should be base64 text")
     try:
-        data = from_base64(text, None, "it")
+        data = decode_base64(text, None, "it")
     except InvalidRequestError:
         raise ValueError("is not base64") from None
     if len(data) > _MAX_AUDIO_BYTES:
@@ -77,7 +77,7 @@ class ItemFields(BaseModel):
     type: Literal["message", "function_call", "function_call_output", "item_reference"] = "message"
     id: _Id | None = None
     role: Literal["system", "user", "assistant"] | None = None
-    content: Annotated[list[ContentFields], at_most(_MAX_PARTS)] | None = None
+    content: Annotated[list[ContentFields], max_items(_MAX_PARTS)] | None = None
     call_id: _Id | None = None
     name: Name | None = None
     arguments: _Text | None = None
@@ -99,10 +99,10 @@ class ItemFields(BaseModel):
 
 class ResponseFields(Fields):
     conversation: Literal["auto", "none"] = "auto"
-    input: Annotated[list[ItemFields], at_most(_MAX_INPUT_ITEMS)] | None = None
+    input: Annotated[list[ItemFields], max_items(_MAX_INPUT_ITEMS)] | None = None
     read_aloud: bool | None = None
     """voxfleet's own: whether `input` is text to speak. Without it, the instructions decide."""
-    metadata: Annotated[dict[str, Any], Field(max_length=64), json_within(64)] | None = None
+    metadata: Annotated[dict[str, Any], Field(max_length=64), max_json_size(64)] | None = None
     # These replace the session's, and are checked as those are.
     audio: Any = None
     instructions: Any = None
@@ -191,8 +191,10 @@ def parse_client_event(fields: Json) -> ClientEvent:
     if not isinstance(name := fields.get("type"), str):
         raise InvalidRequestError("The event has no 'type'.", param="type", code="invalid_event")
     if not (kind := _CLIENT_EVENTS.get(name)):
-        raise InvalidRequestError(unknown("event type", name, _CLIENT_EVENTS), param="type")
-    with explaining(kind):
+        raise InvalidRequestError(
+            describe_unknown("event type", name, _CLIENT_EVENTS), param="type"
+        )
+    with as_invalid_request(kind):
         return kind.model_validate(fields)
 
 

@@ -20,7 +20,7 @@ from pydantic_core import CoreSchema
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.audio.wire import WireFormat
 from voxfleet_gateway.schemas.fields import (
-    LONGEST_NAME,
+    MAX_NAME_CHARS,
     Fields,
     Keywords,
     Language,
@@ -30,9 +30,9 @@ from voxfleet_gateway.schemas.fields import (
     TokenCount,
     ToolSchemas,
     VoiceName,
-    at_most,
-    explaining,
-    json_within,
+    as_invalid_request,
+    max_items,
+    max_json_size,
 )
 from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.notices import Notice
@@ -180,7 +180,7 @@ class SessionOptions(Fields):
     model: Name = "gpt-realtime"
     instructions: Annotated[str, Field(max_length=1_000_000)] = _INSTRUCTIONS
     output_modalities: Annotated[
-        list[Literal["text", "audio"]], Field(min_length=1), at_most(8)
+        list[Literal["text", "audio"]], Field(min_length=1), max_items(8)
     ] = ["audio"]
     audio: AudioOptions = AudioOptions()
     tools: ToolSchemas = []
@@ -198,8 +198,8 @@ class SessionOptions(Fields):
     """voxfleet's own."""
     reasoning: ReasoningOptions | None = None
     truncation: TruncationOptions = TruncationOptions()
-    include: Annotated[list[Literal["item.input_audio_transcription.logprobs"]], at_most(8)] = []
-    tracing: Annotated[Literal["auto"] | Json | None, json_within(64)] = None
+    include: Annotated[list[Literal["item.input_audio_transcription.logprobs"]], max_items(8)] = []
+    tracing: Annotated[Literal["auto"] | Json | None, max_json_size(64)] = None
     prompt: None = None
 
     _given: Json = PrivateAttr(default_factory=dict)
@@ -207,7 +207,7 @@ class SessionOptions(Fields):
     def merge(self, changes: Json) -> "SessionOptions":
         """Returns a copy with the changes."""
         given = _merge(self._given, {k: v for k, v in changes.items() if k not in _READ_ONLY})
-        with explaining(SessionOptions):
+        with as_invalid_request(SessionOptions):
             options = SessionOptions.model_validate(given)
         options._given = given
         return options
@@ -261,8 +261,8 @@ class SessionOptions(Fields):
         for tool in tools:
             if tool.get("type", "function") != "function":
                 raise ValueError("only tools of type 'function' are served")
-            if not isinstance(name := tool.get("name"), str) or not 0 < len(name) <= LONGEST_NAME:
-                raise ValueError(f"a function needs a 'name', of up to {LONGEST_NAME} characters")
+            if not isinstance(name := tool.get("name"), str) or not 0 < len(name) <= MAX_NAME_CHARS:
+                raise ValueError(f"a function needs a 'name', of up to {MAX_NAME_CHARS} characters")
         return tools
 
     @field_validator("prompt", mode="before")

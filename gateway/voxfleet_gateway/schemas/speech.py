@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from voxfleet_gateway.audio.encoding import AudioFormat
 from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS, Fields, Name, Seed, VoiceName
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.config import Lexicon
 from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.formats import AudioFormat
 
 
 class SpeechFields(Fields):
@@ -36,10 +36,6 @@ class SpeechFields(Fields):
         if parsed.stream_format == "sse" and not parsed.stream:
             raise InvalidRequestError("stream_format 'sse' needs a stream.", param="stream")
         return parsed
-
-    @classmethod  # SHIM
-    def of(cls, fields: dict[str, Any]) -> Self:  # SHIM
-        return cls.parse(fields)  # SHIM
 
 
 class SpeechDelta(TypedDict):

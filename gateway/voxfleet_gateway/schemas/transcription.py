@@ -5,7 +5,6 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self
 
 from pydantic import (
@@ -32,6 +31,7 @@ from voxfleet_gateway.schemas.fields import (
 from voxfleet_gateway.schemas.json_parsing import decode_base64
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import ONE_AS_LIST
 
@@ -56,19 +56,6 @@ class CueLimits:
     columns: int = 42
     lines: int = 2
     seconds: float = 7.0
-
-
-class TranscriptFormat(StrEnum):
-    JSON = "json"
-    TEXT = "text"
-    VERBOSE_JSON = "verbose_json"
-    DIARIZED_JSON = "diarized_json"
-    SRT = "srt"
-    VTT = "vtt"
-
-    @property  # SHIM
-    def has_times(self) -> bool:  # SHIM
-        return self in SUBTITLE_FORMATS or self is TranscriptFormat.VERBOSE_JSON  # SHIM
 
 
 SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
@@ -399,6 +386,3 @@ class TranscriptDone(TranscriptSummary, WithResult):
 
 
 TranscriptEvent = TranscriptDelta | SpeakerSegment | TranscriptDone
-
-
-MOST_SPEAKERS = MAX_SPEAKERS  # SHIM

@@ -8,11 +8,11 @@ from typing import Any
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.schemas.chat import select_tools
 from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_gateway.schemas.tools import offered
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_gateway.tts.pipeline import SpeechRequest
-from voxfleet_gateway.tts.voices.directory import ANY_SPEAKER, VoiceDirectory
+from voxfleet_gateway.tts.voices.directory import DEFAULT_TTS_MODEL, VoiceDirectory
 from voxfleet_shared.chat import Tools
 from voxfleet_shared.errors import UnavailableError
 from voxfleet_shared.messages import Capability, ModelCard, Priority
@@ -72,7 +72,7 @@ class ResponseConfig:
     def offered_tools(self) -> Tools:
         functions = ({k: v for k, v in tool.items() if k != "type"} for tool in self.tools)
         schemas = [{"type": "function", "function": function} for function in functions]
-        return offered(schemas, self.tool_choice, self.required_tool, self.parallel_tool_calls)
+        return select_tools(schemas, self.tool_choice, self.required_tool, self.parallel_tool_calls)
 
     def model_card(self, backend: Backend, capability: Capability) -> ModelCard | None:
         """Raises if there is no such model. Returns None if no worker has announced it yet."""
@@ -80,7 +80,7 @@ class ResponseConfig:
 
     async def speech_request(self, backend: Backend) -> SpeechRequest:
         card = self.model_card(backend, Capability.SPEECH)
-        model = self.model if card and Capability.SPEECH in card.capabilities else ANY_SPEAKER
+        model = self.model if card and Capability.SPEECH in card.capabilities else DEFAULT_TTS_MODEL
         voices = await VoiceDirectory(backend).select(model, self.voice)
         lexicon = backend.settings.lexicon
         return SpeechRequest(
@@ -134,7 +134,7 @@ class SessionConfig:
             include=["logprobs"] if config.logprobs else [],
         )
         model = await backend.catalog.resolve(config.model, Capability.TRANSCRIPTION)
-        request = replace(TranscriptionRequest.of(form, model), priority=Priority.LIVE)
+        request = replace(TranscriptionRequest.from_form(form, model), priority=Priority.LIVE)
         if detection and detection.threshold != VadOptions.threshold:
             # The ASR pipeline runs the VAD again, and must find the speech that opened the turn.
             return replace(request, chunking=VadOptions(detection.threshold))

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.session.config import ResponseConfig
 from voxfleet_gateway.session.items import FunctionCallItem, Item

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.chat.pipeline import ChatRequest, generate_reply
@@ -27,9 +27,9 @@ from voxfleet_gateway.session.items import (
     TextPart,
 )
 from voxfleet_gateway.tts.frontend.chunker import TextChunk
-from voxfleet_gateway.tts.pipeline import SpeechRequest, perform
+from voxfleet_gateway.tts.pipeline import SpeechRequest, speak_with_chunks
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
-from voxfleet_shared.chat import Audio, ChatTask, ToolCall, Turn, joined
+from voxfleet_shared.chat import AudioPlaceholder, ChatTask, ToolCall, Turn, merge_text_parts
 from voxfleet_shared.errors import TooLongError, VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability, Finish, Priority, Role
 
@@ -68,7 +68,7 @@ class ResponseGenerator:
                     yield text
                 return
             request = await self.config.speech_request(self.backend)
-            self.voices = request.cast
+            self.voices = request.selection
             if isinstance(self.source, ReadAloud):
                 request = replace(request, instructions=self.source.style)
             async with contextlib.aclosing(self._speak(request, texts)) as outputs:
@@ -89,7 +89,9 @@ class ResponseGenerator:
                 full_text += text
                 yield text
 
-        async with contextlib.aclosing(perform(self.backend, request, record())) as outputs:
+        async with contextlib.aclosing(
+            speak_with_chunks(self.backend, request, record())
+        ) as outputs:
             async for output in outputs:
                 if not isinstance(output, TextChunk):
                     yield output
@@ -163,7 +165,7 @@ class HistoryPrompt:
         entries = [entry for entry in entries if entry.turn.parts or entry.turn.tool_calls]
         leading = list(itertools.takewhile(lambda entry: entry.turn.role == "system", entries))
         texts = [config.instructions, *(part for entry in leading for part in entry.turn.parts)]
-        system = Turn(role="system", parts=joined(texts))
+        system = Turn(role="system", parts=merge_text_parts(texts))
         characters = len(config.instructions) + sum(map(count_characters, items))
         return cls(model, config, system, entries[len(leading) :], characters)
 
@@ -229,7 +231,9 @@ async def _to_turn(item: LiveItem, takes_audio: bool) -> _PromptTurn:
         part.text if isinstance(part, TextPart) else await part.model_input(takes_audio)
         for part in item.parts
     ]
-    parts = joined([value if isinstance(value, str) else Audio() for value in values])
+    parts = merge_text_parts(
+        [value if isinstance(value, str) else AudioPlaceholder() for value in values]
+    )
     clips = [value for value in values if not isinstance(value, str)]
     return _PromptTurn(Turn(role=item.role, parts=parts), clips)
 
@@ -241,6 +245,6 @@ def _merge_roles(turns: Iterable[Turn]) -> Iterator[Turn]:
         if role == "tool":
             yield from alike
         else:
-            parts = joined([part for turn in alike for part in turn.parts])
+            parts = merge_text_parts([part for turn in alike for part in turn.parts])
             calls = tuple(call for turn in alike for call in turn.tool_calls)
             yield Turn(role=role, parts=parts, tool_calls=calls)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from voxfleet_gateway.schemas.fields import MOST_TEXT
+from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS
 from voxfleet_gateway.session import errors
 from voxfleet_gateway.session.events import EventSink, ItemAdded, ItemDone
 from voxfleet_gateway.session.items import (
@@ -50,7 +50,7 @@ class _HistorySize:
     def fullness(self) -> float:
         """As a fraction of the nearest limit."""
         audio = self.audio_bytes / _MAX_AUDIO_BYTES
-        return max(self.items / _MAX_ITEMS, self.characters / MOST_TEXT, audio)
+        return max(self.items / _MAX_ITEMS, self.characters / MAX_CONVERSATION_CHARS, audio)
 
 
 def check_size(items: Iterable[LiveItem]) -> None:
@@ -60,7 +60,7 @@ def check_size(items: Iterable[LiveItem]) -> None:
         size.add(item)
         if size.fullness > 1:
             raise errors.ItemsTooLargeError(
-                f"The items may hold {MOST_TEXT:,} characters and "
+                f"The items may hold {MAX_CONVERSATION_CHARS:,} characters and "
                 f"{_MAX_AUDIO_BYTES >> 20} MB of audio in all."
             )
 

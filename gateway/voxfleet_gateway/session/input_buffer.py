@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.items import InputSegment, UserSpeech, new_id
 from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults

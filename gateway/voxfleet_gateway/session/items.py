@@ -15,8 +15,8 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
-from voxfleet_gateway.asr.transcript import Transcript, in_sequence
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.asr.transcript import Transcript, join_transcripts
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.chat.pipeline import NO_SPEECH
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -150,7 +150,7 @@ class UserSpeech:
             if isinstance(piece, VoxfleetError):
                 return piece
             pieces.append(piece)
-        transcript = in_sequence(pieces)
+        transcript = join_transcripts(pieces)
         self.text = transcript.text
         return transcript
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from prometheus_client import Counter
 
-from voxfleet_gateway.schemas.fields import MOST_TEXT
+from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS
 from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, TurnDetectionConfig
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.errors import (
@@ -56,9 +56,9 @@ class Responder:
         _check_exclusive(in_history, self._chat.values())  # These responses queue for each other.
         _check_count(self._read_aloud, _MAX_READ_ALOUD_RESPONSES)
         queued = sum(_queued_characters(each.generator) for each in self._read_aloud.values())
-        if queued + len(source.text) > MOST_TEXT:
+        if queued + len(source.text) > MAX_CONVERSATION_CHARS:
             raise TooManyResponsesError(
-                f"Readings of {MOST_TEXT:,} characters may wait; wait for one to end."
+                f"Readings of {MAX_CONVERSATION_CHARS:,} characters may wait; wait for one to end."
             )
         config = replace(config, instructions="", tools=())  # A thousand of these may be queued.
         generator = ResponseGenerator(self._call.backend, config, source)

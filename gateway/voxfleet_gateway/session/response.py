@@ -9,8 +9,8 @@ from dataclasses import replace
 from prometheus_client import Histogram
 
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
-from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.schemas.errors import explained
+from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.session import events
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EndReason, EventSink
@@ -82,7 +82,7 @@ class LiveResponse:
                         await self.output.add_audio(output)
         except Exception as error:
             await self._opened.wait()
-            self._end(EndReason.FAILED, explained(error))
+            self._end(EndReason.FAILED, to_voxfleet_error(error))
             return
         await self._opened.wait()
         # Calls come in the same step as the end, so that a client which answers one at once finds

@@ -13,7 +13,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, SessionConfig
 from voxfleet_gateway.session.context import CallContext

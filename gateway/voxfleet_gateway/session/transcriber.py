@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from prometheus_client import Counter
 
-from voxfleet_gateway.asr.pipeline import transcript_of
+from voxfleet_gateway.asr.pipeline import transcribe_whole
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.levels import Samples
-from voxfleet_gateway.schemas.errors import explained
+from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EventSink, FinalTranscript, PartialTranscript
 from voxfleet_gateway.session.items import InputSegment, TranscriptionTask, UserSpeech
@@ -122,9 +122,9 @@ class LiveTranscriber:
             async with self._slots:
                 request = await config.transcription_request(backend)
                 request = self._with_last_language(request) if is_short else request
-                transcript = await transcript_of(backend, request, samples)
+                transcript = await transcribe_whole(backend, request, samples)
         except Exception as error:
-            return explained(error)
+            return to_voxfleet_error(error)
         if not is_short and transcript.languages:
             self._language = transcript.languages[0]
         return transcript

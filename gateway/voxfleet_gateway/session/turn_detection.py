@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.audio.vad import (
     FRAME_SAMPLES,
     FRAME_SECONDS,

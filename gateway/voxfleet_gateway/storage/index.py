@@ -194,6 +194,3 @@ def _read_names(path: Path, inode: int, offset: int) -> tuple[int, int, list[str
     except OSError:
         return 0, 0, []
     return status.st_ino, start + len(complete + newline), complete.decode(errors="replace").split()
-
-
-Place = Position  # SHIM

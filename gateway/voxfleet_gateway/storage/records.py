@@ -185,8 +185,6 @@ class RecordStore:
         path.unlink()
         self._index.mark_changed(path.name)
 
-    named = find_by_name  # SHIM
-
 
 def _read(path: Path, with_tensors: bool) -> Record | None:
     """A record that is damaged, or from a later release, is skipped and left on disk."""
@@ -233,8 +231,6 @@ class RecordStores:
         stores = self.clips, self.spoken_replies, self.voices, self.consents
         await sweep_forever([each.sweep for each in stores], self._ttl_s)
 
-    clip = get_clip  # SHIM
-
 
 def secrets_store(settings: Settings, volume: Volume) -> RecordStore:
     """Client secrets hold `session`, as JSON, and the name of their `key`.
@@ -244,6 +240,3 @@ def secrets_store(settings: Settings, volume: Volume) -> RecordStore:
     return RecordStore(
         settings.data_dir / "secrets", "secret", MAX_SECRET_TTL_S, volume=volume, key=None
     )
-
-
-LONGEST_SECRET_S = MAX_SECRET_TTL_S  # SHIM

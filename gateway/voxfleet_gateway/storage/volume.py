@@ -184,6 +184,3 @@ class Volume:
                     "The volume of data_dir is not mounted. If it is gone for good, delete "
                     f"mounts/{record.name} in cache_dir."
                 )
-
-    check_temporary_room = check_temp_space  # SHIM
-    check_room = check_free_space  # SHIM

@@ -14,15 +14,14 @@ import numpy as np
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import Samples, resample
 from voxfleet_gateway.audio.tempo import TimeStretcher
-from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.metrics import AUDIO, FirstOutput
+from voxfleet_gateway.backend import TIME_TO_FIRST_AUDIO, Backend, FirstOutputTimer
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_shared.chat import ChatDelta
-from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.concurrency import chain_prefetched
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import AudioChunk
@@ -51,12 +50,11 @@ class SpeechRequest:
     priority: Priority = Priority.REQUEST
     synthesiser: Callable[[Backend, ChunkRequest], AsyncGenerator[AudioChunk]] = synthesise_chunk
     """A job supplies one that replays finished chunks from its journal."""
-    cast = property(lambda self: self.selection)  # SHIM
 
 
 def parse_speech(given: dict[str, Any]) -> SpeechFields:
     """Check the whole text now, because an error cannot be returned once audio is streaming."""
-    fields = SpeechFields.of(given)
+    fields = SpeechFields.parse(given)
     pieces = list(PauseParser(strict=True).feed(fields.input, closing=True))
     if not any(any(map(str.isalnum, piece)) for piece in pieces if isinstance(piece, str)):
         raise empty_input_error()
@@ -126,7 +124,7 @@ async def speak_with_chunks(
             or_default=voice.is_stock and not (request.live and has_audio),
         )
         stretcher, unannounced = TimeStretcher(request.speed), [item]
-        first_audio = FirstOutput(AUDIO, voice.model.name)
+        first_audio = FirstOutputTimer(TIME_TO_FIRST_AUDIO, voice.model.name)
         async with contextlib.aclosing(request.synthesiser(backend, chunk)) as audio_chunks:
             async for audio in audio_chunks:
                 has_audio = True
@@ -146,7 +144,7 @@ async def speak_with_chunks(
         return 1 + max(1, sum(map(backend.registry.capacity, vocoders)))
 
     items = _run_frontend(request, texts)
-    blocks = in_order((synthesise(item) async for item in items), concurrency)
+    blocks = chain_prefetched((synthesise(item) async for item in items), concurrency)
     pending: list[TextChunk | Samples] = []
     async with contextlib.aclosing(blocks):
         async for block in blocks:
@@ -205,6 +203,3 @@ async def _run_frontend(
 
 def _postprocess(audio: AudioChunk, stretcher: TimeStretcher) -> Samples:
     return stretcher.feed(resample(audio.samples, audio.rate, OUTPUT_RATE))
-
-
-perform = speak_with_chunks  # SHIM

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import resample
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import digest_of
+from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.tts.frontend.languages import main_script
 from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice
@@ -100,7 +100,7 @@ async def _synthesise_cloned(
 
 
 async def _enrolment_spec(key: str, voice: Voice, reference: ReferenceAudio) -> TensorSpec:
-    name = await digest_of(f"voice {key} {voice.model.card.weights}", reference.samples)
+    name = await hash_audio(f"voice {key} {voice.model.card.weights}", reference.samples)
     return TensorSpec(
         name,
         0,  # Too small to wait for the cache budget.

@@ -21,7 +21,7 @@ from safetensors import SafetensorError, safe_open
 
 from voxfleet_services.checkpoint.digests import blob_digest, file_digest, has_digest
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.validation import explain
+from voxfleet_shared.validation import describe_error
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,7 +83,7 @@ class Checkpoint:
         try:
             return kind.model_validate(content)
         except ValidationError as error:
-            reason = explain(error, kind, "key").message
+            reason = describe_error(error, kind, "key").message
             raise SetupError(f"cannot use the {name} of {self.source}: {reason}") from None
 
     def weight_files(self) -> list[Path]:

@@ -14,7 +14,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.checkpoint.digests import has_digest
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.validation import explain
+from voxfleet_shared.validation import describe_error
 
 CONFIG = "voxfleet.yaml"
 MANIFEST = "voxfleet.manifest.json"
@@ -48,7 +48,7 @@ class Manifest(BaseModel):
         except OSError as error:
             reason = str(error.strerror)
         except ValidationError as error:
-            reason = explain(error, cls, "key").message
+            reason = describe_error(error, cls, "key").message
         raise SetupError(
             f"{bundle} is not a whole bundle; make one with voxfleet pull --to "
             f"({MANIFEST}: {reason})"

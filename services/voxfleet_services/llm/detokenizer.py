@@ -86,7 +86,7 @@ class ChatDetokenizer:
         return self._stops.stopped or (self._has_called and not self._tools.parallel)
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         return bool(self._texts[_Section.CONTENT] or self._texts[_Section.REASONING] or self._calls)
 
     def read(self, token: Token) -> None:

@@ -15,7 +15,7 @@ from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import (
-    LONGEST_CLIP_S,
+    MAX_CLIP_S,
     AsrArchitecture,
     Capability,
     ModelCard,
@@ -56,7 +56,7 @@ class LlmFamily(Family):
     """A family whose decoder is an LLM that generates text."""
 
     settings = tuple(EngineConfig.model_fields)
-    descriptions = (
+    metadata_files = (
         "config.json",
         "generation_config.json",
         "preprocessor_config.json",
@@ -86,7 +86,7 @@ class LlmFamily(Family):
         return None
 
     def clip_seconds(self, checkpoint: Checkpoint) -> float:
-        return LONGEST_CLIP_S
+        return MAX_CLIP_S
 
     def digest(self, checkpoint: Checkpoint) -> str:
         """A digest of only the weights that the workers of every role have."""

@@ -27,7 +27,7 @@ class OutputParser(Protocol):
     def is_done(self) -> bool: ...
 
     @property
-    def has_news(self) -> bool: ...
+    def has_output(self) -> bool: ...
 
     def read(self, token: Token) -> None: ...
 
@@ -114,7 +114,7 @@ class TextGenerator:
                         yield parser.take(unsent, _finish(plan, count, cut_off=not complete))
                         return
                 is_overdue = time.monotonic() - sent_at > _MAX_FLUSH_INTERVAL_S
-                if is_overdue or (plan.eager and parser.has_news):
+                if is_overdue or (plan.eager and parser.has_output):
                     yield parser.take(unsent)
                     unsent, sent_at = [], time.monotonic()
         yield parser.take(unsent, _finish(plan, count, cut_off=True))

@@ -114,8 +114,6 @@ class PromptBuilder:
             )
         return self.insert_audio(token_ids, clips)
 
-    write = build  # SHIM
-
     def insert_audio(self, token_ids: Sequence[int], clips: Sequence[Rows]) -> TokenPrompt:
         """Replace each audio placeholder with its clip's embeddings."""
         if token_ids.count(self._placeholder) != len(clips):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from voxfleet_shared.chat import Audio, Turn
+from voxfleet_shared.chat import AudioPlaceholder, Turn
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
 THINK, END_THINK = "<think>", "</think>"
@@ -49,7 +49,7 @@ class PromptFormat:
         """The messages for the chat template. User text in both arguments is already escaped."""
         return messages
 
-    def content(self, parts: Sequence[str | Audio]) -> str:
+    def content(self, parts: Sequence[str | AudioPlaceholder]) -> str:
         """A message's text."""
         return "".join(part if isinstance(part, str) else self.placeholder for part in parts)
 
@@ -58,7 +58,7 @@ class PromptFormat:
         return [rows]
 
     def transcription(self, decoding: DecodingOptions) -> list[Turn]:
-        return [Turn(role="user", parts=(Audio(), hints(decoding) + self.instruction))]
+        return [Turn(role="user", parts=(AudioPlaceholder(), hints(decoding) + self.instruction))]
 
     def token_budget(self, seconds: float) -> int:
         return _SLACK_TOKENS + round(seconds * self.tokens_per_second)
@@ -88,6 +88,3 @@ class _PlainParser:
     def finish(self) -> list[ParsedSegment]:
         text = self._text.strip()
         return [ParsedSegment(text, self._start, self._end)] if text else []
-
-
-Utterance = ParsedSegment  # SHIM

@@ -12,8 +12,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.texts import spelt_bytes
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.text import token_bytes
 
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
 _RESERVED_CHARACTERS = re.compile("[\ufdd0-\ufdef\ud800-\udfff]")
@@ -84,7 +84,7 @@ class ChatTokenizer:
             return b"" if added.special else str(added.content).encode()
         token: str = self._tokenizer.id_to_token(token_id) or ""
         if self.is_byte_level:
-            return spelt_bytes(token)
+            return token_bytes(token)
         byte = _BYTE_TOKEN.fullmatch(token)
         return bytes.fromhex(byte[1]) if byte else token.replace("▁", " ").encode()
 

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
-from voxfleet_services.llm.prompt_format import TranscriptParser, Utterance
-from voxfleet_services.llm.reply import ReplyReader
+from voxfleet_services.llm.detokenizer import ChatDetokenizer
+from voxfleet_services.llm.prompt_format import ParsedSegment, TranscriptParser
 from voxfleet_shared.messages import Finish, Token, TokenLogprob
 from voxfleet_shared.transcription import (
     DecodingOptions,
@@ -18,7 +18,7 @@ class TranscriptReader:
     is_done = False
 
     def __init__(
-        self, reply: ReplyReader, parser: TranscriptParser, decoding: DecodingOptions
+        self, reply: ChatDetokenizer, parser: TranscriptParser, decoding: DecodingOptions
     ) -> None:
         self._reply = reply
         self._parser = parser
@@ -28,7 +28,7 @@ class TranscriptReader:
         self._logprobs: list[TokenLogprob] = []
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         return bool(self._segments)
 
     def read(self, token: Token) -> None:
@@ -44,7 +44,7 @@ class TranscriptReader:
         segments, self._segments = self._segments, []
         return SegmentsDelta(tokens=tuple(tokens), ending=ending, segments=tuple(segments))
 
-    def _segment(self, utterance: Utterance) -> TimedSegment:
+    def _segment(self, utterance: ParsedSegment) -> TimedSegment:
         """A segment takes every token since the one before it, including markup."""
         tokens, logprobs = self._tokens, self._logprobs
         self._tokens, self._logprobs = [], []

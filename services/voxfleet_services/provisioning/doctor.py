@@ -22,7 +22,7 @@ from voxfleet_services.provisioning.preflight import (
 from voxfleet_services.provisioning.sources import DownloadEstimate, estimate_download
 from voxfleet_services.registry import possible_roles
 from voxfleet_services.runtime.cpu import usable_cores, usable_memory
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
@@ -52,7 +52,9 @@ def diagnose(settings: Settings, role: Role | None) -> Iterator[CheckResult]:
     }
     settings = settings.model_copy(update={"models": settings.models | identified})
     known = {name: config for name, config in settings.models.items() if config.family}
-    stages = [Stage(name, role) for name in settings.models] if role else fleet_stages(settings)
+    stages = (
+        [ModelStage(name, role) for name in settings.models] if role else fleet_stages(settings)
+    )
     stages = [it for it in stages if it.role in possible_roles(settings.models[it.model])]
     yield from check_stages(settings, stages)
     if not role:
@@ -142,7 +144,7 @@ def _nearest_existing(path: Path) -> Path:
 
 def _check_memory(
     settings: Settings,
-    stages: Sequence[Stage],
+    stages: Sequence[ModelStage],
     estimates: Mapping[str, DownloadEstimate],
     role: Role | None,
 ) -> CheckResult:

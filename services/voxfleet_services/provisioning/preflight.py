@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from voxfleet_services.engines.choice import engine_name
+from voxfleet_services.engines.factory import engine_name
 from voxfleet_services.provisioning.sources import identify_family
 from voxfleet_services.registry import family_named, possible_roles
 from voxfleet_services.runtime import devices
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
@@ -53,17 +53,17 @@ def raise_if_failed(results: Iterable[CheckResult]) -> None:
         raise SetupError(failed[0] if len(failed) == 1 else f"{len(failed)} problems: {numbered}")
 
 
-def fleet_stages(settings: Settings) -> list[Stage]:
+def fleet_stages(settings: Settings) -> list[ModelStage]:
     """The stages that `serve` may start."""
     return [
-        Stage(name, role)
+        ModelStage(name, role)
         for name, config in settings.models.items()
         for role in possible_roles(config)
         if settings.replica_count(name, role)
     ]
 
 
-def preflight(settings: Settings, stages: Sequence[Stage]) -> Settings:
+def preflight(settings: Settings, stages: Sequence[ModelStage]) -> Settings:
     """Raise one error for all failed checks, or return the settings with GPU models' families."""
     raise_if_failed(check_stages(settings, stages))
     identified = {
@@ -77,7 +77,7 @@ def preflight(settings: Settings, stages: Sequence[Stage]) -> Settings:
     return settings
 
 
-def check_stages(settings: Settings, stages: Sequence[Stage]) -> Iterator[CheckResult]:
+def check_stages(settings: Settings, stages: Sequence[ModelStage]) -> Iterator[CheckResult]:
     """Checks that depend on a model's family are skipped until the family is known."""
     on_gpus = _on_gpus(settings, stages)
     on_vllm = [stage for stage in stages if _uses_vllm(settings, stage)]
@@ -104,9 +104,9 @@ def check_gpu_memory(settings: Settings) -> Iterator[CheckResult]:
             yield check_fit(gpu, shares, devices.describe_gpu(gpu).memory_gb)
 
 
-def gpu_shares(settings: Settings) -> dict[str, dict[Stage, float]]:
+def gpu_shares(settings: Settings) -> dict[str, dict[ModelStage, float]]:
     """For each GPU, the GiB budgeted for each stage's replicas, with their CUDA contexts."""
-    shares: dict[str, dict[Stage, float]] = defaultdict(dict)
+    shares: dict[str, dict[ModelStage, float]] = defaultdict(dict)
     for stage in fleet_stages(settings):
         each = (settings.models[stage.model].placement(stage.role).memory_gb or 0) + CUDA_CONTEXT_GB
         for gpu in _stage_gpus(settings, stage):
@@ -114,7 +114,7 @@ def gpu_shares(settings: Settings) -> dict[str, dict[Stage, float]]:
     return shares
 
 
-def check_fit(gpu: str, shares: Mapping[Stage, float], gpu_gb: float) -> CheckResult:
+def check_fit(gpu: str, shares: Mapping[ModelStage, float], gpu_gb: float) -> CheckResult:
     total = sum(shares.values())
     taken = f"set to take {total:g}, counting {CUDA_CONTEXT_GB} for each worker's CUDA context"
     if total <= gpu_gb:
@@ -127,24 +127,24 @@ def check_fit(gpu: str, shares: Mapping[Stage, float], gpu_gb: float) -> CheckRe
     )
 
 
-def device_of(settings: Settings, stage: Stage) -> str:
+def device_of(settings: Settings, stage: ModelStage) -> str:
     """The stage's device, whether or not the machine has it."""
     return settings.models[stage.model].placement(stage.role).device or devices.choose_device(None)
 
 
-def _stage_gpus(settings: Settings, stage: Stage) -> list[str]:
+def _stage_gpus(settings: Settings, stage: ModelStage) -> list[str]:
     if (device := device_of(settings, stage)) == "cpu":
         return []
     count = (stage.role in _ENGINE_ROLES and settings.models[stage.model].tensor_parallel) or 1
     return [f"cuda:{devices.gpu_index(device) + offset}" for offset in range(count)]
 
 
-def _on_gpus(settings: Settings, stages: Sequence[Stage]) -> list[Stage]:
+def _on_gpus(settings: Settings, stages: Sequence[ModelStage]) -> list[ModelStage]:
     possible = (s for s in stages if s.role in possible_roles(settings.models[s.model]))
     return [stage for stage in possible if device_of(settings, stage) != "cpu"]
 
 
-def _uses_vllm(settings: Settings, stage: Stage) -> bool:
+def _uses_vllm(settings: Settings, stage: ModelStage) -> bool:
     config = settings.models[stage.model]
     has_engine = (
         "engine" in family_named(config.family).settings if config.family else config.engine
@@ -154,7 +154,7 @@ def _uses_vllm(settings: Settings, stage: Stage) -> bool:
     return engine_name(config, device_of(settings, stage)) == "vllm"
 
 
-def _uses_ctranslate2(config: ModelConfig, stage: Stage) -> bool:
+def _uses_ctranslate2(config: ModelConfig, stage: ModelStage) -> bool:
     return stage.role in (family_named(config.family).ctranslate2_roles if config.family else ())
 
 

@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from voxfleet_services.family import EncodedWindow, Transcribed, Transcriber
+from voxfleet_services.family import AsrDecoder, AsrDecoderResult, EncodedWindow
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.roles.handler import BlockingHandler, Handler, WorkerContext
-from voxfleet_services.watchdog import watched
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.transcription import TranscribeTask
 
@@ -20,14 +19,14 @@ async def open_decoder(context: WorkerContext) -> AsyncIterator[Handler]:
         async with open_llm_decoder(family, context) as handler:
             yield handler
     else:
-        transcriber = await runtime.compute(lambda: family.load_transcriber(checkpoint, runtime))
+        transcriber = await runtime.compute(lambda: family.load_asr_decoder(checkpoint, runtime))
         yield WindowDecoder(transcriber, context)
 
 
-class WindowDecoder(BlockingHandler[Transcriber]):
+class WindowDecoder(BlockingHandler[AsrDecoder]):
     """Serves an ASR decoder that is not an LLM, a batch of whole windows at a time."""
 
-    async def run(self, batch: Sequence[Claim]) -> list[Transcribed]:
+    async def run(self, batch: Sequence[Claim]) -> list[AsrDecoderResult]:
         tasks = [TranscribeTask.model_validate_json(claim.payload) for claim in batch]
         windows = [EncodedWindow(task, await self._store.get(task.embeddings)) for task in tasks]
-        return await self._runtime.compute(watched(lambda: self._network.transcribe(windows)))
+        return await self._runtime.compute(lambda: self._network.transcribe(windows))

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from voxfleet_services.family import Clip, Tower
+from voxfleet_services.family import AudioClip, Tower
 from voxfleet_services.roles.handler import BlockingHandler, Handler, WorkerContext
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.messages import Encoded, EncodeTask
@@ -26,9 +26,6 @@ class EncoderHandler(BlockingHandler[Tower]):
                 await self._store.put(task.embeddings, result)
         return [Encoded()] * len(batch)
 
-    async def _read_clip(self, task: EncodeTask) -> Clip:
+    async def _read_clip(self, task: EncodeTask) -> AudioClip:
         audio = await self._store.get(task.audio)
-        return Clip(audio["samples"], task.exact, task.whole, audio.get("spans"))
-
-
-Encoder = EncoderHandler  # SHIM
+        return AudioClip(audio["samples"], task.exact, task.whole, audio.get("spans"))

@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from voxfleet_services.family import Network
+from voxfleet_services.family import BatchedModel
 from voxfleet_services.provisioning.sources import LocatedModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.bus.replies import TaskResult
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.messages import Message, Priority
+from voxfleet_shared.messages import BusMessage, Priority
 
-N = TypeVar("N", bound=Network)
+N = TypeVar("N", bound=BatchedModel)
 
 _NOT_LIVE = (Priority.REQUEST, Priority.BACKGROUND)
 
@@ -24,7 +24,7 @@ class WorkerContext:
     model: LocatedModel
     runtime: Runtime
     store: TensorStore
-    release: Callable[[Claim, Message], Awaitable[None]]
+    send_delta: Callable[[Claim, BusMessage], Awaitable[None]]
     """Streams part of a reply, before the task's outcome."""
 
 
@@ -32,14 +32,14 @@ class Handler(Protocol):
     batch_size: int
     concurrency: int
     """How many batches may run at once."""
-    gives_way: Sequence[Priority]
+    deprioritised: Sequence[Priority]
     """The priorities that run in the low-priority lane while calls are open."""
     variant: str
 
     async def check(self) -> None:
         """Run one real inference, and raise if the model cannot."""
 
-    async def run(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
+    async def run(self, batch: Sequence[Claim]) -> Sequence[TaskResult]:
         """Return one outcome per claim. If this raises, each claim is run again alone."""
 
 
@@ -50,7 +50,7 @@ class BlockingHandler(Generic[N]):
 
     def __init__(self, network: N, context: WorkerContext) -> None:
         self.batch_size = network.batch_size
-        self.gives_way: Sequence[Priority] = _NOT_LIVE if context.runtime.on_cpu else ()
+        self.deprioritised: Sequence[Priority] = _NOT_LIVE if context.runtime.on_cpu else ()
         self.variant = network.variant
         self._network = network
         self._runtime = context.runtime

@@ -21,7 +21,7 @@ from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_services.runtime.watchdog import with_watchdog
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.chat import Audio, ChatTask, Turn
+from voxfleet_shared.chat import AudioPlaceholder, ChatTask, Turn
 from voxfleet_shared.messages import Delta
 from voxfleet_shared.transcription import TranscribeTask
 
@@ -49,12 +49,14 @@ class LlmDecoder(StreamingHandler):
         super().__init__(engine, worker)
         self._builder = builder
         context = worker.model.card.context
-        self._generator = TextGenerator(engine, context, builder.stop_ids, worker.runtime.pulse.set)
+        self._generator = TextGenerator(
+            engine, context, builder.stop_ids, worker.runtime.heartbeat.set
+        )
 
     async def check(self) -> None:
         width = self._worker.model.card.width
         task = ChatTask(
-            turns=(Turn(role="user", parts=(Audio() if width else "Hi",)),), max_tokens=2
+            turns=(Turn(role="user", parts=(AudioPlaceholder() if width else "Hi",)),), max_tokens=2
         )
         clips = [np.zeros((1, width), np.float32)] if width else []
         async for _ in self._generator.generate(self._plan(task, clips), task):
@@ -62,7 +64,7 @@ class LlmDecoder(StreamingHandler):
 
     async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
         task = _TASK.validate_json(claim.payload)
-        clips = [(await self._worker.store.get(name))["embeddings"] for name in task.reads]
+        clips = [(await self._worker.store.get(name))["embeddings"] for name in task.input_tensors]
         plan = await asyncio.to_thread(with_watchdog(lambda: self._plan(task, clips)))
         return self._generator.generate(plan, task)
 

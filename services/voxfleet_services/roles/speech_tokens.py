@@ -36,7 +36,7 @@ class SpeechTokensHandler(StreamingHandler):
         super().__init__(engine, worker)
         self._engine = engine
         self._model = model
-        self._generator = SpeechTokenGenerator(engine, context, worker.runtime.pulse.set)
+        self._generator = SpeechTokenGenerator(engine, context, worker.runtime.heartbeat.set)
 
     async def check(self) -> None:
         task = SpeechTokensTask(text="Hi", voice="", seed=0)

@@ -7,24 +7,24 @@ from collections.abc import AsyncGenerator, Sequence
 from voxfleet_services.engines.engine import Engine
 from voxfleet_services.roles.handler import WorkerContext
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.replies import Outcome
-from voxfleet_shared.concurrency import unless_stopped
+from voxfleet_shared.bus.replies import TaskResult
+from voxfleet_shared.concurrency import run_unless_stopped
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Delta, Priority
 
 
 class StreamingHandler(ABC):
     batch_size = 1
-    gives_way: Sequence[Priority] = ()  # Each step serves all its tasks together.
+    deprioritised: Sequence[Priority] = ()  # Each step serves all its tasks together.
 
     def __init__(self, engine: Engine, worker: WorkerContext) -> None:
         self.concurrency = engine.capacity
         self.variant = engine.variant
         self._worker = worker
 
-    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
+    async def run(self, batch: Sequence[Claim]) -> list[TaskResult]:
         [claim] = batch
-        last = await unless_stopped(self._stream(claim), claim.dropped)
+        last = await run_unless_stopped(self._stream(claim), claim.dropped)
         return [last or TaskFailedError("Cancelled.")]
 
     @abstractmethod
@@ -34,5 +34,5 @@ class StreamingHandler(ABC):
     async def _stream(self, claim: Claim) -> Delta:
         async with contextlib.aclosing(await self._start(claim)) as deltas:
             while not (delta := await anext(deltas)).ending:
-                await self._worker.release(claim, delta)
+                await self._worker.send_delta(claim, delta)
             return delta

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from voxfleet_services.family import TextVocoder, TokenVocoder
 from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_shared.bus.consumer import Claim
-from voxfleet_shared.bus.replies import Outcome
+from voxfleet_shared.bus.replies import TaskResult
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
 from voxfleet_shared.speech import EnrolTask, SynthesisTask, VocodeTask
@@ -35,7 +35,7 @@ class Vocoder:
     def __init__(self, network: TextVocoder | TokenVocoder, context: WorkerContext) -> None:
         # Only jobs yield to calls, because someone may be listening to an ordinary request.
         takes_text = not isinstance(network, TokenVocoder)
-        self.gives_way: Sequence[Priority] = (Priority.BACKGROUND,) if takes_text else ()
+        self.deprioritised: Sequence[Priority] = (Priority.BACKGROUND,) if takes_text else ()
         self.batch_size = network.batch_size if isinstance(network, TokenVocoder) else 1
         # Two text chunks run in parallel. Unbatched token chunks run serially, with one prefetched.
         # A prefetched batch would miss the token chunks that arrive while it waits.
@@ -48,17 +48,17 @@ class Vocoder:
     async def check(self) -> None:
         await self._context.runtime.compute(self._network.warm_up)
 
-    async def run(self, batch: Sequence[Claim]) -> list[Outcome]:
+    async def run(self, batch: Sequence[Claim]) -> list[TaskResult]:
         if isinstance(self._network, TokenVocoder):
             return await self._from_tokens(self._network, batch)
         [claim] = batch
         return [await self._from_text(self._network, claim)]
 
-    async def _from_text(self, network: TextVocoder, claim: Claim) -> Outcome:
+    async def _from_text(self, network: TextVocoder, claim: Claim) -> TaskResult:
         task = SynthesisTask.model_validate_json(claim.payload)
         voice = await self._fetch_voice(network, task)
         audio = await self._compute(
-            claim, lambda: network.say(task.text, voice, task.ahead), parallel=True
+            claim, lambda: network.synthesise(task.text, voice, task.ahead), parallel=True
         )
         return audio if voice == task.voice else audio.model_copy(update={"substitute": voice})
 
@@ -70,7 +70,7 @@ class Vocoder:
             self._fetching[wanted] = fetching
         await asyncio.wait([fetching], timeout=_DOWNLOAD_POLL_S)
         while not fetching.done():  # A download is not a hang, and must not block other voices.
-            self._context.runtime.pulse.set()
+            self._context.runtime.heartbeat.set()
             self.concurrency += 1
             try:
                 await asyncio.wait([fetching], timeout=_DOWNLOAD_POLL_S)
@@ -78,14 +78,14 @@ class Vocoder:
                 self.concurrency -= 1
         return fetching.result()
 
-    async def _from_tokens(self, network: TokenVocoder, batch: Sequence[Claim]) -> list[Outcome]:
-        outcomes: list[Outcome] = [TaskFailedError("Cancelled.")] * len(batch)
+    async def _from_tokens(self, network: TokenVocoder, batch: Sequence[Claim]) -> list[TaskResult]:
+        outcomes: list[TaskResult] = [TaskFailedError("Cancelled.")] * len(batch)
         token_chunks: dict[int, tuple[VocodeTask, Tensors]] = {}
         for at, claim in enumerate(batch):
-            if not claim.wanted:  # Its voice may have gone too.
+            if not claim.is_active:  # Its voice may have gone too.
                 continue
             task = _TASK.validate_json(claim.payload)
-            tensors = await self._context.store.get(*task.reads)
+            tensors = await self._context.store.get(*task.input_tensors)
             if isinstance(task, VocodeTask):
                 token_chunks[at] = task, tensors
             else:
@@ -94,8 +94,8 @@ class Vocoder:
                 outcomes[at] = Encoded()
 
         def vocode_batch() -> None:
-            wanted = [at for at in token_chunks if batch[at].wanted]
-            results = network.hops([token_chunks[at] for at in wanted])
+            wanted = [at for at in token_chunks if batch[at].is_active]
+            results = network.vocode([token_chunks[at] for at in wanted])
             for at, audio in zip(wanted, results, strict=True):
                 outcomes[at] = audio
 
@@ -105,7 +105,7 @@ class Vocoder:
 
     async def _compute(self, claim: Claim, work: Callable[[], T], parallel: bool = False) -> T:
         def if_still_wanted() -> T:
-            if not claim.wanted:
+            if not claim.is_active:
                 raise TaskFailedError("Cancelled.")
             return work()
 

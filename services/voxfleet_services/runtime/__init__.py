@@ -23,7 +23,7 @@ class Runtime:
     batch_size: int | None = None
     memory_gb: float | None = None
     cores: Cores = field(default_factory=Cores)
-    pulse: Heartbeat = field(default_factory=Heartbeat)
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
     """Set after each step of the model, to show the watchdog that it has not hung."""
     # Always the same thread, because each thread that computes gets its own OpenMP team.
     _thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
@@ -43,14 +43,14 @@ class Runtime:
         """Call this often within `compute`, to send a heartbeat and rebalance the threads."""
         import torch
 
-        self.pulse.set()
+        self.heartbeat.set()
         if (threads := self.cores.share()) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
-    async def compute(self, work: Callable[[], T], at_once: bool = False) -> T:
+    async def compute(self, work: Callable[[], T], parallel: bool = False) -> T:
         """Run blocking inference in a thread, so that the event loop keeps renewing leases.
 
-        Calls run one at a time, except that one with `at_once` gets a thread of its own. Within a
+        Calls run one at a time, except that one with `parallel` gets a thread of its own. Within a
         batch, the watchdog times the call.
         """
         work = with_watchdog(work)
@@ -64,4 +64,4 @@ class Runtime:
         run = asyncio.get_running_loop().run_in_executor
         if LOW_PRIORITY.get():  # Not marked busy, so live work keeps all the cores.
             return await run(self._low_priority_thread, contextvars.copy_context().run, work)
-        return await run(None if at_once else self._thread, run_marked_busy)
+        return await run(None if parallel else self._thread, run_marked_busy)

@@ -69,8 +69,6 @@ class Cores:
         if marker:
             marker.unlink(missing_ok=True)  # Left by a predecessor that died while busy.
 
-    most = property(lambda self: self.max_threads)  # SHIM
-
     @property
     def shared(self) -> bool:
         return self._marker is not None

@@ -68,8 +68,6 @@ class Watchdog:
             self._heartbeat.set()
 
     def compute(self, work: Callable[[], T]) -> T:
-        if _COMPUTATION.get(None):  # SHIM
-            return work()  # SHIM
         with _running(self._computations) as timer:
             token = _COMPUTATION.set(timer)
             try:

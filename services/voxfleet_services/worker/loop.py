@@ -21,22 +21,24 @@ from voxfleet_services.roles.handler import Handler
 from voxfleet_services.runtime.cpu import LOW_PRIORITY
 from voxfleet_services.runtime.watchdog import Watchdog
 from voxfleet_shared.bus.consumer import Claim, Consumer
-from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.bus.replies import Outcome
-from voxfleet_shared.concurrency import cancel_all, first_of, in_background
+from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.bus.replies import TaskResult
+from voxfleet_shared.concurrency import background_tasks, cancel_all, race
 from voxfleet_shared.config import BusConfig
 from voxfleet_shared.errors import ModelLostError, TaskFailedError, VoxfleetError
 from voxfleet_shared.messages import Priority
 from voxfleet_shared.telemetry import traces
 from voxfleet_shared.telemetry.context import RequestContext
-from voxfleet_shared.telemetry.probes import SECONDS
+from voxfleet_shared.telemetry.probes import LATENCY_BUCKETS
 
 log = logging.getLogger(__name__)
 
 _STAGE = ["model", "role"]
 _SIZES = tuple(2**power for power in range(9))
 _TASKS = Counter("voxfleet_tasks", "Tasks run", [*_STAGE, "outcome"])
-_BATCH_SECONDS = Histogram("voxfleet_batch_seconds", "Time to run a batch", _STAGE, buckets=SECONDS)
+_BATCH_SECONDS = Histogram(
+    "voxfleet_batch_seconds", "Time to run a batch", _STAGE, buckets=LATENCY_BUCKETS
+)
 _BATCH_SIZE = Histogram("voxfleet_batch_size", "Tasks run together", _STAGE, buckets=_SIZES)
 
 _OOM_MESSAGE = re.compile(
@@ -66,7 +68,7 @@ class WorkerLoop:
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then finish the running batches."""
         try:
-            async with in_background(self._renew_leases(), self._watch_for_hang()):
+            async with background_tasks(self._renew_leases(), self._watch_for_hang()):
                 while not stop.is_set():
                     await self._claim_or_wait(stop)
                 while self._batches:
@@ -84,10 +86,10 @@ class WorkerLoop:
             wakeup = self._consumer.wait_for_tasks(awaited)
         else:  # A call may open, or the handler may raise its concurrency.
             wakeup = asyncio.sleep(self._config.lease_s / 6)
-        await first_of(stop.wait(), self._wait_for_batch(), wakeup)
+        await race(stop.wait(), self._wait_for_batch(), wakeup)
 
     def _lanes(self) -> list[_Lane]:
-        deprioritised = self._handler.gives_way if self._consumer.calls_are_open else ()
+        deprioritised = self._handler.deprioritised if self._consumer.calls_are_open else ()
         urgent = _Lane([priority for priority in Priority if priority not in deprioritised])
         return [urgent, _Lane(deprioritised, low_priority=True)] if deprioritised else [urgent]
 
@@ -127,7 +129,7 @@ class WorkerLoop:
             if claim in held:
                 await self._consumer.finish(claim, outcome)
 
-    async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[Outcome]:
+    async def _outcomes(self, batch: Sequence[Claim]) -> Sequence[TaskResult]:
         if not any(claim.is_active for claim in batch):
             return [TaskFailedError("Cancelled.")] * len(batch)
         result = await self._attempt(batch)
@@ -140,7 +142,7 @@ class WorkerLoop:
         # One bad input must not fail the rest of its batch.
         return [outcome for claim in batch for outcome in await self._outcomes([claim])]
 
-    async def _attempt(self, batch: Sequence[Claim]) -> Sequence[Outcome] | VoxfleetError:
+    async def _attempt(self, batch: Sequence[Claim]) -> Sequence[TaskResult] | VoxfleetError:
         try:
             return await self._handler.run(batch)
         except ModelLostError:
@@ -171,7 +173,7 @@ class WorkerLoop:
 
 
 @contextlib.contextmanager
-def _observe_batch(stage: Stage, batch: Sequence[Claim], in_flight: int) -> Iterator[None]:
+def _observe_batch(stage: ModelStage, batch: Sequence[Claim], in_flight: int) -> Iterator[None]:
     """Record a batch's metrics, spans and log line.
 
     `in_flight` includes the worker's other tasks, since an engine batches those itself.
@@ -191,7 +193,7 @@ def _observe_batch(stage: Stage, batch: Sequence[Claim], in_flight: int) -> Iter
         yield
 
 
-def _count_task(stage: Stage, claim: Claim, outcome: Outcome) -> None:
+def _count_task(stage: ModelStage, claim: Claim, outcome: TaskResult) -> None:
     label = "error" if isinstance(outcome, VoxfleetError) else "ok"
     _TASKS.labels(stage.model, stage.role, label if claim.is_active else "dropped").inc()
 

@@ -22,10 +22,10 @@ from voxfleet_services.runtime.devices import choose_device
 from voxfleet_services.worker.loop import WorkerLoop
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.consumer import Consumer
-from voxfleet_shared.bus.keys import Stage
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.concurrency import first_of, in_background
+from voxfleet_shared.concurrency import background_tasks, race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role, WorkerStatus
@@ -46,7 +46,7 @@ class MissingRoleError(SetupError):
 
 class ModelRunner:
     def __init__(
-        self, worker: str, stage: Stage, settings: Settings, bus: Bus, busy_marker: Path | None
+        self, worker: str, stage: ModelStage, settings: Settings, bus: Bus, busy_marker: Path | None
     ) -> None:
         self.stage = stage
         self._settings = settings
@@ -83,8 +83,8 @@ class ModelRunner:
             if self.ready:
                 await asyncio.sleep(self._settings.drain_s)
 
-        async with in_background(self._keep_announcing()):
-            await first_of(self._serve(stop, loading), drain_deadline())
+        async with background_tasks(self._keep_announcing()):
+            await race(self._serve(stop, loading), drain_deadline())
 
     async def leave(self) -> None:
         """Tell gateways not to wait for this worker to come back."""
@@ -104,8 +104,8 @@ class ModelRunner:
             if self.stage.role is Role.DECODER and self._runtime.shares_cores:
                 self._consumer.defer_partial_batches(Role.ENCODER)
             # A job's text chunk takes many times as long as a call's token chunk.
-            self._consumer.keeps_jobs_apart = self.stage.role is Role.VOCODER
-            loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.pulse)
+            self._consumer.isolates_jobs = self.stage.role is Role.VOCODER
+            loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.heartbeat)
             await loop.run(stop)
 
     async def _locate(self) -> LocatedModel:

@@ -15,8 +15,8 @@ from voxfleet_services.registry import possible_roles
 from voxfleet_services.runtime.cpu import tune_process
 from voxfleet_services.worker.model_runner import MissingRoleError, ModelRunner
 from voxfleet_shared.bus.connection import Bus
-from voxfleet_shared.bus.keys import Stage
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
@@ -39,13 +39,13 @@ async def run_worker(
     """
     tune_process()
     if not busy_marker:  # The supervisor has already checked for its workers.
-        settings = preflight(settings, [Stage(model, role) for model in models])
+        settings = preflight(settings, [ModelStage(model, role) for model in models])
     stop = stop_signal()
     worker = f"{role}-{secrets.token_hex(4)}"
     async with contextlib.aclosing(Bus(settings.required_redis_url())) as bus:
         await bus.verify()
         runners = [
-            ModelRunner(worker, Stage(model, role), settings, bus, busy_marker)
+            ModelRunner(worker, ModelStage(model, role), settings, bus, busy_marker)
             for model in models
             if role in possible_roles(settings.models[model])
         ]
@@ -66,8 +66,8 @@ async def run_worker(
         async with http_server(app, listener, settings):
             level = logging.DEBUG if busy_marker else logging.INFO
             log.log(level, "probes at %s", url_of(listener))
-            await all_of(map(run, runners))
+            await gather_or_cancel(map(run, runners))
             if not runners:
                 raise SetupError(f"there is no {role} to run in {', '.join(models)}")
             if not busy_marker:  # A supervised worker is about to be replaced.
-                await all_of(runner.leave() for runner in runners)
+                await gather_or_cancel(runner.leave() for runner in runners)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from redis.commands.core import AsyncScript
 
 from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.client import MIN_REDIS_VERSION as OLDEST_REDIS  # SHIM
+from voxfleet_shared.bus.client import MIN_REDIS_VERSION as MIN_REDIS_VERSION
 from voxfleet_shared.bus.client import (
     REDIS_ERRORS,
     RedisFailure,
@@ -200,9 +200,3 @@ class Bus:
         with contextlib.suppress(*REDIS_ERRORS):
             async with asyncio.timeout(_RETRY_S):  # TLS would wait for a dead peer's close_notify.
                 await asyncio.gather(*(pool.disconnect(include_in_use) for pool in pools))
-
-    persist = retry  # SHIM
-    if_reachable = best_effort  # SHIM
-
-
-__all__ = ["OLDEST_REDIS", "Bus"]  # SHIM

@@ -51,16 +51,13 @@ class Claim:
     def must_run_alone(self) -> bool:
         return self.lapses >= ISOLATE_AFTER_LAPSES
 
-    wanted = is_active  # SHIM
-    suspect = must_run_alone  # SHIM
-
 
 class Consumer:
     def __init__(self, bus: Bus, stage: ModelStage, lease_s: float, worker: str = "") -> None:
         self.held: set[Claim] = set()
         self.calls_are_open = False
         """Whether any gateway had a live call at the last lease renewal."""
-        self.keeps_jobs_apart = False
+        self.isolates_jobs = False
         """If set, a job's task runs unbatched during calls, so it delays a live task less."""
         self._bus = bus
         self.stage = stage
@@ -88,7 +85,7 @@ class Consumer:
         for long.
         """
         order = self._priority_order(priorities)
-        if not (self.keeps_jobs_apart and self.calls_are_open and limit > 1):
+        if not (self.isolates_jobs and self.calls_are_open and limit > 1):
             return await self._claim(limit, order)
         urgent = list(itertools.takewhile(lambda it: it is not Priority.BACKGROUND, order))
         claims = await self._claim(limit, urgent) if urgent else []
@@ -166,7 +163,3 @@ class Consumer:
                 self._promoted_at[priority] = now, self._batches
                 return sorted(priorities, key=lambda each: each is not priority)
         return list(priorities)
-
-    release = send_delta  # SHIM
-    let_batches_grow = defer_partial_batches  # SHIM
-    wait_for_news = wait_for_tasks  # SHIM

@@ -32,7 +32,7 @@ from voxfleet_shared.errors import StreamBrokenError, UnavailableError
 from voxfleet_shared.messages import Priority, Task, TraceContext
 from voxfleet_shared.telemetry import traces
 from voxfleet_shared.telemetry.context import RequestContext
-from voxfleet_shared.telemetry.probes import SECONDS
+from voxfleet_shared.telemetry.probes import LATENCY_BUCKETS
 
 T = TypeVar("T")
 
@@ -43,10 +43,10 @@ _QUEUE_WAIT = Histogram(
     "voxfleet_queue_wait_seconds",
     "Until a task was taken",
     [*_STAGE_LABELS, "priority"],
-    buckets=SECONDS,
+    buckets=LATENCY_BUCKETS,
 )
 _RUN_TIME = Histogram(
-    "voxfleet_task_seconds", "From then to its last reply", _STAGE_LABELS, buckets=SECONDS
+    "voxfleet_task_seconds", "From then to its last reply", _STAGE_LABELS, buckets=LATENCY_BUCKETS
 )
 _RETRIES = Counter("voxfleet_retries", "Work that was done again", [*_STAGE_LABELS, "cause"])
 
@@ -99,7 +99,7 @@ class Dispatcher:
         submit = functools.partial(
             self._bus.script,
             "submit",
-            [key, stage.queue(priority), self._reply_stream, *map(keys.tensor, task.reads)],
+            [key, stage.queue(priority), self._reply_stream, *map(keys.tensor, task.input_tensors)],
             [task.model_dump_json(), origin.model_dump_json(), RequestContext.current().caller],
         )
         try:

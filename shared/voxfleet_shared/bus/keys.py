@@ -43,7 +43,3 @@ def tensor(name: str) -> str:
 def cache(name: str) -> list[str]:
     """The KEYS argument of the cache's scripts, for one tensor."""
     return [CACHE_ORDER, CACHE_SIZES, tensor(name)]
-
-
-ROSTER = WORKERS  # SHIM
-Stage = ModelStage  # SHIM

@@ -69,6 +69,3 @@ class Reply:
         if self.outcome in (_OK, _MORE):
             return self.body
         raise _ERRORS.get(self.outcome, TaskFailedError)(**json.loads(self.body))
-
-
-Outcome = TaskResult  # SHIM

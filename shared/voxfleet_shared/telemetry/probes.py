@@ -12,7 +12,6 @@ from typing_extensions import TypedDict
 
 LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 """In seconds."""
-SECONDS = LATENCY_BUCKETS  # SHIM
 
 _SPARE_DESCRIPTORS = 8
 

@@ -13,7 +13,8 @@ from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas.fields import Fields, max_items
 from voxfleet_gateway.schemas.json_parsing import Json
-from voxfleet_gateway.schemas.transcription import SpeakerName, TranscriptFormat
+from voxfleet_gateway.schemas.transcription import SpeakerName
+from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.transcription import DecodingOptions, Word
 
 router = APIRouter(include_in_schema=False)

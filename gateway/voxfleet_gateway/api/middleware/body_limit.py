@@ -137,7 +137,3 @@ class UploadLimitMiddleware:
             return await self._app(scope, counting_receive, send)
         finally:
             self._held_mb[backend.key] -= received // MB
-
-
-BodyLimit = BodyLimitMiddleware  # SHIM
-UploadRoom = UploadLimitMiddleware  # SHIM

@@ -12,13 +12,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from voxfleet_gateway.api.errors import error_response
-from voxfleet_gateway.api.openai.realtime.websocket import turn_away
-from voxfleet_gateway.schemas.errors import explained
+from voxfleet_gateway.api.openai.realtime.websocket import reject_busy
+from voxfleet_gateway.api.responses import error_response
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_shared.errors import RateLimitError, UnavailableError, VoxfleetError
 from voxfleet_shared.telemetry import traces
 from voxfleet_shared.telemetry.context import RequestContext
-from voxfleet_shared.telemetry.probes import SECONDS
+from voxfleet_shared.telemetry.probes import LATENCY_BUCKETS
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _START_MESSAGES = ("http.response.start", "websocket.http.response.start", "webs
 _SWITCHING_PROTOCOLS, _CLIENT_CLOSED = 101, 499
 _REQUESTS = Counter("voxfleet_requests", "Requests that have ended", ["route", "status"])
 _REFUSALS = Counter("voxfleet_refusals", "Requests that got a 429", ["limit"])
-_SECONDS = Histogram("voxfleet_request_seconds", "Of a success", ["route"], buckets=SECONDS)
+_SECONDS = Histogram("voxfleet_request_seconds", "Of a success", ["route"], buckets=LATENCY_BUCKETS)
 
 
 class RequestMiddleware:
@@ -64,7 +64,7 @@ class _Exchange:
         except asyncio.CancelledError:  # Only the server cancels a request, when it stops.
             await self._fail(UnavailableError("The gateway stopped before this ended (drain_s)."))
         except Exception as error:
-            await self._fail(explained(error))
+            await self._fail(to_voxfleet_error(error))
 
     async def _fail(self, failure: VoxfleetError) -> None:
         self.context.failure = failure
@@ -73,7 +73,9 @@ class _Exchange:
         if self._status:  # The reply has begun, so returning makes the server abort it.
             return
         if isinstance(failure, RateLimitError) and _is_browser_websocket(self._scope):
-            await turn_away(WebSocket(self._scope, self._receive, self._send_with_headers), failure)
+            await reject_busy(
+                WebSocket(self._scope, self._receive, self._send_with_headers), failure
+            )
         else:
             await error_response(failure)(self._scope, self._receive, self._send_with_headers)
 

@@ -24,14 +24,15 @@ from voxfleet_gateway.api.responses import (
     with_warnings,
 )
 from voxfleet_gateway.asr.formats import logprob_objects
-from voxfleet_gateway.audio.encoding import AudioFormat, StreamEncoder
+from voxfleet_gateway.audio.encoding import StreamEncoder
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.chat.completion import ChatReply, complete_chat
-from voxfleet_gateway.limits import MB
 from voxfleet_gateway.schemas import chat as wire
 from voxfleet_gateway.schemas.notices import warnings_field
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.chat import ChatDelta, ChosenToken, ToolCall
+from voxfleet_shared.config import MB
+from voxfleet_shared.formats import AudioFormat
 
 router = APIRouter(prefix="/v1/chat", tags=["chat"])
 

@@ -25,13 +25,18 @@ from voxfleet_gateway.api.responses import (
     transcript_response,
     with_warnings,
 )
-from voxfleet_gateway.asr.diarization.labels import renamed
+from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
-from voxfleet_gateway.audio.encoding import AudioFormat, media_type
+from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.job import SPEECH, Job
-from voxfleet_gateway.jobs.records import Kind, Status
-from voxfleet_gateway.jobs.store import LONGEST_KEY, JobBackend, id_for, place_of
-from voxfleet_gateway.jobs.stored_speech import checked_speech
+from voxfleet_gateway.jobs.records import JobKind, JobStatus
+from voxfleet_gateway.jobs.speech import check_speech_file
+from voxfleet_gateway.jobs.store import (
+    MAX_IDEMPOTENCY_KEY_LENGTH,
+    JobBackend,
+    make_job_id,
+    position_of,
+)
 from voxfleet_gateway.jobs.views import (
     JobList,
     JobObject,
@@ -44,7 +49,7 @@ from voxfleet_gateway.jobs.work import FORMS
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
-from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS, TranscriptFormat
+from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
@@ -54,6 +59,7 @@ from voxfleet_shared.errors import (
     InvalidRequestError,
     NotFoundError,
 )
+from voxfleet_shared.formats import AudioFormat, TranscriptFormat
 from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -79,8 +85,8 @@ def _check_count(speakers: Any) -> Any:
 class JobQuery(Fields):
     limit: Annotated[int, Field(ge=1, le=100)] = 20
     after: Name | None = None
-    status: Annotated[list[Status], max_items(20), ONE_AS_LIST] = list(Status)
-    idempotency_key: Annotated[str, Field(max_length=LONGEST_KEY)] | None = None
+    status: Annotated[list[JobStatus], max_items(20), ONE_AS_LIST] = list(JobStatus)
+    idempotency_key: Annotated[str, Field(max_length=MAX_IDEMPOTENCY_KEY_LENGTH)] | None = None
 
 
 class SpeakerNameFields(Fields):
@@ -179,7 +185,7 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
 def retrieve_result(job_id: str, request: Request) -> Response:
     backend: JobBackend = request.state.backend
     job = backend.jobs.find(job_id)
-    respond = _speech_result if job.header.kind is Kind.SPEECH else _transcript_result
+    respond = _speech_result if job.header.kind is JobKind.SPEECH else _transcript_result
     result = respond(job, nest_fields(request.query_params.multi_items()))
     size, outcome = int(result.headers["content-length"]), require_completed(job)
     return Download(result, size, lambda: backend.jobs.mark_fetched(job, outcome))
@@ -192,7 +198,7 @@ def _speech_result(job: Job, query: dict[str, Any]) -> Response:
     )
     if _SpeechQuery.parse(query).response_format not in (None, format):
         raise InvalidRequestError(f"The speech was made as {format}.", param="response_format")
-    status = checked_speech(job, outcome, format)
+    status = check_speech_file(job, outcome, format)
     file = FileResponse(job.result / SPEECH, media_type=media_type(format), stat_result=status)
     return with_warnings(file, (each.code or "" for each in outcome.warnings))
 
@@ -211,7 +217,7 @@ def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
     names = job.names() if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
-    return transcript_response(renamed(transcript, names), options)
+    return transcript_response(rename_speakers(transcript, names), options)
 
 
 def _format_options(job: Job, query: _TranscriptQuery) -> FormatOptions:
@@ -245,7 +251,9 @@ def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Position]:
     if not query.idempotency_key:
         return backend.jobs.newest(query.status, before)
     with contextlib.suppress(NotFoundError):
-        position = place_of(backend.jobs.folder_of(id_for(query.idempotency_key, backend.key)))
+        position = position_of(
+            backend.jobs.folder_of(make_job_id(query.idempotency_key, backend.key))
+        )
         if not before or position < before:
             return [position]
     return []
@@ -259,4 +267,4 @@ def _format_cursor(position: Position) -> str:
 def _parse_cursor(backend: JobBackend, after: str) -> Position:
     if cursor := _CURSOR.fullmatch(after):
         return float(cursor[2]), cursor[1]
-    return place_of(backend.jobs.folder_of(after))
+    return position_of(backend.jobs.folder_of(after))

@@ -17,8 +17,8 @@ from voxfleet_gateway.api.openapi import header_parameter, response
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.job import Job
-from voxfleet_gateway.jobs.records import Header, Kind
-from voxfleet_gateway.jobs.store import LONGEST_KEY, JobBackend, id_for
+from voxfleet_gateway.jobs.records import JobHeader, JobKind
+from voxfleet_gateway.jobs.store import MAX_IDEMPOTENCY_KEY_LENGTH, JobBackend, make_job_id
 from voxfleet_gateway.jobs.views import JobObject, view
 from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
 
@@ -30,7 +30,7 @@ _MAX_NAME_CHARS = 255
 
 @dataclass(frozen=True)
 class Submission:
-    kind: Kind
+    kind: JobKind
     name: str
     fields: dict[str, Any]
     result_options: dict[str, Any]
@@ -45,9 +45,9 @@ class Submission:
                 digest.update(part)
         return digest.hexdigest()
 
-    def header(self, models: list[ServedModel], fingerprint: str | None) -> Header:
+    def header(self, models: list[ServedModel], fingerprint: str | None) -> JobHeader:
         model, *others = dict.fromkeys(each.name for each in models)
-        return Header(
+        return JobHeader(
             format=1,
             kind=self.kind,
             created_at=time.time(),
@@ -74,7 +74,7 @@ async def submit(
     key = _idempotency_key(request)
     async with backend.upload_threads:
         fingerprint = await asyncio.to_thread(submission.fingerprint) if key else None
-    job_id, job = id_for(key, backend.key), None
+    job_id, job = make_job_id(key, backend.key), None
     with contextlib.suppress(NotFoundError):
         job = await asyncio.to_thread(backend.jobs.find, job_id)
     job = job or await _add(backend, job_id, submission, await check(), fingerprint)
@@ -107,6 +107,8 @@ async def _add(
 
 def _idempotency_key(request: Request) -> str | None:
     key = request.headers.get("idempotency-key", "").strip()
-    if len(key) > LONGEST_KEY:
-        raise InvalidRequestError(f"An Idempotency-Key may have up to {LONGEST_KEY} characters.")
+    if len(key) > MAX_IDEMPOTENCY_KEY_LENGTH:
+        raise InvalidRequestError(
+            f"An Idempotency-Key may have up to {MAX_IDEMPOTENCY_KEY_LENGTH} characters."
+        )
     return key or None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS
+from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
 
 Float64s = NDArray[np.float64]
 
@@ -124,7 +124,7 @@ class AgglomerativeClusterer:
 
     def cluster(self, centroids: Sequence[Centroid], minimum: int, maximum: int) -> list[Centroid]:
         """One centroid per speaker. The second pass uses the median distance after the first."""
-        clusters = self.merge(centroids, minimum, MOST_SPEAKERS)
+        clusters = self.merge(centroids, minimum, MAX_SPEAKERS)
         distances = 1 - similarity(clusters)[np.triu_indices(len(clusters), 1)]
         median_distance = float(np.median(distances)) if len(distances) else 0
         return replace(self, median_distance=median_distance).merge(clusters, minimum, maximum)

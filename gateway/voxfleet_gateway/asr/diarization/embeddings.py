@@ -11,21 +11,20 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, TypeAdapter
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
-from voxfleet_gateway.asr.chunking import WholeCutter, Window
+from voxfleet_gateway.asr.chunking import AudioWindow, ContiguousChunker
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
-from voxfleet_gateway.asr.segments import segments
-from voxfleet_gateway.asr.timing import Interval
 from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.asr.words import split_segments
 from voxfleet_gateway.audio.decoding import read_clip
 from voxfleet_gateway.audio.samples import Samples, frame_rms
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import digest_of
+from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE, EncodeTask, Priority, Role
-from voxfleet_shared.transcription import Word
+from voxfleet_shared.transcription import Interval, Word
 
 SpeakerEmbeddings = NDArray[np.float16]
 """[spans, width]"""
@@ -51,7 +50,7 @@ class SpeechLevel:
     noise_power: float = 0
 
     @classmethod
-    def of(cls, window: Window) -> "SpeechLevel":
+    def of(cls, window: AudioWindow) -> "SpeechLevel":
         powers = frame_rms(window.samples, FRAME_SAMPLES) ** 2
         if not len(powers):
             return cls()
@@ -118,7 +117,7 @@ class EmbeddedPassage:
 
 def _split_utterances(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     """Split at sentence ends and pauses, which is where speakers take turns."""
-    for sentence in segments(words):
+    for sentence in split_segments(words):
         neighbours = enumerate(itertools.pairwise(sentence), 1)
         cuts = [at for at, (left, right) in neighbours if right.start - left.end >= _MIN_PAUSE_S]
         yield from (sentence[a:b] for a, b in itertools.pairwise([0, *cuts, len(sentence)]))
@@ -141,7 +140,7 @@ class SpeakerEmbedder:
     priority: Priority
     checkpoint: JobCheckpoint
 
-    async def embed_passage(self, passage: Passage, window: Window) -> EmbeddedPassage:
+    async def embed_passage(self, passage: Passage, window: AudioWindow) -> EmbeddedPassage:
         runs = list(_split_utterances(passage.words))
         span_s = self.model.card.window_seconds
         spans = [sliding_spans(words[0].start, words[-1].end, span_s) for words in runs]
@@ -156,7 +155,7 @@ class SpeakerEmbedder:
         spans = sliding_spans(0, len(speech) / SAMPLE_RATE, self.model.card.window_seconds)
         return Centroid.of(await self._embed(speech, spans), spans)
 
-    async def _embed_checkpointed(self, window: Window, spans: Float64s) -> SpeakerEmbeddings:
+    async def _embed_checkpointed(self, window: AudioWindow, spans: Float64s) -> SpeakerEmbeddings:
         # A window may last many minutes, of which a passage needs a few seconds.
         start, end = _relative_to(window, spans.min() - _PADDING_S, spans.max() + _PADDING_S)
         part = window.between(min(start, window.seconds - _PADDING_S), end)
@@ -174,7 +173,7 @@ class SpeakerEmbedder:
         edges = (spans * SAMPLE_RATE).round().astype(np.int64)
         inputs = {"samples": np.ascontiguousarray(samples), "spans": edges.clip(0, len(samples))}
         settings = f"{self.backend.key} {self.model.card.weights} {edges.tolist()}"
-        name = await digest_of(settings, inputs["samples"])
+        name = await hash_audio(settings, inputs["samples"])
         spec = TensorSpec(
             name,
             size_bytes=0,  # A few kilobytes, which need not wait for the cache budget.
@@ -203,7 +202,7 @@ async def read_enrolment_audio(
 
 
 def _extract_speech(backend: Backend, samples: Samples) -> Samples:
-    cutter = WholeCutter(_MAX_REFERENCE_S + 1, VadOptions())
+    cutter = ContiguousChunker(_MAX_REFERENCE_S + 1, VadOptions())
     speech = Vad(backend.vad).probabilities(samples)
     phrases = [
         window.samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES]
@@ -217,5 +216,5 @@ def _extract_speech(backend: Backend, samples: Samples) -> Samples:
     return np.concatenate(phrases)
 
 
-def _relative_to(window: Window, start: float, end: float) -> tuple[float, float]:
+def _relative_to(window: AudioWindow, start: float, end: float) -> tuple[float, float]:
     return start - window.start_seconds, end - window.start_seconds

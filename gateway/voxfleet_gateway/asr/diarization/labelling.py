@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import (
     AgglomerativeClusterer,
     Centroid,
@@ -30,7 +30,7 @@ from voxfleet_gateway.asr.diarization.embeddings import (
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.transcript import Passage
-from voxfleet_gateway.schemas.transcription import MOST_SPEAKERS
+from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
 
 _MIN_CLUSTERED_S = 0.5
 """Shorter utterances resemble each other more than their speakers, so they are only assigned."""
@@ -105,7 +105,7 @@ class ClusteringLabeller:
             if each.level.has_low_snr:
                 self._add_utterances(each)
         utterances = [utterance for each in foreground for utterance in each.utterances]
-        min_speakers = self._hints.least if is_last else 1  # Some may be yet to speak.
+        min_speakers = self._hints.min_speakers if is_last else 1  # Some may be yet to speak.
         speakers = iter(self._label_words(utterances, min_speakers) if foreground else ())
         passages = []
         for each in pending:
@@ -121,7 +121,7 @@ class ClusteringLabeller:
             for centroid in (each.centroid for each in utterances):
                 if centroid.seconds < _MIN_CLUSTERED_S:
                     self._add_centroid(centroid)
-        speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.most)
+        speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.max_speakers)
         chosen = _assign_words(utterances, speakers)
         labels = self._match_labels(speakers, chosen)
         return [labels[speaker] for speaker in chosen]
@@ -141,7 +141,7 @@ class ClusteringLabeller:
         self._recent = [*self._recent[-_REPLAY_HISTORY:], centroid.direction]
         self._clusterer.speech_seconds += centroid.seconds
         self._clusters.append(centroid)
-        self._clusters = self._clusterer.merge(self._clusters, MOST_SPEAKERS, MOST_SPEAKERS)
+        self._clusters = self._clusterer.merge(self._clusters, MAX_SPEAKERS, MAX_SPEAKERS)
 
     def _match_labels(self, speakers: Sequence[Centroid], chosen: Sequence[int]) -> dict[int, str]:
         """A label stays with the cluster nearest its last centroid. New ones go in spoken order."""
@@ -200,7 +200,7 @@ class LinkingLabeller:
 
     def __init__(self, threshold: float, hints: SpeakerHints, names: LabelAllocator) -> None:
         self._threshold = threshold
-        self._max_speakers = hints.most
+        self._max_speakers = hints.max_speakers
         self._names = names
         self._centroids: dict[_LocalSpeaker, Centroid] = {}
         self._labels: dict[_LocalSpeaker, str] = {}
@@ -270,7 +270,7 @@ class UnlinkedLabels:
     def spans_windows(self) -> bool:
         return len({window for window, _ in self._labels}) > 1
 
-    def relabel(self, passage: Passage, window: Window) -> Passage:
+    def relabel(self, passage: Passage, window: AudioWindow) -> Passage:
         if not passage.speaker:
             return passage
         key = window.first_frame, passage.speaker
@@ -282,6 +282,3 @@ class UnlinkedLabels:
                 label = f"S{number:02}"
             self._labels[key] = label
         return replace(passage, speaker=self._labels[key])
-
-    relabelled = relabel  # SHIM
-    span_windows = property(lambda self: self.spans_windows)  # SHIM

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
-from voxfleet_gateway.asr.chunking import Window
+from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedPassage,
     SpeakerEmbedder,
@@ -18,15 +18,20 @@ from voxfleet_gateway.asr.diarization.labelling import (
     letter_labels,
 )
 from voxfleet_gateway.asr.diarization.turns import split_turns
-from voxfleet_gateway.asr.gaps import Cause, Gap
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
-from voxfleet_gateway.asr.transcriber import Transcriber
-from voxfleet_gateway.asr.transcript import Passage, following, spread_over_speech
+from voxfleet_gateway.asr.transcriber import RecordingTranscriber
+from voxfleet_gateway.asr.transcript import (
+    Gap,
+    GapCause,
+    Passage,
+    respace_after,
+    spread_over_speech,
+)
 from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas import notices
-from voxfleet_shared.concurrency import all_of, in_order
+from voxfleet_shared.concurrency import chain_prefetched, gather_or_cancel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability, Role
 
@@ -54,12 +59,12 @@ async def find_speaker_model(backend: Backend, request: TranscriptionRequest) ->
 
 
 async def diarize(
-    transcriber: Transcriber, model: ServedModel, source: AudioSource
+    transcriber: RecordingTranscriber, model: ServedModel, source: AudioSource
 ) -> AsyncGenerator[Passage]:
     """Transcribe a recording, and yield its speaker turns in order."""
     request = transcriber.request
     hints = request.speakers or NO_HINTS
-    embedder = SpeakerEmbedder(transcriber.backend, model, request.priority, request.memory)
+    embedder = SpeakerEmbedder(transcriber.backend, model, request.priority, request.checkpoint)
     references = await read_enrolment_audio(transcriber.backend, hints.names, hints.references)
     enrolled = {name: await embedder.enrol(speech) for name, speech in references.items()}
     names = LabelAllocator(enrolled, model.card.clustering_threshold)
@@ -67,7 +72,7 @@ async def diarize(
     labeller = labeller_type(model.card.clustering_threshold, hints, names)
     stage, found = model.stage(Role.ENCODER), set()
 
-    async def embed(passage: Passage, window: Window) -> AsyncIterator[EmbeddedPassage]:
+    async def embed(passage: Passage, window: AudioWindow) -> AsyncIterator[EmbeddedPassage]:
         yield await embedder.embed_passage(spread_over_speech(passage, window), window)
 
     def concurrency() -> int:
@@ -76,16 +81,16 @@ async def diarize(
     async with (
         contextlib.aclosing(transcriber.passages(source)) as passages,
         contextlib.aclosing(
-            in_order((embed(*each) async for each in passages), concurrency)
+            chain_prefetched((embed(*each) async for each in passages), concurrency)
         ) as items,
     ):
         async for passage in _label_passages(labeller, items, request.streamed):
             if passage.speaker:
                 found.add(passage.speaker)
             else:
-                transcriber.gaps.append(Gap(passage.start, passage.end, Cause.BACKGROUND))
+                transcriber.gaps.append(Gap(passage.start, passage.end, GapCause.BACKGROUND))
             yield passage
-    if found and not hints.least <= len(found) <= hints.most:
+    if found and not hints.min_speakers <= len(found) <= hints.max_speakers:
         transcriber.notices.append(notices.speaker_count(len(found)))
     transcriber.notices.extend(map(notices.speaker_not_found, names.unclaimed))
 
@@ -118,14 +123,14 @@ async def _label_passages(
 
 
 async def diarize_by_channel(
-    transcriber: Transcriber, names: Sequence[str], source: AudioSource
+    transcriber: RecordingTranscriber, names: Sequence[str], source: AudioSource
 ) -> AsyncGenerator[Passage]:
     """Treat each channel as one speaker, and yield their turns in order of start time."""
     labels = channel_labels(names, source.channel_count)
     channels = await asyncio.to_thread(source.by_channel)
     if len(channels) == 1:
         transcriber.notices.append(notices.ONE_CHANNEL)
-    transcriber.request.memory.limit_progress(0)
+    transcriber.request.checkpoint.limit_progress(0)
     async with contextlib.AsyncExitStack() as stack:
         streams = [
             await stack.enter_async_context(contextlib.aclosing(_channel_turns(transcriber, *each)))
@@ -135,11 +140,11 @@ async def diarize_by_channel(
         async def head(stream: AsyncGenerator[Passage]) -> Passage | None:
             return await anext(stream, None)
 
-        heads, previous = await all_of(map(head, streams)), None
+        heads, previous = await gather_or_cancel(map(head, streams)), None
         while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
             _, channel, first = min(waiting)
-            transcriber.request.memory.limit_progress(first.start)
-            yield (previous := following(first, previous))
+            transcriber.request.checkpoint.limit_progress(first.start)
+            yield (previous := respace_after(first, previous))
             heads[channel] = await head(streams[channel])
 
 
@@ -158,7 +163,7 @@ def channel_labels(names: Sequence[str], count: int) -> Sequence[str]:
 
 
 async def _channel_turns(
-    transcriber: Transcriber, channel: AudioSource, label: str
+    transcriber: RecordingTranscriber, channel: AudioSource, label: str
 ) -> AsyncGenerator[Passage]:
     async with contextlib.aclosing(transcriber.passages(channel)) as passages:
         async for passage, window in passages:
@@ -166,7 +171,3 @@ async def _channel_turns(
             speakers = [label] * len(spread.words)
             for turn in split_turns(spread, speakers, window.speech, _CHANNEL_TURN_PAUSE_S):
                 yield turn
-
-
-by_voice = diarize  # SHIM
-speaker_model = find_speaker_model  # SHIM

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from voxfleet_gateway.asr.timing import Interval
 from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_shared.transcription import Interval
 
 _MAX_PAUSE_S = 2.0
 _MAX_EXTENSION_GAP_S = 1.0

@@ -16,7 +16,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import embedding_spec
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_shared.concurrency import in_order
+from voxfleet_shared.concurrency import chain_prefetched
 from voxfleet_shared.messages import Delta, Priority, Role
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
@@ -71,7 +71,7 @@ class AsrClient:
             limit = _MAX_AUDIO_AHEAD_S / model.card.window_seconds
             return 1 + max(min(capacity, limit), _MIN_WINDOWS_AHEAD)
 
-        return in_order((work(window) async for window in windows), concurrency)
+        return chain_prefetched((work(window) async for window in windows), concurrency)
 
     async def decode(
         self, window: AudioWindow, decoding: DecodingOptions, kind: TypeAdapter[T], exact: bool

@@ -15,10 +15,10 @@ from pydantic import TypeAdapter
 
 from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
-from voxfleet_gateway.asr.recognisers.base import transcribe_task as task_for  # noqa: F401  # SHIM
+from voxfleet_gateway.asr.recognisers.base import transcribe_task as transcribe_task
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.transcription import (
     DecodingFailure,
     DecodingOptions,
@@ -181,7 +181,4 @@ class _FallbackDecoder:
 
 
 async def _gather(work: Iterable[Coroutine[Any, Any, list[_Attempt]]]) -> list[_Attempt]:
-    return list(itertools.chain.from_iterable(await all_of(work)))
-
-
-audible = AudioWindow.normalised_samples  # SHIM
+    return list(itertools.chain.from_iterable(await gather_or_cancel(work)))

@@ -14,7 +14,7 @@ from voxfleet_gateway.asr.chunking import AudioWindow, ContiguousChunker, VadChu
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
-from voxfleet_shared.concurrency import all_of
+from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.transcription import (
     COMPRESSION_RATIO_THRESHOLD,
     DecodingOptions,
@@ -95,7 +95,9 @@ class _SegmentDecoder:
         # The same audio would get the same reply, so a part that is all the speech is halved.
         windows = [part] if part.speech_seconds < whole.speech_seconds else part.halves()
         FALLBACKS.labels("split").inc(bool(windows))
-        results = [result for each in await all_of(map(collect, windows)) for result in each]
+        results = [
+            result for each in await gather_or_cancel(map(collect, windows)) for result in each
+        ]
         return results if _has_text_outside_gaps(results) else []
 
 

@@ -153,6 +153,3 @@ class Pacer:
             return []
         is_slow = now - self._waiting_since >= _CLAUSE_TIMEOUT_S
         return chunker.flush_partial(mid_clause=is_slow or width > splitting.FIRST_CHUNK.width)
-
-    due = flush_due  # SHIM
-    count = record  # SHIM

@@ -63,6 +63,3 @@ def _parse_tag(tag: str) -> Pause:
             f"{tag!r} is too long: a pause can last up to {_MAX_PAUSE_S} s.", param="input"
         )
     return Pause(seconds, len(tag))
-
-
-PauseFinder = PauseParser  # SHIM

@@ -18,7 +18,7 @@ from voxfleet_shared.aliases import ALIASES, STOCK_VOICES
 from voxfleet_shared.config import DEFAULT_KEY
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability, ModelCard, Role
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,6 @@ class VoiceDirectory:
             if card and Capability.SPEECH in card.capabilities
         ]
 
-    speakers = tts_models  # SHIM
-
     def names(self) -> list[str]:
         """OpenAI's names and the configured ones, which are in no model's own list."""
         return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
@@ -53,7 +51,9 @@ class VoiceDirectory:
         """Select one voice, or one per language. A model alias means whichever has the voice."""
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        departed = [m for m in self._catalog.departed() if Capability.SPEECH in m.card.capabilities]
+        departed = [
+            m for m in self._catalog.offline_models() if Capability.SPEECH in m.card.capabilities
+        ]
         models = [first, *self.tts_models(), *departed] if is_alias else [first]
         entry = self._configured.get(name, name)
         targets = entry if isinstance(entry, dict) else {"": entry}
@@ -112,7 +112,9 @@ class VoiceDirectory:
         elif await self._find_cloned(target, is_configured):
             message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
         else:
-            message = f"{unknown('voice', target, self.names())}, and those at /v1/audio/voices"
+            message = (
+                f"{describe_unknown('voice', target, self.names())}, and those at /v1/audio/voices"
+            )
         return InvalidRequestError(message, param="voice", code="invalid_voice")
 
 
@@ -137,9 +139,6 @@ def can_clone(card: ModelCard) -> bool:
 @functools.cache
 def _stock_reference(kind: str) -> ReferenceAudio:
     """A cloning model has no built-in voices, so OpenAI's names clone recordings of Piper's."""
-    file = io.BytesIO((files(__package__) / "starters" / f"{kind}.opus").read_bytes())
+    file = io.BytesIO((files(__package__) / "stock" / f"{kind}.opus").read_bytes())
     blocks = Recording(file, rate=OUTPUT_RATE).blocks(OUTPUT_RATE)
     return ReferenceAudio(np.concatenate(list(blocks)), _STOCK_TRANSCRIPT)
-
-
-ANY_SPEAKER = DEFAULT_TTS_MODEL  # SHIM

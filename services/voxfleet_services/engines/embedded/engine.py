@@ -16,7 +16,7 @@ from voxfleet_services.engines.embedded.request import RequestState, prompt_cach
 from voxfleet_services.engines.embedded.scheduler import ScheduledChunk, Scheduler
 from voxfleet_services.engines.engine import Engine, GenerationRequest, LanguageModel
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import ModelLostError
 from voxfleet_shared.messages import Token
@@ -52,7 +52,7 @@ async def open_embedded(
         cache_tokens=int((config.cache_gb or _DEFAULT_CACHE_GB) * 2**30) // runner.token_bytes,
     )
     with contextlib.closing(EmbeddedEngine(scheduler, runner, runtime)) as engine:
-        async with in_background(engine.run()):
+        async with background_tasks(engine.run()):
             yield engine
 
 

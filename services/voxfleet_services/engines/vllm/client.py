@@ -50,7 +50,7 @@ class VllmEngine:
             outputs = self.llm.generate(prompt, params, next(self._request_ids))
             async with contextlib.aclosing(outputs):  # Closing aborts the request.
                 async for output in outputs:
-                    self._runtime.pulse.set()
+                    self._runtime.heartbeat.set()
                     if tokens := _output_tokens(output.outputs[0], params.logprobs):
                         yield tokens
         except VLLMClientError as error:

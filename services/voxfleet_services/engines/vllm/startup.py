@@ -25,7 +25,7 @@ from voxfleet_services.engines.vllm.launch import (
 )
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.devices import Gpu, describe_gpu
-from voxfleet_shared.concurrency import in_background
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
 
@@ -45,7 +45,7 @@ async def open_vllm(
     """Engines on one GPU start one at a time, among all processes that share `cache_dir`."""
     engine = await runtime.compute(lambda: _start_engine(model, config, runtime, cache_dir))
     try:
-        async with in_background(engine.monitor()):
+        async with background_tasks(engine.monitor()):
             yield engine
     finally:
         await asyncio.to_thread(engine.close)

@@ -45,5 +45,3 @@ class CosyVoice2Vocoder:
             packed = safetensors.numpy.save(chunk.state)
             audio[index] = AudioChunk.of(chunk.samples, OUTPUT_RATE, packed, chunk.tokens_needed)
         return [audio[index] for index in range(len(batch))]
-
-    hops = vocode  # SHIM

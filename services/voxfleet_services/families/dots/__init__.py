@@ -11,7 +11,7 @@ from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.chat import Audio
+from voxfleet_shared.chat import AudioPlaceholder
 from voxfleet_shared.messages import Role
 
 _TOWER_FILES = ("model.safetensors.index.json", "model-audio.safetensors")
@@ -24,7 +24,7 @@ class DotsPromptFormat(PromptFormat):
         _, self.placeholder, _ = config.audio_tokens
         self._clip = "".join(config.audio_tokens)
 
-    def content(self, parts: Sequence[str | Audio]) -> str:
+    def content(self, parts: Sequence[str | AudioPlaceholder]) -> str:
         return "".join(
             part if isinstance(part, str) else "\n" * bool(position) + self._clip
             for position, part in enumerate(parts)
@@ -38,7 +38,9 @@ class Dots(LlmFamily):
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
         needs_decoder = Role.DECODER in roles
-        return super().downloads(roles) if needs_decoder else [(*self.descriptions, *_TOWER_FILES)]
+        return (
+            super().downloads(roles) if needs_decoder else [(*self.metadata_files, *_TOWER_FILES)]
+        )
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return super().is_complete(_role_weights(role, checkpoint), role)

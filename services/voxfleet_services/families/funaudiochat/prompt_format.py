@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from voxfleet_services.llm.prompt_format import CALL, END_CALL, Json, PromptFormat
-from voxfleet_shared.chat import Audio
+from voxfleet_shared.chat import AudioPlaceholder
 
 # The words that the model was trained on.
 _TEXT_ONLY = "You are asked to generate text tokens."
@@ -37,7 +37,7 @@ class FunAudioChatPromptFormat(PromptFormat):
     renders_tools = True
     instruction = "Please help me transcribe the audio."
 
-    def content(self, parts: Sequence[str | Audio]) -> str:
+    def content(self, parts: Sequence[str | AudioPlaceholder]) -> str:
         clip = f"<|audio_bos|>{self.placeholder}<|audio_eos|>"
         return "\n".join(part if isinstance(part, str) else clip for part in parts)
 

@@ -8,7 +8,7 @@ from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.messages import LONGEST_CLIP_S, Capability
+from voxfleet_shared.messages import MAX_CLIP_S, Capability
 
 
 class Moss(LlmFamily):
@@ -16,7 +16,7 @@ class Moss(LlmFamily):
     model_types = ("moss_transcribe_diarize",)
     settings = (*LlmFamily.settings, "cuda_graphs")
     capabilities = (Capability.TRANSCRIPTION, Capability.DIARIZATION, Capability.EMBEDDING)
-    window_seconds = LONGEST_CLIP_S  # It keeps track of a speaker only within a window.
+    window_seconds = MAX_CLIP_S  # It keeps track of a speaker only within a window.
 
     def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
         return Backbone.nested(checkpoint, body="model.language_model.", head="lm_head.")

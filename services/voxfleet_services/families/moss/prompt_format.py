@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from voxfleet_services.families.moss.config import MossConfig
 from voxfleet_services.llm.prompt_format import ParsedSegment, PromptFormat, TranscriptParser
-from voxfleet_shared.chat import Audio, Turn
-from voxfleet_shared.scripts import is_unspaced
+from voxfleet_shared.chat import AudioPlaceholder, Turn
+from voxfleet_shared.text import is_unspaced
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
 _TAG = re.compile(
@@ -116,7 +116,7 @@ class MossPromptFormat(PromptFormat):
         self._marker_seconds = config.marker_seconds
         self._marker_rows = config.marker_seconds * config.tokens_per_second
 
-    def content(self, parts: Sequence[str | Audio]) -> str:
+    def content(self, parts: Sequence[str | AudioPlaceholder]) -> str:
         clip = f"<|audio_start|>{self.placeholder}<|audio_end|>\n"
         return "".join(part if isinstance(part, str) else clip for part in parts)
 
@@ -132,7 +132,7 @@ class MossPromptFormat(PromptFormat):
             in_chinese = any(map(is_unspaced, instruction))
             label = _HOTWORDS_IN_CHINESE if in_chinese else _HOTWORDS_IN_ENGLISH
             instruction += label + ", ".join(decoding.keywords)
-        return [Turn(role="user", parts=(Audio(), instruction))]
+        return [Turn(role="user", parts=(AudioPlaceholder(), instruction))]
 
     def transcript_parser(self, task: TranscribeTask) -> TranscriptParser:
         return MossParser(task.seconds)

@@ -12,13 +12,13 @@ import onnxruntime
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.cores import GIVING_WAY
+from voxfleet_services.checkpoint.hub import RefusedError
 from voxfleet_services.families.piper.library import VoiceLibrary
-from voxfleet_services.hub import RefusedError
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import LOW_PRIORITY
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
 from voxfleet_shared.speech import AudioChunk
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.validation import describe_unknown
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,13 @@ class PiperVocoder:
 
     def warm_up(self) -> None:
         for shared in (False, True):
-            self.say("1, 2.", self._library.default, shared)
+            self.synthesise("1, 2.", self._library.default, shared)
 
     def fetch(self, voice: str, or_default: bool) -> str:
         if voice not in self._library.voices:
-            raise InvalidRequestError(unknown("voice", voice, self._library.voices), param="voice")
+            raise InvalidRequestError(
+                describe_unknown("voice", voice, self._library.voices), param="voice"
+            )
         if or_default and (retrying := self._unavailable.get(voice)):
             # Retry in the background, because the hub may take a minute to time out.
             if retrying.acquire(blocking=False):
@@ -68,11 +70,11 @@ class PiperVocoder:
         self._unavailable.pop(voice, None)
         return voice
 
-    def say(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
+    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
         # Two chunks on half the threads each take less time than one after the other on all.
         threads = max(1, self._threads // 2) if shared else self._threads
         # At low priority use only the calling thread: pool threads would not be niced with it.
-        model = self._load_cached(voice, 1 if GIVING_WAY.get() else threads)
+        model = self._load_cached(voice, 1 if LOW_PRIORITY.get() else threads)
         rate = model.config.sample_rate
         try:
             sentences = list(model.synthesize(_CONTROL_SEQUENCES.sub(" ", text), _SYNTHESIS))

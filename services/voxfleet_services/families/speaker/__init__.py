@@ -71,6 +71,3 @@ def _single_file_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
             "put the speaker model in a folder of its own"
         )
     return replace(checkpoint, config_name=name, weight_names=(name,))
-
-
-Speaker = SpeakerEmbedding  # SHIM

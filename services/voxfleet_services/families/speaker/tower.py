@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Clip
+from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import BINS, Floats, kaldi_fbank
-from voxfleet_services.nn.graph import Graph
+from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -31,12 +31,12 @@ class SpeakerTower:
         self.batch_size = runtime.batch_size or 4
         self._network = network
         self._span_samples = round(span_seconds * SAMPLE_RATE)
-        self._heartbeat = runtime.pulse
+        self._heartbeat = runtime.heartbeat
 
     def warm_up(self) -> None:
-        self.encode([Clip(np.zeros(self._span_samples, np.float32))])
+        self.encode([AudioClip(np.zeros(self._span_samples, np.float32))])
 
-    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         by_clip = [_spans(clip) for clip in clips]
         spans = [span for each in by_clip for span in each]
         starts = range(0, len(spans), _MAX_BATCH_SPANS)
@@ -56,7 +56,7 @@ class SpeakerTower:
         return embeddings
 
 
-def _spans(clip: Clip) -> list[Floats]:
+def _spans(clip: AudioClip) -> list[Floats]:
     return [clip.samples] if clip.spans is None else [clip.samples[a:b] for a, b in clip.spans]
 
 
@@ -65,7 +65,7 @@ class OnnxSpeakerNetwork:
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         [name] = checkpoint.weight_names
-        self._graph = Graph(checkpoint, name, runtime)
+        self._graph = OnnxModel(checkpoint, name, runtime)
         shapes = self._graph.input_shapes
         if [shape[2:] for shape in shapes.values()] != [[BINS]]:
             raise SetupError(

@@ -21,6 +21,3 @@ class TextLlm(LlmFamily):
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
         return PromptFormat()
-
-
-Text = TextLlm  # SHIM

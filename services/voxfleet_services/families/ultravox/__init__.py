@@ -7,7 +7,7 @@ from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompt_format import PromptFormat, hints
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.chat import Audio, Turn
+from voxfleet_shared.chat import AudioPlaceholder, Turn
 from voxfleet_shared.transcription import DecodingOptions
 
 _REFERENCES = {"tower": "audio_model_id", "decoder": "text_model_id"}
@@ -21,7 +21,7 @@ class UltravoxPromptFormat(PromptFormat):
     def transcription(self, decoding: DecodingOptions) -> list[Turn]:
         # The model was trained to treat a clip as the text that is spoken in it.
         instruction = hints(decoding) + "Repeat the following text, without any explanation: "
-        return [Turn(role="user", parts=(instruction, Audio()))]
+        return [Turn(role="user", parts=(instruction, AudioPlaceholder()))]
 
 
 class Ultravox(LlmFamily):

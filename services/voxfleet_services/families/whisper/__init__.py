@@ -3,7 +3,7 @@
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
-from voxfleet_services.family import Family, Tower, Transcriber
+from voxfleet_services.family import AsrDecoder, Family, Tower
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role
@@ -15,7 +15,7 @@ class Whisper(Family):
     capabilities = (Capability.TRANSCRIPTION, Capability.TRANSLATION, Capability.EMBEDDING)
     settings = ("fast_path", "cuda_graphs")
     ctranslate2_roles = (Role.DECODER,)
-    descriptions = (
+    metadata_files = (
         "config.json",
         "generation_config.json",
         "tokenizer.json",
@@ -53,7 +53,7 @@ class Whisper(Family):
 
         return WhisperTower(checkpoint, runtime)
 
-    def load_transcriber(self, checkpoint: Checkpoint, runtime: Runtime) -> Transcriber:
+    def load_asr_decoder(self, checkpoint: Checkpoint, runtime: Runtime) -> AsrDecoder:
         from voxfleet_services.families.whisper.transcriber import WhisperTranscriber
 
         return WhisperTranscriber(checkpoint, runtime)

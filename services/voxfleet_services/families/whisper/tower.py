@@ -17,14 +17,12 @@ from torch import Tensor
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.family import Clip
-from voxfleet_services.nn import bfloat16
-from voxfleet_services.nn.buckets import batches_of
-from voxfleet_services.nn.captured import Captured
+from voxfleet_services.family import AudioClip
+from voxfleet_services.nn import cpu_kernels
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
-from voxfleet_services.nn.loading import choose_dtype, load_network
+from voxfleet_services.nn.cuda_graphs import GraphedForward, batch_buckets
+from voxfleet_services.nn.loading import choose_dtype, load_network, to_device, to_host
 from voxfleet_services.nn.logmel import LogMel
-from voxfleet_services.nn.transfers import download, upload
 from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -69,10 +67,10 @@ class WhisperTower:
             lambda: WhisperEncoder(shape), checkpoint, "model.encoder.", runtime, dtype
         )
         self._length_step = 1
-        if bfloat16.suits(self._network.conv1.weight):
-            bfloat16.pack_linears(self._network)
+        if cpu_kernels.prefers_onednn(self._network.conv1.weight):
+            cpu_kernels.pack_linears(self._network)
             self._length_step = _LENGTH_STEP
-        self._captured = Captured(self._network)
+        self._captured = GraphedForward(self._network)
         self._log_mel = LogMel(shape.mel_bins).to(runtime.device)
         # NumPy has no bfloat16, and normalised states fit float16 just as well.
         self._output_dtype = torch.float32 if dtype == "float32" else torch.float16
@@ -89,43 +87,45 @@ class WhisperTower:
     def warm_up(self) -> None:
         stem = self._network.conv1
         mel = stem.in_channels, self._positions * FRAMES_PER_POSITION
-        inputs = {size: ((size.rows, *mel),) for size in batches_of([self._positions])}
+        inputs = {size: ((size.rows, *mel),) for size in batch_buckets([self._positions])}
         self._captured.capture(self._runtime, stem.weight.dtype, inputs)
-        self.encode([Clip(np.zeros(SAMPLE_RATE, np.float32))])
+        self.encode([AudioClip(np.zeros(SAMPLE_RATE, np.float32))])
 
     @torch.inference_mode()
-    def encode(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         self._runtime.between_steps()
         plans = [self._plan_thinning(clip) for clip in clips]
         full = [c for c, plan in zip(clips, plans, strict=True) if not plan and not c.whole]
         full_results = iter(self._encode_full(full))
 
-        def result(clip: Clip, plan: ThinnedPadding | None) -> Tensors:
+        def result(clip: AudioClip, plan: ThinnedPadding | None) -> Tensors:
             if clip.whole:
                 return {"embeddings": self._embed_whole(clip)}
             return self._encode_thinned(clip, plan) if plan else next(full_results)
 
         return list(map(result, clips, plans))
 
-    def _embed_whole(self, clip: Clip) -> np.ndarray:
+    def _embed_whole(self, clip: AudioClip) -> np.ndarray:
         """Encode a clip of any length window by window, and drop the states of the padding."""
         step = self._positions * _POSITION_SAMPLES
-        windows = (Clip(clip.samples[at : at + step]) for at in range(0, len(clip.samples), step))
+        windows = (
+            AudioClip(clip.samples[at : at + step]) for at in range(0, len(clip.samples), step)
+        )
         states = [self._encode_full([window])[0]["states"] for window in windows]
         return np.concatenate(states)[: math.ceil(len(clip.samples) / _POSITION_SAMPLES)]
 
-    def _plan_thinning(self, clip: Clip) -> ThinnedPadding | None:
+    def _plan_thinning(self, clip: AudioClip) -> ThinnedPadding | None:
         if clip.exact or not self._fast_path:
             return None
         return thin_padding(len(clip.samples) / SAMPLE_RATE, self._positions)
 
-    def _encode_full(self, clips: Sequence[Clip]) -> list[Tensors]:
+    def _encode_full(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         if not clips:
             return []
         mels = torch.stack([self._mel(clip, self._positions) for clip in clips])
         return [{"states": states} for states in self._to_numpy(self._captured(mels))]
 
-    def _encode_thinned(self, clip: Clip, plan: ThinnedPadding) -> Tensors:
+    def _encode_thinned(self, clip: AudioClip, plan: ThinnedPadding) -> Tensors:
         positions = torch.from_numpy(plan.positions).to(self._runtime.device)
         # Past the margin the stem's output is constant, so one row serves for all the padding.
         stem = self._network.stem(self._mel(clip, self._round_up(plan.kept + 2))[None])
@@ -141,10 +141,10 @@ class WhisperTower:
     def _round_up(self, positions: int) -> int:
         return positions + -positions % self._length_step
 
-    def _mel(self, clip: Clip, positions: int) -> Tensor:
-        samples = upload(clip.samples, self._runtime.device)
+    def _mel(self, clip: AudioClip, positions: int) -> Tensor:
+        samples = to_device(clip.samples, self._runtime.device)
         mel: Tensor = self._log_mel(samples, positions * FRAMES_PER_POSITION)
         return mel.to(self._network.conv1.weight.dtype)
 
     def _to_numpy(self, states: Tensor) -> np.ndarray:
-        return download([states.to(self._output_dtype)])[0]
+        return to_host([states.to(self._output_dtype)])[0]

@@ -21,8 +21,8 @@ from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
 from voxfleet_services.families.whisper.language import DetectedLanguage, LanguageDetector
 from voxfleet_services.families.whisper.timing import group_into_words
 from voxfleet_services.families.whisper.tokenizer import WhisperPrompter, WhisperTokenizer
-from voxfleet_services.family import EncodedWindow, Transcribed
-from voxfleet_services.nn.int8 import has_int8
+from voxfleet_services.family import AsrDecoderResult, EncodedWindow
+from voxfleet_services.nn.cpu_kernels import has_int8
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
@@ -77,7 +77,7 @@ class WhisperTranscriber:
         task = TranscribeTask(embeddings="", seconds=0)
         self.transcribe([EncodedWindow(task, {"states": states})])
 
-    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[Transcribed]:
+    def transcribe(self, windows: Sequence[EncodedWindow]) -> list[AsrDecoderResult]:
         items = [self._prepare(window) for window in windows]
         texts: dict[_DecodingTask, ScoredText] = {}
         batches: dict[tuple[int, float], list[_DecodingTask]] = defaultdict(list)

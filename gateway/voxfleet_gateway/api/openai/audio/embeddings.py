@@ -11,18 +11,18 @@ from voxfleet_gateway.api.bodies import read_upload
 from voxfleet_gateway.api.openapi import response, upload_body
 from voxfleet_gateway.api.responses import Resources, while_connected
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
-from voxfleet_gateway.audio.clips import read_clip
-from voxfleet_gateway.audio.embeddings import TENSOR, EmbeddingsFile, Rows
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.decoding import read_clip
+from voxfleet_gateway.audio.embeddings import EMBEDDINGS_TENSOR, EmbeddingsFile, Rows
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import embedding_of, held_record, is_audio
+from voxfleet_gateway.backend.embeddings import embedding_spec, holds_audio, load_embedding_record
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.limits import MB
 from voxfleet_gateway.schemas.audio import EmbeddingForm, EmbeddingObject
 from voxfleet_gateway.storage.records import Record
+from voxfleet_shared.config import MB
 from voxfleet_shared.messages import Capability, Priority, Role
-from voxfleet_shared.tensor_format import Serialised, Tensors
+from voxfleet_shared.tensor_format import SerialisedTensors, Tensors
 
 router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 
@@ -30,26 +30,29 @@ router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 @router.post(
     "",
     summary="Encode a clip, or store its embeddings",
-    openapi_extra=upload_body(EmbeddingForm, instead=TENSOR),
+    openapi_extra=upload_body(EmbeddingForm, instead=EMBEDDINGS_TENSOR),
 )
 async def create_embedding(request: Request, resources: Resources) -> EmbeddingObject:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request, or_file=TENSOR))
+    upload = await resources.enter_async_context(read_upload(request, or_file=EMBEDDINGS_TENSOR))
     form = EmbeddingForm.parse(upload.fields)
 
     async def respond() -> EmbeddingObject:
-        has_audio, hold = upload.field != TENSOR, request.state.hold_audio
+        has_audio, reserve = upload.field != EMBEDDINGS_TENSOR, request.state.hold_audio
         model = await backend.catalog.resolve(
             form.model, Capability.EMBEDDING, needs_encoder=has_audio
         )
         fields = {"model": model.name}
         if has_audio:
             max_s = model.card.clip_seconds
-            samples = await read_clip(upload.file, upload.filename, "file", max_s, hold=hold)
-            rows, tensors = (await _embed(backend, model, samples))[TENSOR], {"samples": samples}
+            samples = await read_clip(upload.file, upload.filename, "file", max_s, reserve=reserve)
+            rows, tensors = (
+                (await _embed(backend, model, samples))[EMBEDDINGS_TENSOR],
+                {"samples": samples},
+            )
         else:
-            rows = await _read_rows(upload.file, model, hold)
-            fields, tensors = fields | {"weights": model.card.weights}, {TENSOR: rows}
+            rows = await _read_rows(upload.file, model, reserve)
+            fields, tensors = fields | {"weights": model.card.weights}, {EMBEDDINGS_TENSOR: rows}
         store, (tokens, dim) = backend.records.clips, rows.shape
         clip = await store.add(Record(store.new_id(), fields, tensors))
         return {
@@ -74,27 +77,27 @@ async def download_embedding(request: Request, embedding_id: str) -> Response:
     backend: Backend = request.state.backend
 
     async def respond() -> Response:
-        clip = await held_record(backend, embedding_id, "id", request.state.hold_audio)
+        clip = await load_embedding_record(backend, embedding_id, "id", request.state.hold_audio)
         tensors = clip.tensors
-        if is_audio(clip):
+        if holds_audio(clip):
             model = await backend.catalog.resolve(clip.fields["model"], Capability.EMBEDDING)
             tensors = await _embed(backend, model, tensors["samples"])
-        data = Serialised(tensors)
+        data = SerialisedTensors(tensors)
         headers = {"content-length": str(data.size), "content-type": "application/octet-stream"}
         return StreamingResponse(data.parts(MB), headers=headers)
 
     return await while_connected(request, respond())
 
 
-async def _read_rows(file: BinaryIO, model: ServedModel, hold: Callable[[int], None]) -> Rows:
+async def _read_rows(file: BinaryIO, model: ServedModel, reserve: Callable[[int], None]) -> Rows:
     if Role.DECODER in model.card.roles:  # An encoder-only worker's card lists no decoder.
         check_takes_embeddings(model)
     opened = await asyncio.to_thread(EmbeddingsFile.open, file, model.card)
-    hold(opened.float32_bytes)
+    reserve(opened.float32_bytes)
     return await asyncio.to_thread(opened.read)
 
 
 async def _embed(backend: Backend, model: ServedModel, samples: Samples) -> Tensors:
-    spec = await embedding_of(backend, model, samples)
+    spec = await embedding_spec(backend, model, samples)
     cache = TensorCache(backend, [spec], Priority.REQUEST)
     return await cache.use(lambda: backend.tensors.get(spec.name))

@@ -29,24 +29,27 @@ from voxfleet_gateway.api.responses import (
     while_connected,
     with_warnings,
 )
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, AudioFormat, StreamEncoder, media_type
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder, media_type
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.jobs.records import Kind
-from voxfleet_gateway.jobs.room import room_for
-from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.jobs.records import JobKind
+from voxfleet_gateway.jobs.speech import estimate_disk_bytes
+from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.notices import warnings_field
 from voxfleet_gateway.schemas.speech import SpeechEvent, SpeechFields
-from voxfleet_gateway.tts.pipeline import SpeechRequest, speak
-from voxfleet_gateway.tts.request import (
+from voxfleet_gateway.tts.pipeline import (
+    SpeechRequest,
+    empty_input_error,
     ignored_fields,
-    nothing_to_say,
     parse_speech,
+    speak,
     speech_request,
 )
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
+from voxfleet_shared.config import MB
+from voxfleet_shared.formats import AudioFormat
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
@@ -119,8 +122,8 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
     options = {"response_format": fields.response_format}
     lexicon = backend.settings.lexicon
     size = len(fields.input) * (100 if lexicon or fields.lexicon else 1)  # A lexicon is slow.
-    work_bytes = await offload(size, lambda: room_for(fields, lexicon))
-    submission = Submission(Kind.SPEECH, name, given, options, work_bytes=work_bytes)
+    work_bytes = await offload(size, lambda: estimate_disk_bytes(fields, lexicon))
+    submission = Submission(JobKind.SPEECH, name, given, options, work_bytes=work_bytes)
     return await submit(request, submission, accept)
 
 
@@ -136,7 +139,7 @@ class _MeasuredAudio:
             self.seconds += len(block) / OUTPUT_RATE
             yield block
         if not self.seconds:
-            raise nothing_to_say()
+            raise empty_input_error()
 
 
 async def _encode(blocks: _MeasuredAudio, format: AudioFormat) -> AsyncIterator[bytes]:

@@ -26,22 +26,28 @@ from voxfleet_gateway.api.responses import (
     while_connected,
 )
 from voxfleet_gateway.asr import formats
-from voxfleet_gateway.asr.pipeline import Event, Progress, check, open_recording, transcribe
+from voxfleet_gateway.asr.pipeline import (
+    PassageReady,
+    TranscriptionEvent,
+    open_recording,
+    transcribe,
+    validate_request,
+)
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.clips import seconds_of
-from voxfleet_gateway.audio.decoding import Decoded, Source
+from voxfleet_gateway.audio.decoding import AudioSource, InMemoryAudio, seconds_of
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.backend.embeddings import clip_in, held_record, is_audio
+from voxfleet_gateway.backend.embeddings import clip_from_record, holds_audio, load_embedding_record
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.jobs.records import Kind
+from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.work import FORMS
-from voxfleet_gateway.limits import MB, offload
+from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.fields import as_invalid_request
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
+from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
@@ -63,7 +69,7 @@ _EMBEDDING_ID = "embedding_id"
     },
 )
 async def create_transcription(request: Request, resources: Resources) -> Response:
-    return await _respond(request, resources, Kind.TRANSCRIPTION)
+    return await _respond(request, resources, JobKind.TRANSCRIPTION)
 
 
 @router.post(
@@ -77,13 +83,13 @@ async def create_transcription(request: Request, resources: Resources) -> Respon
     },
 )
 async def create_translation(request: Request, resources: Resources) -> Response:
-    return await _respond(request, resources, Kind.TRANSLATION)
+    return await _respond(request, resources, JobKind.TRANSLATION)
 
 
-async def _respond(request: Request, resources: Resources, kind: Kind) -> Response:
+async def _respond(request: Request, resources: Resources, kind: JobKind) -> Response:
     backend: Backend = request.state.backend
     upload = await resources.enter_async_context(read_upload(request, or_id=_EMBEDDING_ID))
-    if kind is Kind.TRANSLATION and _EMBEDDING_ID in upload.fields:
+    if kind is JobKind.TRANSLATION and _EMBEDDING_ID in upload.fields:
         message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
         raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
     with as_invalid_request(wire.BackgroundField):
@@ -108,14 +114,16 @@ async def _respond(request: Request, resources: Resources, kind: Kind) -> Respon
 
 
 async def _submit_job(
-    request: Request, kind: Kind, upload: Upload, form: TranslationForm
+    request: Request, kind: JobKind, upload: Upload, form: TranslationForm
 ) -> Response:
     backend: Backend = request.state.backend
     if isinstance(form, TranscriptionForm) and form.stream:
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        return await check(backend, *await _open_request(request, upload, form, for_job=True))
+        return await validate_request(
+            backend, *await _open_request(request, upload, form, for_job=True)
+        )
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
@@ -128,7 +136,7 @@ async def _submit_job(
 
 async def _open_request(
     request: Request, upload: Upload, form: TranslationForm, for_job: bool = False
-) -> tuple[TranscriptionRequest, Source | Embeddings]:
+) -> tuple[TranscriptionRequest, AudioSource | Embeddings]:
     """A job may outlive a stored embedding, so that is copied into the upload's empty file."""
     backend: Backend = request.state.backend
     if not form.stored_clip:
@@ -136,12 +144,14 @@ async def _open_request(
             form, await backend.catalog.resolve(form.model, form.required_capability)
         )
         return transcription, await open_recording(backend, upload.file, upload.filename)
-    record = await held_record(backend, form.stored_clip, _EMBEDDING_ID, request.state.hold_audio)
+    record = await load_embedding_record(
+        backend, form.stored_clip, _EMBEDDING_ID, request.state.hold_audio
+    )
     model = await backend.catalog.resolve(
-        form.model, form.required_capability, needs_encoder=is_audio(record)
+        form.model, form.required_capability, needs_encoder=holds_audio(record)
     )
     check_takes_embeddings(model)
-    clip = clip_in(record, model, _EMBEDDING_ID)
+    clip = clip_from_record(record, model, _EMBEDDING_ID)
     if seconds_of(clip) > (max_s := backend.settings.max_audio_s) + 1:
         message = f"The embedding is too long: it may last up to {max_s:g} s (max_audio_s)."
         raise TooLargeError(message, param=_EMBEDDING_ID, code="audio_too_long")
@@ -149,16 +159,16 @@ async def _open_request(
         values = clip.rows if isinstance(clip, Embeddings) else clip
         request.state.hold_audio(values.nbytes)
         await asyncio.to_thread(np.save, upload.file, values)
-    source = clip if isinstance(clip, Embeddings) else Decoded(clip)
+    source = clip if isinstance(clip, Embeddings) else InMemoryAudio(clip)
     return TranscriptionRequest.from_form(form, model), source
 
 
 async def _stream_events(
-    events: AsyncIterator[Event], form: TranscriptionForm
+    events: AsyncIterator[TranscriptionEvent], form: TranscriptionForm
 ) -> AsyncIterator[wire.TranscriptEvent]:
     numbers = itertools.count()
     async for event in events:
-        if isinstance(event, Progress):
+        if isinstance(event, PassageReady):
             passage = event.passage
             delta: wire.TranscriptDelta = {
                 "type": "transcript.text.delta",

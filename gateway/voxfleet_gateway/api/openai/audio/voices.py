@@ -13,18 +13,18 @@ from pydantic_core import to_json
 from voxfleet_gateway.api.bodies import read_json, read_upload
 from voxfleet_gateway.api.openapi import json_body, query_parameters, upload_body
 from voxfleet_gateway.api.responses import Resources
-from voxfleet_gateway.asr.pipeline import text_of
+from voxfleet_gateway.asr.pipeline import transcribe_to_text
 from voxfleet_gateway.asr.request import TranscriptionRequest
-from voxfleet_gateway.audio.clips import read_clip
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, resample
-from voxfleet_gateway.audio.levels import Samples, levelled
+from voxfleet_gateway.audio.decoding import read_clip
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples, normalise_gain, resample
 from voxfleet_gateway.audio.vad import FRAME_SECONDS, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.limits import MB
 from voxfleet_gateway.schemas import speech as wire
 from voxfleet_gateway.schemas.fields import DeletedObject
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
+from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
 
@@ -59,7 +59,7 @@ async def create_voice(request: Request, resources: Resources) -> wire.CustomVoi
         "consent": form.consent,
         "transcript": form.transcript.strip() or await _transcribe_sample(backend, for_asr),
     }
-    store, tensors = backend.records.voices, {"samples": levelled(samples)}
+    store, tensors = backend.records.voices, {"samples": normalise_gain(samples)}
     return _custom_voice(await store.add(Record(store.new_id(), fields, tensors)))
 
 
@@ -106,8 +106,10 @@ async def create_consent(request: Request, resources: Resources) -> wire.Consent
     if len(content) > _MAX_RECORDING_MB * MB:
         message = f"The recording may be {_MAX_RECORDING_MB} MiB."
         raise InvalidRequestError(message, param=_RECORDING)
-    hold = request.state.hold_audio
-    await read_clip(io.BytesIO(content), upload.filename, _RECORDING, _MAX_RECORDING_S, hold=hold)
+    reserve = request.state.hold_audio
+    await read_clip(
+        io.BytesIO(content), upload.filename, _RECORDING, _MAX_RECORDING_S, reserve=reserve
+    )
     store = request.state.backend.records.consents
     tensors = {_RECORDING: np.frombuffer(content, np.uint8)}
     return _consent(await store.add(Record(store.new_id(), form.model_dump(), tensors)))
@@ -179,7 +181,7 @@ async def _transcribe_sample(backend: Backend, samples: Samples) -> str:
     if not (name := backend.catalog.default(Capability.TRANSCRIPTION)):
         return ""
     model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
-    return await text_of(backend, TranscriptionRequest(model), samples)
+    return await transcribe_to_text(backend, TranscriptionRequest(model), samples)
 
 
 def _built_in_voice(name: str) -> wire.BuiltInVoice:

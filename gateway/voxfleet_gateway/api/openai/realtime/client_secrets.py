@@ -11,18 +11,18 @@ from voxfleet_gateway.api.bodies import read_json
 from voxfleet_gateway.api.openai.realtime.inbound import check_options, within
 from voxfleet_gateway.api.openapi import json_body
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.schemas.fields import Fields, explaining
+from voxfleet_gateway.schemas.fields import Fields, as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_gateway.session.items import new_id
-from voxfleet_gateway.storage.records import LONGEST_SECRET_S
+from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S
 
 router = APIRouter(prefix="/v1/realtime", tags=["realtime"])
 
 
 class _Expiry(Fields):
     anchor: Literal["created_at"] = "created_at"
-    seconds: Annotated[int, Field(ge=10, le=LONGEST_SECRET_S)] = 600
+    seconds: Annotated[int, Field(ge=10, le=MAX_SECRET_TTL_S)] = 600
 
 
 class SecretFields(Fields):
@@ -56,7 +56,7 @@ async def create_client_secret(request: Request) -> ClientSecretReply:
 
 
 def _parse(given: Json) -> tuple[SecretFields, SessionOptions]:
-    with explaining(SecretFields):
+    with as_invalid_request(SecretFields):
         fields = SecretFields.model_validate(given)
     with within("session"):
         return fields, SessionOptions().merge(fields.session)

@@ -14,13 +14,13 @@ from voxfleet_gateway.api.openai.realtime.outbound import (
     item_resource,
 )
 from voxfleet_gateway.api.openai.realtime.read_aloud import detect_read_aloud
-from voxfleet_gateway.audio.levels import Samples
+from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.audio.wire import WireDecoder, WireFormat
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import realtime_events as wire
-from voxfleet_gateway.schemas.errors import explained
-from voxfleet_gateway.schemas.json_parsing import Json, json_fields
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
+from voxfleet_gateway.schemas.json_parsing import Json, parse_json_object
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.realtime_options import SessionOptions, TranscriptionOptions
 from voxfleet_gateway.session import errors
@@ -104,7 +104,7 @@ class ClientEventHandler:
         fields: Json = {}
 
         def parse() -> wire.ClientEvent:
-            fields.update(json_fields(message, "The event", "invalid_json"))
+            fields.update(parse_json_object(message, "The event", "invalid_json"))
             return wire.parse_client_event(fields)
 
         try:
@@ -116,7 +116,7 @@ class ClientEventHandler:
                 error.param, error.code = known[type(error)]
                 raise
         except Exception as error:
-            self._outbox.send(error_event(explained(error), fields.get("event_id")))
+            self._outbox.send(error_event(to_voxfleet_error(error), fields.get("event_id")))
 
     async def _dispatch(self, event: wire.ClientEvent, size: int) -> None:  # noqa: C901
         session, send = self._session, self._outbox.send

@@ -7,12 +7,11 @@ count if they order a reading and ask for nothing else but a manner of speaking.
 import regex
 from babel import Locale
 
-from voxfleet_gateway.schemas.fields import MOST_SPOKEN, check_text_size
+from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS, check_text_size
 from voxfleet_gateway.schemas.realtime_events import ResponseFields
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_gateway.session.config import ReadAloud
-from voxfleet_gateway.tts.frontend.languages import guess_language
-from voxfleet_gateway.tts.frontend.stop_words import STOP_WORDS
+from voxfleet_gateway.tts.frontend.languages import STOP_WORDS, guess_language
 from voxfleet_shared.errors import InvalidRequestError
 
 _READ = r"(?:read|say|speak|repeat|recite)"
@@ -95,7 +94,7 @@ def detect_read_aloud(fields: ResponseFields, options: SessionOptions) -> ReadAl
         fields.read_aloud or (opening == instructions and _only_orders_reading(sentences, text))
     ):
         return None
-    check_text_size(len(text), MOST_SPOKEN, "input")
+    check_text_size(len(text), MAX_SPEECH_CHARS, "input")
     return ReadAloud(text, " ".join(filter(_is_style, sentences)).strip()[:_MAX_STYLE_LENGTH])
 
 

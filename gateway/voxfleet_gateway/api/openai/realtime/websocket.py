@@ -17,8 +17,8 @@ from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_gateway.session.context import Channel
 from voxfleet_gateway.session.session import open_session
-from voxfleet_shared.errors import BusyError, InvalidRequestError
-from voxfleet_shared.validation import unknown
+from voxfleet_shared.errors import InvalidRequestError, RateLimitError
+from voxfleet_shared.validation import describe_unknown
 
 router = APIRouter()
 
@@ -38,13 +38,10 @@ async def realtime(socket: WebSocket) -> None:
         pass
 
 
-async def reject_busy(socket: WebSocket, error: BusyError) -> None:
+async def reject_busy(socket: WebSocket, error: RateLimitError) -> None:
     """Accept the socket only to send the error, since a browser cannot read a refused handshake."""
     await _accept(socket)
     await _close_with(socket, error, status.WS_1013_TRY_AGAIN_LATER)
-
-
-turn_away = reject_busy  # SHIM
 
 
 async def _accept(socket: WebSocket) -> None:
@@ -99,5 +96,5 @@ async def _send(socket: WebSocket, outbox: Outbox) -> None:
 def _query_settings(socket: WebSocket) -> Json:
     intent, model = socket.query_params.get("intent"), socket.query_params.get("model")
     if intent and intent not in _INTENTS:
-        raise InvalidRequestError(unknown("intent", intent, _INTENTS), param="intent")
+        raise InvalidRequestError(describe_unknown("intent", intent, _INTENTS), param="intent")
     return {name: value for name, value in (("type", intent), ("model", model)) if value}

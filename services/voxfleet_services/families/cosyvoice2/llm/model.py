@@ -20,8 +20,8 @@ from voxfleet_services.families.cosyvoice2.llm.logits import SpeechLogitsProcess
 from voxfleet_services.families.cosyvoice2.llm.weights import STOP_IDS, Weights
 from voxfleet_services.llm.family import SpeechPrompt
 from voxfleet_shared.errors import InvalidRequestError, SetupError
-from voxfleet_shared.scripts import is_unspaced
 from voxfleet_shared.speech import SpeechTokensTask
+from voxfleet_shared.text import is_unspaced
 
 END_OF_PROMPT = "<|endofprompt|>"
 # No file lists them all. Their ids follow the vocabulary's, in this order.

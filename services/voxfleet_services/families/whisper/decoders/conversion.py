@@ -86,6 +86,3 @@ class _Converter:
 
     def _fill_norm(self, spec: Any, name: str) -> None:
         spec.gamma, spec.beta = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-
-
-converted = convert_decoder  # SHIM

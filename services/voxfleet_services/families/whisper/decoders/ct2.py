@@ -9,8 +9,6 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
-from voxfleet_services.cores import GIVING_WAY
-from voxfleet_services.devices import CUBLAS, gpu_index, packaged_cublas, system_library
 from voxfleet_services.families.whisper.decoders.decoder import (
     DecodingResult,
     Indices,
@@ -20,6 +18,8 @@ from voxfleet_services.families.whisper.decoders.decoder import (
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import LOW_PRIORITY
+from voxfleet_services.runtime.devices import CUBLAS, gpu_index, packaged_cublas, system_library
 from voxfleet_shared.errors import SetupError
 
 # A step is a series of small matrix products, which more threads than this only slow down.
@@ -44,7 +44,7 @@ class CTranslate2Decoder:
             )
         self._cores = runtime.cores
         # The thread count is fixed at loading, so a busy machine gets a second, narrower copy.
-        widest = min(self._cores.most, _MAX_THREADS)
+        widest = min(self._cores.max_threads, _MAX_THREADS)
         counts = {widest, max(1, widest // 2)} if runtime.shares_cores else {widest}
         self._load = functools.partial(
             ctranslate2.models.Whisper,
@@ -113,7 +113,7 @@ class CTranslate2Decoder:
         return self._load(intra_threads=min(self._cores.share(), _MAX_THREADS))
 
     def _model(self) -> Any:
-        if GIVING_WAY.get():
+        if LOW_PRIORITY.get():
             return self._low_priority_model
         fitting = [threads for threads in self._models if threads <= self._cores.share()]
         return self._models[max(fitting, default=min(self._models))]

@@ -25,7 +25,7 @@ from voxfleet_services.families.whisper.decoders.network import EncoderStates, L
 from voxfleet_services.families.whisper.timing import alignment_matrix, dtw
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
-from voxfleet_services.nn.int8 import Int8Linear, compact_linear
+from voxfleet_services.nn.cpu_kernels import Int8Linear, compact_linear
 from voxfleet_services.runtime import Runtime
 
 _RESCORED_TOKENS = 4

@@ -1,4 +1,0 @@
-# ruff: noqa  # SHIM
-from voxfleet.load.workloads import CallWorkload as Calls  # SHIM
-
-__all__ = ["Calls"]  # fmt: skip  # SHIM

@@ -1,3 +1,0 @@
-from voxfleet_gateway.schemas.realtime_events import ClientEvent  # SHIM
-
-__all__ = ["ClientEvent"]  # SHIM

@@ -1,4 +1,0 @@
-# ruff: noqa  # SHIM
-from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START as SAID  # SHIM
-
-__all__ = ["SAID"]  # SHIM

@@ -1,3 +1,0 @@
-from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer as Vocabulary  # SHIM
-
-__all__ = ["Vocabulary"]  # SHIM
