@@ -40,6 +40,8 @@ def llm_fleet(request, tmp_path_factory, checkpoints):
         for family in ("moss", "ultravox", "funaudiochat", "dots"):
             models[family] = {"source": str(reference.FOLDER / family / "checkpoint")}
         models["dots"]["decoder_source"] = str(checkpoints["stand-in"])
+        if engine == "vllm":  # To an engine, that stand-in is the same Qwen3 as MOSS's.
+            del models["dots"]
     settings = {"engine": engine, "dtype": "float32", "device": "cpu", "threads": 1}
     config = {"models": {name: model | settings for name, model in models.items()}}
     if engine == "vllm":  # Engines start side by side, and a worker that exits is replaced.

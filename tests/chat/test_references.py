@@ -172,6 +172,7 @@ def test_a_chat_model_transcribes(llm_fleet, family, file, text):
     assert llm_fleet.transcribe(references(family) / file, family).text == text
 
 
+@one_engine
 @pytest.mark.parametrize("case", reference_cases("dots", "prompts"))
 def test_dots_hands_its_rows_to_a_decoder_of_the_same_width(llm_fleet, checkpoints, case):
     references("dots")
