@@ -85,8 +85,8 @@ def paced(text, seconds_per_word):
     pacer = Pacer(1, lambda: now)
     for word in text.split():
         now += seconds_per_word
-        for line in [*script.feed(f" {word}"), *pacer.due(script)]:
-            pacer.count(line)
+        for line in [*script.feed(f" {word}"), *pacer.flush_due(script)]:
+            pacer.record(line)
             lines.append(line)
     return [line.text.strip() for line in [*lines, *script.finish()] if isinstance(line, TextChunk)]
 
