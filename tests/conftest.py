@@ -29,18 +29,24 @@ tune_process()  # Models that run inside the tests share the cores too.
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_SLOW_FOLDERS = ("fleet", "chat", "realtime", "cosyvoice2")
+_SLOWEST_GROUPS = ("default-fleet", "chat", "fleet", "jobs", "realtime", "cosyvoice2", "access")
+
+
+def _group(item):
+    """Tests that share a fleet or loaded models run in one process, so that it starts them once."""
+    uses_default_fleet = "fleet" in item.fixturenames and not hasattr(item.module, "fleet")
+    return "default-fleet" if uses_default_fleet else item.path.parent.name
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """In parallel, a folder's tests stay together for their fleet, and slow folders go first."""
+    """In parallel, the slowest groups go first, so that the processes end together."""
     if not config.getoption("loadgroup", False):
         return
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
-    rank = {name: place for place, name in enumerate(_SLOW_FOLDERS)}
-    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    rank = {name: place for place, name in enumerate(_SLOWEST_GROUPS)}
+    items.sort(key=lambda item: rank.get(_group(item), len(rank)))
 
 
 collect_ignore = ["clients"]  # They have an environment of their own: make test-clients.
