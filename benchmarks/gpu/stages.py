@@ -32,8 +32,8 @@ from voxfleet_services.families.cosyvoice2.config import (
     FlowConfig,
     HiftConfig,
 )
-from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
-from voxfleet_services.families.cosyvoice2.loading import flow_dtype, load_flow, load_hift
+from voxfleet_services.families.cosyvoice2.flow import FlowInput
+from voxfleet_services.families.cosyvoice2.synthesis import flow_dtype, load_flow, load_hift
 from voxfleet_services.families.dots import Dots
 from voxfleet_services.families.funaudiochat import FunAudioChat
 from voxfleet_services.families.moss import Moss

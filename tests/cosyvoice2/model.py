@@ -11,9 +11,8 @@ from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
-from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
-from voxfleet_services.families.cosyvoice2.loading import load_hift
-from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, TokenChunk
+from voxfleet_services.families.cosyvoice2.flow import FlowInput
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, TokenChunk, load_hift
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores
 

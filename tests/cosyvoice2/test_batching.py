@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
 from tests.support.stubs import CONFIG, STAGE, running_worker
-from voxfleet_services.families.cosyvoice2.flow import network
+from voxfleet_services.families.cosyvoice2 import flow
 from voxfleet_services.families.cosyvoice2.synthesis import TokenChunk
 from voxfleet_services.families.cosyvoice2.vocoder import CosyVoice2Vocoder
 from voxfleet_services.nn.batching import BatchLimits
@@ -55,7 +55,7 @@ def test_first_middle_and_last_token_chunks_of_other_voices_and_seeds_share_a_pa
         replace(first, tokens=tokens[:40], state=state, is_last=True),
         TokenChunk(other_voice(23), tokens[::-1], None, is_last=False, seed=8),
         TokenChunk(other_voice(0), tokens[:1], None, is_last=True, seed=9),
-        TokenChunk(other_voice(5), tokens[:20], None, is_last=True, seed=7, speed=1.25),
+        TokenChunk(other_voice(5), tokens[:20], None, is_last=True, seed=7),
     ]
     alone = [synthesiser.synthesise([each])[0] for each in requests]
     passes = watch_passes(synthesiser)
@@ -72,7 +72,7 @@ def test_first_middle_and_last_token_chunks_of_other_voices_and_seeds_share_a_pa
 
 
 def test_a_batch_too_large_for_one_pass_is_split_by_length_and_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(network, "_BATCH_LIMITS", BatchLimits(frames=400, padding=100))
+    monkeypatch.setattr(flow, "_BATCH_LIMITS", BatchLimits(frames=400, padding=100))
     synthesiser, inputs = model.synthesiser(), model.flow_inputs()
     del inputs["flow.mel_chunk_masked"]
     passes = watch_passes(synthesiser)
@@ -82,26 +82,18 @@ def test_a_batch_too_large_for_one_pass_is_split_by_length_and_keeps_its_order(m
 
 
 def test_upstreams_streams_come_out_of_shared_passes():
-    synthesiser = model.synthesiser(model.table_noise)
-    cases = model.cases()["token2wav"]
-    calls = {name: list(cases[name]["calls"]) for name in ("stream", "whole", "whole_speed_1_25")}
-    states, pieces = dict.fromkeys(calls), {name: [] for name in calls}
-
-    def next_of(name):
-        call, case = calls[name].pop(0), cases[name]
-        tokens = expected(case["tokens"])[: call["tokens_given"]].tolist()
-        return TokenChunk(model.voice(), tokens, states[name], call["final"], 0, case["speed"])
-
-    # Each chunk of the stream has a neighbour.
-    for names in (["whole", "stream"], ["stream", "whole_speed_1_25"]):
-        for name, chunk in zip(
-            names, synthesiser.synthesise(list(map(next_of, names))), strict=True
-        ):
-            states[name] = chunk.state
-            pieces[name].append(chunk.samples)
-    assert not any(calls.values())
-    for name, samples in pieces.items():
-        assert_matches(np.concatenate(samples), f"token2wav.{name}", "token2wav")
+    synthesiser, cases = model.synthesiser(model.table_noise), model.cases()["token2wav"]
+    whole = TokenChunk(model.voice(), expected(cases["whole"]["tokens"]).tolist(), None, True, 0)
+    state, pieces = None, []
+    for call in cases["stream"]["calls"]:
+        tokens = expected(cases["stream"]["tokens"])[: call["tokens_given"]].tolist()
+        request = TokenChunk(model.voice(), tokens, state, call["final"], 0)
+        order = -1 if state else 1  # The stream is first in one batch, and second in the next.
+        chunk, neighbour = synthesiser.synthesise([request, whole][::order])[::order]
+        assert_matches(neighbour.samples, "token2wav.whole", "token2wav")
+        state = chunk.state
+        pieces.append(chunk.samples)
+    assert_matches(np.concatenate(pieces), "token2wav.stream", "token2wav")
 
 
 @pytest.fixture(scope="module")
@@ -123,8 +115,8 @@ def vocode_task(seed, **fields):
     )
 
 
-def claim(task, wanted=True):
-    return SimpleNamespace(payload=task.model_dump_json(), wanted=wanted)
+def claim(task, is_active=True):
+    return SimpleNamespace(payload=task.model_dump_json(), is_active=is_active)
 
 
 async def test_a_batch_holds_every_kind_of_task_and_leaves_out_the_cancelled(vocoder, bus):
@@ -134,7 +126,7 @@ async def test_a_batch_holds_every_kind_of_task_and_leaves_out_the_cancelled(voc
     passes = watch_passes(vocoder._network._synthesiser)
     cancelled, query, enrolled, _, audio = await vocoder.run(
         [
-            claim(vocode_task(2, voice="gone"), wanted=False),
+            claim(vocode_task(2, voice="gone"), is_active=False),
             claim(vocode_task(0, is_last=False)),
             claim(EnrolTask(audio="clip", voice="new")),
             claim(vocode_task(3, voice="poison")),

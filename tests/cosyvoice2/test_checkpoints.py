@@ -9,7 +9,7 @@ import torch
 from tests.cosyvoice2 import model
 from voxfleet_services.families.cosyvoice2 import hyperyaml
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config, with_weights
-from voxfleet_services.families.cosyvoice2.loading import load_flow, load_hift
+from voxfleet_services.families.cosyvoice2.synthesis import load_flow, load_hift
 from voxfleet_shared.errors import SetupError
 
 each_tensor = pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from safetensors.numpy import load, save
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected
 from tests.support import reference
-from voxfleet_services.families.cosyvoice2.frontend import VoiceEncoder, flow_mel, tokenizer_mel
+from voxfleet_services.families.cosyvoice2.vocoder import VoiceEncoder, flow_mel, tokenizer_mel
 from voxfleet_services.nn.fbank import kaldi_fbank
 from voxfleet_shared.errors import InvalidRequestError, SetupError
 

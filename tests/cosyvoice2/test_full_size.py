@@ -12,10 +12,9 @@ from tests.cosyvoice2 import model
 from tests.support import reference
 from tests.support.needs import references
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.cosyvoice2 import flow
 from voxfleet_services.families.cosyvoice2.config import CosyVoice2Config
-from voxfleet_services.families.cosyvoice2.flow import network
-from voxfleet_services.families.cosyvoice2.loading import load_flow, load_hift
-from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, load_flow, load_hift
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def test_a_network_takes_the_whole_of_its_file(part, load):
 def test_a_gpu_computes_in_full_float32_and_keeps_every_tensor_until_the_result(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", lambda it: torch.zeros_like(it, device="cpu"))
     monkeypatch.setattr(torch, "istft", istft)
-    monkeypatch.setattr(network, "TIMES", [0, 1])  # The meta device is slow, and steps are alike.
+    monkeypatch.setattr(flow, "TIMES", [0, 1])  # The meta device is slow, and steps are alike.
     backends = torch.backends.cuda.matmul, torch.backends.cudnn
     for backend in backends:
         backend.allow_tf32 = True

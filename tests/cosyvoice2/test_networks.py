@@ -5,8 +5,8 @@ import torch
 
 from tests.cosyvoice2 import model
 from tests.cosyvoice2.model import assert_matches, expected, tensor
-from voxfleet_services.families.cosyvoice2.flow.network import TIMES, starting_noise
-from voxfleet_services.families.cosyvoice2.loading import load_flow
+from voxfleet_services.families.cosyvoice2.flow import TIMES, starting_noise
+from voxfleet_services.families.cosyvoice2.synthesis import load_flow
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, seeded_
 from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.errors import InvalidRequestError, SetupError, TooLongError
 
-CASES = ["whole", "whole_speed_1_25", "stream", "stream_fixed_hop", "stream_long"]
+CASES = ["whole", "stream", "stream_fixed_hop", "stream_long"]
 
 
 def voice():
@@ -41,7 +41,9 @@ def first(synthesiser, tokens):
 
 
 def test_every_reference_case_is_listed():
-    assert list(model.cases()["token2wav"]) == CASES
+    # The gateway changes the speed, by stretching the audio of any vocoder.
+    cases = model.cases()["token2wav"]
+    assert [name for name, case in cases.items() if case["speed"] == 1] == CASES
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -56,9 +58,7 @@ def test_the_token_chunks_and_their_samples_are_upstreams(pinned, name):
         assert call["tokens_given"] == (len(tokens) if call["final"] else needed)
         assert call["token_offset"] == (state["offset"] if state else 0)
         given = tokens[: call["tokens_given"]]
-        chunk = model.vocode(
-            pinned, model.voice(), given, state, call["final"], seed=0, speed=case["speed"]
-        )
+        chunk = model.vocode(pinned, model.voice(), given, state, call["final"], seed=0)
         assert len(chunk.samples) == call["samples_out"]
         state, needed = chunk.state, chunk.tokens_needed
         pieces.append(chunk.samples)
@@ -121,12 +121,6 @@ def test_a_last_token_chunk_with_no_new_tokens_gives_what_was_withheld(synthesis
 def test_a_token_chunk_before_its_tokens_exist_is_refused(synthesiser, tokens):
     with pytest.raises(ValueError, match="needs 34 tokens, but has 33"):
         model.vocode(synthesiser, voice(), tokens[:33], None, is_last=False, seed=0)
-
-
-def test_a_stream_cannot_change_its_speed(synthesiser, tokens, first):
-    for state, is_last in [(None, False), (first.state, True)]:
-        with pytest.raises(ValueError, match="speed"):
-            model.vocode(synthesiser, voice(), tokens, state, is_last, seed=0, speed=2)
 
 
 def test_speech_that_outlasts_the_noise_with_its_voice_is_refused(synthesiser):

@@ -8,9 +8,8 @@ from benchmarks.gpu.sizes import WHISPER_TURBO, tiny_config
 from benchmarks.gpu.weights import RandomCheckpoint
 from tests.cosyvoice2 import model as cosyvoice2
 from tests.towers.models import each_model, embeddings
-from voxfleet_services.families.cosyvoice2.flow import network
-from voxfleet_services.families.cosyvoice2.loading import load_flow
-from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser
+from voxfleet_services.families.cosyvoice2 import flow
+from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, load_flow
 from voxfleet_services.families.whisper.tower import WhisperTower
 from voxfleet_services.family import AudioClip
 from voxfleet_services.runtime import Runtime
@@ -48,8 +47,8 @@ def test_whisper_gives_what_it_does_eagerly(graphs, tmp_path):
 
 @pytest.fixture
 def synthesiser(graphs, monkeypatch):
-    monkeypatch.setattr(network, "_BUCKET_REQUESTS", (1, 4))
-    monkeypatch.setattr(network, "_BUCKET_FRAMES", range(64, 320 + 1, 64))
+    monkeypatch.setattr(flow, "_BUCKET_REQUESTS", (1, 4))
+    monkeypatch.setattr(flow, "_BUCKET_FRAMES", range(64, 320 + 1, 64))
     runtime = cosyvoice2.runtime(device=graphs.device)
     made = Synthesiser(cosyvoice2.checkpoint(), runtime, cosyvoice2.table_noise)
     made._flow.capture(runtime, batch_size=4)
@@ -73,7 +72,7 @@ def test_a_batch_takes_no_larger_graph_than_the_longest_lone_request(
     monkeypatch, batch_size, count
 ):
     sizes = {}
-    monkeypatch.setattr(network.GraphedForward, "capture", lambda *given: sizes.update(given[-1]))
+    monkeypatch.setattr(flow.GraphedForward, "capture", lambda *given: sizes.update(given[-1]))
     runtime = cosyvoice2.runtime()
     load_flow(cosyvoice2.config().flow, cosyvoice2.checkpoint(), runtime).capture(
         runtime, batch_size

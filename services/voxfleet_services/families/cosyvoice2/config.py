@@ -51,8 +51,6 @@ class LlmConfig(BaseModel):
     llm_output_size: PositiveInt
     speech_token_size: PositiveInt
     """Excludes the three stop ids that follow the speech tokens."""
-    mix_ratio: tuple[PositiveInt, PositiveInt] = (5, 15)
-    """The text tokens and speech tokens that alternate when the text is streamed."""
     sampling: SamplingConfig
 
 
@@ -100,7 +98,7 @@ class _SolverArguments(BaseModel):
     content: SolverConfig
 
 
-class _Decoder(BaseModel):
+class _FlowDecoder(BaseModel):
     cfm_params: _SolverArguments
     estimator: EstimatorConfig
 
@@ -114,7 +112,7 @@ class FlowConfig(BaseModel):
     token_mel_ratio: Literal[2]
     pre_lookahead_len: PositiveInt
     encoder: ConformerConfig
-    decoder: _Decoder
+    decoder: _FlowDecoder
 
 
 class _Istft(BaseModel):

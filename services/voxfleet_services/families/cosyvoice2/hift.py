@@ -19,7 +19,6 @@ from voxfleet_services.families.cosyvoice2.config import (
 )
 
 _F0_LAYERS = 5
-
 _SNAKE_EPSILON = 1e-9
 _MAX_MAGNITUDE = 100
 
@@ -161,13 +160,9 @@ class Hift(nn.Module):
         stride = math.prod(config.upsample_rates[stage + 1 :])
         span = 2 * stride if stride > 1 else 1
         self.source_downs.append(nn.Conv1d(self._spectrum_width, width, span, stride, stride // 2))
-        self.source_resblocks.append(
-            SnakeResBlock(
-                width,
-                config.source_resblock_kernel_sizes[stage],
-                config.source_resblock_dilation_sizes[stage],
-            )
-        )
+        source_kernel = config.source_resblock_kernel_sizes[stage]
+        source_dilations = config.source_resblock_dilation_sizes[stage]
+        self.source_resblocks.append(SnakeResBlock(width, source_kernel, source_dilations))
         shapes = zip(config.resblock_kernel_sizes, config.resblock_dilation_sizes, strict=True)
         self.resblocks.extend(SnakeResBlock(width, *shape) for shape in shapes)
 

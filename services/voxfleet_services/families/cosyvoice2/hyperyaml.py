@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -17,7 +16,7 @@ def parse(text: bytes) -> dict[str, Any]:
     Raises ValueError with a reason that fits on one line.
     """
     try:
-        document = yaml.load(text, _Loader)
+        document = yaml.load(text, _HyperLoader)
         if not isinstance(document, dict):
             raise ValueError("it should hold named values")
         return {key: _resolve(value, document) for key, value in document.items()}
@@ -27,27 +26,26 @@ def parse(text: bytes) -> dict[str, Any]:
         raise ValueError("one of its values refers to itself") from None
 
 
-@dataclass(frozen=True)
-class _Reference:
-    expression: str
+class _Reference(str):
+    """The expression after a `!ref`."""
 
 
-class _Loader(yaml.SafeLoader):
+class _HyperLoader(yaml.SafeLoader):
     pass
 
 
-def _construct_arguments(loader: _Loader, _callable: str, node: yaml.Node) -> object:
+def _construct_arguments(loader: _HyperLoader, _callable: str, node: yaml.Node) -> object:
     if isinstance(node, yaml.MappingNode):
         return loader.construct_mapping(node)
     return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else {}
 
 
-def _construct_reference(loader: _Loader, node: Any) -> _Reference:
+def _construct_reference(loader: _HyperLoader, node: Any) -> _Reference:
     return _Reference(loader.construct_scalar(node))
 
 
-_Loader.add_constructor("!ref", _construct_reference)
-yaml.add_multi_constructor("!", _construct_arguments, _Loader)
+_HyperLoader.add_constructor("!ref", _construct_reference)
+yaml.add_multi_constructor("!", _construct_arguments, _HyperLoader)
 
 
 def _resolve(value: object, document: dict[str, Any]) -> Any:
@@ -55,7 +53,7 @@ def _resolve(value: object, document: dict[str, Any]) -> Any:
         return {key: _resolve(each, document) for key, each in value.items()}
     if isinstance(value, list):
         return [_resolve(each, document) for each in value]
-    return _evaluate(value.expression, document) if isinstance(value, _Reference) else value
+    return _evaluate(str(value), document) if isinstance(value, _Reference) else value
 
 
 def _evaluate(expression: str, document: dict[str, Any]) -> object:

@@ -5,29 +5,35 @@ samples, so any worker can take the next chunk, and a retried chunk gives the sa
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F  # noqa: N812
 from numpy.typing import NDArray
 from torch import Tensor
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.cosyvoice2.config import (
+    FLOW_FILE,
     FRAMES_PER_TOKEN,
+    HIFT_FILE,
     MAX_TOKENS,
     MEL_BINS,
     SAMPLES_PER_FRAME,
     TOKENS_PER_SECOND,
     CosyVoice2Config,
+    FlowConfig,
+    HiftConfig,
+    with_weights,
 )
-from voxfleet_services.families.cosyvoice2.flow.network import FlowInput
-from voxfleet_services.families.cosyvoice2.loading import flow_dtype, load_flow, load_hift
-from voxfleet_services.nn.loading import to_device, to_host
+from voxfleet_services.families.cosyvoice2.flow import Flow, FlowInput
+from voxfleet_services.families.cosyvoice2.hift import Hift, fold_weight_norm
+from voxfleet_services.nn.loading import choose_accurate_dtype, load_network, to_device, to_host
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.errors import InvalidRequestError, TooLongError
+from voxfleet_shared.config import Dtype
+from voxfleet_shared.errors import InvalidRequestError, SetupError, TooLongError
 from voxfleet_shared.tensor_format import Tensors
 
 Floats = NDArray[np.float32]
@@ -39,6 +45,8 @@ _MAX_ATTENTION_CHUNKS = 4
 _OVERLAP_FRAMES = 8
 _OVERLAP_SAMPLES = _OVERLAP_FRAMES * SAMPLES_PER_FRAME
 _FADE_IN, _FADE_OUT = np.split(np.hamming(2 * _OVERLAP_SAMPLES).astype(np.float32), 2)
+_TRAINING_PREFIX = "generator."
+"""A fine-tuned vocoder is stored under this, beside its discriminator."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,6 @@ class TokenChunk:
     state: Tensors | None
     is_last: bool
     seed: int
-    speed: float = 1
-    """Only without streaming, when the first chunk is also the last."""
 
 
 @dataclass(frozen=True)
@@ -127,15 +133,10 @@ class Synthesiser:
         ]
         inputs = list(map(self._flow_input, requests, states))
         mels = iter(self._flow([each for each in inputs if each]))
-        results = []
-        for request, past, flow_input in zip(requests, states, inputs, strict=True):
-            if flow_input:
-                new = next(mels)[past.offset * FRAMES_PER_TOKEN :]
-                render = self._finish if request.is_last else self._advance
-                results.append(render(request, past, new))
-            else:
-                results.append(VocodedChunk(past.speech, {}, len(request.tokens)))
-        return results
+        return [
+            self._vocode(request, past, next(mels) if flow_input else None)
+            for request, past, flow_input in zip(requests, states, inputs, strict=True)
+        ]
 
     def _first_state(self, voice: Tensors) -> _StreamState:
         # Attention chunks count from the start of the voice, and a token chunk ends with one.
@@ -149,8 +150,6 @@ class Synthesiser:
     def _flow_input(self, request: TokenChunk, past: _StreamState) -> FlowInput | None:
         """None for a last chunk with no new tokens."""
         voice, tokens, is_streaming = request.voice, request.tokens, not request.is_last
-        if request.speed != 1 and (request.state or is_streaming):
-            raise ValueError("speech that is streamed cannot change its speed")
         if is_streaming:
             if len(tokens) < (needed := self._tokens_needed(past)):
                 raise ValueError(f"this token chunk needs {needed} tokens, but has {len(tokens)}")
@@ -163,8 +162,16 @@ class Synthesiser:
         prompt, speaker = self._to_device(voice["mel"]), self._to_device(voice["speaker"])
         return FlowInput(self._to_device(ids), prompt, speaker, lookahead, chunked=is_streaming)
 
-    def _advance(self, request: TokenChunk, past: _StreamState, new: Tensor) -> VocodedChunk:
+    def _vocode(
+        self, request: TokenChunk, past: _StreamState, solved: Tensor | None
+    ) -> VocodedChunk:
+        """`solved` is the flow's spectrogram of all the tokens so far, if any are new."""
+        if solved is None:
+            return VocodedChunk(past.speech, {}, len(request.tokens))
+        new = solved[past.offset * FRAMES_PER_TOKEN :]
         mel, source, speech = self._render(new, past, request.seed)
+        if request.is_last:
+            return VocodedChunk(speech, {}, len(request.tokens))
         # Each chunk recomputes the flow from the start, so chunks grow once playback has a lead.
         chunks = min(2 * (past.hop_tokens // self._attention_chunk), _MAX_ATTENTION_CHUNKS)
         state = _StreamState(
@@ -175,13 +182,6 @@ class Synthesiser:
             speech=speech[-_OVERLAP_SAMPLES:],
         )
         return VocodedChunk(speech[:-_OVERLAP_SAMPLES], state.pack(), self._tokens_needed(state))
-
-    def _finish(self, request: TokenChunk, past: _StreamState, new: Tensor) -> VocodedChunk:
-        if request.speed != 1:
-            frames = max(1, int(len(new) / request.speed))
-            new = F.interpolate(new.T[None], frames, mode="linear")[0].T
-        _, _, speech = self._render(new, past, request.seed)
-        return VocodedChunk(speech, {}, len(request.tokens))
 
     def _validate(self, ids: NDArray[np.int64], lookahead: int) -> None:
         if len(ids) - lookahead > MAX_TOKENS:
@@ -208,3 +208,30 @@ class Synthesiser:
 
     def _to_device(self, array: NDArray[Any]) -> Tensor:
         return to_device(array, self._runtime.device)
+
+
+def flow_dtype(runtime: Runtime) -> Dtype:
+    if runtime.dtype == "int8":
+        raise SetupError("CosyVoice2's vocoder cannot run in int8: set its dtype to float32")
+    return _float32(runtime) if runtime.dtype == "auto" else choose_accurate_dtype(runtime)
+
+
+def load_flow(config: FlowConfig, checkpoint: Checkpoint, runtime: Runtime) -> Flow:
+    build = partial(Flow, config, before_step=runtime.between_steps)
+    stored = with_weights(checkpoint, FLOW_FILE)
+    return load_network(build, stored, "", runtime, flow_dtype(runtime))
+
+
+def load_hift(config: HiftConfig, checkpoint: Checkpoint, runtime: Runtime) -> Hift:
+    """Always in float32: an error in the pitch adds up in the phase of all that follows."""
+    stored = with_weights(checkpoint, HIFT_FILE)
+    is_fine_tuned = any(name.startswith(_TRAINING_PREFIX) for name in stored.shapes())
+    prefix = _TRAINING_PREFIX if is_fine_tuned else ""
+    hift = load_network(lambda: Hift(config), stored, prefix, runtime, _float32(runtime))
+    fold_weight_norm(hift)
+    return hift
+
+
+def _float32(runtime: Runtime) -> Dtype:
+    """Choosing it also checks the device and turns TF32 off."""
+    return choose_accurate_dtype(replace(runtime, dtype="float32"))

@@ -1,4 +1,4 @@
-"""Solves the flow from fixed noise to a mel spectrogram, given speech tokens and a voice."""
+"""Flow matching: solves from fixed noise to a mel spectrogram, given speech tokens and a voice."""
 
 import functools
 import itertools
@@ -16,9 +16,12 @@ from voxfleet_services.families.cosyvoice2.config import (
     MEL_BINS,
     FlowConfig,
 )
-from voxfleet_services.families.cosyvoice2.flow.encoder import UpsampleConformerEncoder
-from voxfleet_services.families.cosyvoice2.flow.estimator import Estimator, timestep_embedding
-from voxfleet_services.families.cosyvoice2.flow.layers import chunk_causal_mask
+from voxfleet_services.families.cosyvoice2.flow_layers import (
+    Estimator,
+    UpsampleConformerEncoder,
+    chunk_causal_mask,
+    timestep_embedding,
+)
 from voxfleet_services.nn.batching import BatchLimits, batch_by_length
 from voxfleet_services.nn.cuda_graphs import MAX_BATCH_POSITIONS, BatchShape, GraphedForward, Shapes
 from voxfleet_services.runtime import Runtime
@@ -84,19 +87,13 @@ class Flow(nn.Module):
             solved.update(zip(members, self._solve([batch[at] for at in members]), strict=True))
         return [solved[at] for at in range(len(batch))]
 
-    def conditions(self, flow_input: FlowInput) -> Tensor:
+    def conditions(self, request: FlowInput) -> Tensor:
         """[frames, 3 * bins]: content, speaker and prompt side by side."""
-        embedded = self.input_embedding(flow_input.tokens)[None]
-        content = self.encoder_proj(
-            self.encoder(embedded, flow_input.lookahead, flow_input.chunked)[0]
-        )
-        speaker = self.spk_embed_affine_layer(
-            F.normalize(flow_input.speaker, dim=0).to(content.dtype)
-        )
-        prompt = F.pad(flow_input.prompt, (0, 0, 0, len(content) - len(flow_input.prompt))).to(
-            content.dtype
-        )
-        return torch.cat([content, speaker.expand_as(content), prompt], dim=1)
+        embedded = self.input_embedding(request.tokens)[None]
+        content = self.encoder_proj(self.encoder(embedded, request.lookahead, request.chunked)[0])
+        speaker = self.spk_embed_affine_layer(F.normalize(request.speaker, dim=0).to(content.dtype))
+        prompt = F.pad(request.prompt, (0, 0, 0, len(content) - len(request.prompt)))
+        return torch.cat([content, speaker.expand_as(content), prompt.to(content.dtype)], dim=1)
 
     def velocities(
         self, x: Tensor, conditions: Tensor, t: float, score_bias: Tensor | None
@@ -105,11 +102,8 @@ class Flow(nn.Module):
         both = torch.stack([conditions, torch.zeros_like(conditions)])
         inputs = torch.cat([x.to(both.dtype).expand(2, -1, -1, -1), both], dim=-1).flatten(0, 1)
         masks = () if score_bias is None else (score_bias,)
-        return (
-            self._estimate(inputs, timestep_embedding(t, inputs), *masks)
-            .float()
-            .reshape(2, *x.shape)
-        )
+        velocities = self._estimate(inputs, timestep_embedding(t, inputs), *masks)
+        return velocities.float().reshape(2, *x.shape)
 
     def _solve(self, batch: Sequence[FlowInput]) -> list[Tensor]:
         # The convolutions see only the past, so attention alone needs the padding masked.

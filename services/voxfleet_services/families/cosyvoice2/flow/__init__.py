@@ -1,1 +1,0 @@
-"""Flow matching, from speech tokens to a mel spectrogram. Modules have the published names."""
