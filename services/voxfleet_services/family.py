@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,6 +121,11 @@ class Family(ABC):
 
     @abstractmethod
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard: ...
+
+    def _card(self, checkpoint: Checkpoint, weights: str, **fields: Any) -> ModelCard:
+        """A card with all of the family's roles and capabilities, unless `fields` has fewer."""
+        fields = {"roles": self.roles, "capabilities": self.capabilities} | fields
+        return ModelCard(family=self.name, source=checkpoint.source, weights=weights, **fields)
 
     @abstractmethod
     def prepare(self, checkpoint: Checkpoint) -> None:

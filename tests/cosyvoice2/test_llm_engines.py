@@ -12,10 +12,9 @@ from tests.cosyvoice2.llm import CASES, case
 from tests.engines.holding import hold_open
 from voxfleet_services.engines.engine import Engine
 from voxfleet_services.llm.family import SpeechTokenModel
-from voxfleet_services.llm.speech_tokens import SpeechTokenGenerator
 from voxfleet_services.provisioning.sources import LocatedModel
 from voxfleet_services.roles.handler import Handler, WorkerContext
-from voxfleet_services.roles.speech_tokens import open_speech_tokens
+from voxfleet_services.roles.speech_tokens import SpeechTokenGenerator, open_speech_tokens
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.concurrency import cancel_all, gather_or_cancel
 from voxfleet_shared.config import ModelConfig

@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from voxfleet_services.engines.engine import TokenPrompt
 from voxfleet_services.llm.family import SpeechPrompt
-from voxfleet_services.llm.speech_tokens import SpeechTokenGenerator
+from voxfleet_services.roles.speech_tokens import SpeechTokenGenerator
 from voxfleet_shared.errors import TooLongError
 from voxfleet_shared.messages import Token
 from voxfleet_shared.speech import SpeechTokensTask

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import reference
 from tests.support.needs import references
-from voxfleet_services.families.moss.prompt_format import MossParser
+from voxfleet_services.families.moss import MossParser
 
 
 def parse(*chunks, seconds=60):

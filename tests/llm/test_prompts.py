@@ -12,11 +12,11 @@ from tests.support import reference
 from tests.support.chat_models import TEMPLATE, byte_tokenizer, write_tokenizer
 from tests.support.needs import reference_cases, references
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.llm.generation import plan_chat
 from voxfleet_services.llm.prompt_builder import PromptBuilder
 from voxfleet_services.llm.prompt_format import PromptFormat
 from voxfleet_services.llm.tokenizer import ChatTokenizer
 from voxfleet_services.registry import family_named
+from voxfleet_services.roles.llm_decoder import plan_chat
 from voxfleet_shared.chat import AudioPlaceholder, ChatTask, ToolCall, Tools, Turn
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.messages import Token

@@ -32,7 +32,7 @@ def test_packed_layers_give_what_they_replace(shape):
     torch.manual_seed(0)
     plain = nn.Sequential(nn.Linear(48, 100), nn.Sequential(nn.Linear(100, 20, bias=False)))
     packed = copy.deepcopy(plain.bfloat16().requires_grad_(False))
-    cpu_kernels.pack_linears(packed)
+    cpu_kernels.replace_linears(packed, cpu_kernels.PackedLinear)
     assert not any(isinstance(each, nn.Linear) for each in packed.modules())
     x = noise(*shape).bfloat16()
     torch.testing.assert_close(packed(x), plain(x))

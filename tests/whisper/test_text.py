@@ -6,7 +6,7 @@ from voxfleet_services.families.whisper import failures
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.decoder import DecodingResult
 from voxfleet_services.families.whisper.timing import group_into_words
-from voxfleet_services.families.whisper.tokenizer import WhisperPrompter, WhisperTokenizer
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.transcription import DecodingFailure, DecodingOptions, TranscribeTask, Word
 
@@ -51,18 +51,18 @@ def test_punctuation_takes_no_time(tokenizer):
     ]
 
 
-def test_special_tokens_typed_in_a_prompt_stay_text(config, tokenizer):
+def test_special_tokens_typed_in_a_prompt_stay_text(tokenizer):
     typed = "<|endoftext|><|startoftranscript|><|de|><|0.00|>"
-    _, *tokens = WhisperPrompter(config, tokenizer).previous_text(DecodingOptions(prompt=typed))
+    _, *tokens = tokenizer.previous_text(DecodingOptions(prompt=typed))
     assert max(tokens) < tokenizer.eot
     assert tokenizer.to_bytes(tokens).decode() == f" {typed}"
 
 
-def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, tokenizer):
+def test_a_long_prompt_loses_its_start_and_never_the_keywords(tokenizer):
     decoding = DecodingOptions(
         prompt="first " + "word " * 500 + "last", keywords=("Zephyr", "Oslo")
     )
-    _, *tokens = WhisperPrompter(config, tokenizer).previous_text(decoding)
+    _, *tokens = tokenizer.previous_text(decoding)
     text = tokenizer.to_bytes(tokens).decode()
     assert len(tokens) == 223
     assert text.startswith(" Zephyr, Oslo. word")
@@ -70,16 +70,16 @@ def test_a_long_prompt_loses_its_start_and_never_the_keywords(config, tokenizer)
 
 
 @pytest.mark.parametrize("unit", ["some words, ", "鲸鱼", "-", " a" + " " * 99])
-def test_only_what_could_fit_is_tokenised(config, tokenizer, monkeypatch, unit):
-    prompter, text = WhisperPrompter(config, tokenizer), (unit * 100_000)[:99_996] + " end"
+def test_only_what_could_fit_is_tokenised(tokenizer, monkeypatch, unit):
+    text = (unit * 100_000)[:99_996] + " end"
     expected, lengths, encode = tokenizer.encode(f" {text.strip()}")[-223:], [], tokenizer.encode
     monkeypatch.setattr(tokenizer, "encode", lambda it: lengths.append(len(it)) or encode(it))
-    _, *tokens = prompter.previous_text(DecodingOptions(prompt=text))
+    _, *tokens = tokenizer.previous_text(DecodingOptions(prompt=text))
     assert len(tokens) == 223
     if unit != "-":  # One endless word is divided from its start, wherever that is.
         assert tokens == expected
     with pytest.raises(InvalidRequestError, match="keywords take over 223 tokens"):
-        prompter.previous_text(DecodingOptions(keywords=[text[:1000]] * 30_000))
+        tokenizer.previous_text(DecodingOptions(keywords=[text[:1000]] * 30_000))
     assert max(lengths) < 10_000
 
 

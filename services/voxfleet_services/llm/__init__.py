@@ -1,1 +1,1 @@
-"""What the LLM families share: building prompts, running generation and parsing the output."""
+"""What the LLM families share: their backbones, building prompts and parsing the output."""

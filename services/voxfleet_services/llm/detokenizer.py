@@ -6,13 +6,27 @@ request can replay the released tokens, and reach exactly the same state.
 
 import codecs
 import json
+import statistics
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from voxfleet_services.llm.prompt_format import CALL, END_CALL, END_THINK, THINK
+from voxfleet_services.llm.prompt_format import (
+    CALL,
+    END_CALL,
+    END_THINK,
+    THINK,
+    ParsedSegment,
+    TranscriptParser,
+)
 from voxfleet_services.llm.tokenizer import ChatTokenizer
 from voxfleet_shared.chat import ChatDelta, ChosenToken, ToolCall, Tools
 from voxfleet_shared.messages import Finish, Token, TokenLogprob
+from voxfleet_shared.transcription import (
+    DecodingOptions,
+    SegmentsDelta,
+    TimedSegment,
+    compression_ratio,
+)
 
 _MIN_LOGPROB = -9999.0
 """JSON has no infinity."""
@@ -149,3 +163,56 @@ def _parse_call(text: str) -> ToolCall | None:
         return ToolCall(name=call["name"], arguments=arguments.encode(errors="replace").decode())
     except (AttributeError, KeyError, RecursionError, ValueError):
         return None
+
+
+class TranscriptReader:
+    """Turns an LLM's tokens into a window's segments, with the family's parser."""
+
+    is_done = False
+
+    def __init__(
+        self, detokenizer: ChatDetokenizer, parser: TranscriptParser, decoding: DecodingOptions
+    ) -> None:
+        self._detokenizer = detokenizer
+        self._parser = parser
+        self._decoding = decoding
+        self._segments: list[TimedSegment] = []
+        self._tokens: list[Token] = []
+        self._logprobs: list[TokenLogprob] = []
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._segments)
+
+    def read(self, token: Token) -> None:
+        self._detokenizer.read(token)
+        delta = self._detokenizer.take()
+        self._tokens.append(token)
+        self._logprobs += delta.logprobs
+        self._segments += map(self._segment, self._parser.feed(delta.content))
+
+    def take(self, tokens: Sequence[Token] = (), ending: Finish | None = None) -> SegmentsDelta:
+        if ending:
+            self._segments += map(self._segment, self._parser.finish())
+        segments, self._segments = self._segments, []
+        return SegmentsDelta(tokens=tuple(tokens), ending=ending, segments=tuple(segments))
+
+    def _segment(self, utterance: ParsedSegment) -> TimedSegment:
+        """A segment takes every token since the one before it, including markup."""
+        tokens, logprobs = self._tokens, self._logprobs
+        self._tokens, self._logprobs = [], []
+        languages = self._decoding.languages
+        return TimedSegment(
+            text=utterance.text,
+            start=utterance.start,
+            end=utterance.end,
+            speaker=utterance.speaker,
+            tokens=tuple(token.id for token in tokens),
+            logprobs=tuple(logprobs),
+            language=languages[0] if len(languages) == 1 else "",
+            language_probability=0,
+            temperature=self._decoding.temperature,
+            avg_logprob=statistics.fmean([token.logprob for token in tokens] or [0]),
+            compression_ratio=compression_ratio(utterance.text),
+            no_speech_prob=0,
+        )

@@ -1,7 +1,7 @@
 """Base classes for the families that run on an LLM engine: for text, and for speech tokens."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,16 +12,10 @@ from voxfleet_services.engines.engine import GenerationRequest, LanguageModel, T
 from voxfleet_services.family import Family
 from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.prompt_format import PromptFormat
+from voxfleet_services.nn.config import TowerConfig
 from voxfleet_shared.config import EngineConfig
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import (
-    MAX_CLIP_S,
-    AsrArchitecture,
-    Capability,
-    ModelCard,
-    Role,
-    Sampling,
-)
+from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role, Sampling
 from voxfleet_shared.speech import SpeechTokensTask
 
 _REQUIRED_ROLES = {
@@ -33,14 +27,6 @@ _REQUIRED_ROLES = {
 _RESERVED_TOKENS = 768
 """Context kept beside a window's audio and transcript, for the instruction, hints and slack."""
 _MIN_WINDOW_S = 5
-
-
-class TowerConfig(Protocol):
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def tokens_per_second(self) -> float: ...
 
 
 class _GenerationConfig(BaseModel):
@@ -55,7 +41,7 @@ class _GenerationConfig(BaseModel):
 class LlmFamily(Family):
     """A family whose decoder is an LLM that generates text."""
 
-    settings = tuple(EngineConfig.model_fields)
+    settings: Collection[str] = (*EngineConfig.model_fields, "cuda_graphs")
     metadata_files = (
         "config.json",
         "generation_config.json",
@@ -74,19 +60,14 @@ class LlmFamily(Family):
     )
     window_seconds: float = 30
     """The longest window that it transcribes, if the context can hold it."""
+    tower_config: type[TowerConfig] | None = None
 
-    @abstractmethod
     def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone | None:
         """The backbone inside the checkpoint, if its weights are there."""
+        return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
 
-    @abstractmethod
-    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat: ...
-
-    def tower_config(self, checkpoint: Checkpoint) -> TowerConfig | None:
-        return None
-
-    def clip_seconds(self, checkpoint: Checkpoint) -> float:
-        return MAX_CLIP_S
+    def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
+        return PromptFormat()
 
     def digest(self, checkpoint: Checkpoint) -> str:
         """A digest of only the weights that the workers of every role have."""
@@ -105,10 +86,9 @@ class LlmFamily(Family):
         backbone = self.backbone(checkpoint)
         roles = tuple(role for role in self.roles if backbone or role is not Role.DECODER)
         part = checkpoint.parts.get("decoder")
-        card = ModelCard(
-            family=self.name,
-            source=checkpoint.source,
-            weights=self.digest(checkpoint),
+        card = self._card(
+            checkpoint,
+            self.digest(checkpoint),
             decoder_weights=part.digest if part and part.weight_files() else "",
             roles=roles,
             capabilities=tuple(
@@ -117,8 +97,9 @@ class LlmFamily(Family):
             context=backbone.context(context) if backbone else 0,
             sampling=_default_sampling(checkpoint),
         )
-        if not (tower := self.tower_config(checkpoint)):
+        if not self.tower_config:
             return card
+        tower = self.tower_config.read(checkpoint)
         if backbone and backbone.width != tower.width:
             raise SetupError(
                 f"the tower of {checkpoint.source} gives rows of {tower.width}, but the decoder "
@@ -129,7 +110,7 @@ class LlmFamily(Family):
         audio_fields = {
             "asr": AsrArchitecture.LLM,
             "window_seconds": min(self.window_seconds, max_window_s),
-            "clip_seconds": self.clip_seconds(checkpoint),
+            "clip_seconds": tower.clip_seconds,
             "tokens_per_second": tower.tokens_per_second,
             "width": tower.width,
         }

@@ -123,10 +123,19 @@ class PromptBuilder:
         spans: list[EmbeddingSpan] = []
         remaining = iter(clips)
         for token_id in token_ids:
-            if token_id == self._placeholder:
-                self._append_clip(token_id, next(remaining), ids, spans)
-            else:
+            if token_id != self._placeholder:
                 ids.append(token_id)
+                continue
+            rows = next(remaining)
+            # Any id would do under a span, and some models have no embedding for the placeholder.
+            filler = token_id if token_id < self.table_size else min(self.stop_ids)
+            for item in self.prompt_format.layout(len(rows)):
+                if isinstance(item, str):
+                    ids.append(self.tokenizer.require_token_id(item))
+                elif item:
+                    spans.append(EmbeddingSpan(len(ids), rows[:item]))
+                    ids += [filler] * item
+                    rows = rows[item:]
         if max(ids, default=0) >= self.table_size:
             message = "The prompt has a token that the model's decoder lacks."
             raise InvalidRequestError(message, param="messages")
@@ -139,19 +148,6 @@ class PromptBuilder:
         name = json.dumps(self.tokenizer.escape(tools.named), ensure_ascii=False)
         rest = f' {name}, "arguments":' if tools.named else ""
         return self.tokenizer.encode(f'{CALL}\n{{"name":{rest}')
-
-    def _append_clip(
-        self, placeholder: int, rows: Rows, ids: list[int], spans: list[EmbeddingSpan]
-    ) -> None:
-        # Any id would do under a span, and some models have no embedding for their placeholder.
-        filler = placeholder if placeholder < self.table_size else min(self.stop_ids)
-        for item in self.prompt_format.layout(len(rows)):
-            if isinstance(item, str):
-                ids.append(self.tokenizer.require_token_id(item))
-            elif item:
-                spans.append(EmbeddingSpan(len(ids), rows[:item]))
-                ids += [filler] * item
-                rows = rows[item:]
 
     def _render(self, turns: Sequence[Turn], tools: Tools, thinking: bool | None) -> str:
         # Arguments with more values than the context has tokens would take seconds to parse, only

@@ -35,6 +35,9 @@ class PromptFormat:
 
     placeholder = ""
     """The token that stands for a clip."""
+    clip_template = "{}"
+    """How a clip appears in a message, with braces for its placeholder."""
+    part_separator = ""
     stop_tokens: tuple[str, ...] = ()
     """In addition to those that the checkpoint names."""
     tokens_per_second: float = 12
@@ -51,7 +54,8 @@ class PromptFormat:
 
     def content(self, parts: Sequence[str | AudioPlaceholder]) -> str:
         """A message's text."""
-        return "".join(part if isinstance(part, str) else self.placeholder for part in parts)
+        clip = self.clip_template.format(self.placeholder)
+        return self.part_separator.join(part if isinstance(part, str) else clip for part in parts)
 
     def layout(self, rows: int) -> list[int | str]:
         """What replaces a clip's placeholder: runs of that many embeddings, with tokens between."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F  # noqa: N812
-from torch import Tensor, nn
+from torch import Tensor
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import AudioClip
@@ -26,11 +26,11 @@ from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
-_CPU_GROUPS = BatchLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
-_GPU_GROUPS = BatchLimits(frames=480 * FRAMES_PER_SECOND, padding=5 * FRAMES_PER_SECOND)
+_CPU_LIMITS = BatchLimits(frames=60 * FRAMES_PER_SECOND, padding=2 * FRAMES_PER_SECOND)
+_GPU_LIMITS = BatchLimits(frames=480 * FRAMES_PER_SECOND, padding=5 * FRAMES_PER_SECOND)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MelChunk:
     mel: Tensor
     """[bins, frames]"""
@@ -47,7 +47,7 @@ class ChunkedTower(ABC):
         self._dtype = choose_accurate_dtype(runtime)
         self._precision: torch.dtype = getattr(torch, self._dtype)
         self._log_mel = LogMel(mel_bins).to(runtime.device)
-        self._limits = _CPU_GROUPS if runtime.on_cpu else _GPU_GROUPS
+        self._limits = _CPU_LIMITS if runtime.on_cpu else _GPU_LIMITS
         self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 16)
         self.variant: str = self._dtype
 
@@ -72,32 +72,24 @@ class ChunkedTower(ABC):
             raise InvalidRequestError("the audio is empty", code="invalid_audio")
         self._runtime.between_steps()
         device = self._runtime.device
-        chunks_by_clip = [
-            list(self._split_chunks(to_device(clip.samples, device))) for clip in clips
-        ]
-        rows = iter(
-            self._encode_chunks([chunk for clip_chunks in chunks_by_clip for chunk in clip_chunks])
-        )
-        joined = [
-            torch.cat(list(itertools.islice(rows, len(clip_chunks)))).float()
-            for clip_chunks in chunks_by_clip
-        ]
+        by_clip = [list(self._split_chunks(to_device(clip.samples, device))) for clip in clips]
+        rows = self._encode_chunks(list(itertools.chain.from_iterable(by_clip)))
+        joined = [torch.cat([rows[chunk] for chunk in chunks]).float() for chunks in by_clip]
         return [{"embeddings": each} for each in to_host(joined)]
 
-    def _encode_chunks(self, chunks: Sequence[MelChunk]) -> list[Tensor]:
-        rows: dict[int, Tensor] = {}
+    def _encode_chunks(self, chunks: Sequence[MelChunk]) -> dict[MelChunk, Tensor]:
+        rows: dict[MelChunk, Tensor] = {}
         for members in batch_by_length([chunk.mel.shape[1] for chunk in chunks], self._limits):
-            rows.update(zip(members, self._encode_group([chunks[i] for i in members]), strict=True))
-        return [rows[index] for index in range(len(chunks))]
+            rows |= self._encode_batch([chunks[index] for index in members])
+        return rows
 
-    def _encode_group(self, chunks: Sequence[MelChunk]) -> list[Tensor]:
+    def _encode_batch(self, chunks: Sequence[MelChunk]) -> dict[MelChunk, Tensor]:
         inputs = [self._embed(chunk) for chunk in chunks]
         keys = [chunk.keys or len(x) for chunk, x in zip(chunks, inputs, strict=True)]
-        outputs = self._layers(inputs, keys)
-        return [
-            self._project(states[: len(x)])[: chunk.tokens]
-            for chunk, x, states in zip(chunks, inputs, outputs, strict=True)
-        ]
+        return {
+            chunk: self._project(states[: len(x)])[: chunk.tokens]
+            for chunk, x, states in zip(chunks, inputs, self._layers(inputs, keys), strict=True)
+        }
 
     def _mel(self, samples: Tensor, frames: int, keep: int | None = None) -> Tensor:
         """Computed in float32, whatever the network's precision."""
@@ -105,12 +97,7 @@ class ChunkedTower(ABC):
         return mel.to(self._precision)
 
     def _load(self, build: Callable[[], N], checkpoint: Checkpoint, prefix: str) -> N:
-        network = load_network(build, checkpoint, prefix, self._runtime, self._dtype)
-        if self._runtime.on_cpu:
-            layers: Sequence[nn.Module] = getattr(network, "layers", ())
-            for layer in layers:
-                layer.register_forward_pre_hook(lambda *_: self._runtime.between_steps())
-        return network
+        return load_network(build, checkpoint, prefix, self._runtime, self._dtype)
 
 
 def stack_rows(rows: Tensor, size: int) -> Tensor:

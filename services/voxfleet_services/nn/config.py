@@ -1,8 +1,12 @@
-"""The config.json of a Whisper-like encoder. This module does not need torch."""
+"""The config.json of an audio encoder. This module does not need torch."""
 
-from typing import Literal
+from abc import abstractmethod
+from typing import Literal, Self
 
 from pydantic import BaseModel, PositiveInt
+
+from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_shared.messages import MAX_CLIP_S
 
 FRAMES_PER_SECOND = 100
 POSITIONS_PER_SECOND = 50
@@ -22,3 +26,23 @@ class EncoderConfig(BaseModel):
 class WhisperEncoderConfig(EncoderConfig):
     model_type: Literal["whisper"] = "whisper"
     activation_function: Literal["gelu"] = "gelu"
+
+
+class TowerConfig(BaseModel):
+    """The config of a checkpoint whose audio tower feeds an LLM."""
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        return checkpoint.read_config(cls)
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def tokens_per_second(self) -> float: ...
+
+    @property
+    def clip_seconds(self) -> float:
+        return MAX_CLIP_S

@@ -59,11 +59,9 @@ def compact_linear(name: str, weight: Tensor, bias: Tensor) -> Callable[[Tensor]
     """A layer that is not int8 is stored in float16, as trained, and computed in float32."""
     if name in _QUANTIZED_LAYERS and weight.numel() >= _MIN_INT8_WEIGHTS:
         return Int8Linear(weight, bias).forward
-    packed, multiply = (
-        _FBGEMM.linear_prepack_fp16(weight, bias),
-        _FBGEMM.linear_dynamic_fp16,
-    )
-    return lambda x: multiply.default(x, packed)
+    packed = _FBGEMM.linear_prepack_fp16(weight, bias)
+    multiply = _FBGEMM.linear_dynamic_fp16.default
+    return lambda x: multiply(x, packed)
 
 
 def quantize_feed_forward(network: nn.Module) -> None:
@@ -106,10 +104,6 @@ class PackedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         product: Tensor = _ONEDNN._linear_pointwise(x, self._packed, self._bias, "none", [], "")
         return product
-
-
-def pack_linears(network: nn.Module) -> None:
-    replace_linears(network, PackedLinear)
 
 
 def replace_linears(

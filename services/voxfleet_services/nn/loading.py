@@ -65,6 +65,9 @@ def load_network(
     network.eval().requires_grad_(False)
     if dtype == "int8":
         quantize_feed_forward(network)
+    if runtime.on_cpu:  # An encoder's pass takes seconds there, so each layer counts as a step.
+        for layer in getattr(network, "layers", ()):
+            layer.register_forward_pre_hook(lambda *_: runtime.between_steps())
     return network
 
 

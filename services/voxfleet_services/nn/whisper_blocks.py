@@ -1,8 +1,6 @@
 """Whisper's encoder, with the published tensor names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
 
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
@@ -11,27 +9,6 @@ from voxfleet_services.nn.config import EncoderConfig
 from voxfleet_services.nn.cpu_kernels import attend_in_blocks, prefers_onednn
 
 FRAMES_PER_POSITION = 2
-
-
-@dataclass(frozen=True)
-class EncoderShape:
-    mel_bins: int
-    positions: int
-    width: int
-    heads: int
-    hidden: int
-    layers: int
-
-    @classmethod
-    def of(cls, config: EncoderConfig) -> Self:
-        return cls(
-            mel_bins=config.num_mel_bins,
-            positions=config.max_source_positions,
-            width=config.d_model,
-            heads=config.encoder_attention_heads,
-            hidden=config.encoder_ffn_dim,
-            layers=config.encoder_layers,
-        )
 
 
 class SelfAttention(nn.Module):
@@ -59,13 +36,13 @@ class SelfAttention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, shape: EncoderShape) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.self_attn_layer_norm = nn.LayerNorm(shape.width)
-        self.self_attn = SelfAttention(shape.width, shape.heads)
-        self.final_layer_norm = nn.LayerNorm(shape.width)
-        self.fc1 = nn.Linear(shape.width, shape.hidden)
-        self.fc2 = nn.Linear(shape.hidden, shape.width)
+        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        self.self_attn = SelfAttention(config.d_model, config.encoder_attention_heads)
+        self.final_layer_norm = nn.LayerNorm(config.d_model)
+        self.fc1 = nn.Linear(config.d_model, config.encoder_ffn_dim)
+        self.fc2 = nn.Linear(config.encoder_ffn_dim, config.d_model)
 
     def forward(self, x: Tensor, score_bias: Tensor | None) -> Tensor:
         x = x + self.self_attn(self.self_attn_layer_norm(x), score_bias)
@@ -76,11 +53,11 @@ class EncoderLayer(nn.Module):
 class WhisperBlocks(nn.Module):
     """The stem and the layers, for encoders that have their own positions and last norm."""
 
-    def __init__(self, shape: EncoderShape) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.conv1 = nn.Conv1d(shape.mel_bins, shape.width, 3, padding=1)
-        self.conv2 = nn.Conv1d(shape.width, shape.width, 3, FRAMES_PER_POSITION, padding=1)
-        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.layers))
+        self.conv1 = nn.Conv1d(config.num_mel_bins, config.d_model, 3, padding=1)
+        self.conv2 = nn.Conv1d(config.d_model, config.d_model, 3, FRAMES_PER_POSITION, padding=1)
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
 
     def stem(self, mel: Tensor) -> Tensor:
         """[..., bins, frames] -> [..., frames / 2, width]"""
@@ -95,10 +72,10 @@ class WhisperBlocks(nn.Module):
 
 
 class WhisperEncoder(WhisperBlocks):
-    def __init__(self, shape: EncoderShape) -> None:
-        super().__init__(shape)
-        self.embed_positions = nn.Embedding(shape.positions, shape.width)
-        self.layer_norm = nn.LayerNorm(shape.width)
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.embed_positions = nn.Embedding(config.max_source_positions, config.d_model)
+        self.layer_norm = nn.LayerNorm(config.d_model)
 
     def forward(self, mel: Tensor) -> Tensor:
         """[batch, bins, frames] -> [batch, positions, width]"""

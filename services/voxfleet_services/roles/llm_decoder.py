@@ -1,36 +1,85 @@
-"""The decoder role on an LLM engine: chat and transcription."""
+"""The decoder role on an LLM engine: chat and transcription, resumed where they last stopped."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from voxfleet_services.engines.engine import Engine, LanguageModel
+from voxfleet_services.engines.engine import Engine, GenerationRequest, LanguageModel, TokenPrompt
 from voxfleet_services.engines.factory import open_engine
+from voxfleet_services.llm.detokenizer import ChatDetokenizer, TranscriptReader
 from voxfleet_services.llm.family import LlmFamily
-from voxfleet_services.llm.generation import (
-    GenerationPlan,
-    TextGenerator,
-    plan_chat,
-    plan_transcription,
-)
 from voxfleet_services.llm.prompt_builder import PromptBuilder, Rows
 from voxfleet_services.roles.handler import Handler, WorkerContext
 from voxfleet_services.roles.streaming import StreamingHandler
 from voxfleet_services.runtime.watchdog import with_watchdog
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.chat import AudioPlaceholder, ChatTask, Turn
-from voxfleet_shared.messages import Delta
+from voxfleet_shared.errors import InvalidRequestError, TooLongError
+from voxfleet_shared.messages import Delta, Finish, GenerativeTask, Sampling, Token
 from voxfleet_shared.transcription import TranscribeTask
 
+_MAX_FLUSH_INTERVAL_S = 1.0
+"""Flush this often even if no client is streaming, so that a worker's death loses little work."""
 _TASK: TypeAdapter[ChatTask | TranscribeTask] = TypeAdapter(ChatTask | TranscribeTask)
+
+
+@dataclass(frozen=True)
+class GenerationPlan:
+    prompt: TokenPrompt
+    sampling: Sampling
+    max_tokens: int | None
+    parser: ChatDetokenizer | TranscriptReader
+    eager: bool
+    forced_prefix: Sequence[int] = ()
+    """Tokens that the output is forced to start with."""
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt.ids) + len(self.forced_prefix)
+
+
+def plan_chat(builder: PromptBuilder, task: ChatTask, clips: Sequence[Rows]) -> GenerationPlan:
+    if unknown := [each for each in task.sampling.logit_bias if each >= builder.table_size]:
+        raise InvalidRequestError(
+            f"logit_bias names token {unknown[0]}, but the model has {builder.table_size}.",
+            param="logit_bias",
+        )
+    prompt = builder.build(task.turns, clips, task.tools, task.thinking)
+    with_logprobs = task.sampling.logprobs is not None
+    parser = ChatDetokenizer(builder.tokenizer, prompt.ids, task.stop, task.tools, with_logprobs)
+    forced_prefix = builder.forced_prefix(task.tools)
+    return GenerationPlan(prompt, task.sampling, task.max_tokens, parser, task.eager, forced_prefix)
+
+
+def plan_transcription(
+    builder: PromptBuilder, task: TranscribeTask, clips: Sequence[Rows]
+) -> GenerationPlan:
+    prompt_format, decoding = builder.prompt_format, task.decoding
+    prompt = builder.build(prompt_format.transcription(decoding), clips)
+    detokenizer = ChatDetokenizer(
+        builder.tokenizer, prompt.ids, with_logprobs=decoding.with_logprobs
+    )
+    return GenerationPlan(
+        prompt,
+        Sampling(temperature=decoding.temperature, logprobs=0),
+        prompt_format.token_budget(task.seconds),
+        TranscriptReader(detokenizer, prompt_format.transcript_parser(task), decoding),
+        eager=True,
+    )
 
 
 @contextlib.asynccontextmanager
 async def open_llm_decoder(family: LlmFamily, worker: WorkerContext) -> AsyncIterator[Handler]:
-    checkpoint, compute = worker.model.checkpoint, worker.runtime.compute
+    checkpoint, config, compute = (
+        worker.model.checkpoint,
+        worker.model.config,
+        worker.runtime.compute,
+    )
     backbone = family.backbone(checkpoint)
     assert backbone  # Or the model would have no such role.
     prompt_format = family.prompt_format(checkpoint)
@@ -38,9 +87,7 @@ async def open_llm_decoder(family: LlmFamily, worker: WorkerContext) -> AsyncIte
     builder = await compute(lambda: PromptBuilder(checkpoint, prompt_format, size, context))
     folder = await compute(backbone.loadable_folder)
     model = LanguageModel(folder, backbone.checkpoint.source, context, backbone.vllm_args)
-    async with open_engine(
-        model, worker.model.config, worker.runtime, checkpoint.cache_dir
-    ) as engine:
+    async with open_engine(model, config, worker.runtime, checkpoint.cache_dir) as engine:
         yield LlmDecoder(engine, builder, worker)
 
 
@@ -48,10 +95,7 @@ class LlmDecoder(StreamingHandler):
     def __init__(self, engine: Engine, builder: PromptBuilder, worker: WorkerContext) -> None:
         super().__init__(engine, worker)
         self._builder = builder
-        context = worker.model.card.context
-        self._generator = TextGenerator(
-            engine, context, builder.stop_ids, worker.runtime.heartbeat.set
-        )
+        self._context = worker.model.card.context
 
     async def check(self) -> None:
         width = self._worker.model.card.width
@@ -59,16 +103,70 @@ class LlmDecoder(StreamingHandler):
             turns=(Turn(role="user", parts=(AudioPlaceholder() if width else "Hi",)),), max_tokens=2
         )
         clips = [np.zeros((1, width), np.float32)] if width else []
-        async for _ in self._generator.generate(self._plan(task, clips), task):
+        async for _ in self._generate(self._plan(task, clips), task):
             pass
 
     async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
         task = _TASK.validate_json(claim.payload)
         clips = [(await self._worker.store.get(name))["embeddings"] for name in task.input_tensors]
         plan = await asyncio.to_thread(with_watchdog(lambda: self._plan(task, clips)))
-        return self._generator.generate(plan, task)
+        return self._generate(plan, task)
 
     def _plan(self, task: ChatTask | TranscribeTask, clips: Sequence[Rows]) -> GenerationPlan:
         if isinstance(task, ChatTask):
             return plan_chat(self._builder, task, clips)
         return plan_transcription(self._builder, task, clips)
+
+    async def _generate(self, plan: GenerationPlan, task: GenerativeTask) -> AsyncGenerator[Delta]:
+        """Only the last delta has the ending, and the token that ends the output."""
+        parser, budget, released = plan.parser, self._budget(plan), task.released
+        previous = [*(Token(id=token_id) for token_id in plan.forced_prefix), *released]
+
+        def replay() -> None:
+            for token in previous:
+                parser.read(token)
+            if released:
+                parser.take()
+
+        if released:  # Replaying a long output with logprobs takes seconds.
+            await asyncio.to_thread(replay)
+        else:
+            replay()
+        count, unsent, sent_at = len(released), list[Token](), time.monotonic()
+        ids, stop_ids = [token.id for token in previous], self._builder.stop_ids
+        request = GenerationRequest(
+            plan.prompt, plan.sampling, budget - count, stop_ids, ids, cache_salt=task.cache_salt
+        )
+        async with contextlib.aclosing(self._engine.generate(request)) as steps:
+            async for tokens in steps:
+                self._worker.runtime.heartbeat.set()
+                for token in tokens:
+                    count += 1
+                    unsent.append(token)
+                    if not (stopped := token.id in stop_ids):
+                        parser.read(token)
+                    if (complete := stopped or parser.is_done) or count >= budget:
+                        yield parser.take(unsent, _finish(plan, count, cut_off=not complete))
+                        return
+                is_overdue = time.monotonic() - sent_at > _MAX_FLUSH_INTERVAL_S
+                if is_overdue or (plan.eager and parser.has_output):
+                    yield parser.take(unsent)
+                    unsent, sent_at = [], time.monotonic()
+        yield parser.take(unsent, _finish(plan, count, cut_off=True))
+
+    def _budget(self, plan: GenerationPlan) -> int:
+        if (length := plan.prompt_tokens) >= self._context:
+            raise TooLongError(
+                f"The prompt takes {length} tokens, and the model's context holds {self._context}, "
+                "the reply included."
+            )
+        return min(self._context - length, plan.max_tokens or self._context)
+
+
+def _finish(plan: GenerationPlan, output_tokens: int, cut_off: bool) -> Finish:
+    return Finish(
+        cut_off=cut_off,
+        prompt_tokens=plan.prompt_tokens,
+        audio_tokens=sum(len(span.rows) for span in plan.prompt.spans),
+        output_tokens=output_tokens,
+    )

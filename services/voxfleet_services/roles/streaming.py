@@ -20,6 +20,7 @@ class StreamingHandler(ABC):
     def __init__(self, engine: Engine, worker: WorkerContext) -> None:
         self.concurrency = engine.capacity
         self.variant = engine.variant
+        self._engine = engine
         self._worker = worker
 
     async def run(self, batch: Sequence[Claim]) -> list[TaskResult]:

@@ -39,14 +39,8 @@ class CosyVoice2(SpeechTokenFamily):
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         config.CosyVoice2Config.read(checkpoint)
-        return ModelCard(
-            family=self.name,
-            source=checkpoint.source,
-            weights=config.with_weights(checkpoint, *_WEIGHTS).digest,
-            roles=self.roles,
-            capabilities=self.capabilities,
-            languages=("en", "zh", "ja", "ko"),
-        )
+        digest = config.with_weights(checkpoint, *_WEIGHTS).digest
+        return self._card(checkpoint, digest, languages=("en", "zh", "ja", "ko"))
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         from voxfleet_services.families.cosyvoice2.llm.weights import export_speech_model

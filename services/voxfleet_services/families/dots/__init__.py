@@ -34,13 +34,12 @@ class DotsPromptFormat(PromptFormat):
 class Dots(LlmFamily):
     name = "dots"
     model_types = ("dots3_note",)
-    settings = (*LlmFamily.settings, "cuda_graphs")
+    tower_config = DotsConfig
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
-        needs_decoder = Role.DECODER in roles
-        return (
-            super().downloads(roles) if needs_decoder else [(*self.metadata_files, *_TOWER_FILES)]
-        )
+        if Role.DECODER in roles:
+            return super().downloads(roles)
+        return [(*self.metadata_files, *_TOWER_FILES)]
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return super().is_complete(_role_weights(role, checkpoint), role)
@@ -58,9 +57,6 @@ class Dots(LlmFamily):
 
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
         return DotsPromptFormat(DotsConfig.read(checkpoint))
-
-    def tower_config(self, checkpoint: Checkpoint) -> DotsConfig:
-        return DotsConfig.read(checkpoint)
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.dots.tower import DotsTower

@@ -1,11 +1,10 @@
 """The parts of a Dots3-Note checkpoint's configuration that are used."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
-from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.config import FRAMES_PER_SECOND, EncoderConfig
+from voxfleet_services.nn.config import FRAMES_PER_SECOND, EncoderConfig, TowerConfig
 
 STEM_STRIDE = 8
 """Three convolutions each halve both time and frequency."""
@@ -39,12 +38,8 @@ class DotsAudioConfig(BaseModel):
     audio_comp_end: str
 
 
-class DotsConfig(BaseModel):
+class DotsConfig(TowerConfig):
     audio_config: DotsAudioConfig
-
-    @classmethod
-    def read(cls, checkpoint: Checkpoint) -> Self:
-        return checkpoint.read_config(cls)
 
     @property
     def width(self) -> int:

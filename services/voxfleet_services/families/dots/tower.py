@@ -12,24 +12,23 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.dots.config import STEM_STRIDE, DotsAudioConfig, DotsConfig
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk
-from voxfleet_services.nn.config import FRAMES_PER_SECOND
+from voxfleet_services.nn.config import FRAMES_PER_SECOND, EncoderConfig
 from voxfleet_services.nn.logmel import HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import EncoderShape, SelfAttention
+from voxfleet_services.nn.whisper_blocks import SelfAttention
 from voxfleet_services.runtime import Runtime
 
 _NORM_EPSILON = 1e-6
-
 _SCOPE = "audio_encoder."
 
 
 class DotsEncoderLayer(nn.Module):
-    def __init__(self, shape: EncoderShape) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.self_attn_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
-        self.self_attn = SelfAttention(shape.width, shape.heads)
-        self.final_layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
-        self.fc1 = nn.Linear(shape.width, 2 * shape.hidden)
-        self.fc2 = nn.Linear(shape.hidden, shape.width)
+        self.self_attn_layer_norm = nn.RMSNorm(config.d_model, _NORM_EPSILON)
+        self.self_attn = SelfAttention(config.d_model, config.encoder_attention_heads)
+        self.final_layer_norm = nn.RMSNorm(config.d_model, _NORM_EPSILON)
+        self.fc1 = nn.Linear(config.d_model, 2 * config.encoder_ffn_dim)
+        self.fc2 = nn.Linear(config.encoder_ffn_dim, config.d_model)
 
     def forward(
         self, x: Tensor, score_bias: Tensor | None, rotate: Callable[[Tensor], Tensor]
@@ -43,18 +42,21 @@ class DotsEncoderLayer(nn.Module):
 class DotsSpeechEncoder(nn.Module):
     def __init__(self, config: DotsAudioConfig) -> None:
         super().__init__()
-        shape = EncoderShape.of(config.whisper_config)
+        encoder = config.whisper_config
         channels = config.downsample_hidden_size
-        bands = math.ceil(shape.mel_bins / STEM_STRIDE)
+        bands = math.ceil(encoder.num_mel_bins / STEM_STRIDE)
         self.conv2d1 = nn.Conv2d(1, channels, 3, stride=2, padding=1)
         self.conv2d2 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
         self.conv2d3 = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
-        self.conv_out = nn.Linear(channels * bands, shape.width, bias=False)
-        self.layers = nn.ModuleList(DotsEncoderLayer(shape) for _ in range(shape.layers))
-        self.layer_norm = nn.RMSNorm(shape.width, _NORM_EPSILON)
+        self.conv_out = nn.Linear(channels * bands, encoder.d_model, bias=False)
+        self.layers = nn.ModuleList(
+            DotsEncoderLayer(encoder) for _ in range(encoder.encoder_layers)
+        )
+        self.layer_norm = nn.RMSNorm(encoder.d_model, _NORM_EPSILON)
         rope = config.rope_parameters
         self._theta = rope.rope_theta
-        self._pairs = int(shape.width // shape.heads * rope.partial_rotary_factor) // 2
+        head_dim = encoder.d_model // encoder.encoder_attention_heads
+        self._pairs = int(head_dim * rope.partial_rotary_factor) // 2
 
     def stem(self, mel: Tensor) -> Tensor:
         """[bins, frames] -> [frames / 8, width]"""

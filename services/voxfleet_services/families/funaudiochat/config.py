@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.config import POSITIONS_PER_SECOND, EncoderConfig
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND, EncoderConfig, TowerConfig
 
 POSITIONS_PER_ROW = 2
 ROWS_PER_SECOND = POSITIONS_PER_SECOND // POSITIONS_PER_ROW
@@ -36,7 +36,7 @@ class _Preprocessor(BaseModel):
     chunk_length: PositiveInt = 300
 
 
-class FunAudioChatConfig(BaseModel):
+class FunAudioChatConfig(TowerConfig):
     audio_config: FunAudioConfig
     preprocessor: _Preprocessor = _Preprocessor()
 
@@ -56,5 +56,5 @@ class FunAudioChatConfig(BaseModel):
         return ROWS_PER_SECOND / self.audio_config.group_size
 
     @property
-    def max_seconds(self) -> int:
+    def clip_seconds(self) -> int:
         return self.preprocessor.chunk_length

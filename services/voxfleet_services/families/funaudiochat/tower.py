@@ -20,7 +20,7 @@ from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
 from voxfleet_services.nn.config import FRAMES_PER_SECOND
 from voxfleet_services.nn.logmel import FFT_SAMPLES, HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperBlocks
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperBlocks
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -30,7 +30,7 @@ _MAX_TIMESCALE = 10_000
 
 class ContinuousEncoder(WhisperBlocks):
     def __init__(self, config: FunAudioConfig) -> None:
-        super().__init__(EncoderShape.of(config))
+        super().__init__(config)
         self.ln_post = nn.LayerNorm(config.d_model)
         self.proj = nn.Linear(config.d_model, config.output_dim)
 
@@ -80,7 +80,7 @@ class FunAudioChatTower(ChunkedTower):
         self._layers = BatchedLayers(self._encoder.attend, audio.n_window, audio.d_model)
         positions = sinusoids(audio.n_window, audio.d_model)
         self._positions = positions.to(runtime.device, self._precision)
-        self._max_seconds = config.max_seconds
+        self._max_seconds = config.clip_seconds
         self._group_size = audio.group_size
         self._window_frames = audio.n_window * FRAMES_PER_POSITION
         self._window_tokens = audio.n_window // (POSITIONS_PER_ROW * audio.group_size)

@@ -5,10 +5,10 @@ from typing import Self
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.config import POSITIONS_PER_SECOND, WhisperEncoderConfig
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND, TowerConfig, WhisperEncoderConfig
 
 
-class _Decoder(BaseModel):
+class _MossTextConfig(BaseModel):
     hidden_size: PositiveInt
     rms_norm_eps: float = 1e-6
 
@@ -18,9 +18,9 @@ class _Processor(BaseModel):
     time_marker_every_seconds: NonNegativeInt = 2
 
 
-class MossConfig(BaseModel):
+class MossConfig(TowerConfig):
     audio_config: WhisperEncoderConfig
-    text_config: _Decoder
+    text_config: _MossTextConfig
     audio_merge_size: PositiveInt = 4
     """How many of the encoder's positions make one token."""
     processor: _Processor = _Processor()

@@ -10,23 +10,23 @@ from voxfleet_services.families.moss.config import MossConfig
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
 from voxfleet_services.nn.logmel import HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 
 
 class MossTower(ChunkedTower):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         config = MossConfig.read(checkpoint)
-        shape = EncoderShape.of(config.audio_config)
-        super().__init__(runtime, shape.mel_bins)
+        audio = config.audio_config
+        super().__init__(runtime, audio.num_mel_bins)
         self._encoder = self._load(
-            lambda: WhisperEncoder(shape), checkpoint, "model.whisper_encoder."
+            lambda: WhisperEncoder(audio), checkpoint, "model.whisper_encoder."
         )
         self._adaptor = self._load(lambda: _adaptor(config), checkpoint, "model.vq_adaptor.layers.")
         self._layers = BatchedLayers(
-            self._encoder.attend, shape.positions, shape.width, always_full=True
+            self._encoder.attend, audio.max_source_positions, audio.d_model, always_full=True
         )
-        self._window_frames = shape.positions * FRAMES_PER_POSITION
+        self._window_frames = audio.max_source_positions * FRAMES_PER_POSITION
         self._merge_size = config.audio_merge_size
 
     def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]:

@@ -27,14 +27,8 @@ class Piper(Family):
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         library = VoiceLibrary(checkpoint)
-        return ModelCard(
-            family=self.name,
-            source=checkpoint.source,
-            weights=library.digest(),
-            roles=self.roles,
-            capabilities=self.capabilities,
-            voices=library.by_language(),
-            stock_voices=library.stock,
+        return self._card(
+            checkpoint, library.digest(), voices=library.by_language(), stock_voices=library.stock
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:

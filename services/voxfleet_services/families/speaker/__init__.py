@@ -34,16 +34,10 @@ class SpeakerEmbedding(Family):
         return list(_single_file_checkpoint(checkpoint).weight_names)
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
-        return ModelCard(
-            family=self.name,
-            source=checkpoint.source,
-            weights=_single_file_checkpoint(checkpoint).digest,
-            roles=self.roles,
-            capabilities=self.capabilities,
-            window_seconds=_SPAN_S,
-            clustering_threshold=_RESEMBLYZER_THRESHOLD
-            if checkpoint.has(_RESEMBLYZER)
-            else _ONNX_THRESHOLD,
+        threshold = _RESEMBLYZER_THRESHOLD if checkpoint.has(_RESEMBLYZER) else _ONNX_THRESHOLD
+        digest = _single_file_checkpoint(checkpoint).digest
+        return self._card(
+            checkpoint, digest, window_seconds=_SPAN_S, clustering_threshold=threshold
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:

@@ -3,7 +3,6 @@
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.ultravox.config import UltravoxConfig
 from voxfleet_services.family import Tower
-from voxfleet_services.llm.backbone import Backbone
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompt_format import PromptFormat, hints
 from voxfleet_services.runtime import Runtime
@@ -27,7 +26,7 @@ class UltravoxPromptFormat(PromptFormat):
 class Ultravox(LlmFamily):
     name = "ultravox"
     model_types = ("ultravox",)
-    settings = (*LlmFamily.settings, "cuda_graphs")
+    tower_config = UltravoxConfig
 
     def references(self, checkpoint: Checkpoint) -> dict[str, str]:
         config = checkpoint.read_json("config.json")
@@ -37,14 +36,8 @@ class Ultravox(LlmFamily):
             named |= {} if config.get("text_config") else {"text_config": described_at}
         return named
 
-    def embedded_backbone(self, checkpoint: Checkpoint) -> Backbone:
-        return Backbone.nested(checkpoint, "language_model.model.", "language_model.lm_head.")
-
     def prompt_format(self, checkpoint: Checkpoint) -> PromptFormat:
         return UltravoxPromptFormat()
-
-    def tower_config(self, checkpoint: Checkpoint) -> UltravoxConfig:
-        return UltravoxConfig.read(checkpoint)
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.ultravox.tower import UltravoxTower

@@ -6,26 +6,18 @@ from pydantic import BaseModel, PositiveInt, field_validator
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.llm.backbone import DEFAULT_WIDTH
-from voxfleet_services.nn.config import POSITIONS_PER_SECOND, WhisperEncoderConfig
+from voxfleet_services.nn.config import POSITIONS_PER_SECOND, TowerConfig, WhisperEncoderConfig
 
 
 class _Lora(BaseModel):
     r: int = 0
 
 
-class _Decoder(BaseModel):
+class _UltravoxTextConfig(BaseModel):
     hidden_size: PositiveInt = DEFAULT_WIDTH
 
 
-class _InlineTower(BaseModel):
-    audio_config: WhisperEncoderConfig
-
-
-class _InlineDecoder(BaseModel):
-    text_config: _Decoder
-
-
-class _OwnSettings(BaseModel):
+class UltravoxConfig(TowerConfig):
     hidden_size: PositiveInt = 4096
     """The projector's, not the decoder's."""
     stack_factor: PositiveInt = 8
@@ -36,6 +28,8 @@ class _OwnSettings(BaseModel):
     audio_latency_block_size: None = None
     audio_model_lora_config: _Lora | None = None
     text_model_lora_config: _Lora | None = None
+    audio_config: WhisperEncoderConfig
+    text_config: _UltravoxTextConfig
 
     @field_validator("audio_model_lora_config", "text_model_lora_config")
     @classmethod
@@ -44,24 +38,15 @@ class _OwnSettings(BaseModel):
             raise ValueError("a LoRA adapter must be merged into the weights first")
         return lora
 
-
-class UltravoxConfig(_OwnSettings):
-    audio_config: WhisperEncoderConfig
-    text_config: _Decoder
-
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
         """Prefer a referenced model's own config, since an inline copy may be incomplete."""
-        own = checkpoint.read_config(_OwnSettings)
+        values = checkpoint.read_json("config.json")
         if tower := checkpoint.parts.get("tower"):
-            audio = tower.read_config(WhisperEncoderConfig)
-        else:
-            audio = checkpoint.read_config(_InlineTower).audio_config
+            values["audio_config"] = tower.read_config(WhisperEncoderConfig)
         if decoder := checkpoint.parts.get("decoder") or checkpoint.parts.get("text_config"):
-            text = decoder.read_config(_Decoder)
-        else:
-            text = checkpoint.read_config(_InlineDecoder).text_config
-        return cls(**dict(own), audio_config=audio, text_config=text)
+            values["text_config"] = decoder.read_config(_UltravoxTextConfig)
+        return checkpoint.validate(cls, values, "config.json")
 
     @property
     def width(self) -> int:

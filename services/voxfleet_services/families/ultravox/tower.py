@@ -11,7 +11,7 @@ from voxfleet_services.families.ultravox.config import UltravoxConfig
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
 from voxfleet_services.nn.logmel import HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 
 _OWN_ENCODER = "audio_tower."
@@ -41,14 +41,16 @@ class Projector(nn.Module):
 class UltravoxTower(ChunkedTower):
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         config = UltravoxConfig.read(checkpoint)
-        shape = EncoderShape.of(config.audio_config)
-        super().__init__(runtime, shape.mel_bins)
-        self._encoder = self._load(lambda: WhisperEncoder(shape), *_encoder_weights(checkpoint))
+        audio = config.audio_config
+        super().__init__(runtime, audio.num_mel_bins)
+        self._encoder = self._load(lambda: WhisperEncoder(audio), *_encoder_weights(checkpoint))
         self._projector = self._load(
             lambda: Projector(config), checkpoint, "multi_modal_projector."
         )
-        self._layers = BatchedLayers(self._encoder.attend, shape.positions, shape.width)
-        self._window_frames = shape.positions * FRAMES_PER_POSITION
+        self._layers = BatchedLayers(
+            self._encoder.attend, audio.max_source_positions, audio.d_model
+        )
+        self._window_frames = audio.max_source_positions * FRAMES_PER_POSITION
         self._stack_factor = config.stack_factor
 
     def _split_chunks(self, samples: Tensor) -> Iterator[MelChunk]:

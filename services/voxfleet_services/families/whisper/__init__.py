@@ -30,11 +30,9 @@ class Whisper(Family):
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
         config = WhisperConfig.read(checkpoint)
         unsupported = None if config.translates else Capability.TRANSLATION
-        return ModelCard(
-            family=self.name,
-            source=checkpoint.source,
-            weights=checkpoint.digest,
-            roles=self.roles,
+        return self._card(
+            checkpoint,
+            checkpoint.digest,
             capabilities=tuple(each for each in self.capabilities if each is not unsupported),
             asr=AsrArchitecture.ENCODER_DECODER,
             languages=tuple(WhisperTokenizer(checkpoint, config).languages),

@@ -5,14 +5,12 @@ mostly reflects the audio at its position, so a phrase's slice of them gives its
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from voxfleet_services.families.whisper.decoders.decoder import Decoder, Indices
-from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
+from voxfleet_services.families.whisper.decoders.decoder import Decoder, Indices, W
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_shared.transcription import TranscribeTask
 
@@ -34,37 +32,31 @@ class DetectedLanguage:
     """The phrases before which the language changes."""
 
 
-class LanguageDetector:
-    def __init__(self, decoder: Decoder[Any], tokenizer: WhisperTokenizer, positions: int) -> None:
-        self._positions = np.arange(positions)
-        self._decoder = decoder
-        self._tokenizer = tokenizer
+def detect_language(
+    decoder: Decoder[W], window: W, task: TranscribeTask, known: Collection[str], length: int
+) -> DetectedLanguage:
+    """`known` holds the model's languages, and `length` is the window's, in positions."""
+    candidates = task.decoding.languages or tuple(known)
+    if len(candidates) == 1:
+        return DetectedLanguage(candidates[0], 1.0)
 
-    def detect(self, window: Any, task: TranscribeTask) -> DetectedLanguage:
-        candidates = task.decoding.languages or tuple(self._tokenizer.languages)
-        if len(candidates) == 1:
-            return DetectedLanguage(candidates[0], 1.0)
-        whole = self._probabilities(window, candidates)
-        language = _likeliest(whole)
-        groups = _group_phrases(task.phrases)
-        if len(groups) < 2:
-            return DetectedLanguage(language, whole[language])
-        verdicts = []
-        for group in groups:
-            seconds = task.phrases[group[0]][0], task.phrases[group[-1]][1]
-            first, last = (round(each * POSITIONS_PER_SECOND) for each in seconds)
-            own = np.concatenate([self._positions[first:last], self._positions[-_TAIL_POSITIONS:]])
-            probabilities = self._probabilities(window, candidates, own)
-            verdicts.append((group[0], _slice_language(probabilities, language)))
-        changes = tuple(at for (_, a), (at, b) in itertools.pairwise(verdicts) if a != b)
-        return DetectedLanguage(language, whole[language], changes)
-
-    def _probabilities(
-        self, window: Any, candidates: Sequence[str], positions: Indices | None = None
-    ) -> Probabilities:
-        by_code = self._decoder.detect_language(window, positions)
+    def probabilities(positions: Indices | None = None) -> Probabilities:
+        by_code = decoder.detect_language(window, positions)
         total = sum(by_code[code] for code in candidates) or 1.0
         return {code: by_code[code] / total for code in candidates}
+
+    language = _likeliest(whole := probabilities())
+    groups = _group_phrases(task.phrases)
+    if len(groups) < 2:
+        return DetectedLanguage(language, whole[language])
+    positions, slices = np.arange(length), []
+    for group in groups:
+        seconds = task.phrases[group[0]][0], task.phrases[group[-1]][1]
+        first, last = (round(each * POSITIONS_PER_SECOND) for each in seconds)
+        own = np.concatenate([positions[first:last], positions[-_TAIL_POSITIONS:]])
+        slices.append((group[0], _slice_language(probabilities(own), language)))
+    changes = tuple(at for (_, a), (at, b) in itertools.pairwise(slices) if a != b)
+    return DetectedLanguage(language, whole[language], changes)
 
 
 def _likeliest(probabilities: Probabilities) -> str:

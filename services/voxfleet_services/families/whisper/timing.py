@@ -69,11 +69,11 @@ class _TokenRun:
 
 
 def group_into_words(
-    tokens: Sequence[int], spellings: Sequence[bytes], boundaries: Sequence[float]
+    tokens: Sequence[int], token_bytes: Sequence[bytes], boundaries: Sequence[float]
 ) -> list[Word]:
-    """`spellings` are the tokens' bytes, and token n lasts from boundary n to the next."""
+    """Token n lasts from boundary n to the next."""
     words: list[_TokenRun] = []
-    for piece in _whole_characters(spellings):
+    for piece in _whole_characters(token_bytes):
         if not words or _starts_word(words[-1].text, piece.text):
             words.append(piece)
             continue
@@ -93,13 +93,13 @@ def group_into_words(
     ]
 
 
-def _whole_characters(spellings: Sequence[bytes]) -> Iterator[_TokenRun]:
+def _whole_characters(token_bytes: Sequence[bytes]) -> Iterator[_TokenRun]:
     """The shortest runs of tokens that do not end inside a character."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
     text, first = "", 0
-    for stop, spelling in enumerate(spellings, 1):
-        text += decoder.decode(spelling)
-        if text and (not decoder.getstate()[0] or stop == len(spellings)):
+    for stop, data in enumerate(token_bytes, 1):
+        text += decoder.decode(data)
+        if text and (not decoder.getstate()[0] or stop == len(token_bytes)):
             yield _TokenRun(text, first, stop, stop)
             text, first = "", stop
 

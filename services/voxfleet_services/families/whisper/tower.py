@@ -23,7 +23,7 @@ from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.nn.cuda_graphs import GraphedForward, batch_buckets
 from voxfleet_services.nn.loading import choose_dtype, load_network, to_device, to_host
 from voxfleet_services.nn.logmel import LogMel
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, EncoderShape, WhisperEncoder
+from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperEncoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
@@ -61,28 +61,25 @@ def thin_padding(seconds: float, window_positions: int) -> ThinnedPadding | None
 
 class WhisperTower:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        shape = EncoderShape.of(WhisperConfig.read(checkpoint))
+        config = WhisperConfig.read(checkpoint)
         dtype = choose_dtype(runtime)
         self._network = load_network(
-            lambda: WhisperEncoder(shape), checkpoint, "model.encoder.", runtime, dtype
+            lambda: WhisperEncoder(config), checkpoint, "model.encoder.", runtime, dtype
         )
         self._length_step = 1
         if cpu_kernels.prefers_onednn(self._network.conv1.weight):
-            cpu_kernels.pack_linears(self._network)
+            cpu_kernels.replace_linears(self._network, cpu_kernels.PackedLinear)
             self._length_step = _LENGTH_STEP
         self._captured = GraphedForward(self._network)
-        self._log_mel = LogMel(shape.mel_bins).to(runtime.device)
+        self._log_mel = LogMel(config.num_mel_bins).to(runtime.device)
         # NumPy has no bfloat16, and normalised states fit float16 just as well.
         self._output_dtype = torch.float32 if dtype == "float32" else torch.float16
-        self._positions = shape.positions
+        self._positions = config.max_source_positions
         self._runtime = runtime
         self._fast_path = runtime.on_cpu if runtime.fast_path is None else runtime.fast_path
         # One clip already fills a CPU, and the sooner it is out, the sooner the decoder starts.
         self.batch_size = runtime.batch_size or (1 if runtime.on_cpu else 16)
         self.variant = f"{dtype}, fast path" if self._fast_path else str(dtype)
-        if runtime.on_cpu:
-            for layer in self._network.layers:
-                layer.register_forward_pre_hook(lambda *_: runtime.between_steps())
 
     def warm_up(self) -> None:
         stem = self._network.conv1

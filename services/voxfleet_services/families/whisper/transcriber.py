@@ -18,9 +18,9 @@ from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
 from voxfleet_services.families.whisper.decoders.decoder import Decoder, DecodingResult
 from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
-from voxfleet_services.families.whisper.language import DetectedLanguage, LanguageDetector
+from voxfleet_services.families.whisper.language import DetectedLanguage, detect_language
 from voxfleet_services.families.whisper.timing import group_into_words
-from voxfleet_services.families.whisper.tokenizer import WhisperPrompter, WhisperTokenizer
+from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
 from voxfleet_services.nn.cpu_kernels import has_int8
 from voxfleet_services.runtime import Runtime
@@ -57,9 +57,6 @@ class WhisperTranscriber:
         self._config = WhisperConfig.read(checkpoint)
         self._tokenizer = WhisperTokenizer(checkpoint, self._config)
         self._decoder = self._load_decoder(checkpoint, runtime)
-        positions = self._config.max_source_positions
-        self._detector = LanguageDetector(self._decoder, self._tokenizer, positions)
-        self._prompter = WhisperPrompter(self._config, self._tokenizer)
         self._no_timestamps = self._tokenizer.special_token("notimestamps")
         self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 16)
         self.variant = self._decoder.variant
@@ -96,15 +93,16 @@ class WhisperTranscriber:
 
     def _prepare(self, window: EncodedWindow) -> _DecodingTask:
         task, repeats = window.task, window.embeddings.get("repeats")
-        previous_text = self._prompter.previous_text(task.decoding)
+        previous_text = self._tokenizer.previous_text(task.decoding)
         states = window.embeddings["states"].astype(np.float32, copy=False)
         if not np.isfinite(states).all():
             raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
         approximate = repeats is not None
         repeats = np.ones(len(states), int) if repeats is None else repeats
         loaded = self._decoder.load_states(states, repeats)
-        detection = self._detector.detect(loaded, task)
-        sot_sequence = self._prompter.sot_sequence(task.decoding, detection.language)
+        known, length = self._tokenizer.languages, self._config.max_source_positions
+        detection = detect_language(self._decoder, loaded, task, known, length)
+        sot_sequence = self._tokenizer.sot_sequence(task.decoding, detection.language)
         # Alignment needs two more positions, for <|notimestamps|> and <|endoftext|>.
         max_tokens = self._config.max_target_positions - len(previous_text) - len(sot_sequence) - 2
         budget = min(max_tokens, failures.token_budget(task.seconds))
@@ -155,19 +153,19 @@ class WhisperTranscriber:
     def _words(self, item: _DecodingTask, tokens: list[int]) -> list[Word]:
         # Without the previous text, which has no audio and would only blur the times.
         boundaries = self._decoder.align(item.window, item.sot_sequence, tokens, item.task.seconds)
-        return group_into_words(tokens, self._spellings(tokens), boundaries)
+        return group_into_words(tokens, self._token_bytes(tokens), boundaries)
 
     def _logprobs(self, item: _DecodingTask, tokens: list[int]) -> tuple[TokenLogprob, ...]:
         prefix = item.previous_text + item.sot_sequence
         probabilities = self._decoder.score(item.window, prefix, tokens)
         return tuple(
             TokenLogprob(
-                token=spelling.decode(errors="replace"),
-                bytes=tuple(spelling),
+                token=data.decode(errors="replace"),
+                bytes=tuple(data),
                 logprob=math.log(max(probability, _MIN_PROBABILITY)),
             )
-            for spelling, probability in zip(self._spellings(tokens), probabilities, strict=True)
+            for data, probability in zip(self._token_bytes(tokens), probabilities, strict=True)
         )
 
-    def _spellings(self, tokens: list[int]) -> list[bytes]:
+    def _token_bytes(self, tokens: list[int]) -> list[bytes]:
         return [self._tokenizer.to_bytes([token]) for token in tokens]

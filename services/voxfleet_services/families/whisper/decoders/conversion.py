@@ -11,7 +11,7 @@ from typing import Any
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.decoder import read_weights
+from voxfleet_services.families.whisper.decoders.decoder import fuse_linears, read_weights
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 
 _FORMAT = 1
@@ -77,12 +77,7 @@ class _Converter:
             self._fill_linear(linear, [f"{name}.{part}_proj" for part in group.split()])
 
     def _fill_linear(self, spec: Any, names: list[str]) -> None:
-        import torch
-
-        weights = [self._weights[f"{name}.weight"] for name in names]
-        no_bias = weights[0].new_zeros(len(weights[0]))
-        spec.weight = torch.cat(weights)
-        spec.bias = torch.cat([self._weights.get(f"{name}.bias", no_bias) for name in names])
+        spec.weight, spec.bias = fuse_linears(self._weights, names)
 
     def _fill_norm(self, spec: Any, name: str) -> None:
         spec.gamma, spec.beta = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

@@ -1,6 +1,6 @@
 """The protocol that both runtimes of the decoder implement, and the weights that they load."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -62,6 +62,17 @@ def positions_in(seconds: float) -> int:
 def read_weights(checkpoint: Checkpoint, config: WhisperConfig) -> dict[str, "Tensor"]:
     tensors = checkpoint.tensors(_shapes(config))
     return {name.removeprefix(_WEIGHT_PREFIX): tensor for name, tensor in tensors.items()}
+
+
+def fuse_linears(
+    weights: Mapping[str, "Tensor"], names: Sequence[str]
+) -> tuple["Tensor", "Tensor"]:
+    """One weight and bias for projections that share an input. A key projection has no bias."""
+    import torch
+
+    matrices = [weights[f"{name}.weight"] for name in names]
+    no_bias = matrices[0].new_zeros(len(matrices[0]))
+    return torch.cat(matrices), torch.cat([weights.get(f"{name}.bias", no_bias) for name in names])
 
 
 def _shapes(config: WhisperConfig) -> dict[str, tuple[int, ...]]:

@@ -13,6 +13,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 from voxfleet_services.families.whisper.config import WhisperConfig
+from voxfleet_services.families.whisper.decoders.decoder import fuse_linears
 
 Linear = Callable[[Tensor], Tensor]
 MakeLinear = Callable[[str, Tensor, Tensor], Linear]
@@ -28,6 +29,8 @@ class EncoderStates:
         self.scores = make_linear("states", states, repeats.log())
         no_bias = torch.zeros(states.shape[1])
         self.weighted_sum = make_linear("states", states.T.contiguous(), no_bias)
+        self.queries: dict[tuple[int, ...], Tensor] = {}
+        """The cross-attention queries of each complete text, keyed by its prompt and tokens."""
 
 
 @dataclass
@@ -152,8 +155,5 @@ class _Weights:
         return torch.unflatten(self.tensors[self.prefix + name], 0, (heads, -1))
 
     def linear(self, *names: str) -> Linear:
-        """Fuses the projections named, which must share an input."""
-        weights = [self.tensors[f"{self.prefix}{name}.weight"] for name in names]
-        no_bias = torch.zeros(len(weights[0]))
-        biases = [self.tensors.get(f"{self.prefix}{name}.bias", no_bias) for name in names]
-        return self.make_linear(names[0], torch.cat(weights), torch.cat(biases))
+        fused = fuse_linears(self.tensors, [self.prefix + name for name in names])
+        return self.make_linear(names[0], *fused)

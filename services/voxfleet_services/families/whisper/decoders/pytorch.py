@@ -6,7 +6,6 @@ cross-attention queries from generation, so aligning a complete, unprompted text
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -32,13 +31,6 @@ _RESCORED_TOKENS = 4
 """The logits of this many top tokens are recomputed with the unquantised weights."""
 
 
-@dataclass(frozen=True)
-class _LoadedWindow:
-    encoded: EncoderStates
-    queries: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
-    """The cross-attention queries of each complete text, keyed by its prompt and tokens."""
-
-
 class TorchDecoder:
     def __init__(
         self,
@@ -62,20 +54,18 @@ class TorchDecoder:
         self._suppressed_at_start = self._suppressed + at_start
 
     @torch.inference_mode()
-    def load_states(self, states: States, repeats: Indices) -> _LoadedWindow:
+    def load_states(self, states: States, repeats: Indices) -> EncoderStates:
         self._runtime.between_steps()
-        encoded = EncoderStates(torch.tensor(states), torch.tensor(repeats), self._make_linear)
-        return _LoadedWindow(encoded)
+        return EncoderStates(torch.tensor(states), torch.tensor(repeats), self._make_linear)
 
     @torch.inference_mode()
     def detect_language(
-        self, window: _LoadedWindow, positions: Indices | None = None
+        self, window: EncoderStates, positions: Indices | None = None
     ) -> dict[str, float]:
-        encoded = window.encoded
         if positions is not None:
-            rows = torch.repeat_interleave(encoded.repeats)[torch.tensor(positions)]
-            encoded = EncoderStates(encoded.states[rows], torch.ones_like(rows), self._make_linear)
-        [state], _ = self._teacher_force(encoded, [self._sot])
+            rows = torch.repeat_interleave(window.repeats)[torch.tensor(positions)]
+            window = EncoderStates(window.states[rows], torch.ones_like(rows), self._make_linear)
+        [state], _ = self._teacher_force(window, [self._sot])
         languages = self._tokenizer.languages
         probabilities = (self._head[list(languages.values())] @ state).softmax(-1)
         return dict(zip(languages, probabilities.tolist(), strict=True))
@@ -83,13 +73,13 @@ class TorchDecoder:
     @torch.inference_mode()
     def generate(
         self,
-        windows: Sequence[_LoadedWindow],
+        windows: Sequence[EncoderStates],
         prompts: Sequence[list[int]],
         max_tokens: int,
         temperature: float,
     ) -> list[DecodingResult]:
         kv_cache = self._network.new_kv_cache(len(windows), len(prompts[0]) + max_tokens)
-        states = self._network(torch.tensor(prompts), [it.encoded for it in windows], kv_cache)
+        states = self._network(torch.tensor(prompts), windows, kv_cache)
         start = prompts[0].index(self._sot)
         no_speech = self._logits(states[:, start]).softmax(-1)[:, self._no_timestamps - 1]
         tokens: list[list[int]] = [[] for _ in windows]
@@ -109,26 +99,26 @@ class TorchDecoder:
                 break
             for row, [token] in zip(active, chosen.tolist(), strict=True):
                 tokens[row].append(token)
-            states = self._network(chosen, [windows[row].encoded for row in active], kv_cache)
+            states = self._network(chosen, [windows[row] for row in active], kv_cache)
         results = zip(tokens, logprobs.tolist(), no_speech.tolist(), strict=True)
         return [DecodingResult(ids, total / (len(ids) + 1), prob) for ids, total, prob in results]
 
     @torch.inference_mode()
     def align(
-        self, window: _LoadedWindow, prefix: list[int], tokens: list[int], seconds: float
+        self, window: EncoderStates, prefix: list[int], tokens: list[int], seconds: float
     ) -> list[float]:
         ids = (*prefix, self._no_timestamps, *tokens)
         if (queries := window.queries.get(ids)) is None:
-            _, queries = self._teacher_force(window.encoded, ids)
-        scores = self._network.cross_attn_scores(window.encoded, queries, self._config.timing_heads)
+            _, queries = self._teacher_force(window, ids)
+        scores = self._network.cross_attn_scores(window, queries, self._config.timing_heads)
         # Only the padding after the audio is ever thinned, so these rows are positions.
         costs = -alignment_matrix(scores[..., : positions_in(seconds)])[len(prefix) :]
         return [position / POSITIONS_PER_SECOND for position in dtw(costs.numpy())]
 
     @torch.inference_mode()
-    def score(self, window: _LoadedWindow, prefix: list[int], tokens: list[int]) -> list[float]:
+    def score(self, window: EncoderStates, prefix: list[int], tokens: list[int]) -> list[float]:
         ids = [*prefix, self._no_timestamps, *tokens[:-1]]
-        states, _ = self._teacher_force(window.encoded, ids)
+        states, _ = self._teacher_force(window, ids)
         logits = F.linear(states[len(prefix) :], self._head[: self._tokenizer.eot])
         return logits.softmax(-1)[range(len(tokens)), tokens].tolist()
 
