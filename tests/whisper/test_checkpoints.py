@@ -14,6 +14,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import AudioClip, EncodedWindow
 from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.config import ModelConfig
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
@@ -31,9 +32,11 @@ def located(folder):
 def run(folder):
     model = located(folder)
     family, checkpoint = model.family, model.checkpoint
-    [embeddings] = family.load_tower(checkpoint, Runtime()).encode([AudioClip(audio.speak())])
+    [embeddings] = family.load_tower(checkpoint, Runtime(cores=Cores(1))).encode(
+        [AudioClip(audio.speak())]
+    )
     task = TranscribeTask(embeddings="", seconds=5, decoding=DecodingOptions(with_words=True))
-    transcriber = family.load_asr_decoder(checkpoint, Runtime())
+    transcriber = family.load_asr_decoder(checkpoint, Runtime(cores=Cores(1)))
     return transcriber.transcribe([EncodedWindow(task, embeddings)])[0]
 
 
@@ -79,6 +82,7 @@ def test_other_layouts_transcribe(folder, rearrange):
 def test_other_shapes_run_with_random_weights(folder, shape, capabilities, languages):
     torch.manual_seed(0)
     small = {"d_model": 96, "encoder_layers": 2, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
+    small |= {"max_target_positions": 16}  # Random weights generate until these run out.
     WhisperForConditionalGeneration(WhisperConfig(**small | shape)).save_pretrained(folder)
     model = located(folder)
     card = model.family.describe(model.checkpoint)

@@ -19,6 +19,7 @@ from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.cpu_kernels import Int8Linear, has_int8
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 
 START = [50258, 50259, 50359]
 PROMPT = [*START, 50363]
@@ -28,12 +29,12 @@ TEXTS = (audio.SENTENCE, "Hello.", "We walked to the river. Then it began to rai
 def torch_decoder(tiny, dtype):
     config = WhisperConfig.read(tiny.checkpoint)
     tokenizer = WhisperTokenizer(tiny.checkpoint, config)
-    return TorchDecoder(tiny.checkpoint, config, tokenizer, Runtime(dtype=dtype))
+    return TorchDecoder(tiny.checkpoint, config, tokenizer, Runtime(dtype=dtype, cores=Cores(1)))
 
 
 @pytest.fixture(scope="module")
 def encoded(tiny):
-    tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32"))
+    tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32", cores=Cores(1)))
     return tower.encode([AudioClip(audio.speak(text)) for text in TEXTS])
 
 
@@ -42,7 +43,7 @@ def both(tiny, encoded):
     """Each decoder, with the windows as it has loaded them."""
     tokenizer = WhisperTokenizer(tiny.checkpoint, WhisperConfig.read(tiny.checkpoint))
     theirs = CTranslate2Decoder(
-        convert_decoder(tiny.checkpoint), tokenizer, Runtime(dtype="float32")
+        convert_decoder(tiny.checkpoint), tokenizer, Runtime(dtype="float32", cores=Cores(1))
     )
     decoders = (torch_decoder(tiny, "float32"), theirs)
     return [(it, [it.load_states(**each) for each in encoded]) for it in decoders]

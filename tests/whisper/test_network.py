@@ -9,6 +9,7 @@ from tests.support import audio
 from voxfleet_services.family import AudioClip, EncodedWindow
 from voxfleet_services.nn.logmel import LogMel
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.transcription import DecodingOptions, TranscribeTask
 
@@ -23,7 +24,9 @@ def distance(found, expected):
 
 
 def encoded(model, *clips, **runtime):
-    return model.family.load_tower(model.checkpoint, Runtime(**runtime)).encode(clips)
+    return model.family.load_tower(model.checkpoint, Runtime(cores=Cores(1), **runtime)).encode(
+        clips
+    )
 
 
 def window(embeddings, **decoding):
@@ -44,7 +47,7 @@ def states(reference):
 
 @pytest.fixture(scope="module")
 def transcriber(tiny):
-    return tiny.family.load_asr_decoder(tiny.checkpoint, Runtime(dtype="float32"))
+    return tiny.family.load_asr_decoder(tiny.checkpoint, Runtime(dtype="float32", cores=Cores(1)))
 
 
 @pytest.mark.parametrize("bins", [80, 128])
@@ -88,7 +91,7 @@ def test_bfloat16_stays_close_to_float32(tiny, exact):
 
 
 def test_rows_added_to_round_a_length_change_nothing(tiny, monkeypatch):
-    tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32"))
+    tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32", cores=Cores(1)))
     clips = [AudioClip(audio.speak())]
     [expected] = tower.encode(clips)
     monkeypatch.setattr(tower, "_length_step", 500)
