@@ -71,6 +71,15 @@ class Word(BusMessage):
     tokens: tuple[int, ...] = ()
 
 
+class Scores(NamedTuple):
+    """Whisper's scores. `verbose_json` must have them, so a model without any shows the zeros."""
+
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    compression_ratio: float = 0.0
+    no_speech_prob: float = 0.0
+
+
 class DecodedText(BusMessage):
     """What any kind of decoder can say of a window."""
 
@@ -80,14 +89,9 @@ class DecodedText(BusMessage):
     words: tuple[Word, ...] = ()
     logprobs: tuple[TokenLogprob, ...] = ()
 
-
-class Scores(NamedTuple):
-    """Whisper's scores. `verbose_json` must have them, so a model without any shows the zeros."""
-
-    temperature: float = 0.0
-    avg_logprob: float = 0.0
-    compression_ratio: float = 0.0
-    no_speech_prob: float = 0.0
+    @property
+    def scores(self) -> Scores | None:
+        return None
 
 
 class DecodingFailure(StrEnum):

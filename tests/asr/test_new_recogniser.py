@@ -34,7 +34,7 @@ class MinimalRecogniser:
     def transcribe(self, client, windows, decoding):
         async def decode(window):
             reply = await client.decode(window, decoding, TypeAdapter(DecodedText), exact=True)
-            yield Hypothesis(window, reply.text, reply.language, reply.words)
+            yield Hypothesis(window, reply)
 
         return client.map_windows(decode, windows)
 

@@ -15,13 +15,14 @@ from voxfleet_gateway.asr.transcript import Hypothesis, Transcript, to_passage
 from voxfleet_gateway.asr.words import estimate_words, fit_to_speech, split_segments
 from voxfleet_gateway.schemas.transcription import CueLimits
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.transcription import DecodingOptions, Word
+from voxfleet_shared.transcription import DecodedText, DecodingOptions, Scores, TimedSegment, Word
 
 
 def passage(texts, step=0.3, language="en", script=ChineseScript.SIMPLIFIED, at=0, previous=None):
     words = [Word(text=text, start=n * step, end=(n + 1) * step) for n, text in enumerate(texts)]
     window = AudioWindow(at, np.zeros(30 * 16_000, np.float32), ((0, 937),))
-    return to_passage(Hypothesis(window, "".join(texts), language, words), script, previous)
+    result = DecodedText(text="".join(texts), language=language, words=words)
+    return to_passage(Hypothesis(window, result), script, previous)
 
 
 def transcript(*passages):
@@ -141,7 +142,8 @@ def test_estimated_words_fill_their_segment_in_any_script():
 
 def test_parts_of_a_passage_share_out_the_tokens_that_no_word_owns():
     window = AudioWindow(0, np.zeros(16_000, np.float32), ())
-    said = Hypothesis(window, "four six ten", span=(0, 1), tokens=(1, 2, 3, 4, 5, 6))
-    whole = to_passage(said, ChineseScript.SIMPLIFIED, None)
+    scores = {"language": "en", "language_probability": 1, **Scores()._asdict()}
+    segment = TimedSegment(text="four six ten", start=0, end=1, tokens=range(1, 7), **scores)
+    whole = to_passage(Hypothesis(window, segment), ChineseScript.SIMPLIFIED, None)
     parts = [(each.text, each.tokens) for each in (whole.part(0, 1), whole.part(1, 3))]
     assert parts == [("four", (1, 2)), (" six ten", (3, 4, 5, 6))]

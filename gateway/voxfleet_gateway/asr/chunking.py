@@ -36,6 +36,8 @@ class AudioWindow:
     samples: Samples
     phrases: tuple[Span, ...]
     """Where the VAD found speech, counted from the window's start."""
+    embeddings: Embeddings | None = None
+    """A client's own. The samples then only give the length, and the window is never split."""
 
     @property
     def start_seconds(self) -> float:
@@ -64,10 +66,6 @@ class AudioWindow:
 
     def normalised_samples(self) -> Samples:
         return np.ascontiguousarray(normalise_gain(self.samples))
-
-    def clip(self) -> Samples | Embeddings:
-        """The input for the model."""
-        return self.normalised_samples()
 
     def between(self, start_s: float, end_s: float) -> "AudioWindow":
         """The part between two times from the window's start."""
@@ -156,10 +154,11 @@ class VadChunker:
         elif pauses:
             start, end = _best_pause(pauses, self._max_frames)
         else:
-            return _quietest_frame(
-                self._samples, 2 * self._max_frames // 3, self._max_frames - _TAIL
-            )
+            return self._forced_cut()
         return min(start + _TAIL, (start + end) // 2, self._max_frames)
+
+    def _forced_cut(self) -> int:
+        return _quietest_frame(self._samples, 2 * self._max_frames // 3, self._max_frames - _TAIL)
 
     def _drop(self, frames: int) -> None:
         self._first_frame += frames
@@ -187,7 +186,7 @@ class ContiguousChunker(VadChunker):
         if pauses := [(start, end) for start, end in late if start < end]:
             start, end = _best_pause(pauses, self._max_frames)
             return max((start + end) // 2, end - _TAIL)
-        return _quietest_frame(self._samples, 2 * self._max_frames // 3, self._max_frames - _TAIL)
+        return self._forced_cut()
 
 
 def _pauses(phrases: Sequence[Span]) -> list[Span]:
@@ -207,17 +206,7 @@ def _quietest_frame(samples: Samples, first: int, last: int) -> int:
     return first + 2 + int(np.convolve(levels, np.ones(4), "valid").argmin())
 
 
-@dataclass(frozen=True)
-class EmbeddingsWindow(AudioWindow):
-    """A client's own embeddings. The samples only give the length, and it is never split."""
-
-    embeddings: Embeddings
-
-    def clip(self) -> Embeddings:
-        return self.embeddings
-
-
-def split_embeddings(embeddings: Embeddings, max_seconds: float) -> Iterator[EmbeddingsWindow]:
+def split_embeddings(embeddings: Embeddings, max_seconds: float) -> Iterator[AudioWindow]:
     """The windows are of equal length, since embeddings do not show where the pauses are."""
     rate, length = embeddings.tokens_per_second, len(embeddings.rows)
     count = math.ceil(length / math.ceil(max_seconds * rate))
@@ -225,4 +214,4 @@ def split_embeddings(embeddings: Embeddings, max_seconds: float) -> Iterator[Emb
         name = embeddings.name if count == 1 else f"{embeddings.name}:{start}:{end}"
         part = Embeddings(name, embeddings.rows[start:end], rate)
         silence = np.zeros(round(part.seconds * SAMPLE_RATE), np.float32)
-        yield EmbeddingsWindow(round(start / rate / FRAME_SECONDS), silence, (), part)
+        yield AudioWindow(round(start / rate / FRAME_SECONDS), silence, (), part)

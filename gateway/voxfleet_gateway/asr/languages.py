@@ -21,6 +21,7 @@ _NAMES: dict[str, str] = {
 _CODES = {name: code for code, name in _NAMES.items()}
 # Names and codes in common use that the Unicode database has under others.
 _CODES |= {"bengali": "bn", "mandarin": "zh", "cmn": "zh", "nb": "no", "fil": "tl"}
+_converter = functools.cache(opencc.OpenCC)
 
 
 class ChineseScript(StrEnum):
@@ -31,7 +32,7 @@ class ChineseScript(StrEnum):
     HONG_KONG = "s2hk"
 
     def convert(self, text: str) -> str:
-        return str(_converter(self).convert(text))
+        return str(_converter(self.value).convert(text))
 
 
 _SCRIPTS = {
@@ -43,11 +44,6 @@ _SCRIPTS = {
     "cn": ChineseScript.SIMPLIFIED,
     "sg": ChineseScript.SIMPLIFIED,
 }
-
-
-@functools.cache
-def _converter(script: ChineseScript) -> opencc.OpenCC:
-    return opencc.OpenCC(script.value)
 
 
 def language_name(code: str) -> str:

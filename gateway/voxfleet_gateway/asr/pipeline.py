@@ -9,14 +9,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from voxfleet_gateway.asr.diarization import pipeline as diarization
 from voxfleet_gateway.asr.diarization.embeddings import read_enrolment_audio
 from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
-from voxfleet_gateway.asr.diarization.pipeline import (
-    channel_labels,
-    diarize,
-    diarize_by_channel,
-    find_speaker_model,
-)
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
 from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
@@ -27,7 +22,6 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas.notices import SPEAKERS_UNLINKED, Notice
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability
 
 _LARGE_UPLOAD_BYTES = 8 << 20
 
@@ -49,9 +43,9 @@ async def validate_request(
     if isinstance(source, Embeddings):
         _check_needs_no_audio(request)
         return [request.model]
-    hints, model = request.speakers, await find_speaker_model(backend, request)
+    hints, model = request.speakers, await diarization.find_speaker_model(backend, request)
     if hints and hints.by_channel:
-        channel_labels(hints.names, source.channel_count)
+        diarization.channel_labels(hints.names, source.channel_count)
     elif hints and model:
         await read_enrolment_audio(backend, hints.names, hints.references)
     return [request.model, model] if model else [request.model]
@@ -67,21 +61,16 @@ async def transcribe(
         async for passage in results:
             passages.append(passage)
             yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)
-    if isinstance(source, Embeddings):
-        seconds, damage = source.seconds, []
-    else:
-        seconds = source.decoded_seconds
-        damage = [Notice("damaged_audio", message) for message in source.damage]
+    damage = [Notice("damaged_audio", message) for message in source.damage]
     notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
-    yield Transcript(tuple(passages), seconds, request.decoding, notices)
+    yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, notices)
 
 
 async def transcribe_whole(
     backend: Backend, request: TranscriptionRequest, audio: Samples | AudioSource
 ) -> Transcript:
-    events = transcribe(
-        backend, request, InMemoryAudio(audio) if isinstance(audio, np.ndarray) else audio
-    )
+    source = InMemoryAudio(audio) if isinstance(audio, np.ndarray) else audio
+    events = transcribe(backend, request, source)
     [transcript] = [event async for event in events if isinstance(event, Transcript)]
     return transcript
 
@@ -93,12 +82,11 @@ async def transcribe_to_text(
 
 
 def _check_needs_no_audio(request: TranscriptionRequest) -> None:
-    has_own_labels = Capability.DIARIZATION in request.model.card.capabilities
     if request.chunking:
         need, param = "Voice detection", "chunking_strategy"
     elif request.speakers and request.speakers != NO_HINTS:
         need, param = "Counting, naming or separating speakers", "embedding_id"
-    elif request.speakers and not has_own_labels:
+    elif request.speakers and not request.has_own_labels:
         need, param = "Diarization with this model", "embedding_id"
     else:
         return
@@ -114,9 +102,9 @@ async def _passages(
         return _undiarized(transcriber, source)
     hints = transcriber.request.speakers
     if hints and hints.by_channel:
-        return diarize_by_channel(transcriber, hints.names, source)
-    if model := await find_speaker_model(transcriber.backend, transcriber.request):
-        return diarize(transcriber, model, source)
+        return diarization.diarize_by_channel(transcriber, hints.names, source)
+    if model := await diarization.find_speaker_model(transcriber.backend, transcriber.request):
+        return diarization.diarize(transcriber, model, source)
     return _undiarized(transcriber, source)
 
 

@@ -1,6 +1,6 @@
 """What a caller asks of the ASR pipeline."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT, JobCheckpoint
@@ -47,6 +47,11 @@ class TranscriptionRequest:
     streamed: bool = False
     """Speakers are then labelled along the way, and not at the end of the recording."""
 
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether the ASR model labels speakers itself."""
+        return Capability.DIARIZATION in self.model.card.capabilities
+
     @classmethod
     def from_form(cls, form: TranslationForm, model: ServedModel) -> Self:
         vad, card = form.chunking_strategy, model.card
@@ -56,7 +61,16 @@ class TranscriptionRequest:
         keywords = tuple(keyword.strip() for keyword in form.keywords if keyword.strip())
         by_words = form.wants_speakers and Capability.DIARIZATION not in card.capabilities
         estimates_words = (form.wants_words or by_words) and not recogniser_for(model).times_words
-        request = cls(
+        speakers = None
+        if isinstance(form, TranscriptionForm) and form.wants_speakers:
+            speakers = SpeakerHints(
+                form.num_speakers or form.min_speakers or NO_HINTS.min_speakers,
+                form.num_speakers or form.max_speakers or NO_HINTS.max_speakers,
+                tuple(form.known_speaker_names),
+                tuple(form.known_speaker_references),
+                form.by_channel,
+            )
+        return cls(
             model,
             DecodingOptions(
                 capability=form.capability,
@@ -73,16 +87,6 @@ class TranscriptionRequest:
                 *[notices.LANGUAGE_IGNORED] * bool(tags and not card.languages),
                 *[notices.WORDS_ESTIMATED] * estimates_words,
             ),
-        )
-        if not isinstance(form, TranscriptionForm):
-            return request
-        hints = SpeakerHints(
-            form.num_speakers or form.min_speakers or NO_HINTS.min_speakers,
-            form.num_speakers or form.max_speakers or NO_HINTS.max_speakers,
-            tuple(form.known_speaker_names),
-            tuple(form.known_speaker_references),
-            form.by_channel,
-        )
-        return replace(
-            request, streamed=form.stream, speakers=hints if form.wants_speakers else None
+            speakers=speakers,
+            streamed=isinstance(form, TranscriptionForm) and form.stream,
         )

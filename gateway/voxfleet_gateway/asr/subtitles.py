@@ -41,16 +41,14 @@ def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
 
 
 def cues(
-    transcript: Transcript, limits: CueLimits, label: Callable[[str], str] = lambda _: ""
+    transcript: Transcript, limits: CueLimits, label: Callable[[str | None], str] = lambda _: ""
 ) -> Iterator[Cue]:
     """`label` writes a speaker into the text, where it counts towards the limits."""
     groups = [
         (group, passage.speaker)
         for passage in transcript.passages
         for segment in split_segments(passage.words)
-        for group in _split_to_fit(
-            segment, limits, label(passage.speaker) if passage.speaker else ""
-        )
+        for group in _split_to_fit(segment, limits, label(passage.speaker))
     ]
     groups.sort(key=lambda group: group[0][0].start)  # Speakers may overlap.
     next_starts = [words[0].start for words, _ in groups[1:]] + [transcript.seconds]
@@ -61,8 +59,8 @@ def cues(
         yield Cue(start, min(end, start + limits.seconds), text, speaker)
 
 
-def _srt_label(speaker: str) -> str:
-    return f"{speaker.translate(_SRT_MARKUP)}:"
+def _srt_label(speaker: str | None) -> str:
+    return f"{speaker.translate(_SRT_MARKUP)}:" if speaker else ""
 
 
 def _voice_tag(cue: Cue) -> str:

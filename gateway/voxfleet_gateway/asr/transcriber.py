@@ -41,12 +41,12 @@ class RecordingTranscriber:
         client = AsrClient(self.backend, model, request.priority, request.checkpoint)
         results, passage = recogniser.transcribe(client, windows, request.decoding), None
         async with contextlib.aclosing(results):
-            async for result in results:
-                if isinstance(result, Gap):
-                    self.gaps.append(result)
-                elif result.text.strip():
-                    passage = to_passage(result, request.script, passage)
-                    yield passage, result.window
+            async for item in results:
+                if isinstance(item, Gap):
+                    self.gaps.append(item)
+                elif item.result.text.strip():
+                    passage = to_passage(item, request.script, passage)
+                    yield passage, item.window
 
     async def _audio_windows(
         self, source: AudioSource, chunker: VadChunker

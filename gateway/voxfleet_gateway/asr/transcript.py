@@ -7,14 +7,9 @@ recording's clock, and a transcript is the passages in order, with warnings of a
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import (
-    dataclass,
-    replace,
-)
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import (
-    Self,
-)
+from typing import Self
 
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.languages import CHINESE, ChineseScript
@@ -22,12 +17,7 @@ from voxfleet_gateway.asr.words import estimate_words, fit_to_speech, skip_pause
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.text import is_unspaced
-from voxfleet_shared.transcription import (
-    DecodingOptions,
-    Interval,
-    Scores,
-    Word,
-)
+from voxfleet_shared.transcription import DecodedText, DecodingOptions, Scores, TimedSegment, Word
 
 MIN_GAP_S = 1.5
 """Seconds of speech. Less may be a cough or a laugh."""
@@ -40,16 +30,7 @@ class Hypothesis:
     """What a model made of a window, or of part of one. Times count from the window's start."""
 
     window: AudioWindow
-    text: str
-    language: str = ""
-    words: Sequence[Word] = ()
-    logprobs: tuple[TokenLogprob, ...] = ()
-    scores: Scores | None = None
-    span: Interval | None = None
-    """Set by a model that times only whole segments. The words' times are then estimated."""
-    tokens: tuple[int, ...] = ()
-    """The tokens of such a segment, which no word owns."""
-    speaker: str | None = None
+    result: DecodedText
 
 
 @dataclass(frozen=True)
@@ -128,18 +109,20 @@ class Transcript:
 
 def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage | None) -> Passage:
     """Move a hypothesis to the recording's clock, and normalise its script and spacing."""
-    window = hypothesis.window
-    if hypothesis.span:
-        words = estimate_words(hypothesis.text, *hypothesis.span)
+    window, result = hypothesis.window, hypothesis.result
+    segment = result if isinstance(result, TimedSegment) else None
+    if segment:
+        start, end = segment.start, segment.end
+        words = estimate_words(result.text, start, end)
         times = [(word.start, word.end) for word in words]
     else:
-        words = [word for word in hypothesis.words if word.text.strip()]
+        start, end = 0, window.seconds
+        words = [word for word in result.words if word.text.strip()]
         times = fit_to_speech(words, window.phrase_seconds, window.seconds)
-    pieces = [word.text for word in words] or [hypothesis.text]
-    if hypothesis.language in CHINESE:
+    pieces = [word.text for word in words] or [result.text]
+    if result.language in CHINESE:
         pieces = _convert_script(pieces, script)
-    pieces = _normalise_spaces(pieces, previous)
-    offset, (start, end) = window.start_seconds, hypothesis.span or (0, window.seconds)
+    pieces, offset = _normalise_spaces(pieces, previous), window.start_seconds
     return Passage(
         text="".join(pieces),
         start=round(offset + start, 3),
@@ -148,12 +131,12 @@ def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage 
             Word(text=text, start=round(offset + a, 3), end=round(offset + b, 3), tokens=old.tokens)
             for old, text, (a, b) in zip(words, pieces, times, strict=False)
         ),
-        speaker=hypothesis.speaker,
-        language=hypothesis.language,
-        logprobs=hypothesis.logprobs,
-        scores=hypothesis.scores,
-        words_estimated=hypothesis.span is not None,
-        tokens=hypothesis.tokens,
+        speaker=segment.speaker if segment else None,
+        language=result.language,
+        logprobs=result.logprobs,
+        scores=result.scores,
+        words_estimated=segment is not None,
+        tokens=segment.tokens if segment else (),
     )
 
 

@@ -161,10 +161,8 @@ class AudioTrack:
     @property
     def damage(self) -> list[str]:
         positions = [f"{at} s" for at in self._damaged_at]
-        if len(positions) > _MAX_REPORTED_POSITIONS:
-            positions[_MAX_REPORTED_POSITIONS:] = [
-                f"and {len(positions) - _MAX_REPORTED_POSITIONS} more places"
-            ]
+        if (more := len(positions) - _MAX_REPORTED_POSITIONS) > 0:
+            positions[-more:] = [f"and {more} more places"]
         midway = f"Audio is damaged or missing at {', '.join(positions)}; the rest was read."
         return [midway] * bool(positions) + [self._truncation] * bool(self._truncation)
 

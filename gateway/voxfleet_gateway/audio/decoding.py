@@ -168,9 +168,8 @@ def _downmix(pieces: list[Samples], channel: int | None) -> Samples:
     channels[~(np.abs(channels) <= _MAX_SAMPLE)] = 0  # Also catches NaN.
     if channel is None:
         return to_mono(channels)
-    return (
-        channels[:, channel] if channel < channels.shape[1] else np.zeros(len(channels), np.float32)
-    )
+    length, count = channels.shape
+    return channels[:, channel] if channel < count else np.zeros(length, np.float32)
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,9 @@ class Embeddings:
     def seconds(self) -> float:
         return len(self.rows) / self.tokens_per_second
 
-    @property
-    def stated_seconds(self) -> float:
-        """Matches `Source`, so that the pipeline can take either."""
-        return self.seconds
+    # As in `AudioSource`, so that the pipeline can take either.
+    stated_seconds = decoded_seconds = seconds
+    damage = ()
 
 
 class _TensorHeader(BaseModel, strict=True):

@@ -93,12 +93,11 @@ class FileEncoder:
 
     def __init__(self, format: AudioFormat, file: BinaryIO | _StreamBuffer) -> None:
         spec = _FORMATS[format]
-        options = (
-            {"flush_packets": "1", **spec.stream_options} if isinstance(file, _StreamBuffer) else {}
-        )
-        self._file = file if isinstance(file, _StreamBuffer) else _GuardedFile(file)
         # `bitexact` leaves out the encoder's name, so a WAV header has its customary 44 bytes.
-        options = {"fflags": "bitexact", **options}
+        options = {"fflags": "bitexact"}
+        if isinstance(file, _StreamBuffer):
+            options |= {"flush_packets": "1", **spec.stream_options}
+        self._file = file if isinstance(file, _StreamBuffer) else _GuardedFile(file)
         self._container = av.open(self._file, "w", format=spec.muxer, container_options=options)
         stream = self._container.add_stream(
             spec.codec, OUTPUT_RATE, spec.codec_options, layout="mono"

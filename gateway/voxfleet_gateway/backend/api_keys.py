@@ -33,10 +33,7 @@ class Keyring:
         names = settings.key_names()
         self._names = {_digest(key.get_secret_value()): name for key, name in names.items()}
         self._secrets = store
-
-    @property
-    def has_keys(self) -> bool:
-        return bool(self._names)
+        self.has_keys = bool(names)
 
     async def authenticate(self, connection: HTTPConnection) -> Grant:
         presented = _presented_keys(connection)

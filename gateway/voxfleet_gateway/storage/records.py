@@ -69,9 +69,7 @@ class RecordStore:
         max_records: int = _MAX_RECORDS,
     ) -> None:
         """Records count against the quota of `key`. If that is None, each names its own `key`."""
-        self._folder = folder
-        self._prefix = prefix
-        self._ttl_s = ttl_s
+        self._folder, self._prefix, self._ttl_s = folder, prefix, ttl_s
         self._volume, self._key, self._max_records = volume, key, max_records
         self._names = re.compile(rf"{prefix}_[0-9a-f]{{32}}{re.escape(_SUFFIX)}")
         self._index = Index(folder, self._names, self._entry)
@@ -147,9 +145,8 @@ class RecordStore:
         except OSError:
             return None
         if not (record := _read(self._folder / name, with_tensors=False)):
-            return IndexEntry(
-                0, size, self._key or DEFAULT_KEY, "", sweep_at=0
-            )  # Read it again later.
+            # The next sweep reads it again.
+            return IndexEntry(0, size, self._key or DEFAULT_KEY, "", sweep_at=0)
         owner, group = self._owner_of(record), record.fields.get("name", "")
         listed = record.fields if record.expires_at == math.inf else None
         return IndexEntry(record.created_at, size, owner, group, record.expires_at, listed)

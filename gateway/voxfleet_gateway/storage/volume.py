@@ -91,9 +91,8 @@ class Volume:
         """Check the quota and reserve space for a write. Update the index before the block ends."""
         self.check_mounted()
         with self._quota_locks[key]:
-            used = self._reserved[key] + self.bytes_used(
-                key
-            )  # In this order, or a write may be missed.
+            # In this order, or a write may be missed.
+            used = self._reserved[key] + self.bytes_used(key)
             with self._reserved_lock:
                 others = self._reserved.total()
                 self.check_free_space(size + others)

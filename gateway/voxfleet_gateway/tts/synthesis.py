@@ -12,7 +12,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.tts.frontend.languages import main_script
-from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice
+from voxfleet_gateway.tts.voices.selection import Voice
 from voxfleet_shared.concurrency import ReadAhead
 from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
 from voxfleet_shared.speech import (
@@ -44,30 +44,31 @@ class ChunkRequest:
 
 
 async def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
-    voice = chunk.voice
-    if not voice.reference:
-        task = SynthesisTask(
+    voice, model, reference = chunk.voice, chunk.voice.model, chunk.voice.reference
+    vocoder = model.stage(Role.VOCODER)
+    if not reference:
+        built_in = SynthesisTask(
             text=chunk.text, voice=voice.name, or_default=chunk.or_default, ahead=not chunk.is_first
         )
-        vocoder = voice.model.stage(Role.VOCODER)
-        yield await backend.dispatcher.run(vocoder, task, _AUDIO, chunk.priority)
+        yield await backend.dispatcher.run(vocoder, built_in, _AUDIO, chunk.priority)
         return
-    async with contextlib.aclosing(_synthesise_cloned(backend, chunk, voice.reference)) as stream:
-        async for audio in stream:
-            yield audio
-
-
-async def _synthesise_cloned(
-    backend: Backend, chunk: ChunkRequest, reference: ReferenceAudio
-) -> AsyncGenerator[AudioChunk]:
-    model = chunk.voice.model
-    enrolment = await _enrolment_spec(backend.key, chunk.voice, reference)
+    name = await hash_audio(f"voice {backend.key} {model.card.weights}", reference.samples)
+    enrolment = TensorSpec(
+        name,
+        0,  # Too small to wait for the cache budget.
+        vocoder,
+        inputs=lambda: {
+            "samples_24k": reference.samples,
+            "samples_16k": resample(reference.samples, OUTPUT_RATE, SAMPLE_RATE),
+        },
+        task=lambda audio: EnrolTask(audio=audio, voice=name),
+    )
     cache = TensorCache(backend, [enrolment], chunk.priority)
     reference_script = main_script(scripts_of(reference.transcript))
     same_script = main_script(scripts_of(chunk.text)) in (None, reference_script)
     task = SpeechTokensTask(
         text=chunk.text,
-        voice=enrolment.name,
+        voice=name,
         transcript=reference.transcript if same_script else "",
         instructions=chunk.instructions,
         seed=chunk.seed,
@@ -77,17 +78,13 @@ async def _synthesise_cloned(
 
     async def vocode(state: bytes, count: int, is_last: bool = False) -> AudioChunk:
         task = VocodeTask(
-            voice=enrolment.name,
-            tokens=tuple(tokens[:count]),
-            state=state,
-            is_last=is_last,
-            seed=chunk.seed,
+            voice=name, tokens=tuple(tokens[:count]), state=state, is_last=is_last, seed=chunk.seed
         )
-        return await cache.run(model.stage(Role.VOCODER), task, _AUDIO)
+        return await cache.run(vocoder, task, _AUDIO)
 
     token_stream = cache.generate(model.stage(Role.SPEECH_TOKENS), task, _TOKENS)
     async with (
-        backend.tensor_budget.pin([enrolment.name], 0),
+        backend.tensor_budget.pin([name], 0),
         contextlib.aclosing(ReadAhead(token_stream)) as deltas,
     ):
         # Token chunks depend on the tokens alone, never on timing, so a seed repeats the audio.
@@ -97,17 +94,3 @@ async def _synthesise_cloned(
             while last and len(tokens) >= last.tokens_needed:
                 yield (last := await vocode(last.state, last.tokens_needed))
         yield await vocode(last.state if last else b"", len(tokens), is_last=True)
-
-
-async def _enrolment_spec(key: str, voice: Voice, reference: ReferenceAudio) -> TensorSpec:
-    name = await hash_audio(f"voice {key} {voice.model.card.weights}", reference.samples)
-    return TensorSpec(
-        name,
-        0,  # Too small to wait for the cache budget.
-        voice.model.stage(Role.VOCODER),
-        inputs=lambda: {
-            "samples_24k": reference.samples,
-            "samples_16k": resample(reference.samples, OUTPUT_RATE, SAMPLE_RATE),
-        },
-        task=lambda audio: EnrolTask(audio=audio, voice=name),
-    )

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, TypeAdapter
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
-from voxfleet_gateway.asr.chunking import AudioWindow, ContiguousChunker
+from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.asr.words import split_segments
+from voxfleet_gateway.audio.container import invalid_audio
 from voxfleet_gateway.audio.decoding import read_clip
 from voxfleet_gateway.audio.samples import Samples, frame_rms
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Vad, VadOptions
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Vad, VadOptions, find_speech
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
@@ -88,15 +89,13 @@ class EmbeddedUtterance:
 
         A blend of two speakers would draw their clusters together.
         """
-        starts, ends = self.spans.T
+        rows, spans = self.embeddings, self.spans
+        starts, ends = spans.T
         cuts = [(at + 1, int(np.searchsorted(starts, end))) for at, end in enumerate(ends)]
         halves = [
-            [
-                Centroid.of(self.embeddings[part], self.spans[part])
-                for part in (np.s_[:end], np.s_[start:])
-            ]
+            [Centroid.of(rows[:end], spans[:end]), Centroid.of(rows[start:], spans[start:])]
             for end, start in cuts
-            if end >= _MIN_SPANS_PER_HALF and len(self.embeddings) - start >= _MIN_SPANS_PER_HALF
+            if end >= _MIN_SPANS_PER_HALF and len(rows) - start >= _MIN_SPANS_PER_HALF
         ]
         best = min(halves, key=lambda pair: similarity(pair)[0, 1], default=None)
         return best if best and similarity(best)[0, 1] < min_similarity else [self.centroid]
@@ -147,7 +146,8 @@ class SpeakerEmbedder:
         embeddings = await self._embed_checkpointed(window, np.concatenate(spans))
         per_run = np.split(embeddings, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
         utterances = [EmbeddedUtterance(*each) for each in zip(runs, spans, per_run, strict=True)]
-        part = window.between(*_relative_to(window, passage.start, passage.end))
+        offset = window.start_seconds
+        part = window.between(passage.start - offset, passage.end - offset)
         level = SpeechLevel.of(part)
         return EmbeddedPassage(passage, utterances, part.speech, level, window.first_frame)
 
@@ -157,7 +157,8 @@ class SpeakerEmbedder:
 
     async def _embed_checkpointed(self, window: AudioWindow, spans: Float64s) -> SpeakerEmbeddings:
         # A window may last many minutes, of which a passage needs a few seconds.
-        start, end = _relative_to(window, spans.min() - _PADDING_S, spans.max() + _PADDING_S)
+        offset = window.start_seconds
+        start, end = spans.min() - _PADDING_S - offset, spans.max() + _PADDING_S - offset
         part = window.between(min(start, window.seconds - _PADDING_S), end)
         within = spans - part.start_seconds
 
@@ -202,19 +203,8 @@ async def read_enrolment_audio(
 
 
 def _extract_speech(backend: Backend, samples: Samples) -> Samples:
-    cutter = ContiguousChunker(_MAX_REFERENCE_S + 1, VadOptions())
-    speech = Vad(backend.vad).probabilities(samples)
-    phrases = [
-        window.samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES]
-        for window in cutter.feed(samples, speech) + cutter.finish()
-        for start, end in window.phrases
-    ]
+    spans = find_speech(Vad(backend.vad).probabilities(samples), VadOptions.threshold)
+    phrases = [samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES] for start, end in spans]
     if sum(map(len, phrases)) < _MIN_REFERENCE_S * SAMPLE_RATE:
-        raise InvalidRequestError(
-            f"It has under {_MIN_REFERENCE_S:g} s of speech.", code="invalid_audio"
-        )
+        raise invalid_audio(f"It has under {_MIN_REFERENCE_S:g} s of speech.")
     return np.concatenate(phrases)
-
-
-def _relative_to(window: AudioWindow, start: float, end: float) -> tuple[float, float]:
-    return start - window.start_seconds, end - window.start_seconds

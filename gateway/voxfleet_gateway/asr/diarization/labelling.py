@@ -51,29 +51,30 @@ def letter_labels() -> Iterator[str]:
         yield from map("".join, itertools.product(string.ascii_uppercase, repeat=length))
 
 
+def _numbered_labels(own: str, speakers: int) -> Iterator[str]:
+    """The ASR model's own label, and then the numbers after those of the speakers so far."""
+    return itertools.chain([own], (f"S{number:02}" for number in itertools.count(speakers + 1)))
+
+
 class LabelAllocator:
     """Hands out unique labels: an enrolled speaker's name, or else the next that is free."""
 
     def __init__(self, known: Mapping[str, Centroid], threshold: float) -> None:
-        self._unclaimed = dict(known)
+        self.unclaimed = dict(known)
         self._taken = set(known)
         self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
 
-    @property
-    def unclaimed(self) -> list[str]:
-        return list(self._unclaimed)
-
     def identify(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         """The names of the enrolled speakers among `centroids`, by index."""
-        if not centroids or not (names := self.unclaimed):
+        if not centroids or not (names := list(self.unclaimed)):
             return {}
-        similarities = similarity([*centroids, *self._unclaimed.values()])
+        similarities = similarity([*centroids, *self.unclaimed.values()])
         margins = similarities[: len(centroids), len(centroids) :] - self._min_similarity
         return {row: names[column] for row, column in match_greedily(margins).items()}
 
     def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:
         label = name or next(each for each in fallbacks if each not in self._taken)
-        self._unclaimed.pop(label, None)
+        self.unclaimed.pop(label, None)
         self._taken.add(label)
         return label
 
@@ -240,8 +241,7 @@ class LinkingLabeller:
 
     def _new_label(self, local: _LocalSpeaker, name: str | None) -> str:
         if len(speakers := self._speaker_centroids()) < self._max_speakers:
-            numbered = (f"S{number:02}" for number in itertools.count(len(speakers) + 1))
-            return self._names.claim(name, itertools.chain([local[1]], numbered))
+            return self._names.claim(name, _numbered_labels(local[1], len(speakers)))
         similarities = similarity([self._centroids[local], *speakers.values()])[0, 1:]
         return list(speakers)[int(np.argmax(similarities))]
 
@@ -275,10 +275,7 @@ class UnlinkedLabels:
             return passage
         key = window.first_frame, passage.speaker
         if key not in self._labels:
-            taken, label = set(self._labels.values()), passage.speaker
-            number = len(taken)
-            while label in taken:
-                number += 1
-                label = f"S{number:02}"
-            self._labels[key] = label
+            taken = set(self._labels.values())
+            candidates = _numbered_labels(passage.speaker, len(taken))
+            self._labels[key] = next(each for each in candidates if each not in taken)
         return replace(passage, speaker=self._labels[key])

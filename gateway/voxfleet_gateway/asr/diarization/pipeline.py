@@ -33,7 +33,7 @@ from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas import notices
 from voxfleet_shared.concurrency import chain_prefetched, gather_or_cancel
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.messages import Role
 
 _STREAM_DELAY_S = 60
 """A stream buffers this much audio, because clustering needs it to separate speakers."""
@@ -44,7 +44,7 @@ _CHANNEL_TURN_PAUSE_S = 0.6
 
 async def find_speaker_model(backend: Backend, request: TranscriptionRequest) -> ServedModel | None:
     """The speaker model that the request needs, or that would link the ASR model's own labels."""
-    hints, has_own = request.speakers, _has_own_labels(request)
+    hints, has_own = request.speakers, request.has_own_labels
     if (hints and hints.by_channel) or not (hints or has_own):
         return None
     is_needed = not has_own or hints not in (None, NO_HINTS)
@@ -68,7 +68,7 @@ async def diarize(
     references = await read_enrolment_audio(transcriber.backend, hints.names, hints.references)
     enrolled = {name: await embedder.enrol(speech) for name, speech in references.items()}
     names = LabelAllocator(enrolled, model.card.clustering_threshold)
-    labeller_type = LinkingLabeller if _has_own_labels(request) else ClusteringLabeller
+    labeller_type = LinkingLabeller if request.has_own_labels else ClusteringLabeller
     labeller = labeller_type(model.card.clustering_threshold, hints, names)
     stage, found = model.stage(Role.ENCODER), set()
 
@@ -78,12 +78,9 @@ async def diarize(
     def concurrency() -> int:
         return 1 + transcriber.backend.registry.capacity(stage)
 
-    async with (
-        contextlib.aclosing(transcriber.passages(source)) as passages,
-        contextlib.aclosing(
-            chain_prefetched((embed(*each) async for each in passages), concurrency)
-        ) as items,
-    ):
+    passages = transcriber.passages(source)
+    items = chain_prefetched((embed(*each) async for each in passages), concurrency)
+    async with contextlib.aclosing(passages), contextlib.aclosing(items):
         async for passage in _label_passages(labeller, items, request.streamed):
             if passage.speaker:
                 found.add(passage.speaker)
@@ -93,10 +90,6 @@ async def diarize(
     if found and not hints.min_speakers <= len(found) <= hints.max_speakers:
         transcriber.notices.append(notices.speaker_count(len(found)))
     transcriber.notices.extend(map(notices.speaker_not_found, names.unclaimed))
-
-
-def _has_own_labels(request: TranscriptionRequest) -> bool:
-    return Capability.DIARIZATION in request.model.card.capabilities
 
 
 async def _label_passages(

@@ -79,7 +79,8 @@ class AsrClient:
         """For a decoder that replies once. `exact` forbids any shortcut in the encoder."""
 
         async def run() -> T:
-            spec = await embedding_spec(self.backend, self.model, window.clip(), exact, whole=False)
+            clip = window.embeddings or window.normalised_samples()
+            spec = await embedding_spec(self.backend, self.model, clip, exact, whole=False)
             cache = TensorCache(self.backend, [spec], self.priority)
             task = transcribe_task(window, spec.name, decoding)
             return await cache.run(self.model.stage(Role.DECODER), task, kind)
@@ -93,7 +94,8 @@ class AsrClient:
         """For a decoder that streams its reply."""
 
         async def run() -> AsyncGenerator[D]:
-            spec = await embedding_spec(self.backend, self.model, window.clip())
+            clip = window.embeddings or window.normalised_samples()
+            spec = await embedding_spec(self.backend, self.model, clip)
             cache = TensorCache(self.backend, [spec], self.priority)
             task = transcribe_task(window, spec.name, decoding)
             deltas = cache.generate(self.model.stage(Role.DECODER), task, kind)

@@ -5,17 +5,15 @@ splitting the window, and for repetition in a window that cannot be split, a hig
 """
 
 import contextlib
-import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
-from voxfleet_gateway.asr.recognisers.base import transcribe_task as transcribe_task
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_shared.concurrency import gather_or_cancel
@@ -59,14 +57,13 @@ class EncoderDecoderRecogniser:
                 if attempt.language_is_likely and attempt.result.text.strip():
                     language = attempt.result.language
                 for final in await decoder.recheck_language(attempt, language):
-                    yield final.hypothesis()
+                    yield final
                     if gap := final.gap():
                         yield gap
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    window: AudioWindow
+class _Attempt(Hypothesis):
     result: ScoredText
 
     @property
@@ -82,12 +79,6 @@ class _Attempt:
         """This holds however poorly the model then transcribes the language."""
         is_long = self.window.speech_seconds >= _LONG_SPEECH_S
         return is_long and self.result.language_probability >= _CERTAIN
-
-    def hypothesis(self) -> Hypothesis:
-        result = self.result
-        return Hypothesis(
-            self.window, result.text, result.language, result.words, result.logprobs, result.scores
-        )
 
     def gap(self) -> Gap | None:
         result, window = self.result, self.window
@@ -162,8 +153,9 @@ class _FallbackDecoder:
 
     async def _decode_parts(self, windows: list[AudioWindow], language: str) -> list[_Attempt]:
         FALLBACKS.labels("split").inc()
-        parts = await _gather(map(self.decode, windows))
-        return await _gather(self.recheck_language(part, language) for part in parts)
+        parts = chain(*await gather_or_cancel(map(self.decode, windows)))
+        rechecked = await gather_or_cancel(self.recheck_language(part, language) for part in parts)
+        return list(chain(*rechecked))
 
     async def _temperature_fallback(self, attempt: _Attempt) -> _Attempt:
         for temperature in _FALLBACK_TEMPERATURES:
@@ -178,7 +170,3 @@ class _FallbackDecoder:
 
     def _only_in(self, language: str) -> DecodingOptions:
         return self.decoding.model_copy(update={"languages": (language,)})
-
-
-async def _gather(work: Iterable[Coroutine[Any, Any, list[_Attempt]]]) -> list[_Attempt]:
-    return list(itertools.chain.from_iterable(await gather_or_cancel(work)))

@@ -7,6 +7,7 @@ separately before the next segment goes out, and from a failed segment on, every
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from pydantic import TypeAdapter
 
@@ -61,11 +62,11 @@ class _SegmentDecoder:
                     gap = _find_gap(window, segment, previous, cut_off)
                     previous = segment
                     if gap or held:
-                        held += [_hypothesis(window, segment), *([gap] if gap else [])]
+                        held += [Hypothesis(window, segment), *([gap] if gap else [])]
                         continue
                     for result in await self._recover_skipped(window, reached, segment.start):
                         yield result
-                    yield _hypothesis(window, segment)
+                    yield Hypothesis(window, segment)
                     reached = max(reached, segment.end)
         if held:
             rest = await self._retry(window.between(reached, window.seconds), window) or held
@@ -95,23 +96,8 @@ class _SegmentDecoder:
         # The same audio would get the same reply, so a part that is all the speech is halved.
         windows = [part] if part.speech_seconds < whole.speech_seconds else part.halves()
         FALLBACKS.labels("split").inc(bool(windows))
-        results = [
-            result for each in await gather_or_cancel(map(collect, windows)) for result in each
-        ]
+        results = list(chain(*await gather_or_cancel(map(collect, windows))))
         return results if _has_text_outside_gaps(results) else []
-
-
-def _hypothesis(window: AudioWindow, segment: TimedSegment) -> Hypothesis:
-    return Hypothesis(
-        window,
-        segment.text,
-        segment.language,
-        logprobs=segment.logprobs,
-        scores=segment.scores,
-        span=(segment.start, segment.end),
-        tokens=segment.tokens,
-        speaker=segment.speaker,
-    )
 
 
 def _find_gap(
@@ -136,8 +122,8 @@ def _find_gap(
 def _has_text_outside_gaps(results: Sequence[Hypothesis | Gap]) -> bool:
     gaps = [each for each in results if isinstance(each, Gap)]
     middles = (
-        each.window.start_seconds + sum(each.span) / 2
+        each.window.start_seconds + (each.result.start + each.result.end) / 2
         for each in results
-        if isinstance(each, Hypothesis) and each.span
+        if isinstance(each, Hypothesis) and isinstance(each.result, TimedSegment)
     )
     return any(not any(gap.start <= middle <= gap.end for gap in gaps) for middle in middles)

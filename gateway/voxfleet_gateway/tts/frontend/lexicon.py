@@ -19,9 +19,7 @@ class _TrieNode:
 
     def __init__(self, entries: Sequence[tuple[str, str]], depth: int = 0) -> None:
         self._entries, self._depth = entries, depth
-        self.readings = {
-            spelling: reading for spelling, reading in entries if len(spelling) == depth
-        }
+        self.readings = dict(entry for entry in entries if len(entry[0]) == depth)
 
     @functools.cached_property
     def children(self) -> dict[str, "_TrieNode"]:

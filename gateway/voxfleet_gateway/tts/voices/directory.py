@@ -3,6 +3,7 @@
 import functools
 import io
 import logging
+from collections.abc import Iterable
 from importlib.resources import files
 
 import numpy as np
@@ -37,11 +38,7 @@ class VoiceDirectory:
 
     def tts_models(self) -> list[ServedModel]:
         cards = ((name, self._catalog.card(name)) for name in self._catalog.names())
-        return [
-            ServedModel(n, card)
-            for n, card in cards
-            if card and Capability.SPEECH in card.capabilities
-        ]
+        return _tts_only(ServedModel(name, card) for name, card in cards if card)
 
     def names(self) -> list[str]:
         """OpenAI's names and the configured ones, which are in no model's own list."""
@@ -51,22 +48,18 @@ class VoiceDirectory:
         """Select one voice, or one per language. A model alias means whichever has the voice."""
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        departed = [
-            m for m in self._catalog.offline_models() if Capability.SPEECH in m.card.capabilities
-        ]
-        models = [first, *self.tts_models(), *departed] if is_alias else [first]
+        offline = _tts_only(self._catalog.offline_models())
+        models = [first, *self.tts_models(), *offline] if is_alias else [first]
         entry = self._configured.get(name, name)
         targets = entry if isinstance(entry, dict) else {"": entry}
         is_configured = name in self._configured
-        found = [
-            await self._find(target, language, models, is_configured)
-            for language, target in targets.items()
-        ]
-        voices = list(filter(None, found))
-        if is_configured and not all(found):
-            absent = [
-                target for target, voice in zip(targets.values(), found, strict=True) if not voice
-            ]
+        voices, absent = [], []
+        for mapped_language, target in targets.items():
+            if voice := await self._find(target, mapped_language, models, is_configured):
+                voices.append(voice)
+            else:
+                absent.append(target)
+        if is_configured and absent:
             log.warning("voices.%s: the model '%s' has no voice %s", name, first.name, absent)
         # OpenAI's names always work: in the languages that are not mapped, and on any model.
         is_covered = voices and (not isinstance(entry, dict) or "en" in map(primary_code, entry))
@@ -106,16 +99,18 @@ class VoiceDirectory:
     async def _voice_error(self, name: str, target: str, model: ServedModel) -> InvalidRequestError:
         is_configured = name in self._configured
         if other := await self._find(target, "", self.tts_models(), is_configured):
-            message = (
-                f"The voice {name!r} needs the model '{other.model.name}', not '{model.name}'."
-            )
+            needed = other.model.name
+            message = f"The voice {name!r} needs the model '{needed}', not '{model.name}'."
         elif await self._find_cloned(target, is_configured):
             message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
         else:
-            message = (
-                f"{describe_unknown('voice', target, self.names())}, and those at /v1/audio/voices"
-            )
+            message = describe_unknown("voice", target, self.names())
+            message += ", and those at /v1/audio/voices"
         return InvalidRequestError(message, param="voice", code="invalid_voice")
+
+
+def _tts_only(models: Iterable[ServedModel]) -> list[ServedModel]:
+    return [model for model in models if Capability.SPEECH in model.card.capabilities]
 
 
 async def _find_record(store: RecordStore, name: str) -> Record | None:

@@ -3,8 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import regex
 
@@ -85,11 +84,6 @@ class VoiceSelection:
             )
             for wanted, used in self._substitutes.items()
         ]
-
-    @property
-    def warnings(self) -> dict[str, Any]:
-        """The notices as a field of a JSON reply, which is absent if there are none."""
-        return {"warnings": [*map(asdict, self.notices)]} if self._substitutes else {}
 
     def record_substitute(self, wanted: Voice, used: str) -> None:
         """A substitute reads the rest too, because the voice must not change part-way."""

@@ -6,17 +6,10 @@ import regex
 
 from voxfleet_gateway.tts.frontend.aligned_text import Match
 from voxfleet_gateway.tts.frontend.normalisation import numbers
-from voxfleet_gateway.tts.frontend.normalisation.numbers import (
-    AMOUNT,
-    DASH,
-    NUMBER,
-    NumberSpeller,
-    any_of,
-    rule,
-)
+from voxfleet_gateway.tts.frontend.normalisation.numbers import AMOUNT, DASH, any_of, rule
 from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 
-_SPELL = NumberSpeller("zh", tuple("零一二三四五六七八九"), point="点", space="")
+_SPELL = numbers.NumberSpeller("zh", tuple("零一二三四五六七八九"), point="点", space="")
 # On the telephone 1 is 幺, which cannot be misheard as 7.
 _DIAL = dataclasses.replace(_SPELL, digit_names=tuple("零幺二三四五六七八九"))
 
@@ -152,5 +145,5 @@ RULES = [
     rule(rf"(?<![A-Za-z]){AMOUNT} ?{numbers.UNIT}", lambda m: _amount(m, UNITS[m["unit"]].chinese)),
     rule(rf"(?<![A-Za-z]){AMOUNT} ?(?={_MEASURE})", lambda m: _amount(m, "")),
     rule(rf"(?<=\d){DASH}(?=\d)", "到"),
-    rule(NUMBER, _bare_number),
+    rule(numbers.NUMBER, _bare_number),
 ]

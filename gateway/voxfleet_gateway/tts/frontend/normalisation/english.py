@@ -6,22 +6,11 @@ from babel.dates import get_day_names, get_month_names
 from voxfleet_gateway.tts.frontend.aligned_text import Match, as_written
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
 from voxfleet_gateway.tts.frontend.normalisation import numbers
-from voxfleet_gateway.tts.frontend.normalisation.numbers import (
-    AMOUNT,
-    CURRENCY,
-    DASH,
-    DAY,
-    MONTH,
-    NUMBER,
-    YEAR,
-    NumberSpeller,
-    any_of,
-    rule,
-)
+from voxfleet_gateway.tts.frontend.normalisation.numbers import DASH, DAY, MONTH, YEAR, any_of, rule
 from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS, Unit
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-_SPELL = NumberSpeller("en", _DIGITS, point="point", space=" ")
+_SPELL = numbers.NumberSpeller("en", _DIGITS, point="point", space=" ")
 
 _MONTHS = dict(get_month_names(locale="en"))
 _MONTH_NAMES = {short: name for name in _MONTHS.values() for short in (name, name[:3])}
@@ -262,13 +251,13 @@ RULES = [
     rule(r"(?<![\d,])\d++,\d\d?(?!,?\d)", as_written),
     # Amounts
     rule(numbers.MONEY + _SCALE, _money),
-    rule(rf"{AMOUNT}{_SCALE} ?{CURRENCY}(?!\w)", _money),
+    rule(rf"{numbers.AMOUNT}{_SCALE} ?{numbers.CURRENCY}(?!\w)", _money),
     rule(r"\b(?P<number>(?:1\d|20)\d0|100)['’]?s\b", _decade),
     rule(rf"(?:['’]|(?<={_BEFORE_DECADE}))(?P<number>[2-9]0)['’]?s\b", _decade),
     rule(rf"{_MIXED}(?P<fraction>{numbers.FRACTION}|[¼½¾])(?:(?:nd|rd|th)s?\b)?", _fraction),
     rule(rf"(?=[1-9])(?:(?<={_NAME}[ -]?)|\b(?=7\d7s))(\d{{1,3}})s\b", _model),
     # "5m" is as often million as meters.
-    rule(rf"(?<![A-Za-z]){AMOUNT}(?!m\b(?!/)) ?{numbers.UNIT}", _measure),
+    rule(rf"(?<![A-Za-z]){numbers.AMOUNT}(?!m\b(?!/)) ?{numbers.UNIT}", _measure),
     rule(r"\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b", lambda m: _ordinal(m[1])),
     # Years, and then any other number
     rule(rf"\b(?=1[1-9]|20){YEAR}{DASH}(?P<last>(?:1\d|20)?\d\d)\b(?![.,]\d){_NO_COUNT}", _years),
@@ -277,5 +266,5 @@ RULES = [
         rf"(?<![\w.,])(?:19|20|(?<={_BEFORE_YEAR})1\d)\d\d\b(?![.,]\d){_NO_COUNT}",
         lambda m: _year(m[0]),
     ),
-    rule(NUMBER, lambda m: _SPELL.bare_number(m[0])),
+    rule(numbers.NUMBER, lambda m: _SPELL.bare_number(m[0])),
 ]

@@ -14,6 +14,7 @@ from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 _MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
 _MAX_DIGITS = 15
+_engine = functools.cache(RbnfEngine.for_language)
 
 
 def any_of(words: Iterable[str]) -> str:
@@ -103,8 +104,3 @@ class NumberSpeller:
 @functools.lru_cache(maxsize=4096)
 def _spell_out(language: str, number: int, ruleset: str) -> str:
     return _engine(language).format_number(number, ruleset_names=[f"spellout-{ruleset}"]).text
-
-
-@functools.cache
-def _engine(language: str) -> RbnfEngine:
-    return RbnfEngine.for_language(language)
