@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.asr.stand_ins import pipeline, run_pipeline, warning_codes
+from tests.asr.stubs import pipeline, run_pipeline, warning_codes
 from tests.support import audio
 from tests.support.stubs import until
 from voxfleet_shared.transcription import DecodingFailure, ScoredText

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from tests.asr.stand_ins import served_model
+from tests.asr.stubs import served_model
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.recognisers.base import AsrClient
 from voxfleet_gateway.jobs.job import ProgressMeter

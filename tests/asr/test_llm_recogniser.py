@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from tests.asr.stand_ins import run_pipeline, served_model, warning_codes
+from tests.asr.stubs import run_pipeline, served_model, warning_codes
 from tests.support import audio
 from tests.support.speakers import LINES, conversation, speaker_model, tower_of
 from tests.support.stubs import running_worker, worker_status

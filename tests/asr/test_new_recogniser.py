@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from tests.asr.stand_ins import run_pipeline, served_model
+from tests.asr.stubs import run_pipeline, served_model
 from tests.support import audio
 from voxfleet_gateway.api.responses import transcript_response
 from voxfleet_gateway.asr.chunking import VadChunker

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.tts.frontend import chunker as chunker_module
+from voxfleet_gateway.tts.frontend import splitting
 from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_shared.errors import InvalidRequestError
@@ -149,8 +149,8 @@ def test_no_chunk_is_too_long(unit, longest):
 
 @pytest.mark.parametrize("unit", ["a", ".", " ", "A. ", "[pause:", "](", "1-", "\u0301"])
 def test_work_is_in_proportion_to_length(unit, monkeypatch):
-    searched, search = [], chunker_module.sentence_end
-    monkeypatch.setattr(chunker_module, "sentence_end", lambda t: searched.append(t) or search(t))
+    searched, search = [], splitting.sentence_end
+    monkeypatch.setattr(splitting, "sentence_end", lambda t: searched.append(t) or search(t))
     items([text := unit * (3000 // len(unit))])
     assert sum(map(len, searched)) < 4 * len(text)
 

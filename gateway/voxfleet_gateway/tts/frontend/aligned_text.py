@@ -24,10 +24,9 @@ Reading = str | Callable[[Match], str | None]
 """The spoken form of a match. None leaves the match to later rules."""
 
 
-@dataclass(frozen=True)
 class Rule:
-    pattern: regex.Pattern[str]
-    reading: Reading
+    def __init__(self, pattern: str, reading: Reading, flags: int) -> None:
+        self.pattern, self.reading = regex.compile(pattern, flags), reading
 
 
 def as_written(match: Match) -> str:

@@ -16,7 +16,6 @@ from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
-from voxfleet_gateway.tts.frontend.sentences import sentence_end
 
 _ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
 _BLOCK_CHARACTERS = 512
@@ -99,7 +98,7 @@ class TextChunker:
         """Remove the first sentence's chunks from the buffer, or as many as the window decides."""
         width = self._limit.width + splitting.LOOKAHEAD
         window = splitting.count_fitting(self._buffer.written, width)
-        end = sentence_end(self._buffer.masked[:window])
+        end = splitting.sentence_end(self._buffer.masked[:window])
         if end is None and window == len(self._buffer):
             if not closing:
                 return []

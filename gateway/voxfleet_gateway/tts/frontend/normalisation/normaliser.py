@@ -3,15 +3,11 @@
 If the language is in doubt, the text is left as written, which is better than a wrong reading.
 """
 
+import functools
+
 import regex
 
-from voxfleet_gateway.tts.frontend.aligned_text import (
-    WORD_CHARACTER,
-    AlignedText,
-    Reading,
-    Rule,
-    as_written,
-)
+from voxfleet_gateway.tts.frontend.aligned_text import WORD_CHARACTER, AlignedText, Rule, as_written
 from voxfleet_gateway.tts.frontend.languages import english_lead, main_script, primary_code
 from voxfleet_gateway.tts.frontend.normalisation import chinese, english
 from voxfleet_shared.text import scripts_of
@@ -28,11 +24,7 @@ _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
 _GIVEN_LANGUAGE_WEIGHT = 1.5
 # Printable ASCII, less the marks that enclose a URL.
 _URL_CHARACTER = r"[[!-~]--[<>()\[\]\"*`]]"
-
-
-def _markup(pattern: str, reading: Reading) -> Rule:
-    return Rule(regex.compile(pattern, regex.V1 | regex.MULTILINE), reading)
-
+_markup = functools.partial(Rule, flags=regex.V1 | regex.MULTILINE)
 
 # Written but not spoken, in any language: light Markdown, emoji and control codes.
 _MARKUP_RULES = [

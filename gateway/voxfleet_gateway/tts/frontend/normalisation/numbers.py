@@ -8,13 +8,16 @@ from dataclasses import dataclass
 import regex
 from unicode_rbnf import RbnfEngine
 
-from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Reading, Rule
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Rule
 from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 
 _MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
 _MAX_DIGITS = 15
 _engine = functools.cache(RbnfEngine.for_language)
+
+# In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
+rule = functools.partial(Rule, flags=regex.ASCII)
 
 
 def any_of(words: Iterable[str]) -> str:
@@ -23,11 +26,6 @@ def any_of(words: Iterable[str]) -> str:
 
 def is_identifier(written: str) -> bool:
     return written.isdigit() and len(written) > _MAX_BARE_DIGITS
-
-
-def rule(pattern: str, reading: Reading) -> Rule:
-    # In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
-    return Rule(regex.compile(pattern, regex.ASCII), reading)
 
 
 _SPACED = r"(?=\d+(?: \d{3})* 0\d\d(?!\d)|(?<!\d )\d\d?(?: \d{3}){2})[1-9]\d{0,2}(?: \d{3})+"
