@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-import sys
 import time
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic import SecretStr
 
+from voxfleet import print_status
 from voxfleet_shared.errors import VoxfleetError
 
 _READ_TIMEOUT_S = 600
@@ -41,12 +42,19 @@ class FleetClient(httpx2.AsyncClient):
             if response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
                 return response
             await response.aread()
-            if time.monotonic() + (wait_s := _retry_after_s(response)) > deadline:
+            if time.monotonic() + (wait_s := retry_after_s(response.headers)) > deadline:
                 return response
             if not self._was_busy:
                 self._was_busy = True
-                print(f"Waiting for the fleet: {response_error(response).message}", file=sys.stderr)
+                print_status(f"Waiting for the fleet: {response_error(response).message}")
             await asyncio.sleep(wait_s)
+
+
+async def raise_for_error(response: httpx2.Response) -> httpx2.Response:
+    if not response.is_success:
+        await response.aread()
+        raise response_error(response)
+    return response
 
 
 def response_error(response: httpx2.Response) -> VoxfleetError:
@@ -66,6 +74,6 @@ def error_message(body: bytes, default: str) -> str:
         return default
 
 
-def _retry_after_s(response: httpx2.Response) -> int:
-    seconds = response.headers.get("retry-after", "")
+def retry_after_s(headers: Mapping[str, str]) -> int:
+    seconds = headers.get("retry-after", "")
     return max(int(seconds), 1) if seconds.isdecimal() else 1

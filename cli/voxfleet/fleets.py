@@ -1,27 +1,40 @@
-"""Chooses the fleet that a command uses: the running one, or a private one that it starts."""
+"""Chooses the fleet that a command uses: the running one, or a private one that it starts.
+
+`serve` locks a file in the data folder for as long as it lives, and writes its address there once
+it is ready. A file that nobody has locked is stale.
+"""
 
 import asyncio
 import contextlib
+import fcntl
+import logging
 import secrets
-import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from typing import IO, Any
 
 import httpx2
 from pydantic import SecretStr
 
-from voxfleet.client import FleetClient
-from voxfleet.discovery import find_fleet, is_starting
-from voxfleet.errors import requiring_extra
+from voxfleet import print_status
+from voxfleet.client import FleetClient, response_error
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.config import ModelConfig, Settings
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability
-from voxfleet_shared.serving import listen, url_of
+from voxfleet_shared.serving import listen, local_url, url_of
+
+log = logging.getLogger(__name__)
 
 PRIVATE_MODEL = "model"
 
+_ADDRESS_FILE = "fleet.url"
+_REFUSAL_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS)
+_PROBE_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError)
+_PROBE_TIMEOUT_S = 10
 _PRIVATE_JOB_SETTINGS = {"at_once": 4, "lease_s": 2}
 """An interrupt kills the gateway, so short leases let the next run resume its jobs quickly."""
 
@@ -62,12 +75,12 @@ def choose_fleet(
 ) -> FleetTarget:
     """A private fleet keeps its jobs in `private_dir`, so that no other fleet resumes them."""
     if not url and is_starting(settings):
-        print("Waiting for the fleet that is starting.", file=sys.stderr)
+        print_status("Waiting for the fleet that is starting.")
     if found := asyncio.run(find_fleet(url, settings)):
         if configured:
-            print(f"Using the fleet at {found[0]}, which has its own models.", file=sys.stderr)
+            print_status(f"Using the fleet at {found[0]}, which has its own models.")
         return FleetTarget(found[0], model, settings.api_key)
-    print("No fleet is running, so starting one.", file=sys.stderr)
+    print_status("No fleet is running, so starting one.")
     jobs = settings.jobs.model_copy(update=_PRIVATE_JOB_SETTINGS if private_dir else {"at_once": 0})
     own = settings.model_copy(update={"data_dir": private_dir or settings.data_dir, "jobs": jobs})
     others = _speaker_model(settings) if capability is Capability.DIARIZATION else {}
@@ -85,17 +98,15 @@ def _resolve_model(name: str, settings: Settings, capability: Capability) -> Mod
 
 
 def _default_model(settings: Settings, capability: Capability) -> str | None:
-    with requiring_extra():
-        from voxfleet_services.registry import may_support
+    from voxfleet_services.registry import may_support
 
     capable = (name for name, config in settings.models.items() if may_support(config, capability))
     return settings.defaults.get(capability) or next(capable, None)
 
 
 def _speaker_model(settings: Settings) -> dict[str, ModelConfig]:
-    with requiring_extra():
-        from voxfleet_services.provisioning.sources import locate
-        from voxfleet_services.registry import may_support
+    from voxfleet_services.provisioning.sources import locate
+    from voxfleet_services.registry import may_support
 
     needed = Capability.SPEAKER_EMBEDDING
     chosen = [settings.models[name]] if (name := settings.defaults.get(needed)) else []
@@ -104,3 +115,89 @@ def _speaker_model(settings: Settings) -> dict[str, ModelConfig]:
         if family and needed in family.capabilities:
             return {"speaker": config}
     return {}
+
+
+@contextlib.contextmanager
+def advertising(settings: Settings) -> Iterator[Callable[[str], None]]:
+    """Yield a function that publishes the address, unless another fleet holds the lock."""
+    try:
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        file = (settings.data_dir / _ADDRESS_FILE).open("ab", buffering=0)
+    except OSError as error:
+        raise SetupError(f"cannot write to {settings.data_dir}: {error.strerror}") from None
+    with file:
+        if has_lock := _try_lock(file, fcntl.LOCK_EX):
+            file.truncate(0)
+        yield lambda url: _publish(file, url) if has_lock else None
+
+
+def is_starting(settings: Settings) -> bool:
+    return _read_address(settings) == ""  # Locked, but with no address yet.
+
+
+async def find_fleet(url: str | None, settings: Settings) -> tuple[str, dict[str, Any]] | None:
+    """Return the fleet's address and description, waiting for one that is still starting."""
+    if url:
+        url = url if "://" in url else f"http://{url}"
+        url = url.rstrip("/").removesuffix("/v1")
+        if not (fleet := await _describe(url, settings.api_key)):
+            raise SetupError(f"no fleet answers at {url}")
+        return url, fleet
+    while is_starting(settings):  # noqa: ASYNC110 - a file has no event to wait on
+        await asyncio.sleep(0.2)
+    candidate = _read_address(settings) or await _probe_configured_port(settings)
+    fleet = await _describe(candidate, settings.api_key) if candidate else None
+    return (candidate, fleet) if candidate and fleet else None
+
+
+async def require_fleet(url: str | None, settings: Settings) -> tuple[str, dict[str, Any]]:
+    if not (found := await find_fleet(url, settings)):
+        raise SetupError("no fleet is running here; start one with 'voxfleet serve', or give --url")
+    return found
+
+
+def _read_address(settings: Settings) -> str | None:
+    with contextlib.suppress(OSError), (settings.data_dir / _ADDRESS_FILE).open() as file:
+        if not _try_lock(file, fcntl.LOCK_SH):
+            return file.read().strip()
+    return None
+
+
+def _publish(file: IO[bytes], url: str) -> None:
+    try:
+        file.write(f"{url}\n".encode())
+    except OSError as error:  # On a full disk, the fleet must still hand over its jobs' results.
+        fcntl.flock(file, fcntl.LOCK_UN)  # Otherwise it would seem to be starting for ever.
+        log.warning("cannot write %s, so commands may need --url: %s", file.name, error.strerror)
+
+
+def _try_lock(file: IO[Any], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+async def _probe_configured_port(settings: Settings) -> str | None:
+    """Any server may have that port, so it must identify as a fleet before it is sent a key."""
+    if not settings.port:
+        return None
+    url = local_url(settings.host, settings.port)
+    with contextlib.suppress(*_PROBE_ERRORS):
+        async with FleetClient(url) as client, asyncio.timeout(_PROBE_TIMEOUT_S):
+            match (await client.get("/openapi.json")).json():
+                case {"info": {"title": "voxfleet"}}:
+                    return url
+    return None
+
+
+async def _describe(url: str, key: SecretStr | None) -> dict[str, Any] | None:
+    with contextlib.suppress(*_PROBE_ERRORS):
+        async with FleetClient(url, key) as client:
+            response = await client.get("/v1/fleet", timeout=_PROBE_TIMEOUT_S)
+        if response.status_code in _REFUSAL_STATUSES:
+            raise response_error(response)
+        if isinstance(body := response.json(), dict) and "workers" in body:
+            return body
+    return None

@@ -7,18 +7,8 @@ from typing import Annotated
 
 import typer
 
-from voxfleet.commands import (
-    bench,
-    check,
-    doctor,
-    processes,
-    pull,
-    serve,
-    speak,
-    status,
-    transcribe,
-)
-from voxfleet.errors import print_error
+from voxfleet import print_error
+from voxfleet.commands import bench, check, pull, serve, speak, status, transcribe
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.logs import configure_logging
 
@@ -29,11 +19,11 @@ for command in (
     speak.speak,
     status.status,
     pull.pull,
-    doctor.doctor,
+    check.doctor,
     check.check,
     bench.bench,
-    processes.gateway,
-    processes.worker,
+    serve.gateway,
+    serve.worker,
 ):
     app.command()(command)
 
@@ -61,4 +51,8 @@ def main() -> None:
         app(prog_name="voxfleet")
     except VoxfleetError as error:
         print_error(error.message)
+        sys.exit(1)
+    except ModuleNotFoundError as error:  # A command imports the model runtimes when it needs them.
+        advice = "install voxfleet with its cpu or vllm extra"
+        print_error(f"running models needs {error.name}: {advice}")
         sys.exit(1)

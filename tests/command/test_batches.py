@@ -11,7 +11,7 @@ from tests.support.audio import RATE, SENTENCE, encode, silence, speak, upload, 
 from tests.support.processes import VOXFLEET, Process, isolated_environment, wait_until
 from tests.support.speakers import conversation
 from voxfleet.files import find_recordings
-from voxfleet.transcription.outputs import Provenance, plan_outputs, write_result
+from voxfleet.transcription.outputs import Provenance, plan_outputs
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.formats import TranscriptFormat
 
@@ -30,14 +30,15 @@ def test_folders_are_mirrored_and_names_never_clash(tmp_path):
         (tmp_path / name).touch()
     files, out = find_recordings([tmp_path / "a", tmp_path / "b"]), tmp_path / "out"
     kinds = [TranscriptFormat.JSON, TranscriptFormat.VERBOSE_JSON]
-    plans = plan_outputs(files, kinds, None, out, force=False)
+    provenance = Provenance(tmp_path / "records", None)
+    plans = plan_outputs(files, kinds, None, out, False, provenance)
     assert [str(path.relative_to(out)) for d in plans for path in d.targets.values()] == [
         f"{stem}{suffix}"
         for stem in ("a/x.WAV", "a/x.mp3", "b/deep/x")
         for suffix in (".json", ".verbose.json")
     ]
     with pytest.raises(SetupError, match="several formats need --output-dir"):
-        plan_outputs(files, kinds, None, None, force=False)
+        plan_outputs(files, kinds, None, None, False, provenance)
     with pytest.raises(SetupError, match="holds no audio"):
         find_recordings([out])
 
@@ -48,7 +49,7 @@ def test_a_file_is_done_only_for_the_recording_options_and_format_that_made_it(t
         provenance = Provenance(tmp_path / "notes", options)
         [plan] = plan_outputs(files, [kind], None, folder, False, provenance)
         for target in plan.targets.values():
-            write_result(plan, kind, target, "{}")
+            plan.write(kind, target, "{}")
         return "written" if plan.targets else "kept" if plan.unrecorded else "done"
 
     for name in ("a.wav", "a.mp3"):
@@ -132,7 +133,9 @@ def test_the_same_command_cancels_its_job(voxfleet, fleet, tmp_path):
 @pytest.mark.commands
 def test_a_private_fleet_resumes_too(voxfleet, tmp_path):
     (tmp_path / "long.wav").write_bytes(upload(*[speak(), silence(4)] * 6)[1])
-    arguments = "transcribe", "long.wav", "--model", "openai/whisper-tiny"
+    config = {"models": {"asr": {"source": "openai/whisper-tiny", "threads": 1}}}
+    (tmp_path / "fleet.yaml").write_text(json.dumps(config))
+    arguments = "transcribe", "long.wav", "--config", "fleet.yaml"
     first = Process([*VOXFLEET, *arguments], tmp_path / "log", isolated_environment(tmp_path))
     with contextlib.closing(first):
         [job] = wait_until(lambda: list(tmp_path.glob("data/runs/*/jobs/job_*")), 240)

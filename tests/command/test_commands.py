@@ -10,7 +10,7 @@ from tests.support.audio import SENTENCE, words
 from tests.support.commands import one_line
 from tests.support.needs import references
 from tests.support.speech import holds
-from voxfleet.discovery import advertising
+from voxfleet.fleets import advertising
 from voxfleet_shared.config import Settings
 
 pytestmark = pytest.mark.commands
@@ -85,6 +85,16 @@ def test_a_fleet_that_is_starting_is_not_taken_for_absent(voxfleet, tmp_path):
         assert "still starting" in one_line(voxfleet("status"))
 
 
+@pytest.mark.parametrize(
+    "command", ["serve", "worker encoder", "pull", "doctor", "speak Hi -o a.wav"]
+)
+def test_a_missing_extra_is_named(voxfleet, tmp_path, command):
+    (tmp_path / "huggingface_hub.py").write_text("import absent_library")
+    result = voxfleet(*command.split())
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith("error: running models needs absent_library")
+
+
 @pytest.mark.parametrize("command", ["gateway", "worker encoder"])
 def test_a_wrong_redis_password_is_one_line(voxfleet, redis_server, command):
     redis_server.client.config_set("requirepass", "secret")
@@ -114,7 +124,8 @@ def test_a_bad_config_is_one_line(voxfleet, tmp_path, model, cause):
 
 
 def test_check_runs_every_stage(voxfleet):
-    result = voxfleet("check", references("funaudiochat") / "checkpoint")
+    model = {"source": str(references("funaudiochat") / "checkpoint"), "threads": 1}
+    result = voxfleet("check", "chat", VOXFLEET_MODELS=json.dumps({"chat": model}))
     assert result.returncode == 0
     for finding in (
         "funaudiochat family",
@@ -140,7 +151,8 @@ def test_speak_starts_its_own_fleet_and_reads_any_text_file(
 ):
     (tmp_path / "text.txt").write_text(SENTENCE, encoding="utf-16")
     options = "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1"
-    result = voxfleet("speak", *options, **steady_voices)
+    one_thread = json.dumps({"piper": {"threads": 1}})
+    result = voxfleet("speak", *options, VOXFLEET_MODELS=one_thread, **steady_voices)
     assert "warning: the model cannot honour --seed" in result.stderr
     said = tmp_path / "out" / "said.mp3"
     assert holds(said.read_bytes(), "mp3", fleet.speak(SENTENCE, stream=False).content)

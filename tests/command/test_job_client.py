@@ -7,8 +7,8 @@ import pytest
 
 from voxfleet.client import FleetClient
 from voxfleet.transcription.batch import BatchTranscriber
-from voxfleet.transcription.jobs import JobClient, JobSpec
-from voxfleet.transcription.outputs import plan_outputs
+from voxfleet.transcription.jobs import JobClient
+from voxfleet.transcription.outputs import Provenance, plan_outputs
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.formats import TranscriptFormat
 
@@ -40,13 +40,14 @@ def recording(tmp_path):
 
 def plan(recording, force=False):
     files, kinds = {recording: recording.relative_to(recording.parent)}, [TranscriptFormat.TEXT]
-    return plan_outputs(files, kinds, None, recording.parent / "out", force)
+    provenance = Provenance(recording.parent / "records", None)
+    return plan_outputs(files, kinds, None, recording.parent / "out", force, provenance)
 
 
 async def transcribe(recording, answer, force=False):
     transport = httpx2.MockTransport(answer)
     async with httpx2.AsyncClient(base_url="http://fleet", transport=transport) as client:
-        jobs = JobClient(client, JobSpec("/v1/audio/transcriptions", {}))
+        jobs = JobClient(client, "/v1/audio/transcriptions", {})
         return await BatchTranscriber(jobs, force).run(plan(recording, force))
 
 
@@ -83,7 +84,7 @@ async def test_a_frozen_gateway_times_out(recording, monkeypatch):
         async with FleetClient(f"http://127.0.0.1:{frozen.getsockname()[1]}") as client:
             assert client.timeout.read
             with pytest.raises(VoxfleetError, match="lost the connection"):
-                await JobClient(client, JobSpec("", {})).find(recording)
+                await JobClient(client, "", {}).find(recording)
 
 
 async def test_a_recording_that_grows_after_its_upload_is_not_done(recording, capsys):

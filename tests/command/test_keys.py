@@ -14,8 +14,7 @@ from tests.support.audio import SENTENCE, speak, upload, words
 from tests.support.commands import one_line
 from tests.support.processes import serve
 from voxfleet.client import FleetClient
-from voxfleet.discovery import find_fleet
-from voxfleet.fleets import private_fleet
+from voxfleet.fleets import find_fleet, private_fleet
 from voxfleet_shared.config import Settings
 
 pytestmark = pytest.mark.commands
@@ -23,8 +22,8 @@ pytestmark = pytest.mark.commands
 KEY, APP_KEY, SINGLE_KEY = "sesame-default", "sesame-app", "sesame-single"
 CONFIG = {
     "models": {
-        "asr": {"source": "openai/whisper-tiny"},
-        "voice": {"source": "rhasspy/piper-voices"},
+        "asr": {"source": "openai/whisper-tiny", "threads": 1},
+        "voice": {"source": "rhasspy/piper-voices", "threads": 1},
     },
     "api_key": KEY,
     "keys": {"app": {"key": APP_KEY}, "single": {"key": SINGLE_KEY, "max_requests": 1}},

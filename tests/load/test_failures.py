@@ -8,8 +8,8 @@ from websockets.asyncio.client import ClientConnection
 from tests.support.stub_gateway import SPEECH, tts_gateway
 from tests.support.stubs import UppercaseHandler
 from voxfleet.load.generator import FixedConcurrency, WorkloadKind
-from voxfleet.load.inputs import QUESTION, read_clip
-from voxfleet.load.workloads import CallWorkload, SpeechWorkload, workload_factory
+from voxfleet.load.inputs import QUESTION, read_clip, read_inputs
+from voxfleet.load.workloads import CallWorkload, SpeechWorkload
 from voxfleet_shared.errors import SetupError
 
 
@@ -55,11 +55,11 @@ async def test_a_call_that_is_closed_before_it_sends_reports_the_servers_error(
 def test_a_bad_input_is_named(tmp_path, kind, content, cause):
     (file := tmp_path / "input.txt").write_bytes(content)
     with pytest.raises(SetupError, match=cause):
-        workload_factory(kind, [file], [], kind.fields(), vary=True)
+        read_inputs(kind, [file], [])
 
 
 def test_no_option_is_ignored():
     with pytest.raises(SetupError, match="--max-tokens does not apply to speech"):
         WorkloadKind.SPEECH.fields(max_tokens=5, voice="ash")
     with pytest.raises(SetupError, match="--text does not apply to call"):
-        workload_factory(WorkloadKind.CALL, [], ["Hello."], {}, vary=True)
+        read_inputs(WorkloadKind.CALL, [], ["Hello."])

@@ -47,7 +47,7 @@ def test_a_percentile_is_a_real_latency():
 
 
 def test_refusals_and_errors_are_counted_apart_and_never_as_successes():
-    summary = summarise(RESULTS, seconds=5, client_cpu_s=1)
+    summary = summarise(RESULTS, seconds=5, cpu_s=1)
     assert (summary.answered, summary.refused, summary.failed, summary.ran_dry) == (2, 2, 1, 1)
     assert (summary.requests_per_second, summary.units_per_second) == (0.4, 2)
     assert (summary.latency_ms["p50"], summary.first_output_ms["max"]) == (2000, 1000)

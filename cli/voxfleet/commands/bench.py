@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import sys
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -12,9 +12,10 @@ import typer
 import uvloop
 from typer import Argument, Option
 
+from voxfleet import print_status
 from voxfleet.client import client_options
 from voxfleet.commands import options
-from voxfleet.discovery import require_fleet
+from voxfleet.fleets import require_fleet
 from voxfleet.load import generator
 from voxfleet.load.generator import LoadPattern, RequestFailure, Workload, WorkloadKind
 from voxfleet.load.report import BenchReport, LevelSummary, measure
@@ -59,7 +60,8 @@ def bench(
     data_dir: options.DataDir = None,
 ) -> None:
     """Put a running fleet under load, and report throughput and latency percentiles."""
-    from voxfleet.load.workloads import workload_factory  # Loads FFmpeg, so it is imported late.
+    from voxfleet.load.inputs import read_inputs  # Loads FFmpeg, so it is imported late.
+    from voxfleet.load.workloads import WORKLOADS
 
     if not math.isfinite(duration + warm_up):
         raise SetupError("--duration and --warm-up take a number of seconds")
@@ -71,7 +73,7 @@ def bench(
         response_format=response_format,
         max_tokens=max_tokens,
     )
-    make_workload = workload_factory(workload, files or [], text or [], fields, vary)
+    inputs = read_inputs(workload, files or [], text or [])
     settings = load_settings(config=config, data_dir=data_dir, api_key=api_key)
 
     async def run() -> BenchReport:
@@ -80,7 +82,7 @@ def bench(
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
         connection = client_options(address, settings.api_key)
         async with httpx2.AsyncClient(**connection, limits=limits) as client:
-            load = make_workload(client)
+            load = WORKLOADS[workload](client, fields, cycle(inputs), vary)
             levels = [(it, await _run_level(load, it, warm_up, duration)) for it in patterns]
         return BenchReport(str(client.base_url), workload, fields["model"], load.unit, levels)
 
@@ -114,7 +116,7 @@ def _parse_numbers(listed: str, parse: Callable[[str], N], option: str) -> list[
 async def _run_level(
     workload: Workload, pattern: LoadPattern, warm_up_s: float, seconds: float
 ) -> LevelSummary:
-    print(f"Running at {pattern}.", file=sys.stderr)
+    print_status(f"Running at {pattern}.")
     if warm_up_s:
         results = await pattern.send(workload, warm_up_s)
         errors = [it for it in results if isinstance(it, RequestFailure) and not it.is_refusal]

@@ -1,4 +1,4 @@
-"""`voxfleet check`"""
+"""`voxfleet doctor` checks a machine, and `voxfleet check` a model."""
 
 import asyncio
 import base64
@@ -16,17 +16,38 @@ import safetensors.numpy
 import typer
 from typer import Argument, Option
 
-from voxfleet.client import response_error
+from voxfleet.client import raise_for_error
 from voxfleet.commands import options
 from voxfleet.fleets import PRIVATE_MODEL as MODEL
 from voxfleet.fleets import FleetTarget, private_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
-from voxfleet_shared.messages import Capability
+from voxfleet_shared.messages import Capability, Role
 
 _SAMPLE_TEXT = "What is the capital of France?"
 _REPLY_TOKENS = 48
 _PCM_RATE = 24_000
+
+
+def doctor(
+    profile: options.Profile = None,
+    config: options.Config = None,
+    sources: options.Sources = None,
+    data_dir: options.DataDir = None,
+    role: Annotated[Role | None, Option(help="Check for one worker, not for `serve`.")] = None,
+) -> None:
+    """Check that this machine can run the models, before they are downloaded."""
+    settings = load_settings(
+        config=config, profile=profile, sources=sources or (), data_dir=data_dir
+    )
+    from voxfleet_services.provisioning.doctor import diagnose
+
+    failures = 0
+    for result in diagnose(settings, role):
+        print(f"{result.status:<9}{result.topic:<13}{result.text}", flush=True)
+        failures += result.status == "FAILED"
+    print(f"\n{failures} of these checks failed." if failures else "\nNo check failed.")
+    raise typer.Exit(1 if failures else 0)
 
 
 def check(
@@ -74,9 +95,8 @@ async def _check(fleet: FleetTarget, sample: bytes, sample_name: str) -> bool:
             Capability.CHAT: tests.chat,
             Capability.SPEECH: tests.speak,
         }
-        return all(
-            [await _run_test(*step) for step in steps.items() if step[0] in card["capabilities"]]
-        )
+        supported = [name for name in steps if name in card["capabilities"]]
+        return all([await _run_test(name, steps[name]) for name in supported])
 
 
 async def _run_test(name: str, test: Callable[[], Awaitable[str]]) -> bool:
@@ -105,9 +125,8 @@ class _SmokeTests:
         rows = safetensors.numpy.load(download.content)["embeddings"].astype(np.float64)
         if not np.isfinite(rows).all() or not rows.any():
             raise VoxfleetError("the rows are all zero or not finite; try another dtype")
-        return (
-            f"{len(rows)} rows of {created['dim']}, with an RMS of {np.sqrt(np.mean(rows**2)):.3g}"
-        )
+        rms = np.sqrt(np.mean(rows**2))
+        return f"{len(rows)} rows of {created['dim']}, with an RMS of {rms:.3g}"
 
     async def transcribe(self) -> str:
         result = await self._upload("/v1/audio/transcriptions")
@@ -141,7 +160,4 @@ class _SmokeTests:
         return (await self._request("POST", route, **form)).json()
 
     async def _request(self, method: str, route: str, **request: Any) -> httpx2.Response:
-        response = await self.client.request(method, route, **request)
-        if not response.is_success:
-            raise response_error(response)
-        return response
+        return await raise_for_error(await self.client.request(method, route, **request))

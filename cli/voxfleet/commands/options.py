@@ -6,10 +6,7 @@ from typing import Annotated
 from typer import Option
 
 Config = Annotated[Path | None, Option("--config", "-c", help="A YAML file of settings.")]
-Profile = Annotated[
-    str | None,
-    Option(help="A built-in set of models: cpu, gpu or gpu-large."),
-]
+Profile = Annotated[str | None, Option(help="A built-in set of models: cpu, gpu or gpu-large.")]
 Sources = Annotated[
     list[str] | None,
     Option("--model", "-m", metavar="SOURCE", help="A hub name or a folder. May be repeated."),
@@ -23,6 +20,5 @@ Url = Annotated[
     Option(envvar="VOXFLEET_URL", help="The fleet's address. Default: the one on this machine."),
 ]
 ApiKey = Annotated[
-    str | None,
-    Option(help="The fleet's key. Default: VOXFLEET_API_KEY, or the config's api_key."),
+    str | None, Option(help="The fleet's key. Default: VOXFLEET_API_KEY, or the config's api_key.")
 ]

@@ -1,25 +1,35 @@
-"""`voxfleet serve`"""
+"""`voxfleet serve` runs a whole fleet. `gateway` and `worker` run one process each."""
 
 import asyncio
 import contextlib
 import logging
+import os
 import socket
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, NoReturn
 
-from typer import Option
+import uvloop
+from typer import Argument, Option
 
+from voxfleet import print_error
 from voxfleet.commands import options
-from voxfleet.discovery import advertising
+from voxfleet.fleets import advertising
+from voxfleet.supervisor.children import Slot
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import race
+from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
-from voxfleet_shared.errors import SetupError
+from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen, stop_signal, url_of
 from voxfleet_shared.telemetry.logs import configure_logging
+from voxfleet_shared.telemetry.traces import exporting
+from voxfleet_shared.validation import describe_unknown
 
 log = logging.getLogger(__name__)
+
+SlotOption = Annotated[Slot | None, Option(hidden=True, parser=Slot.parse)]
 
 
 def serve(
@@ -88,3 +98,88 @@ async def _serve(
             await stop.wait()
 
     await race(run(), wait_for_forced_stop())
+
+
+def gateway(
+    profile: options.Profile = None,
+    config: options.Config = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    data_dir: options.DataDir = None,
+    redis_url: options.RedisUrl = None,
+    slot: SlotOption = None,
+) -> None:
+    """Run only the gateway."""
+    settings = load_settings(
+        config=config, profile=profile, host=host, port=port, data_dir=data_dir, redis_url=redis_url
+    )
+    configure_logging("gateway", settings)
+    from voxfleet_gateway.app import run_gateway
+
+    listener = _listener(slot, settings.host, settings.port)
+    _run_and_exit("gateway", settings, run_gateway(settings, listener, announce=not slot), slot)
+
+
+def worker(
+    role: Annotated[Role, Argument(help="The stage to run.")],
+    models: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="NAME", help="A configured model. Default: all of them."),
+    ] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
+    profile: options.Profile = None,
+    config: options.Config = None,
+    host: options.Host = None,
+    port: Annotated[
+        int,
+        Option(envvar="VOXFLEET_WORKER_PORT", help="The port for probes and metrics; 0 picks one."),
+    ] = 0,
+    redis_url: options.RedisUrl = None,
+    slot: SlotOption = None,
+) -> None:
+    """Run only one worker."""
+
+    def load(**more: Any) -> Settings:
+        return load_settings(
+            config=config, profile=profile, host=host, port=port, redis_url=redis_url, **more
+        )
+
+    settings = load()
+    names = list(dict.fromkeys(models or settings.models))
+    for name in names:
+        if name not in settings.models:
+            raise SetupError(describe_unknown("model", name, settings.models))
+    if device:
+        settings = load(models={name: {"roles": {role: {"device": device}}} for name in names})
+    configure_logging(role, settings)
+    from voxfleet_services.worker.process import run_worker
+
+    listener = _listener(slot, settings.host, settings.port)
+    busy_marker = slot.busy_marker if slot else None
+    _run_and_exit(role, settings, run_worker(settings, role, names, listener, busy_marker), slot)
+
+
+def _listener(slot: Slot | None, host: str, port: int) -> socket.socket:
+    return socket.socket(fileno=slot.listener_fd) if slot else listen(host, port)
+
+
+def _run_and_exit(
+    name: str, settings: Settings, process: Coroutine[Any, Any, None], slot: Slot | None
+) -> NoReturn:
+    """Exit without joining threads, since one may be in a download or in a model that has hung."""
+    status = 1
+    try:
+        with exporting(name):
+            uvloop.new_event_loop().run_until_complete(process)
+        status = 0
+    except VoxfleetError as error:
+        if slot:
+            slot.error_file.write_text(" ".join(error.message.split()))
+        elif settings.log_format == "json":
+            log.error("%s", error.message)
+        else:
+            print_error(error.message)
+    except Exception:
+        log.exception("the process failed")
+    finally:
+        os._exit(status)

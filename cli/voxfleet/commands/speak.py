@@ -10,7 +10,8 @@ from typing import Annotated, Any, BinaryIO
 import httpx2
 from typer import Argument, Option
 
-from voxfleet.client import response_error
+from voxfleet import print_status
+from voxfleet.client import raise_for_error
 from voxfleet.commands import options
 from voxfleet.files import atomic_write
 from voxfleet.fleets import FleetTarget, choose_fleet
@@ -73,9 +74,9 @@ def speak(
             warning = f"the model cannot honour --{code.removesuffix('_ignored')}"
             if code == "voice_substituted":
                 warning = f"the voice '{voice}' could not be downloaded, so the default spoke"
-            print(f"warning: {warning}", file=sys.stderr)
+            print_status(f"warning: {warning}")
     if output:
-        print(f"wrote {output}", file=sys.stderr)
+        print_status(f"wrote {output}")
 
 
 async def _fetch(fleet: FleetTarget, fields: dict[str, Any], sink: BinaryIO) -> list[str]:
@@ -84,9 +85,7 @@ async def _fetch(fleet: FleetTarget, fields: dict[str, Any], sink: BinaryIO) -> 
     async with fleet.client() as client:
         try:
             async with client.stream("POST", "/v1/audio/speech", json=body) as response:
-                if not response.is_success:
-                    await response.aread()
-                    raise response_error(response)
+                await raise_for_error(response)
                 async for part in response.aiter_bytes():
                     sink.write(part)
                     sink.flush()

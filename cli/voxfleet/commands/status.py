@@ -10,7 +10,7 @@ from rich.table import Table
 
 from voxfleet.client import FleetClient
 from voxfleet.commands import options
-from voxfleet.discovery import is_starting, require_fleet
+from voxfleet.fleets import is_starting, require_fleet
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError

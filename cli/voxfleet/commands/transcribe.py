@@ -5,22 +5,21 @@ import base64
 import contextlib
 import hashlib
 import shutil
-import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from voxfleet import print_status
 from voxfleet.client import FleetClient
 from voxfleet.commands import options
-from voxfleet.discovery import find_fleet
 from voxfleet.files import find_recordings
-from voxfleet.fleets import FleetTarget, choose_fleet
+from voxfleet.fleets import choose_fleet, find_fleet
 from voxfleet.transcription.batch import BatchTranscriber
-from voxfleet.transcription.jobs import JobClient, JobSpec
+from voxfleet.transcription.jobs import JobClient
 from voxfleet.transcription.outputs import OutputPlan, Provenance, implied_format, plan_outputs
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
@@ -29,7 +28,6 @@ from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
 
-_DEFAULT_MODEL = "whisper-1"
 _INTERRUPTED = 130
 
 
@@ -89,9 +87,7 @@ def transcribe(
         raise SetupError("a translation has no speakers: leave out --translate, or the speakers")
     if by_channel and speakers:
         raise SetupError("with --by-channel a speaker is a channel, so --speakers does not apply")
-    known = (
-        _channel_names(known_speaker or []) if by_channel else _known_speakers(known_speaker or [])
-    )
+    parse_speakers = _channel_names if by_channel else _known_speakers
     fields = {
         "languages[]": language or [],
         "prompt": prompt,
@@ -99,17 +95,16 @@ def transcribe(
         "temperature": temperature,
         **({"channels": "separate"} if by_channel else {"diarize": "true"} if diarize else {}),
         **({"num_speakers": speakers} if speakers else {}),
-        **known,
+        **parse_speakers(known_speaker or []),
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
-    model = model or _DEFAULT_MODEL
+    model = model or "whisper-1"
     needed = Capability.DIARIZATION if diarize and not by_channel else Capability.TRANSCRIPTION
     needed = Capability.TRANSLATION if translate else needed
 
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
     if cancel:
-        spec = JobSpec(route, fields | {"model": model})
-        asyncio.run(_cancel_all(url, settings, spec, find_recordings(files)))
+        asyncio.run(_cancel_all(url, settings, route, fields | {"model": model}, files))
         return
     request = route, fields, model, profile, config and str(config.resolve())
     provenance = Provenance(settings.cache_dir / "results", request)
@@ -118,14 +113,17 @@ def transcribe(
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run)
-    spec = JobSpec(route, fields | {"model": fleet.model})
+
+    async def transcribe_all() -> bool:
+        async with fleet.client() as client:
+            jobs = JobClient(client, route, fields | {"model": fleet.model})
+            return await BatchTranscriber(jobs, force).run(plans)
+
     try:
-        succeeded = asyncio.run(_transcribe_all(fleet, spec, plans, force))
+        succeeded = asyncio.run(transcribe_all())
     except KeyboardInterrupt:
         advice = " With --cancel it stops them." if isinstance(fleet.location, str) else ""
-        print(
-            f"Interrupted. The same command will take up its jobs again.{advice}", file=sys.stderr
-        )
+        print_status(f"Interrupted. The same command will take up its jobs again.{advice}")
         raise typer.Exit(_INTERRUPTED) from None
     if not succeeded:
         raise typer.Exit(1)
@@ -135,21 +133,17 @@ def transcribe(
 def _parse_formats(given: Sequence[str]) -> list[TranscriptFormat]:
     names = dict.fromkeys(name.strip() for each in given for name in each.split(","))
     if invalid := [name for name in names if name not in list(TranscriptFormat)]:
-        raise typer.BadParameter(
-            describe_unknown("format", invalid[0], TranscriptFormat), param_hint="--format"
-        )
+        message = describe_unknown("format", invalid[0], TranscriptFormat)
+        raise typer.BadParameter(message, param_hint="--format")
     return [*map(TranscriptFormat, names)]
 
 
 def _skip_finished(plans: list[OutputPlan]) -> list[OutputPlan]:
     for each in plans:
         for path in each.unrecorded:
-            print(
-                f"warning: kept {path}, whose options are unknown; --force redoes it",
-                file=sys.stderr,
-            )
+            print_status(f"warning: kept {path}, whose options are unknown; --force redoes it")
         if not each.targets and not each.unrecorded:
-            print(f"{each.recording}: already done; --force redoes it", file=sys.stderr)
+            print_status(f"{each.recording}: already done; --force redoes it")
     return [each for each in plans if each.targets]
 
 
@@ -188,20 +182,14 @@ def _run_folder(settings: Settings, *command: Any) -> Path:
 
 
 async def _cancel_all(
-    url: str | None, settings: Settings, spec: JobSpec, files: Iterable[Path]
+    url: str | None, settings: Settings, route: str, fields: dict[str, Any], files: Sequence[Path]
 ) -> None:
+    recordings = find_recordings(files)
     if not (found := await find_fleet(url, settings)):
         raise SetupError("no fleet is running, so there is no job to cancel")
     async with FleetClient(found[0], settings.api_key) as client:
-        jobs = JobClient(client, spec)
-        for file in files:
+        jobs = JobClient(client, route, fields)
+        for file in recordings:
             job = await jobs.find(file)
             status = (await jobs.cancel(job))["status"] if job else "no job with these options"
-            print(f"{file}: {status}", file=sys.stderr)
-
-
-async def _transcribe_all(
-    fleet: FleetTarget, spec: JobSpec, plans: Sequence[OutputPlan], force: bool
-) -> bool:
-    async with fleet.client() as client:
-        return await BatchTranscriber(JobClient(client, spec), force).run(plans)
+            print_status(f"{file}: {status}")

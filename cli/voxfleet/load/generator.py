@@ -13,10 +13,10 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import Any, Protocol, Self
 
+from voxfleet.client import retry_after_s
 from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.errors import SetupError
 
-_DEFAULT_RETRY_AFTER_S = 1
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "transcription": {"model": "whisper-1", "language": None},
     "speech": {"model": "tts-1", "language": None, "voice": "alloy", "response_format": "pcm"},
@@ -56,13 +56,12 @@ class RequestSuccess:
 class RequestFailure:
     reason: str
     is_refusal: bool = False
-    retry_after_s: float = _DEFAULT_RETRY_AFTER_S
+    retry_after_s: float = 1
 
     @classmethod
     def from_status(cls, status: int, message: str, headers: Mapping[str, str]) -> Self:
-        retry_after = headers.get("retry-after", "")
-        wait_s = int(retry_after) if retry_after.isdecimal() else _DEFAULT_RETRY_AFTER_S
-        return cls(f"{status}: {message}", status == HTTPStatus.TOO_MANY_REQUESTS, wait_s)
+        is_refusal = status == HTTPStatus.TOO_MANY_REQUESTS
+        return cls(f"{status}: {message}", is_refusal, retry_after_s(headers))
 
 
 RequestResult = RequestSuccess | RequestFailure

@@ -3,7 +3,7 @@
 import io
 import random
 import wave
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -12,7 +12,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet.files import find_recordings
+from voxfleet.load.generator import WorkloadKind
 from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import quantise
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -58,6 +61,25 @@ class InputClip:
         return InputClip("clip.wav", file.getvalue(), samples, self.rate)
 
 
+def read_inputs(
+    kind: WorkloadKind, paths: Sequence[Path], texts: Sequence[str]
+) -> Sequence[str | InputClip]:
+    """Read what a workload sends, falling back to the built-in samples."""
+    if texts and kind in (WorkloadKind.TRANSCRIPTION, WorkloadKind.CALL):
+        raise SetupError(f"--text does not apply to {kind}, which takes recordings")
+    match kind:
+        case WorkloadKind.TRANSCRIPTION:
+            return [read_clip(file) for file in find_recordings(paths) or READINGS]
+        case WorkloadKind.CALL:
+            return [read_clip(file, OUTPUT_RATE) for file in find_recordings(paths) or [QUESTION]]
+        case WorkloadKind.SPEECH:
+            return [*texts, *_read_lines(paths)] or SENTENCES
+        case WorkloadKind.CHAT:
+            written = [path for path in paths if path.suffix.lower() == ".txt"]
+            spoken = find_recordings([path for path in paths if path not in written])
+            return [*texts, *_read_lines(written), *map(read_clip, spoken)] or PROMPTS
+
+
 def add_random_prefix(text: str) -> str:
     """Prepend a random number, because an engine caches any prefix that two prompts share."""
     return f"{random.randrange(1000, 10_000)} {text}"
@@ -72,14 +94,15 @@ def read_clip(file: Traversable, rate: int = SAMPLE_RATE) -> InputClip:
         raise SetupError(f"{file}: {error.message}") from None
 
 
-def read_lines(file: Path) -> Sequence[str]:
-    try:
-        lines = _read_bytes(file).decode("utf-8-sig").splitlines()
-    except UnicodeError:
-        raise SetupError(f"{file} is not text in UTF-8") from None
-    if not (texts := [line.strip() for line in lines if line.strip()]):
-        raise SetupError(f"{file} holds no text")
-    return texts
+def _read_lines(paths: Sequence[Path]) -> Iterator[str]:
+    for path in paths:
+        try:
+            text = _read_bytes(path).decode("utf-8-sig")
+        except UnicodeError:
+            raise SetupError(f"{path} is not text in UTF-8") from None
+        if not text.strip():
+            raise SetupError(f"{path} holds no text")
+        yield from filter(None, map(str.strip, text.splitlines()))
 
 
 def _read_bytes(file: Traversable) -> bytes:

@@ -13,14 +13,8 @@ from dataclasses import asdict, dataclass
 from rich.console import Console
 from rich.table import Column, Table
 
-from voxfleet.load.generator import (
-    LoadPattern,
-    RequestFailure,
-    RequestResult,
-    RequestSuccess,
-    Workload,
-    WorkloadKind,
-)
+from voxfleet.load import generator
+from voxfleet.load.generator import LoadPattern, RequestResult, Workload, WorkloadKind
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -56,11 +50,9 @@ async def measure(workload: Workload, pattern: LoadPattern, seconds: float) -> L
     return summarise(results, time.monotonic() - started, time.process_time() - cpu_started)
 
 
-def summarise(
-    results: Sequence[RequestResult], seconds: float, client_cpu_s: float
-) -> LevelSummary:
-    successes = [each for each in results if isinstance(each, RequestSuccess)]
-    failures = [each for each in results if isinstance(each, RequestFailure)]
+def summarise(results: Sequence[RequestResult], seconds: float, cpu_s: float) -> LevelSummary:
+    successes = [each for each in results if isinstance(each, generator.RequestSuccess)]
+    failures = [each for each in results if isinstance(each, generator.RequestFailure)]
     refused = sum(each.is_refusal for each in failures)
     steps = dict.fromkeys(step for each in successes for step in each.steps_ms)
     return LevelSummary(
@@ -78,7 +70,7 @@ def summarise(
             for step in steps
         },
         reasons=dict(Counter(each.reason for each in failures).most_common()),
-        client_cores=client_cpu_s / seconds,
+        client_cores=cpu_s / seconds,
     )
 
 

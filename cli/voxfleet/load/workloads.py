@@ -11,19 +11,16 @@ import json
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from itertools import count, cycle
-from pathlib import Path
-from typing import Any
+from itertools import count
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import httpx2
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from voxfleet.client import error_message, response_error
-from voxfleet.files import find_recordings
-from voxfleet.load import inputs
 from voxfleet.load.generator import (
     PreparedRequest,
     RequestFailure,
@@ -33,12 +30,13 @@ from voxfleet.load.generator import (
     WorkloadKind,
     sleep_until,
 )
-from voxfleet.load.inputs import InputClip, add_random_prefix, read_clip, read_lines
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, bytes_per_second
+from voxfleet.load.inputs import InputClip, add_random_prefix
+from voxfleet_gateway.audio.encoding import bytes_per_second
 from voxfleet_shared.concurrency import background_tasks
-from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.formats import AudioFormat
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 _UNDERRUN_TOLERANCE_S = 0.05
@@ -53,18 +51,18 @@ _TURN_END_TIMEOUT_S = 30
 _INSTRUCTIONS = "You are on the telephone. Answer briefly."
 
 
+@dataclass
 class Playback:
     """Simulates a player that starts with the first audio, to detect buffer underruns."""
 
-    def __init__(self, bytes_per_second: int) -> None:
-        self.seconds = 0.0
-        self.started: float | None = None
-        self.until = 0.0
-        self.underrun = False
-        self._bytes_per_second = bytes_per_second
+    bytes_per_second: int
+    seconds: float = 0
+    started: float | None = None
+    until: float = 0
+    underrun: bool = False
 
     def add(self, size_bytes: int) -> None:
-        now, seconds = time.monotonic(), size_bytes / self._bytes_per_second
+        now, seconds = time.monotonic(), size_bytes / self.bytes_per_second
         if self.started is None:
             self.started = self.until = now
         self.underrun |= now > self.until + _UNDERRUN_TOLERANCE_S
@@ -72,23 +70,55 @@ class Playback:
         self.seconds += seconds
 
 
-@dataclass(frozen=True)
-class _StreamStats:
+class _StreamStats(NamedTuple):
     first_output: float
     amount: float
     underrun: bool = False
 
 
+_StreamReader = Callable[[httpx2.Response], Awaitable[_StreamStats]]
+
+
 @dataclass(frozen=True)
-class TranscriptionWorkload:
+class _FleetWorkload(Generic[T]):
     client: httpx2.AsyncClient
     fields: Json
-    clips: Iterator[InputClip]
+    inputs: Iterator[T]
     vary: bool = True
+
+    def _vary_text(self, text: str) -> str:
+        return add_random_prefix(text) if self.vary else text
+
+    async def _vary_clip(self, clip: InputClip) -> InputClip:
+        return await asyncio.to_thread(clip.varied) if self.vary else clip
+
+    def _post(self, route: str, read: _StreamReader, **body: Any) -> PreparedRequest:
+        request = self.client.build_request("POST", route, **body)
+
+        async def send(due: float) -> RequestResult:
+            try:
+                response = await self.client.send(request, stream=True)
+                async with contextlib.aclosing(response):
+                    if not response.is_success:
+                        await response.aread()
+                        status, message = response.status_code, response_error(response).message
+                        return RequestFailure.from_status(status, message, response.headers)
+                    first_output, amount, underrun = await read(response)
+            except VoxfleetError as error:
+                return RequestFailure(error.message)
+            except httpx2.HTTPError as error:
+                return RequestFailure(repr(error))
+            steps = server_timing(response.headers.get("server-timing", ""))
+            return RequestSuccess(due, first_output, time.monotonic(), amount, steps, underrun)
+
+        return send
+
+
+class TranscriptionWorkload(_FleetWorkload[InputClip]):
     unit = "audio seconds"
 
     async def prepare(self) -> PreparedRequest:
-        clip = await _vary_clip(next(self.clips), self.vary)
+        clip = await self._vary_clip(next(self.inputs))
 
         async def read(response: httpx2.Response) -> _StreamStats:
             events = [(time.monotonic(), event["type"]) async for event in _sse_events(response)]
@@ -97,21 +127,15 @@ class TranscriptionWorkload:
             return _StreamStats(events[0][0], clip.seconds)
 
         form = {"data": self.fields | {"stream": "true"}, "files": {"file": (clip.name, clip.data)}}
-        return _prepare_post(self.client, "/v1/audio/transcriptions", read, **form)
+        return self._post("/v1/audio/transcriptions", read, **form)
 
 
-@dataclass(frozen=True)
-class SpeechWorkload:
-    client: httpx2.AsyncClient
-    fields: Json
-    texts: Iterator[str]
-    vary: bool = True
+class SpeechWorkload(_FleetWorkload[str]):
     unit = "audio seconds"
 
     async def prepare(self) -> PreparedRequest:
-        text = add_random_prefix(next(self.texts)) if self.vary else next(self.texts)
-        body = self.fields | {"input": text}
-        return _prepare_post(self.client, "/v1/audio/speech", self._read, json=body)
+        body = self.fields | {"input": self._vary_text(next(self.inputs))}
+        return self._post("/v1/audio/speech", self._read, json=body)
 
     async def _read(self, response: httpx2.Response) -> _StreamStats:
         playback = Playback(bytes_per_second(AudioFormat(self.fields["response_format"])))
@@ -122,26 +146,21 @@ class SpeechWorkload:
         return _StreamStats(playback.started, playback.seconds, playback.underrun)
 
 
-@dataclass(frozen=True)
-class ChatWorkload:
-    client: httpx2.AsyncClient
-    fields: Json
-    prompts: Iterator[str | InputClip]
-    vary: bool = True
+class ChatWorkload(_FleetWorkload[str | InputClip]):
     unit = "tokens"
 
     async def prepare(self) -> PreparedRequest:
         body = self.fields | {
-            "messages": [{"role": "user", "content": await self._content(next(self.prompts))}],
+            "messages": [{"role": "user", "content": await self._content(next(self.inputs))}],
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        return _prepare_post(self.client, "/v1/chat/completions", self._read, json=body)
+        return self._post("/v1/chat/completions", self._read, json=body)
 
     async def _content(self, prompt: str | InputClip) -> str | list[Json]:
         if isinstance(prompt, str):
-            return add_random_prefix(prompt) if self.vary else prompt
-        data = base64.b64encode((await _vary_clip(prompt, self.vary)).data).decode()
+            return self._vary_text(prompt)
+        data = base64.b64encode((await self._vary_clip(prompt)).data).decode()
         return [{"type": "input_audio", "input_audio": {"data": data}}]
 
     async def _read(self, response: httpx2.Response) -> _StreamStats:
@@ -152,40 +171,8 @@ class ChatWorkload:
         return _StreamStats(chunks[0][0], usage["completion_tokens"])
 
 
-async def _vary_clip(clip: InputClip, vary: bool) -> InputClip:
-    return await asyncio.to_thread(clip.varied) if vary else clip
-
-
 def server_timing(header: str) -> dict[str, float]:
     return {step: float(ms) for step, ms in re.findall(r"([\w-]+);dur=(\d+\.?\d*)", header)}
-
-
-def _prepare_post(
-    client: httpx2.AsyncClient,
-    route: str,
-    read: Callable[[httpx2.Response], Awaitable[_StreamStats]],
-    **body: Any,
-) -> PreparedRequest:
-    request = client.build_request("POST", route, **body)
-
-    async def send(due: float) -> RequestResult:
-        try:
-            async with contextlib.aclosing(await client.send(request, stream=True)) as response:
-                if not response.is_success:
-                    await response.aread()
-                    status, message = response.status_code, response_error(response).message
-                    return RequestFailure.from_status(status, message, response.headers)
-                reply = await read(response)
-        except VoxfleetError as error:
-            return RequestFailure(error.message)
-        except httpx2.HTTPError as error:
-            return RequestFailure(repr(error))
-        steps = server_timing(response.headers.get("server-timing", ""))
-        return RequestSuccess(
-            due, reply.first_output, time.monotonic(), reply.amount, steps, reply.underrun
-        )
-
-    return send
 
 
 async def _sse_events(response: httpx2.Response) -> AsyncIterator[Json]:
@@ -196,21 +183,17 @@ async def _sse_events(response: httpx2.Response) -> AsyncIterator[Json]:
             yield event
 
 
-@dataclass(frozen=True)
-class CallWorkload:
-    """Calls of one turn: the caller speaks in real time, plays the whole reply, and hangs up."""
+class CallWorkload(_FleetWorkload[InputClip]):
+    """Calls of one turn: the caller speaks in real time, plays the whole reply, and hangs up.
 
-    client: httpx2.AsyncClient
-    """Only its address, key and timeout are used."""
-    fields: Json
-    clips: Iterator[InputClip]
-    """At 24 kHz."""
-    vary: bool = True
+    The clips are at 24 kHz. Of the client, only the address, key and timeout are used.
+    """
+
     unit = "call seconds"
 
     async def prepare(self) -> PreparedRequest:
         silence = bytes(_PACKET_BYTES * random.randrange(_MAX_LEADING_SILENCE_PACKETS))
-        clip = await _vary_clip(next(self.clips), self.vary)
+        clip = await self._vary_clip(next(self.inputs))
         return functools.partial(self._call, silence + clip.samples.tobytes())
 
     async def _call(self, pcm: bytes, _due: float) -> RequestResult:
@@ -246,7 +229,7 @@ class CallWorkload:
             audio_input["transcription"] = {"language": language}
         return {
             "type": "realtime",
-            "instructions": add_random_prefix(_INSTRUCTIONS) if self.vary else _INSTRUCTIONS,
+            "instructions": self._vary_text(_INSTRUCTIONS),
             "max_output_tokens": self.fields["max_tokens"],
             "audio": {"input": audio_input, "output": {"voice": self.fields["voice"]}},
         }
@@ -289,9 +272,8 @@ class _CallTurn:
             async with asyncio.timeout(len(self._pcm) / _BYTES_PER_SECOND + _TURN_END_TIMEOUT_S):
                 stop = await self._next("input_audio_buffer.speech_stopped")
         except TimeoutError:
-            raise VoxfleetError(
-                "no turn ended: the call has no speech, or the gateway is far behind"
-            ) from None
+            reason = "the call has no speech, or the gateway is far behind"
+            raise VoxfleetError(f"no turn ended: {reason}") from None
         self._pcm = b""  # What follows the first pause would be another turn.
         return self._started + float(stop["audio_end_ms"] - _SILENCE_MS) / 1000
 
@@ -310,33 +292,9 @@ async def _send(socket: ClientConnection, message: str) -> None:
         await socket.send(message)
 
 
-def workload_factory(
-    kind: WorkloadKind, files: Sequence[Path], texts: Sequence[str], fields: Json, vary: bool
-) -> Callable[[httpx2.AsyncClient], Workload]:
-    """Read the inputs now, so that a bad one is reported before the fleet is looked for."""
-    if texts and kind in (WorkloadKind.TRANSCRIPTION, WorkloadKind.CALL):
-        raise SetupError(f"--text does not apply to {kind}, which takes recordings")
-    match kind:
-        case WorkloadKind.TRANSCRIPTION:
-            clips = [read_clip(file) for file in find_recordings(files) or inputs.READINGS]
-            return lambda client: TranscriptionWorkload(client, fields, cycle(clips), vary)
-        case WorkloadKind.CALL:
-            turns = find_recordings(files) or [inputs.QUESTION]
-            clips = [read_clip(file, OUTPUT_RATE) for file in turns]
-            return lambda client: CallWorkload(client, fields, cycle(clips), vary)
-        case WorkloadKind.SPEECH:
-            lines = [*texts, *_lines(files)] or inputs.SENTENCES
-            return lambda client: SpeechWorkload(client, fields, cycle(lines), vary)
-        case WorkloadKind.CHAT:
-            prompts = [*texts, *_prompts(files)] or inputs.PROMPTS
-            return lambda client: ChatWorkload(client, fields, cycle(prompts), vary)
-
-
-def _lines(files: Sequence[Path]) -> list[str]:
-    return [line for file in files for line in read_lines(file)]
-
-
-def _prompts(files: Sequence[Path]) -> list[str | InputClip]:
-    written = [file for file in files if file.suffix.lower() == ".txt"]
-    spoken = find_recordings([file for file in files if file not in written])
-    return [*_lines(written), *map(read_clip, spoken)]
+WORKLOADS: dict[WorkloadKind, Callable[..., Workload]] = {
+    WorkloadKind.TRANSCRIPTION: TranscriptionWorkload,
+    WorkloadKind.SPEECH: SpeechWorkload,
+    WorkloadKind.CHAT: ChatWorkload,
+    WorkloadKind.CALL: CallWorkload,
+}

@@ -1,6 +1,7 @@
 """Plans a fleet's processes, starts them in order, restarts them, and stops them in reverse."""
 
 import contextlib
+import functools
 import json
 import socket
 import sys
@@ -12,8 +13,7 @@ from pathlib import Path
 import httpx2
 from pydantic import SecretStr
 
-from voxfleet.errors import requiring_extra
-from voxfleet.supervisor.children import Child, Health, ProcessGroup, Program, Slot
+from voxfleet.supervisor.children import Child, Health, Slot, process_group
 from voxfleet.supervisor.redis import private_redis, private_url
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import ModelStage
@@ -36,18 +36,12 @@ class FleetPlan:
 
 def make_plan(settings: Settings) -> FleetPlan:
     """Work out which workers the fleet needs, downloading its models on the way."""
-    with requiring_extra():
-        from voxfleet_services.provisioning.preflight import (
-            check_gpu_memory,
-            fleet_stages,
-            preflight,
-            raise_if_failed,
-        )
-        from voxfleet_services.provisioning.sources import locate
+    from voxfleet_services.provisioning import preflight
+    from voxfleet_services.provisioning.sources import locate
 
     # Before any download, which for a GPU's models is gigabytes.
-    settings = preflight(settings, fleet_stages(settings))
-    raise_if_failed(check_gpu_memory(settings))
+    settings = preflight.preflight(settings, preflight.fleet_stages(settings))
+    preflight.raise_if_failed(preflight.check_gpu_memory(settings))
     models, workers = {}, []
     for name, config in settings.models.items():
         wanted = [role for role in Role if settings.replica_count(name, role)]
@@ -65,28 +59,25 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
     """The block starts when every worker has run its model once."""
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
-    async with contextlib.AsyncExitStack() as stack:
-        group = ProcessGroup(folder)
-        await group.open()
-        stack.push_async_callback(group.aclose)
-        await stack.enter_async_context(background_tasks(group.keep_open()))
-
+    async with process_group(folder) as group, contextlib.AsyncExitStack() as stack:
         settings = plan.settings
         if not settings.redis_url:
             url = private_url(folder)
             settings = settings.model_copy(update={"redis_url": SecretStr(url)})
             bus = await stack.enter_async_context(contextlib.aclosing(Bus(url)))
-            redis = Child(private_redis(folder, bus), group)
+            redis = private_redis(folder, group, bus)
             await stack.enter_async_context(_supervising([redis], settings.drain_s))
             await redis.was_ready.wait()
 
         http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
-        programs = _Programs(folder, settings, http)
+        values = settings.model_dump(exclude_none=True)
+        config = json.dumps(values, ensure_ascii=False, default=_as_text)
+        make_child = functools.partial(_voxfleet_child, group, config, http)
         workers = []
         for number, stage in enumerate(plan.workers):
             probes = stack.enter_context(listen("127.0.0.1", 0))
-            workers.append(Child(programs.worker(number, stage.role, stage.model, probes), group))
-        gateway = Child(programs.gateway(listener), group)
+            workers.append(make_child(folder / f"{stage.role}-{number}", probes, stage))
+        gateway = make_child(folder / "gateway", listener, None)
         # The gateway stops first, so that its open requests still have workers.
         await stack.enter_async_context(_supervising(workers, settings.drain_s))
         await stack.enter_async_context(_supervising([gateway], settings.drain_s))
@@ -109,35 +100,27 @@ def _as_text(value: object) -> str:
     return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
 
-class _Programs:
-    def __init__(self, folder: Path, settings: Settings, http: httpx2.AsyncClient) -> None:
-        self._folder = folder
-        self._http = http
-        values = settings.model_dump(exclude_none=True)
-        self._settings = json.dumps(values, ensure_ascii=False, default=_as_text)
+def _voxfleet_child(
+    group: int,
+    config: str,
+    http: httpx2.AsyncClient,
+    stem: Path,
+    listener: socket.socket,
+    stage: ModelStage | None,
+) -> Child:
+    """The worker for `stage`, or the gateway if there is none."""
 
-    def gateway(self, listener: socket.socket) -> Program:
-        return self._program("gateway", "gateway", ["gateway"], listener, "/healthz")
+    async def probe() -> Health:
+        try:
+            response = await http.get(url_of(listener) + ("/readyz" if stage else "/healthz"))
+        except httpx2.HTTPError:
+            return Health.UNRESPONSIVE
+        return Health.READY if response.is_success else Health.STARTING
 
-    def worker(self, number: int, role: str, model: str, listener: socket.socket) -> Program:
-        arguments = ["worker", role, "--model", model]
-        return self._program(f"{model} {role}", f"{role}-{number}", arguments, listener, "/readyz")
-
-    def _program(
-        self, name: str, slot_name: str, arguments: list[str], listener: socket.socket, path: str
-    ) -> Program:
-        async def probe() -> Health:
-            try:
-                response = await self._http.get(url_of(listener) + path)
-            except httpx2.HTTPError:
-                return Health.UNRESPONSIVE
-            return Health.READY if response.is_success else Health.STARTING
-
-        slot = Slot(self._folder, slot_name, listener.fileno())
-        config = self._folder / f"{slot_name}.json"
-        # -P keeps the user's own files from being imported in place of a library.
-        python = [sys.executable, "-P", "-m", "voxfleet"]
-        command = [*python, *arguments, "--config", str(config), "--slot", str(slot)]
-        return Program(
-            name, command, probe, [slot.listener_fd], slot.error_file, {config: self._settings}
-        )
+    slot, config_file = Slot(stem, listener.fileno()), stem.with_suffix(".json")
+    # -P keeps the user's own files from being imported in place of a library.
+    command = [sys.executable, "-P", "-m", "voxfleet"]
+    command += ["worker", stage.role, "--model", stage.model] if stage else ["gateway"]
+    command += ["--config", str(config_file), "--slot", str(slot)]
+    name, files = str(stage or "gateway"), {config_file: config}
+    return Child(name, command, group, probe, slot.error_file, [slot.listener_fd], files)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-from voxfleet.errors import print_error
+from voxfleet import print_error, print_status
 from voxfleet.files import file_version
 from voxfleet.transcription.jobs import JobClient, JobJson
-from voxfleet.transcription.outputs import OutputPlan, as_text, mark_outdated, write_result
+from voxfleet.transcription.outputs import OutputPlan
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import VoxfleetError
 
@@ -66,8 +67,8 @@ class BatchTranscriber:
                     return await self._write_outputs(job, plan)
                 finally:  # Checked last, because any later change is newer than the outputs anyway.
                     if file_version(plan.recording) not in (version, None):
-                        _log(f"warning: {plan.recording}: {_CHANGED}")
-                        mark_outdated(plan)
+                        print_status(f"warning: {plan.recording}: {_CHANGED}")
+                        plan.mark_outdated()
         except VoxfleetError as error:
             print_error(f"{plan.recording}: {error.message}")
         except OSError as error:
@@ -79,7 +80,7 @@ class BatchTranscriber:
             # --force keeps a result that was never fetched, so that a forced run can resume.
             must_redo = self._force and job["expires_at"]
             if job["status"] not in ("failed", "cancelled") and not must_redo:
-                _log(f"{plan.recording}: reattached to {job['id']}")
+                print_status(f"{plan.recording}: reattached to {job['id']}")
                 return job
             await self._jobs.remove(job)
         return await self._jobs.submit(plan.recording)
@@ -93,11 +94,11 @@ class BatchTranscriber:
                 self._bars.update(bar, completed=done, note=_progress_note(job))
                 is_waiting = job["waiting_for"] and time.monotonic() - started > _STARTUP_GRACE_S
                 if is_waiting and not was_waiting:
-                    _log(f"{file}: waiting for {job['waiting_for']}")
+                    print_status(f"{file}: waiting for {job['waiting_for']}")
                 was_waiting = bool(is_waiting)
                 should_print = done == 1 or printed + _PROGRESS_STEP <= done <= 1 - _PROGRESS_STEP
                 if self._bars.disable and should_print:
-                    _log(f"{file}: {(printed := done):.0%}")
+                    print_status(f"{file}: {(printed := done):.0%}")
         finally:
             self._bars.remove_task(bar)
         return job
@@ -106,14 +107,16 @@ class BatchTranscriber:
         warnings, printed = list(job["warnings"]), ""
         for kind, target in plan.targets.items():
             result = await self._jobs.result(job, kind)
-            warnings += result.get("warnings", ()) if isinstance(result, dict) else ()
+            if isinstance(result, dict):
+                warnings += result.get("warnings", ())
+                result = json.dumps(result, ensure_ascii=False) + "\n"
             if target:
-                write_result(plan, kind, target, as_text(result))
-                _log(f"wrote {target}")
+                plan.write(kind, target, result)
+                print_status(f"wrote {target}")
             else:
-                printed = plan.heading + as_text(result)
+                printed = plan.heading + result
         for message in dict.fromkeys(each["message"] for each in warnings):
-            _log(f"warning: {plan.recording}: {message}")
+            print_status(f"warning: {plan.recording}: {message}")
         return printed
 
     def _print(self, text: str) -> None:
@@ -129,7 +132,3 @@ def _progress_note(job: JobJson) -> str:
     if remaining := job["remaining_seconds"]:
         return f"{timedelta(seconds=round(remaining))} left"
     return "queued" if job["status"] == "queued" else ""
-
-
-def _log(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)

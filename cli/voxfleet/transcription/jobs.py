@@ -10,13 +10,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import httpx2
 
-from voxfleet.client import response_error
+from voxfleet.client import raise_for_error, response_error
 from voxfleet.files import file_version
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.formats import TranscriptFormat
@@ -30,30 +29,17 @@ _POLL_TIMEOUT_S = 15
 _OUTAGE_STATUSES = (502, 503, 504)
 
 
-@dataclass(frozen=True)
-class JobSpec:
-    """The request that is sent for every recording, whatever the output formats."""
-
-    route: str
-    fields: dict[str, Any]
-
-    def idempotency_key(self, path: Path) -> str:
-        """Derived from the file and the request, so that the command need store no state."""
-        if not (version := file_version(path)):
-            return secrets.token_hex(16)
-        file = platform.node(), str(path.resolve()), *version
-        return hashlib.sha256(json.dumps([*file, self.route, self.fields]).encode()).hexdigest()
-
-
 class JobClient:
-    def __init__(self, client: httpx2.AsyncClient, spec: JobSpec) -> None:
+    def __init__(self, client: httpx2.AsyncClient, route: str, fields: dict[str, Any]) -> None:
+        """`route` and `fields` are sent for every recording, whatever the output formats."""
         self._client = client
-        self._spec = spec
+        self._route = route
+        self._fields = fields
         self._failing_since: dict[str, float] = {}
         """By method, because a fleet that refuses new jobs may still answer polls."""
 
     async def find(self, path: Path) -> JobJson | None:
-        query = {"idempotency_key": self._spec.idempotency_key(path)}
+        query = {"idempotency_key": self._idempotency_key(path)}
         found = (await self._poll("/v1/jobs", params=query))["data"]
         return found[0] if found else None
 
@@ -69,10 +55,10 @@ class JobClient:
         with _open_seekable(path) as file:
             response = await self._request(
                 "POST",
-                self._spec.route,
-                data=self._spec.fields | {"background": "true"},
+                self._route,
+                data=self._fields | {"background": "true"},
                 files={"file": (path.name.encode(errors="replace").decode(), file)},
-                headers={"idempotency-key": self._spec.idempotency_key(path)},
+                headers={"idempotency-key": self._idempotency_key(path)},
             )
         job: JobJson = response.json()
         return job
@@ -96,6 +82,13 @@ class JobClient:
         response = await self._request("GET", f"/v1/jobs/{job['id']}/result", params=query)
         return response.json() if kind.is_json else response.text
 
+    def _idempotency_key(self, path: Path) -> str:
+        """Derived from the file and the request, so that the command need store no state."""
+        if not (version := file_version(path)):
+            return secrets.token_hex(16)
+        file = platform.node(), str(path.resolve()), *version
+        return hashlib.sha256(json.dumps([*file, self._route, self._fields]).encode()).hexdigest()
+
     async def _poll(self, route: str, **request: Any) -> Any:
         return (await self._request("GET", route, timeout=_POLL_TIMEOUT_S, **request)).json()
 
@@ -105,21 +98,17 @@ class JobClient:
             try:
                 response = await self._client.request(method, route, **request)
             except httpx2.HTTPError as error:
-                failure = VoxfleetError(
-                    f"lost the connection to the fleet; run this again to go on: {error!r}"
-                )
+                advice = "lost the connection to the fleet; run this again to go on"
+                failure = VoxfleetError(f"{advice}: {error!r}")
             else:
                 if response.status_code not in _OUTAGE_STATUSES:
-                    break
+                    self._failing_since.pop(method, None)
+                    return await raise_for_error(response)
                 failure = response_error(response)
             now = time.monotonic()
             if now - self._failing_since.setdefault(method, now) > _RETRY_DEADLINE_S:
                 raise failure
             await asyncio.sleep(_MAX_POLL_S)
-        self._failing_since.pop(method, None)
-        if not response.is_success:
-            raise response_error(response)
-        return response
 
 
 @contextlib.contextmanager

@@ -20,9 +20,8 @@ _MTIME_RESOLUTION_S = 2
 
 def implied_format(output: Path | None) -> TranscriptFormat:
     suffix = output.suffix.lower() if output else ""
-    return next(
-        (kind for kind in TranscriptFormat if _suffix(kind) == suffix), TranscriptFormat.TEXT
-    )
+    matching = (kind for kind in TranscriptFormat if _suffix(kind) == suffix)
+    return next(matching, TranscriptFormat.TEXT)
 
 
 def _suffix(kind: TranscriptFormat, among: Sequence[TranscriptFormat] = ()) -> str:
@@ -70,6 +69,19 @@ class OutputPlan:
     unrecorded: Sequence[Path] = ()
     """Existing files that are kept, although the options that made them are unknown."""
 
+    def write(self, kind: TranscriptFormat, target: Path, text: str) -> None:
+        with atomic_write(target) as file:
+            file.write(text.encode())
+        if self.provenance:
+            self.provenance.record(target, self.recording, kind)
+
+    def mark_outdated(self) -> None:
+        """Backdate the outputs to before the recording, so that they do not count as done."""
+        before = self.recording.stat().st_mtime - _MTIME_RESOLUTION_S
+        for target in self.targets.values():
+            if target and target.is_file():
+                os.utime(target, (before, before))
+
 
 def plan_outputs(
     files: Mapping[Path, Path],
@@ -77,7 +89,7 @@ def plan_outputs(
     output: Path | None,
     folder: Path | None,
     force: bool,
-    provenance: Provenance | None = None,
+    provenance: Provenance,
 ) -> list[OutputPlan]:
     """Check every output before any work starts. `files` maps to paths within `folder`."""
     if output and output.is_dir():
@@ -97,25 +109,6 @@ def plan_outputs(
     }
     _check_targets([target for each in targets.values() for target in each.values()], files)
     return [_plan_remaining(file, each, force, provenance) for file, each in targets.items()]
-
-
-def as_text(result: str | dict[str, Any]) -> str:
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False) + "\n"
-
-
-def write_result(plan: OutputPlan, kind: TranscriptFormat, target: Path, text: str) -> None:
-    with atomic_write(target) as file:
-        file.write(text.encode())
-    if plan.provenance:
-        plan.provenance.record(target, plan.recording, kind)
-
-
-def mark_outdated(plan: OutputPlan) -> None:
-    """Backdate the outputs to before the recording, so that they do not count as done."""
-    before = plan.recording.stat().st_mtime - _MTIME_RESOLUTION_S
-    for target in plan.targets.values():
-        if target and target.is_file():
-            os.utime(target, (before, before))
 
 
 def _stems(files: Mapping[Path, Path]) -> dict[Path, Path]:
@@ -139,13 +132,13 @@ def _check_targets(targets: Sequence[Path], files: Mapping[Path, Path]) -> None:
 
 
 def _plan_remaining(
-    file: Path, targets: Mapping[TranscriptFormat, Path], force: bool, provenance: Provenance | None
+    file: Path, targets: Mapping[TranscriptFormat, Path], force: bool, provenance: Provenance
 ) -> OutputPlan:
     due, unrecorded = {}, []
     for kind, target in targets.items():
         if force or not _is_newer(target, file):
             due[kind] = target
-        elif not provenance or (matches := provenance.matches(target, file, kind)) is None:
+        elif (matches := provenance.matches(target, file, kind)) is None:
             unrecorded.append(target)  # It may be a person's own work.
         elif not matches:
             due[kind] = target

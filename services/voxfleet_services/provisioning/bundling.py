@@ -13,14 +13,14 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from voxfleet_services.checkpoint import DERIVED, Checkpoint, bundle
-from voxfleet_services.provisioning.sources import LocatedModel, locate
+from voxfleet_services.provisioning.sources import LocatedModel, fetch_models, locate
 from voxfleet_services.registry import family_named
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import is_folder_source, load_config_file
@@ -39,16 +39,20 @@ _CONFIG_HEADER = (
 )
 
 
-def pack(
-    staging: Path, settings: Settings, models: Mapping[str, LocatedModel], voices: set[str]
-) -> None:
-    """Copy the models into `staging`. Their voices must already be downloaded."""
-    packer = _Packer(staging)
-    configs = {name: packer.add_model(model, voices) for name, model in models.items()}
-    (staging / bundle.CONFIG).write_text(_config_text(settings, configs), encoding="utf-8")
-    # Loading the config, as a fleet would, also proves that no file was left out.
-    for config in load_config_file(staging / bundle.CONFIG).models.values():
-        packer.add_conversions(config)
+def write_bundle(
+    folder: Path, settings: Settings, voices: Collection[str]
+) -> dict[str, LocatedModel]:
+    """Bundle the configured models and voices, and `voices` too. Return the originals."""
+    with staging_bundle(folder) as staging:
+        models = fetch_models(settings, voices)
+        log.info("copying and converting")
+        packer, wanted = _Packer(staging), settings.named_voices().union(voices)
+        configs = {name: packer.add_model(model, wanted) for name, model in models.items()}
+        (staging / bundle.CONFIG).write_text(_config_text(settings, configs), encoding="utf-8")
+        # Loading the config, as a fleet would, also proves that no file was left out.
+        for config in load_config_file(staging / bundle.CONFIG).models.values():
+            packer.add_conversions(config)
+    return models
 
 
 class _Packer:
@@ -149,9 +153,8 @@ def _config_text(settings: Settings, models: Mapping[str, ModelConfig]) -> str:
             left_out.append(f"models.{name}.vllm_args.{key}")
     if left_out:
         log.warning("not in the bundle, so set them where it runs: %s", ", ".join(left_out))
-    return _CONFIG_HEADER + yaml.safe_dump(
-        {"bundle": "."} | tree, sort_keys=False, allow_unicode=True
-    )
+    text = yaml.safe_dump({"bundle": "."} | tree, sort_keys=False, allow_unicode=True)
+    return _CONFIG_HEADER + text
 
 
 def _is_private(key: str, value: Any) -> bool:
@@ -175,7 +178,10 @@ def staging_bundle(folder: Path) -> Iterator[Path]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise SetupError(f"another pull is writing to {folder}") from None
-            _require_empty_or_bundle(folder)
+            names = {path.name for path in folder.iterdir()} - _NEW_VOLUME_ENTRIES
+            if names and names.isdisjoint({bundle.MANIFEST, STAGING}):
+                advice = "give a new or empty folder"
+                raise SetupError(f"{folder} is not a bundle, and holds {min(names)}; {advice}")
             staging = _make_empty(folder / STAGING)
             try:
                 yield staging
@@ -194,14 +200,6 @@ def _open_descriptor(path: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _require_empty_or_bundle(folder: Path) -> None:
-    names = {path.name for path in folder.iterdir()} - _NEW_VOLUME_ENTRIES
-    if names and names.isdisjoint({bundle.MANIFEST, STAGING}):
-        raise SetupError(
-            f"{folder} is not a bundle, and holds {min(names)}; give a new or empty folder"
-        )
 
 
 def _make_empty(staging: Path) -> Path:

@@ -11,19 +11,13 @@ from pathlib import Path
 import huggingface_hub.constants
 
 from voxfleet_services.checkpoint import hub
-from voxfleet_services.provisioning.preflight import (
-    CheckResult,
-    check_gpu_memory,
-    check_stages,
-    device_of,
-    failed_check,
-    fleet_stages,
-)
+from voxfleet_services.provisioning import preflight
+from voxfleet_services.provisioning.preflight import CheckResult, failed_check, fleet_stages
 from voxfleet_services.provisioning.sources import DownloadEstimate, estimate_download
 from voxfleet_services.registry import possible_roles
 from voxfleet_services.runtime.cpu import usable_cores, usable_memory
 from voxfleet_shared.bus.keys import ModelStage
-from voxfleet_shared.config import Settings
+from voxfleet_shared.config import MB, Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
 
@@ -52,14 +46,13 @@ def diagnose(settings: Settings, role: Role | None) -> Iterator[CheckResult]:
     }
     settings = settings.model_copy(update={"models": settings.models | identified})
     known = {name: config for name, config in settings.models.items() if config.family}
-    stages = (
-        [ModelStage(name, role) for name in settings.models] if role else fleet_stages(settings)
-    )
+    own_stages = [ModelStage(name, role) for name in settings.models if role]
+    stages = own_stages or fleet_stages(settings)
     stages = [it for it in stages if it.role in possible_roles(settings.models[it.model])]
-    yield from check_stages(settings, stages)
+    yield from preflight.check_stages(settings, stages)
     if not role:
-        yield from check_gpu_memory(settings.model_copy(update={"models": known}))
-    yield from _check_disks(_disk_needs(settings, estimates, role))
+        yield from preflight.check_gpu_memory(settings.model_copy(update={"models": known}))
+    yield from _check_disks(settings, sum(it.missing for it in estimates.values()), role)
     yield _check_memory(settings, [it for it in stages if it.model in known], estimates, role)
 
 
@@ -70,18 +63,15 @@ def _check_models(
     outage = None
     for name, config in settings.models.items():
         try:
-            found = estimates[name] = estimate_download(
-                config, settings.cache_dir, online=not outage
-            )
+            found = estimate_download(config, settings.cache_dir, online=not outage)
         except (hub.UnreachableError, hub.NotCachedError) as error:
             outage = outage or error.message
             yield CheckResult("model", f"{name}: not on disk, and its size is unknown", "warning")
         except SetupError as error:
             yield failed_check("model", f"{name}: {error.message}")
         else:
-            state = (
-                f"has {_format_size(found.missing)} to download" if found.missing else "is on disk"
-            )
+            estimates[name], size = found, _format_size(found.missing)
+            state = f"has {size} to download" if found.missing else "is on disk"
             yield CheckResult("model", f"{name}: {found.source} {state}")
     endpoint = huggingface_hub.constants.ENDPOINT
     if outage:
@@ -90,26 +80,19 @@ def _check_models(
     elif any(found.missing for found in estimates.values()):
         yield CheckResult("hub", f"{endpoint} answers")
     elif len(estimates) == len(settings.models):
-        yield CheckResult(
-            "hub", "not needed for these; `pull` also checks voices and referenced models"
-        )
+        text = "not needed for these; `pull` also checks voices and referenced models"
+        yield CheckResult("hub", text)
 
 
-def _disk_needs(
-    settings: Settings, estimates: Mapping[str, DownloadEstimate], role: Role | None
-) -> list[_DiskNeed]:
-    """A conversion is at most about as large as its model."""
-    missing = sum(found.missing for found in estimates.values())
-    downloads = Path(huggingface_hub.constants.HF_HUB_CACHE)
-    reserve = settings.jobs.min_free_mb * 2**20
-    return [
-        _DiskNeed(downloads, "HF_HOME", missing, missing),
+def _check_disks(settings: Settings, missing: int, role: Role | None) -> Iterator[CheckResult]:
+    """`missing` bytes are to be downloaded. A conversion is at most about as large as its model."""
+    folders = [
+        _DiskNeed(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HOME", missing, missing),
         _DiskNeed(settings.cache_dir, "VOXFLEET_CACHE_DIR", 0, missing),
-        *([] if role else [_DiskNeed(settings.data_dir, "VOXFLEET_DATA_DIR", reserve, reserve)]),
     ]
-
-
-def _check_disks(folders: Sequence[_DiskNeed]) -> Iterator[CheckResult]:
+    if not role:
+        reserve = settings.jobs.min_free_mb * MB
+        folders.append(_DiskNeed(settings.data_dir, "VOXFLEET_DATA_DIR", reserve, reserve))
     disks: dict[int, list[_DiskNeed]] = defaultdict(list)
     for folder in folders:
         existing = _nearest_existing(folder.path)
@@ -119,10 +102,8 @@ def _check_disks(folders: Sequence[_DiskNeed]) -> Iterator[CheckResult]:
             disks[existing.stat().st_dev].append(folder)
     for shared in disks.values():
         free = shutil.disk_usage(_nearest_existing(shared[0].path)).free
-        min_bytes, max_bytes = (
-            sum(each.min_bytes for each in shared),
-            sum(each.max_bytes for each in shared),
-        )
+        min_bytes = sum(each.min_bytes for each in shared)
+        max_bytes = sum(each.max_bytes for each in shared)
         text = f"{_format_size(free)} free for {', '.join(str(each.path) for each in shared)}"
         if max_bytes:
             text += f"; {_format_size(min_bytes)} needed"
@@ -131,10 +112,8 @@ def _check_disks(folders: Sequence[_DiskNeed]) -> Iterator[CheckResult]:
         if free >= max_bytes:
             yield CheckResult("disk", text)
         else:
-            advice = f"make room, or set {' or '.join(each.setting for each in shared)}"
-            yield CheckResult(
-                "disk", f"{text}: {advice}", "FAILED" if free < min_bytes else "warning"
-            )
+            text += f": make room, or set {' or '.join(each.setting for each in shared)}"
+            yield CheckResult("disk", text, "FAILED" if free < min_bytes else "warning")
 
 
 def _nearest_existing(path: Path) -> Path:
@@ -148,15 +127,12 @@ def _check_memory(
     estimates: Mapping[str, DownloadEstimate],
     role: Role | None,
 ) -> CheckResult:
-    """Only warns, since it is an estimate.
-
-    On a CPU, a model's weights are split over its stages.
-    """
+    """Only warns, since it is an estimate. On a CPU, weights are split over a model's stages."""
     needed = 0
     for stage in stages:
         found = estimates.get(stage.model)
         weights = found.size // len(found.family.roles) if found else 0
-        on_cpu = device_of(settings, stage) == "cpu"
+        on_cpu = preflight.device_of(settings, stage) == "cpu"
         replicas = 1 if role else settings.replica_count(stage.model, stage.role)
         needed += replicas * (_CPU_WORKER_BYTES + weights if on_cpu else _GPU_WORKER_BYTES)
     usable = usable_memory()

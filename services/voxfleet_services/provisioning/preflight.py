@@ -21,7 +21,7 @@ from voxfleet_services.provisioning.sources import identify_family
 from voxfleet_services.registry import family_named, possible_roles
 from voxfleet_services.runtime import devices
 from voxfleet_shared.bus.keys import ModelStage
-from voxfleet_shared.config import ModelConfig, Settings
+from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
 
@@ -93,8 +93,11 @@ def check_stages(settings: Settings, stages: Sequence[ModelStage]) -> Iterator[C
         yield _check_vllm()
     if set(on_vllm) & set(on_gpus):
         yield _check_compiler()
-    if converted := [s.model for s in on_gpus if _uses_ctranslate2(settings.models[s.model], s)]:
-        yield _check_ctranslate2(converted[0])
+    for stage in on_gpus:
+        family = settings.models[stage.model].family
+        if family and stage.role in family_named(family).ctranslate2_roles:
+            yield _check_ctranslate2(stage.model)
+            break
 
 
 def check_gpu_memory(settings: Settings) -> Iterator[CheckResult]:
@@ -146,16 +149,11 @@ def _on_gpus(settings: Settings, stages: Sequence[ModelStage]) -> list[ModelStag
 
 def _uses_vllm(settings: Settings, stage: ModelStage) -> bool:
     config = settings.models[stage.model]
-    has_engine = (
-        "engine" in family_named(config.family).settings if config.family else config.engine
-    )
+    family = config.family and family_named(config.family)
+    has_engine = "engine" in family.settings if family else config.engine
     if not has_engine or stage.role not in set(_ENGINE_ROLES).intersection(possible_roles(config)):
         return False
     return engine_name(config, device_of(settings, stage)) == "vllm"
-
-
-def _uses_ctranslate2(config: ModelConfig, stage: ModelStage) -> bool:
-    return stage.role in (family_named(config.family).ctranslate2_roles if config.family else ())
 
 
 def _check_driver(cuda_major: int) -> CheckResult:
@@ -198,10 +196,8 @@ def _torch_cuda_version() -> str | None:
 def _check_torch(cuda_version: str | None) -> CheckResult:
     if cuda_version:
         return CheckResult("PyTorch", f"built for CUDA {cuda_version}")
-    return failed_check(
-        "PyTorch",
-        "this build of PyTorch has no CUDA: install torch from PyPI, not an index of CPU builds",
-    )
+    advice = "install torch from PyPI, not an index of CPU builds"
+    return failed_check("PyTorch", f"this build of PyTorch has no CUDA: {advice}")
 
 
 def _check_vllm() -> CheckResult:

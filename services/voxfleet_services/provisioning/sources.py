@@ -20,7 +20,8 @@ from voxfleet_services.checkpoint import Checkpoint, hub
 from voxfleet_services.checkpoint.bundle import Bundle
 from voxfleet_services.family import Family
 from voxfleet_services.registry import FAMILIES, family_named, family_of
-from voxfleet_shared.config import ModelConfig
+from voxfleet_shared.aliases import STOCK_VOICES
+from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import ModelCard, Role
@@ -55,6 +56,26 @@ def locate(
 ) -> LocatedModel:
     """Use the first source that the hub does not refuse, downloading what the roles need."""
     return _from_first_source(config, _Locator(config, cache_dir, roles).find)
+
+
+def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, LocatedModel]:
+    """Fetch each model, the voices behind OpenAI's names, the configured ones and `voices`."""
+    models = {name: locate(each, settings.cache_dir) for name, each in settings.models.items()}
+    wanted = settings.named_voices().union(voices)
+    missing = wanted.difference(STOCK_VOICES)
+    for model in models.values():
+        for checkpoint in (model.checkpoint, *model.checkpoint.parts.values()):
+            if not checkpoint.commit:  # A folder has no digests, but truncated weights fail this.
+                checkpoint.shapes()
+        own = {voice for names in model.card.voices.values() for voice in names}
+        missing -= own
+        for voice in sorted(own & wanted | set(model.card.stock_voices.values())):
+            model.family.fetch_voice(model.checkpoint, voice)
+    if unknown := missing.intersection(voices):
+        raise SetupError(f"none of these models has the voice '{min(unknown)}'")
+    if missing:  # They may be cloned voices, which are in data_dir.
+        log.warning("none of these models has the voices %s", ", ".join(sorted(missing)))
+    return models
 
 
 def identify_family(config: ModelConfig, cache_dir: Path) -> Family:
@@ -114,9 +135,8 @@ class _Locator:
         if online:
             return DownloadEstimate(source, family, *hub.download_size(source, choices))
         files = _matching_files(self._checkpoint(source, family, online).folder, choices)
-        return DownloadEstimate(
-            source, family, sum(file.stat().st_size for file in files), missing=0
-        )
+        size = sum(file.stat().st_size for file in files)
+        return DownloadEstimate(source, family, size, missing=0)
 
     def find(self, source: str, online: bool) -> LocatedModel:
         family = self.family(source, online)
@@ -137,9 +157,8 @@ class _Locator:
             return family_named(self.config.family)
         markers = ["config.json", *(marker for family in FAMILIES for marker in family.markers)]
         if_missing = f"{source} has no config.json, nor any other file that tells its family"
-        return family_of(
-            self._fetch(source, [markers], lambda c: c.has_any(markers), if_missing, online)
-        )
+        found = self._fetch(source, [markers], lambda it: it.has_any(markers), if_missing, online)
+        return family_of(found)
 
     def _checkpoint(self, source: str, family: Family, online: bool) -> Checkpoint:
         roles = set(self.roles).intersection(family.roles)
@@ -161,9 +180,7 @@ class _Locator:
             return self._fetch(source, [[config]], lambda it: it.has(config), if_missing, online)
         if_missing = f"{source}, which is to be the model's {part}, has no weights"
         files = family_named("text").downloads(self.roles)
-        return self._fetch(
-            source, files, lambda found: bool(found.weight_files()), if_missing, online
-        )
+        return self._fetch(source, files, lambda it: bool(it.weight_files()), if_missing, online)
 
     def _fetch(
         self,
