@@ -4,13 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from voxfleet_shared.messages import (
-    BusMessage,
-    Delta,
-    GenerativeTask,
-    Sampling,
-    TokenLogprob,
-)
+from voxfleet_shared.messages import BusMessage, Delta, GenerativeTask, Sampling, TokenLogprob
 
 
 class AudioPlaceholder(BusMessage):

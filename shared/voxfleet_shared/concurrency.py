@@ -71,12 +71,8 @@ class ReadAhead(Generic[T]):
         self._changed = asyncio.Event()
         self.task = asyncio.create_task(self._fill(source))
 
-    @property
-    def ended(self) -> bool:
-        return self.task.done()
-
     async def __aiter__(self) -> AsyncIterator[T]:
-        while self._items or not self.ended:
+        while self._items or not self.task.done():
             if self._items:
                 yield self._items.popleft()
             else:

@@ -1,6 +1,5 @@
 """The settings of a fleet. `config_loading` gathers them from files, variables and flags."""
 
-import itertools
 import json
 import re
 from pathlib import Path
@@ -243,19 +242,15 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_keys_are_unique(self) -> Self:
+    def _check_keys(self) -> Self:
         owners: dict[SecretStr, str] = {}
         for name, config in self.keys.items():
             for key in config.key:
                 if owners.setdefault(key, name) != name:
                     raise ValueError(f"keys: '{owners[key]}' and '{name}' have the same key")
-        return self
-
-    @model_validator(mode="after")
-    def _check_key_limits(self) -> Self:
-        for name, limit in itertools.product(self.keys, ("max_requests", "max_sessions")):
-            if (getattr(self.keys[name], limit) or 0) > (maximum := getattr(self, limit)):
-                raise ValueError(f"keys.{name}.{limit} is above the gateway's {limit}, {maximum}")
+            for limit in ("max_requests", "max_sessions"):
+                if (getattr(config, limit) or 0) > (most := getattr(self, limit)):
+                    raise ValueError(f"keys.{name}.{limit} is above the gateway's {limit}, {most}")
         return self
 
     def key_names(self) -> dict[SecretStr, str]:

@@ -196,7 +196,7 @@ def _resolve_paths(tree: Tree, folder: Path) -> None:
             model["decoder_source"] = resolve(model["decoder_source"])
 
 
-class _Loader(yaml.SafeLoader):
+class _YamlLoader(yaml.SafeLoader):
     """Reads mapping keys as strings, so that `no` is not false, and refuses duplicate keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -212,7 +212,7 @@ class _Loader(yaml.SafeLoader):
 
 def _parse(content: bytes, origin: str) -> Tree:
     try:
-        tree = yaml.load(content, _Loader)
+        tree = yaml.load(content, _YamlLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SetupError(f"{origin}{line}: {error.problem}") from None

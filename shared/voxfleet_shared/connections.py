@@ -42,13 +42,21 @@ class ServerConfig(uvicorn.Config):
     """The connections that may have no request in progress, the oldest first."""
 
 
-class _StallTimeout:
+class _StallTimeout(asyncio.Protocol):
     """Aborts a connection whose client makes no progress for `stall_timeout_s`."""
 
     config: ServerConfig
     loop: asyncio.AbstractEventLoop
     transport: asyncio.Transport
     _timer: asyncio.TimerHandle | None = None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._reset_stall_timer(False)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._reset_stall_timer(True)
 
     def _reset_stall_timer(self, armed: bool) -> None:
         if self._timer:
@@ -65,7 +73,7 @@ class _StallTimeout:
             self.transport.abort()
 
 
-class HttpProtocol(HttpToolsProtocol, _StallTimeout):
+class HttpProtocol(_StallTimeout, HttpToolsProtocol):
     """Times out a client that has not finished its headers, or has left a reply unread."""
 
     config: ServerConfig
@@ -80,12 +88,10 @@ class HttpProtocol(HttpToolsProtocol, _StallTimeout):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._reset_stall_timer(False)
         self.config.idle.pop(self, None)
         if self._receipt and not exc and len(self._lingering) < _MAX_LINGERING:
-            task = self.loop.create_task(
-                self._linger(self.transport.get_extra_info("socket").dup())
-            )
+            duplicate = self.transport.get_extra_info("socket").dup()
+            task = self.loop.create_task(self._linger(duplicate))
             self._lingering.add(task)
             task.add_done_callback(self._lingering.discard)
         else:
@@ -120,10 +126,6 @@ class HttpProtocol(HttpToolsProtocol, _StallTimeout):
         self._reset_stall_timer(self.flow.write_paused or not self.pipeline)
         super().on_response_complete()
         self._mark_idle()
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._reset_stall_timer(True)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -186,7 +188,7 @@ class HttpProtocol(HttpToolsProtocol, _StallTimeout):
         return not self.cycle.response_complete or self.transport.get_write_buffer_size() > 0
 
 
-class WebSocketProtocol(WebSocketsSansIOProtocol, _StallTimeout):
+class WebSocketProtocol(_StallTimeout, WebSocketsSansIOProtocol):
     config: ServerConfig
     _tiny_frames, _second = 0, 0
 
@@ -205,14 +207,6 @@ class WebSocketProtocol(WebSocketsSansIOProtocol, _StallTimeout):
             self.transport.abort()
         else:
             super().handle_events()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._reset_stall_timer(False)
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._reset_stall_timer(True)
 
     def resume_writing(self) -> None:
         super().resume_writing()

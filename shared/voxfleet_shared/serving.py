@@ -30,9 +30,8 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise SetupError(
-                f"port {port} on {host} is in use; choose another with --port"
-            ) from None
+            advice = "choose another with --port"
+            raise SetupError(f"port {port} on {host} is in use; {advice}") from None
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise SetupError(f"cannot listen on {host}:{port}: {reason}") from None
 
@@ -50,9 +49,8 @@ def url_of(listener: socket.socket) -> str:
 def raise_descriptor_limit() -> int:
     """Raise the limit on open files, which shells set to 256 or 1,024, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = max(
-        soft, _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
-    )
+    highest = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    soft = max(soft, highest)
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return soft
 

@@ -36,11 +36,8 @@ def describe_error(error: ValidationError, model: type[BaseModel], noun: str) ->
     """Describe the first error. `noun` is the user's word for a field, such as "key"."""
     # A misspelt field is also a missing one, and the misspelling is the cause.
     first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    names = [
-        part[:_MAX_QUOTED_CHARS]
-        for part in first["loc"]
-        if isinstance(part, str) and part != "[key]"
-    ]
+    parts = (part for part in first["loc"] if isinstance(part, str) and part != "[key]")
+    names = [part[:_MAX_QUOTED_CHARS] for part in parts]
     path = ".".join(names)
     if first["type"] == "extra_forbidden":
         name = names.pop()
@@ -61,9 +58,8 @@ def describe_error(error: ValidationError, model: type[BaseModel], noun: str) ->
 
 def _quote(value: object) -> str:
     """A short repr, which never formats the whole of a large value."""
-    return (repr(value[:_MAX_QUOTED_CHARS]) if isinstance(value, str) else reprlib.repr(value))[
-        :_MAX_QUOTED_CHARS
-    ]
+    text = repr(value[:_MAX_QUOTED_CHARS]) if isinstance(value, str) else reprlib.repr(value)
+    return text[:_MAX_QUOTED_CHARS]
 
 
 def _fields_at(annotation: Any, path: Sequence[str]) -> list[str]:

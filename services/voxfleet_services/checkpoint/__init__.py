@@ -93,9 +93,7 @@ class Checkpoint:
         for name in _WEIGHT_FILES:
             index = f"{name}.index.json"
             weight_map = self.read_json(index).get("weight_map", {}) if self.has(index) else {}
-            shards = {
-                shard for tensor, shard in weight_map.items() if tensor.startswith(self.scope)
-            }
+            shards = {file for tensor, file in weight_map.items() if tensor.startswith(self.scope)}
             for layout in ([name], sorted(shards)):
                 if layout and all(map(self.has, layout)):
                     return [self.folder / each for each in layout]
@@ -131,7 +129,13 @@ class Checkpoint:
         found: dict[str, tuple[int, ...]] = {}
         for path in self.weight_files():
             with self._reading(path):
-                found |= _read_shapes(path)
+                if path.suffix == ".safetensors":
+                    with safe_open(path, framework="numpy") as file:
+                        names = file.keys()
+                        found |= {name: tuple(file.get_slice(name).get_shape()) for name in names}
+                else:
+                    stored = _load_pickle(path, "meta")
+                    found |= {name: tuple(tensor.shape) for name, tensor in stored.items()}
         return found
 
     def require(self, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -152,7 +156,13 @@ class Checkpoint:
         found: dict[str, Tensor] = {}
         for path in self.weight_files():
             with self._reading(path):
-                found |= _read_tensors(path, set(shapes))
+                if path.suffix == ".safetensors":
+                    with safe_open(path, framework="pt") as file:
+                        names = shapes.keys() & file.keys()
+                        found |= {name: file.get_tensor(name) for name in names}
+                else:
+                    stored = _load_pickle(path, "cpu")
+                    found |= {name: stored[name] for name in shapes.keys() & stored}
         return found
 
     def derived(self, name: str, build: Callable[[Path], None]) -> Path:
@@ -218,22 +228,6 @@ class Checkpoint:
         self.require_intact(path)
         with self._reading(path):
             return file_digest(path, self.cache_dir)
-
-
-def _read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    if path.suffix == ".safetensors":
-        with safe_open(path, framework="numpy") as file:
-            names = file.keys()
-            return {name: tuple(file.get_slice(name).get_shape()) for name in names}
-    return {name: tuple(tensor.shape) for name, tensor in _load_pickle(path, "meta").items()}
-
-
-def _read_tensors(path: Path, names: set[str]) -> dict[str, "Tensor"]:
-    if path.suffix == ".safetensors":
-        with safe_open(path, framework="pt") as file:
-            return {name: file.get_tensor(name) for name in names.intersection(file.keys())}
-    stored = _load_pickle(path, "cpu")
-    return {name: stored[name] for name in names.intersection(stored)}
 
 
 def _load_pickle(path: Path, device: str) -> dict[str, "Tensor"]:

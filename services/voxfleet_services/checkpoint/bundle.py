@@ -69,7 +69,12 @@ class Bundle:
         self.folder = folder
         self.manifest = Manifest.read(folder)
         for name, file in self.manifest.files():
-            self._check_size(name, file)
+            try:
+                size = (folder / name).stat().st_size
+            except OSError as error:
+                raise self._damage_error(f"cannot read {name}: {error.strerror}") from None
+            if size != file.size:
+                raise self._damage_error(f"{name} has {size} bytes, not {file.size}")
 
     def verify(self, cache_dir: Path) -> None:
         """Check every file's digest. Start-up checks only the models that it loads."""
@@ -107,14 +112,6 @@ class Bundle:
             return entries.get(source)
         by_folder = {(self.folder / each.folder).resolve(): each for each in entries.values()}
         return by_folder.get(Path(source).expanduser().resolve())
-
-    def _check_size(self, name: str, file: BundledFile) -> None:
-        try:
-            size = (self.folder / name).stat().st_size
-        except OSError as error:
-            raise self._damage_error(f"cannot read {name}: {error.strerror}") from None
-        if size != file.size:
-            raise self._damage_error(f"{name} has {size} bytes, not {file.size}")
 
     def _damage_error(self, reason: str) -> SetupError:
         return SetupError(f"the bundle {self.folder} is damaged; copy or pull it again ({reason})")

@@ -28,7 +28,10 @@ def file_digest(path: Path, cache_dir: Path, algorithm: str = "sha256") -> str:
     rehashed = _rehashed.get()
     is_trusted = rehashed is None or entry in rehashed
     if not (is_trusted and (digest := _in_memory.get(entry) or _read_cached(entry))):
-        _write_cached(entry, digest := _hash(path, algorithm))
+        digest = _hash(path, algorithm)
+        with contextlib.suppress(OSError):  # A read-only cache only costs time.
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            entry.write_text(digest)  # `_read_cached` rejects one that is half written.
     if rehashed is not None:
         rehashed.add(entry)
     _in_memory[entry] = digest
@@ -81,9 +84,3 @@ def _read_cached(entry: Path) -> str | None:
         if _DIGEST.fullmatch(digest := entry.read_text()):
             return digest
     return None
-
-
-def _write_cached(entry: Path, digest: str) -> None:
-    with contextlib.suppress(OSError):  # A read-only cache only costs time.
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        entry.write_text(digest)  # `_read_cached` rejects one that is half written.

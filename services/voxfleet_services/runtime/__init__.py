@@ -1,6 +1,7 @@
 """Where and how inference runs: the device, CPU threads, and the watchdog that detects hangs."""
 
 import asyncio
+import contextlib
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -56,9 +57,7 @@ class Runtime:
         work = with_watchdog(work)
 
         def run_marked_busy() -> T:
-            if not self.on_cpu:
-                return work()
-            with self.cores.busy():
+            with self.cores.busy() if self.on_cpu else contextlib.nullcontext():
                 return work()
 
         run = asyncio.get_running_loop().run_in_executor

@@ -125,7 +125,8 @@ class WorkerLoop:
         with _observe_batch(stage, batch, in_flight=len(held)), self._watchdog.batch():
             outcomes = await self._outcomes(batch)
         for claim, outcome in zip(batch, outcomes, strict=True):
-            _count_task(stage, claim, outcome)
+            label = "error" if isinstance(outcome, VoxfleetError) else "ok"
+            _TASKS.labels(stage.model, stage.role, label if claim.is_active else "dropped").inc()
             if claim in held:
                 await self._consumer.finish(claim, outcome)
 
@@ -191,11 +192,6 @@ def _observe_batch(stage: ModelStage, batch: Sequence[Claim], in_flight: int) ->
         stack.enter_context(_BATCH_SECONDS.labels(stage.model, stage.role).time())
         log.debug("running a batch", extra={"facts": {"model": stage.model, "tasks": len(batch)}})
         yield
-
-
-def _count_task(stage: ModelStage, claim: Claim, outcome: TaskResult) -> None:
-    label = "error" if isinstance(outcome, VoxfleetError) else "ok"
-    _TASKS.labels(stage.model, stage.role, label if claim.is_active else "dropped").inc()
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

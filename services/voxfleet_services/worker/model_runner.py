@@ -92,7 +92,13 @@ class ModelRunner:
         await self._bus.best_effort(self._announce)
 
     async def _serve(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
-        model = await self._locate()
+        role, cache_dir = self.stage.role, self._settings.cache_dir
+        model = await asyncio.to_thread(locate, self._config, cache_dir, [role])
+        card = await asyncio.to_thread(lambda: model.card)
+        if role not in card.roles:
+            raise MissingRoleError(f"the model '{self.stage.model}' has no {role}")
+        self._update(card=card)
+        await self._bus.retry(self._announce)  # Mismatched weights are refused before loading.
         async with contextlib.AsyncExitStack() as stack:
             async with loading:
                 handler = await self._load(model, stack)
@@ -101,22 +107,12 @@ class ModelRunner:
             await self._bus.retry(self._announce)
             source, device = model.checkpoint.source, self._runtime.device
             log.info("serving %s on %s (%s)", source, device, handler.variant)
-            if self.stage.role is Role.DECODER and self._runtime.shares_cores:
+            if role is Role.DECODER and self._runtime.shares_cores:
                 self._consumer.defer_partial_batches(Role.ENCODER)
             # A job's text chunk takes many times as long as a call's token chunk.
-            self._consumer.isolates_jobs = self.stage.role is Role.VOCODER
+            self._consumer.isolates_jobs = role is Role.VOCODER
             loop = WorkerLoop(self._consumer, handler, self._settings.bus, self._runtime.heartbeat)
             await loop.run(stop)
-
-    async def _locate(self) -> LocatedModel:
-        role, cache_dir = self.stage.role, self._settings.cache_dir
-        model = await asyncio.to_thread(locate, self._config, cache_dir, [role])
-        card = await asyncio.to_thread(lambda: model.card)
-        if role not in card.roles:
-            raise MissingRoleError(f"the model '{self.stage.model}' has no {role}")
-        self._update(card=card)
-        await self._bus.retry(self._announce)  # Mismatched weights are refused before loading.
-        return model
 
     async def _load(self, model: LocatedModel, stack: contextlib.AsyncExitStack) -> Handler:
         store = TensorStore(self._bus)

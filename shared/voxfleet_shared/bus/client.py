@@ -140,17 +140,9 @@ class RedisFailure(Enum):
     OTHER = auto()
 
 
-_CODES = {
-    "BUSY": RedisFailure.NOT_WRITABLE,
-    "LOADING": RedisFailure.NOT_WRITABLE,
-    "MASTERDOWN": RedisFailure.NOT_WRITABLE,
-    "MISCONF": RedisFailure.NOT_WRITABLE,
-    "NOREPLICAS": RedisFailure.NOT_WRITABLE,
-    "READONLY": RedisFailure.NOT_WRITABLE,
-    "UNBLOCKED": RedisFailure.NOT_WRITABLE,
-    "OOM": RedisFailure.FULL,
-    "NOPERM": RedisFailure.FORBIDDEN,
-}
+_NOT_WRITABLE = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY", "UNBLOCKED")
+_CODES = {"OOM": RedisFailure.FULL, "NOPERM": RedisFailure.FORBIDDEN}
+_CODES |= dict.fromkeys(_NOT_WRITABLE, RedisFailure.NOT_WRITABLE)
 # Before version 7, an error within a script has its code in the middle.
 _CODE_IN_SCRIPT = re.compile(r"@user_script: ?\d+: -([A-Z]+) ")
 _FORBIDDEN_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script can't")

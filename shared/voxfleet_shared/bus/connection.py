@@ -15,20 +15,8 @@ from typing import Any, TypeVar
 
 from redis.commands.core import AsyncScript
 
-from voxfleet_shared.bus import keys
-from voxfleet_shared.bus.client import MIN_REDIS_VERSION as MIN_REDIS_VERSION
-from voxfleet_shared.bus.client import (
-    REDIS_ERRORS,
-    RedisFailure,
-    check_server,
-    check_writable,
-    classify_error,
-    create_client,
-    describe_error,
-    describe_first_error,
-    is_misconfiguration,
-    setup_error,
-)
+from voxfleet_shared.bus import client, keys
+from voxfleet_shared.bus.client import REDIS_ERRORS, RedisFailure, classify_error, setup_error
 from voxfleet_shared.concurrency import cancel_all
 from voxfleet_shared.errors import UnavailableError, VoxfleetError
 
@@ -52,8 +40,8 @@ class Bus:
     """Two connection pools, so that leases and cancellations never queue behind tensors."""
 
     def __init__(self, url: str, timeout_s: float = math.inf) -> None:
-        self.control = create_client(url)
-        self.bulk = create_client(url)
+        self.control = client.create_client(url)
+        self.bulk = client.create_client(url)
         self._timeout_s = timeout_s
         self._scripts: dict[str, AsyncScript] = {}
         self._cleanups: set[asyncio.Task[None]] = set()
@@ -108,10 +96,6 @@ class Bus:
                 break
         raise UnavailableError("Redis is unreachable, full or read-only.")
 
-    async def evict_cache(self) -> None:
-        """Evict every cached tensor. Pinned tensors stay."""
-        await self.script("cache_add", keys.cache(""), [0, keys.CACHE_TTL_MS])
-
     async def best_effort(self, call: Callable[[], Awaitable[Any]]) -> None:
         """Ignore an outage. This is for periodic commands, whose next run makes up for a miss."""
         with contextlib.suppress(UnavailableError):
@@ -149,11 +133,13 @@ class Bus:
             case RedisFailure.OTHER:
                 raise error
             case RedisFailure.FORBIDDEN:
-                raise setup_error(describe_error(error)) from None
+                raise setup_error(client.describe_error(error)) from None
             case RedisFailure.FULL:  # Not an outage: other commands must run to free memory.
                 self._warn(error)
+                # A cache size of 0 evicts every cached tensor. Pinned tensors stay.
+                evict = self.script("cache_add", keys.cache(""), [0, keys.CACHE_TTL_MS])
                 with contextlib.suppress(*REDIS_ERRORS):  # The next retry will hit the same error.
-                    await asyncio.wait_for(self.evict_cache(), COMMAND_TIMEOUT_S)
+                    await asyncio.wait_for(evict, COMMAND_TIMEOUT_S)
                 await asyncio.sleep(_RETRY_S)
             case _:
                 self._begin_outage(error)
@@ -174,11 +160,12 @@ class Bus:
         self._warned_at.clear()
 
     async def _probe(self) -> Exception | None:
+        check = client.check_server if self._is_unverified else client.check_writable
         try:
             async with asyncio.timeout(COMMAND_TIMEOUT_S):
-                await (check_server if self._is_unverified else check_writable)(self.control)
+                await check(self.control)
         except REDIS_ERRORS as error:
-            if self._is_unverified and is_misconfiguration(error):
+            if self._is_unverified and client.is_misconfiguration(error):
                 raise setup_error(self._describe(error)) from None
             return error
         self._is_unverified = False
@@ -192,8 +179,8 @@ class Bus:
 
     def _describe(self, error: Exception) -> str:
         if self._is_unverified:
-            return describe_first_error(error, self.control)
-        return describe_error(error)
+            return client.describe_first_error(error, self.control)
+        return client.describe_error(error)
 
     async def _disconnect(self, include_in_use: bool) -> None:
         pools = (self.control.connection_pool, self.bulk.connection_pool)

@@ -18,10 +18,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from voxfleet_shared.bus import replies
+from voxfleet_shared.bus import keys, replies
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import ModelStage
-from voxfleet_shared.bus.registry import is_any_call_open
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import BusMessage, Priority, Role, TraceContext
 
@@ -118,9 +117,8 @@ class Consumer:
     async def wait_for_tasks(self, priorities: Sequence[Priority]) -> None:
         """Return when a task arrives after the last claim, or when a lease may have lapsed."""
         cursors: Any = {queue: self._cursors[queue] for queue in map(self.stage.queue, priorities)}
-        await self._bus.retry(
-            lambda: self._bus.control.xread(cursors, count=1, block=self._poll_ms)
-        )
+        block_ms = min(self._lease_ms // 4, 1000)
+        await self._bus.retry(lambda: self._bus.control.xread(cursors, count=1, block=block_ms))
 
     async def renew(self) -> None:
         await self._bus.best_effort(self._renew)
@@ -132,7 +130,7 @@ class Consumer:
             for claim, still_held in zip(claims, kept, strict=True):
                 if not still_held:
                     claim.dropped.set()
-        self.calls_are_open = await is_any_call_open(self._bus)
+        self.calls_are_open = bool(await self._bus.control.exists(keys.CALLS))
 
     async def send_delta(self, claim: Claim, delta: BusMessage) -> None:
         """Send one delta of a streamed reply."""
@@ -150,10 +148,6 @@ class Consumer:
         """Let the lease lapse, as if this worker had died."""
         claim.dropped.set()
         self.held.discard(claim)
-
-    @property
-    def _poll_ms(self) -> int:
-        return min(self._lease_ms // 4, 1000)
 
     def _priority_order(self, priorities: Sequence[Priority]) -> list[Priority]:
         now = time.monotonic()

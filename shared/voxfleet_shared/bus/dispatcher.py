@@ -80,13 +80,10 @@ class Dispatcher:
         """Yield each delta of the reply once, in order. Closing the generator cancels the task."""
         timer = TaskTimer(stage, priority)
         with traces.span(f"{stage} task", SpanKind.CLIENT, {"voxfleet.priority": priority}) as span:
-            origin = TraceContext(
-                request_id=RequestContext.current().id, trace=traces.to_headers(span)
-            )
-            replies = _from_one_attempt(
-                self._submit_and_receive(stage, task, priority, origin), stage
-            )
-            async with contextlib.aclosing(replies):
+            request_id = RequestContext.current().id
+            origin = TraceContext(request_id=request_id, trace=traces.to_headers(span))
+            received = self._submit_and_receive(stage, task, priority, origin)
+            async with contextlib.aclosing(_from_one_attempt(received, stage)) as replies:
                 async for reply in replies:
                     timer.record(reply)
                     yield delta_type.validate_json(reply.unpack())

@@ -59,11 +59,8 @@ class WorkerRegistry:
         return [each for each in seen if ModelStage(each.model, each.role) not in self.failing]
 
     def ready(self, stage: ModelStage) -> list[WorkerStatus]:
-        return [
-            each
-            for each in self.alive()
-            if ModelStage(each.model, each.role) == stage and each.state == "ready"
-        ]
+        ready = (each for each in self.alive() if each.state == "ready")
+        return [each for each in ready if ModelStage(each.model, each.role) == stage]
 
     def capacity(self, stage: ModelStage) -> int:
         return sum(each.capacity for each in self.ready(stage))
@@ -91,12 +88,8 @@ class WorkerRegistry:
                 continue  # A newer worker, with a role that this gateway could not use anyway.
             known = self._heartbeats.get(field) or _LastHeartbeat(status, at, now)
             self._heartbeats[field] = _LastHeartbeat(status, max(at, known.at), known.first_read_at)
-        self._heartbeats = {
-            field: heartbeat
-            for field, heartbeat in self._heartbeats.items()
-            if now - heartbeat.at
-            < self._config.lease_s + self._config.restart_grace_s + _RETENTION_S
-        }
+        since = now - self._config.lease_s - self._config.restart_grace_s - _RETENTION_S
+        self._heartbeats = {field: it for field, it in self._heartbeats.items() if it.at > since}
         self.failing = self._failing_stages(now)
 
     def _failing_stages(self, now: float) -> set[ModelStage]:
@@ -126,7 +119,3 @@ async def announce_call_forever(bus: Bus, lease_s: float) -> NoReturn:
     while True:
         await bus.best_effort(lambda: bus.control.set(keys.CALLS, 1, px=round(lease_s * 1000)))
         await asyncio.sleep(lease_s / 3)
-
-
-async def is_any_call_open(bus: Bus) -> bool:
-    return bool(await bus.control.exists(keys.CALLS))

@@ -17,12 +17,8 @@ from voxfleet_shared.messages import BusMessage
 TaskResult = BusMessage | VoxfleetError
 
 _OK, _MORE = "ok", "more"
-_ERROR_TYPES = (
-    TooLongError,
-    InvalidRequestError,
-    TensorMissingError,
-    UnavailableError,
-)  # Narrow first.
+# Subclasses come first.
+_ERROR_TYPES = (TooLongError, InvalidRequestError, TensorMissingError, UnavailableError)
 _ERRORS = {error.__name__: error for error in _ERROR_TYPES}
 
 

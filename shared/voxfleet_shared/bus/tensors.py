@@ -5,6 +5,7 @@ import contextlib
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
+from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -103,17 +104,20 @@ class TensorBudget:
             self._pinned_bytes -= size_bytes
             self._freed.set()
             self._pins -= Counter(names)
+            limits = [self._cache_bytes, keys.CACHE_TTL_MS]
             for name in set(names).difference(self._pins):
-                self._add_to_cache(name)
+                add_to_cache = partial(self._bus.script, "cache_add", keys.cache(name), limits)
+                self._bus.cleanup_later(add_to_cache)
 
     @contextlib.asynccontextmanager
     async def compute_lock(self, name: str) -> AsyncIterator[bool]:
         """Yield whether a pinned tensor exists. The lock lets only one request compute it."""
+        take_from_cache = partial(self._bus.script, "cache_take", keys.cache(name))
         async with self._compute_locks.setdefault(name, asyncio.Lock()):
-            exists = await self._take_from_cache(name)
+            exists = bool(await self._bus.retry(take_from_cache))
             yield exists
             if not exists:  # Extend its TTL while the request's other tensors are computed.
-                await self._take_from_cache(name)
+                await self._bus.retry(take_from_cache)
 
     async def renew_pins_forever(self) -> NoReturn:
         """Keep pinned tensors from expiring: the task that would renew them may be far off."""
@@ -126,14 +130,6 @@ class TensorBudget:
         for name in self._pins:
             renewal.pexpire(keys.tensor(name), keys.TTL_MS)
         await renewal.execute()
-
-    async def _take_from_cache(self, name: str) -> bool:
-        cache_keys = keys.cache(name)
-        return bool(await self._bus.retry(lambda: self._bus.script("cache_take", cache_keys)))
-
-    def _add_to_cache(self, name: str) -> None:
-        args = [self._cache_bytes, keys.CACHE_TTL_MS]
-        self._bus.cleanup_later(lambda: self._bus.script("cache_add", keys.cache(name), args))
 
     async def _reserve(self, size_bytes: int) -> None:
         """Wait in FIFO order, so large tensors do not starve. Each caller queues one at a time."""

@@ -4,7 +4,6 @@ import json
 import logging
 import traceback
 from datetime import UTC, datetime
-from typing import Any
 
 from voxfleet_shared.config import Settings
 from voxfleet_shared.telemetry.context import RequestContext
@@ -19,46 +18,35 @@ def configure_logging(process: str, settings: Settings | None = None) -> None:
     """Libraries log only warnings and errors. `log_level` applies to voxfleet's own messages."""
     settings = settings or Settings()
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        (_JsonFormatter if settings.log_format == "json" else _TextFormatter)(process)
-    )
+    handler.setFormatter(_Formatter(process, as_json=settings.log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     for package in _PACKAGES:
         logging.getLogger(package).setLevel(settings.log_level.upper())
 
 
-class _TextFormatter(logging.Formatter):
-    def __init__(self, process: str) -> None:
+class _Formatter(logging.Formatter):
+    def __init__(self, process: str, as_json: bool) -> None:
         super().__init__()
         self._process = process
+        self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        facts = "".join(f" {name}={value}" for name, value in _fields(record).items())
-        line = f"{self.formatTime(record, '%H:%M:%S')} {self._process}: {record.getMessage()}"
-        return "\n".join(filter(None, [line + facts, _stack(record)]))
-
-
-class _JsonFormatter(_TextFormatter):
-    def format(self, record: logging.LogRecord) -> str:
+        error = record.exc_info[1] if record.exc_info else None
+        stack = "\n".join(map(_format_error, reversed(_chain(error, []))))
+        ids = {"request_id": RequestContext.current().id, "trace_id": trace_id()}
+        fields = {k: v for k, v in (getattr(record, "facts", {}) | ids).items() if v != ""}
+        if not self._as_json:
+            text = f"{self.formatTime(record, '%H:%M:%S')} {self._process}: {record.getMessage()}"
+            text += "".join(f" {name}={value}" for name, value in fields.items())
+            return f"{text}\n{stack}" if stack else text
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
             "level": record.levelname.lower(),
             "process": self._process,
             "message": record.getMessage(),
         }
-        return json.dumps(line | _fields(record, stack=_stack(record)), default=str)
-
-
-def _fields(record: logging.LogRecord, **more: str) -> dict[str, Any]:
-    ids = {"request_id": RequestContext.current().id, "trace_id": trace_id()}
-    facts = getattr(record, "facts", {}) | ids | more
-    return {name: value for name, value in facts.items() if value != ""}
-
-
-def _stack(record: logging.LogRecord) -> str:
-    error = record.exc_info[1] if record.exc_info else None
-    return "\n".join(map(_format_error, reversed(_chain(error, []))))
+        return json.dumps(line | fields | ({"stack": stack} if stack else {}), default=str)
 
 
 def _chain(error: BaseException | None, seen: list[BaseException]) -> list[BaseException]:
