@@ -35,6 +35,7 @@ def small_models(profile, folder):
         name: {
             "source": str(sources.get(model.family) or references(model.family) / "checkpoint"),
             "device": "cpu",
+            "threads": 1,
             "context": model.context and 2048,
         }
         for name, model in load_settings(profile=profile).models.items()

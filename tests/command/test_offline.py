@@ -49,7 +49,8 @@ def environment(tmp_path):
 
 
 def test_a_fleet_transcribes_and_speaks_from_a_bundle(environment, voxfleet, tmp_path):
-    models = {"asr": {"source": "openai/whisper-tiny"}, "voice": {"source": SOURCE}}
+    sources = {"asr": "openai/whisper-tiny", "voice": SOURCE}
+    models = {name: {"source": source, "threads": 1} for name, source in sources.items()}
     config = {"models": models, "voices": {"narrator": "en_US-john-medium"}}
     (tmp_path / "fleet.yaml").write_text(json.dumps(config))
     pulled = voxfleet("pull", "--config", "fleet.yaml", "--to", "first")
@@ -83,7 +84,7 @@ def test_a_fleet_transcribes_and_speaks_from_a_bundle(environment, voxfleet, tmp
         assert "unknown voice 'de_DE-mls-medium'" in refused.stderr
 
         listed = json.loads(beside(sys.executable, "-c", GET, f"{url}/v1/models").stdout)["data"]
-        assert {each["id"]: {"source": each["source"]} for each in listed[:2]} == models
+        assert {each["id"]: each["source"] for each in listed[:2]} == sources
         assert outbound_attempts(fleet.popen.pid) == 0
 
     cache = tmp_path / "home" / ".cache"

@@ -53,7 +53,8 @@ def fresh(voxfleet, variables):
 
 
 def config_with(tmp_path, *sources):
-    (tmp_path / "fleet.yaml").write_text(json.dumps({"models": {"asr": {"source": sources}}}))
+    models = {"asr": {"source": sources, "threads": 1}}
+    (tmp_path / "fleet.yaml").write_text(json.dumps({"models": models}))
     return "--config", "fleet.yaml"
 
 
@@ -88,7 +89,7 @@ def test_an_outage_is_not_a_refusal(fresh, hub, tmp_path):
     assert not any(OPEN in path for path in hub.requests)
 
 
-def test_a_mirror_that_names_a_commit_it_lacks_serves_its_branch(fresh, hub):
+def test_a_mirror_that_names_a_commit_it_lacks_serves_its_branch(fresh, hub, tmp_path):
     hub.named_commit = MISSING_COMMIT
     hub.withheld = "tokenizer.json"
     assert fresh("pull", OPEN).returncode == 1
@@ -98,7 +99,8 @@ def test_a_mirror_that_names_a_commit_it_lacks_serves_its_branch(fresh, hub):
     assert not any("flax" in path for path in hub.requests)
 
     hub.requests.clear()
-    assert words(fresh("transcribe", "speech.wav", "-m", OPEN).stdout) == words(SENTENCE)
+    transcribed = fresh("transcribe", "speech.wav", *config_with(tmp_path, OPEN))
+    assert words(transcribed.stdout) == words(SENTENCE)
     assert hub.requests == []
 
 
