@@ -14,11 +14,10 @@ from starlette.middleware.cors import CORSMiddleware
 
 from voxfleet_gateway.api import fleet, openapi
 from voxfleet_gateway.api.console import routes as console
-from voxfleet_gateway.api.fleet import FleetGauges
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
-from voxfleet_gateway.api.middleware.body_limit import BodyLimitMiddleware, UploadLimitMiddleware
+from voxfleet_gateway.api.middleware.body_limit import BodyLimitMiddleware
 from voxfleet_gateway.api.middleware.request import RequestMiddleware
-from voxfleet_gateway.api.openai import chat, jobs, models
+from voxfleet_gateway.api.openai import chat, jobs
 from voxfleet_gateway.api.openai.audio import embeddings, speech, transcriptions, voices
 from voxfleet_gateway.api.openai.realtime import client_secrets, websocket
 from voxfleet_gateway.api.responses import on_http_exception
@@ -40,7 +39,6 @@ ROUTES = (
     websocket,
     client_secrets,
     jobs,
-    models,
     fleet,
     console,
 )
@@ -61,7 +59,6 @@ def create_app(backend: JobBackend) -> FastAPI:
 
     app = openapi.DocumentedApp()
     # A request passes through these in reverse order.
-    app.add_middleware(UploadLimitMiddleware)
     app.add_middleware(BodyLimitMiddleware, settings=backend.settings)
     app.add_middleware(AuthMiddleware, backend=backend)
     app.add_middleware(RequestMiddleware)
@@ -70,7 +67,7 @@ def create_app(backend: JobBackend) -> FastAPI:
     app.add_exception_handler(HTTPException, on_http_exception)
     for routes in ROUTES:
         app.include_router(routes.router)
-    app.include_router(probe_routes(waiting_for, FleetGauges(backend).read))
+    app.include_router(probe_routes(waiting_for, fleet.FleetGauges(backend).read))
     return app
 
 
@@ -84,9 +81,8 @@ async def run_gateway(settings: Settings, listener: socket.socket, announce: boo
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
         sweepers = (each.jobs.sweep_forever() for each in backend.by_key.values())
-        async with background_tasks(
-            _collect_garbage_periodically(), JobRunner(backend).run(), *sweepers
-        ):
+        runner = JobRunner(backend).run()
+        async with background_tasks(_collect_garbage_periodically(), runner, *sweepers):
             await stop.wait()
 
 

@@ -51,16 +51,18 @@ class Catalog:
 
     def offline_models(self) -> list[ServedModel]:
         """The models that were served, and have lost every worker."""
-        return [
-            ServedModel(name, card)
-            for name, card in self._last_cards.items()
-            if not self.card(name)
-        ]
+        cards = self._last_cards.items()
+        return [ServedModel(name, card) for name, card in cards if not self.card(name)]
 
     def capacity(self, name: str) -> int:
         """The concurrency of the model's narrowest stage."""
         roles = card.roles if (card := self.card(name)) else ()
         return min((self._registry.capacity(ModelStage(name, role)) for role in roles), default=0)
+
+    def is_ready(self, name: str) -> bool:
+        """Whether each of the model's stages has a ready worker."""
+        roles = card.roles if (card := self.card(name)) else ()
+        return bool(roles) and all(self._registry.ready(ModelStage(name, role)) for role in roles)
 
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
@@ -72,9 +74,8 @@ class Catalog:
         for name in [*filter(self.card, names), *self._last_cards]:
             if self._last_cards[name].source == requested:
                 return name
-        raise UnknownModelError(
-            describe_unknown("model", requested, [*names, *ALIASES]), param="model"
-        )
+        message = describe_unknown("model", requested, [*names, *ALIASES])
+        raise UnknownModelError(message, param="model")
 
     def default(self, capability: Capability) -> str | None:
         """The first model that has the capability, or is starting and may have it.
@@ -162,16 +163,10 @@ class Catalog:
             capability = Capability.TRANSCRIPTION
         return capability in card.capabilities
 
-    def _unsupported_error(
-        self, name: str, card: ModelCard, capability: Capability
-    ) -> InvalidRequestError:
-        task = "tell speakers apart" if capability is Capability.DIARIZATION else f"do {capability}"
-        other = self.default(capability)
+    def _unsupported_error(self, name: str, card: ModelCard, wanted: Capability) -> Exception:
+        other, offered = self.default(wanted), ", ".join(card.capabilities)
         advice = f"Try '{other}'." if other and other != name else "No model here is set up to."
-        if capability is Capability.DIARIZATION and Capability.TRANSCRIPTION in card.capabilities:
+        if wanted is Capability.DIARIZATION and Capability.TRANSCRIPTION in card.capabilities:
             advice += " A speaker model would let it."
-        return InvalidRequestError(
-            f"The model '{name}' cannot {task}; it does {', '.join(card.capabilities)}. {advice}",
-            param="model",
-            code="unsupported_model",
-        )
+        message = f"The model '{name}' cannot do {wanted}; it does {offered}. {advice}"
+        return InvalidRequestError(message, param="model", code="unsupported_model")

@@ -12,7 +12,6 @@ from weakref import WeakValueDictionary
 from cachetools import TTLCache
 from prometheus_client import Gauge
 
-from voxfleet_shared.config import MB as MB
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import RateLimitError
 from voxfleet_shared.telemetry.context import RequestContext

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import parse_qsl
@@ -14,12 +14,13 @@ from starlette.datastructures import FormData, Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from voxfleet_gateway.limits import offload
-from voxfleet_gateway.schemas.audio import InputAudio
-from voxfleet_gateway.schemas.fields import as_invalid_request
+from voxfleet_gateway.schemas.fields import InputAudio, as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import Json, JsonBody
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+
+T = TypeVar("T")
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
 _MAX_URLENCODED_MB = 4
@@ -39,51 +40,44 @@ class Upload:
     """The form field that held the file."""
 
 
-@contextlib.asynccontextmanager
 async def read_upload(
     request: Request,
+    resources: contextlib.AsyncExitStack,
     field: str = "file",
     needed: str = "the audio, as a multipart file with a filename",
     or_file: str | None = None,
     or_id: str | None = None,
-) -> AsyncIterator[Upload]:
-    """Read the file in `field`, or else the file in `or_file`.
+) -> Upload:
+    """Read the file in `field`, or else the file in `or_file`. It closes with `resources`.
 
     If the text field `or_id` is sent in place of a file, the upload's file is empty.
     """
     kind = request.headers.get("content-type", "").lower()
     if kind.startswith("application/json") and field == "file":  # Open WebUI can send this.
-        yield await read_json(
-            request, lambda it: _upload_from_json(it, or_id), audio_field="input_audio"
-        )
-        return
+        return await read_json(request, lambda it: _upload_from_json(it, or_id), "input_audio")
     settings = request.state.backend.settings
     if or_id and kind.startswith("application/x-www-form-urlencoded"):
         form = await _read_urlencoded(request)  # What HTTP clients send when there is no file.
     else:
-        with writing_to("the folder for temporary files"):
-            form = await _read_multipart(request, settings.max_fields_mb)
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(form.close)
-        other = or_file or or_id
-        given = {name.partition("[")[0] for name, value in form.multi_items() if _is_given(value)}
-        if other and other in given:
-            if field in given:
-                raise _not_both(field, other)
-            if or_id:
-                yield Upload(io.BytesIO(), "", nest_fields(form.multi_items()))
-                return
-            field, needed = other, "a multipart file with a filename"
-        files = form.getlist(field)
-        if len(files) > 1:
-            raise InvalidRequestError("Send one file per request.", param=field)
-        if not files or not isinstance(files[0], UploadFile):
-            raise _missing(field, needed)
-        limit = settings.max_upload_mb
-        if (files[0].size or 0) > limit * MB:
-            raise too_large("max_upload_mb", limit)
-        others = ((name, value) for name, value in form.multi_items() if name != field)
-        yield Upload(files[0].file, files[0].filename or "", nest_fields(others), field)
+        form = await _read_multipart(request, settings.max_fields_mb)
+    resources.push_async_callback(form.close)
+    other, items = or_file or or_id, form.multi_items()
+    given = {name.partition("[")[0] for name, it in items if not isinstance(it, str) or it.strip()}
+    if other and other in given:
+        if field in given:
+            raise _not_both(field, other)
+        if or_id:
+            return Upload(io.BytesIO(), "", nest_fields(items))
+        field, needed = other, "a multipart file with a filename"
+    files = form.getlist(field)
+    if len(files) > 1:
+        raise InvalidRequestError("Send one file per request.", param=field)
+    if not files or not isinstance(files[0], UploadFile):
+        raise _missing(field, needed)
+    if (files[0].size or 0) > settings.max_upload_mb * MB:
+        raise too_large("max_upload_mb", settings.max_upload_mb)
+    others = ((name, value) for name, value in items if name != field)
+    return Upload(files[0].file, files[0].filename or "", nest_fields(others), field)
 
 
 async def _read_urlencoded(request: Request) -> FormData:
@@ -95,10 +89,6 @@ async def _read_urlencoded(request: Request) -> FormData:
     if body.count(b"&") >= _MAX_FIELDS:
         raise InvalidRequestError(f"A form may have up to {_MAX_FIELDS:,} fields.")
     return FormData([*await offload(len(body), lambda: parse_qsl(body.decode(errors="replace")))])
-
-
-def _is_given(value: str | UploadFile) -> bool:
-    return isinstance(value, UploadFile) or bool(value.strip())
 
 
 def _not_both(name: str, other: str) -> InvalidRequestError:
@@ -125,9 +115,7 @@ def nest_fields(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]
             objects.setdefault(name, {})[key] = value
         else:
             lists.setdefault(name, []).append(value)
-    return {
-        name: values[0] if len(values) == 1 else values for name, values in lists.items()
-    } | objects
+    return {name: each[0] if len(each) == 1 else each for name, each in lists.items()} | objects
 
 
 def _upload_from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
@@ -149,8 +137,9 @@ async def _read_multipart(request: Request, max_fields_mb: int) -> FormData:
     if not is_multipart(request.headers):
         return FormData()
     try:
-        async with contextlib.aclosing(request.stream()) as stream:
-            return await _LimitedParser(request.headers, stream, max_fields_mb).parse()
+        with writing_to("the folder for temporary files"):
+            async with contextlib.aclosing(request.stream()) as stream:
+                return await _LimitedParser(request.headers, stream, max_fields_mb).parse()
     except MultiPartException as error:
         raise InvalidRequestError(error.message) from None
 
@@ -159,13 +148,8 @@ class _LimitedParser(MultiPartParser):
     """Starlette limits each text field but not their total, and its error names no field."""
 
     def __init__(self, headers: Headers, stream: AsyncGenerator[bytes], total_mb: int) -> None:
-        super().__init__(
-            headers,
-            stream,
-            max_files=_MAX_FILES,
-            max_fields=_MAX_FIELDS,
-            max_part_size=_MAX_FIELD_MB * MB,
-        )
+        super().__init__(headers, stream, max_files=_MAX_FILES, max_fields=_MAX_FIELDS)
+        self.max_part_size = _MAX_FIELD_MB * MB
         self._total_mb = total_mb
         self._total_bytes = self._field_bytes = 0
         self._header_name = self._header_value = b""
@@ -212,9 +196,6 @@ def too_large(setting: str, megabytes: int) -> TooLargeError:
 
 def is_multipart(headers: Headers) -> bool:
     return headers.get("content-type", "").lower().startswith("multipart/form-data")
-
-
-T = TypeVar("T")
 
 
 async def read_json(

@@ -1,29 +1,68 @@
-"""The workers and their queues, as GET /v1/fleet and as Prometheus gauges."""
+"""The models, the workers and their queues: /v1/models, /v1/fleet and Prometheus gauges."""
 
 import asyncio
+import time
 
 from fastapi import APIRouter, Request
 from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.schemas.fleet import FleetObject, WorkerObject
+from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.schemas.fleet import FleetObject, ModelList, ModelObject, WorkerObject
+from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.errors import UnavailableError
-from voxfleet_shared.messages import WorkerStatus
+from voxfleet_shared.messages import Capability, WorkerStatus
 
-router = APIRouter(tags=["fleet"])
+router = APIRouter(prefix="/v1")
+
+_STARTED = int(time.time())
+_STAGE = ["model", "role"]
+_DEPTH = Gauge("voxfleet_queue_depth", "Tasks in a queue", [*_STAGE, "priority", "state"])
+_WORKERS = Gauge("voxfleet_workers", "Workers that are ready", _STAGE)
+_CAPACITY = Gauge("voxfleet_worker_capacity", "Tasks that they take at once", _STAGE)
+_REDIS_UP = Gauge("voxfleet_redis_up", "Whether this gateway reaches Redis")
+_READY = Gauge("voxfleet_model_ready", "Whether each of its roles has a worker", ["model"])
+_REDIS_TIMEOUT_S = 2
 
 
-@router.get("/v1/fleet", summary="Show the workers and their queues")
+@router.get("/models", tags=["models"], summary="List the models, then their aliases")
+async def list_models(request: Request) -> ModelList:
+    catalog: Catalog = request.state.backend.catalog
+    aliases = (alias for alias, capability in ALIASES.items() if catalog.default(capability))
+    ids = dict.fromkeys([*catalog.names(), *aliases])
+    return {"object": "list", "data": [_describe_model(catalog, each) for each in ids]}
+
+
+@router.get("/models/{model:path}", tags=["models"], summary="Show a model")
+async def retrieve_model(request: Request, model: str) -> ModelObject:
+    return _describe_model(request.state.backend.catalog, model)
+
+
+def _describe_model(catalog: Catalog, model_id: str) -> ModelObject:
+    model = ModelObject(id=model_id, object="model", created=_STARTED, owned_by="voxfleet")
+    name = catalog.name_of(model_id, ALIASES.get(model_id, Capability.TRANSCRIPTION))
+    if name != model_id:
+        return model | {"alias_of": name}
+    if not (card := catalog.card(name)):
+        return model
+    return model | {
+        "family": card.family,
+        "source": card.source,
+        "capabilities": list(card.capabilities),
+        "languages": list(card.languages),
+        "context": card.context,
+    }
+
+
+@router.get("/fleet", tags=["fleet"], summary="Show the workers and their queues")
 async def describe_fleet(request: Request) -> FleetObject:
     backend: Backend = request.state.backend
     await backend.registry.refresh()
     workers: dict[str, list[WorkerStatus]] = {}
     for status in sorted(backend.registry.alive(), key=lambda each: (each.worker, each.model)):
         workers.setdefault(status.worker, []).append(status)
-    stages = sorted(
-        {ModelStage(each.model, each.role) for each in backend.registry.expected()}, key=str
-    )
+    stages = {ModelStage(each.model, each.role) for each in backend.registry.expected()}
     return {
         "workers": [_describe_worker(statuses) for statuses in workers.values()],
         "queues": [
@@ -34,7 +73,7 @@ async def describe_fleet(request: Request) -> FleetObject:
                 "waiting": depth.waiting,
                 "running": depth.running,
             }
-            for depth in await backend.dispatcher.depths(stages)
+            for depth in await backend.dispatcher.depths(sorted(stages, key=str))
         ],
     }
 
@@ -53,15 +92,6 @@ def _describe_worker(statuses: list[WorkerStatus]) -> WorkerObject:
     }
 
 
-_STAGE = ["model", "role"]
-_DEPTH = Gauge("voxfleet_queue_depth", "Tasks in a queue", [*_STAGE, "priority", "state"])
-_WORKERS = Gauge("voxfleet_workers", "Workers that are ready", _STAGE)
-_CAPACITY = Gauge("voxfleet_worker_capacity", "Tasks that they take at once", _STAGE)
-_REDIS_UP = Gauge("voxfleet_redis_up", "Whether this gateway reaches Redis")
-_READY = Gauge("voxfleet_model_ready", "Whether each of its roles has a worker", ["model"])
-_REDIS_TIMEOUT_S = 2
-
-
 class FleetGauges:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -71,16 +101,12 @@ class FleetGauges:
     async def read(self) -> None:
         registry, catalog = self._backend.registry, self._backend.catalog
         for name in {*catalog.names(), *(stage.model for stage in self._stages)}:
-            card = catalog.last_card(name)
-            stages = [ModelStage(name, role) for role in card.roles] if card else []
-            self._stages.update(stages)
-            _READY.labels(name).set(bool(stages) and all(map(registry.ready, stages)))
+            if card := catalog.last_card(name):
+                self._stages.update(ModelStage(name, role) for role in card.roles)
+            _READY.labels(name).set(catalog.is_ready(name))
         for stage in self._stages:
             _WORKERS.labels(stage.model, stage.role).set(len(registry.ready(stage)))
             _CAPACITY.labels(stage.model, stage.role).set(registry.capacity(stage))
-        await self._read_queues()
-
-    async def _read_queues(self) -> None:
         try:
             async with asyncio.timeout(_REDIS_TIMEOUT_S):  # A scrape must not wait out a partition.
                 depths = await self._backend.dispatcher.depths(list(self._stages))

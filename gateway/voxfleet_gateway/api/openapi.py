@@ -15,10 +15,19 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from voxfleet_gateway.schemas.audio import InputAudio
+from voxfleet_gateway.api.responses import WARNINGS_HEADER
+from voxfleet_gateway.audio.encoding import media_type
+from voxfleet_gateway.jobs.views import JobObject
 from voxfleet_gateway.schemas.errors import ErrorReply
+from voxfleet_gateway.schemas.fields import InputAudio
 from voxfleet_gateway.schemas.json_parsing import Json
+from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.validation import ONE_AS_LIST
+
+AUDIO_TYPES = tuple(map(media_type, AudioFormat))
+TEXT_TYPES = ("text/plain", "text/vtt")
+JOB_ACCEPTED = {"model": JobObject, "description": "With `background`, a job"}
+"""The 202 of a route that can start a job. Such a route also takes an Idempotency-Key."""
 
 _DESCRIPTION = (
     "A speech server behind OpenAI's audio API. Some fields exclude or need others, which these "
@@ -28,11 +37,16 @@ _DESCRIPTION = (
 _BEARER = {"type": "http", "scheme": "bearer", "description": "Asked for only if keys are set."}
 _BINARY = {"type": "string", "format": "binary"}
 _HEADERS = {
-    "Idempotency-Key": "With `background`: a repeated request finds the job that the first made.",
     "location": "Where to follow the job.",
     "retry-after": "The seconds to wait.",
     "x-request-id": "Names the request in the logs.",
-    "x-voxfleet-warnings": "The codes of any warnings, with commas between them.",
+    WARNINGS_HEADER: "The codes of any warnings, with commas between them.",
+}
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "With `background`: a repeated request finds the job that the first made.",
+    "schema": {"type": "string"},
 }
 _ERRORS = {
     "401": "The key is missing or wrong",
@@ -89,7 +103,7 @@ def upload_body(*models: type[BaseModel], file: str = "file", instead: str = "")
     bodies = {"multipart/form-data": _require(form, file, _BINARY, instead)}
     if file == "file":
         bodies["application/json"] = _require(fields, "input_audio", _schema(InputAudio), instead)
-    content = {media_type: {"schema": schema} for media_type, schema in bodies.items()}
+    content = {kind: {"schema": schema} for kind, schema in bodies.items()}
     return {"requestBody": {"required": True, "content": content}}
 
 
@@ -102,34 +116,26 @@ def query_parameters(model: type[BaseModel], **field_types: Any) -> Json:
     return {"parameters": parameters, "$defs": fields["$defs"]}
 
 
-def header_parameter(name: str) -> Json:
-    return {"parameters": [{"name": name, "in": "header", **_header(name)}]}
-
-
 def response(
-    description: str,
-    *media_types: str,
-    header: str | None = None,
-    events: Any = None,
-    last_event: str | None = None,
+    description: str, *media_types: str, warns: bool = False, events: Any = None, end: str = ""
 ) -> Json:
     """An entry of a route's `responses`: what it sends besides its `response_model`.
 
-    `events` is the type of a server-sent event's data. A stream may end with `last_event`, as text.
+    `events` is the type of a server-sent event's data. A stream may finish with `end`, as text.
     """
-    content: Json = {media_type: {} for media_type in media_types}
+    content: Json = {each: {} for each in media_types}
     if events:
         data: Json = {"type": "string", "contentMediaType": "application/json"}
         data["contentSchema"] = _schema(events | ErrorReply)
-        data = {"anyOf": [data, {"const": last_event}]} if last_event else data
+        data = {"anyOf": [data, {"const": end}]} if end else data
         event = {"type": "object", "properties": {"data": data}, "required": ["data"]}
         content["text/event-stream"] = {"schema": event}
-    headers = {header: _header(header)} if header else {}
+    headers = _headers(WARNINGS_HEADER) if warns else {}
     return {"description": description, "content": content, "headers": headers}
 
 
-def _header(name: str) -> Json:
-    return {"description": _HEADERS[name], "schema": {"type": "string"}}
+def _headers(*names: str) -> Json:
+    return {name: {"description": _HEADERS[name], "schema": {"type": "string"}} for name in names}
 
 
 def _error_reply(status: str) -> Json:
@@ -137,7 +143,7 @@ def _error_reply(status: str) -> Json:
     return {
         "description": _ERRORS[status],
         "content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorReply"}}},
-        "headers": {name: _header(name) for name in names},
+        "headers": _headers(*names),
     }
 
 
@@ -146,8 +152,11 @@ def _add_common_parts(operation: Json, needs_key: bool) -> None:
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path":
             parameter["schema"]["minLength"] = 1
+    if accepted := operation["responses"].get("202"):
+        accepted["headers"] = _headers("location")
+        operation.setdefault("parameters", []).append(_IDEMPOTENCY_KEY)
     for each in operation["responses"].values():
-        each.setdefault("headers", {})["x-request-id"] = _header("x-request-id")
+        each["headers"] = each.get("headers", {}) | _headers("x-request-id")
     for status in _ERRORS if needs_key else ["4XX"]:
         operation["responses"][status] = {"$ref": f"#/components/responses/{status}"}
 

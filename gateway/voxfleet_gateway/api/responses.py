@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mappin
 from typing import Annotated, Any, BinaryIO, NoReturn, TypeVar
 
 from fastapi import Depends, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.transcript import Transcript
-from voxfleet_gateway.audio.encoding import FileEncoder, media_type
+from voxfleet_gateway.audio.encoding import FileEncoder
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.errors import error_body, to_voxfleet_error
 from voxfleet_gateway.storage.volume import Volume
@@ -28,8 +28,6 @@ from voxfleet_shared.telemetry.context import RequestContext
 
 T = TypeVar("T")
 
-AUDIO_TYPES = tuple(map(media_type, AudioFormat))
-TEXT_TYPES = ("text/plain", "text/vtt")
 WARNINGS_HEADER = "x-voxfleet-warnings"
 
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
@@ -113,12 +111,8 @@ async def byte_stream(parts: AsyncIterator[bytes], content_type: str) -> Respons
 
 def transcript_response(transcript: Transcript, options: FormatOptions) -> Response:
     body = render(transcript, options)
-    response: Response
-    if isinstance(body, dict):
-        response = JSONResponse(body)
-    else:
-        is_vtt = options.format is TranscriptFormat.VTT
-        response = PlainTextResponse(body, media_type="text/vtt" if is_vtt else "text/plain")
+    kind = "text/vtt" if options.format is TranscriptFormat.VTT else "text/plain"
+    response = JSONResponse(body) if isinstance(body, dict) else Response(body, media_type=kind)
     return with_warnings(response, (notice.code for notice in transcript.notices))
 
 

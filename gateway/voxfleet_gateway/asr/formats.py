@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Self
 
 from voxfleet_gateway.asr.languages import language_name
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
@@ -17,10 +17,6 @@ from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.transcription import Scores
 
 _SEEK_PER_SECOND = 100
-_TASKS: dict[Capability, Literal["transcribe", "translate"]] = {
-    Capability.TRANSCRIPTION: "transcribe",
-    Capability.TRANSLATION: "translate",
-}
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,8 @@ class FormatOptions:
 
     @classmethod
     def of(cls, form: TranslationForm) -> Self:
-        return cls(form.response_format, form.wants_words, form.cue_limits, form.wants_speakers)
+        limits = CueLimits(form.max_line_width, form.max_line_count, form.max_cue_seconds)
+        return cls(form.response_format, form.wants_words, limits, form.wants_speakers)
 
 
 def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptReply | str:
@@ -45,7 +42,7 @@ def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptRep
         case TranscriptFormat.VERBOSE_JSON:
             return _to_verbose_json(transcript, options.list_words)
         case TranscriptFormat.DIARIZED_JSON:
-            return _to_diarized_json(transcript)
+            return {**_details(transcript), "segments": _speaker_segments(transcript)}
         case TranscriptFormat.SRT:
             return to_srt(transcript, options.cue_limits)
         case TranscriptFormat.VTT:
@@ -93,7 +90,6 @@ def _to_json(transcript: Transcript, show_speakers: bool) -> wire.JsonTranscript
 
 
 def _to_verbose_json(transcript: Transcript, list_words: bool) -> wire.VerboseTranscript:
-    language = transcript.written_language
     words: wire.WithWords = {}
     if list_words:
         words["words"] = [
@@ -101,23 +97,17 @@ def _to_verbose_json(transcript: Transcript, list_words: bool) -> wire.VerboseTr
             for passage in transcript.passages
             for word in passage.words
         ]
-    return {
-        "task": _TASKS[transcript.decoding.capability],
-        "language": language_name(language) if language else "unknown",
-        "duration": round(transcript.seconds, 3),
-        **summarise(transcript),
-        "segments": list(_verbose_segments(transcript)),
-        **words,
-        "usage": _usage(transcript),
-    }
+    language = language_name(code) if (code := transcript.written_language) else "unknown"
+    segments = list(_verbose_segments(transcript))
+    return {**_details(transcript), "language": language, "segments": segments, **words}
 
 
-def _to_diarized_json(transcript: Transcript) -> wire.DiarizedTranscript:
+def _details(transcript: Transcript) -> wire.DetailedTranscript:
+    is_translation = transcript.decoding.capability is Capability.TRANSLATION
     return {
-        "task": _TASKS[transcript.decoding.capability],
+        "task": "translate" if is_translation else "transcribe",
         "duration": round(transcript.seconds, 3),
         **summarise(transcript),
-        "segments": _speaker_segments(transcript),
         "usage": _usage(transcript),
     }
 

@@ -112,7 +112,7 @@ async def complete_chat(
 async def _build_request(
     backend: Backend, fields: ChatFields, hold_audio: Callable[[int], None]
 ) -> ChatRequest:
-    parts = fields.audio_parts
+    parts = [part for each in fields.messages for part in each.content or () if part.is_audio]
     only_ids = {part.type for part in parts} == {"audio_embedding"}
     model = await backend.catalog.resolve(fields.model, Capability.CHAT, needs_encoder=not only_ids)
     await _load_spoken_replies(backend, fields)

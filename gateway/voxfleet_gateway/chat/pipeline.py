@@ -33,17 +33,14 @@ class ChatRequest:
     model: ServedModel
     task: ChatTask
     clips: Sequence[Clip] = ()
-    """One for each `Audio` in the turns. A model with an encoder needs samples or embeddings."""
+    """One for each `AudioPlaceholder`. A model with an encoder needs samples or embeddings."""
     priority: Priority = Priority.REQUEST
 
 
 async def generate_reply(backend: Backend, request: ChatRequest) -> AsyncGenerator[ChatDelta]:
     """The last delta has the ending. A text-only model gets transcripts in place of clips."""
-    task, clips, first_token = (
-        request.task,
-        request.clips,
-        FirstOutputTimer(TIME_TO_FIRST_TOKEN, request.model.name),
-    )
+    task, clips = request.task, request.clips
+    first_token = FirstOutputTimer(TIME_TO_FIRST_TOKEN, request.model.name)
     check_context(request.model, task.turns, sum(map(seconds_of, clips)))
     if clips and Role.ENCODER not in request.model.card.roles:
         texts = iter(await _transcribe_clips(backend, request))
@@ -85,7 +82,6 @@ async def _transcribe_clips(backend: Backend, request: ChatRequest) -> list[str]
         )
     model = await backend.catalog.resolve(name, Capability.TRANSCRIPTION)
     transcription = TranscriptionRequest(model, priority=request.priority)
-
     owner, slots = f"{backend.key} {model.card.weights}", asyncio.Semaphore(_CLIP_CONCURRENCY)
 
     async def transcribe(clip: Samples | ClipFile) -> str:

@@ -4,7 +4,6 @@ This state is kept in memory, because the failure may be that nothing can be wri
 """
 
 import time
-from collections.abc import Container
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -38,31 +37,12 @@ class Backoff:
     retry_at: float = 0
 
     @property
-    def is_over(self) -> bool:
-        return self.retry_at <= time.monotonic()
-
-    @property
     def is_final(self) -> bool:
         """Workers and disk space come back eventually, but a bad file may never recover."""
         return self.reason is WaitReason.STORAGE and self.failures >= _MAX_STORAGE_FAILURES
 
-
-class Backoffs:
-    def __init__(self) -> None:
-        self._last: dict[str, Backoff] = {}
-
-    def of(self, job_id: str) -> Backoff:
-        return self._last.get(job_id, Backoff())
-
-    def add(self, job_id: str, error: Exception, base_s: float) -> Backoff:
-        last, reason = self.of(job_id), WaitReason.from_error(error)
-        failures = last.failures + 1 if reason is last.reason else 1
+    def after(self, error: Exception, base_s: float) -> "Backoff":
+        reason = WaitReason.from_error(error)
+        failures = self.failures + 1 if reason is self.reason else 1
         delay_s = min(base_s * 2 ** min(failures, 10), _MAX_DELAY_S)
-        self._last[job_id] = Backoff(reason, failures, time.monotonic() + delay_s)
-        return self._last[job_id]
-
-    def forget(self, job_id: str) -> None:
-        self._last.pop(job_id, None)
-
-    def keep_only(self, job_ids: Container[str]) -> None:
-        self._last = {job_id: last for job_id, last in self._last.items() if job_id in job_ids}
+        return Backoff(reason, failures, time.monotonic() + delay_s)

@@ -17,15 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.records import (
-    JobHeader,
-    JobOutcome,
-    JobProgress,
-    JobStatus,
-    SpeakerNames,
-    StoredMessage,
-    StoredRequest,
-)
+from voxfleet_gateway.jobs.records import JobHeader, JobMessage, JobOutcome, JobProgress, JobStatus
 from voxfleet_gateway.storage.files import is_disk_full, publish, replace_file, temp_folder
 from voxfleet_shared.errors import DamagedJobError
 
@@ -49,7 +41,7 @@ class Job:
         self.header = records.read_cached(folder / HEADER, JobHeader)
 
     def fields(self) -> dict[str, Any]:
-        return records.read(self.folder / REQUEST, StoredRequest).fields
+        return records.read(self.folder / REQUEST, records.StoredRequest).fields
 
     def open_input(self) -> BinaryIO:
         path = self.folder / INPUT
@@ -64,11 +56,8 @@ class Job:
         return False
 
     def outcome(self) -> JobOutcome | None:
-        return (
-            records.read_cached(self.result / _OUTCOME, JobOutcome)
-            if self.result.exists()
-            else None
-        )
+        path = self.result / _OUTCOME
+        return records.read_cached(path, JobOutcome) if self.result.exists() else None
 
     def progress(self) -> JobProgress:
         with contextlib.suppress(DamagedJobError, OSError):
@@ -94,11 +83,14 @@ class Job:
             self.remove_work_files()
         return is_first
 
-    def fail(self, error: StoredMessage) -> bool:
-        return self._end_early({"status": JobStatus.FAILED, "error": error})
+    def end_early(self, status: records.FinalStatus, error: JobMessage | None = None) -> bool:
+        done = self.progress().fraction
+        outcome = JobOutcome(status=status, finished_at=time.time(), progress=done, error=error)
+        with temp_folder(self.folder.parent) as temp:
+            return self.end(outcome, temp)
 
     def cancel(self) -> bool:
-        return self._end_early({"status": JobStatus.CANCELLED})
+        return self.end_early(JobStatus.CANCELLED)
 
     def cancel_freeing_space(self) -> bool:
         """Cancel. On a full disk, first delete the files that a cancelled job loses anyway."""
@@ -108,9 +100,8 @@ class Job:
             if not is_disk_full(error):
                 raise
         self._remove_request()
-        shutil.rmtree(
-            self.work / JOURNAL, ignore_errors=True
-        )  # Not all of work/: it may be publishing.
+        # Not all of work/, because the runner may be publishing from it.
+        shutil.rmtree(self.work / JOURNAL, ignore_errors=True)
         return self.cancel()
 
     def remove_work_files(self) -> None:
@@ -121,7 +112,7 @@ class Job:
     def names(self) -> dict[str, str]:
         path = self.folder / _NAMES
         try:
-            return records.read(path, SpeakerNames).speakers if path.exists() else {}
+            return records.read(path, records.SpeakerNames).speakers if path.exists() else {}
         except DamagedJobError as error:
             log.warning("%s: %s", self.id, error.message)
             return {}
@@ -130,7 +121,8 @@ class Job:
         with (self.folder / HEADER).open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Or a concurrent rename would be lost.
             names = {label: name for label, name in {**self.names(), **changes}.items() if name}
-            replace_file(self.folder / _NAMES, records.to_json(SpeakerNames(speakers=names)))
+            stored = records.SpeakerNames(speakers=names)
+            replace_file(self.folder / _NAMES, records.to_json(stored))
 
     def mark_fetched(self) -> None:
         with contextlib.suppress(OSError):  # The job is then just kept longer.
@@ -156,11 +148,6 @@ class Job:
         for name in (INPUT, REQUEST):
             with contextlib.suppress(OSError):
                 (self.folder / name).unlink()
-
-    def _end_early(self, fields: dict[str, Any]) -> bool:
-        outcome = JobOutcome(finished_at=time.time(), progress=self.progress().fraction, **fields)
-        with temp_folder(self.folder.parent) as temp:
-            return self.end(outcome, temp)
 
 
 class ProgressMeter:

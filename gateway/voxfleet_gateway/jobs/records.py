@@ -35,6 +35,9 @@ class JobStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+FinalStatus = Literal[JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.CANCELLED]
+
+
 class JobHeader(StoredModel):
     """Written when the job is accepted, and never changed."""
 
@@ -62,7 +65,7 @@ class StoredRequest(StoredModel):
     """The fields as the route received them, so they stay readable for as long as the API does."""
 
 
-class StoredMessage(StoredModel):
+class JobMessage(StoredModel):
     """A warning or an error."""
 
     code: str | None
@@ -70,15 +73,20 @@ class StoredMessage(StoredModel):
 
 
 class JobOutcome(StoredModel):
-    status: Literal[JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.CANCELLED]
+    status: FinalStatus
     finished_at: float
     progress: float = 1
     duration: float | None = None
     speakers: tuple[str, ...] = ()
-    warnings: tuple[StoredMessage, ...] = ()
-    error: StoredMessage | None = None
+    warnings: tuple[JobMessage, ...] = ()
+    error: JobMessage | None = None
     speech_bytes: int | None = None
     """The size of the audio file."""
+
+
+class JobProgress(StoredModel):
+    fraction: float = 0
+    remaining_s: float | None = None
 
 
 class SpeakerNames(StoredModel):
@@ -115,8 +123,3 @@ def _read_version(path: Path, kind: type[StoredModel], *version: int) -> StoredM
 
 def to_json(record: StoredModel) -> bytes:
     return record.model_dump_json(exclude_defaults=True).encode()
-
-
-class JobProgress(StoredModel):
-    fraction: float = 0
-    remaining_s: float | None = None

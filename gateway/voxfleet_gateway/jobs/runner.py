@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,23 +12,19 @@ from typing import NoReturn, TypeVar
 import prometheus_client
 from opentelemetry.trace import SpanKind
 
-from voxfleet_gateway.jobs.backoff import WaitReason
+from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
 from voxfleet_gateway.jobs.job import Job, ProgressMeter
 from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.lease import Lease, LeaseMonitor, LeaseState, read_lease
-from voxfleet_gateway.jobs.records import StoredMessage
+from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobStatus
+from voxfleet_gateway.jobs.speech import run_speech_job
 from voxfleet_gateway.jobs.store import JobBackend
-from voxfleet_gateway.jobs.work import has_workers, run_job
+from voxfleet_gateway.jobs.transcription import run_transcription_job
 from voxfleet_gateway.limits import ConcurrencyLimiter
 from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.storage.files import TEMP_GLOB, discard, temp_folder
 from voxfleet_shared.concurrency import cancel_all, race
-from voxfleet_shared.errors import (
-    DamagedJobError,
-    TaskFailedError,
-    UnavailableError,
-    VoxfleetError,
-)
+from voxfleet_shared.errors import DamagedJobError, TaskFailedError, UnavailableError
 from voxfleet_shared.telemetry import traces
 from voxfleet_shared.telemetry.context import RequestContext
 
@@ -92,14 +89,15 @@ class JobRunner:
     def _schedule(self, pending: list[_PendingJob]) -> None:
         states = {each.job.id: each.lease_state for each in pending}
         free = self._monitor.find_unowned(states) - self._running.keys()
-        self._backoffs.keep_only(states)
+        for ended in self._backoffs.keys() - states.keys():
+            del self._backoffs[ended]
         # A job that may be killing gateways runs alone, so that no other takes the blame.
         held = (states[job_id] for job_id in self._running if job_id in states)
         if any(lease_state.unreleased > _ISOLATE_AFTER_CRASHES for lease_state in held):
             return
         for each in pending:
-            is_due = each.job.id in free and self._backoffs.of(each.job.id).is_over
-            if is_due and has_workers(self._backend, each.job.header):
+            is_due = self._backoffs.get(each.job.id, Backoff()).retry_at <= time.monotonic()
+            if each.job.id in free and is_due and self._backend.has_workers(each.job.header):
                 is_suspect = each.lease_state.unreleased >= _ISOLATE_AFTER_CRASHES
                 must_wait = is_suspect and self._running
                 if self._limiter.can_acquire(each.backend.key) and not must_wait:
@@ -123,37 +121,19 @@ class JobRunner:
                 with contextlib.ExitStack() as stack:
                     stack.callback(lease.release)
                     stack.enter_context(traces.current_span("job", SpanKind.CONSUMER))
-                    work = self._execute(pending, meter)
-                    await race(
-                        work, self._keep_lease(job, lease, meter), self._report_progress(job, meter)
-                    )
+                    work, renewal = _execute(pending, meter), self._keep_lease(job, lease, meter)
+                    await race(work, renewal, self._report_progress(job, meter))
                 self._store.changed.set()
         except Exception as error:
             await self._back_off(job, error)
         finally:
             slot.close()
 
-    async def _execute(self, pending: _PendingJob, meter: ProgressMeter) -> None:
-        job, lease_state = pending.job, pending.lease_state
-        _STARTS.inc()
-        try:
-            if lease_state.unreleased >= _MAX_CRASHES:
-                raise TaskFailedError(f"{_MAX_CRASHES} gateways in a row died running this job.")
-            for stale in list(job.work.glob(TEMP_GLOB)):  # Left by an earlier lease holder.
-                await asyncio.to_thread(discard, stale)
-            with temp_folder(job.work) as temp:
-                outcome = await run_job(pending.backend, job, Journal(job.work, meter), temp)
-                await asyncio.to_thread(job.end, outcome, temp)
-        except Exception as error:
-            if WaitReason.from_error(error):
-                raise
-            await _fail(job, to_voxfleet_error(error))
-
     async def _keep_lease(self, job: Job, lease: Lease, meter: ProgressMeter) -> None:
         """Renew the lease until the job is cancelled, or taken over."""
         while await self._in_lease_thread(lambda: job.is_pending() and lease.renew()):
             if meter.has_new_work:
-                self._backoffs.forget(job.id)
+                self._backoffs.pop(job.id, None)
                 await self._in_lease_thread(lease.remove_older)
             await asyncio.sleep(self._tick_s)
 
@@ -169,7 +149,8 @@ class JobRunner:
         return await asyncio.get_running_loop().run_in_executor(self._lease_threads, call)
 
     async def _back_off(self, job: Job, error: Exception) -> None:
-        if self._backoffs.add(job.id, error, self._tick_s).is_final and isinstance(error, OSError):
+        self._backoffs[job.id] = self._backoffs.get(job.id, Backoff()).after(error, self._tick_s)
+        if self._backoffs[job.id].is_final and isinstance(error, OSError):
             message = f"The job's files cannot be read or written: {error.strerror or error}."
             with contextlib.suppress(OSError):  # If even this fails, the job keeps waiting.
                 await _fail(job, DamagedJobError(message))
@@ -178,6 +159,26 @@ class JobRunner:
                 log.warning("%s will resume later: %s", job.id, error)
 
 
-async def _fail(job: Job, failure: VoxfleetError) -> None:
-    if await asyncio.to_thread(job.fail, StoredMessage(code=failure.code, message=failure.message)):
+async def _execute(pending: _PendingJob, meter: ProgressMeter) -> None:
+    job = pending.job
+    run = run_speech_job if job.header.kind is JobKind.SPEECH else run_transcription_job
+    _STARTS.inc()
+    try:
+        if pending.lease_state.unreleased >= _MAX_CRASHES:
+            raise TaskFailedError(f"{_MAX_CRASHES} gateways in a row died running this job.")
+        for stale in list(job.work.glob(TEMP_GLOB)):  # Left by an earlier lease holder.
+            await asyncio.to_thread(discard, stale)
+        with temp_folder(job.work) as temp:
+            outcome = await run(pending.backend, job, Journal(job.work, meter), temp)
+            await asyncio.to_thread(job.end, outcome, temp)
+    except Exception as error:
+        if WaitReason.from_error(error):
+            raise
+        await _fail(job, error)
+
+
+async def _fail(job: Job, error: Exception) -> None:
+    failure = to_voxfleet_error(error)
+    stored = JobMessage(code=failure.code, message=failure.message)
+    if await asyncio.to_thread(job.end_early, JobStatus.FAILED, stored):
         log.warning("%s failed: %s", job.id, failure.code)  # Its message may quote the caller.

@@ -17,20 +17,14 @@ from voxfleet_gateway.audio.encoding import OUTPUT_RATE, FileEncoder, bytes_per_
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs.job import SPEECH, Job
 from voxfleet_gateway.jobs.journal import Journal
-from voxfleet_gateway.jobs.records import JobOutcome, JobStatus, StoredMessage
+from voxfleet_gateway.jobs.records import JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.schemas.speech import SpeechFields
+from voxfleet_gateway.tts import pipeline
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.frontend.splitting import width_of
-from voxfleet_gateway.tts.pipeline import (
-    empty_input_error,
-    ignored_fields,
-    parse_speech,
-    speak,
-    speech_request,
-)
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_shared.errors import DamagedJobError
@@ -78,11 +72,11 @@ def _spoken_width(text: str) -> int:
 
 async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: Path) -> JobOutcome:
     await asyncio.to_thread(backend.jobs.check_space_to_finish, job)
-    fields = parse_speech(await asyncio.to_thread(job.fields))
+    fields = pipeline.parse_speech(await asyncio.to_thread(job.fields))
     selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
     synthesiser = _JournaledSynthesiser(fields.input, journal)
     request = replace(
-        speech_request(fields, selection, backend.settings.lexicon),
+        pipeline.speech_request(fields, selection, backend.settings.lexicon),
         seed=_default_seed(job) if fields.seed is None else fields.seed,
         live=False,
         priority=Priority.BACKGROUND,
@@ -91,25 +85,24 @@ async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: 
     samples = 0
     with (temp / SPEECH).open("wb") as file:
         writer = FileEncoder(fields.response_format, file)
-        async with contextlib.aclosing(speak(backend, request, synthesiser.texts())) as blocks:
+        blocks = pipeline.speak(backend, request, synthesiser.texts())
+        async with contextlib.aclosing(blocks):
             async for block in blocks:
                 await asyncio.to_thread(backend.volume.check_free_space)  # The estimate may be low.
                 await asyncio.to_thread(writer.write, block)
                 samples += len(block)
         writer.close()
     if not samples:
-        raise empty_input_error()
-    notices = [
-        (f"{name}_ignored", f"'{name}' has no effect.")
-        for name in ignored_fields(fields, selection)
-    ]
+        raise pipeline.empty_input_error()
+    ignored = pipeline.ignored_fields(fields, selection)
+    notices = [(f"{name}_ignored", f"'{name}' has no effect.") for name in ignored]
     notices += [(each.code, each.message) for each in selection.notices]
     return JobOutcome(
         status=JobStatus.COMPLETED,
         finished_at=time.time(),
         duration=samples / OUTPUT_RATE,
         speech_bytes=(temp / SPEECH).stat().st_size,
-        warnings=tuple(StoredMessage(code=code, message=message) for code, message in notices),
+        warnings=tuple(JobMessage(code=code, message=message) for code, message in notices),
     )
 
 

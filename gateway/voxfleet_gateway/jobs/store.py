@@ -16,26 +16,21 @@ from typing import BinaryIO, NoReturn
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.backoff import Backoffs
+from voxfleet_gateway.jobs.backoff import Backoff
 from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, WORK, Job
 from voxfleet_gateway.jobs.lease import read_lease
 from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, JobStatus, StoredRequest
 from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Index, IndexEntry, Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, sweep_forever
+from voxfleet_shared import errors
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.config import DEFAULT_KEY, MB, Settings
-from voxfleet_shared.errors import (
-    DamagedJobError,
-    NotFoundError,
-    RateLimitError,
-    UnavailableError,
-    VoxfleetError,
-)
+from voxfleet_shared.messages import Capability, Role
 
 log = logging.getLogger(__name__)
 
 MAX_IDEMPOTENCY_KEY_LENGTH = 255
-"""Characters in an idempotency key."""
 
 _ID = re.compile(r"job_[0-9a-f]{32}")
 _PAGE_SIZE = 128
@@ -61,7 +56,7 @@ class JobStore:
         self._index = Index(self._folder, _ID, self._entry)
         self._volume.track(self._index, key)
         self._skipped: set[str] = set()
-        self.backoffs = Backoffs()
+        self.backoffs: dict[str, Backoff] = {}
         self.changed = asyncio.Event()
         """Set this to wake the runner when there may be a job to start."""
 
@@ -72,7 +67,7 @@ class JobStore:
         fields = records.to_json(request)
         if len(self._unfinished()) >= self._max_pending:
             message = f"There may be {self._max_pending} unfinished jobs"
-            raise RateLimitError(message, "max_jobs", _RETRY_S)
+            raise errors.RateLimitError(message, "max_jobs", _RETRY_S)
         size = _unfinished_size(header, len(fields))
         with files.writing_to(), self._volume.reserve(self._key, size):
             files.make_folder(self._folder)
@@ -91,14 +86,10 @@ class JobStore:
         """Only a well-formed id ever becomes part of a path."""
         with self._volume.reading():
             if _ID.fullmatch(job_id) and (self._folder / job_id).is_dir():
-                self._index.invalidate(
-                    job_id
-                )  # So that listings agree with what this lookup shows.
+                self._index.invalidate(job_id)  # So that listings agree with this lookup.
                 return self._folder / job_id
-        raise NotFoundError(
-            f"The job {job_id[:80]!r} has expired, was deleted or never existed.",
-            code="job_not_found",
-        )
+        message = f"The job {job_id[:80]!r} has expired, was deleted or never existed."
+        raise errors.NotFoundError(message, code="job_not_found")
 
     def find(self, job_id: str) -> Job:
         return Job(self.folder_of(job_id))
@@ -117,7 +108,7 @@ class JobStore:
         for job_id in self._unfinished(in_background=True):
             try:
                 jobs.append(Job(self._folder / job_id))
-            except DamagedJobError:
+            except errors.DamagedJobError:
                 self._index.invalidate(job_id)
         return jobs
 
@@ -133,7 +124,7 @@ class JobStore:
         files.discard(folder)
         self._index.mark_changed(job_id)
         if folder.exists():
-            raise UnavailableError(f"Cannot remove {job_id} from data_dir.")
+            raise errors.UnavailableError(f"Cannot remove {job_id} from data_dir.")
 
     def check_space_to_finish(self, job: Job) -> None:
         """Count older running jobs too, or several could each stall half done."""
@@ -156,19 +147,15 @@ class JobStore:
         """Delete expired jobs, but leave unreadable ones. Another gateway may be doing the same."""
         self._unfinished(in_background=True)
         for job_id in self._index.due_for_sweep():
-            with contextlib.suppress(VoxfleetError, OSError):
-                self._sweep_job(Job(self._folder / job_id))
+            with contextlib.suppress(errors.VoxfleetError, OSError):
+                if outcome := (job := Job(self._folder / job_id)).outcome():
+                    if (self.expiry(job, outcome) or math.inf) <= time.time():
+                        self.remove(job_id)
+                    else:
+                        job.remove_work_files()  # Whoever ended it may have died before doing so.
             self._index.invalidate(job_id)
         for temp in self._index.abandoned_temp_paths():
             files.discard(temp)
-
-    def _sweep_job(self, job: Job) -> None:
-        if outcome := job.outcome():
-            expiry = self.expiry(job, outcome)
-            if expiry is not None and expiry <= time.time():
-                self.remove(job.id)
-            else:
-                job.remove_work_files()  # Whoever ended it may have died before doing so.
 
     def _unfinished(self, in_background: bool = False) -> list[str]:
         """Refresh the index, and return the ids of unfinished jobs, the oldest first."""
@@ -190,20 +177,19 @@ class JobStore:
             has_work_files = sizes.keys() & {REQUEST, INPUT, WORK}
             sweep_at = 0 if has_work_files else self.expiry(job, outcome) or math.inf
             return IndexEntry(job.header.created_at, size, self._key, outcome.status, sweep_at)
-        except (DamagedJobError, OSError) as error:
+        except (errors.DamagedJobError, OSError) as error:
             if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises if it is unreadable
                 return None
             if job_id not in self._skipped:
                 log.warning("skipping %s: %s", folder, error)
             self._skipped.add(job_id)
             # Each sweep reads it again, since the error may be transient.
-            return IndexEntry(
-                position_of(folder)[0], _FOLDER_BYTES, self._key, JobStatus.FAILED, sweep_at=0
-            )
+            created_at = position_of(folder)[0]
+            return IndexEntry(created_at, _FOLDER_BYTES, self._key, JobStatus.FAILED, sweep_at=0)
 
 
 def position_of(folder: Path) -> Position:
-    with contextlib.suppress(DamagedJobError):
+    with contextlib.suppress(errors.DamagedJobError):
         return Job(folder).header.created_at, folder.name
     with contextlib.suppress(OSError):
         return folder.stat().st_mtime, folder.name
@@ -231,8 +217,15 @@ class JobBackend(Backend):
         super().__init__(settings)
         self.jobs = JobStore(settings.for_key(DEFAULT_KEY), self.volume)
         for key, view in self.by_key.items():
-            view.jobs = (
-                self.jobs if key == DEFAULT_KEY else JobStore(view.settings, self.volume, key)
-            )
+            is_default = key == DEFAULT_KEY
+            view.jobs = self.jobs if is_default else JobStore(view.settings, self.volume, key)
             # One runner serves every key.
             view.jobs.backoffs, view.jobs.changed = self.jobs.backoffs, self.jobs.changed
+
+    def has_workers(self, header: JobHeader) -> bool:
+        card = self.catalog.card(header.model)
+        if not card or Capability(header.kind) not in card.capabilities:
+            return False
+        if header.embedded_for:
+            return bool(self.registry.ready(ModelStage(header.model, Role.DECODER)))
+        return all(map(self.catalog.is_ready, (header.model, *header.other_models)))

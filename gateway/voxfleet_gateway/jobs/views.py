@@ -1,11 +1,9 @@
 """A job as the API shows it. These functions read the disk, so call them off the event loop.
 
-The reply types are here and not in `schemas`, because they use the enums of the stored format.
+The reply types are here and not in `schemas`, because they use the types of the stored format.
 """
 
-import contextlib
 import time
-from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,23 +12,16 @@ from typing_extensions import TypedDict
 
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
-from voxfleet_gateway.jobs.backoff import WaitReason
+from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
 from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
 from voxfleet_gateway.jobs.lease import read_lease
-from voxfleet_gateway.jobs.records import JobKind, JobOutcome, JobStatus, StoredMessage
+from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend, position_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
-from voxfleet_gateway.jobs.work import has_workers
-from voxfleet_gateway.storage.index import Position
-from voxfleet_shared.errors import ConflictError, DamagedJobError, NotFoundError
+from voxfleet_shared.errors import ConflictError, DamagedJobError
 
 _Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 """A plain `float` would turn the reply's 0 into 0.0."""
-
-
-class JobMessageObject(TypedDict):
-    code: str | None
-    message: str
 
 
 class JobObject(TypedDict):
@@ -48,8 +39,8 @@ class JobObject(TypedDict):
     expires_at: int | None
     duration: _Number | None
     speakers: dict[str, str | None]
-    warnings: list[JobMessageObject]
-    error: JobMessageObject | None
+    warnings: list[JobMessage]
+    error: JobMessage | None
     status: JobStatus
 
 
@@ -93,18 +84,11 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         pending = reply if job.result.exists() else _with_progress(reply, backend, job)
         outcome = job.outcome()  # Last, because ending a job removes its lease and its progress.
         return _with_outcome(reply, backend, job, outcome) if outcome else pending
-    except (DamagedJobError, OSError) as error:
-        message = f"The job cannot be read: {error.strerror}." if isinstance(error, OSError) else ""
-        return reply | {"error": {"code": DamagedJobError.code, "message": message or str(error)}}
-
-
-def views(
-    backend: JobBackend, positions: Iterable[Position], statuses: Container[JobStatus]
-) -> Iterator[tuple[Position, JobObject]]:
-    for position in positions:
-        with contextlib.suppress(NotFoundError):
-            if (job := view(backend, backend.jobs.folder_of(position[1])))["status"] in statuses:
-                yield position, job
+    except DamagedJobError as error:
+        message = error.message
+    except OSError as error:
+        message = f"The job cannot be read: {error.strerror}."
+    return reply | {"error": JobMessage(code=DamagedJobError.code, message=message)}
 
 
 def require_completed(job: Job) -> JobOutcome:
@@ -135,19 +119,19 @@ def _with_outcome(
         "expires_at": None if expiry is None else int(expiry),
         "duration": outcome.duration and round(outcome.duration, 3),
         "speakers": {label: names.get(label) for label in outcome.speakers},
-        "warnings": [_message(each) for each in outcome.warnings],
-        "error": _message(outcome.error) if outcome.error else None,
+        "warnings": list(outcome.warnings),
+        "error": outcome.error,
     }
-
-
-def _message(stored: StoredMessage) -> JobMessageObject:
-    return {"code": stored.code, "message": stored.message}
 
 
 def _with_progress(reply: JobObject, backend: JobBackend, job: Job) -> JobObject:
     progress = job.progress()
     is_leased = read_lease(job.work).renewed_at + backend.settings.jobs.lease_s > time.time()
-    waiting_for = _wait_reason(backend, job, is_leased)
+    waiting_for = None if is_leased else backend.jobs.backoffs.get(job.id, Backoff()).reason
+    if backend.jobs.is_full():
+        waiting_for = WaitReason.DISK
+    elif not backend.has_workers(job.header):
+        waiting_for = WaitReason.WORKERS
     remaining = progress.remaining_s if is_leased and not waiting_for else None
     return reply | {
         "status": JobStatus.RUNNING if is_leased else JobStatus.QUEUED,
@@ -155,11 +139,3 @@ def _with_progress(reply: JobObject, backend: JobBackend, job: Job) -> JobObject
         "remaining_seconds": remaining and round(remaining, 1),
         "waiting_for": waiting_for,
     }
-
-
-def _wait_reason(backend: JobBackend, job: Job, is_leased: bool) -> WaitReason | None:
-    if backend.jobs.is_full():
-        return WaitReason.DISK
-    if not has_workers(backend, job.header):
-        return WaitReason.WORKERS
-    return None if is_leased else backend.jobs.backoffs.of(job.id).reason

@@ -1,31 +1,15 @@
 """Chat completions: the request, the reply and its streamed chunks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, WrapValidator
 from typing_extensions import TypedDict
 
-from voxfleet_gateway.schemas.chat_messages import MessagePart, Messages
-from voxfleet_gateway.schemas.fields import (
-    MAX_TOOLS,
-    Fields,
-    Name,
-    Seed,
-    TokenCount,
-    ToolSchemas,
-    VoiceName,
-    max_items,
-)
+from voxfleet_gateway.schemas import fields as common
+from voxfleet_gateway.schemas.chat_messages import Messages
+from voxfleet_gateway.schemas.fields import MAX_TOOLS, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_gateway.schemas.transcription import LogprobObject
 from voxfleet_shared.chat import ChatTask, Tools
@@ -63,6 +47,16 @@ class _Tool(BaseModel):
     function: _ToolFunction
 
 
+def _check_tools(given: Any, check: Callable[[Any], Any]) -> Any:
+    tools = check(given)
+    for tool in tools:
+        _Tool.model_validate(tool)  # The prompt gets each tool exactly as it was sent.
+    return tools
+
+
+_FUNCTIONS = WrapValidator(_check_tools, Annotated[list[_Tool], max_items(MAX_TOOLS)])
+
+
 class _StreamOptions(Fields):
     include_usage: bool | None = None
     include_obfuscation: bool | None = None
@@ -73,7 +67,7 @@ class _TemplateOptions(Fields):
 
 
 class _AudioOutput(Fields):
-    voice: VoiceName
+    voice: common.VoiceName
     format: Annotated[
         AudioFormat,
         BeforeValidator(
@@ -97,8 +91,8 @@ class ChatFields(Fields):
     audio: _AudioOutput | None = None
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    max_completion_tokens: TokenCount | None = None
-    max_tokens: TokenCount | None = None
+    max_completion_tokens: common.TokenCount | None = None
+    max_tokens: common.TokenCount | None = None
     stop: Annotated[list[Annotated[str, Field(max_length=1000)]], max_items(32), ONE_AS_LIST] = []
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Probability | None = None
@@ -111,10 +105,10 @@ class ChatFields(Fields):
         dict[NonNegativeInt, Annotated[float, Field(ge=-100, le=100)]],
         Field(max_length=1024, json_schema_extra={"propertyNames": {"pattern": "^[0-9]+$"}}),
     ] = {}
-    seed: Seed | None = None
+    seed: common.Seed | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
-    tools: ToolSchemas = []
+    tools: Annotated[common.ToolSchemas, _FUNCTIONS] = []
     tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "none"
@@ -131,20 +125,6 @@ class ChatFields(Fields):
             message = "A spoken reply needs both the modality 'audio' and the field 'audio'."
             raise InvalidRequestError(message, param="audio")
         return parsed
-
-    @field_validator(
-        "tools", mode="wrap", json_schema_input_type=Annotated[list[_Tool], max_items(MAX_TOOLS)]
-    )
-    @classmethod
-    def _check_tools(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
-        tools = check(given)
-        for tool in tools:
-            _Tool.model_validate(tool)  # The prompt gets each tool exactly as it was sent.
-        return tools
-
-    @property
-    def audio_parts(self) -> list[MessagePart]:
-        return [part for each in self.messages for part in each.content or () if part.is_audio]
 
     def to_task(self, defaults: Sampling) -> ChatTask:
         reasons = self.reasoning_effort not in ("none", "minimal")

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from voxfleet_gateway.schemas.audio import InputAudio
-from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, Name, check_text_size, max_items
+from voxfleet_gateway.schemas import fields
+from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS, InputAudio, Name, max_items
 from voxfleet_shared.chat import AudioPlaceholder, ToolCall, Turn, merge_text_parts
 
 _MAX_PARTS = 20_000
@@ -57,9 +57,7 @@ class _AudioReference(BaseModel):
 
 
 def _as_parts(content: Any) -> Any:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return content
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 class ChatMessage(BaseModel):
@@ -110,7 +108,7 @@ def _check_totals(messages: Any) -> Any:
     kinds = (part.get("type") for part in parts if isinstance(part, dict))
     if sum(kind in ("input_audio", "audio_embedding") for kind in kinds) > _MAX_CLIPS:
         raise ValueError(f"may hold {_MAX_CLIPS:,} clips in all")
-    check_text_size(_count_characters(given), MAX_CONVERSATION_CHARS, "messages")
+    fields.check_text_size(_count_characters(given), MAX_CONVERSATION_CHARS, "messages")
     return messages
 
 

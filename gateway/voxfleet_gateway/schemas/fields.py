@@ -11,11 +11,14 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
+from voxfleet_gateway.schemas.json_parsing import decode_base64
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
 from voxfleet_shared.validation import ONE_AS_LIST, describe_error
 
@@ -110,6 +113,25 @@ VoiceName = Annotated[
         json_schema_input_type=_Voice | _VoiceReference,
     ),
 ]
+
+
+BASE64_SCHEMA = WithJsonSchema({"type": "string", "contentEncoding": "base64"})
+
+
+def _decode_data(data: object, info: ValidationInfo) -> object:
+    """The validation context is the field that an error names."""
+    return decode_base64(data, info.context or "messages") if isinstance(data, str) else data
+
+
+class InputAudio(BaseModel):
+    """A file in base64. Only headerless audio needs `format`, which is its extension."""
+
+    data: Annotated[bytes, BeforeValidator(_decode_data), BASE64_SCHEMA]
+    format: Name | None = None
+
+    @property
+    def filename(self) -> str:
+        return f"audio.{self.format}"
 
 
 class DeletedObject(TypedDict):

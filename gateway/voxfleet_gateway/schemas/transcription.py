@@ -1,4 +1,4 @@
-"""Transcription and translation: the forms, the replies and the streamed events."""
+"""Transcription and translation: the forms, the replies, the streamed events and stored clips."""
 
 import contextlib
 import json
@@ -7,27 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    WithJsonSchema,
-    field_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.vad import VadOptions
-from voxfleet_gateway.schemas.fields import (
-    Fields,
-    Keywords,
-    Language,
-    Languages,
-    Name,
-    Prompt,
-    max_items,
-)
+from voxfleet_gateway.schemas import fields as common
+from voxfleet_gateway.schemas.fields import BASE64_SCHEMA, Fields, Name, max_items
 from voxfleet_gateway.schemas.json_parsing import decode_base64
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.errors import InvalidRequestError
@@ -62,7 +47,6 @@ SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 
 
 _SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
-_MAX_KNOWN_SPEAKERS = 16
 _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
 _CLUSTERING_HINTS = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES)
 
@@ -75,11 +59,8 @@ def _decode_reference(reference: object) -> bytes:
     raise InvalidRequestError(message, param=_REFERENCES)
 
 
-_Reference = Annotated[
-    bytes,
-    BeforeValidator(_decode_reference),
-    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
-]
+_Reference = Annotated[bytes, BeforeValidator(_decode_reference), BASE64_SCHEMA]
+_KNOWN_SPEAKERS = max_items(16)
 
 
 class SpeakerFields(Fields):
@@ -87,32 +68,20 @@ class SpeakerFields(Fields):
     num_speakers: _SpeakerCount | None = None
     min_speakers: _SpeakerCount | None = None
     max_speakers: _SpeakerCount | None = None
-    known_speaker_names: Annotated[
-        list[SpeakerName], max_items(_MAX_KNOWN_SPEAKERS), ONE_AS_LIST
-    ] = []
-    known_speaker_references: Annotated[
-        list[_Reference], max_items(_MAX_KNOWN_SPEAKERS), ONE_AS_LIST
-    ] = []
+    known_speaker_names: Annotated[list[SpeakerName], _KNOWN_SPEAKERS, ONE_AS_LIST] = []
+    known_speaker_references: Annotated[list[_Reference], _KNOWN_SPEAKERS, ONE_AS_LIST] = []
     channels: Literal["mixed", "separate"] = "mixed"
 
     @property
     def by_channel(self) -> bool:
         return self.channels == "separate"
 
-    @property
-    def given_hints(self) -> list[str]:
-        """Any of these fields turns diarization on."""
-        return [name for name in (_NAMES, *_CLUSTERING_HINTS) if getattr(self, name)]
-
     def _check_speakers(self) -> None:
         names, references = self.known_speaker_names, self.known_speaker_references
-        if self.by_channel and (
-            clash := [name for name in self.given_hints if name in _CLUSTERING_HINTS]
-        ):
-            message = (
-                f"With channels=separate a speaker is a channel, so {clash[0]} does not apply."
-            )
-            raise InvalidRequestError(message, param=clash[0])
+        for it in _CLUSTERING_HINTS:
+            if self.by_channel and getattr(self, it):
+                message = f"With channels=separate a speaker is a channel, so {it} does not apply."
+                raise InvalidRequestError(message, param=it)
         if self.num_speakers and (self.min_speakers or self.max_speakers):
             message = "Send num_speakers, or min_speakers and max_speakers, not both."
             raise InvalidRequestError(message, param="num_speakers")
@@ -138,7 +107,7 @@ CueSeconds = Annotated[float, Field(ge=0.5, le=60), _SUBTITLES_ONLY]
 Granularities = Annotated[list[Literal["word", "segment"]], max_items(8), ONE_AS_LIST]
 
 
-class BackgroundField(BaseModel):
+class BackgroundField(Fields):
     """Apart from the form, because a job stores the form without it."""
 
     background: bool = False
@@ -151,17 +120,29 @@ class ServerVad(Fields):
     silence_duration_ms: Annotated[int, Field(ge=0, le=30_000)] = VadOptions.silence_duration_ms
 
 
+def _read_strategy(value: Any) -> Any:
+    if isinstance(value, str) and len(value) <= _MAX_STRATEGY_CHARS:
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if value != "auto" and not isinstance(value, dict):
+        raise ValueError("should be 'auto', or an object whose type is 'server_vad'")
+    return None if value == "auto" else value
+
+
+_STRATEGY = BeforeValidator(_read_strategy, json_schema_input_type=Literal["auto"] | ServerVad)
+
+
 class TranslationForm(Fields):
     capability: ClassVar[Capability] = Capability.TRANSLATION
 
     model: Name
-    language: Language | None = None
-    languages: Languages = []
-    prompt: Prompt = ""
-    keywords: Keywords = []
+    language: common.Language | None = None
+    languages: common.Languages = []
+    prompt: common.Prompt = ""
+    keywords: common.Keywords = []
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     response_format: TranscriptFormat = TranscriptFormat.JSON
-    chunking_strategy: ServerVad | None = None
+    chunking_strategy: Annotated[ServerVad | None, _STRATEGY] = None
     max_line_width: LineWidth = CueLimits.columns
     max_line_count: LineCount = CueLimits.lines
     max_cue_seconds: CueSeconds = CueLimits.seconds
@@ -172,20 +153,6 @@ class TranslationForm(Fields):
         form._check_combinations()
         return form
 
-    @field_validator(
-        "chunking_strategy", mode="before", json_schema_input_type=Literal["auto"] | ServerVad
-    )
-    @classmethod
-    def _read_strategy(cls, value: Any) -> Any:
-        if isinstance(value, str) and len(value) <= _MAX_STRATEGY_CHARS:
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(value)
-        if value == "auto":
-            return None
-        if not isinstance(value, dict):
-            raise ValueError("should be 'auto', or an object whose type is 'server_vad'")
-        return value
-
     @property
     def required_capability(self) -> Capability:
         return self.capability
@@ -194,10 +161,6 @@ class TranslationForm(Fields):
     def stored_clip(self) -> str | None:
         """The id of the embedding that takes the place of the file."""
         return None
-
-    @property
-    def cue_limits(self) -> CueLimits:
-        return CueLimits(self.max_line_width, self.max_line_count, self.max_cue_seconds)
 
     @property
     def wants_times(self) -> bool:
@@ -246,7 +209,8 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
     @property
     def wants_speakers(self) -> bool:
         diarized = self.response_format is TranscriptFormat.DIARIZED_JSON
-        return diarized or self.diarize or self.by_channel or bool(self.given_hints)
+        has_hints = any(getattr(self, name) for name in (_NAMES, *_CLUSTERING_HINTS))
+        return diarized or self.diarize or self.by_channel or has_hints
 
     @property
     def wants_words(self) -> bool:
@@ -258,15 +222,10 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
 
     def _check_combinations(self) -> None:
         super()._check_combinations()
-        if (
-            self.timestamp_granularities
-            and self.response_format is not TranscriptFormat.VERBOSE_JSON
-        ):
+        is_verbose = self.response_format is TranscriptFormat.VERBOSE_JSON
+        if self.timestamp_granularities and not is_verbose:
             raise _wrong_format("timestamp_granularities", "verbose_json")
-        in_json = self.stream or self.response_format in (
-            TranscriptFormat.JSON,
-            TranscriptFormat.VERBOSE_JSON,
-        )
+        in_json = self.stream or is_verbose or self.response_format is TranscriptFormat.JSON
         if self.include and not in_json:
             raise _wrong_format("include", "json or verbose_json")
         self._check_speakers()
@@ -347,23 +306,23 @@ class JsonTranscript(TranscriptSummary, WithSegments):
     usage: DurationUsage
 
 
-class VerboseTranscript(TranscriptSummary, WithWords):
+class DetailedTranscript(TranscriptSummary):
+    task: Literal["transcribe", "translate"]
+    duration: float
+    usage: DurationUsage
+
+
+class VerboseTranscript(DetailedTranscript, WithWords):
     """For `verbose_json`."""
 
-    task: Literal["transcribe", "translate"]
     language: str
-    duration: float
     segments: list[VerboseSegment]
-    usage: DurationUsage
 
 
-class DiarizedTranscript(TranscriptSummary):
+class DiarizedTranscript(DetailedTranscript):
     """For `diarized_json`."""
 
-    task: Literal["transcribe", "translate"]
-    duration: float
     segments: list[SpeakerSegment]
-    usage: DurationUsage
 
 
 TranscriptReply = JsonTranscript | VerboseTranscript | DiarizedTranscript
@@ -386,3 +345,16 @@ class TranscriptDone(TranscriptSummary, WithResult):
 
 
 TranscriptEvent = TranscriptDelta | SpeakerSegment | TranscriptDone
+
+
+class EmbeddingForm(Fields):
+    model: Name
+
+
+class EmbeddingObject(TypedDict):
+    id: str
+    object: Literal["audio.embedding"]
+    model: str
+    tokens: int
+    dim: int
+    expires_at: int

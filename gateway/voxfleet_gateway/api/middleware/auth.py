@@ -24,6 +24,7 @@ from voxfleet_shared.telemetry.context import RequestContext
 _PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/favicon.ico")
 _DOWNLOAD = re.compile(r"/v1/audio/embeddings/.+|/v1/jobs/.+/result")
 _CANCEL = re.compile(r"/v1/jobs/[^/]+/cancel")
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _END_MESSAGES = ("http.disconnect", "websocket.disconnect", "websocket.close")
 
 
@@ -43,9 +44,8 @@ class AuthMiddleware:
                 grant = connection.state.grant = await keyring.authenticate(connection)
                 backend = connection.state.backend = self._backend.by_key[grant.key]
                 address = connection.client.host if connection.client else ""
-                caller = RequestContext.current().caller = (
-                    grant.key if keyring.has_keys else address
-                )
+                caller = grant.key if keyring.has_keys else address
+                RequestContext.current().caller = caller
                 if kind := _slot_kind(scope):
                     stack.enter_context(self._limiter.admit(kind, caller, backend.settings))
                     scope["state"][ADMITTED] = True
@@ -88,9 +88,6 @@ def _slot_kind(scope: Scope) -> str | None:
         return "sessions"
     is_work = scope["method"] in ("POST", "PATCH") or _DOWNLOAD.fullmatch(scope["path"])
     return "requests" if is_work and not _CANCEL.fullmatch(scope["path"]) else None
-
-
-_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 
 
 def check_host(headers: Headers, settings: Settings, has_keys: bool) -> None:

@@ -49,91 +49,63 @@ class BodyLimitMiddleware:
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        self._json = MemoryBudget(
-            _MAX_FULL_SIZE_BODIES * settings.max_json_mb, "JSON", "max_json_mb"
-        )
+        json_mb = _MAX_FULL_SIZE_BODIES * settings.max_json_mb
+        self._json = MemoryBudget(json_mb, "JSON", "max_json_mb")
         self._audio = MemoryBudget(_MAX_DECODED_MB, "clips", "decoded_audio")
+        self._uploads_mb: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        body = _LimitedBody(Headers(scope=scope), scope["state"]["backend"].settings, receive)
+        backend: Backend = scope["state"]["backend"]
+        headers, settings = Headers(scope=scope), backend.settings
+        is_upload, received, is_complete = is_multipart(headers), 0, False
+        _check_size(int(headers.get("content-length", 0)), is_upload, settings)
+
+        async def limited_receive() -> Message:
+            nonlocal received, is_complete
+            if is_complete:  # Only a disconnection is left to wait for.
+                return await receive()
+            message = await _receive_within(receive, settings.stall_timeout_s)
+            size, is_complete = len(message.get("body", b"")), not message.get("more_body")
+            before, received = received, received + size
+            _check_size(received, is_upload, settings)
+            if not is_upload:
+                hold_json(size)
+            elif grown_mb := received // MB - before // MB:  # The first megabyte stays in memory.
+                await self._hold_upload(backend, grown_mb, held)
+            return message
+
         with contextlib.ExitStack() as held:
             hold_json = self._json.account(held)
             scope["state"]["hold_audio"] = self._audio.account(held)
-
-            async def limited_receive() -> Message:
-                message = await body.receive()
-                hold_json(0 if body.is_multipart else len(message.get("body", b"")))
-                return message
-
             return await self._app(scope, limited_receive, send)
 
-
-class _LimitedBody:
-    def __init__(self, headers: Headers, settings: Settings, receive: Receive) -> None:
-        self.bytes = 0
-        self.settings = settings
-        self.is_multipart = is_multipart(headers)
-        self._receive = receive
-        self._is_complete = False
-        self._check_size(int(headers.get("content-length", 0)))
-
-    async def receive(self) -> Message:
-        if self._is_complete:  # Only a disconnection is left to wait for.
-            return await self._receive()
-        started, timeout_s = time.monotonic(), self.settings.stall_timeout_s
-        try:
-            async with asyncio.timeout(timeout_s):
-                message = await self._receive()
-        except TimeoutError:
-            raise RequestTimeoutError(
-                f"The body stopped coming for {timeout_s:g} s (stall_timeout_s)."
-            ) from None
-        RequestContext.current().seconds["upload"] += time.monotonic() - started
-        self._is_complete = not message.get("more_body")
-        self.bytes += len(message.get("body", b""))
-        self._check_size(self.bytes)
-        return message
-
-    def _check_size(self, size: int) -> None:
-        setting, megabytes = "max_upload_mb", self.settings.max_upload_mb
-        if not self.is_multipart and self.settings.max_json_mb < megabytes:
-            setting = "max_json_mb; a multipart upload may be larger"
-            megabytes = self.settings.max_json_mb
-        if size > megabytes * MB + _FRAMING_BYTES:
-            raise too_large(setting, megabytes)
-
-
-class UploadLimitMiddleware:
-    """Limits the temporary files of uploads.
-
-    They count separately from stored data, so that a key at its quota can still transcribe.
-    """
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        self._held_mb: Counter[str] = Counter()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not is_multipart(Headers(scope=scope)):
-            return await self._app(scope, receive, send)
-        backend: Backend = scope["state"]["backend"]
+    async def _hold_upload(self, backend: Backend, mb: int, held: contextlib.ExitStack) -> None:
+        """Temporary files count apart from stored data, so a key at its quota can transcribe."""
         max_mb = max(backend.settings.max_storage_mb, backend.settings.max_upload_mb)
-        received = 0
+        self._uploads_mb[backend.key] += mb
+        held.callback(self._uploads_mb.subtract, {backend.key: mb})
+        if self._uploads_mb[backend.key] > max_mb:
+            raise RateLimitError(f"A key's uploads may take {max_mb} MB", "max_storage_mb")
+        await asyncio.to_thread(backend.volume.check_temp_space, mb * MB)
 
-        async def counting_receive() -> Message:
-            nonlocal received
-            message, before = await receive(), received
-            received += len(message.get("body", b""))
-            if grown_mb := received // MB - before // MB:  # The first megabyte stays in memory.
-                self._held_mb[backend.key] += grown_mb
-                if self._held_mb[backend.key] > max_mb:
-                    raise RateLimitError(f"A key's uploads may take {max_mb} MB", "max_storage_mb")
-                await asyncio.to_thread(backend.volume.check_temp_space, grown_mb * MB)
-            return message
 
-        try:
-            return await self._app(scope, counting_receive, send)
-        finally:
-            self._held_mb[backend.key] -= received // MB
+async def _receive_within(receive: Receive, timeout_s: float) -> Message:
+    started = time.monotonic()
+    try:
+        async with asyncio.timeout(timeout_s):
+            message = await receive()
+    except TimeoutError:
+        cause = f"The body stopped coming for {timeout_s:g} s (stall_timeout_s)."
+        raise RequestTimeoutError(cause) from None
+    RequestContext.current().seconds["upload"] += time.monotonic() - started
+    return message
+
+
+def _check_size(size: int, is_upload: bool, settings: Settings) -> None:
+    setting, megabytes = "max_upload_mb", settings.max_upload_mb
+    if not is_upload and settings.max_json_mb < megabytes:
+        setting, megabytes = "max_json_mb; a multipart upload may be larger", settings.max_json_mb
+    if size > megabytes * MB + _FRAMING_BYTES:
+        raise too_large(setting, megabytes)

@@ -35,9 +35,6 @@ class RequestMiddleware:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self._app(scope, receive, send)
-            return
         exchange = _Exchange(scope, receive, send)
         with exchange.context.running():
             if scope["path"] in _PROBES:
@@ -72,12 +69,12 @@ class _Exchange:
             _REFUSALS.labels(failure.limit).inc()
         if self._status:  # The reply has begun, so returning makes the server abort it.
             return
-        if isinstance(failure, RateLimitError) and _is_browser_websocket(self._scope):
-            await reject_busy(
-                WebSocket(self._scope, self._receive, self._send_with_headers), failure
-            )
+        scope, receive, send = self._scope, self._receive, self._send_with_headers
+        is_browser_websocket = scope["type"] == "websocket" and "origin" in Headers(scope=scope)
+        if isinstance(failure, RateLimitError) and is_browser_websocket:
+            await reject_busy(WebSocket(scope, receive, send), failure)
         else:
-            await error_response(failure)(self._scope, self._receive, self._send_with_headers)
+            await error_response(failure)(scope, receive, send)
 
     def record(self, span: Span) -> None:
         """Record the route's pattern and not the path, which holds whatever the caller wrote."""
@@ -90,13 +87,9 @@ class _Exchange:
         if 200 <= status < 400:
             _SECONDS.labels(route).observe(seconds)
         span.update_name(f"{method} {route}")
-        span.set_attributes(
-            {
-                "http.request.method": method,
-                "http.route": route,
-                "http.response.status_code": status,
-            }
-        )
+        span.set_attribute("http.request.method", method)
+        span.set_attribute("http.route", route)
+        span.set_attribute("http.response.status_code", status)
         if status >= 500:
             traces.mark_failed(span, code or str(status))
         facts = {"status": status, "code": code, "seconds": round(seconds, 3)}
@@ -114,10 +107,6 @@ class _Exchange:
                 f"{step};dur={seconds * 1000:.1f}" for step, seconds in timings.items()
             )
         await self._send(message)
-
-
-def _is_browser_websocket(scope: Scope) -> bool:
-    return scope["type"] == "websocket" and "origin" in Headers(scope=scope)
 
 
 def _log_level(method: str, status: int) -> int:

@@ -12,17 +12,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic_core import to_json
 
+from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.bodies import read_json
 from voxfleet_gateway.api.openapi import json_body, response
-from voxfleet_gateway.api.responses import (
-    WARNINGS_HEADER,
-    Resources,
-    TempAudioWriter,
-    base64_parts,
-    event_stream,
-    while_connected,
-    with_warnings,
-)
+from voxfleet_gateway.api.responses import Resources
 from voxfleet_gateway.asr.formats import logprob_objects
 from voxfleet_gateway.audio.encoding import StreamEncoder
 from voxfleet_gateway.backend import Backend
@@ -46,9 +39,7 @@ _BLOCK_BYTES = 3 << 18
     summary="Answer a chat of text and audio",
     openapi_extra=json_body(wire.ChatFields),
     response_model=wire.ChatCompletion,
-    responses={
-        200: response("The reply", header=WARNINGS_HEADER, events=wire.ChatChunk, last_event=_DONE)
-    },
+    responses={200: response("The reply", warns=True, events=wire.ChatChunk, end=_DONE)},
 )
 async def create_chat_completion(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
@@ -58,10 +49,11 @@ async def create_chat_completion(request: Request, resources: Resources) -> Resp
         completion = complete_chat(backend, fields, request.state.hold_audio)
         reply = await resources.enter_async_context(completion)
         if fields.stream:
-            return await event_stream(_chunks(reply, bool(fields.stream_options.include_usage)))
+            with_usage = bool(fields.stream_options.include_usage)
+            return await responses.event_stream(_chunks(reply, with_usage))
         return await _completion(reply, fields.logprobs, backend.volume, resources)
 
-    return await while_connected(request, respond())
+    return await responses.while_connected(request, respond())
 
 
 async def _completion(
@@ -75,7 +67,7 @@ async def _completion(
             for token in event.logprobs:
                 logprobs.file.write(b"," * bool(logprobs.file.tell()) + to_json(token))
         elif spoken:
-            writer = writer or TempAudioWriter(spoken.format, audio.file, volume)
+            writer = writer or responses.TempAudioWriter(spoken.format, audio.file, volume)
             await writer.write(event)
 
     content = reply.content.getvalue()
@@ -112,7 +104,7 @@ async def _completion(
         return JSONResponse(body)
     parts = logprobs.splice(audio.splice([to_json(body)]))
     codes = [notice.code for notice in reply.notices]
-    return with_warnings(StreamingResponse(parts, media_type="application/json"), codes)
+    return responses.with_warnings(StreamingResponse(parts, media_type="application/json"), codes)
 
 
 class _SpooledValue:
@@ -151,10 +143,8 @@ async def _chunks(reply: ChatReply, with_usage: bool) -> AsyncIterator[wire.Chat
         logprobs: wire.ChatLogprobs | None = None,
         reason: wire.FinishReason | None = None,
     ) -> wire.ChatChunk:
-        choices: list[wire.ChunkChoice] = [
-            {"index": 0, "delta": delta, "logprobs": logprobs, "finish_reason": reason}
-        ]
-        return empty | {"choices": choices}
+        choice = wire.ChunkChoice(index=0, delta=delta, logprobs=logprobs, finish_reason=reason)
+        return empty | {"choices": [choice]}
 
     spoken, is_first = reply.spoken, True
     async for event in _encode_audio(reply, spoken.format) if spoken else reply:
@@ -181,9 +171,9 @@ async def _encode_audio(reply: ChatReply, format: AudioFormat) -> AsyncIterator[
             yield event
         else:
             encoder = encoder or StreamEncoder(format)
-            for part in base64_parts(await asyncio.to_thread(encoder.feed, event)):
+            for part in responses.base64_parts(await asyncio.to_thread(encoder.feed, event)):
                 yield part
-    for part in base64_parts(encoder.finish() if encoder else b""):
+    for part in responses.base64_parts(encoder.finish() if encoder else b""):
         yield part
 
 
@@ -200,21 +190,16 @@ def _chunk_delta(latest: ChatDelta, reply: ChatReply) -> wire.ChunkDelta:
 
 
 def _tool_call(call: ToolCall) -> wire.ReplyToolCall:
-    return {
-        "id": _new_id("call_"),
-        "type": "function",
-        "function": {"name": call.name, "arguments": call.arguments},
-    }
+    function = wire.CalledFunction(name=call.name, arguments=call.arguments)
+    return {"id": _new_id("call_"), "type": "function", "function": function}
 
 
 def _logprobs(tokens: Sequence[ChosenToken]) -> wire.ChatLogprobs:
-    pairs = zip(logprob_objects(tokens), tokens, strict=True)
-    return {
-        "content": [
-            {**it, "top_logprobs": logprob_objects(token.top_logprobs)} for it, token in pairs
-        ],
-        "refusal": None,
-    }
+    content: list[wire.ChatLogprob] = [
+        {**chosen, "top_logprobs": logprob_objects(token.top_logprobs)}
+        for chosen, token in zip(logprob_objects(tokens), tokens, strict=True)
+    ]
+    return {"content": content, "refusal": None}
 
 
 def _new_id(prefix: str) -> str:

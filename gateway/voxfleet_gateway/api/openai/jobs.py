@@ -5,7 +5,6 @@ The routes read the disk, so most are plain functions, which FastAPI runs in thr
 
 import asyncio
 import contextlib
-import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,15 +15,14 @@ from fastapi.responses import FileResponse
 from pydantic import BeforeValidator, Field
 
 from voxfleet_gateway.api.bodies import nest_fields, read_json
-from voxfleet_gateway.api.openapi import json_body, query_parameters, response
-from voxfleet_gateway.api.responses import (
+from voxfleet_gateway.api.openapi import (
     AUDIO_TYPES,
     TEXT_TYPES,
-    WARNINGS_HEADER,
-    Download,
-    transcript_response,
-    with_warnings,
+    json_body,
+    query_parameters,
+    response,
 )
+from voxfleet_gateway.api.responses import Download, transcript_response, with_warnings
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.audio.encoding import media_type
@@ -37,15 +35,8 @@ from voxfleet_gateway.jobs.store import (
     make_job_id,
     position_of,
 )
-from voxfleet_gateway.jobs.views import (
-    JobList,
-    JobObject,
-    load_transcript,
-    require_completed,
-    view,
-    views,
-)
-from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.jobs.transcription import FORMS
+from voxfleet_gateway.jobs.views import JobList, JobObject, load_transcript, require_completed, view
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
@@ -53,18 +44,14 @@ from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
-from voxfleet_shared.errors import (
-    DamagedJobError,
-    DiskFullError,
-    InvalidRequestError,
-    NotFoundError,
-)
+from voxfleet_shared import errors
 from voxfleet_shared.formats import AudioFormat, TranscriptFormat
 from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 _MAX_NAMES = 1000
+_NO_SPEAKERS = "The job has no speakers."
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
 TRANSCRIPT_OPTIONS = {
     "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
@@ -73,6 +60,7 @@ TRANSCRIPT_OPTIONS = {
     "max_cue_seconds": SUBTITLE_FORMATS,
 }
 """The options that a job keeps for its result, with the formats that each applies to."""
+_ResultFormat = TranscriptFormat | AudioFormat
 
 
 def _check_count(speakers: Any) -> Any:
@@ -116,8 +104,14 @@ class _TranscriptQuery(Fields):
 def list_jobs(request: Request) -> JobList:
     backend: JobBackend = request.state.backend
     query = JobQuery.parse(nest_fields(request.query_params.multi_items()))
-    matching = views(backend, _list_positions(backend, query), query.status)
-    found = list(itertools.islice(matching, query.limit + 1))
+    found: list[tuple[Position, JobObject]] = []
+    for position in _list_positions(backend, query):
+        with contextlib.suppress(errors.NotFoundError):  # It has just been deleted.
+            job = view(backend, backend.jobs.folder_of(position[1]))
+            if job["status"] in query.status:
+                found.append((position, job))
+        if len(found) > query.limit:
+            break
     data, has_more = [job for _, job in found[: query.limit]], len(found) > query.limit
     return {
         "object": "list",
@@ -148,7 +142,7 @@ def cancel_job(job_id: str, request: Request) -> JobObject:
     """A job that has ended stays as it is, with its result."""
     backend: JobBackend = request.state.backend
     folder = backend.jobs.folder_of(job_id)
-    with contextlib.suppress(DamagedJobError), writing_to():  # A damaged job shows as failed.
+    with contextlib.suppress(errors.DamagedJobError), writing_to():  # It then shows as failed.
         job = Job(folder)
         if not job.outcome():
             job.cancel_freeing_space()
@@ -159,7 +153,7 @@ def cancel_job(job_id: str, request: Request) -> JobObject:
 def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     backend: JobBackend = request.state.backend
     # On a full disk not even a cancellation can be written, and removing the job frees space.
-    with contextlib.suppress(DamagedJobError, DiskFullError), writing_to():
+    with contextlib.suppress(errors.DamagedJobError, errors.DiskFullError), writing_to():
         job = backend.jobs.find(job_id)
         if not job.outcome():
             job.cancel()
@@ -171,14 +165,10 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
 @router.get(
     "/{job_id}/result",
     summary="Download a job's result",
-    openapi_extra=query_parameters(
-        _TranscriptQuery, response_format=TranscriptFormat | AudioFormat
-    ),
+    openapi_extra=query_parameters(_TranscriptQuery, response_format=_ResultFormat),
     response_model=wire.TranscriptReply,
     responses={
-        200: response(
-            "The transcript or the speech", *TEXT_TYPES, *AUDIO_TYPES, header=WARNINGS_HEADER
-        ),
+        200: response("The transcript or the speech", *TEXT_TYPES, *AUDIO_TYPES, warns=True),
         206: response("The part of the speech that a Range header asked for", *AUDIO_TYPES),
     },
 )
@@ -192,26 +182,29 @@ def retrieve_result(job_id: str, request: Request) -> Response:
 
 
 def _speech_result(job: Job, query: dict[str, Any]) -> Response:
-    outcome, format = (
-        require_completed(job),
-        AudioFormat(job.header.result_options["response_format"]),
-    )
+    outcome = require_completed(job)
+    format = AudioFormat(job.header.result_options["response_format"])
     if _SpeechQuery.parse(query).response_format not in (None, format):
-        raise InvalidRequestError(f"The speech was made as {format}.", param="response_format")
+        message = f"The speech was made as {format}."
+        raise errors.InvalidRequestError(message, param="response_format")
     status = check_speech_file(job, outcome, format)
     file = FileResponse(job.result / SPEECH, media_type=media_type(format), stat_result=status)
     return with_warnings(file, (each.code or "" for each in outcome.warnings))
 
 
 def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
-    submitted_format = job.header.result_options.get("response_format", TranscriptFormat.JSON)
-    fields = _TranscriptQuery.parse({"response_format": submitted_format} | query)
-    options, transcript = _format_options(job, fields), load_transcript(job)
-    was_diarized = job.header.result_options.get("diarize", False)
+    header, submitted = job.header, job.header.result_options
+    format = submitted.get("response_format", TranscriptFormat.JSON)
+    fields = _TranscriptQuery.parse({"response_format": format} | query)
+    kept = (it for it in submitted if fields.response_format in TRANSCRIPT_OPTIONS.get(it, ()))
+    given = {name: submitted[name] for name in kept}
+    given |= fields.model_dump(exclude={"names"}, exclude_none=True)
+    options = FormatOptions.of(FORMS[header.kind].parse({"model": header.model} | given))
+    transcript, was_diarized = load_transcript(job), submitted.get("diarize", False)
     has_speakers = was_diarized or transcript.speakers
     if options.format is TranscriptFormat.DIARIZED_JSON and not has_speakers:
         message = "The job was not diarized: submit it with diarize=true."
-        raise InvalidRequestError(message, param="response_format")
+        raise errors.InvalidRequestError(message, param="response_format")
     is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
@@ -220,26 +213,13 @@ def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
     return transcript_response(rename_speakers(transcript, names), options)
 
 
-def _format_options(job: Job, query: _TranscriptQuery) -> FormatOptions:
-    submitted = {
-        name: value
-        for name, value in job.header.result_options.items()
-        if query.response_format in TRANSCRIPT_OPTIONS.get(name, ())
-    }
-    fields = submitted | query.model_dump(exclude={"names"}, exclude_none=True)
-    return FormatOptions.of(FORMS[job.header.kind].parse({"model": job.header.model} | fields))
-
-
 def _rename_speakers(backend: JobBackend, job_id: str, names: dict[str, str | None]) -> JobObject:
     job = backend.jobs.find(job_id)
     labels = require_completed(job).speakers
-    if unknown_labels := [label for label in names if label not in labels]:
-        message = (
-            describe_unknown("speaker", unknown_labels[0], labels)
-            if labels
-            else "The job has no speakers."
-        )
-        raise InvalidRequestError(message, param="speakers")
+    for label in names:
+        if label not in labels:
+            message = describe_unknown("speaker", label, labels) if labels else _NO_SPEAKERS
+            raise errors.InvalidRequestError(message, param="speakers")
     with writing_to():
         backend.volume.check_free_space(BLOCK_BYTES)
         job.rename_speakers(names)
@@ -250,10 +230,9 @@ def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Position]:
     before = _parse_cursor(backend, query.after) if query.after else None
     if not query.idempotency_key:
         return backend.jobs.newest(query.status, before)
-    with contextlib.suppress(NotFoundError):
-        position = position_of(
-            backend.jobs.folder_of(make_job_id(query.idempotency_key, backend.key))
-        )
+    with contextlib.suppress(errors.NotFoundError):
+        folder = backend.jobs.folder_of(make_job_id(query.idempotency_key, backend.key))
+        position = position_of(folder)
         if not before or position < before:
             return [position]
     return []

@@ -18,7 +18,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import embedding_spec, holds_audio, load_embedding_record
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.schemas.audio import EmbeddingForm, EmbeddingObject
+from voxfleet_gateway.schemas.transcription import EmbeddingForm, EmbeddingObject
 from voxfleet_gateway.storage.records import Record
 from voxfleet_shared.config import MB
 from voxfleet_shared.messages import Capability, Priority, Role
@@ -34,22 +34,18 @@ router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
 )
 async def create_embedding(request: Request, resources: Resources) -> EmbeddingObject:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request, or_file=EMBEDDINGS_TENSOR))
+    upload = await read_upload(request, resources, or_file=EMBEDDINGS_TENSOR)
     form = EmbeddingForm.parse(upload.fields)
 
     async def respond() -> EmbeddingObject:
         has_audio, reserve = upload.field != EMBEDDINGS_TENSOR, request.state.hold_audio
-        model = await backend.catalog.resolve(
-            form.model, Capability.EMBEDDING, needs_encoder=has_audio
-        )
+        model = await backend.catalog.resolve(form.model, Capability.EMBEDDING, has_audio)
         fields = {"model": model.name}
         if has_audio:
             max_s = model.card.clip_seconds
             samples = await read_clip(upload.file, upload.filename, "file", max_s, reserve=reserve)
-            rows, tensors = (
-                (await _embed(backend, model, samples))[EMBEDDINGS_TENSOR],
-                {"samples": samples},
-            )
+            rows = (await _embed(backend, model, samples))[EMBEDDINGS_TENSOR]
+            tensors = {"samples": samples}
         else:
             rows = await _read_rows(upload.file, model, reserve)
             fields, tensors = fields | {"weights": model.card.weights}, {EMBEDDINGS_TENSOR: rows}

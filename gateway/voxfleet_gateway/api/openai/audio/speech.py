@@ -9,26 +9,11 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.bodies import read_json
-from voxfleet_gateway.api.openai.submissions import (
-    IDEMPOTENCY_KEY,
-    JOB_ACCEPTED,
-    Submission,
-    cannot_stream,
-    submit,
-)
-from voxfleet_gateway.api.openapi import json_body, response
-from voxfleet_gateway.api.responses import (
-    AUDIO_TYPES,
-    WARNINGS_HEADER,
-    Resources,
-    TempAudioWriter,
-    base64_parts,
-    byte_stream,
-    event_stream,
-    while_connected,
-    with_warnings,
-)
+from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
+from voxfleet_gateway.api.openapi import AUDIO_TYPES, JOB_ACCEPTED, json_body, response
+from voxfleet_gateway.api.responses import Resources
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder, media_type
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
@@ -37,15 +22,8 @@ from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.speech import estimate_disk_bytes
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.notices import warnings_field
-from voxfleet_gateway.schemas.speech import SpeechEvent, SpeechFields
-from voxfleet_gateway.tts.pipeline import (
-    SpeechRequest,
-    empty_input_error,
-    ignored_fields,
-    parse_speech,
-    speak,
-    speech_request,
-)
+from voxfleet_gateway.schemas.speech import SpeechEvent, SpeechFields, SpeechUsage
+from voxfleet_gateway.tts import pipeline
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_shared.config import MB
@@ -60,16 +38,16 @@ _JOB_NAME_CHARS = 60
 @router.post(
     "/speech",
     summary="Generate speech from text",
-    openapi_extra=json_body(SpeechFields) | IDEMPOTENCY_KEY,
+    openapi_extra=json_body(SpeechFields),
     response_class=Response,
     responses={
-        200: response("The speech", *AUDIO_TYPES, header=WARNINGS_HEADER, events=SpeechEvent),
+        200: response("The speech", *AUDIO_TYPES, warns=True, events=SpeechEvent),
         202: JOB_ACCEPTED,
     },
 )
 async def create_speech(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = await read_json(request, parse_speech)
+    fields = await read_json(request, pipeline.parse_speech)
     if fields.background:
         return await _submit_job(request, fields)
 
@@ -77,30 +55,27 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         yield fields.input
 
     async def respond() -> Response:
-        selection = await VoiceDirectory(backend).select(
-            fields.model, fields.voice, fields.language
-        )
-        audio = speak(backend, await _build_request(backend, fields, selection), text())
+        speech = await _build_request(backend, fields)
+        selection, audio = speech.selection, pipeline.speak(backend, speech, text())
         await resources.enter_async_context(contextlib.aclosing(audio))
         blocks, format = _MeasuredAudio(audio), fields.response_format
         if fields.stream_format == "sse":
-            reply = await event_stream(_events(blocks, fields, selection), abort=True)
+            reply = await responses.event_stream(_events(blocks, fields, selection), abort=True)
         elif fields.stream:
-            reply = await byte_stream(_encode(blocks, format), media_type(format))
+            reply = await responses.byte_stream(_encode(blocks, format), media_type(format))
         else:
             reply = await _file_response(backend, blocks, format, resources)
-        ignored = [f"{name}_ignored" for name in ignored_fields(fields, selection)]
-        return with_warnings(reply, ignored + [notice.code for notice in selection.notices])
+        codes = [f"{name}_ignored" for name in pipeline.ignored_fields(fields, selection)]
+        return responses.with_warnings(reply, codes + [each.code for each in selection.notices])
 
-    return await while_connected(request, respond())
+    return await responses.while_connected(request, respond())
 
 
-async def _build_request(
-    backend: Backend, fields: SpeechFields, selection: VoiceSelection
-) -> SpeechRequest:
-    """Offloaded, because validation searches the whole text for each entry of the lexicon."""
-    size = len(fields.input) * (1 + len(fields.lexicon) // 100)
-    return await offload(size, lambda: speech_request(fields, selection, backend.settings.lexicon))
+async def _build_request(backend: Backend, fields: SpeechFields) -> pipeline.SpeechRequest:
+    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
+    # Validation searches the whole text for each entry of the lexicon.
+    size, lexicon = len(fields.input) * (1 + len(fields.lexicon) // 100), backend.settings.lexicon
+    return await offload(size, lambda: pipeline.speech_request(fields, selection, lexicon))
 
 
 async def _submit_job(request: Request, fields: SpeechFields) -> Response:
@@ -111,11 +86,7 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        selection = await VoiceDirectory(backend).select(
-            fields.model, fields.voice, fields.language
-        )
-        await _build_request(backend, fields, selection)
-        return [voice.model for voice in selection.voices]
+        return [voice.model for voice in (await _build_request(backend, fields)).selection.voices]
 
     name = " ".join(fields.input.split())[:_JOB_NAME_CHARS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
@@ -139,7 +110,7 @@ class _MeasuredAudio:
             self.seconds += len(block) / OUTPUT_RATE
             yield block
         if not self.seconds:
-            raise empty_input_error()
+            raise pipeline.empty_input_error()
 
 
 async def _encode(blocks: _MeasuredAudio, format: AudioFormat) -> AsyncIterator[bytes]:
@@ -153,25 +124,18 @@ async def _events(
     blocks: _MeasuredAudio, fields: SpeechFields, selection: VoiceSelection
 ) -> AsyncIterator[SpeechEvent]:
     async for data in _encode(blocks, fields.response_format):
-        for part in base64_parts(data):
+        for part in responses.base64_parts(data):
             yield {"type": "speech.audio.delta", "audio": part}
-    inputs, outputs = len(fields.input), round(blocks.seconds * _TOKENS_PER_SECOND)
-    yield {
-        "type": "speech.audio.done",
-        "usage": {
-            "input_tokens": inputs,
-            "output_tokens": outputs,
-            "total_tokens": inputs + outputs,
-        },
-        **warnings_field(selection.notices),
-    }
+    read, spoken = len(fields.input), round(blocks.seconds * _TOKENS_PER_SECOND)
+    usage = SpeechUsage(input_tokens=read, output_tokens=spoken, total_tokens=read + spoken)
+    yield {"type": "speech.audio.done", "usage": usage, **warnings_field(selection.notices)}
 
 
 async def _file_response(
     backend: Backend, blocks: _MeasuredAudio, format: AudioFormat, resources: Resources
 ) -> Response:
     file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    writer = TempAudioWriter(format, file, backend.volume)
+    writer = responses.TempAudioWriter(format, file, backend.volume)
     async for block in blocks:
         await writer.write(block)
     writer.close()

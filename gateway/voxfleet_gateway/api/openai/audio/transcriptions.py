@@ -7,32 +7,13 @@ from collections.abc import AsyncIterator
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
+from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.bodies import Upload, read_upload
 from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
-from voxfleet_gateway.api.openai.submissions import (
-    IDEMPOTENCY_KEY,
-    JOB_ACCEPTED,
-    Submission,
-    cannot_stream,
-    submit,
-)
-from voxfleet_gateway.api.openapi import response, upload_body
-from voxfleet_gateway.api.responses import (
-    TEXT_TYPES,
-    WARNINGS_HEADER,
-    Resources,
-    event_stream,
-    transcript_response,
-    while_connected,
-)
-from voxfleet_gateway.asr import formats
-from voxfleet_gateway.asr.pipeline import (
-    PassageReady,
-    TranscriptionEvent,
-    open_recording,
-    transcribe,
-    validate_request,
-)
+from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
+from voxfleet_gateway.api.openapi import JOB_ACCEPTED, TEXT_TYPES, response, upload_body
+from voxfleet_gateway.api.responses import Resources
+from voxfleet_gateway.asr import formats, pipeline
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
@@ -42,10 +23,9 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import clip_from_record, holds_audio, load_embedding_record
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs.records import JobKind
-from voxfleet_gateway.jobs.work import FORMS
+from voxfleet_gateway.jobs.transcription import FORMS
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import transcription as wire
-from voxfleet_gateway.schemas.fields import as_invalid_request
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
@@ -58,13 +38,10 @@ _EMBEDDING_ID = "embedding_id"
 @router.post(
     "/transcriptions",
     summary="Transcribe a recording",
-    openapi_extra=upload_body(TranscriptionForm, wire.BackgroundField, instead=_EMBEDDING_ID)
-    | IDEMPOTENCY_KEY,
+    openapi_extra=upload_body(TranscriptionForm, wire.BackgroundField, instead=_EMBEDDING_ID),
     response_model=wire.TranscriptReply,
     responses={
-        200: response(
-            "The transcript", *TEXT_TYPES, header=WARNINGS_HEADER, events=wire.TranscriptEvent
-        ),
+        200: response("The transcript", *TEXT_TYPES, warns=True, events=wire.TranscriptEvent),
         202: JOB_ACCEPTED,
     },
 )
@@ -75,12 +52,9 @@ async def create_transcription(request: Request, resources: Resources) -> Respon
 @router.post(
     "/translations",
     summary="Translate a recording into English text",
-    openapi_extra=upload_body(TranslationForm, wire.BackgroundField) | IDEMPOTENCY_KEY,
+    openapi_extra=upload_body(TranslationForm, wire.BackgroundField),
     response_model=wire.TranscriptReply,
-    responses={
-        200: response("The translation", *TEXT_TYPES, header=WARNINGS_HEADER),
-        202: JOB_ACCEPTED,
-    },
+    responses={200: response("The translation", *TEXT_TYPES, warns=True), 202: JOB_ACCEPTED},
 )
 async def create_translation(request: Request, resources: Resources) -> Response:
     return await _respond(request, resources, JobKind.TRANSLATION)
@@ -88,29 +62,26 @@ async def create_translation(request: Request, resources: Resources) -> Response
 
 async def _respond(request: Request, resources: Resources, kind: JobKind) -> Response:
     backend: Backend = request.state.backend
-    upload = await resources.enter_async_context(read_upload(request, or_id=_EMBEDDING_ID))
+    upload = await read_upload(request, resources, or_id=_EMBEDDING_ID)
     if kind is JobKind.TRANSLATION and _EMBEDDING_ID in upload.fields:
         message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
         raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
-    with as_invalid_request(wire.BackgroundField):
-        mode = wire.BackgroundField(background=upload.fields.pop("background", False))
+    mode = wire.BackgroundField.parse({"background": upload.fields.pop("background", False)})
     to_decode = MB * ("known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
 
     async def respond() -> Response:
-        events = transcribe(backend, *await _open_request(request, upload, form))
+        events = pipeline.transcribe(backend, *await _open_request(request, upload, form))
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
-            return await event_stream(_stream_events(events, form))
+            return await responses.event_stream(_stream_events(events, form))
         [transcript] = [event async for event in events if isinstance(event, Transcript)]
-        # Hours of words take a while to format.
-        return await asyncio.to_thread(
-            transcript_response, transcript, formats.FormatOptions.of(form)
-        )
+        options = formats.FormatOptions.of(form)  # Hours of words take a while to format.
+        return await asyncio.to_thread(responses.transcript_response, transcript, options)
 
     if mode.background:
         return await _submit_job(request, kind, upload, form)
-    return await while_connected(request, respond())
+    return await responses.while_connected(request, respond())
 
 
 async def _submit_job(
@@ -121,17 +92,14 @@ async def _submit_job(
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        return await validate_request(
-            backend, *await _open_request(request, upload, form, for_job=True)
-        )
+        transcription, source = await _open_request(request, upload, form, for_job=True)
+        return await pipeline.validate_request(backend, transcription, source)
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
     options |= {"diarize": True} if form.wants_speakers else {}
-    name = form.stored_clip or upload.filename
-    return await submit(
-        request, Submission(kind, name, upload.fields, options, upload.file), accept
-    )
+    job = Submission(kind, form.stored_clip or upload.filename, upload.fields, options, upload.file)
+    return await submit(request, job, accept)
 
 
 async def _open_request(
@@ -139,17 +107,13 @@ async def _open_request(
 ) -> tuple[TranscriptionRequest, AudioSource | Embeddings]:
     """A job may outlive a stored embedding, so that is copied into the upload's empty file."""
     backend: Backend = request.state.backend
+    hold_audio, capability = request.state.hold_audio, form.required_capability
     if not form.stored_clip:
-        transcription = TranscriptionRequest.from_form(
-            form, await backend.catalog.resolve(form.model, form.required_capability)
-        )
-        return transcription, await open_recording(backend, upload.file, upload.filename)
-    record = await load_embedding_record(
-        backend, form.stored_clip, _EMBEDDING_ID, request.state.hold_audio
-    )
-    model = await backend.catalog.resolve(
-        form.model, form.required_capability, needs_encoder=holds_audio(record)
-    )
+        model = await backend.catalog.resolve(form.model, capability)
+        transcription = TranscriptionRequest.from_form(form, model)
+        return transcription, await pipeline.open_recording(backend, upload.file, upload.filename)
+    record = await load_embedding_record(backend, form.stored_clip, _EMBEDDING_ID, hold_audio)
+    model = await backend.catalog.resolve(form.model, capability, needs_encoder=holds_audio(record))
     check_takes_embeddings(model)
     clip = clip_from_record(record, model, _EMBEDDING_ID)
     if seconds_of(clip) > (max_s := backend.settings.max_audio_s) + 1:
@@ -157,18 +121,18 @@ async def _open_request(
         raise TooLargeError(message, param=_EMBEDDING_ID, code="audio_too_long")
     if for_job:
         values = clip.rows if isinstance(clip, Embeddings) else clip
-        request.state.hold_audio(values.nbytes)
+        hold_audio(values.nbytes)
         await asyncio.to_thread(np.save, upload.file, values)
     source = clip if isinstance(clip, Embeddings) else InMemoryAudio(clip)
     return TranscriptionRequest.from_form(form, model), source
 
 
 async def _stream_events(
-    events: AsyncIterator[TranscriptionEvent], form: TranscriptionForm
+    events: AsyncIterator[pipeline.TranscriptionEvent], form: TranscriptionForm
 ) -> AsyncIterator[wire.TranscriptEvent]:
     numbers = itertools.count()
     async for event in events:
-        if isinstance(event, PassageReady):
+        if isinstance(event, pipeline.PassageReady):
             passage = event.passage
             delta: wire.TranscriptDelta = {
                 "type": "transcript.text.delta",
@@ -186,7 +150,6 @@ async def _stream_events(
         else:
             result: wire.WithResult = {}
             if "response_format" in form.model_fields_set:
-                result["result"] = await asyncio.to_thread(
-                    formats.render, event, formats.FormatOptions.of(form)
-                )
+                options = formats.FormatOptions.of(form)
+                result["result"] = await asyncio.to_thread(formats.render, event, options)
             yield {"type": "transcript.text.done", **formats.summarise(event), **result}

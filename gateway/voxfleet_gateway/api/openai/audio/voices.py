@@ -46,7 +46,7 @@ _MAX_RECORDING_S = 600
 async def create_voice(request: Request, resources: Resources) -> wire.CustomVoice:
     backend: Backend = request.state.backend
     needed = "the audio, as a multipart file; a voice cannot be made from a prompt"
-    upload = await resources.enter_async_context(read_upload(request, _SAMPLE, needed))
+    upload = await read_upload(request, resources, _SAMPLE, needed)
     form = wire.VoiceForm.parse(upload.fields)
     if form.name in VoiceDirectory(backend).names():
         message = f"The name {form.name!r} is taken; use another, and map that to it in `voices`."
@@ -100,16 +100,14 @@ async def list_speech_models(request: Request) -> wire.SpeechModelList:
     openapi_extra=upload_body(wire.ConsentForm, file=_RECORDING),
 )
 async def create_consent(request: Request, resources: Resources) -> wire.Consent:
-    upload = await resources.enter_async_context(read_upload(request, _RECORDING))
+    upload = await read_upload(request, resources, _RECORDING)
     form = wire.ConsentForm.parse(upload.fields)
     content = await asyncio.to_thread(upload.file.read, _MAX_RECORDING_MB * MB + 1)
     if len(content) > _MAX_RECORDING_MB * MB:
         message = f"The recording may be {_MAX_RECORDING_MB} MiB."
         raise InvalidRequestError(message, param=_RECORDING)
-    reserve = request.state.hold_audio
-    await read_clip(
-        io.BytesIO(content), upload.filename, _RECORDING, _MAX_RECORDING_S, reserve=reserve
-    )
+    file, reserve = io.BytesIO(content), request.state.hold_audio
+    await read_clip(file, upload.filename, _RECORDING, _MAX_RECORDING_S, reserve=reserve)
     store = request.state.backend.records.consents
     tensors = {_RECORDING: np.frombuffer(content, np.uint8)}
     return _consent(await store.add(Record(store.new_id(), form.model_dump(), tensors)))
@@ -160,20 +158,15 @@ async def delete_consent(request: Request, consent_id: str) -> DeletedObject:
 
 def _check_sample(backend: Backend, samples: Samples) -> Samples:
     """Returns the sample at the rate that VAD and ASR take."""
-    seconds = len(samples) / OUTPUT_RATE
-    for_asr = resample(samples, OUTPUT_RATE, SAMPLE_RATE)
+    seconds, for_asr = len(samples) / OUTPUT_RATE, resample(samples, OUTPUT_RATE, SAMPLE_RATE)
     if seconds < _MIN_SAMPLE_S:
         cause = f"too short: it lasts {seconds:.2f} s, and needs {_MIN_SAMPLE_S} to {_MAX_SAMPLE_S}"
-    elif _speech_seconds(backend, for_asr) < _MIN_SPEECH_S:
-        cause = "silent, or has no speech"
     else:
-        return for_asr
+        is_speech = Vad(backend.vad).probabilities(for_asr) > VadOptions.threshold
+        if is_speech.sum() * FRAME_SECONDS >= _MIN_SPEECH_S:
+            return for_asr
+        cause = "silent, or has no speech"
     raise InvalidRequestError(f"The sample is {cause}.", param=_SAMPLE, code="invalid_audio")
-
-
-def _speech_seconds(backend: Backend, samples: Samples) -> float:
-    is_speech = Vad(backend.vad).probabilities(samples) > VadOptions.threshold
-    return int(is_speech.sum()) * FRAME_SECONDS
 
 
 async def _transcribe_sample(backend: Backend, samples: Samples) -> str:

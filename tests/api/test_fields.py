@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import json
 from types import SimpleNamespace
 
@@ -46,8 +47,10 @@ async def upload_in_chunks(fields, file, size, **settings):
     form = httpx2.Request("POST", "/", data=fields, files={"file": ("a.wav", file)})
     headers = [(b"content-type", form.headers["content-type"].encode())]
     state = {"backend": SimpleNamespace(settings=Settings(**settings))}
-    async with read_upload(chunked_request(form.read(), size, headers=headers, state=state)) as it:
-        return it.fields, it.file.read()
+    request = chunked_request(form.read(), size, headers=headers, state=state)
+    async with contextlib.AsyncExitStack() as resources:
+        upload = await read_upload(request, resources)
+        return upload.fields, upload.file.read()
 
 
 async def test_each_text_field_of_a_form_has_its_own_limit():

@@ -49,3 +49,10 @@ def test_a_form_has_its_models_fields_with_their_limits(app):
     assert form["required"] == ["model"]  # An embedding_id may stand in for the file.
     limits = {"type": "integer", "minimum": 1, "maximum": 64}
     assert form["properties"]["num_speakers"] == limits | {"title": "Num Speakers"}
+
+
+@pytest.mark.parametrize("route", ["transcriptions", "translations", "speech"])
+def test_a_route_that_starts_jobs_describes_their_headers(app, route):
+    operation = app.openapi()["paths"][f"/v1/audio/{route}"]["post"]
+    assert [each["name"] for each in operation["parameters"]] == ["Idempotency-Key"]
+    assert operation["responses"]["202"]["headers"].keys() == {"location", "x-request-id"}
