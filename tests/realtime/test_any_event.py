@@ -30,7 +30,7 @@ def test_an_event_is_accepted_or_refused_and_the_session_shown_can_be_sent_back(
     options = SessionOptions()
     for message in messages:
         with contextlib.suppress(InvalidRequestError):
-            options = apply(options, message)
-        session_config(options)
+            session_config(changed := apply(options, message))
+            options = changed
         shown = json.loads(json.dumps(options.view("sess"), allow_nan=False))
         assert options.merge(shown).view("sess") == shown

@@ -1,5 +1,7 @@
 """The parts of a call that need no fleet."""
 
+import unicodedata
+
 import numpy as np
 import pytest
 
@@ -62,7 +64,7 @@ def test_a_history_is_bounded_and_keeps_its_instructions():
 def test_only_whole_words_count_as_played_and_the_client_may_correct_the_estimate():
     speech = AssistantSpeech()
     for chunk in ("One two three.", " Four five six."):
-        speech.add_chunk(chunk)
+        speech.append(chunk)
         speech.seconds += 1
     speech.cut_at(0.6)
     assert speech.text == "One two"
@@ -80,15 +82,40 @@ def test_the_longest_turn_does_not_push_out_the_history():
     assert history.items[0] is first
 
 
+@pytest.mark.parametrize("text", ["วันนี้อากาศดีมาก", "ខ្ញុំស្រឡាញ់អ្នក", "မင်္ဂလာပါ", "か\u3099っこう"])
+def test_a_cut_in_a_script_without_spaces_keeps_each_mark_with_its_letter(text):
+    kept = truncations(text)
+    assert len(kept) > 3
+    assert not [it for it in kept if it != text and unicodedata.category(text[len(it)])[0] == "M"]
+
+
+@pytest.mark.parametrize(
+    "text", ["It's $1,250.50 - no?", "नमस्ते दुनिया", "안녕 친구", "e\u0301te\u0301 là"]
+)
+def test_a_cut_in_a_script_with_spaces_falls_only_at_a_space(text):
+    words = text.split()
+    assert truncations(text) == {" ".join(words[:count]) for count in range(len(words) + 1)}
+
+
+def truncations(text):
+    speech, kept = AssistantSpeech(), set()
+    speech.append(text)
+    speech.seconds = 1
+    for seconds in np.linspace(0, 1, 100):
+        speech.cut_at(seconds)
+        kept.add(speech.text)
+    return kept
+
+
 def paced(text, seconds_per_word):
-    now, script, lines = 1.0, TextChunker(lambda _: "en"), []
+    now, chunker, chunks = 1.0, TextChunker(lambda _: "en"), []
     pacer = Pacer(1, lambda: now)
     for word in text.split():
         now += seconds_per_word
-        for line in [*script.feed(f" {word}"), *pacer.flush_due(script)]:
-            pacer.record(line)
-            lines.append(line)
-    return [line.text.strip() for line in [*lines, *script.finish()] if isinstance(line, TextChunk)]
+        for chunk in [*chunker.feed(f" {word}"), *pacer.flush_due(chunker)]:
+            pacer.record(chunk)
+            chunks.append(chunk)
+    return [it.text.strip() for it in [*chunks, *chunker.finish()] if isinstance(it, TextChunk)]
 
 
 def test_a_slow_model_gets_shorter_text_chunks_but_never_within_an_amount():
@@ -100,4 +127,4 @@ def test_a_slow_model_gets_shorter_text_chunks_but_never_within_an_amount():
     assert quick[0] == "If you like,"
     assert len(quick) < len(slow)
     assert " ".join(quick) == " ".join(slow)
-    assert any("one thousand two hundred" in line and "fifty cents" in line for line in slow)
+    assert any("one thousand two hundred" in chunk and "fifty cents" in chunk for chunk in slow)

@@ -3,11 +3,12 @@
 Fields that OpenAI does not have are marked as voxfleet's own.
 """
 
-import secrets
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired, Required, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from typing_extensions import TypedDict
 
+from voxfleet_gateway.schemas.errors import ErrorObject
 from voxfleet_gateway.schemas.fields import (
     MAX_CONVERSATION_CHARS,
     Fields,
@@ -17,10 +18,9 @@ from voxfleet_gateway.schemas.fields import (
     max_json_size,
 )
 from voxfleet_gateway.schemas.json_parsing import Json, decode_base64
-from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_gateway.schemas.realtime_options import drop_nulls
+from voxfleet_gateway.schemas.notices import WithWarnings
+from voxfleet_gateway.schemas.transcription import LanguageObject, LogprobObject
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.validation import describe_unknown
 
 MAX_EVENT_ID_LENGTH = 512
@@ -42,6 +42,12 @@ def _decode_audio(text: object) -> bytes:
     if len(data) > _MAX_AUDIO_BYTES:
         raise ValueError(f"an event may hold {_MAX_AUDIO_BYTES >> 20} MiB of audio")
     return data
+
+
+def _drop_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name: _drop_nulls(each) for name, each in value.items() if each is not None}
 
 
 _Id = Annotated[Name, Field(min_length=1)]
@@ -85,10 +91,9 @@ class ItemFields(BaseModel):
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
-        if missing := [
-            name for name in _REQUIRED_ITEM_FIELDS[self.type] if getattr(self, name) is None
-        ]:
-            raise ValueError(f"an item of type '{self.type}' needs '{missing[0]}'")
+        for name in _REQUIRED_ITEM_FIELDS[self.type]:
+            if getattr(self, name) is None:
+                raise ValueError(f"an item of type '{self.type}' needs '{name}'")
         if self.role != "user" and any(part.type == "input_audio" for part in self.content or ()):
             raise ValueError("only a user message may hold input_audio")
         texts = (text for part in self.content or () for text in (part.text, part.transcript))
@@ -115,11 +120,6 @@ class ResponseFields(Fields):
     tool_choice: Any = None
     tools: Any = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, value: Any) -> Any:
-        return drop_nulls(value) if isinstance(value, dict) else value
-
     def overrides(self) -> Json:
         names = self.model_fields_set - {"conversation", "input", "read_aloud", "metadata"}
         return {name: getattr(self, name) for name in names}
@@ -138,24 +138,12 @@ class AudioAppendEvent(ClientEvent):
     audio: _Audio
 
 
-class AudioCommitEvent(ClientEvent):
-    pass
-
-
-class AudioClearEvent(ClientEvent):
-    pass
-
-
 class ItemCreateEvent(ClientEvent):
     item: ItemFields
     previous_item_id: _Id | None = None
 
 
-class ItemRetrieveEvent(ClientEvent):
-    item_id: _Id
-
-
-class ItemDeleteEvent(ClientEvent):
+class ItemIdEvent(ClientEvent):
     item_id: _Id
 
 
@@ -166,7 +154,7 @@ class ItemTruncateEvent(ClientEvent):
 
 
 class ResponseCreateEvent(ClientEvent):
-    response: ResponseFields = ResponseFields()
+    response: Annotated[ResponseFields, BeforeValidator(_drop_nulls)] = ResponseFields()
 
 
 class ResponseCancelEvent(ClientEvent):
@@ -176,11 +164,11 @@ class ResponseCancelEvent(ClientEvent):
 _CLIENT_EVENTS: dict[str, type[ClientEvent]] = {
     "session.update": SessionUpdateEvent,
     "input_audio_buffer.append": AudioAppendEvent,
-    "input_audio_buffer.commit": AudioCommitEvent,
-    "input_audio_buffer.clear": AudioClearEvent,
+    "input_audio_buffer.commit": ClientEvent,
+    "input_audio_buffer.clear": ClientEvent,
     "conversation.item.create": ItemCreateEvent,
-    "conversation.item.retrieve": ItemRetrieveEvent,
-    "conversation.item.delete": ItemDeleteEvent,
+    "conversation.item.retrieve": ItemIdEvent,
+    "conversation.item.delete": ItemIdEvent,
     "conversation.item.truncate": ItemTruncateEvent,
     "response.create": ResponseCreateEvent,
     "response.cancel": ResponseCancelEvent,
@@ -191,66 +179,47 @@ def parse_client_event(fields: Json) -> ClientEvent:
     if not isinstance(name := fields.get("type"), str):
         raise InvalidRequestError("The event has no 'type'.", param="type", code="invalid_event")
     if not (kind := _CLIENT_EVENTS.get(name)):
-        raise InvalidRequestError(
-            describe_unknown("event type", name, _CLIENT_EVENTS), param="type"
-        )
+        message = describe_unknown("event type", name, _CLIENT_EVENTS)
+        raise InvalidRequestError(message, param="type")
     with as_invalid_request(kind):
         return kind.model_validate(fields)
 
 
-# What the server's events hold. A None is sent as null, unless its field is `_OMIT_NONE`.
-
-_OMIT_NONE = Field(exclude_if=lambda value: value is None)
+# What the server's events hold. An object has only the optional fields that go with its type.
 
 
-class RealtimeError(BaseModel):
-    message: str
-    type: str
-    param: str | None
-    code: str | None
-
-
-class EventError(RealtimeError):
+class EventError(ErrorObject):
     event_id: str | None
     """The client's event that caused it."""
 
 
-class TextContent(BaseModel):
-    type: Literal["input_text", "output_text", "text"]
-    text: str
+class ContentObject(TypedDict):
+    type: str
+    """`text` or `audio`. Within an item, it has the prefix `input_` or `output_`."""
+    text: NotRequired[str | None]
+    transcript: NotRequired[str | None]
 
 
-class AudioContent(BaseModel):
-    type: Literal["input_audio", "output_audio", "audio"]
-    transcript: str | None
-
-
-class ItemResource(BaseModel):
-    """It has only the fields of its type."""
-
-    id: str
-    object: Literal["realtime.item"] = "realtime.item"
+class ItemObject(TypedDict, total=False):
+    id: Required[str]
+    object: Required[Literal["realtime.item"]]
     type: Literal["message", "function_call", "function_call_output"]
-    status: Literal["in_progress", "completed", "incomplete"]
-    role: Annotated[Literal["system", "user", "assistant"] | None, _OMIT_NONE] = None
-    content: Annotated[list[TextContent | AudioContent] | None, _OMIT_NONE] = None
-    call_id: Annotated[str | None, _OMIT_NONE] = None
-    name: Annotated[str | None, _OMIT_NONE] = None
-    arguments: Annotated[str | None, _OMIT_NONE] = None
-    output: Annotated[str | None, _OMIT_NONE] = None
+    status: Required[Literal["in_progress", "completed", "incomplete"]]
+    role: Literal["system", "user", "assistant"]
+    content: list[ContentObject]
+    call_id: str
+    name: str
+    arguments: str
+    output: str
 
 
-ResponseStatus = Literal["in_progress", "completed", "incomplete", "cancelled", "failed"]
-StatusReason = Literal["max_output_tokens", "turn_detected", "client_cancelled"]
+class StatusDetails(TypedDict):
+    type: Literal["incomplete", "cancelled", "failed"]
+    reason: NotRequired[Literal["max_output_tokens", "turn_detected", "client_cancelled"]]
+    error: NotRequired[ErrorObject]
 
 
-class StatusDetails(BaseModel):
-    type: ResponseStatus
-    reason: Annotated[StatusReason | None, _OMIT_NONE] = None
-    error: Annotated[RealtimeError | None, _OMIT_NONE] = None
-
-
-class ResponseUsage(BaseModel):
+class ResponseUsage(TypedDict):
     total_tokens: int
     input_tokens: int
     output_tokens: int
@@ -258,185 +227,129 @@ class ResponseUsage(BaseModel):
     output_token_details: dict[Literal["text_tokens", "audio_tokens"], int]
 
 
-class ResponseResource(BaseModel):
+class ResponseObject(WithWarnings):
+    """`warnings` and `latency_ms` are voxfleet's own."""
+
     id: str
-    object: Literal["realtime.response"] = "realtime.response"
-    status: ResponseStatus = "in_progress"
-    status_details: StatusDetails | None = None
+    object: Literal["realtime.response"]
+    status: Literal["in_progress", "completed", "incomplete", "cancelled", "failed"]
+    status_details: StatusDetails | None
     conversation_id: str | None
-    output: list[ItemResource] = []
+    output: list[ItemObject]
     output_modalities: list[Literal["text", "audio"]]
     max_output_tokens: int | Literal["inf"]
-    audio: dict[Literal["output"], dict[Literal["format", "voice"], Any]]
+    audio: dict[Literal["output"], Json]
     metadata: Json | None
-    usage: ResponseUsage | None = None
-    latency_ms: Annotated[dict[str, int] | None, _OMIT_NONE] = None
-    """voxfleet's own."""
-    warnings: Annotated[list[Notice] | None, _OMIT_NONE] = None
-    """voxfleet's own."""
+    usage: ResponseUsage | None
+    latency_ms: NotRequired[dict[str, int]]
 
 
-class AudioDuration(BaseModel):
-    type: Literal["duration"] = "duration"
+class AudioDuration(TypedDict):
+    type: Literal["duration"]
     seconds: float
 
 
-# The server's events. Those with the same fields share a class.
+# The server's events, one class to a family. Each has its `type` and the fields that go with it,
+# and gets an `event_id` when it is sent.
 
 
-class ServerEvent(BaseModel):
-    type: str
-    event_id: str = Field(default_factory=lambda: f"event_{secrets.token_hex(12)}")
-
-
-class ErrorEvent(ServerEvent):
-    type: Literal["error"] = "error"
+class ErrorEvent(TypedDict):
+    type: Literal["error"]
     error: EventError
 
 
-class SessionStateEvent(ServerEvent):
+class SessionStateEvent(TypedDict):
     type: Literal["session.created", "session.updated"]
     session: Json
     """`SessionOptions.view` writes it."""
 
 
-class SpeechStartedEvent(ServerEvent):
-    type: Literal["input_audio_buffer.speech_started"] = "input_audio_buffer.speech_started"
-    audio_start_ms: int
-    item_id: str
-
-
-class SpeechStoppedEvent(ServerEvent):
-    type: Literal["input_audio_buffer.speech_stopped"] = "input_audio_buffer.speech_stopped"
-    audio_end_ms: int
-    item_id: str
-
-
-class TimeoutTriggeredEvent(ServerEvent):
-    type: Literal["input_audio_buffer.timeout_triggered"] = "input_audio_buffer.timeout_triggered"
-    audio_start_ms: int
-    audio_end_ms: int
-    item_id: str
-
-
-class AudioCommittedEvent(ServerEvent):
-    type: Literal["input_audio_buffer.committed"] = "input_audio_buffer.committed"
+class InputBufferEvent(TypedDict, total=False):
+    type: Literal[
+        "input_audio_buffer.speech_started",
+        "input_audio_buffer.speech_stopped",
+        "input_audio_buffer.timeout_triggered",
+        "input_audio_buffer.committed",
+        "input_audio_buffer.cleared",
+    ]
     item_id: str
     previous_item_id: str | None
+    audio_start_ms: int
+    audio_end_ms: int
 
 
-class AudioClearedEvent(ServerEvent):
-    type: Literal["input_audio_buffer.cleared"] = "input_audio_buffer.cleared"
-
-
-class ItemStateEvent(ServerEvent):
-    type: Literal["conversation.item.added", "conversation.item.done"]
+class ConversationItemEvent(TypedDict, total=False):
+    type: Literal[
+        "conversation.item.added",
+        "conversation.item.done",
+        "conversation.item.retrieved",
+        "conversation.item.deleted",
+        "conversation.item.truncated",
+    ]
+    item: ItemObject
     previous_item_id: str | None
-    item: ItemResource
-
-
-class ItemRetrievedEvent(ServerEvent):
-    type: Literal["conversation.item.retrieved"] = "conversation.item.retrieved"
-    item: ItemResource
-
-
-class ItemDeletedEvent(ServerEvent):
-    type: Literal["conversation.item.deleted"] = "conversation.item.deleted"
-    item_id: str
-
-
-class ItemTruncatedEvent(ServerEvent):
-    type: Literal["conversation.item.truncated"] = "conversation.item.truncated"
     item_id: str
     content_index: int
     audio_end_ms: int
 
 
-class _InputContentEvent(ServerEvent):
+class InputTranscriptionEvent(TypedDict, total=False):
+    type: Literal[
+        "conversation.item.input_audio_transcription.delta",
+        "conversation.item.input_audio_transcription.completed",
+        "conversation.item.input_audio_transcription.failed",
+    ]
     item_id: str
     content_index: int
-
-
-class InputTranscriptionDeltaEvent(_InputContentEvent):
-    type: Literal["conversation.item.input_audio_transcription.delta"]
     delta: str
-
-
-class InputTranscriptionCompletedEvent(_InputContentEvent):
-    type: Literal["conversation.item.input_audio_transcription.completed"]
     transcript: str
-    languages: list[dict[Literal["code"], str]]
+    languages: list[LanguageObject]
     usage: AudioDuration
-    logprobs: Annotated[list[TokenLogprob] | None, _OMIT_NONE]
+    logprobs: list[LogprobObject]
+    error: ErrorObject
 
 
-class InputTranscriptionFailedEvent(_InputContentEvent):
-    type: Literal["conversation.item.input_audio_transcription.failed"]
-    error: RealtimeError
-
-
-class ResponseStateEvent(ServerEvent):
+class ResponseStateEvent(TypedDict):
     type: Literal["response.created", "response.done"]
-    response: ResponseResource
+    response: ResponseObject
 
 
-class _ResponseOutputEvent(ServerEvent):
+class ResponseOutputEvent(TypedDict, total=False):
+    type: Literal[
+        "response.output_item.added",
+        "response.output_item.done",
+        "response.content_part.added",
+        "response.content_part.done",
+        "response.output_audio.delta",
+        "response.output_audio.done",
+        "response.output_audio_transcript.delta",
+        "response.output_audio_transcript.done",
+        "response.output_text.delta",
+        "response.output_text.done",
+        "response.function_call_arguments.delta",
+        "response.function_call_arguments.done",
+    ]
     response_id: str
     output_index: int
-
-
-class OutputItemEvent(_ResponseOutputEvent):
-    type: Literal["response.output_item.added", "response.output_item.done"]
-    item: ItemResource
-
-
-class _OutputContentEvent(_ResponseOutputEvent):
     item_id: str
-    content_index: int = 0
-
-
-class ContentPartEvent(_OutputContentEvent):
-    type: Literal["response.content_part.added", "response.content_part.done"]
-    part: TextContent | AudioContent
-
-
-class OutputDeltaEvent(_OutputContentEvent):
-    type: Literal[
-        "response.output_audio.delta",
-        "response.output_audio_transcript.delta",
-        "response.output_text.delta",
-    ]
+    content_index: int
+    call_id: str
+    item: ItemObject
+    part: ContentObject
     delta: str
     """Text, or audio in base64."""
-
-
-class OutputAudioDoneEvent(_OutputContentEvent):
-    type: Literal["response.output_audio.done"] = "response.output_audio.done"
-
-
-class OutputTranscriptDoneEvent(_OutputContentEvent):
-    type: Literal["response.output_audio_transcript.done"] = "response.output_audio_transcript.done"
     transcript: str
-
-
-class OutputTextDoneEvent(_OutputContentEvent):
-    type: Literal["response.output_text.done"] = "response.output_text.done"
     text: str
-
-
-class _FunctionCallEvent(_ResponseOutputEvent):
-    item_id: str
-    call_id: str
-
-
-class ArgumentsDeltaEvent(_FunctionCallEvent):
-    type: Literal["response.function_call_arguments.delta"] = (
-        "response.function_call_arguments.delta"
-    )
-    delta: str
-
-
-class ArgumentsDoneEvent(_FunctionCallEvent):
-    type: Literal["response.function_call_arguments.done"] = "response.function_call_arguments.done"
     name: str
     arguments: str
+
+
+ServerEvent = (
+    ErrorEvent
+    | SessionStateEvent
+    | InputBufferEvent
+    | ConversationItemEvent
+    | InputTranscriptionEvent
+    | ResponseStateEvent
+    | ResponseOutputEvent
+)

@@ -1,7 +1,6 @@
 """The `session` object of OpenAI's Realtime protocol, and how an update changes it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -35,7 +34,7 @@ from voxfleet_gateway.schemas.fields import (
     max_json_size,
 )
 from voxfleet_gateway.schemas.json_parsing import Json
-from voxfleet_gateway.schemas.notices import Notice
+from voxfleet_gateway.schemas.notices import Notice, warnings_field
 
 _INSTRUCTIONS = "You are a voice assistant. Answer briefly, in plain spoken sentences."
 _MODELS_WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
@@ -43,7 +42,6 @@ _MODELS_WITHOUT_VAD = ("gpt-realtime-whisper", "gpt-live-transcribe")
 _READ_ONLY = ("id", "object", "expires_at", "warnings")
 """A client may send back the session that it was shown."""
 _TRANSCRIPTION_SESSION_FIELDS: Json = {"type": True, "include": True, "audio": {"input"}}
-_COMMON_VAD_FIELDS = ("type", "create_response", "interrupt_response")
 _VAD_FIELDS = {
     "server_vad": ("threshold", "prefix_padding_ms", "silence_duration_ms", "idle_timeout_ms"),
     "semantic_vad": ("eagerness",),
@@ -84,9 +82,8 @@ class TurnDetectionOptions(Fields):
 
     @model_serializer
     def _serialise(self) -> Json:
-        return {
-            name: getattr(self, name) for name in (*_COMMON_VAD_FIELDS, *_VAD_FIELDS[self.type])
-        }
+        names = ("type", "create_response", "interrupt_response", *_VAD_FIELDS[self.type])
+        return {name: getattr(self, name) for name in names}
 
 
 class TranscriptionOptions(Fields):
@@ -227,8 +224,7 @@ class SessionOptions(Fields):
             "turn_detection": self.turn_detection and self.turn_detection.model_dump(),
         }
         kind = "session" if self.is_conversation else "transcription_session"
-        warnings = {"warnings": [*map(asdict, notices)]} if notices else {}
-        return {"id": session_id, "object": f"realtime.{kind}", **shown, **warnings}
+        return {"id": session_id, "object": f"realtime.{kind}", **shown, **warnings_field(notices)}
 
     @property
     def is_conversation(self) -> bool:
@@ -269,14 +265,6 @@ class SessionOptions(Fields):
     @classmethod
     def _reject_stored_prompt(cls, _: Any) -> None:
         raise ValueError("there are no stored prompts here; send instructions")
-
-
-def drop_nulls(fields: Json) -> Json:
-    return {
-        name: drop_nulls(value) if isinstance(value, dict) else value
-        for name, value in fields.items()
-        if value is not None
-    }
 
 
 def _merge(given: Json, changes: Json) -> Json:

@@ -1,6 +1,5 @@
 """A session's settings, and the models and the voice that they resolve to."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +8,10 @@ from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.chat import select_tools
-from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_gateway.tts.pipeline import SpeechRequest
 from voxfleet_gateway.tts.voices.directory import DEFAULT_TTS_MODEL, VoiceDirectory
 from voxfleet_shared.chat import Tools
-from voxfleet_shared.errors import UnavailableError
 from voxfleet_shared.messages import Capability, ModelCard, Priority
 
 
@@ -30,20 +27,6 @@ class TurnDetectionConfig:
     """So much silence after a response has played counts as a turn."""
     auto_respond: bool = True
     barge_in: bool = True
-
-
-@dataclass(frozen=True)
-class TranscriptionConfig:
-    model: str
-    language: str | None = None
-    languages: Sequence[str] = ()
-    prompt: str = ""
-    keywords: Sequence[str] = ()
-    logprobs: bool = False
-    emit: bool = True
-    """Whether transcripts become events. Otherwise they are made only if the model needs them."""
-    partial_interval_s: float | None = None
-    """The time between passes over an open turn. None gives no partial results."""
 
 
 @dataclass(frozen=True)
@@ -99,41 +82,19 @@ class ReadAloud:
 
 @dataclass(frozen=True)
 class SessionConfig:
-    """The checks refuse only what can never work, since absent workers may yet return."""
-
     response: ResponseConfig
-    transcription: TranscriptionConfig
+    transcription: TranscriptionForm
     turn_detection: TurnDetectionConfig | None = TurnDetectionConfig()
-    """With None, only `commit_audio` ends a turn."""
+    """With None, only a commit ends a turn."""
+    emit_transcripts: bool = True
+    """Otherwise they are made only if the model needs them."""
+    partial_interval_s: float | None = None
+    """The time between passes over an open turn. None gives no partial results."""
     transcribe_only: bool = False
 
-    def check_model(self, backend: Backend) -> None:
-        self.response.model_card(backend, Capability.CHAT)
-
-    async def check_transcription(self, backend: Backend) -> Sequence[Notice]:
-        """Returns warnings about the settings that the model cannot honour."""
-        if self.transcription.emit:
-            with contextlib.suppress(UnavailableError):
-                return (await self.transcription_request(backend)).notices
-        return ()
-
-    async def check_voice(self, backend: Backend) -> None:
-        speaks = self.response.speaks and not self.transcribe_only
-        if speaks and backend.catalog.default(Capability.SPEECH):
-            with contextlib.suppress(UnavailableError):
-                await self.response.speech_request(backend)
-
     async def transcription_request(self, backend: Backend) -> TranscriptionRequest:
-        config, detection = self.transcription, self.turn_detection
-        form = TranscriptionForm(
-            model=config.model,
-            language=config.language,
-            languages=list(config.languages),
-            prompt=config.prompt,
-            keywords=list(config.keywords),
-            include=["logprobs"] if config.logprobs else [],
-        )
-        model = await backend.catalog.resolve(config.model, Capability.TRANSCRIPTION)
+        form, detection = self.transcription, self.turn_detection
+        model = await backend.catalog.resolve(form.model, Capability.TRANSCRIPTION)
         request = replace(TranscriptionRequest.from_form(form, model), priority=Priority.LIVE)
         if detection and detection.threshold != VadOptions.threshold:
             # The ASR pipeline runs the VAD again, and must find the speech that opened the turn.

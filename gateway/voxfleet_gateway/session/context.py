@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from collections import deque
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -37,16 +36,14 @@ class Channel(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._messages: deque[T] = deque()
+        self._messages = asyncio.Queue[T]()
         self._bytes = 0
         self._bytes_being_read = 0
-        self._filled = asyncio.Event()
         self._shrunk = asyncio.Event()
 
     def put(self, message: T) -> None:
-        self._messages.append(message)
+        self._messages.put_nowait(message)
         self._bytes += sys.getsizeof(message)
-        self._filled.set()
 
     async def drain(self, down_to_bytes: int = 0) -> None:
         while self._bytes > down_to_bytes:
@@ -60,8 +57,6 @@ class Channel(Generic[T]):
         self._bytes -= self._bytes_being_read
         self._bytes_being_read = 0
         self._shrunk.set()
-        while not self._messages:
-            self._filled.clear()
-            await self._filled.wait()
-        self._bytes_being_read = sys.getsizeof(self._messages[0])
-        return self._messages.popleft()
+        message = await self._messages.get()
+        self._bytes_being_read = sys.getsizeof(message)
+        return message

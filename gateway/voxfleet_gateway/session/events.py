@@ -1,16 +1,42 @@
-"""What a session reports. Every event is a snapshot, so it may wait in a queue."""
+"""What a session reports: its events, and why it rejects a command.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Protocol
+Every event is a snapshot, so it may wait in a queue.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.session.config import ResponseConfig
-from voxfleet_gateway.session.items import FunctionCallItem, Item
-from voxfleet_shared.errors import VoxfleetError
+from voxfleet_gateway.session.items import FunctionCallItem, Item, TextPart
+from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
+
+Rejection = Literal[
+    "buffer_empty",
+    "buffer_full",
+    "item_not_found",
+    "previous_item_not_found",
+    "duplicate_item",
+    "unknown_function_call",
+    "items_too_large",
+    "not_truncatable",
+    "part_not_found",
+    "response_active",
+    "no_active_response",
+    "too_many_responses",
+]
+EndReason = Literal["completed", "max_tokens", "barge_in", "cancelled", "failed"]
+
+
+class CommandError(InvalidRequestError):
+    """The command changed nothing. An adapter turns `reason` into its own protocol's code."""
+
+    def __init__(self, reason: Rejection, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class SessionEvent:
@@ -26,76 +52,76 @@ class EventSink(Protocol):
         """Wait until every event has been delivered. Output audio is held back until then."""
 
 
-# The input. Times are in milliseconds of audio since the call began.
+@dataclass(frozen=True)
+class InputEvent(SessionEvent):
+    """An event about a user's turn. Times are in milliseconds of audio since the call began."""
+
+    item_id: str
 
 
 @dataclass(frozen=True)
-class SpeechStarted(SessionEvent):
-    item_id: str
+class SpeechStarted(InputEvent):
     start_ms: int
 
 
 @dataclass(frozen=True)
-class SpeechStopped(SessionEvent):
-    item_id: str
+class SpeechStopped(InputEvent):
     end_ms: int
 
 
 @dataclass(frozen=True)
-class IdleTimedOut(SessionEvent):
-    item_id: str
+class IdleTimedOut(InputEvent):
     start_ms: int
     end_ms: int
 
 
 @dataclass(frozen=True)
-class TurnCommitted(SessionEvent):
-    item_id: str
+class TurnCommitted(InputEvent):
     previous_id: str | None
 
 
 @dataclass(frozen=True)
-class PartialTranscript(SessionEvent):
-    item_id: str
+class PartialTranscript(InputEvent):
     part_index: int
     text: str
     """Only the new words."""
 
 
 @dataclass(frozen=True)
-class FinalTranscript(SessionEvent):
+class FinalTranscript(InputEvent):
     """Each piece of the user's audio gets exactly one, in order."""
 
-    item_id: str
     part_index: int
     result: Transcript | VoxfleetError
     seconds: float
 
 
-# The history.
+# The history, and responses. An update comes when its subject is added, and again when it is done.
 
 
 @dataclass(frozen=True)
-class ItemAdded(SessionEvent):
+class ItemUpdate(SessionEvent):
     item: Item
     previous_id: str | None
+    is_done: bool
 
 
 @dataclass(frozen=True)
-class ItemDone(SessionEvent):
-    item: Item
-    previous_id: str | None
-
-
-# Responses.
-
-
-@dataclass(frozen=True)
-class ResponseStarted(SessionEvent):
+class ResponseUpdate(SessionEvent):
     response_id: str
     conversation_id: str | None
     """None if the response does not write to the history."""
     config: ResponseConfig
+    reason: EndReason | None = None
+    """None when it starts. The other fields are its results."""
+    error: VoxfleetError | None = None
+    output: Sequence[Item] = ()
+    prompt_tokens: int = 0
+    prompt_audio_tokens: int = 0
+    output_tokens: int = 0
+    latency_s: Mapping[str, float] = field(default_factory=dict)
+    """From the end of speech, or from the command, to each stage that was reached."""
+    notices: Sequence[Notice] = ()
 
 
 @dataclass(frozen=True)
@@ -108,13 +134,15 @@ class OutputEvent(SessionEvent):
 
 
 @dataclass(frozen=True)
-class OutputItemStarted(OutputEvent):
+class OutputItemUpdate(OutputEvent):
     item: Item
+    is_done: bool
 
 
 @dataclass(frozen=True)
-class ContentStarted(OutputEvent):
-    is_audio: bool
+class ContentUpdate(OutputEvent):
+    part: TextPart
+    is_done: bool
 
 
 @dataclass(frozen=True)
@@ -131,40 +159,5 @@ class AudioOutput(OutputEvent):
 
 
 @dataclass(frozen=True)
-class ContentDone(OutputEvent):
-    text: str
-    is_audio: bool
-
-
-@dataclass(frozen=True)
 class FunctionCalled(OutputEvent):
     call: FunctionCallItem
-
-
-@dataclass(frozen=True)
-class OutputItemDone(OutputEvent):
-    item: Item
-
-
-class EndReason(Enum):
-    COMPLETED = auto()
-    MAX_TOKENS = auto()
-    BARGE_IN = auto()
-    CANCELLED = auto()
-    FAILED = auto()
-
-
-@dataclass(frozen=True)
-class ResponseDone(SessionEvent):
-    response_id: str
-    conversation_id: str | None
-    config: ResponseConfig
-    reason: EndReason
-    error: VoxfleetError | None
-    output: tuple[Item, ...]
-    prompt_tokens: int
-    prompt_audio_tokens: int
-    output_tokens: int
-    latency_s: Mapping[str, float]
-    """From the end of speech, or from the command, to each stage that was reached."""
-    notices: tuple[Notice, ...]

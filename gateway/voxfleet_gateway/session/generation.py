@@ -20,12 +20,7 @@ from voxfleet_gateway.chat.pipeline import ChatRequest, generate_reply
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.session.config import ReadAloud, ResponseConfig
 from voxfleet_gateway.session.history import count_characters
-from voxfleet_gateway.session.items import (
-    FunctionCallItem,
-    FunctionOutputItem,
-    LiveItem,
-    TextPart,
-)
+from voxfleet_gateway.session.items import FunctionCallItem, FunctionOutputItem, Item, TextPart
 from voxfleet_gateway.tts.frontend.chunker import TextChunk
 from voxfleet_gateway.tts.pipeline import SpeechRequest, speak_with_chunks
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
@@ -45,6 +40,8 @@ _ITEMS_PER_STEP = 100
 """Per step of the event loop, which all calls share."""
 _SHORT_SILENCE = np.zeros(OUTPUT_RATE // 10, np.float32)
 
+Source = Sequence[Item] | ReadAloud
+
 
 @dataclass
 class ResponseGenerator:
@@ -52,7 +49,7 @@ class ResponseGenerator:
 
     backend: Backend
     config: ResponseConfig
-    source: Sequence[LiveItem] | ReadAloud
+    source: Source
     tool_calls: list[ToolCall] = field(default_factory=list)
     finish: Finish | None = None
     output_tokens: int = 0
@@ -89,9 +86,8 @@ class ResponseGenerator:
                 full_text += text
                 yield text
 
-        async with contextlib.aclosing(
-            speak_with_chunks(self.backend, request, record())
-        ) as outputs:
+        outputs = speak_with_chunks(self.backend, request, record())
+        async with contextlib.aclosing(outputs):
             async for output in outputs:
                 if not isinstance(output, TextChunk):
                     yield output
@@ -126,7 +122,7 @@ class ResponseGenerator:
                     raise
 
 
-async def prefill(backend: Backend, config: ResponseConfig, items: Sequence[LiveItem]) -> None:
+async def prefill(backend: Backend, config: ResponseConfig, items: Sequence[Item]) -> None:
     """Fill the engine's KV cache with the conversation so far, for the response that follows."""
     with contextlib.suppress(VoxfleetError):  # That response will fail too, and report why.
         request = await (await HistoryPrompt.build(backend, config, items)).chat_request()
@@ -152,9 +148,7 @@ class HistoryPrompt:
     characters: int
 
     @classmethod
-    async def build(
-        cls, backend: Backend, config: ResponseConfig, items: Sequence[LiveItem]
-    ) -> Self:
+    async def build(cls, backend: Backend, config: ResponseConfig, items: Sequence[Item]) -> Self:
         """Waits for the transcripts that the model needs."""
         model = await backend.catalog.resolve(config.model, Capability.CHAT)
         entries = []
@@ -221,7 +215,7 @@ class HistoryPrompt:
         return _TOKENS_PER_TURN + text_tokens + audio_s * self.model.card.tokens_per_second
 
 
-async def _to_turn(item: LiveItem, takes_audio: bool) -> _PromptTurn:
+async def _to_turn(item: Item, takes_audio: bool) -> _PromptTurn:
     if isinstance(item, FunctionOutputItem):
         return _PromptTurn(Turn(role="tool", parts=(item.output,), tool_call_id=item.call_id))
     if isinstance(item, FunctionCallItem):

@@ -5,17 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS
-from voxfleet_gateway.session import errors
-from voxfleet_gateway.session.events import EventSink, ItemAdded, ItemDone
+from voxfleet_gateway.session.events import CommandError, EventSink, ItemUpdate, Rejection
 from voxfleet_gateway.session.items import (
     AssistantSpeech,
     FunctionCallItem,
     FunctionOutputItem,
-    LiveItem,
+    Item,
     MessageItem,
-    UserSpeech,
     new_id,
     snapshot,
+    user_speech,
 )
 
 _MAX_ITEMS = 4000
@@ -25,7 +24,7 @@ _PART_CHARACTERS = 200
 """What a part counts for besides its text, so that empty ones are limited too."""
 
 
-def count_characters(item: LiveItem) -> int:
+def count_characters(item: Item) -> int:
     if isinstance(item, MessageItem):
         return sum(len(part.text or "") + _PART_CHARACTERS for part in item.parts)
     if isinstance(item, FunctionCallItem):
@@ -39,12 +38,11 @@ class _HistorySize:
     characters: int = 0
     audio_bytes: int = 0
 
-    def add(self, item: LiveItem, times: int = 1) -> None:
+    def add(self, item: Item, times: int = 1) -> None:
         self.items += times
         self.characters += times * count_characters(item)
-        for part in item.parts if isinstance(item, MessageItem) else ():
-            if isinstance(part, UserSpeech):
-                self.audio_bytes += times * part.audio_bytes
+        for _, speech in user_speech(item):
+            self.audio_bytes += times * sum(segment.samples.nbytes for segment in speech.segments)
 
     @property
     def fullness(self) -> float:
@@ -53,56 +51,58 @@ class _HistorySize:
         return max(self.items / _MAX_ITEMS, self.characters / MAX_CONVERSATION_CHARS, audio)
 
 
-def check_size(items: Iterable[LiveItem]) -> None:
+def check_size(items: Iterable[Item]) -> None:
     """References to one item can add up to far more than a history holds."""
     size = _HistorySize()
     for item in items:
         size.add(item)
         if size.fullness > 1:
-            raise errors.ItemsTooLargeError(
+            raise CommandError(
+                "items_too_large",
                 f"The items may hold {MAX_CONVERSATION_CHARS:,} characters and "
-                f"{_MAX_AUDIO_BYTES >> 20} MB of audio in all."
+                f"{_MAX_AUDIO_BYTES >> 20} MB of audio in all.",
             )
 
 
 class History:
     def __init__(self, events: EventSink) -> None:
         self.id = new_id("conv")
-        self.items: list[LiveItem] = []
+        self.items: list[Item] = []
         self.revision = 0
         """A speculative response that began at another revision is stale."""
         self._events = events
         self._size = _HistorySize()
         """An overestimate, so that adding one item seldom needs all of them measured."""
 
-    def add(self, item: LiveItem, after: str | None = None, at_start: bool = False) -> None:
-        self._check(item)
+    def add(self, item: Item, after: str | None = None, at_start: bool = False) -> None:
+        if item.id in map(operator.attrgetter("id"), self.items):
+            raise CommandError("duplicate_item", f"There is already an item {item.id!r}.")
+        calls = (other.call_id for other in self.items if isinstance(other, FunctionCallItem))
+        if isinstance(item, FunctionOutputItem) and item.call_id not in calls:
+            message = f"There is no function call {item.call_id!r}."
+            raise CommandError("unknown_function_call", message)
         index = 0 if at_start else len(self.items)
         if after:
-            index = self.items.index(self.find(after, errors.PreviousItemNotFoundError)) + 1
+            index = self.items.index(self.find(after, "previous_item_not_found")) + 1
         self.items.insert(index, item)
         self._size.add(item)
-        self._report(ItemAdded, index)
+        self._report(index, is_done=False)
         if item.status != "in_progress":
-            self._report(ItemDone, index)
+            self._report(index, is_done=True)
         if self._size.fullness > 1:
             self._evict_oldest(keep=item)
 
-    def replace(self, old: LiveItem, new: LiveItem) -> None:
-        """Record a response's progress on its item, unless that item has been deleted."""
-        if old in self.items:
-            self.items[index := self.items.index(old)] = new
-            if new.status != "in_progress":
-                self._size.add(new)  # It has grown since it was added.
-                self._report(ItemDone, index)
+    def finish(self, item: Item) -> None:
+        """A response has finished its item, which the client may have deleted meanwhile."""
+        if item in self.items:
+            self._size.add(item)  # It has grown since it was added.
+            self._report(self.items.index(item), is_done=True)
 
-    def find(
-        self, item_id: str, error: type[errors.CommandError] = errors.ItemNotFoundError
-    ) -> LiveItem:
+    def find(self, item_id: str, otherwise: Rejection = "item_not_found") -> Item:
         for item in reversed(self.items):
             if item.id == item_id:
                 return item
-        raise error(f"There is no item {item_id!r}.")
+        raise CommandError(otherwise, f"There is no item {item_id!r}.")
 
     def delete(self, item_id: str) -> None:
         self.items.remove(self.find(item_id))
@@ -112,28 +112,21 @@ class History:
         """Clients time playback by the clock, so a time past the end means the end."""
         item = self.find(item_id)
         if not isinstance(item, MessageItem) or item.role != "assistant":
-            raise errors.NotTruncatableError("Only an assistant's message can be truncated.")
+            raise CommandError("not_truncatable", "Only an assistant's message can be truncated.")
         if part_index >= len(item.parts):
-            raise errors.PartNotFoundError("The item has no such part.")
+            raise CommandError("part_not_found", "The item has no such part.")
         if isinstance(speech := item.parts[part_index], AssistantSpeech):
             played_ms = min(played_ms, round(speech.seconds * 1000))
             speech.truncate((played_ms + 1) / 1000 if played_ms else 0)
             self.revision += 1
         return played_ms
 
-    def _check(self, item: LiveItem) -> None:
-        if item.id in map(operator.attrgetter("id"), self.items):
-            raise errors.DuplicateItemError(f"There is already an item {item.id!r}.")
-        calls = (other.call_id for other in self.items if isinstance(other, FunctionCallItem))
-        if isinstance(item, FunctionOutputItem) and item.call_id not in calls:
-            raise errors.UnknownFunctionCallError(f"There is no function call {item.call_id!r}.")
-
-    def _report(self, event: type[ItemAdded | ItemDone], index: int) -> None:
+    def _report(self, index: int, is_done: bool) -> None:
         self.revision += 1
         previous_id = self.items[index - 1].id if index else None
-        self._events.put(event(snapshot(self.items[index]), previous_id))
+        self._events.put(ItemUpdate(snapshot(self.items[index]), previous_id, is_done))
 
-    def _evict_oldest(self, keep: LiveItem) -> None:
+    def _evict_oldest(self, keep: Item) -> None:
         """Evict half at a time, because moving a prompt's start invalidates its KV cache."""
         size = self._size = _HistorySize()
         for item in self.items:

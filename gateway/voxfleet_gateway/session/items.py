@@ -1,17 +1,17 @@
 """The items of a conversation, and the parts of its messages.
 
-Commands and events carry an `Item`, which never changes. The history keeps a `LiveItem`, whose
-parts change as audio is transcribed, spoken or truncated. `snapshot` makes the one of the other.
+Parts change as audio is transcribed, spoken or truncated, so events carry a `snapshot`.
 """
 
 import asyncio
+import copy
 import itertools
 import math
 import secrets
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.text import split_words
 
-P = TypeVar("P")
-MessageRole = Literal["system", "user", "assistant"]
 TranscriptionTask = asyncio.Task[Transcript | VoxfleetError]
 
 
@@ -32,52 +30,14 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
 
-@dataclass(frozen=True, eq=False)
-class ContentPart:
-    text: str | None = None
-    """For audio this is its transcript, if there is one yet."""
-    is_audio: bool = False
-    samples: Samples | None = None
-    """A user's audio, at `SAMPLE_RATE`. Only commands carry it."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _BaseItem:
-    id: str = field(default_factory=lambda: new_id("item"))
-    status: Literal["in_progress", "completed", "incomplete"] = "completed"
-
-
-@dataclass(frozen=True, eq=False)
-class MessageItem(_BaseItem, Generic[P]):
-    role: MessageRole
-    parts: tuple[P, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class FunctionCallItem(_BaseItem):
-    call_id: str
-    name: str
-    arguments: str
-
-
-@dataclass(frozen=True, eq=False)
-class FunctionOutputItem(_BaseItem):
-    call_id: str
-    output: str
-
-
-@dataclass(frozen=True)
-class ItemReference:
-    """Stands for an item of the history, in a command."""
-
-    id: str
-
-
 @dataclass
 class TextPart:
     text: str = ""
     is_audio: bool = False
     """The text is the transcript of audio that the session does not hold."""
+
+    def append(self, text: str) -> None:
+        self.text += text
 
 
 @dataclass
@@ -92,7 +52,7 @@ class AssistantSpeech(TextPart):
     """Where each text chunk starts, in seconds and in characters."""
     _truncated_s: float = math.inf
 
-    def add_chunk(self, text: str) -> None:
+    def append(self, text: str) -> None:
         self._chunk_starts.append((self.seconds, len(self._full_text)))
         self._full_text += text
         if not self.was_cut:
@@ -125,27 +85,25 @@ class InputSegment:
         if self.transcription:
             self.transcription.cancel()
 
-    def drop_samples(self) -> None:
-        self.samples = np.empty(0, np.float32)
-
 
 class UserSpeech:
+    is_audio = True
+
     def __init__(self, segments: Sequence[InputSegment]) -> None:
         self.seconds = sum(segment.seconds for segment in segments)
-        self.is_transcribed = all(segment.transcription for segment in segments)
         self.text: str | None = None
         self.emitted_text: str | None = None
         """The transcript, once it has been in an event."""
-        self._segments = segments
+        self.segments = segments
         self._joined: Callable[[], Samples | None] = lambda: None
 
     @property
-    def audio_bytes(self) -> int:
-        return sum(segment.samples.nbytes for segment in self._segments)
+    def is_transcribed(self) -> bool:
+        return all(segment.transcription for segment in self.segments)
 
     async def transcript(self) -> Transcript | VoxfleetError:
         pieces = []
-        for task in [each.transcription for each in self._segments if each.transcription]:
+        for task in [each.transcription for each in self.segments if each.transcription]:
             piece = await asyncio.shield(task)  # Others wait for it too.
             if isinstance(piece, VoxfleetError):
                 return piece
@@ -154,40 +112,62 @@ class UserSpeech:
         self.text = transcript.text
         return transcript
 
-    def keep_only_text(self) -> None:
-        if self.text is not None:
-            self._segments = ()
-
     async def model_input(self, takes_audio: bool) -> str | Samples:
         """If transcription failed, the chat pipeline gets the samples and tries again."""
         if not takes_audio and self.is_transcribed and self.text is None:
             await self.transcript()
-        if self._segments and (takes_audio or self.text is None):
+        if self.segments and (takes_audio or self.text is None):
             return self._samples()
         return self.text or NO_SPEECH
 
     def _samples(self) -> Samples:
         """Responses that run together share one copy."""
-        if len(self._segments) == 1:
-            return self._segments[0].samples
+        if len(self.segments) == 1:
+            return self.segments[0].samples
         if (samples := self._joined()) is None:
-            samples = np.concatenate([segment.samples for segment in self._segments])
+            samples = np.concatenate([segment.samples for segment in self.segments])
             self._joined = weakref.ref(samples)
         return samples
 
 
-Item = MessageItem[ContentPart] | FunctionCallItem | FunctionOutputItem
-LivePart = TextPart | UserSpeech
-LiveItem = MessageItem[LivePart] | FunctionCallItem | FunctionOutputItem
+Part = TextPart | UserSpeech
 
 
-def snapshot(item: LiveItem) -> Item:
-    if not isinstance(item, MessageItem):
-        return item
-    parts = tuple(
-        ContentPart(part.emitted_text, is_audio=True)
-        if isinstance(part, UserSpeech)
-        else ContentPart(part.text, part.is_audio)
-        for part in item.parts
-    )
-    return MessageItem(item.role, parts, id=item.id, status=item.status)
+@dataclass(eq=False, kw_only=True)
+class _BaseItem:
+    id: str = field(default_factory=lambda: new_id("item"))
+    status: Literal["in_progress", "completed", "incomplete"] = "completed"
+
+
+@dataclass(eq=False)
+class MessageItem(_BaseItem):
+    role: Literal["system", "user", "assistant"]
+    parts: Sequence[Part]
+
+
+@dataclass(eq=False)
+class FunctionCallItem(_BaseItem):
+    call_id: str
+    name: str
+    arguments: str
+
+
+@dataclass(eq=False)
+class FunctionOutputItem(_BaseItem):
+    call_id: str
+    output: str
+
+
+Item = MessageItem | FunctionCallItem | FunctionOutputItem
+
+
+def snapshot(item: Item) -> Item:
+    if isinstance(item, MessageItem):
+        return replace(item, parts=tuple(map(copy.copy, item.parts)))
+    return replace(item)
+
+
+def user_speech(item: Item) -> list[tuple[int, UserSpeech]]:
+    """The parts that hold the user's audio, each with its index."""
+    parts = item.parts if isinstance(item, MessageItem) else ()
+    return [(index, part) for index, part in enumerate(parts) if isinstance(part, UserSpeech)]

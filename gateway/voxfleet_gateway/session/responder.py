@@ -1,39 +1,196 @@
-"""Starts and stops a call's responses, with barge-in, prefill and speculative responses.
-
-Only one response at a time writes to the history.
-"""
+"""A call's responses: each one's life and items, and barge-in, prefill and speculation."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Histogram
 
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE
+from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS
+from voxfleet_gateway.session import events
 from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, TurnDetectionConfig
 from voxfleet_gateway.session.context import CallContext
-from voxfleet_gateway.session.errors import (
-    NoActiveResponseError,
-    ResponseActiveError,
-    TooManyResponsesError,
+from voxfleet_gateway.session.events import CommandError
+from voxfleet_gateway.session.generation import ResponseGenerator, Source, prefill
+from voxfleet_gateway.session.items import (
+    AssistantSpeech,
+    FunctionCallItem,
+    Item,
+    MessageItem,
+    TextPart,
+    new_id,
+    snapshot,
 )
-from voxfleet_gateway.session.events import EndReason
-from voxfleet_gateway.session.generation import ResponseGenerator, prefill
-from voxfleet_gateway.session.items import LiveItem, MessageItem, TextPart
-from voxfleet_gateway.session.response import LiveResponse
+from voxfleet_shared.errors import VoxfleetError
 
 _MAX_CHAT_RESPONSES = 16
 _MAX_READ_ALOUD_RESPONSES = 1000
+_AUDIO_EVENT_SAMPLES = OUTPUT_RATE // 5
+_LATENCY = Histogram("voxfleet_response_latency_seconds", "From the end of speech", ["stage"])
 _SPECULATIVE = Counter("voxfleet_drafts", "Speculative responses begun in a pause", ["outcome"])
 
 
+class LiveResponse:
+    """Its items are at most one message, and then any function calls.
+
+    Its work starts at once, but it emits nothing until it is opened. Until then it is speculative.
+    Responses that share a `queue` run one at a time.
+    """
+
+    def __init__(
+        self, call: CallContext, generator: ResponseGenerator, in_history: bool, queue: asyncio.Lock
+    ) -> None:
+        self.id = new_id("resp")
+        self.generator = generator
+        self.reads_aloud = isinstance(generator.source, ReadAloud)
+        text = generator.source.text if isinstance(generator.source, ReadAloud) else ""
+        self.queued_characters = len(text) + generator.config.tag_size
+        self.history = call.history if in_history else None
+        self.items: list[Item] = []
+        self.playback_end = 0.0
+        """When a client that plays the audio as it comes will be done, on the monotonic clock."""
+        self._events = call.events
+        self._part = AssistantSpeech() if generator.config.speaks else TextPart()
+        self._text = ""
+        self._opened = asyncio.Event()
+        self._requested_at = 0.0
+        self._on_end: Callable[[], None] | None = None
+        self._task = call.tasks.create_task(self._run(queue))
+
+    def open(self, on_end: Callable[[], None], speech_end: float | None = None) -> None:
+        self._on_end, self._requested_at = on_end, speech_end or time.monotonic()
+        if speech_end:
+            self.generator.mark("turn_end")
+        self._events.put(events.ResponseUpdate(*self._header))
+        self._opened.set()
+
+    def cancel(self, reason: events.EndReason = "cancelled") -> None:
+        """The response ends in this step, so its task can emit nothing afterwards."""
+        self._task.cancel()
+        self._end(reason)
+
+    @property
+    def _header(self) -> tuple[str, str | None, ResponseConfig]:
+        return self.id, self.history.id if self.history else None, self.generator.config
+
+    @property
+    def _position(self) -> tuple[str, int, str]:
+        """The fields of an `OutputEvent` about the newest item."""
+        return self.id, len(self.items) - 1, self.items[-1].id
+
+    async def _run(self, queue: asyncio.Lock) -> None:
+        try:
+            async with queue, contextlib.aclosing(self.generator.stream()) as outputs:
+                async for output in outputs:
+                    await self._opened.wait()
+                    if not self.items:
+                        self._open_message()
+                    if isinstance(output, str):
+                        self._add_text(output)
+                    else:
+                        await self._add_audio(output)
+        except Exception as error:
+            await self._opened.wait()
+            self._end("failed", to_voxfleet_error(error))
+            return
+        await self._opened.wait()
+        # Calls come in the same step as the end, so that a client which answers one at once finds
+        # no response active.
+        for call in self.generator.tool_calls:
+            self._close_message(is_complete=True)
+            self._open_item(item := FunctionCallItem(new_id("call"), call.name, ""))
+            item.arguments = call.arguments
+            self._events.put(events.FunctionCalled(*self._position, replace(item)))
+            self._close_item(is_complete=True)
+        finish = self.generator.finish
+        self._end("max_tokens" if finish and finish.cut_off else "completed")
+
+    def _add_text(self, text: str) -> None:
+        self._text += text
+        self._part.append(text)
+        self._events.put(events.TextOutput(*self._position, text, self._part.is_audio))
+
+    async def _add_audio(self, samples: Samples) -> None:
+        """Audio goes out a little at a time, so that a barge-in finds none of it queued."""
+        assert isinstance(self._part, AssistantSpeech)
+        self.generator.mark("first_audio")
+        seconds = len(samples) / OUTPUT_RATE
+        self._part.seconds += seconds
+        self.playback_end = max(self.playback_end, time.monotonic()) + seconds
+        for at in range(0, len(samples), _AUDIO_EVENT_SAMPLES):
+            await self._events.drain()
+            block = samples[at : at + _AUDIO_EVENT_SAMPLES]
+            self._events.put(events.AudioOutput(*self._position, block))
+
+    def _open_message(self) -> None:
+        self._open_item(message := MessageItem("assistant", ()))
+        message.parts = (self._part,)
+        part = TextPart("", self._part.is_audio)
+        self._events.put(events.ContentUpdate(*self._position, part, is_done=False))
+
+    def _close_message(self, is_complete: bool) -> None:
+        if self.items and self.items[-1].status == "in_progress":
+            part = TextPart(self._text, self._part.is_audio)  # Whole, even if it was truncated.
+            self._events.put(events.ContentUpdate(*self._position, part, is_done=True))
+            self._close_item(is_complete)
+
+    def _open_item(self, item: Item) -> None:
+        item.status = "in_progress"
+        self.items.append(item)
+        self._events.put(events.OutputItemUpdate(*self._position, snapshot(item), is_done=False))
+        if self.history:
+            self.history.add(item)
+
+    def _close_item(self, is_complete: bool) -> None:
+        item = self.items[-1]
+        item.status = "completed" if is_complete else "incomplete"
+        if self.history:
+            self.history.finish(item)
+        self._events.put(events.OutputItemUpdate(*self._position, snapshot(item), is_done=True))
+
+    def _end(self, reason: events.EndReason, error: VoxfleetError | None = None) -> None:
+        if not (on_end := self._on_end):  # It is speculative, or was cancelled while failing.
+            return
+        self._on_end = None
+        self._close_message(is_complete=reason == "completed")
+        generator, finish = self.generator, self.generator.finish
+        latency_s = {}
+        for stage, reached_at in generator.stage_times.items():
+            latency_s[stage] = max(0, reached_at - self._requested_at)
+            _LATENCY.labels(stage).observe(latency_s[stage])
+        done = events.ResponseUpdate(
+            *self._header,
+            reason,
+            error,
+            output=tuple(map(snapshot, self.items)),
+            # Only a reply's last delta counts the prompt.
+            prompt_tokens=finish.prompt_tokens if finish else 0,
+            prompt_audio_tokens=finish.audio_tokens if finish else 0,
+            output_tokens=generator.output_tokens,
+            latency_s=latency_s,
+            notices=generator.voices.notices if generator.voices else (),
+        )
+        self._events.put(done)
+        if reason in ("barge_in", "cancelled"):
+            # Estimate by the clock how much was played, unless the client has said.
+            unplayed_s, self.playback_end = max(0, self.playback_end - time.monotonic()), 0
+            if isinstance(self._part, AssistantSpeech) and not self._part.was_cut:
+                self._part.cut_at(max(0, self._part.seconds - unplayed_s))
+        on_end()
+
+
 class Responder:
+    """Starts and stops responses. Only one at a time writes to the history."""
+
     def __init__(self, call: CallContext) -> None:
         self._call = call
-        self._chat: dict[str, LiveResponse] = {}
-        self._read_aloud: dict[str, LiveResponse] = {}
+        self._responses: dict[str, LiveResponse] = {}
         self._read_aloud_queue = asyncio.Lock()
         self._speculative: LiveResponse | None = None
         self._speculative_revision = 0
@@ -47,28 +204,31 @@ class Responder:
         """Whether a response has been given, and has finished playing."""
         return not self._active and time.monotonic() >= self._playback_end
 
-    def respond(self, config: ResponseConfig, items: Sequence[LiveItem], in_history: bool) -> None:
-        _check_exclusive(in_history, self._active)
-        _check_count(self._chat, _MAX_CHAT_RESPONSES)
-        self._open(self._start(config, items, in_history), self._chat)
-
-    def read_aloud(self, config: ResponseConfig, source: ReadAloud, in_history: bool) -> None:
-        _check_exclusive(in_history, self._chat.values())  # These responses queue for each other.
-        _check_count(self._read_aloud, _MAX_READ_ALOUD_RESPONSES)
-        queued = sum(_queued_characters(each.generator) for each in self._read_aloud.values())
-        if queued + len(source.text) > MAX_CONVERSATION_CHARS:
-            raise TooManyResponsesError(
-                f"Readings of {MAX_CONVERSATION_CHARS:,} characters may wait; wait for one to end."
-            )
-        config = replace(config, instructions="", tools=())  # A thousand of these may be queued.
-        generator = ResponseGenerator(self._call.backend, config, source)
-        response = LiveResponse(self._call, generator, in_history, self._read_aloud_queue)
-        self._open(response, self._read_aloud)
+    def respond(self, config: ResponseConfig, source: Source, in_history: bool) -> None:
+        reads_aloud = isinstance(source, ReadAloud)
+        # Texts to read aloud queue for each other.
+        rivals = [each for each in self._active if not (reads_aloud and each.reads_aloud)]
+        if in_history and rivals:
+            message = f"Conversation already has an active response in progress: {rivals[0].id}."
+            raise CommandError("response_active", f"{message} Wait for it to end, or cancel it.")
+        alike = [each for each in self._responses.values() if each.reads_aloud == reads_aloud]
+        limit = _MAX_READ_ALOUD_RESPONSES if reads_aloud else _MAX_CHAT_RESPONSES
+        if len(alike) >= limit:
+            message = f"A session may have {limit} such responses under way; wait for one to end."
+            raise CommandError("too_many_responses", message)
+        if isinstance(source, ReadAloud):
+            queued = sum(each.queued_characters for each in alike)
+            if queued + len(source.text) > MAX_CONVERSATION_CHARS:
+                message = f"Readings of {MAX_CONVERSATION_CHARS:,} characters may wait"
+                raise CommandError("too_many_responses", f"{message}; wait for one to end.")
+            config = replace(config, instructions="", tools=())  # A thousand may be queued.
+        self._open(self._start(config, source, in_history))
 
     def cancel(self, response_id: str | None) -> None:
-        named = (self._chat | self._read_aloud).get(response_id or "")
+        named = self._responses.get(response_id or "")
         if not (found := [named] if named else [] if response_id else self._active):
-            raise NoActiveResponseError("Cancellation failed: no active response found.")
+            message = "Cancellation failed: no active response found."
+            raise CommandError("no_active_response", message)
         for response in found:
             response.cancel()
 
@@ -78,14 +238,14 @@ class Responder:
         if detection.barge_in:
             self._pending_speech_end = None
             for response in self._active:
-                response.cancel(EndReason.BARGE_IN)
+                response.cancel("barge_in")
         is_busy = self._active or (self._prefill and not self._prefill.done())
         if detection.auto_respond and not call.config.transcribe_only and not is_busy:
-            items: list[LiveItem] = [*call.history.items, MessageItem("user", (TextPart("…"),))]
+            items = [*call.history.items, MessageItem("user", (TextPart("…"),))]
             work = prefill(call.backend, call.config.response, items)
             self._prefill = call.tasks.create_task(work)
 
-    def speculate(self, turn: LiveItem) -> None:
+    def speculate(self, turn: Item) -> None:
         """Start a response to a turn that may be over."""
         call = self._call
         if not call.config.transcribe_only and not self._active:
@@ -112,53 +272,31 @@ class Responder:
             self._pending_speech_end = speech_end
         elif not call.config.transcribe_only:
             response = speculative or self._start(call.config.response, call.history.items)
-            self._open(response, self._chat, speech_end)
+            self._open(response, speech_end)
 
     @property
     def _active(self) -> list[LiveResponse]:
-        responses = (*self._chat.values(), *self._read_aloud.values())
-        return [response for response in responses if response.in_history]
+        return [response for response in self._responses.values() if response.history]
 
     def _start(
-        self, config: ResponseConfig, items: Sequence[LiveItem], in_history: bool = True
+        self, config: ResponseConfig, source: Source, in_history: bool = True
     ) -> LiveResponse:
-        generator = ResponseGenerator(self._call.backend, config, tuple(items))
-        return LiveResponse(self._call, generator, in_history)
+        if isinstance(source, ReadAloud):
+            queue = self._read_aloud_queue
+        else:
+            queue, source = asyncio.Lock(), tuple(source)
+        generator = ResponseGenerator(self._call.backend, config, source)
+        return LiveResponse(self._call, generator, in_history, queue)
 
-    def _open(
-        self,
-        response: LiveResponse,
-        group: dict[str, LiveResponse],
-        speech_end: float | None = None,
-    ) -> None:
+    def _open(self, response: LiveResponse, speech_end: float | None = None) -> None:
         def on_end() -> None:
-            del group[response.id]
-            if response.in_history:
-                self._playback_end = response.output.playback_end
+            del self._responses[response.id]
+            if response.history:
+                self._playback_end = response.playback_end
                 pending, self._pending_speech_end = self._pending_speech_end, None
                 # After a function call the client asks for a response, which covers that turn too.
-                if pending and not response.output.has_calls:
+                if pending and not any(isinstance(it, FunctionCallItem) for it in response.items):
                     self.respond_to_turn(None, pending)
 
-        group[response.id] = response
+        self._responses[response.id] = response
         response.open(on_end, speech_end)
-
-
-def _queued_characters(generator: ResponseGenerator) -> int:
-    assert isinstance(generator.source, ReadAloud)
-    return len(generator.source.text) + generator.config.tag_size
-
-
-def _check_exclusive(in_history: bool, others: Iterable[LiveResponse]) -> None:
-    if in_history and (active := next((each for each in others if each.in_history), None)):
-        raise ResponseActiveError(
-            f"Conversation already has an active response in progress: {active.id}. "
-            "Wait for it to end, or cancel it."
-        )
-
-
-def _check_count(responses: dict[str, LiveResponse], limit: int) -> None:
-    if len(responses) >= limit:
-        raise TooManyResponsesError(
-            f"A session may have {limit} such responses under way; wait for one to end."
-        )

@@ -6,7 +6,8 @@
         async for event in events:
             ...
 
-Give one command at a time. A command that cannot be carried out raises a `CommandError`.
+Give one command at a time. Where it takes items, an id refers to one in the history.
+A command that cannot be carried out raises a `CommandError`.
 """
 
 import asyncio
@@ -19,18 +20,7 @@ from voxfleet_gateway.session.config import ReadAloud, ResponseConfig, SessionCo
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EventSink
 from voxfleet_gateway.session.history import History, check_size
-from voxfleet_gateway.session.items import (
-    ContentPart,
-    InputSegment,
-    Item,
-    ItemReference,
-    LiveItem,
-    LivePart,
-    MessageItem,
-    TextPart,
-    UserSpeech,
-    snapshot,
-)
+from voxfleet_gateway.session.items import Item, snapshot, user_speech
 from voxfleet_gateway.session.responder import Responder
 from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults
 from voxfleet_gateway.session.turn_detection import TurnManager
@@ -64,13 +54,12 @@ class CallSession:
         self._turns.clear()
 
     async def add_item(
-        self, item: Item | ItemReference, after: str | None = None, at_start: bool = False
+        self, item: Item | str, after: str | None = None, at_start: bool = False
     ) -> None:
-        [added] = await self._make_live([item])
-        self._call.history.add(added, after, at_start)
-        for index, part in enumerate(added.parts if isinstance(added, MessageItem) else ()):
-            if isinstance(part, UserSpeech):
-                self._transcriber.finalise(part, PartialResults(self._call.events, added.id, index))
+        [item] = await self._resolve([item])
+        self._call.history.add(item, after, at_start)
+        for index, speech in user_speech(item):
+            self._transcriber.finalise(speech, PartialResults(self._call.events, item.id, index))
         await self._transcriber.catch_up()
 
     def get_item(self, item_id: str) -> Item:
@@ -86,48 +75,32 @@ class CallSession:
     async def respond(
         self,
         config: ResponseConfig,
-        items: Sequence[Item | ItemReference] | None = None,
+        source: Sequence[Item | str] | ReadAloud | None = None,
         in_history: bool = True,
     ) -> None:
-        """Start a response to `items`, or else to the history."""
-        prompt = self._call.history.items if items is None else await self._make_live(items)
-        self._responder.respond(config, prompt, in_history)
-
-    def read_aloud(
-        self, config: ResponseConfig, source: ReadAloud, in_history: bool = True
-    ) -> None:
-        """Queue a response that speaks a text."""
-        self._responder.read_aloud(config, source, in_history)
+        """Start a response to the items, or else to the history. Texts to read aloud queue."""
+        if source is None:
+            source = self._call.history.items
+        elif not isinstance(source, ReadAloud):
+            source = await self._resolve(source)
+        self._responder.respond(config, source, in_history)
 
     def cancel_response(self, response_id: str | None = None) -> None:
         """With no id, cancel whatever is writing to the history."""
         self._responder.cancel(response_id)
 
-    async def _make_live(self, items: Sequence[Item | ItemReference]) -> list[LiveItem]:
-        """Resolve references, and start transcribing any audio."""
-        parts = (part for item in items if isinstance(item, MessageItem) for part in item.parts)
-        if any(part.samples is not None for part in parts):
+    async def _resolve(self, given: Sequence[Item | str]) -> list[Item]:
+        """Look up ids, and start transcribing any new audio."""
+        history, new = self._call.history, [it for it in given if not isinstance(it, str)]
+        if clips := [speech for item in new for _, speech in user_speech(item)]:
             # The backlog also holds the audio of commands that were then rejected.
             await self._transcriber.catch_up()
-        history = self._call.history
-        has_references = any(isinstance(item, ItemReference) for item in items)
-        by_id = {item.id: item for item in history.items} if has_references else {}
-        live: list[LiveItem] = []
-        for item in items:
-            if isinstance(item, ItemReference):
-                live.append(by_id.get(item.id) or history.find(item.id))
-            elif isinstance(item, MessageItem):
-                live_parts = tuple(map(self._make_live_part, item.parts))
-                live.append(MessageItem(item.role, live_parts, id=item.id))
-            else:
-                live.append(item)
-        check_size(live)
-        return live
-
-    def _make_live_part(self, part: ContentPart) -> LivePart:
-        if part.samples is None:
-            return TextPart(part.text or "", part.is_audio)
-        return self._transcriber.start([InputSegment(part.samples)])
+        by_id = {item.id: item for item in history.items} if len(new) < len(given) else {}
+        items = [by_id.get(it) or history.find(it) if isinstance(it, str) else it for it in given]
+        check_size(items)
+        for speech in clips:
+            self._transcriber.start(speech)
+        return items
 
 
 class _HangUpError(Exception):

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import operator
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import replace
 
 from prometheus_client import Counter
@@ -16,7 +15,7 @@ from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EventSink, FinalTranscript, PartialTranscript
-from voxfleet_gateway.session.items import InputSegment, TranscriptionTask, UserSpeech
+from voxfleet_gateway.session.items import TranscriptionTask, UserSpeech
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
 from voxfleet_shared.text import split_words
@@ -76,26 +75,23 @@ class LiveTranscriber:
         self._backlog_s: dict[TranscriptionTask, float] = {}
         self._slots = asyncio.Semaphore(_CONCURRENCY)
 
-    def start(self, segments: Sequence[InputSegment]) -> UserSpeech:
+    def start(self, speech: UserSpeech) -> None:
         """Start transcribing the new segments, if the client or the model needs their text."""
         call = self._call
-        if call.config.transcription.emit or not call.model_takes_audio():
-            for segment in (each for each in segments if not each.transcription):
+        if call.config.emit_transcripts or not call.model_takes_audio():
+            for segment in (each for each in speech.segments if not each.transcription):
                 task = call.tasks.create_task(self._transcribe(segment.samples))
                 segment.transcription = task
                 call.backend.live_transcriptions.add(task)
                 task.add_done_callback(call.backend.live_transcriptions.discard)
                 self._backlog_s[task] = segment.seconds
                 task.add_done_callback(self._backlog_s.pop)
-        return UserSpeech(segments)
 
     def admit_partial(self) -> bool:
         """A partial pass runs only if the workers have capacity beyond this gateway's calls."""
         backend, model = self._call.backend, self._call.config.transcription.model
-        capacity = backend.catalog.capacity(
-            backend.catalog.name_of(model, Capability.TRANSCRIPTION)
-        )
-        is_admitted = len(backend.live_transcriptions) < capacity
+        name = backend.catalog.name_of(model, Capability.TRANSCRIPTION)
+        is_admitted = len(backend.live_transcriptions) < backend.catalog.capacity(name)
         _PARTIALS_DROPPED.inc(not is_admitted)
         return is_admitted
 
@@ -141,12 +137,12 @@ class LiveTranscriber:
         call, result = self._call, await speech.transcript()
         if earlier:
             await asyncio.wait([earlier])
-        if call.config.transcription.emit:
+        if call.config.emit_transcripts:
             if isinstance(result, Transcript):
                 speech.emitted_text = result.text
                 partials.finish(result.text)
             call.events.put(
                 FinalTranscript(partials.item_id, partials.part_index, result, speech.seconds)
             )
-        if not call.model_takes_audio():
-            speech.keep_only_text()
+        if speech.text is not None and not call.model_takes_audio():
+            speech.segments = ()  # Only the text is needed from now on.

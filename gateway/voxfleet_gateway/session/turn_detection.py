@@ -11,28 +11,15 @@ from enum import Enum, auto
 
 import numpy as np
 
+from voxfleet_gateway.asr.transcript import Transcript
+from voxfleet_gateway.audio import vad
 from voxfleet_gateway.audio.samples import Samples
-from voxfleet_gateway.audio.vad import (
-    FRAME_SAMPLES,
-    FRAME_SECONDS,
-    MIN_PAUSE_FRAMES,
-    MIN_SPEECH_FRAMES,
-    Vad,
-    speech_threshold,
-)
+from voxfleet_gateway.session import events
 from voxfleet_gateway.session.config import TurnDetectionConfig
 from voxfleet_gateway.session.context import CallContext
-from voxfleet_gateway.session.errors import BufferEmptyError, BufferFullError
-from voxfleet_gateway.session.events import (
-    IdleTimedOut,
-    SpeechStarted,
-    SpeechStopped,
-    TurnCommitted,
-)
-from voxfleet_gateway.session.input_buffer import InputBuffer, OpenTurn
-from voxfleet_gateway.session.items import MessageItem
+from voxfleet_gateway.session.items import InputSegment, MessageItem, UserSpeech, new_id
 from voxfleet_gateway.session.responder import Responder
-from voxfleet_gateway.session.transcriber import LiveTranscriber
+from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults
 from voxfleet_shared.messages import SAMPLE_RATE
 
 MAX_TURN_S = 600
@@ -43,6 +30,9 @@ _MAX_DROPPED_TAIL_S = 1
 """A commit may lose this much after the last speech, so that the work begun in the pause stands."""
 _MIN_LEVELLED_SAMPLES = 2 * SAMPLE_RATE
 """A block this long comes from a file, and is long enough for its level to be measured."""
+_SAMPLE_BYTES = np.dtype(np.float32).itemsize
+_MIN_SEGMENT_S = 10
+"""So much speech before a pause is transcribed well alone, so it is not transcribed again."""
 _DEFAULTS = TurnDetectionConfig()
 
 
@@ -67,17 +57,140 @@ class TurnDetector:
     def step(self, probability: float, config: TurnDetectionConfig) -> TurnEdge | None:
         if not self.in_turn:
             self.speech_frames = self.speech_frames + 1 if probability >= config.threshold else 0
-            self.in_turn, self.silent_frames = self.speech_frames >= MIN_SPEECH_FRAMES, 0
+            self.in_turn, self.silent_frames = self.speech_frames >= vad.MIN_SPEECH_FRAMES, 0
             return TurnEdge.STARTED if self.in_turn else None
-        was_paused = self.silent_frames >= MIN_PAUSE_FRAMES
-        if probability >= speech_threshold(config.threshold, in_speech=not was_paused):
+        was_paused = self.silent_frames >= vad.MIN_PAUSE_FRAMES
+        if probability >= vad.speech_threshold(config.threshold, in_speech=not was_paused):
             self.silent_frames = 0
             return TurnEdge.RESUMED if was_paused else None
         self.silent_frames += 1
-        if self.silent_frames >= math.ceil(config.silence_ms / 1000 / FRAME_SECONDS):
+        if self.silent_frames >= math.ceil(config.silence_ms / 1000 / vad.FRAME_SECONDS):
             self.in_turn, self.speech_frames = False, 0
             return TurnEdge.STOPPED
-        return TurnEdge.PAUSED if self.silent_frames == MIN_PAUSE_FRAMES else None
+        return TurnEdge.PAUSED if self.silent_frames == vad.MIN_PAUSE_FRAMES else None
+
+
+class InputBuffer:
+    """The audio that is not yet committed. Positions are in samples since the call began."""
+
+    def __init__(self) -> None:
+        self.start = 0
+        self._data = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._data) // _SAMPLE_BYTES
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self)
+
+    def append(self, samples: Samples) -> None:
+        self._data += samples.tobytes()
+
+    def copy_before(self, position: int) -> Samples:
+        return np.frombuffer(self._data[: self._offset(position)], np.float32)
+
+    def drop_before(self, position: int) -> None:
+        del self._data[: self._offset(position)]
+        self.start = max(self.start, position)
+
+    def _offset(self, position: int) -> int:
+        return max(0, position - self.start) * _SAMPLE_BYTES
+
+
+class OpenTurn:
+    """A turn that is still being spoken: its closed segments, then all of the input buffer.
+
+    At a pause, the buffer so far becomes a tentative segment, and its transcription starts. If the
+    user goes on, a long one is closed and a short one is discarded.
+    """
+
+    def __init__(
+        self, call: CallContext, transcriber: LiveTranscriber, buffer: InputBuffer
+    ) -> None:
+        self.item_id = new_id("item")
+        self.partials = PartialResults(call.events, self.item_id)
+        self.start = buffer.start
+        self.is_announced = False
+        """Whether `SpeechStarted` has been emitted."""
+        self._call = call
+        self._transcriber = transcriber
+        self._buffer = buffer
+        self._closed: list[InputSegment] = []
+        self._tentative: InputSegment | None = None
+        self._partial_pass: asyncio.Task[None] | None = None
+        self._last_pass_end = buffer.end
+
+    @property
+    def held_samples(self) -> int:
+        return len(self._buffer) + sum(len(segment.samples) for segment in self._closed)
+
+    @property
+    def tail_s(self) -> float:
+        """How much audio has followed the tentative segment."""
+        if not self._tentative:
+            return 0
+        return (len(self._buffer) - len(self._tentative.samples)) / SAMPLE_RATE
+
+    def pause(self, position: int) -> UserSpeech:
+        """Returns the turn as it will be if nothing more is said."""
+        self._cancel_partial_pass()
+        self._tentative = self._tentative or InputSegment(self._buffer.copy_before(position))
+        self._transcriber.start(speech := UserSpeech([*self._closed, self._tentative]))
+        return speech
+
+    def resume(self) -> None:
+        if self._tentative and self._tentative.seconds >= _MIN_SEGMENT_S:
+            self._close_tentative()
+        self.discard_tentative()
+
+    def discard_tentative(self) -> None:
+        self._cancel_partial_pass()
+        if self._tentative:
+            self._tentative.cancel()
+            self._tentative = None
+
+    def abandon(self) -> None:
+        self.discard_tentative()
+        for segment in self._closed:
+            segment.cancel()
+
+    def close_segment(self, position: int) -> None:
+        if self._buffer.start < position:
+            self.discard_tentative()
+            self.pause(position)
+            self._close_tentative()
+
+    def keep_only_text(self) -> None:
+        self.close_segment(self._buffer.end)
+        for segment in self._closed:
+            segment.samples = np.empty(0, np.float32)
+
+    def update_partials(self, interval_s: float) -> None:
+        """Start another pass over the turn, if one is due."""
+        end = self._buffer.end
+        is_busy = self._tentative or (self._partial_pass and not self._partial_pass.done())
+        if not is_busy and end - self._last_pass_end >= interval_s * SAMPLE_RATE:
+            self._last_pass_end = end
+            if self._transcriber.admit_partial():
+                latest = InputSegment(self._buffer.copy_before(end))
+                self._transcriber.start(so_far := UserSpeech([*self._closed, latest]))
+                self._partial_pass = self._call.tasks.create_task(self._emit_partial(so_far))
+                self._partial_pass.add_done_callback(lambda _: latest.cancel())
+
+    async def _emit_partial(self, so_far: UserSpeech) -> None:
+        if isinstance(transcript := await so_far.transcript(), Transcript):
+            self.partials.add_hypothesis(transcript.text)
+
+    def _close_tentative(self) -> None:
+        assert self._tentative
+        self._buffer.drop_before(self._buffer.start + len(self._tentative.samples))
+        self._closed.append(self._tentative)
+        self._tentative = None
+
+    def _cancel_partial_pass(self) -> None:
+        if self._partial_pass:
+            self._partial_pass.cancel()
 
 
 class TurnManager:
@@ -89,7 +202,7 @@ class TurnManager:
         self._call = call
         self._transcriber = transcriber
         self._responder = responder
-        self._vad = Vad(call.backend.vad)
+        self._vad = vad.Vad(call.backend.vad)
         self._detector = TurnDetector()
         self._buffer = InputBuffer()
         self._vad_position = self._idle_start = self._last_edge = 0
@@ -102,22 +215,21 @@ class TurnManager:
             self._make_space(len(samples))
             self._buffer.append(samples)
             for probability in await self._run_vad(samples):
-                self._vad_position += FRAME_SAMPLES
+                self._vad_position += vad.FRAME_SAMPLES
                 config = self._call.config.turn_detection or _DEFAULTS
                 if edge := self._detector.step(probability, config):
                     self._on_edge(edge)
             if not self._detector.in_turn:
                 self._drop_old_silence()
-            elif self._turn and (interval_s := self._call.config.transcription.partial_interval_s):
+            elif self._turn and (interval_s := self._call.config.partial_interval_s):
                 self._turn.update_partials(interval_s)
             self._check_idle_timeout()
             await self._transcriber.catch_up()
 
     def commit(self) -> None:
         if not self._turn and not len(self._buffer):
-            raise BufferEmptyError(
-                "The input audio buffer is empty, so there is nothing to commit."
-            )
+            message = "The input audio buffer is empty, so there is nothing to commit."
+            raise events.CommandError("buffer_empty", message)
         turn = self._turn or self._new_turn()
         if turn.tail_s > _MAX_DROPPED_TAIL_S or self._call.model_takes_audio():
             # What follows the speech may be a murmur, or a sound that the user asks about.
@@ -137,7 +249,7 @@ class TurnManager:
 
     async def _run_vad(self, samples: Samples) -> list[float]:
         samples = np.concatenate([self._partial_frame, samples])
-        whole = len(samples) - len(samples) % FRAME_SAMPLES
+        whole = len(samples) - len(samples) % vad.FRAME_SAMPLES
         frames, self._partial_frame = samples[:whole], samples[whole:].copy()
         if whole >= _MIN_LEVELLED_SAMPLES:
             return list(await asyncio.to_thread(self._vad.probabilities, frames))
@@ -146,12 +258,12 @@ class TurnManager:
     def _on_edge(self, edge: TurnEdge) -> None:
         config, self._last_edge = self._call.config.turn_detection, self._vad_position
         if config and not self._turn:
-            onset = self._vad_position - self._detector.speech_frames * FRAME_SAMPLES
+            onset = self._vad_position - self._detector.speech_frames * vad.FRAME_SAMPLES
             self._buffer.drop_before(onset - config.prefix_padding_ms * SAMPLE_RATE // 1000)
         turn = self._turn = self._turn or self._new_turn()
         if config and not turn.is_announced:  # It may have begun before detection was turned on.
             turn.is_announced = True
-            self._call.events.put(SpeechStarted(turn.item_id, _to_ms(turn.start)))
+            self._call.events.put(events.SpeechStarted(turn.item_id, _to_ms(turn.start)))
             self._responder.on_speech_started(config)
         if edge in (TurnEdge.STARTED, TurnEdge.RESUMED):
             self._responder.discard_speculative()
@@ -164,19 +276,19 @@ class TurnManager:
             self._end_turn(turn, self._vad_position, config)
 
     def _end_turn(self, turn: OpenTurn, position: int, config: TurnDetectionConfig) -> None:
-        silence_s = self._detector.silent_frames * FRAME_SECONDS
+        silence_s = self._detector.silent_frames * vad.FRAME_SECONDS
         speculative = self._responder.take_speculative()
         self._commit(turn, position)
         if config.auto_respond:
             self._responder.respond_to_turn(speculative, speech_end=time.monotonic() - silence_s)
 
     def _commit(self, turn: OpenTurn, position: int) -> None:
-        events, history = self._call.events, self._call.history
+        emit, history = self._call.events.put, self._call.history
         if turn.is_announced:
-            events.put(SpeechStopped(turn.item_id, _to_ms(position)))
+            emit(events.SpeechStopped(turn.item_id, _to_ms(position)))
         self._responder.discard_speculative()
         speech = turn.pause(position)
-        events.put(TurnCommitted(turn.item_id, history.items[-1].id if history.items else None))
+        emit(events.TurnCommitted(turn.item_id, history.items[-1].id if history.items else None))
         history.add(MessageItem("user", (speech,), id=turn.item_id))
         self._transcriber.finalise(speech, turn.partials)
         self._reset(position)
@@ -201,9 +313,8 @@ class TurnManager:
         call, held = self._call, self._turn.held_samples if self._turn else 0
         is_full = held / SAMPLE_RATE + seconds > MAX_TURN_S
         if is_full and not call.config.turn_detection and call.model_takes_audio():
-            raise BufferFullError(
-                f"The input audio buffer holds {MAX_TURN_S} s; commit or clear it."
-            )
+            message = f"The input audio buffer holds {MAX_TURN_S} s; commit or clear it."
+            raise events.CommandError("buffer_full", message)
 
     def _make_space(self, count: int) -> None:
         if not self._turn or self._turn.held_samples + count <= MAX_TURN_S * SAMPLE_RATE:
@@ -220,7 +331,8 @@ class TurnManager:
         elif _to_ms(now - self._idle_start) >= config.idle_timeout_ms:
             self._buffer.drop_before(self._idle_start)
             turn = self._new_turn()
-            self._call.events.put(IdleTimedOut(turn.item_id, _to_ms(self._idle_start), _to_ms(now)))
+            start_ms = _to_ms(self._idle_start)
+            self._call.events.put(events.IdleTimedOut(turn.item_id, start_ms, _to_ms(now)))
             self._commit(turn, now)
             if config.auto_respond:
                 self._responder.respond_to_turn(None, speech_end=time.monotonic())

@@ -7,12 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
-from voxfleet_gateway.api.openai.realtime.outbound import (
-    Outbox,
-    ResponseTag,
-    error_event,
-    item_resource,
-)
+from voxfleet_gateway.api.openai.realtime import outbound
 from voxfleet_gateway.api.openai.realtime.read_aloud import detect_read_aloud
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.audio.wire import WireDecoder, WireFormat
@@ -23,25 +18,14 @@ from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.schemas.json_parsing import Json, parse_json_object
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.realtime_options import SessionOptions, TranscriptionOptions
-from voxfleet_gateway.session import errors
-from voxfleet_gateway.session.config import (
-    ResponseConfig,
-    SessionConfig,
-    TranscriptionConfig,
-    TurnDetectionConfig,
-)
-from voxfleet_gateway.session.items import (
-    ContentPart,
-    FunctionCallItem,
-    FunctionOutputItem,
-    Item,
-    ItemReference,
-    MessageItem,
-    new_id,
-)
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
+from voxfleet_gateway.session import items
+from voxfleet_gateway.session.config import ResponseConfig, SessionConfig, TurnDetectionConfig
+from voxfleet_gateway.session.events import CommandError, Rejection
 from voxfleet_gateway.session.session import CallSession
 from voxfleet_gateway.session.turn_detection import MAX_BLOCK_S, MAX_TURN_S
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.errors import InvalidRequestError, UnavailableError
+from voxfleet_shared.messages import Capability
 
 _MAX_CLIPS = 100
 _SILENCE_MS = {"low": 1200, "medium": 500, "auto": 500, "high": 300}
@@ -53,43 +37,37 @@ _NOISE_REDUCTION = Notice(
 _DELAY = Notice("delay_ignored", "Only a transcription session gives partial results.")
 _IDLE_TIMEOUT = Notice("idle_timeout_ignored", "A transcription session has no idle timeout.")
 
-_ERROR_FIELDS: dict[type, tuple[str | None, str]] = {
-    errors.BufferEmptyError: (None, "input_audio_buffer_commit_empty"),
-    errors.BufferFullError: ("audio", "input_audio_buffer_full"),
-    errors.DuplicateItemError: ("item.id", "item_create_duplicate_item_id"),
-    errors.PreviousItemNotFoundError: ("previous_item_id", "item_create_invalid_previous_item_id"),
-    errors.UnknownFunctionCallError: ("item.call_id", "invalid_tool_call_id"),
-    errors.NotTruncatableError: ("item_id", "unsupported_content_type"),
-    errors.PartNotFoundError: ("content_index", "invalid_value"),
-    errors.ResponseActiveError: (None, "conversation_already_has_active_response"),
-    errors.NoActiveResponseError: (None, "response_cancel_not_active"),
-    errors.TooManyResponsesError: (None, "too_many_responses"),
+_ERROR_FIELDS: dict[Rejection | tuple[Rejection, str], tuple[str | None, str]] = {
+    "buffer_empty": (None, "input_audio_buffer_commit_empty"),
+    "buffer_full": ("audio", "input_audio_buffer_full"),
+    "duplicate_item": ("item.id", "item_create_duplicate_item_id"),
+    "previous_item_not_found": ("previous_item_id", "item_create_invalid_previous_item_id"),
+    "unknown_function_call": ("item.call_id", "invalid_tool_call_id"),
+    "not_truncatable": ("item_id", "unsupported_content_type"),
+    "part_not_found": ("content_index", "invalid_value"),
+    "response_active": (None, "conversation_already_has_active_response"),
+    "no_active_response": (None, "response_cancel_not_active"),
+    "too_many_responses": (None, "too_many_responses"),
+    ("item_not_found", "conversation.item.retrieve"): ("item_id", "item_retrieve_invalid_item_id"),
+    ("item_not_found", "conversation.item.delete"): ("item_id", "item_delete_invalid_item_id"),
+    ("item_not_found", "conversation.item.truncate"): ("item_id", "item_truncate_invalid_item_id"),
+    ("item_not_found", "conversation.item.create"): ("item.id", "item_not_found"),
+    ("item_not_found", "response.create"): ("response.input.id", "item_not_found"),
+    ("items_too_large", "conversation.item.create"): ("item", "context_length_exceeded"),
+    ("items_too_large", "response.create"): ("response.input", "context_length_exceeded"),
 }
-"""The `param` and `code` of the session's errors. Those of the rest depend on the event."""
-_ERROR_FIELDS_BY_EVENT: dict[type, dict[type, tuple[str | None, str]]] = {
-    wire.ItemRetrieveEvent: {
-        errors.ItemNotFoundError: ("item_id", "item_retrieve_invalid_item_id")
-    },
-    wire.ItemDeleteEvent: {errors.ItemNotFoundError: ("item_id", "item_delete_invalid_item_id")},
-    wire.ItemTruncateEvent: {
-        errors.ItemNotFoundError: ("item_id", "item_truncate_invalid_item_id")
-    },
-    wire.ItemCreateEvent: {
-        errors.ItemNotFoundError: ("item.id", "item_not_found"),
-        errors.ItemsTooLargeError: ("item", "context_length_exceeded"),
-    },
-    wire.ResponseCreateEvent: {
-        errors.ItemNotFoundError: ("response.input.id", "item_not_found"),
-        errors.ItemsTooLargeError: ("response.input", "context_length_exceeded"),
-    },
-}
+"""The `param` and `code` for each of the session's rejections. Some depend on the event."""
 
 
 class ClientEventHandler:
     def __init__(
-        self, backend: Backend, session: CallSession, options: SessionOptions, outbox: Outbox
+        self,
+        backend: Backend,
+        session: CallSession,
+        options: SessionOptions,
+        outbox: outbound.Outbox,
     ) -> None:
-        self._id = new_id("sess")
+        self._id = items.new_id("sess")
         self._backend = backend
         self._session = session
         self._options = options
@@ -98,7 +76,7 @@ class ClientEventHandler:
 
     def send_created(self, notices: Sequence[Notice]) -> None:
         view = self._options.view(self._id, notices)
-        self._outbox.send(wire.SessionStateEvent(type="session.created", session=view))
+        self._outbox.send({"type": "session.created", "session": view})
 
     async def handle(self, message: bytes) -> None:
         fields: Json = {}
@@ -108,26 +86,24 @@ class ClientEventHandler:
             return wire.parse_client_event(fields)
 
         try:
-            event = await offload(len(message), parse)
-            try:
-                await self._dispatch(event, len(message))
-            except errors.CommandError as error:
-                known = _ERROR_FIELDS | _ERROR_FIELDS_BY_EVENT.get(type(event), {})
-                error.param, error.code = known[type(error)]
-                raise
+            await self._dispatch(await offload(len(message), parse), len(message))
         except Exception as error:
-            self._outbox.send(error_event(to_voxfleet_error(error), fields.get("event_id")))
+            if isinstance(error, CommandError):
+                specific = _ERROR_FIELDS.get((error.reason, fields["type"]))
+                error.param, error.code = specific or _ERROR_FIELDS[error.reason]
+            event = outbound.error_event(to_voxfleet_error(error), fields.get("event_id"))
+            self._outbox.send(event)
 
     async def _dispatch(self, event: wire.ClientEvent, size: int) -> None:  # noqa: C901
         session, send = self._session, self._outbox.send
         match event:
             case wire.AudioAppendEvent():
                 await self._append(event.audio)
-            case wire.AudioCommitEvent():
+            case wire.ClientEvent(type="input_audio_buffer.commit"):
                 session.commit_audio()
-            case wire.AudioClearEvent():
+            case wire.ClientEvent(type="input_audio_buffer.clear"):
                 session.clear_audio()
-                send(wire.AudioClearedEvent())
+                send({"type": "input_audio_buffer.cleared"})
             case wire.SessionUpdateEvent():
                 await self._update(event.session, size)
             case wire.ResponseCreateEvent():
@@ -139,16 +115,20 @@ class ClientEventHandler:
                     [item] = await _to_items([event.item], self._decoder.format)
                 at_start = after == "root"
                 await session.add_item(item, None if at_start else after, at_start)
-            case wire.ItemRetrieveEvent():
-                send(wire.ItemRetrievedEvent(item=item_resource(session.get_item(event.item_id))))
-            case wire.ItemDeleteEvent():
+            case wire.ItemIdEvent(type="conversation.item.retrieve"):
+                shown = outbound.item_object(session.get_item(event.item_id))
+                send({"type": "conversation.item.retrieved", "item": shown})
+            case wire.ItemIdEvent(type="conversation.item.delete"):
                 session.delete_item(event.item_id)
-                send(wire.ItemDeletedEvent(item_id=event.item_id))
+                send({"type": "conversation.item.deleted", "item_id": event.item_id})
             case wire.ItemTruncateEvent(item_id=item_id, content_index=index):
-                end = session.truncate_item(item_id, index, event.audio_end_ms)
-                send(
-                    wire.ItemTruncatedEvent(item_id=item_id, content_index=index, audio_end_ms=end)
+                truncated = wire.ConversationItemEvent(
+                    type="conversation.item.truncated",
+                    item_id=item_id,
+                    content_index=index,
+                    audio_end_ms=session.truncate_item(item_id, index, event.audio_end_ms),
                 )
+                send(truncated)
 
     async def _append(self, data: bytes) -> None:
         """One event can hold half an hour of audio, which is decoded in even blocks."""
@@ -168,8 +148,7 @@ class ClientEventHandler:
         if (format := options.audio.input.format.type) is not self._decoder.format:
             self._decoder = WireDecoder(format)
         self._session.configure(session_config(options))
-        view = options.view(self._id, notices)
-        self._outbox.send(wire.SessionStateEvent(type="session.updated", session=view))
+        self._outbox.send({"type": "session.updated", "session": options.view(self._id, notices)})
 
     async def _respond(self, fields: wire.ResponseFields, size: int) -> None:
         if not self._options.is_conversation:
@@ -184,16 +163,12 @@ class ClientEventHandler:
             if fields.audio:
                 await check_options(self._backend, options)
             cost = 64 * len(options.instructions) * bool(fields.input)  # The patterns are slow.
-            source = await offload(cost, lambda: detect_read_aloud(fields, options))
-        in_history = fields.conversation == "auto"
-        if source:
-            self._session.read_aloud(config, source, in_history)
-        elif fields.input is None:
-            await self._session.respond(config, None, in_history)
-        else:
+            text = await offload(cost, lambda: detect_read_aloud(fields, options))
+        prompt = None
+        if not text and fields.input is not None:
             with within("response.input"):
-                items = await _to_items(fields.input, self._decoder.format)
-            await self._session.respond(config, items, in_history)
+                prompt = await _to_items(fields.input, self._decoder.format)
+        await self._session.respond(config, text or prompt, fields.conversation == "auto")
 
 
 @contextlib.contextmanager
@@ -207,9 +182,9 @@ def within(field: str) -> Iterator[None]:
 
 
 async def check_options(backend: Backend, options: SessionOptions) -> list[Notice]:
-    """Refuse what can never work, and return warnings about what has no effect."""
+    """Refuse what can never work, and warn of what has no effect. Absent workers may return."""
+    response_config(options).model_card(backend, Capability.CHAT)
     config, transcription = session_config(options), options.transcription
-    config.check_model(backend)
     notices = []
     if options.audio.input.noise_reduction:
         notices.append(_NOISE_REDUCTION)
@@ -217,27 +192,20 @@ async def check_options(backend: Backend, options: SessionOptions) -> list[Notic
         notices.append(_DELAY)
     if config.transcribe_only and config.turn_detection and config.turn_detection.idle_timeout_ms:
         notices.append(_IDLE_TIMEOUT)
-    with within("audio.input.transcription"):
-        if transcription and transcription.language and transcription.languages:
-            raise InvalidRequestError("Send language or languages, not both.", param="languages")
-        notices += await config.check_transcription(backend)
-    with within("audio.output"):
-        await config.check_voice(backend)
+    if transcription:
+        with contextlib.suppress(UnavailableError), within("audio.input.transcription"):
+            notices += (await config.transcription_request(backend)).notices
+    if options.is_conversation and options.speaks and backend.catalog.default(Capability.SPEECH):
+        with contextlib.suppress(UnavailableError), within("audio.output"):
+            await config.response.speech_request(backend)
     return notices
 
 
 def session_config(options: SessionOptions) -> SessionConfig:
     asr = options.transcription or TranscriptionOptions()
-    transcription = TranscriptionConfig(
-        model=asr.model,
-        language=asr.language,
-        languages=asr.languages,
-        prompt=asr.prompt,
-        keywords=asr.keywords,
-        logprobs=bool(options.include),
-        emit=options.transcription is not None,
-        partial_interval_s=None if options.is_conversation else _PARTIAL_INTERVAL_S[asr.delay],
-    )
+    form = asr.model_dump(exclude={"delay"}) | {"include": ["logprobs"] * len(options.include)}
+    with within("audio.input.transcription"):
+        transcription = TranscriptionForm.parse(form)
     detection = None
     if vad := options.turn_detection:
         is_semantic = vad.type == "semantic_vad"
@@ -249,8 +217,14 @@ def session_config(options: SessionOptions) -> SessionConfig:
             auto_respond=vad.create_response,
             barge_in=vad.interrupt_response,
         )
-    response = response_config(options)
-    return SessionConfig(response, transcription, detection, not options.is_conversation)
+    return SessionConfig(
+        response_config(options),
+        transcription,
+        detection,
+        emit_transcripts=options.transcription is not None,
+        partial_interval_s=None if options.is_conversation else _PARTIAL_INTERVAL_S[asr.delay],
+        transcribe_only=not options.is_conversation,
+    )
 
 
 def response_config(options: SessionOptions, metadata: Json | None = None) -> ResponseConfig:
@@ -271,49 +245,43 @@ def response_config(options: SessionOptions, metadata: Json | None = None) -> Re
         parallel_tool_calls=options.parallel_tool_calls,
         retention_ratio=None if truncation.type == "disabled" else truncation.retention_ratio,
         max_history_tokens=truncation.token_limits.post_instructions,
-        tag=ResponseTag(output, metadata),
+        tag=outbound.ResponseTag(output, metadata),
         tag_size=len(to_json(metadata)),
     )
 
 
-async def _to_items(
-    given: Sequence[wire.ItemFields], format: WireFormat
-) -> list[Item | ItemReference]:
-    clips = iter(await _decode_clips(given, format))
-    items: list[Item | ItemReference] = []
-    for fields in given:
-        item_id = fields.id or new_id("item")
-        match fields:
-            case wire.ItemFields(type="message", role=str(role), content=list(content)):
-                parts = tuple(_to_part(part, role, clips) for part in content)
-                items.append(MessageItem(role, parts, id=item_id))
-            case wire.ItemFields(type="function_call", name=str(name), arguments=str(arguments)):
-                call_id = fields.call_id or new_id("call")
-                items.append(FunctionCallItem(call_id, name, arguments, id=item_id))
-            case wire.ItemFields(type="function_call_output", call_id=str(call), output=str(text)):
-                items.append(FunctionOutputItem(call, text, id=item_id))
-            case _:
-                items.append(ItemReference(item_id))
-    return items
-
-
-async def _decode_clips(given: Sequence[wire.ItemFields], format: WireFormat) -> list[Samples]:
+async def _to_items(given: Sequence[wire.ItemFields], format: WireFormat) -> list[items.Item | str]:
     messages = (it for it in given if it.type == "message" and it.role == "user")
     parts = (part for message in messages for part in message.content or ())
-    if not (encoded := [it.audio for it in parts if it.audio and not it.type.endswith("text")]):
-        return []
+    encoded = [it.audio for it in parts if it.audio and not it.type.endswith("text")]
     if len(encoded) > _MAX_CLIPS or format.seconds_in(sum(map(len, encoded))) > MAX_TURN_S:
         message = f"An event's items may hold {_MAX_CLIPS} clips, of {MAX_TURN_S} s in all."
         raise InvalidRequestError(message, param="content.audio")
-    clips = await asyncio.to_thread(lambda: [WireDecoder(format).feed(it) for it in encoded])
+    decoded = (WireDecoder(format).feed(data) for data in encoded)
+    clips = await asyncio.to_thread(list, decoded) if encoded else []
     if not all(map(len, clips)):
         raise InvalidRequestError("The audio is empty.", param="content.audio")
-    return clips
+    unused_clips = iter(clips)
+    return [_to_item(fields, unused_clips) for fields in given]
 
 
-def _to_part(content: wire.ContentFields, role: str, clips: Iterator[Samples]) -> ContentPart:
+def _to_item(fields: wire.ItemFields, clips: Iterator[Samples]) -> items.Item | str:
+    item_id = fields.id or items.new_id("item")
+    match fields:
+        case wire.ItemFields(type="message", role=str(role), content=list(content)):
+            parts = [_to_part(part, role, clips) for part in content]
+            return items.MessageItem(role, parts, id=item_id)
+        case wire.ItemFields(type="function_call", name=str(name), arguments=str(arguments)):
+            call_id = fields.call_id or items.new_id("call")
+            return items.FunctionCallItem(call_id, name, arguments, id=item_id)
+        case wire.ItemFields(type="function_call_output", call_id=str(call_id), output=str(output)):
+            return items.FunctionOutputItem(call_id, output, id=item_id)
+    return item_id  # An item_reference.
+
+
+def _to_part(content: wire.ContentFields, role: str, clips: Iterator[Samples]) -> items.Part:
     if content.type.endswith("text"):
-        return ContentPart(content.text)
+        return items.TextPart(content.text or "")
     if role == "user" and content.audio:
-        return ContentPart(is_audio=True, samples=next(clips))
-    return ContentPart(content.transcript, is_audio=role != "system")
+        return items.UserSpeech([items.InputSegment(next(clips))])
+    return items.TextPart(content.transcript or "", is_audio=role != "system")

@@ -90,9 +90,8 @@ def detect_read_aloud(fields: ResponseFields, options: SessionOptions) -> ReadAl
     opening = instructions[:_MAX_SEARCHED_LENGTH]
     lines = (" ".join(line.split()) for line in opening.splitlines())
     sentences = _SENTENCE_BREAK.split("\n".join(lines))
-    if not (
-        fields.read_aloud or (opening == instructions and _only_orders_reading(sentences, text))
-    ):
+    is_whole = opening == instructions
+    if not (fields.read_aloud or (is_whole and _only_orders_reading(sentences, text))):
         return None
     check_text_size(len(text), MAX_SPEECH_CHARS, "input")
     return ReadAloud(text, " ".join(filter(_is_style, sentences)).strip()[:_MAX_STYLE_LENGTH])
@@ -120,10 +119,8 @@ def _only_orders_reading(sentences: list[str], text: str) -> bool:
             return False
         if order and not _is_plain_order(sentence, order.start(), text):
             return False
-        is_ordered, forbids_answer = (
-            is_ordered or bool(order),
-            forbids_answer or bool(_NO_ANSWER.search(written)),
-        )
+        is_ordered |= bool(order)
+        forbids_answer |= bool(_NO_ANSWER.search(written))
     return is_ordered
 
 

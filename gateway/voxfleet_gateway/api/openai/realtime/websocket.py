@@ -6,12 +6,8 @@ from typing import NoReturn
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 
-from voxfleet_gateway.api.openai.realtime.inbound import (
-    ClientEventHandler,
-    check_options,
-    session_config,
-)
-from voxfleet_gateway.api.openai.realtime.outbound import Outbox, error_event
+from voxfleet_gateway.api.openai.realtime import inbound
+from voxfleet_gateway.api.openai.realtime.outbound import Outbox, error_event, serialise
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.realtime_options import SessionOptions
@@ -50,23 +46,23 @@ async def _accept(socket: WebSocket) -> None:
 
 async def _close_with(socket: WebSocket, error: InvalidRequestError, code: int) -> None:
     with contextlib.suppress(WebSocketDisconnect):
-        await socket.send_text(error_event(error).model_dump_json())
+        await socket.send_text(serialise(error_event(error)))
         await socket.close(code, error.code)
 
 
 async def _run_call(socket: WebSocket, backend: Backend, settings: Json) -> None:
     try:
         options = SessionOptions().merge(settings)
-        notices = await check_options(backend, options)
+        notices = await inbound.check_options(backend, options)
     except InvalidRequestError as error:  # Sent as an event, since clients show no refusal's body.
         await _close_with(socket, error, status.WS_1008_POLICY_VIOLATION)
         return
     inbox, outbox = Channel[bytes](), Outbox()
     async with (
-        open_session(backend, session_config(options), outbox) as session,
+        open_session(backend, inbound.session_config(options), outbox) as session,
         asyncio.TaskGroup() as tasks,
     ):
-        handler = ClientEventHandler(backend, session, options, outbox)
+        handler = inbound.ClientEventHandler(backend, session, options, outbox)
         handler.send_created(notices)
         tasks.create_task(_send(socket, outbox))
         tasks.create_task(_handle(handler, inbox, outbox))
@@ -81,7 +77,9 @@ async def _receive(socket: WebSocket, inbox: Channel[bytes]) -> NoReturn:
     raise WebSocketDisconnect
 
 
-async def _handle(handler: ClientEventHandler, inbox: Channel[bytes], outbox: Outbox) -> None:
+async def _handle(
+    handler: inbound.ClientEventHandler, inbox: Channel[bytes], outbox: Outbox
+) -> None:
     while True:
         await handler.handle(await anext(inbox))
         await outbox.messages.drain(_MAX_UNSENT_BYTES)
