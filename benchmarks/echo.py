@@ -13,8 +13,7 @@ import uvloop
 from voxfleet_services.family import AudioClip, EncodedWindow
 from voxfleet_services.roles.decoder import WindowDecoder
 from voxfleet_services.roles.encoder import EncoderHandler
-from voxfleet_services.roles.handler import Handler, WorkerContext
-from voxfleet_services.roles.streaming import StreamingHandler
+from voxfleet_services.roles.handler import Handler, StreamingHandler, WorkerContext
 from voxfleet_services.roles.vocoder import Vocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import tune_process

@@ -20,9 +20,11 @@ _UNSPACED = re.compile(
     "\uff00-\uff9f"  # Full-width forms
     "]"
 )
+# Thai and Lao AM, kana's half-width voicing marks, and a stacked consonant continue a cluster.
+_CLUSTER_START = r"(?=[^\W_\u0e33\u0eb3\uff9e\uff9f])(?<![\u1039\u17d2])"
 # Before a run of spaces, or before a letter or digit with an unspaced script on either side.
 _WORD_BOUNDARY = re.compile(
-    rf"(?<=\S)(?:(?=\s)|(?=[^\W_])(?:(?<={_UNSPACED.pattern})|(?={_UNSPACED.pattern})))"
+    rf"(?<=\S)(?:(?=\s)|{_CLUSTER_START}(?:(?<={_UNSPACED.pattern})|(?={_UNSPACED.pattern})))"
 )
 _CLOSERS = "\"'”’»」』)"
 _SENTENCE_END = re.compile(rf"[.!?…。！？؟।][{_CLOSERS}]*$")

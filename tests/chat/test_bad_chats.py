@@ -86,7 +86,7 @@ def test_audio_past_the_context(llm_fleet):
     ("model", "options", "cause"),
     [
         ("smol", {}, "cannot do transcription; it does chat. Try 'asr'"),
-        ("asr", {"response_format": "diarized_json"}, "cannot tell speakers apart"),
+        ("asr", {"response_format": "diarized_json"}, "cannot do diarization"),
     ],
 )
 def test_a_model_that_lacks_the_task(llm_fleet, model, options, cause):

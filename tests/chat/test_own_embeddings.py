@@ -235,7 +235,7 @@ def test_what_cannot_be_done_with_embeddings_is_refused_with_its_cause(llm_fleet
         ),
         (transcribe(llm_fleet, "asr", of_whisper), "not an LLM"),
         (transcribe(llm_fleet, "ultravox", name), f"belongs to the model '{FUN}'"),
-        (transcribe(llm_fleet, FUN, name, diarize="true"), "cannot tell speakers apart"),
+        (transcribe(llm_fleet, FUN, name, diarize="true"), "cannot do diarization"),
         (transcribe(llm_fleet, FUN, name, **vad), "Voice detection needs audio"),
         (transcribe(llm_fleet, FUN, name, **vad, stream="true"), "Voice detection needs audio"),
         (transcribe(llm_fleet, FUN, name, **vad, background="true"), "Voice detection needs audio"),

@@ -1,16 +1,21 @@
 """The interface between the worker loop and a role."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from voxfleet_services.engines.engine import Engine
 from voxfleet_services.family import BatchedModel
 from voxfleet_services.provisioning.sources import LocatedModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import TaskResult
 from voxfleet_shared.bus.tensors import TensorStore
-from voxfleet_shared.messages import BusMessage, Priority
+from voxfleet_shared.concurrency import run_unless_stopped
+from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.messages import BusMessage, Delta, Priority
 
 N = TypeVar("N", bound=BatchedModel)
 
@@ -58,3 +63,29 @@ class BlockingHandler(Generic[N]):
 
     async def check(self) -> None:
         await self._runtime.compute(self._network.warm_up)
+
+
+class StreamingHandler(ABC):
+    batch_size = 1
+    deprioritised: Sequence[Priority] = ()  # Each step serves all its tasks together.
+
+    def __init__(self, engine: Engine, worker: WorkerContext) -> None:
+        self.concurrency = engine.capacity
+        self.variant = engine.variant
+        self._engine = engine
+        self._worker = worker
+
+    async def run(self, batch: Sequence[Claim]) -> list[TaskResult]:
+        [claim] = batch
+        last = await run_unless_stopped(self._stream(claim), claim.dropped)
+        return [last or TaskFailedError("Cancelled.")]
+
+    @abstractmethod
+    async def _start(self, claim: Claim) -> AsyncGenerator[Delta]:
+        """Return the reply's deltas. The last has the ending."""
+
+    async def _stream(self, claim: Claim) -> Delta:
+        async with contextlib.aclosing(await self._start(claim)) as deltas:
+            while not (delta := await anext(deltas)).ending:
+                await self._worker.send_delta(claim, delta)
+            return delta

@@ -14,8 +14,7 @@ from voxfleet_services.engines.factory import open_engine
 from voxfleet_services.llm.detokenizer import ChatDetokenizer, TranscriptReader
 from voxfleet_services.llm.family import LlmFamily
 from voxfleet_services.llm.prompt_builder import PromptBuilder, Rows
-from voxfleet_services.roles.handler import Handler, WorkerContext
-from voxfleet_services.roles.streaming import StreamingHandler
+from voxfleet_services.roles.handler import Handler, StreamingHandler, WorkerContext
 from voxfleet_services.runtime.watchdog import with_watchdog
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.chat import AudioPlaceholder, ChatTask, Turn

@@ -17,8 +17,7 @@ from prometheus_client import Counter
 from voxfleet_services.engines.engine import Engine
 from voxfleet_services.engines.factory import open_engine
 from voxfleet_services.llm.family import SpeechPrompt, SpeechTokenFamily, SpeechTokenModel
-from voxfleet_services.roles.handler import Handler, WorkerContext
-from voxfleet_services.roles.streaming import StreamingHandler
+from voxfleet_services.roles.handler import Handler, StreamingHandler, WorkerContext
 from voxfleet_services.runtime.watchdog import with_watchdog
 from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.errors import TooLongError

@@ -190,7 +190,7 @@ def _observe_batch(stage: ModelStage, batch: Sequence[Claim], in_flight: int) ->
         request_ids = dict.fromkeys(claim.origin.request_id for claim in batch)
         stack.enter_context(RequestContext(",".join(request_ids)).running())
         stack.enter_context(_BATCH_SECONDS.labels(stage.model, stage.role).time())
-        log.debug("running a batch", extra={"facts": {"model": stage.model, "tasks": len(batch)}})
+        log.debug("running a batch", extra={"fields": {"model": stage.model, "tasks": len(batch)}})
         yield
 
 

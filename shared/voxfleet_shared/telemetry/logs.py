@@ -1,4 +1,4 @@
-"""Logging, as text or JSON. Pass structured fields as `extra={"facts": {...}}`."""
+"""Logging, as text or JSON. Pass structured fields as `extra={"fields": {...}}`."""
 
 import json
 import logging
@@ -35,7 +35,7 @@ class _Formatter(logging.Formatter):
         error = record.exc_info[1] if record.exc_info else None
         stack = "\n".join(map(_format_error, reversed(_chain(error, []))))
         ids = {"request_id": RequestContext.current().id, "trace_id": trace_id()}
-        fields = {k: v for k, v in (getattr(record, "facts", {}) | ids).items() if v != ""}
+        fields = {k: v for k, v in (getattr(record, "fields", {}) | ids).items() if v != ""}
         if not self._as_json:
             text = f"{self.formatTime(record, '%H:%M:%S')} {self._process}: {record.getMessage()}"
             text += "".join(f" {name}={value}" for name, value in fields.items())

@@ -92,9 +92,9 @@ class _Exchange:
         span.set_attribute("http.response.status_code", status)
         if status >= 500:
             traces.mark_failed(span, code or str(status))
-        facts = {"status": status, "code": code, "seconds": round(seconds, 3)}
-        facts["caller"] = self.context.caller
-        log.log(_log_level(method, status), "%s %s", method, route, extra={"facts": facts})
+        fields = {"status": status, "code": code, "seconds": round(seconds, 3)}
+        fields["caller"] = self.context.caller
+        log.log(_log_level(method, status), "%s %s", method, route, extra={"fields": fields})
 
     async def _send_with_headers(self, message: Message) -> None:
         if message["type"] in _START_MESSAGES:
