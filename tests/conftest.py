@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import signal
 
@@ -29,7 +30,17 @@ tune_process()  # Models that run inside the tests share the cores too.
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_SLOWEST_GROUPS = ("default-fleet", "chat", "fleet", "jobs", "realtime", "cosyvoice2", "access")
+_FIRST_GROUPS = (
+    "default-fleet",
+    "chat",
+    "fleet",
+    "jobs",
+    "realtime",
+    "access",
+    "bus",
+    "cosyvoice2",
+)
+"""The slowest, and those that mostly wait, so that no core idles at the end of a run."""
 
 
 def _group(item):
@@ -40,13 +51,21 @@ def _group(item):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """In parallel, the slowest groups go first, so that the processes end together."""
     if not config.getoption("loadgroup", False):
         return
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
-    rank = {name: place for place, name in enumerate(_SLOWEST_GROUPS)}
+    rank = {name: place for place, name in enumerate(_FIRST_GROUPS)}
     items.sort(key=lambda item: rank.get(_group(item), len(rank)))
+
+
+def pytest_collection():
+    gc.disable()  # Importing PyTorch and transformers makes many objects, and little garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 collect_ignore = ["clients"]  # They have an environment of their own: make test-clients.

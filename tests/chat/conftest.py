@@ -48,7 +48,7 @@ def llm_fleet(request, tmp_path_factory, checkpoints):
         patient = {"bus": {"worker_wait_s": 600}, "cache_dir": str(folder / "cache")}
         started = serve(folder, config | patient, seconds=1200)
     else:
-        config["models"]["asr"] = {"source": "openai/whisper-tiny", "threads": 1}
+        config["models"]["asr"] = {"source": "openai/whisper-tiny"}
         config["defaults"] = {"transcription": "asr"}
         started = compact_fleet(folder, config)
     with started as running:

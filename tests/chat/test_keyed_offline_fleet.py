@@ -28,7 +28,7 @@ def offline(tmp_path_factory):
         path.unlink()
     models = {"smol": SMOL, "piper": SOURCE, "moss": str(references("moss") / "checkpoint")}
     config = {
-        "models": {name: {"source": source, "threads": 1} for name, source in models.items()},
+        "models": {name: {"source": source} for name, source in models.items()},
         "keys": {name: {"key": key} for name, key in KEYS.items()},
     }
     with pytest.MonkeyPatch.context() as patch:

@@ -19,7 +19,7 @@ def interrupted(fleet, fault, **options):
 
 
 def test_a_sampled_stream_outlives_redis_and_then_its_worker(tmp_path, checkpoints):
-    model = {"source": str(checkpoints["random"]), "dtype": "float32", "threads": 1}
+    model = {"source": str(checkpoints["random"]), "dtype": "float32"}
     config = {"models": {"random": model}, "bus": {"lease_s": 1.2}}
     options = LONG | {"temperature": 0.8, "seed": 7}
     with compact_fleet(tmp_path, config, roles=["decoder", "decoder"]) as fleet:

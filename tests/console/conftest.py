@@ -25,7 +25,7 @@ def fleet(browser, tmp_path_factory):
     }
     roles = ["encoder", "decoder", "vocoder"]
     if (checkpoint := reference.FOLDER / "cosyvoice2" / "checkpoint").is_dir():
-        models["cosy"] = {"source": str(checkpoint), "dtype": "float32", "threads": 1}
+        models["cosy"] = {"source": str(checkpoint), "dtype": "float32"}
         roles.append("speech-tokens")
     with compact_fleet(tmp_path_factory.mktemp("console"), {"models": models}, roles) as running:
         yield running

@@ -23,7 +23,7 @@ def small_fleet(tmp_path_factory):
     }
     if reference.FOLDER.is_dir():
         sources["ultravox"] = reference.FOLDER / "ultravox" / "checkpoint"
-    models = {name: {"source": str(source), "threads": 1} for name, source in sources.items()}
+    models = {name: {"source": str(source)} for name, source in sources.items()}
     for name in models.keys() & {"random", "ultravox"}:
         models[name]["context"] = 256  # Random weights write until it is full.
     with compact_fleet(folder, {"models": models}, ("encoder", "decoder", "vocoder")) as running:

@@ -18,7 +18,7 @@ def call_fleet(tmp_path_factory):
     if reference.FOLDER.is_dir():
         sources["ultravox"] = reference.FOLDER / "ultravox" / "checkpoint"
     config = {
-        "models": {name: {"source": str(source), "threads": 1} for name, source in sources.items()},
+        "models": {name: {"source": str(source)} for name, source in sources.items()},
         "max_sessions": 2,
         "allowed_origins": ["https://App.example/"],
     }

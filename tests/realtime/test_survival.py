@@ -12,7 +12,7 @@ TEXT = " ".join(VARIED[:10])
 
 async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(tmp_path):
     config = {
-        "models": {"piper": {"source": "rhasspy/piper-voices", "threads": 1}},
+        "models": {"piper": {"source": "rhasspy/piper-voices"}},
         "bus": {"lease_s": 1.5, "worker_wait_s": 3, "restart_grace_s": 1},
     }
     with compact_fleet(tmp_path, config, ("vocoder", "vocoder")) as fleet:

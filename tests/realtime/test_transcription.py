@@ -14,8 +14,8 @@ MANUAL = {"input": {"turn_detection": None}}
 PLAIN = [line for line in VARIED if not any(map(str.isdigit, line))]
 
 
-async def test_partial_results_come_during_speech(fleet):
-    async with call(fleet.url, **INTENT) as caller:
+async def test_partial_results_come_during_speech(call_fleet):
+    async with call(call_fleet.url, **INTENT) as caller:
         options = {"model": "gpt-realtime-whisper", "language": "en", "delay": "minimal"}
         session = await caller.update("transcription", audio={"input": {"transcription": options}})
         assert session["audio"]["input"]["turn_detection"] is None
@@ -32,8 +32,8 @@ async def test_partial_results_come_during_speech(fleet):
     assert is_close("".join(event["delta"] for event in deltas), final["transcript"])
 
 
-async def test_each_commit_gets_one_final_in_order_even_if_it_is_silent(fleet):
-    async with call(fleet.url, **INTENT) as caller:
+async def test_each_commit_gets_one_final_in_order_even_if_it_is_silent(call_fleet):
+    async with call(call_fleet.url, **INTENT) as caller:
         include = ["item.input_audio_transcription.logprobs"]
         await caller.update("transcription", audio=MANUAL, include=include)
         for sound in (turn(SENTENCE), quiet(0.05), turn(PLAIN[0])):
@@ -52,20 +52,20 @@ async def test_each_commit_gets_one_final_in_order_even_if_it_is_silent(fleet):
     )
 
 
-async def test_partial_results_are_dropped_before_any_final_is(fleet):
-    before = fleet.metric("voxfleet_partials_dropped_total")
-    async with call(fleet.url, **INTENT) as caller:
+async def test_partial_results_are_dropped_before_any_final_is(call_fleet):
+    before = call_fleet.metric("voxfleet_partials_dropped_total")
+    async with call(call_fleet.url, **INTENT) as caller:
         await caller.update("transcription", audio=MANUAL)
         for text in PLAIN[:8]:  # Much faster than it can be transcribed.
             await caller.play(turn(text))
             await caller.send("input_audio_buffer.commit")
         finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(8)]
     assert is_close(" ".join(final["transcript"] for final in finals), " ".join(PLAIN[:8]))
-    assert fleet.metric("voxfleet_partials_dropped_total") > before
+    assert call_fleet.metric("voxfleet_partials_dropped_total") > before
 
 
-async def test_the_server_finds_each_turn_and_answers_none(fleet):
-    async with call(fleet.url, **INTENT) as caller:
+async def test_the_server_finds_each_turn_and_answers_none(call_fleet):
+    async with call(call_fleet.url, **INTENT) as caller:
         await caller.play(b"".join(map(turn, PLAIN[:3])))
         finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(3)]
         assert "transcription session" in (await refused(caller, "response.create"))["message"]
@@ -75,9 +75,9 @@ async def test_the_server_finds_each_turn_and_answers_none(fleet):
     assert not caller.of("response.created")
 
 
-async def test_a_long_turn_is_transcribed_whole(fleet):
+async def test_a_long_turn_is_transcribed_whole(call_fleet):
     samples = np.concatenate([part for text in PLAIN[:12] for part in (speak(text), silence(0.2))])
-    async with call(fleet.url, **INTENT) as caller:
+    async with call(call_fleet.url, **INTENT) as caller:
         await caller.update("transcription", audio=MANUAL)
         await caller.append(on_the_wire(samples))
         await caller.send("input_audio_buffer.commit")
@@ -86,8 +86,8 @@ async def test_a_long_turn_is_transcribed_whole(fleet):
     assert abs(final["usage"]["seconds"] - len(samples) / 16_000) < 0.5
 
 
-async def test_detection_that_is_turned_on_late_still_reports_the_start(fleet):
-    async with call(fleet.url, **INTENT) as caller:
+async def test_detection_that_is_turned_on_late_still_reports_the_start(call_fleet):
+    async with call(call_fleet.url, **INTENT) as caller:
         await caller.update("transcription", audio=MANUAL)
         await caller.play(turn(SENTENCE))
         detection = {"input": {"turn_detection": {"type": "server_vad", "idle_timeout_ms": 5}}}
@@ -110,9 +110,9 @@ async def commit_g711(gateway, sounds):
         return await caller.next(f"{TRANSCRIPTION}.completed")
 
 
-async def test_a_long_silence_within_a_turn_is_dropped_and_no_word(fleet):
+async def test_a_long_silence_within_a_turn_is_dropped_and_no_word(call_fleet):
     first, last = turn(SENTENCE, "audio/pcmu"), turn(PLAIN[0], "audio/pcmu")
-    final = await commit_g711(fleet, [first, *[b"\xff" * 8000 * 60] * 3, last])
+    final = await commit_g711(call_fleet, [first, *[b"\xff" * 8000 * 60] * 3, last])
     assert is_close(final["transcript"], f"{SENTENCE} {PLAIN[0]}")
     assert final["usage"]["seconds"] < 50
 
@@ -124,21 +124,21 @@ async def test_a_buffer_that_overflows_loses_no_word(call_fleet):
     assert final["usage"]["seconds"] == pytest.approx(23 * 28, abs=0.5)
 
 
-async def test_the_sessions_vad_threshold_also_decides_what_the_model_is_given(fleet):
-    before = fleet.metric("voxfleet_embedding_lookups_total")
-    async with call(fleet.url, **INTENT) as caller:
+async def test_the_sessions_vad_threshold_also_decides_what_the_model_is_given(call_fleet):
+    before = call_fleet.metric("voxfleet_embedding_lookups_total")
+    async with call(call_fleet.url, **INTENT) as caller:
         for threshold in (0.5, 0):
-            assert fleet.metric("voxfleet_embedding_lookups_total") == before
+            assert call_fleet.metric("voxfleet_embedding_lookups_total") == before
             rules = {"type": "server_vad", "threshold": threshold}
             await caller.update("transcription", audio={"input": {"turn_detection": rules}})
             await caller.append(on_the_wire(tone(1)))
             await caller.send("input_audio_buffer.commit")
             await caller.next(f"{TRANSCRIPTION}.completed")
-    assert fleet.metric("voxfleet_embedding_lookups_total") > before
+    assert call_fleet.metric("voxfleet_embedding_lookups_total") > before
 
 
-async def test_every_turn_in_one_long_append_is_transcribed(fleet):
-    async with call(fleet.url, **INTENT) as caller:
+async def test_every_turn_in_one_long_append_is_transcribed(call_fleet):
+    async with call(call_fleet.url, **INTENT) as caller:
         await caller.append(quiet(29) + turn(SENTENCE) + quiet(25) + turn(PLAIN[0]))
         finals = [await caller.next(f"{TRANSCRIPTION}.completed") for _ in range(2)]
     assert is_close(finals[0]["transcript"], SENTENCE)

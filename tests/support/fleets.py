@@ -43,5 +43,8 @@ class CompactFleet(Gateway):
 
 @contextlib.contextmanager
 def compact_fleet(folder, config, roles=("encoder", "decoder")):
+    """Each model has one thread, since thread pools that contend run several times slower."""
+    models = {name: {"threads": 1} | model for name, model in config["models"].items()}
+    own = {"models": models, "cache_dir": str(folder / "cache")}
     with contextlib.ExitStack() as stack:
-        yield CompactFleet(stack, folder, config | {"cache_dir": str(folder / "cache")}, roles)
+        yield CompactFleet(stack, folder, config | own, roles)

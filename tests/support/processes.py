@@ -22,11 +22,11 @@ VOXFLEET = (sys.executable, "-m", "voxfleet")
 
 
 def wait_until(condition: Callable[[], T], seconds: float = 120) -> T:
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - started) > seconds:
             raise TimeoutError(f"still false after {seconds} s: {condition}")
-        time.sleep(0.02)
+        time.sleep(min(0.02 + waited / 20, 0.15))  # Polling takes CPU from what is awaited.
     return result
 
 
