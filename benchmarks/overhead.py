@@ -23,10 +23,10 @@ from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.transcription import DecodingOptions
 
 _CLIP_S, _CLIPS, _ROUNDS = 6, 4, 10
-_LONGEST_S = Settings().max_audio_s
+_MAX_S = Settings().max_audio_s
 _SETTLING_S = 0.05
 """So that neither pays for the other's clearing up."""
-_MOST_SHARE, _MOST_MS = 0.05, 15
+_MAX_SHARE, _MAX_MS = 0.05, 15
 
 
 def run(model: str) -> bool:
@@ -52,7 +52,7 @@ def run(model: str) -> bool:
         direct_ms = statistics.median(direct for _, direct in pairs[_CLIPS:])
         added_ms = statistics.median(served - direct for served, direct in pairs[_CLIPS:])
         heading(f"{model}: the gateway and the bus add {added_ms:.1f} ms", "Through HTTP")
-        most = round(1 + max(_MOST_SHARE, _MOST_MS / direct_ms), 3)
+        most = round(1 + max(_MAX_SHARE, _MAX_MS / direct_ms), 3)
         return row("Milliseconds for a 6 s clip", direct_ms + added_ms, direct_ms, most=most)
 
 
@@ -72,7 +72,7 @@ def _in_one_process(source: str, path: Path) -> tuple[str, float]:
     vad, tower, transcriber = _stages(source)
     started, cutter = time.perf_counter(), VadChunker(30, VadOptions())
     with path.open("rb") as file:
-        recording = Recording(file, path.name, salvage=True, max_seconds=_LONGEST_S)
+        recording = Recording(file, path.name, salvage=True, max_seconds=_MAX_S)
         [block] = recording.blocks(1000 * FRAME_SAMPLES)
     [window] = cutter.feed(block, Vad(vad).probabilities(block)) + cutter.finish()
     [states] = tower.encode([AudioClip(window.normalised_samples())])

@@ -143,7 +143,7 @@ async def _lone_turn(fleet: Fleet, question: Samples, instructions: str) -> Turn
 
 
 async def _many_calls(fleet: Fleet, questions: list[Samples], count: int) -> list[Turn]:
-    """Each caller hears an answer out before asking again. They start spread over one turn."""
+    """Each caller plays the answer before asking again. They start spread over one turn."""
 
     async def converse(number: int) -> list[Turn]:
         await asyncio.sleep(number * 12 / count)

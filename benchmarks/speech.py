@@ -21,7 +21,7 @@ GROWTH_TARGET = 1.25
 SHARE_TARGET = 0.25
 THROUGHPUT_TARGET = 0.9
 
-_LONGEST_CHARACTERS = 100_000
+_MAX_CHARACTERS = 100_000
 
 
 def _times(fleet: Fleet, text: str, to_the_end: bool = True) -> tuple[float, float]:
@@ -61,7 +61,7 @@ def run() -> bool:
                 lambda text=text: [each.audio_int16_bytes for each in peer.synthesize(text)]
             )
             time.sleep(0.3)  # The peer's threads spin for a while.
-            longest, _ = _times(fleet, f"{text} {filler}"[:_LONGEST_CHARACTERS], to_the_end=False)
+            longest, _ = _times(fleet, f"{text} {filler}"[:_MAX_CHARACTERS], to_the_end=False)
             rounds.append((first, whole, direct, longest))
     first, whole, direct, longest = map(statistics.fmean, zip(*rounds[1:], strict=True))
     characters = statistics.fmean(map(len, paragraphs))

@@ -18,9 +18,9 @@ from websockets.sync.client import connect
 from benchmarks.echo_fleet import EchoFleet, echo_fleet
 from benchmarks.limits.cases import BEYOND, CASES, MB, Case, Events, Post
 
-_MOST_WAIT_MS = 250
-_MOST_GROWTH_MB = 500
-_MOST_STEEPNESS = 2
+_MAX_WAIT_MS = 250
+_MAX_GROWTH_MB = 500
+_MAX_STEEPNESS = 2
 """CPU time for each unit at the limit, against that at a tenth of it. Quadratic would be 10."""
 _NOTICEABLE_CPU_S = 0.02
 """Two ticks of the clock that counts it."""
@@ -36,7 +36,7 @@ class Cost:
 
     @property
     def is_bounded(self) -> bool:
-        return self.wait_ms < _MOST_WAIT_MS and self.growth_mb < _MOST_GROWTH_MB
+        return self.wait_ms < _MAX_WAIT_MS and self.growth_mb < _MAX_GROWTH_MB
 
 
 def run(only: str = "") -> bool:
@@ -58,7 +58,7 @@ def _at_limit(fleet: EchoFleet, case: Case) -> bool:
     costs = large, tenth, full = _costs(fleet, map(case.build, sizes))
     steepness = full.cpu_s / case.limit / (max(tenth.cpu_s, _NOTICEABLE_CPU_S) / part)
     surprises = [each.error or "accepted" for each in costs if bool(each.error) != case.refused]
-    met = all(each.is_bounded for each in costs) and steepness <= _MOST_STEEPNESS and not surprises
+    met = all(each.is_bounded for each in costs) and steepness <= _MAX_STEEPNESS and not surprises
     print(
         f"| {case.name} | {case.limit:,} | {large.cpu_s * 1000:.0f} | {full.cpu_s * 1000:.0f} "
         f"| {steepness:.1f} | {max(each.wait_ms for each in costs):.0f} "

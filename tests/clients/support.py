@@ -47,7 +47,7 @@ class Fleet:
             writer.writeframes(sound)
         async with openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="unused") as client:
             return await client.audio.transcriptions.create(
-                file=("heard.wav", file), model="whisper-1", language="en", response_format="text"
+                file=("reply.wav", file), model="whisper-1", language="en", response_format="text"
             )
 
     async def assert_says(self, sound, text):

@@ -20,7 +20,7 @@ from tests.clients.support import INSTRUCTIONS, MAX_TOKENS, QUESTION, REQUEST, T
 
 
 class Reciter(VoiceWorkflowBase):
-    """Keeps what it hears, and answers each turn with the next line."""
+    """Keeps each transcript, and answers each turn with the next line."""
 
     def __init__(self):
         self.transcribed, self._lines = [], iter(TO_READ)

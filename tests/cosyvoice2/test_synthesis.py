@@ -100,7 +100,7 @@ def test_the_first_token_chunk_ends_with_a_chunk(synthesiser, prompt, needed):
     assert synthesiser.first_tokens_needed({"tokens": np.zeros(prompt, np.int32)}) == needed
 
 
-def test_hops_stop_growing_at_four_seconds(synthesiser, first):
+def test_token_chunks_stop_growing_at_four_seconds(synthesiser, first):
     state = first.state | {"offset": np.array(1), "hop_tokens": np.array(100)}
     chunk = model.vocode(synthesiser, voice(), [0] * 104, state, is_last=False, seed=0)
     assert chunk.tokens_needed == 204

@@ -10,6 +10,7 @@ from tests.support.audio import RATE, decode, silence, upload, words
 from tests.support.corpus import character_error_rate, word_error_rate
 from tests.support.needs import recordings
 from tests.support.peer import faster_whisper
+from voxfleet_services.runtime.cpu import usable_cores
 
 pytestmark = [pytest.mark.accuracy, pytest.mark.timeout(1200)]
 
@@ -48,7 +49,8 @@ def test_as_accurate_as_faster_whisper(fleet, peer, name, options, error_rate, m
     rows = recordings(name)
     references = [row["text"] for row in rows]
     ours = [fleet.transcribe(row["audio"], **options).text for row in rows]
-    theirs, _ = peer.transcribe_all([row["audio"] for row in rows], **options)
+    # A worker for each core, since a thread pool that contends with another suite is far slower.
+    theirs, _ = peer.transcribe_all([row["audio"] for row in rows], usable_cores(), **options)
     assert error_rate(references, ours) <= error_rate(references, theirs) + margin
 
 

@@ -127,7 +127,7 @@ def test_it_transcribes(gateway):
     assert words(gateway.transcribe(upload(speak())).text) == words(SENTENCE)
 
 
-def test_it_tells_speakers_apart(gateway):
+def test_it_diarizes(gateway):
     found = gateway.transcribe(upload(speak()), response_format="diarized_json")
     assert {segment.speaker for segment in found.segments} == {"A"}
 
