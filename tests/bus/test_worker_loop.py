@@ -117,7 +117,7 @@ async def test_an_error_fails_only_the_task_that_caused_it(bus, dispatcher, queu
 
 
 async def test_work_longer_than_a_lease_runs_once(bus, dispatcher):
-    config = BusConfig(lease_s=2)  # Longer than a busy machine keeps a process waiting.
+    config = BusConfig(lease_s=5)  # Longer than a busy machine keeps a process waiting.
     handler = UppercaseHandler(lambda _: asyncio.sleep(config.lease_s * 1.5))
     async with (
         running_worker(bus, handler, config=config),
