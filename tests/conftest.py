@@ -81,7 +81,7 @@ def steady_voices(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fleet(tmp_path_factory, steady_voices):
     """`voxfleet serve` with the default profile, for tests that leave it as they found it."""
-    # Tests run two at a time, and thread pools that contend for a core run several times slower.
+    # Tests run in parallel, and thread pools that contend for a core run several times slower.
     one_thread = json.dumps({name: {"threads": 1} for name in load_settings(profile="cpu").models})
     folder = tmp_path_factory.mktemp("fleet")
     with serve(folder, VOXFLEET_MODELS=one_thread, **steady_voices) as running:

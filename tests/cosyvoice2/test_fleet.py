@@ -20,7 +20,6 @@ def fleet(tmp_path_factory):
     model = {
         "source": str(references("cosyvoice2") / "checkpoint"),
         "dtype": "float32",
-        "threads": 1,
         "roles": {"vocoder": {"batch_size": 4}},
     }
     config = {"models": {"cosy": model}, "voices": {"nova": "Me"}, "bus": {"lease_s": 1.2}}

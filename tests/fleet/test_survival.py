@@ -18,6 +18,7 @@ PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     with serve(tmp_path_factory.mktemp("survival"), CONFIG) as running:
+        assert "Traceback" not in running.process.output
         yield running
 
 

@@ -1,12 +1,9 @@
 """Makes recordings: speech by Piper, in any container."""
 
 import functools
-import hashlib
 import io
 import json
-import os
 import re
-from importlib.metadata import version
 from pathlib import Path
 
 import av
@@ -15,12 +12,11 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
+from tests.support.voices import SOURCE
 from voxfleet_gateway.audio.decoding import Recording
 
 RATE = 16_000
 SENTENCE = "The weather was cold, so the children stayed inside and played a game."
-_CACHE = Path(__file__).parents[2] / ".pytest_cache" / "speech"
-_SOURCE = "rhasspy/piper-voices"
 _VOICES = {
     "woman": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     "man": "en/en_US/john/medium/en_US-john-medium.onnx",
@@ -30,7 +26,7 @@ _VOICES = {
 
 @functools.cache
 def _voice(kind):
-    model, config = (hf_hub_download(_SOURCE, _VOICES[kind] + end) for end in ("", ".json"))
+    model, config = (hf_hub_download(SOURCE, _VOICES[kind] + end) for end in ("", ".json"))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # A second thread would spin on a core that a fleet needs.
     session = onnxruntime.InferenceSession(model, options)
@@ -39,21 +35,9 @@ def _voice(kind):
 
 @functools.cache
 def speak(text=SENTENCE, voice="woman"):
-    """Kept on disk between runs, since synthesis is about a tenth of the suite's work."""
-    key = f"{version('piper-tts')} {version('onnxruntime')} {version('av')} {_VOICES[voice]} {text}"
-    path = _CACHE / f"{hashlib.sha256(key.encode()).hexdigest()}.wav"
-    if not path.exists():
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(_synthesise(text, voice))
-        partial.replace(path)
-    return decode(path.read_bytes())
-
-
-def _synthesise(text, voice):
     chunks = list(_voice(voice).synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
     samples = np.concatenate([chunk.audio_float_array for chunk in chunks]) * 0.5
-    return encode(samples, rate=chunks[0].sample_rate)
+    return decode(encode(samples, rate=chunks[0].sample_rate))
 
 
 def silence(seconds):
