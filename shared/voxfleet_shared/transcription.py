@@ -69,6 +69,8 @@ class Word(BusMessage):
     start: float
     end: float
     tokens: tuple[int, ...] = ()
+    probability: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The model's confidence in the word, from 0 to 1, if it reports one."""
 
 
 class Scores(NamedTuple):

@@ -62,7 +62,10 @@ def test_the_recogniser_decides_whether_embeddings_are_taken(model):
 
 async def test_text_without_scores_reaches_every_format_and_storage(bus, redis_server, model):
     def answer(task, exact):
-        words = [Word(text=" Good", start=1, end=1.5), Word(text=" day.", start=1.5, end=2)]
+        words = [
+            Word(text=" Good", start=1, end=1.5, probability=0.75),
+            Word(text=" day.", start=1.5, end=2, probability=0),
+        ]
         return DecodedText(text=" Good day.", language="en", words=words)
 
     fields = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
@@ -79,10 +82,14 @@ async def test_text_without_scores_reaches_every_format_and_storage(bus, redis_s
     assert replies["srt"].count("Good day.") == replies["vtt"].count("Good day.") == 2
     verbose = json.loads(replies["verbose_json"])
     assert [word["word"] for word in verbose["words"]] == text.split()
+    assert [word["probability"] for word in verbose["words"]] == [0.75, 0] * 2
+    assert {json.loads(replies[each])["model"] for each in replies if "json" in each} == {
+        model.name
+    }
     assert [[each[name] for name in Scores._fields] for each in verbose["segments"]] == [
         [0] * 4
     ] * 2
 
     stored = StoredTranscript.model_validate_json(to_stored(transcript).model_dump_json())
     outcome = JobOutcome(status="completed", finished_at=0, duration=transcript.seconds)
-    assert render_all(from_stored(stored, JobKind.TRANSCRIPTION, outcome)) == replies
+    assert render_all(from_stored(stored, JobKind.TRANSCRIPTION, outcome, model.name)) == replies

@@ -29,6 +29,20 @@ def transcript(*passages):
     return Transcript(passages, passages[-1].end, DecodingOptions())
 
 
+def test_a_transcript_names_the_model_that_wrote_the_most_time():
+    def written(model, seconds):
+        window = AudioWindow(0, np.zeros(seconds * 16_000, np.float32), ((0, 30),))
+        hypothesis = Hypothesis(window, DecodedText(text="Hi.", language="en"), model)
+        return to_passage(hypothesis, ChineseScript.SIMPLIFIED, None)
+
+    def named(*passages):
+        return Transcript(passages, 9, DecodingOptions(), request_model="own").model
+
+    assert named() == named(written("", 1)) == "own"
+    assert named(written("", 1), written("", 1), written("other", 3)) == "other"
+    assert named(written("", 2), written("own", 2), written("other", 3)) == "own"
+
+
 def spaced(text):
     return [f" {word}" for word in text.split(" ")]
 

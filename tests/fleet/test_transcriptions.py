@@ -25,7 +25,10 @@ def valid(kind, reply):
 
 
 def test_json(fleet):
-    reply = valid(Transcription, fleet.transcribe(upload(speak())))
+    create = fleet.sdk.audio.transcriptions.with_raw_response.create
+    raw = create(file=upload(speak()), model="whisper-1")
+    reply, resolved = valid(Transcription, raw.parse()), fleet.sdk.models.retrieve("whisper-1")
+    assert reply.model == raw.headers["x-voxfleet-model"] == resolved.alias_of
     assert words(reply.text) == words(SENTENCE)
     assert reply.text == reply.text.strip()
     assert [language.code for language in reply.languages] == ["en"]
@@ -39,7 +42,7 @@ def test_verbose_json_with_word_times(fleet):
     assert reply.duration == pytest.approx(7 + len(speak()) / RATE, abs=0.001)
     assert " ".join(word.word for word in reply.words) == reply.text
     [segment] = reply.segments
-    assert (segment.id, segment.text) == (0, reply.text)
+    assert (segment.id, segment.text, segment.model) == (0, reply.text, reply.model)
     assert segment.start == reply.words[0].start == pytest.approx(7, abs=0.3)
     assert segment.end == reply.words[-1].end == pytest.approx(reply.duration, abs=0.5)
 
@@ -57,6 +60,7 @@ def test_streaming(fleet):
     deltas = [valid(TranscriptionTextDeltaEvent, delta) for delta in deltas]
     done = valid(TranscriptionTextDoneEvent, done)
     assert len(deltas) == 2
+    assert done.model == fleet.sdk.models.retrieve("whisper-1").alias_of
     assert "".join(delta.delta for delta in deltas) == done.text == fleet.transcribe(file).text
     assert sum(len(delta.logprobs) for delta in deltas) == len(done.logprobs) > 10
     assert 0 < deltas[0].progress < deltas[1].progress == pytest.approx(1)

@@ -10,6 +10,7 @@ import shutil
 import socket
 import time
 from http.client import HTTPResponse
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -46,6 +47,14 @@ MEETING = {
     '"words":[[" Hallo.",3.0,3.5,[]]],"scores":[0.0,-0.5,1.0,0.0],"tokens":[7]}],'
     '"languages":["en","de"],"with_logprobs":true}',
     "names.json": '{"speakers":{"A":"Ada"}}',
+}
+TWO_MODELS = MEETING | {
+    "result/transcript.json": '{"passages":['
+    '{"text":"Hi, Al.","start":0.0,"end":1.0,"language":"en",'
+    '"words":[["Hi,",0.0,0.5,[]],[" Al.",0.5,1.0,[]]],"scores":[0.0,0.0,0.0,0.0],'
+    '"probabilities":[0.5,0.0]},'
+    '{"text":" 你好","start":1.0,"end":4.0,"language":"zh",'
+    '"words":[[" 你好",1.0,4.0,[]]],"scores":[0.0,-0.5,1.0,0.0],"model":"备用"}]}',
 }
 SPEECH = {
     "job.json": '{"format":1,"kind":"speech","created_at":1700000001.5,"model":"voice",'
@@ -112,6 +121,7 @@ def test_a_stored_transcript_opens(http, backend, stored):
     assert http.get(f"/v1/jobs/{job}/result").text.startswith("1\n00:00:00,500 --> ")
     body = http.get(f"/v1/jobs/{job}/result?response_format=verbose_json").json()
     assert (body["text"], body["language"]) == ("Good morning. Hallo.", "english")
+    assert [each["model"] for each in (body, *body["segments"])] == ["asr"] * 3
     assert body["logprobs"] == [{"token": "Good", "bytes": list(b"Good"), "logprob": -0.5}]
     assert [
         (each["tokens"], each["avg_logprob"], each["speaker"]) for each in body["segments"]
@@ -121,6 +131,17 @@ def test_a_stored_transcript_opens(http, backend, stored):
     ]
     rewritten = records.to_json(to_stored(load_transcript(backend.jobs.find(job))))
     assert rewritten.decode() == MEETING["result/transcript.json"]
+
+
+def test_a_stored_transcript_keeps_its_models_and_word_probabilities(http, backend, stored):
+    job = stored(TWO_MODELS)
+    result = f"/v1/jobs/{job}/result"
+    body = http.get(f"{result}?response_format=verbose_json&timestamp_granularities[]=word").json()
+    assert [each["model"] for each in (body, *body["segments"])] == ["备用", "asr", "备用"]
+    assert [word.get("probability", "absent") for word in body["words"]] == [0.5, 0, "absent"]
+    assert unquote(http.get(result).headers["x-voxfleet-model"]) == "备用"
+    rewritten = records.to_json(to_stored(load_transcript(backend.jobs.find(job))))
+    assert rewritten.decode() == TWO_MODELS["result/transcript.json"]
 
 
 def test_the_other_stored_jobs_open(http, backend, stored):

@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from voxfleet_gateway.api.responses import WARNINGS_HEADER
+from voxfleet_gateway.api.responses import MODEL_HEADER, WARNINGS_HEADER
 from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.views import JobObject
 from voxfleet_gateway.schemas.errors import ErrorReply
@@ -40,6 +40,7 @@ _HEADERS = {
     "location": "Where to follow the job.",
     "retry-after": "The seconds to wait.",
     "x-request-id": "Names the request in the logs.",
+    MODEL_HEADER: "The model that transcribed the most time, percent-encoded.",
     WARNINGS_HEADER: "The codes of any warnings, with commas between them.",
 }
 _IDEMPOTENCY_KEY = {
@@ -132,6 +133,12 @@ def response(
         content["text/event-stream"] = {"schema": event}
     headers = _headers(WARNINGS_HEADER) if warns else {}
     return {"description": description, "content": content, "headers": headers}
+
+
+def transcript_reply(description: str, *media_types: str, events: Any = None) -> Json:
+    """The `response` of a route that sends a transcript, in any format."""
+    reply = response(description, *TEXT_TYPES, *media_types, warns=True, events=events)
+    return reply | {"headers": reply["headers"] | _headers(MODEL_HEADER)}
 
 
 def _headers(*names: str) -> Json:

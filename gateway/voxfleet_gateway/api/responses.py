@@ -6,6 +6,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from typing import Annotated, Any, BinaryIO, NoReturn, TypeVar
+from urllib.parse import quote
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -28,6 +29,7 @@ from voxfleet_shared.telemetry.context import RequestContext
 
 T = TypeVar("T")
 
+MODEL_HEADER = "x-voxfleet-model"
 WARNINGS_HEADER = "x-voxfleet-warnings"
 
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
@@ -113,6 +115,8 @@ def transcript_response(transcript: Transcript, options: FormatOptions) -> Respo
     body = render(transcript, options)
     kind = "text/vtt" if options.format is TranscriptFormat.VTT else "text/plain"
     response = JSONResponse(body) if isinstance(body, dict) else Response(body, media_type=kind)
+    if model := transcript.model:
+        response.headers[MODEL_HEADER] = quote(model)  # A name may have letters of any script.
     return with_warnings(response, (notice.code for notice in transcript.notices))
 
 

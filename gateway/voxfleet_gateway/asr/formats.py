@@ -14,7 +14,7 @@ from voxfleet_gateway.schemas.notices import warnings_field
 from voxfleet_gateway.schemas.transcription import CueLimits, TranslationForm
 from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability, TokenLogprob
-from voxfleet_shared.transcription import Scores
+from voxfleet_shared.transcription import Scores, Word
 
 _SEEK_PER_SECOND = 100
 
@@ -53,6 +53,7 @@ def summarise(transcript: Transcript) -> wire.TranscriptSummary:
     """The fields that every JSON format has, as does a stream's last event."""
     summary: wire.TranscriptSummary = {
         "text": transcript.text,
+        "model": transcript.model,
         "languages": [{"code": code} for code in transcript.languages],
     }
     if transcript.decoding.with_logprobs:
@@ -93,13 +94,20 @@ def _to_verbose_json(transcript: Transcript, list_words: bool) -> wire.VerboseTr
     words: wire.WithWords = {}
     if list_words:
         words["words"] = [
-            {"word": word.text.strip(), "start": word.start, "end": word.end, **_speaker(passage)}
+            _verbose_word(word, passage)
             for passage in transcript.passages
             for word in passage.words
         ]
     language = language_name(code) if (code := transcript.written_language) else "unknown"
     segments = list(_verbose_segments(transcript))
     return {**_details(transcript), "language": language, "segments": segments, **words}
+
+
+def _verbose_word(word: Word, passage: Passage) -> wire.VerboseWord:
+    timed: wire.VerboseWord = {"word": word.text.strip(), "start": word.start, "end": word.end}
+    if word.probability is not None:
+        timed["probability"] = round(word.probability, 4)
+    return {**timed, **_speaker(passage)}
 
 
 def _details(transcript: Transcript) -> wire.DetailedTranscript:
@@ -134,6 +142,7 @@ def _verbose_segments(transcript: Transcript) -> Iterator[wire.VerboseSegment]:
                 "text": "".join(word.text for word in words),
                 "tokens": [*passage.tokens, *(token for word in words for token in word.tokens)],
                 "language": passage.language,
+                "model": transcript.model_of(passage),
                 "temperature": scores.temperature,
                 "avg_logprob": scores.avg_logprob,
                 "compression_ratio": scores.compression_ratio,

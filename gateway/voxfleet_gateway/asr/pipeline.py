@@ -63,7 +63,8 @@ async def transcribe(
             yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)
     damage = [Notice("damaged_audio", message) for message in source.damage]
     notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
-    yield Transcript(tuple(passages), source.decoded_seconds, request.decoding, notices)
+    seconds = source.decoded_seconds
+    yield Transcript(tuple(passages), seconds, request.decoding, notices, request.model.name)
 
 
 async def transcribe_whole(

@@ -6,7 +6,7 @@ recording's clock, and a transcript is the passages in order, with warnings of a
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
@@ -31,6 +31,8 @@ class Hypothesis:
 
     window: AudioWindow
     result: DecodedText
+    model: str = ""
+    """The name of the model that wrote it. Empty means the request's own."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Passage:
     """The model timed the passage as a whole, and not its words."""
     tokens: tuple[int, ...] = ()
     """The tokens that no word owns."""
+    model: str = ""
+    """As in its hypothesis: empty means the request's own."""
 
     def segments(self) -> Iterable[Sequence[Word]]:
         """The words of each segment. A passage that the model timed as a whole stays whole."""
@@ -78,6 +82,8 @@ class Transcript:
     seconds: float
     decoding: DecodingOptions
     notices: tuple[Notice, ...] = ()
+    request_model: str = ""
+    """The name that the request's `model` resolved to."""
 
     @property
     def text(self) -> str:
@@ -95,16 +101,27 @@ class Transcript:
     @property
     def languages(self) -> list[str]:
         """The languages spoken, the one with the most time first."""
-        seconds: Counter[str] = Counter()
-        for passage in self.passages:
-            seconds.update({passage.language: passage.end - passage.start})
-        return [language for language, _ in seconds.most_common() if language]
+        return self._ranked_by_time(lambda passage: passage.language)
+
+    @property
+    def model(self) -> str:
+        """The model that transcribed the most time, or the request's if there is no text."""
+        return next(iter(self._ranked_by_time(self.model_of)), self.request_model)
+
+    def model_of(self, passage: Passage) -> str:
+        return passage.model or self.request_model
 
     @property
     def written_language(self) -> str | None:
         if self.decoding.capability is Capability.TRANSLATION:
             return "en"
         return next(iter([*self.languages, *self.decoding.languages]), None)
+
+    def _ranked_by_time(self, name_of: Callable[[Passage], str]) -> list[str]:
+        seconds: Counter[str] = Counter()
+        for passage in self.passages:
+            seconds.update({name_of(passage): passage.end - passage.start})
+        return [name for name, _ in seconds.most_common() if name]
 
 
 def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage | None) -> Passage:
@@ -128,7 +145,9 @@ def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage 
         start=round(offset + start, 3),
         end=round(offset + end, 3),
         words=tuple(
-            Word(text=text, start=round(offset + a, 3), end=round(offset + b, 3), tokens=old.tokens)
+            old.model_copy(
+                update={"text": text, "start": round(offset + a, 3), "end": round(offset + b, 3)}
+            )
             for old, text, (a, b) in zip(words, pieces, times, strict=False)
         ),
         speaker=segment.speaker if segment else None,
@@ -137,6 +156,7 @@ def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage 
         scores=result.scores,
         words_estimated=segment is not None,
         tokens=segment.tokens if segment else (),
+        model=hypothesis.model,
     )
 
 
@@ -147,7 +167,8 @@ def join_transcripts(parts: Sequence[Transcript]) -> Transcript:
         for passage in part.passages:
             [text] = _normalise_spaces([passage.text], passages[-1] if passages else None)
             passages.append(replace(passage, text=text))
-    return Transcript(tuple(passages), sum(each.seconds for each in parts), parts[0].decoding)
+    seconds = sum(each.seconds for each in parts)
+    return replace(parts[0], passages=tuple(passages), seconds=seconds, notices=())
 
 
 def respace_after(passage: Passage, previous: Passage | None) -> Passage:

@@ -21,6 +21,10 @@ class StoredPassage(StoredModel):
     """Token, bytes and log probability."""
     tokens: tuple[int, ...] | None = None
     """Set only for a passage that was timed as a whole, whose words' times are estimates."""
+    probabilities: tuple[float | None, ...] = ()
+    """One for each word, or none at all."""
+    model: str = ""
+    """Empty means the job's own."""
 
 
 class StoredTranscript(StoredModel):
@@ -38,7 +42,9 @@ def to_stored(transcript: Transcript) -> StoredTranscript:
     )
 
 
-def from_stored(stored: StoredTranscript, kind: JobKind, outcome: JobOutcome) -> Transcript:
+def from_stored(
+    stored: StoredTranscript, kind: JobKind, outcome: JobOutcome, model: str
+) -> Transcript:
     decoding = DecodingOptions(
         capability=Capability(kind),
         languages=stored.languages,
@@ -47,10 +53,11 @@ def from_stored(stored: StoredTranscript, kind: JobKind, outcome: JobOutcome) ->
     )
     notices = tuple(Notice(each.code or "", each.message) for each in outcome.warnings)
     passages = tuple(map(_from_stored_passage, stored.passages))
-    return Transcript(passages, outcome.duration or 0, decoding, notices)
+    return Transcript(passages, outcome.duration or 0, decoding, notices, model)
 
 
 def _to_stored_passage(passage: Passage) -> StoredPassage:
+    probabilities = tuple(word.probability for word in passage.words)
     return StoredPassage(
         text=passage.text,
         start=passage.start,
@@ -61,19 +68,26 @@ def _to_stored_passage(passage: Passage) -> StoredPassage:
         scores=passage.scores or Scores(),
         logprobs=tuple((each.token, each.bytes, each.logprob) for each in passage.logprobs),
         tokens=passage.tokens if passage.words_estimated else None,
+        probabilities=probabilities if any(each is not None for each in probabilities) else (),
+        model=passage.model,
     )
 
 
 def _from_stored_passage(stored: StoredPassage) -> Passage:
+    probabilities = iter(stored.probabilities)
     return Passage(
         text=stored.text,
         start=stored.start,
         end=stored.end,
-        words=tuple(Word(text=t, start=a, end=b, tokens=ids) for t, a, b, ids in stored.words),
+        words=tuple(
+            Word(text=t, start=a, end=b, tokens=ids, probability=next(probabilities, None))
+            for t, a, b, ids in stored.words
+        ),
         speaker=stored.speaker,
         language=stored.language,
         logprobs=tuple(TokenLogprob(token=t, bytes=b, logprob=p) for t, b, p in stored.logprobs),
         scores=Scores(*stored.scores) if any(stored.scores) else None,
         words_estimated=stored.tokens is not None,
         tokens=stored.tokens or (),
+        model=stored.model,
     )

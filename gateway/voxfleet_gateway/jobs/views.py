@@ -104,7 +104,7 @@ def require_completed(job: Job) -> JobOutcome:
 def load_transcript(job: Job) -> Transcript:
     outcome = require_completed(job)
     stored = records.read(job.result / TRANSCRIPT, StoredTranscript)
-    return from_stored(stored, job.header.kind, outcome)
+    return from_stored(stored, job.header.kind, outcome, job.header.model)
 
 
 def _with_outcome(

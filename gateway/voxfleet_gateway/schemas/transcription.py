@@ -255,6 +255,7 @@ class DurationUsage(TypedDict):
 
 class TranscriptSummary(WithWarnings):
     text: str
+    model: str
     languages: list[LanguageObject]
     logprobs: NotRequired[list[LogprobObject]]
 
@@ -280,6 +281,7 @@ class VerboseSegment(WithSpeaker):
     text: str
     tokens: list[int]
     language: str
+    model: str
     temperature: float
     avg_logprob: float
     compression_ratio: float
@@ -290,6 +292,7 @@ class VerboseWord(WithSpeaker):
     word: str
     start: float
     end: float
+    probability: NotRequired[float]
 
 
 class WithSegments(TypedDict, total=False):

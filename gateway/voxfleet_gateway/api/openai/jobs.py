@@ -17,10 +17,10 @@ from pydantic import BeforeValidator, Field
 from voxfleet_gateway.api.bodies import nest_fields, read_json
 from voxfleet_gateway.api.openapi import (
     AUDIO_TYPES,
-    TEXT_TYPES,
     json_body,
     query_parameters,
     response,
+    transcript_reply,
 )
 from voxfleet_gateway.api.responses import Download, transcript_response, with_warnings
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
@@ -168,7 +168,7 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     openapi_extra=query_parameters(_TranscriptQuery, response_format=_ResultFormat),
     response_model=wire.TranscriptReply,
     responses={
-        200: response("The transcript or the speech", *TEXT_TYPES, *AUDIO_TYPES, warns=True),
+        200: transcript_reply("The transcript or the speech", *AUDIO_TYPES),
         206: response("The part of the speech that a Range header asked for", *AUDIO_TYPES),
     },
 )

@@ -11,7 +11,7 @@ from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.bodies import Upload, read_upload
 from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
-from voxfleet_gateway.api.openapi import JOB_ACCEPTED, TEXT_TYPES, response, upload_body
+from voxfleet_gateway.api.openapi import JOB_ACCEPTED, transcript_reply, upload_body
 from voxfleet_gateway.api.responses import Resources
 from voxfleet_gateway.asr import formats, pipeline
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
@@ -41,7 +41,7 @@ _EMBEDDING_ID = "embedding_id"
     openapi_extra=upload_body(TranscriptionForm, wire.BackgroundField, instead=_EMBEDDING_ID),
     response_model=wire.TranscriptReply,
     responses={
-        200: response("The transcript", *TEXT_TYPES, warns=True, events=wire.TranscriptEvent),
+        200: transcript_reply("The transcript", events=wire.TranscriptEvent),
         202: JOB_ACCEPTED,
     },
 )
@@ -54,7 +54,7 @@ async def create_transcription(request: Request, resources: Resources) -> Respon
     summary="Translate a recording into English text",
     openapi_extra=upload_body(TranslationForm, wire.BackgroundField),
     response_model=wire.TranscriptReply,
-    responses={200: response("The translation", *TEXT_TYPES, warns=True), 202: JOB_ACCEPTED},
+    responses={200: transcript_reply("The translation"), 202: JOB_ACCEPTED},
 )
 async def create_translation(request: Request, resources: Resources) -> Response:
     return await _respond(request, resources, JobKind.TRANSLATION)
