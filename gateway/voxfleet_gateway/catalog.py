@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from voxfleet_shared.aliases import ALIASES
@@ -9,7 +10,7 @@ from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
-from voxfleet_shared.messages import Capability, ModelCard, Role
+from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role
 from voxfleet_shared.validation import describe_unknown
 
 _LOADING_CHECK_S = 0.2
@@ -21,6 +22,19 @@ class ServedModel:
     card: ModelCard
     needs_encoder: bool = True
     """False for a request that brings its own embeddings."""
+    fallback: "ServedModel | None" = None
+    """The model for the languages that this one lacks, if its card asks for one."""
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        """The languages that a request may specify."""
+        others = self.fallback.languages if self.fallback else ()
+        return tuple(dict.fromkeys([*self.card.languages, *others]))
+
+    def for_languages(self, languages: Collection[str]) -> "ServedModel":
+        """The fallback, if this model has none of the `languages` that the audio may be in."""
+        lacks_all = languages and set(languages).isdisjoint(self.card.languages)
+        return self.fallback if self.fallback and lacks_all else self
 
     def stage(self, role: Role) -> ModelStage:
         return ModelStage(self.name, role)
@@ -32,6 +46,7 @@ class Catalog:
         self._registry = registry
         self._last_cards: dict[str, ModelCard] = {}
         """Kept so that names and defaults resolve the same way during an outage."""
+        self._first_needed_fallback: float | None = None
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have announced."""
@@ -151,11 +166,31 @@ class Catalog:
             raise UnavailableError(f"No worker is serving the model '{name}'.", param="model")
         if not card:
             return None
+        hands_on = card.needs_fallback and capability is Capability.TRANSLATION
+        if hands_on and (translator := self.default(capability) or name) != name:
+            return self._find(translator, capability, needs_encoder)
         if not self._supports(card, capability):
             raise self._unsupported_error(name, card, capability)
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
-        return ServedModel(name, card, needs_encoder)
+        fallback = self._fallback() if card.needs_fallback else None
+        if card.needs_fallback and not fallback and self._fallback_may_come():
+            return None
+        return ServedModel(name, card, needs_encoder, fallback)
+
+    def _fallback(self) -> ServedModel | None:
+        """The first model that identifies languages as it transcribes."""
+        for name in self.names():
+            card = self.last_card(name)
+            if card and card.asr is AsrArchitecture.ENCODER_DECODER and len(card.languages) > 1:
+                return ServedModel(name, card)
+        return None
+
+    def _fallback_may_come(self) -> bool:
+        """A fleet's workers announce themselves a moment apart, so the first requests wait."""
+        self._first_needed_fallback = since = self._first_needed_fallback or time.monotonic()
+        is_early = time.monotonic() - since < self._settings.bus.restart_grace_s
+        return is_early and not all(map(self.last_card, self.names()))
 
     def _supports(self, card: ModelCard, capability: Capability) -> bool:
         """Any ASR model can diarize if the fleet has a speaker model."""

@@ -56,6 +56,12 @@ class Tower(BatchedModel, Protocol):
     def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]: ...
 
 
+@runtime_checkable
+class MultiStream(Protocol):
+    streams: int
+    """How many threads may run a batch at once."""
+
+
 class AsrDecoder(BatchedModel, Protocol):
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[AsrDecoderResult]: ...
 

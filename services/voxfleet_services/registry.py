@@ -10,6 +10,7 @@ from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.validation import describe_unknown
 
 _CLASSES = (
+    "parakeet:Parakeet",
     "whisper:Whisper",
     "moss:Moss",
     "ultravox:Ultravox",

@@ -32,6 +32,8 @@ class AsrArchitecture(StrEnum):
 
     ENCODER_DECODER = "encoder-decoder"
     """Whisper's kind: a fixed window in, and one scored text with word times out."""
+    TRANSDUCER = "transducer"
+    """Parakeet's kind: audio of any length in, and words with times and probabilities out."""
     LLM = "llm"
     """A prompted language model, which streams segments."""
 
@@ -89,6 +91,8 @@ class ModelCard(BusMessage):
     """Set if the model transcribes."""
     languages: tuple[str, ...] = ()
     """The languages that a request may specify."""
+    needs_fallback: bool = False
+    """It cannot tell other languages from its own, so an encoder-decoder model backs it up."""
     window_seconds: float = 0
     """The longest audio that it transcribes at once, or clones a voice from."""
     clip_seconds: float = MAX_CLIP_S
@@ -164,7 +168,7 @@ class EncodeTask(Task):
     """Encode the tensor `samples` stored at `audio`, and store the result at `embeddings`.
 
     For a speaker model, `audio` also holds `spans`, [rows, 2] in samples, and each span gives one
-    row.
+    row. For a transducer, they are where the VAD found speech.
     """
 
     audio: str

@@ -4,9 +4,10 @@ Jobs store the decoder's replies in their journals, under keys made from `Decodi
 JSON of these types is a stored format.
 """
 
+import math
 import zlib
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import ConfigDict, Field
 
@@ -94,6 +95,38 @@ class DecodedText(BusMessage):
     @property
     def scores(self) -> Scores | None:
         return None
+
+
+class LanguageSpan(NamedTuple):
+    first_word: int
+    language: str
+    probability: float
+
+
+class TransducerText(DecodedText):
+    """It always has words, each with a probability. Its languages are those of the text."""
+
+    language_spans: tuple[LanguageSpan, ...] = ()
+
+    @property
+    def scores(self) -> Scores:
+        logprob = sum(math.log(word.probability or 1e-30) for word in self.words)
+        tokens = max(1, sum(len(word.tokens) for word in self.words))
+        return Scores(avg_logprob=logprob / tokens, compression_ratio=compression_ratio(self.text))
+
+    def part(self, first: int, stop: int, start_s: float) -> Self:
+        """The words from `first` to `stop`, with their times counted from `start_s`."""
+        words = tuple(
+            word.model_copy(update={"start": word.start - start_s, "end": word.end - start_s})
+            for word in self.words[first:stop]
+        )
+        skipped, kept = (sum(len(it.tokens) for it in each) for each in (self.words[:first], words))
+        return type(self)(
+            text="".join(word.text for word in words),
+            language=self.language,
+            words=words,
+            logprobs=self.logprobs[skipped : skipped + kept],
+        )
 
 
 class DecodingFailure(StrEnum):

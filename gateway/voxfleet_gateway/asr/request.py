@@ -58,6 +58,7 @@ class TranscriptionRequest:
         param = "language" if form.language else "languages"
         given = [form.language] if form.language else form.languages
         tags = [tag for tag in given if tag.strip().lower() != "auto"]
+        languages = language_codes(tags, model.languages, param)
         keywords = tuple(keyword.strip() for keyword in form.keywords if keyword.strip())
         by_words = form.wants_speakers and Capability.DIARIZATION not in card.capabilities
         estimates_words = (form.wants_words or by_words) and not recogniser_for(model).times_words
@@ -71,10 +72,10 @@ class TranscriptionRequest:
                 form.by_channel,
             )
         return cls(
-            model,
+            model.for_languages(languages),
             DecodingOptions(
                 capability=form.capability,
-                languages=language_codes(tags, card.languages, param),
+                languages=languages,
                 prompt=form.prompt,
                 keywords=keywords,
                 temperature=form.temperature,

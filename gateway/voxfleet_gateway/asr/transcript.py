@@ -205,6 +205,7 @@ class GapCause(StrEnum):
     """The values are the codes of warnings."""
 
     MISSED = "speech_missed"
+    UNRECOGNISED = "speech_unrecognised"
     REPETITION = "repetition"
     CUT_OFF = "cut_off"
     BACKGROUND = "background_speech"
@@ -212,6 +213,10 @@ class GapCause(StrEnum):
 
 _GAP_MESSAGES = {
     GapCause.MISSED: "There is speech {}, but the model wrote little or nothing for it.",
+    GapCause.UNRECOGNISED: (
+        "The speech {} is unclear, or in a language that the model lacks, so it has no text. "
+        "A Whisper model in the fleet would transcribe it."
+    ),
     GapCause.REPETITION: (
         "The model kept repeating itself, so the text {} may be wrong or incomplete."
     ),

@@ -5,6 +5,9 @@ import hashlib
 import math
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from voxfleet_gateway.audio.embeddings import EMBEDDINGS_TENSOR, Embeddings
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
@@ -24,8 +27,9 @@ async def embedding_spec(
     clip: Samples | Embeddings,
     exact: bool = True,
     whole: bool = True,
+    spans: NDArray[np.int64] | None = None,
 ) -> TensorSpec:
-    """`exact` and `whole` are those of `EncodeTask`."""
+    """`exact`, `whole` and `spans` are those of `EncodeTask`."""
     if isinstance(clip, Embeddings):
         tensors = {EMBEDDINGS_TENSOR: clip.rows}
         return TensorSpec(
@@ -34,13 +38,14 @@ async def embedding_spec(
     card, stage = model.card, model.stage(Role.ENCODER)
     variants = sorted({each.variant for each in backend.registry.ready(stage)})
     # The API key is hashed in, or a cache hit's speed would reveal what another key has sent.
-    name = await hash_audio(f"{backend.key} {card.weights} {variants} {exact} {whole}", clip)
+    settings = f"{backend.key} {card.weights} {variants} {exact} {whole}"
+    name = await hash_audio(settings if spans is None else f"{settings} {spans.tolist()}", clip)
     seconds = max(len(clip) / SAMPLE_RATE, 0 if whole else card.window_seconds)
     return TensorSpec(
         name,
         math.ceil(seconds * card.tokens_per_second) * card.width * _BYTES_PER_VALUE,
         stage,
-        inputs=lambda: {"samples": clip},
+        inputs=lambda: {"samples": clip} if spans is None else {"samples": clip, "spans": spans},
         task=lambda audio: EncodeTask(audio=audio, embeddings=name, exact=exact, whole=whole),
     )
 

@@ -126,10 +126,11 @@ class LiveTranscriber:
         return transcript
 
     def _with_last_language(self, request: TranscriptionRequest) -> TranscriptionRequest:
-        if self._language not in (request.decoding.languages or request.model.card.languages):
+        if self._language not in (request.decoding.languages or request.model.languages):
             return request
         decoding = request.decoding.model_copy(update={"languages": (self._language,)})
-        return replace(request, decoding=decoding)
+        model = request.model.for_languages(decoding.languages)
+        return replace(request, model=model, decoding=decoding)
 
     async def _emit_final(
         self, speech: UserSpeech, partials: PartialResults, earlier: asyncio.Task[None] | None

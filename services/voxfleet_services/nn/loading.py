@@ -53,22 +53,32 @@ def load_network(
     if not runtime.on_cpu:
         # cuDNN's attention compiles a kernel for each new length. The other fused kernels do not.
         torch.backends.cuda.enable_cudnn_sdp(False)
-    with torch.device("meta"):
-        network = build()
-    shapes = {prefix + name: tensor.shape for name, tensor in network.state_dict().items()}
     precision = torch.float32 if dtype == "int8" else getattr(torch, dtype)
-    weights = {
-        name.removeprefix(prefix): tensor.to(runtime.device, precision, copy=True)
-        for name, tensor in checkpoint.tensors(shapes).items()
-    }
-    network.load_state_dict(weights, assign=True)
-    network.eval().requires_grad_(False)
+    network = read_network(
+        build, checkpoint, prefix, lambda it: it.to(runtime.device, precision, copy=True)
+    )
     if dtype == "int8":
         quantize_feed_forward(network)
     if runtime.on_cpu:  # An encoder's pass takes seconds there, so each layer counts as a step.
         for layer in getattr(network, "layers", ()):
             layer.register_forward_pre_hook(lambda *_: runtime.between_steps())
     return network
+
+
+def read_network(
+    build: Callable[[], N],
+    checkpoint: Checkpoint,
+    prefix: str,
+    convert: Callable[[Tensor], Tensor] = Tensor.float,
+) -> N:
+    """Unless `convert` copies them, the weights stay mapped from their file."""
+    with torch.device("meta"):
+        network = build()
+    shapes = {prefix + name: tensor.shape for name, tensor in network.state_dict().items()}
+    stored = checkpoint.tensors(shapes)
+    weights = {name.removeprefix(prefix): convert(tensor) for name, tensor in stored.items()}
+    network.load_state_dict(weights, assign=True)
+    return network.eval().requires_grad_(False)
 
 
 def _require_device(runtime: Runtime) -> None:

@@ -3,12 +3,14 @@
 from voxfleet_gateway.asr.recognisers.base import Recogniser
 from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser
 from voxfleet_gateway.asr.recognisers.llm import LlmRecogniser
+from voxfleet_gateway.asr.recognisers.transducer import TransducerRecogniser
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import AsrArchitecture
 
 RECOGNISERS: dict[AsrArchitecture, Recogniser] = {
     AsrArchitecture.ENCODER_DECODER: EncoderDecoderRecogniser(),
+    AsrArchitecture.TRANSDUCER: TransducerRecogniser(),
     AsrArchitecture.LLM: LlmRecogniser(),
 }
 

@@ -5,13 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import numpy as np
 from prometheus_client import Counter
 from pydantic import TypeAdapter
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.transcript import Gap, Hypothesis
-from voxfleet_gateway.audio.vad import VadOptions
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import embedding_spec
 from voxfleet_gateway.backend.tensor_cache import TensorCache
@@ -74,13 +75,22 @@ class AsrClient:
         return chain_prefetched((work(window) async for window in windows), concurrency)
 
     async def decode(
-        self, window: AudioWindow, decoding: DecodingOptions, kind: TypeAdapter[T], exact: bool
+        self,
+        window: AudioWindow,
+        decoding: DecodingOptions,
+        kind: TypeAdapter[T],
+        exact: bool,
+        with_spans: bool = False,
     ) -> T:
-        """For a decoder that replies once. `exact` forbids any shortcut in the encoder."""
+        """For a decoder that replies once. `exact` forbids any shortcut in the encoder.
+
+        `with_spans` tells the encoder where the speech is.
+        """
 
         async def run() -> T:
             clip = window.embeddings or window.normalised_samples()
-            spec = await embedding_spec(self.backend, self.model, clip, exact, whole=False)
+            spans = np.array(window.phrases) * FRAME_SAMPLES if with_spans else None
+            spec = await embedding_spec(self.backend, self.model, clip, exact, False, spans)
             cache = TensorCache(self.backend, [spec], self.priority)
             task = transcribe_task(window, spec.name, decoding)
             return await cache.run(self.model.stage(Role.DECODER), task, kind)

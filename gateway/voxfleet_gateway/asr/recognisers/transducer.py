@@ -1,0 +1,227 @@
+"""The recogniser for Parakeet's architecture, with a fallback model for other languages.
+
+Given a language that it does not know, a transducer writes nothing, or gibberish that it is unsure
+of. Identifying the language of all audio first would take as long as transcribing it. So only the
+phrases with such signs go to the fallback, whose text is kept if it shows the language wrong.
+"""
+
+import itertools
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
+from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
+from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser
+from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
+from voxfleet_gateway.audio.vad import VadOptions
+from voxfleet_shared.concurrency import gather_or_cancel
+from voxfleet_shared.text import scripts_of
+from voxfleet_shared.transcription import (
+    DecodingOptions,
+    LanguageSpan,
+    ScoredText,
+    TransducerText,
+    Word,
+)
+
+Result = Hypothesis | Gap
+
+# Doubt is in nats. Known languages mostly cost under 0.1 a token, and gibberish over 0.5.
+_NATS_PER_TOKEN = 0.2
+_GIBBERISH_NATS_PER_TOKEN = 0.5
+_NATS_PER_UNWRITTEN_S = 4
+_MIN_DOUBT = 3
+"""For part of a window. A hard name seldom reaches it."""
+_WORD_MARGIN_S = 0.3
+_MIN_TRUSTED_S = 1.5
+"""Less speech than this between two doubtful parts may be gibberish that happened to fit."""
+_SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
+_LIKELY, _VERY_LIKELY = 0.5, 0.8
+_REPLY = TypeAdapter(TransducerText)
+
+
+class TransducerRecogniser:
+    times_words = True
+    takes_embeddings = False
+
+    def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
+        return VadChunker(window_seconds, vad or VadOptions())
+
+    def transcribe(
+        self, client: AsrClient, windows: AsyncIterator[AudioWindow], decoding: DecodingOptions
+    ) -> AsyncGenerator[Result]:
+        router = _Router(client, decoding)
+
+        async def decode(window: AudioWindow) -> AsyncIterator[Result]:
+            for result in await router.decode(window):
+                yield result
+
+        return client.map_windows(decode, windows)
+
+
+@dataclass(frozen=True)
+class _Router:
+    client: AsrClient
+    decoding: DecodingOptions
+
+    async def decode(self, window: AudioWindow) -> list[Result]:
+        text = await self.client.decode(window, self.decoding, _REPLY, exact=False, with_spans=True)
+        parts = split_by_doubt(window, text.words)
+        if len(parts) == 1:
+            [(_, is_doubtful)] = parts
+            if is_doubtful or not all(map(self._is_settled, text.language_spans)):
+                return await self._settle(window, text)
+        elif any(
+            await gather_or_cancel(
+                self._is_wrong(part, _within(text, window, part)) for part, doubt in parts if doubt
+            )
+        ):
+            # Alone, a part is not drawn towards the language of the others.
+            FALLBACKS.labels("split").inc()
+            return list(itertools.chain(*await gather_or_cancel(self.decode(p) for p, _ in parts)))
+        return _by_language(window, text)
+
+    def _is_settled(self, span: LanguageSpan) -> bool:
+        is_expected = span.language in (self.decoding.languages or [span.language])
+        return is_expected and span.probability >= _LIKELY
+
+    async def _is_wrong(self, window: AudioWindow, text: TransducerText) -> bool:
+        if not self.client.model.fallback:
+            return not text.words or _is_gibberish(text.words)
+        return self._overrules(await self._second_opinion(window), window, text)
+
+    async def _settle(self, window: AudioWindow, text: TransducerText) -> list[Result]:
+        """Choose between the two models' texts for the whole window."""
+        if not self.client.model.fallback:
+            if _is_gibberish(text.words) and window.speech_seconds >= MIN_GAP_S:
+                return [Gap.over(window, GapCause.UNRECOGNISED)]
+            return _by_language(window, text)
+        opinion = await self._second_opinion(window)
+        languages = [each.language for each in _texts(opinion)]
+        if self._overrules(opinion, window, text):
+            if self.decoding.languages and not set(languages) <= set(self.decoding.languages):
+                return await self._fall_back(window, self.decoding)
+            return opinion
+        if languages and len(text.language_spans) == 1 and not self.decoding.languages:
+            [span] = text.language_spans
+            if span.probability < _LIKELY and languages[0] in self.client.model.card.languages:
+                spans = (span._replace(language=languages[0]),)  # Too few words to tell by.
+                text = text.model_copy(update={"language_spans": spans})
+        return _by_language(window, text)
+
+    def _overrules(self, opinion: list[Result], window: AudioWindow, text: TransducerText) -> bool:
+        texts, own = _texts(opinion), self.client.model.card.languages
+        if not text.words:
+            return any(not each.failure or each.language not in own for each in texts)
+        seconds = window.speech_seconds
+        needed = np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
+        if _is_gibberish(text.words) and seconds >= _SHORT_SPEECH_S:
+            needed /= 2
+        likely = [each for each in texts if each.language_probability >= needed]
+        written = "".join(each.text for each in likely if not each.failure)
+        return (
+            any(each.language not in own for each in likely)
+            or (bool(written) and _script(written) != _script(text.text))
+            or (
+                _unwritten_seconds(window, text.words).sum() >= 1
+                and len(written) > 2 * len(text.text)
+            )
+        )
+
+    async def _second_opinion(self, window: AudioWindow) -> list[Result]:
+        """A caller's language would hide that the speech is in another, so it is left out."""
+        FALLBACKS.labels("model").inc()
+        expects_other = set(self.decoding.languages) - set(self.client.model.card.languages)
+        free = self.decoding.model_copy(update={"languages": ()})
+        return await self._fall_back(window, self.decoding if expects_other else free)
+
+    async def _fall_back(self, window: AudioWindow, decoding: DecodingOptions) -> list[Result]:
+        async def only() -> AsyncIterator[AudioWindow]:
+            yield window
+
+        model = self.client.model.fallback
+        assert model
+        client = replace(self.client, model=model)
+        return [
+            replace(each, model=model.name) if isinstance(each, Hypothesis) else each
+            async for each in EncoderDecoderRecogniser().transcribe(client, only(), decoding)
+        ]
+
+
+def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[AudioWindow, bool]]:
+    """Split off each run of phrases with too few words, or words that the model is unsure of."""
+    phrases = np.array(window.phrase_seconds)
+    doubt = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words)
+    cuts = (phrases[:-1, 1] + phrases[1:, 0]) / 2
+    for word in words:
+        doubt[np.searchsorted(cuts, (word.start + word.end) / 2)] += _excess_nats(word)
+    is_doubtful = np.zeros(len(phrases), bool)
+    for first, stop in _runs(doubt > 0):
+        is_doubtful[first:stop] = doubt[first:stop].sum() >= _MIN_DOUBT
+    if not is_doubtful.any():
+        return [(window, bool(doubt.sum() > 0))]
+    for first, stop in _runs(~is_doubtful):
+        is_brief = np.diff(phrases[first:stop]).sum() < _MIN_TRUSTED_S
+        is_doubtful[first:stop] = is_brief and doubt[first:stop].sum() > -1
+    changes = (np.flatnonzero(np.diff(is_doubtful)) + 1).tolist()
+    return list(zip(window.split_before(changes), is_doubtful[[0, *changes]].tolist(), strict=True))
+
+
+def _runs(flags: np.ndarray) -> list[list[int]]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    runs: list[list[int]] = edges.reshape(-1, 2).tolist()
+    return runs
+
+
+def _excess_nats(word: Word, allowed: float = _NATS_PER_TOKEN) -> float:
+    return -math.log(word.probability or 1e-30) - allowed * len(word.tokens)
+
+
+def _is_gibberish(words: Sequence[Word]) -> bool:
+    return sum(_excess_nats(word, _GIBBERISH_NATS_PER_TOKEN) for word in words) > 0
+
+
+def _unwritten_seconds(window: AudioWindow, words: Sequence[Word]) -> np.ndarray:
+    """How much of each phrase is far from any word."""
+    starts = np.array([0, *(word.end + _WORD_MARGIN_S for word in words)])
+    ends = np.array([*(word.start - _WORD_MARGIN_S for word in words), window.seconds])
+    phrases = np.array(window.phrase_seconds)
+    overlaps = np.minimum(phrases[:, 1:], ends) - np.maximum(phrases[:, :1], starts)
+    seconds: np.ndarray = overlaps.clip(min=0).sum(axis=1)
+    return seconds
+
+
+def _texts(results: Sequence[Result]) -> list[ScoredText]:
+    texts = (each.result for each in results if isinstance(each, Hypothesis))
+    return [each for each in texts if isinstance(each, ScoredText) and each.text.strip()]
+
+
+def _script(text: str) -> list[str]:
+    return [script for script, _ in scripts_of(text).most_common(1)]
+
+
+def _within(text: TransducerText, window: AudioWindow, part: AudioWindow) -> TransducerText:
+    """The words of a `window`'s text that lie in a `part` of it, on that part's clock."""
+    offset = part.start_seconds - window.start_seconds
+    middles = [(word.start + word.end) / 2 for word in text.words]
+    first, stop = np.searchsorted(middles, (offset, offset + part.seconds))
+    return text.part(first, stop, offset)
+
+
+def _by_language(window: AudioWindow, text: TransducerText) -> list[Result]:
+    """One hypothesis for each span of a language, and a gap if there was speech but no text."""
+    if not text.words:
+        return [Gap.over(window, GapCause.MISSED)] * (window.speech_seconds >= MIN_GAP_S)
+    spans, words = text.language_spans, text.words
+    firsts = [span.first_word for span in spans]
+    cuts = [(words[at - 1].end + words[at].start) / 2 for at in firsts[1:]]
+    parts = [window.between(*it) for it in itertools.pairwise([0, *cuts, window.seconds + 1])]
+    results: list[Result] = []
+    for span, stop, part in zip(spans, [*firsts[1:], len(words)], parts, strict=True):
+        own = text.part(span.first_word, stop, part.start_seconds - window.start_seconds)
+        results.append(Hypothesis(part, own.model_copy(update={"language": span.language})))
+    return results

@@ -1,0 +1,164 @@
+"""Exports a PyTorch network to ONNX with int8 weights, for ONNX Runtime's kernels on any CPU.
+
+The result is for `ExportedNetwork`. Export in a process of its own, through `export_once`.
+"""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+# AVX2 adds pairs of products in 16 bits, so one factor must lose a bit. Weights suffer less.
+_MAX_WEIGHT = 63
+_MAX_INPUT, _ZERO_POINT = 127, 128
+_DOMAIN, _LAYER = "voxfleet", "Layer"
+
+Inputs = Mapping[str, tuple[Tensor, Sequence[int]]]
+"""By name, an example of each input and the axes whose length varies. Those must be over 1."""
+
+
+class Int8Linear(nn.Module):
+    """Stands in for a linear layer during export. Its weights have a scale for each output.
+
+    Inputs are quantised as they come, with one scale for all. `per_row` gives each row its own,
+    which is slower, but keeps a row from depending on the others in its batch, or on an outlier.
+    """
+
+    weight: Tensor
+    scales: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, per_row: bool = False) -> None:
+        super().__init__()
+        weight = weight.detach().flatten(1).float()
+        scales = weight.abs().amax(1).clamp(min=1e-12) / _MAX_WEIGHT
+        quantised = (weight / scales[:, None]).round_().to(torch.int8)
+        self.register_buffer("weight", quantised.T.contiguous())
+        self.register_buffer("scales", scales)
+        self.bias, self._per_row = bias, per_row
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._per_row:
+            return self._multiply("DynamicQuantizeMatMul", x, self.scales, None, self.bias)
+        scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-12) / _MAX_INPUT
+        one, zero_point = torch.tensor(1.0), torch.tensor(_ZERO_POINT, dtype=torch.uint8)
+        quantised = torch.onnx.ops.symbolic(
+            "QuantizeLinear", (x / scale, one, zero_point), dtype=torch.uint8, shape=x.shape
+        )
+        product = self._multiply("MatMulIntegerToFloat", quantised, one, self.scales, zero_point)
+        return product * scale if self.bias is None else product * scale + self.bias
+
+    def _multiply(self, operator: str, x: Tensor, *others: Tensor | None) -> Tensor:
+        return torch.onnx.ops.symbolic(
+            f"com.microsoft::{operator}",
+            (x, self.weight, *others),
+            dtype=torch.float32,
+            shape=(*x.shape[:-1], len(self.scales)),
+            version=1,
+        )
+
+
+def export(
+    network: nn.Module,
+    inputs: Inputs,
+    path: Path,
+    layers: nn.ModuleList | None = None,
+    layer_inputs: Inputs | None = None,
+) -> None:
+    """`layers` are alike, and each returns the shape of its first input.
+
+    Tracing is slow, so only one of them is traced, with `layer_inputs`, and the graph calls it as
+    a function of each one's weights. They are of no further use afterwards.
+    """
+    functions = []
+    if layers and layer_inputs:
+        weights = {name: (tensor, ()) for name, tensor in layers[0].state_dict().items()}
+        graph = _trace(_LayerFunction(layers[0]), {**layer_inputs, **weights}).graph
+        while graph.initializers:  # A function can have only constants.
+            value = graph.initializers.pop(next(iter(graph.initializers)))
+            constant = ir.node("Constant", [], {"value": value.const_value}, outputs=[value])
+            graph.insert_before(graph[0], constant)
+        functions.append(ir.Function(_DOMAIN, _LAYER, graph=graph, attributes=()))
+        for index, layer in enumerate(layers):
+            layers[index] = _LayerCall(layer)
+    model = _trace(network, inputs)
+    for function in functions:
+        model.functions[function.identifier()] = function
+        model.opset_imports.update(function.opset_imports)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        ir.save(model, unpacked := Path(scratch, "model.onnx"), external_data="weights")
+        _save_packed(unpacked, path)
+
+
+class _LayerFunction(nn.Module):
+    """A layer that takes its weights as further inputs."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self._hidden = (layer,)  # As a submodule, its weights would be exported too.
+        self._names = list(layer.state_dict())
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        inputs, weights = tensors[: -len(self._names)], tensors[-len(self._names) :]
+        named = dict(zip(self._names, weights, strict=True))
+        output: Tensor = torch.func.functional_call(self._hidden[0], named, inputs)
+        return output
+
+
+class _LayerCall(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        for index, tensor in enumerate(layer.state_dict().values()):
+            self.register_buffer(str(index), tensor)
+
+    def forward(self, x: Tensor, *others: Tensor | None) -> Tensor:
+        inputs = (x, *(each for each in others if each is not None), *self.buffers())
+        operator = f"{_DOMAIN}::{_LAYER}"
+        return torch.onnx.ops.symbolic(operator, inputs, dtype=x.dtype, shape=x.shape, version=1)
+
+
+class _Positional(nn.Module):
+    """Gives every network one signature, since dynamic shapes must mirror it."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: list[Tensor]) -> object:
+        return self.network(*inputs)
+
+
+def _trace(network: nn.Module, inputs: Inputs) -> ir.Model:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists optional packages.
+    examples = [example for example, _ in inputs.values()]
+    shapes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _, axes in inputs.values()]
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of its own internals.
+        program = torch.onnx.export(
+            _Positional(network).eval(),
+            (examples,),
+            dynamic_shapes=(shapes,),
+            input_names=list(inputs),
+            optimize=False,  # ONNX Runtime does.
+            verbose=False,
+        )
+    assert program
+    return program.model
+
+
+def _save_packed(source: Path, path: Path) -> None:
+    """Store the weights as the kernels read them too, so that sessions map them and share them."""
+    options = onnxruntime.SessionOptions()
+    # The highest level would tie the graph to this processor.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    weights = path.with_suffix(".weights").name
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", weights
+    )
+    options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
+    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
