@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.enhancement import level_speech
 from voxfleet_gateway.audio.samples import Samples, frame_rms, normalise_gain
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Span, VadOptions, find_speech
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -65,7 +66,8 @@ class AudioWindow:
         return [(self.start_seconds + a, self.start_seconds + b) for a, b in self.phrase_seconds]
 
     def normalised_samples(self) -> Samples:
-        return np.ascontiguousarray(normalise_gain(self.samples))
+        levelled = level_speech(self.samples, self.phrases, FRAME_SAMPLES)
+        return np.ascontiguousarray(normalise_gain(levelled))
 
     def between(self, start_s: float, end_s: float) -> "AudioWindow":
         """The part between two times from the window's start."""
