@@ -14,6 +14,7 @@ from benchmarks import (
     speech,
     transcription,
 )
+from benchmarks.transcription import default_model
 from benchmarks.transcription.comparison import CASES
 from benchmarks.transcription.plot import plot
 from voxfleet_services.runtime.cpu import usable_cores
@@ -29,6 +30,8 @@ def main() -> int:
         met += [each.met for each in outcomes]
         if asked.plot:
             plot(outcomes, processor, asked.plot)
+    if sections := [name for name in default_model.SECTIONS if only in name]:
+        met.append(default_model.run(sections, asked.clips, asked.every_setting))
     others = {
         "overhead": lambda: overhead.run(model),
         "chat transformers": lambda: chat.run_embedded(chat_model),
@@ -50,6 +53,12 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
+    parser.add_argument("--clips", type=int, help="recordings from each folder, in the asr cases")
+    parser.add_argument(
+        "--every-setting",
+        action="store_true",
+        help="in the asr cases, try the peers' slower settings too",
+    )
     parser.add_argument("--length", type=float, default=150, help="seconds in the short recording")
     parser.add_argument("--plot", type=Path, help="draw the transcription cases in this picture")
     return parser.parse_args()

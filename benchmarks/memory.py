@@ -19,12 +19,14 @@ class Sample:
     at: float
     gateway_mb: float
     fleet_mb: float
+    workers_mb: float
 
 
 @contextlib.contextmanager
 def watching(fleet: Fleet) -> Iterator[list[Sample]]:
     processes = [psutil.Process(fleet.process.popen.pid), *fleet.process.descendants()]
     [gateway] = [each for each in processes if "gateway" in each.cmdline()]
+    workers = [each for each in processes if "worker" in each.cmdline()]
     samples: list[Sample] = []
     over = threading.Event()
 
@@ -32,7 +34,10 @@ def watching(fleet: Fleet) -> Iterator[list[Sample]]:
         while True:
             is_last = over.wait(_EVERY_S)
             sizes = {each: each.memory_info().rss / _MB for each in processes}
-            samples.append(Sample(time.perf_counter(), sizes[gateway], sum(sizes.values())))
+            workers_mb = sum(sizes[each] for each in workers)
+            samples.append(
+                Sample(time.perf_counter(), sizes[gateway], sum(sizes.values()), workers_mb)
+            )
             if is_last:
                 return
 

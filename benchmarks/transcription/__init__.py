@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.transcription.comparison import (
     FASTER_WHISPER,
@@ -21,6 +22,9 @@ from tests.support import corpus
 from tests.support.peer import faster_whisper
 from tests.support.processes import Fleet, serve
 
+_START_S = 900
+"""A first start downloads and converts the models."""
+
 
 def run(default_model: str, cases: Sequence[Case]) -> list[Outcome]:
     corpus.require()
@@ -28,10 +32,14 @@ def run(default_model: str, cases: Sequence[Case]) -> list[Outcome]:
     return [outcome for model, own in groups for outcome in _run_model(model, list(own))]
 
 
+def uncached_fleet(model: str) -> contextlib.AbstractContextManager[Fleet]:
+    return uncached({"models": {"asr": {"source": model, "device": "cpu"}}})
+
+
 @contextlib.contextmanager
-def uncached_fleet(model: str) -> Iterator[Fleet]:
-    config = {"models": {"asr": {"source": model, "device": "cpu"}}, "bus": {"cache_mb": 0}}
-    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config) as fleet:
+def uncached(config: dict[str, Any]) -> Iterator[Fleet]:
+    config = config | {"bus": {"cache_mb": 0}}
+    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config, _START_S) as fleet:
         yield fleet
         hits = fleet.metric("voxfleet_embedding_lookups_total", result="hit")
         redone = fleet.metric("voxfleet_windows_redone_total")

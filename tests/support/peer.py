@@ -1,50 +1,76 @@
-"""faster-whisper with the same weights: int8, greedy, on every core.
+"""Other libraries to compare with, and the usual one: faster-whisper, int8, greedy, on every core.
 
-It gets a process of its own, with no other runtime's threads beside it, and is timed inside it.
+A peer gets a process of its own, with no other runtime's threads beside it, and is timed there.
 """
 
 import contextlib
 import functools
 import gc
+import json
 import multiprocessing
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime.cpu import tune_allocator, usable_cores
 from voxfleet_shared.config import ModelConfig, Settings
 
+T = TypeVar("T")
+R = TypeVar("R")
 
-class FasterWhisper:
-    def __init__(self, process: ProcessPoolExecutor, folder: Path) -> None:
-        self._process = process
-        self._folder = folder
+Transcribe = Callable[..., tuple[list[str], float]]
+"""Takes the converted model's folder, the recordings, a number of workers, and its own options."""
+
+
+class Peer:
+    def __init__(self, process: ProcessPoolExecutor, transcribe: Transcribe, folder: Path) -> None:
+        self._submit = functools.partial(process.submit, transcribe, folder)
 
     def transcribe_all(
         self, paths: Sequence[Path], workers: int = 1, **options: Any
     ) -> tuple[list[str], float]:
         """The texts, and the seconds that they took. `workers` divide the cores among them."""
-        return self._process.submit(_transcribe, self._folder, paths, workers, options).result()
+        return self._submit(paths, workers, **options).result()
 
 
 @contextlib.contextmanager
-def faster_whisper(source: str) -> Iterator[FasterWhisper]:
+def start_peer(
+    source: str, convert: Callable[[Path, Path], None], transcribe: Transcribe
+) -> Iterator[Peer]:
+    """`convert` reads the checkpoint in one folder, and fills another, which is cached."""
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as converter:
-        folder = converter.submit(_converted, source).result()
+        folder = converter.submit(_converted, source, convert).result()
     with ProcessPoolExecutor(1, spawn, tune_allocator) as process:
-        yield FasterWhisper(process, folder)
+        yield Peer(process, transcribe, folder)
 
 
-def _converted(source: str) -> Path:
+def faster_whisper(source: str) -> contextlib.AbstractContextManager[Peer]:
+    return start_peer(source, _to_ctranslate2, _transcribe)
+
+
+def timed_map(work: Callable[[T], R], items: Sequence[T], threads: int) -> tuple[list[R], float]:
+    with ThreadPoolExecutor(threads) as pool:
+        started = time.perf_counter()
+        return list(pool.map(work, items)), time.perf_counter() - started
+
+
+def _converted(source: str, convert: Callable[[Path, Path], None]) -> Path:
+    checkpoint = locate(ModelConfig(source=[source]), Settings().cache_dir).checkpoint
+    return checkpoint.derived("peer", functools.partial(convert, checkpoint.folder))
+
+
+def _to_ctranslate2(source: Path, folder: Path) -> None:
     from ctranslate2.converters import TransformersConverter
 
-    checkpoint = locate(ModelConfig(source=[source]), Settings().cache_dir).checkpoint
-    converter = TransformersConverter(str(checkpoint.folder), copy_files=["tokenizer.json"])
-    return checkpoint.derived("peer", lambda to: converter.convert(str(to), force=True))
+    converter = TransformersConverter(str(source), copy_files=["tokenizer.json"])
+    converter.convert(str(folder), quantization="int8", force=True)
+    # faster-whisper otherwise assumes 80 mel bins, and the large models have 128.
+    mels = json.loads((source / "config.json").read_bytes())["num_mel_bins"]
+    (folder / "preprocessor_config.json").write_text(json.dumps({"feature_size": mels}))
 
 
 @functools.cache
@@ -58,7 +84,7 @@ def _model(folder: Path, workers: int) -> Any:
 
 
 def _transcribe(
-    folder: Path, paths: Sequence[Path], workers: int, options: dict[str, Any]
+    folder: Path, paths: Sequence[Path], workers: int, **options: Any
 ) -> tuple[list[str], float]:
     from faster_whisper import BatchedInferencePipeline
 
@@ -69,6 +95,4 @@ def _transcribe(
     model = _model(folder, workers)
     model = BatchedInferencePipeline(model) if "batch_size" in options else model
     gc.freeze()  # It collects after each file, and should not pay for what we have imported.
-    with ThreadPoolExecutor(workers) as pool:
-        started = time.perf_counter()
-        return list(pool.map(text_of, paths)), time.perf_counter() - started
+    return timed_map(text_of, paths, workers)
