@@ -5,6 +5,7 @@ JSON of these types is a stored format.
 """
 
 import math
+import re
 import zlib
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -21,6 +22,9 @@ COMPRESSION_RATIO_THRESHOLD = 2.4
 # Ordinary speech makes 12 to 30 bytes of text a second, depending on its script.
 _MIN_BYTES_PER_SECOND = 6
 _MIN_SPARSE_S = 3
+# Digits, symbols, and letters that are spelt out.
+_READ_AS_A_WORD = re.compile(r"[\d$€£¥%°+=@&]|[A-Z](?![a-z])")
+_BYTES_PER_WORD = 5
 
 
 def compression_ratio(text: str) -> float:
@@ -28,8 +32,13 @@ def compression_ratio(text: str) -> float:
     return len(data) / len(zlib.compress(data))
 
 
+def spoken_length(text: str) -> int:
+    """Roughly how many bytes the text would take with its figures written as words."""
+    return len(_READ_AS_A_WORD.sub("_" * _BYTES_PER_WORD, text).encode())
+
+
 def is_sparse(text: str, speech_seconds: float) -> bool:
-    too_few = len(text.encode()) < speech_seconds * _MIN_BYTES_PER_SECOND
+    too_few = spoken_length(text) < speech_seconds * _MIN_BYTES_PER_SECOND
     return too_few and speech_seconds > _MIN_SPARSE_S
 
 
@@ -152,6 +161,8 @@ class ScoredText(DecodedText):
     """Speech that has next to no text."""
     approximate: bool = False
     """The encoder took its fast path, so an exact pass may do better."""
+    other_language: bool = Field(default=False, exclude_if=lambda value: not value)
+    """In a translation, the speech is clearly in none of the languages that were given."""
 
     @property
     def scores(self) -> Scores:

@@ -108,6 +108,18 @@ async def test_a_short_uncertain_window_keeps_the_language_before_it(bus, redis_
     assert await text_of(bus, redis_server, answer, *parts) == "English English"
 
 
+async def test_an_uncertain_language_is_kept_if_its_text_is_far_better(bus, redis_server):
+    def answer(task, exact):
+        if task.decoding.languages == ("en",):
+            return {"text": "nonsense", "avg_logprob": -0.9}
+        if task.seconds > 7:
+            return {"text": "English"}
+        return {"text": "Deutsch", "language": "de", "language_probability": 0.4}
+
+    parts = audio.speak(), audio.speak(), audio.silence(5), audio.speak()
+    assert await text_of(bus, redis_server, answer, *parts) == "English Deutsch"
+
+
 async def test_a_certain_language_is_kept_however_poorly_it_is_transcribed(bus, redis_server):
     def answer(task, exact):
         if task.seconds < 7 or task.decoding.languages == ("en",):

@@ -83,6 +83,11 @@ def test_a_prompt_or_keywords_set_the_spelling(fleet, hint):
     assert "Jaxon" in fleet.transcribe(file, **hint).text
 
 
+def test_a_prompt_that_matches_the_speech_loses_no_words(fleet):
+    reply = fleet.transcribe(upload(speak()), prompt="The weather was cold, so the children")
+    assert words(reply.text) == words(SENTENCE)
+
+
 def test_the_longest_prompt_leaves_room_for_text_and_logprobs(fleet):
     prompt = " ".join(f"Item {number} was fine." for number in range(300))
     reply = fleet.transcribe(upload(speak()), prompt=prompt, include=["logprobs"])
@@ -109,6 +114,12 @@ def test_translations(fleet):
     reply = valid(Translation, create(file=upload(speak()), model="whisper-1"))
     verbose = create(file=upload(speak()), model="whisper-1", response_format="verbose_json")
     assert words(reply.text) == words(valid(TranslationVerbose, verbose).text) == words(SENTENCE)
+
+
+def test_a_translation_warns_if_its_language_is_not_the_one_spoken(fleet):
+    fields = {"model": "whisper-1", "language": "de"}
+    reply = fleet.http.post("/v1/audio/translations", data=fields, files={"file": upload(speak())})
+    assert [each["code"] for each in reply.json()["warnings"]] == ["language_ignored"]
 
 
 def test_json_with_base64_audio(fleet):

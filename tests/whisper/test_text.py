@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from voxfleet_services.families.whisper import failures
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.decoder import DecodingResult
+from voxfleet_services.families.whisper.language import DetectedLanguage
+from voxfleet_services.families.whisper.prompting import merge_prompted, unheard_words
 from voxfleet_services.families.whisper.timing import group_into_words
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_shared.errors import InvalidRequestError
@@ -96,6 +98,7 @@ def test_only_what_could_fit_is_tokenised(tokenizer, monkeypatch, unit):
         ("An ordinary sentence that takes five seconds to", 100, -0.3, DecodingFailure.REPETITION),
         ("round and " * 20, 40, -0.1, DecodingFailure.REPETITION),
         ("An ordinary", 2, -0.3, DecodingFailure.SPARSE),
+        ("$2.4 million, call 555-0142.", 12, -0.3, None),
     ],
 )
 def test_repetition_and_cut_off_text_are_failures(text, token_count, logprob, failure):
@@ -118,6 +121,52 @@ def test_a_skipped_sentence_is_found():
     start, end = failures.find_skipped(spoken(0, 9) + spoken(9, 9), task)
     assert 2 < start <= 4
     assert 7.5 < end < 10
+
+
+def test_a_number_is_not_taken_for_skipped_speech():
+    task = TranscribeTask(embeddings="", seconds=4, phrases=((0, 4),))
+    assert failures.find_skipped([Word(text=" 555-0142", start=0, end=4)], task) is None
+
+
+@pytest.mark.parametrize(
+    ("plain", "prompted", "expected"),
+    [
+        ("Let me see how I begin.", "How I begin.", None),
+        ("So old that she fell.", "So old. So old that she fell.", None),
+        ("Detain him on some pretext now.", "I'm not sure if he is able now.", None),
+        ("Who saw him.", "The princess who saw him.", None),
+        ("", "Jaxon.", None),
+        ("Then at last I met Jackson.", "I met Jaxon.", "Then at last I met Jaxon."),
+        ("I use cube control daily.", "I use kubectl daily.", "I use kubectl daily."),
+        ("It is twenty five thousand four.", "It is 25,004.", "It is 25,004."),
+        ("I think so.", "I, um, think so.", "I, um, think so."),
+        ("Ovo je moja nova kuća.", "Ово је моја нова кућа.", "Ово је моја нова кућа."),
+    ],
+)
+def test_a_prompt_changes_how_words_are_written_but_not_which(tokenizer, plain, prompted, expected):
+    heard, written = (timed_words(tokenizer, it and f" {it}") for it in (plain, prompted))
+    merged = merge_prompted(heard, written, "Um, the princess and Jaxon use kubectl.")
+    assert "".join(word.text for word in merged).strip() == (expected or plain)
+
+
+def test_a_prompt_is_reduced_to_the_words_that_were_not_heard():
+    assert unheard_words(" I met Jackson, today.", "I met Jaxon and Jaxon today") == "Jaxon, and."
+
+
+@pytest.mark.parametrize(
+    ("own", "english", "is_english"),
+    [
+        (-1.05, -0.47, True),
+        (None, -0.4, True),
+        (-1, None, True),
+        (-0.3, None, False),
+        (-0.5, -0.5, False),
+    ],
+)
+def test_a_doubtful_language_must_score_as_well_as_english(own, english, is_english):
+    detected = DetectedLanguage("de", 0.56, english_probability=0.36)
+    assert detected.may_be_english
+    assert bool(detected.as_english(own, english)) is is_english
 
 
 def test_repetition_is_trimmed_to_one_copy():

@@ -209,6 +209,7 @@ class GapCause(StrEnum):
     REPETITION = "repetition"
     CUT_OFF = "cut_off"
     BACKGROUND = "background_speech"
+    OTHER_LANGUAGE = "language_ignored"
 
 
 _GAP_MESSAGES = {
@@ -222,6 +223,10 @@ _GAP_MESSAGES = {
     ),
     GapCause.CUT_OFF: "The model ran out of tokens, so the text {} is incomplete.",
     GapCause.BACKGROUND: "The speech {} is far fainter than the rest, so its text has no speaker.",
+    GapCause.OTHER_LANGUAGE: (
+        "The speech {} does not sound like the language given. A translation is always into "
+        "English, and `language` names the language that is spoken."
+    ),
 }
 
 

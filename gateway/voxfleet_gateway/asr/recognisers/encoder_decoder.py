@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
+from voxfleet_gateway.asr.names import NameSpellings
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
@@ -22,6 +23,7 @@ from voxfleet_shared.transcription import (
     DecodingOptions,
     LanguageChanges,
     ScoredText,
+    spoken_length,
 )
 
 _FALLBACK_TEMPERATURES = (0.4, 0.8)
@@ -32,6 +34,7 @@ _MIN_RECOVERED_BYTES = 8
 _SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
 _LIKELY, _CERTAIN = 0.5, 0.9
 _FLUENT_LOGPROB = -0.5
+_DECISIVE_LOGPROB_GAIN = 0.5
 _REPLY: TypeAdapter[ScoredText | LanguageChanges] = TypeAdapter(ScoredText | LanguageChanges)
 
 
@@ -51,15 +54,17 @@ class EncoderDecoderRecogniser:
             for attempt in await decoder.decode(window):
                 yield attempt
 
-        language = None
+        language, names = None, NameSpellings(" ".join([decoding.prompt, *decoding.keywords]))
         async with contextlib.aclosing(client.map_windows(decode, windows)) as attempts:
             async for attempt in attempts:
                 if attempt.language_is_likely and attempt.result.text.strip():
                     language = attempt.result.language
                 for final in await decoder.recheck_language(attempt, language):
-                    yield final
+                    yield replace(final, result=names.respell(final.result))
                     if gap := final.gap():
                         yield gap
+                    if decoding.languages and final.result.other_language:
+                        yield Gap.over(final.window, GapCause.OTHER_LANGUAGE)
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ class _FallbackDecoder:
         decoder = replace(self, splits_left=self.splits_left - 1)
         parts = await decoder._decode_parts(windows, result.language)
         # Parts have less context, so they must make up for it with words that were missing.
-        gained = sum(len(part.result.text.encode()) for part in parts) - len(result.text.encode())
+        gained = sum(spoken_length(each.result.text) for each in parts) - spoken_length(result.text)
         if repeats or gained >= _MIN_RECOVERED_BYTES:
             return parts
         if any(part.gap() for part in parts):
@@ -138,8 +143,10 @@ class _FallbackDecoder:
             return [attempt]
         FALLBACKS.labels("language").inc()
         redone = await _FallbackDecoder(self.client, self._only_in(language)).decode(attempt.window)
-        worse = all(each.result.avg_logprob < result.avg_logprob for each in redone)
-        return [attempt] if attempt.language_is_likely and worse else redone
+        gain = result.avg_logprob - max(each.result.avg_logprob for each in redone)
+        can_judge = attempt.window.speech_seconds >= _SHORT_SPEECH_S and not result.failure
+        is_better = attempt.language_is_likely and gain > 0
+        return [attempt] if is_better or (can_judge and gain > _DECISIVE_LOGPROB_GAIN) else redone
 
     async def _split_by_language(
         self, window: AudioWindow, changes: LanguageChanges

@@ -18,6 +18,7 @@ from voxfleet_shared.transcription import (
     Word,
     compression_ratio,
     is_sparse,
+    spoken_length,
 )
 
 # The first two are the thresholds that Whisper's authors chose.
@@ -48,7 +49,7 @@ def find_skipped(words: Sequence[Word], task: TranscribeTask) -> Interval | None
     step_s = 0.1
     moments = np.concatenate([np.arange(start, end, step_s) for start, end in task.phrases])
     edges = [0.0, *(word.start for word in words[1:]), task.seconds]
-    text_bytes = np.interp(moments, edges, np.cumsum([0, *(len(w.text.encode()) for w in words)]))
+    text_bytes = np.interp(moments, edges, np.cumsum([0, *(spoken_length(w.text) for w in words)]))
     span = round(_SKIP_S / step_s)
     sparse = np.flatnonzero(text_bytes[span:] - text_bytes[:-span] < _SKIP_BYTES)
     return (moments[sparse[0]], moments[sparse[-1] + span]) if len(sparse) else None
@@ -59,10 +60,14 @@ def is_silent(result: DecodingResult) -> bool:
     return unsure and result.no_speech_prob > _NO_SPEECH_THRESHOLD
 
 
+def repeats(text: str, result: DecodingResult, budget: int) -> bool:
+    return len(result.tokens) >= budget or compression_ratio(text) > COMPRESSION_RATIO_THRESHOLD
+
+
 def find_failure(
     text: str, result: DecodingResult, budget: int, task: TranscribeTask
 ) -> DecodingFailure | None:
-    if len(result.tokens) >= budget or compression_ratio(text) > COMPRESSION_RATIO_THRESHOLD:
+    if repeats(text, result, budget):
         return DecodingFailure.REPETITION
     if is_sparse(text, task.speech_seconds):
         return DecodingFailure.SPARSE

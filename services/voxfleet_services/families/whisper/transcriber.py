@@ -7,7 +7,7 @@ words are the same in every format.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from voxfleet_services.families.whisper.decoders.conversion import convert_decod
 from voxfleet_services.families.whisper.decoders.decoder import Decoder, DecodingResult
 from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
 from voxfleet_services.families.whisper.language import DetectedLanguage, detect_language
+from voxfleet_services.families.whisper.prompting import merge_prompted, unheard_words
 from voxfleet_services.families.whisper.timing import group_into_words
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
@@ -27,6 +28,7 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import (
+    DecodingOptions,
     LanguageChanges,
     ScoredText,
     TranscribeTask,
@@ -44,12 +46,21 @@ class _DecodingTask:
     """The encoder states, in the decoder's own form."""
     approximate: bool
     detection: DetectedLanguage
-    previous_text: list[int]
-    sot_sequence: list[int]
-    max_tokens: int
+    previous_text: list[int] = field(default_factory=list)
+    sot_sequence: list[int] = field(default_factory=list)
+    max_tokens: int = 0
     """As many as the decoder has positions for."""
-    budget: int
+    budget: int = 0
     """As many as are generated at first."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    item: _DecodingTask
+    result: DecodingResult
+    tokens: list[int]
+    """The result's text tokens."""
+    repeats: bool
 
 
 class WhisperTranscriber:
@@ -75,25 +86,26 @@ class WhisperTranscriber:
         self.transcribe([EncodedWindow(task, {"states": states})])
 
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[AsrDecoderResult]:
-        items = [self._prepare(window) for window in windows]
-        texts: dict[_DecodingTask, ScoredText] = {}
-        batches: dict[tuple[int, float], list[_DecodingTask]] = defaultdict(list)
-        for item in items:
-            if not item.detection.changes:
-                batches[len(item.previous_text), item.task.decoding.temperature].append(item)
-        for group in batches.values():
-            texts |= zip(group, map(self._finish, group, self._generate(group)), strict=True)
+        prompts = [self._tokenizer.previous_text(window.task.decoding) for window in windows]
+        items = dict(enumerate(map(self._prepare, windows)))
+        best = self._decode({n: item for n, item in items.items() if not item.detection.changes})
+        in_doubt = {n: items[n] for n in best if items[n].detection.may_be_english}
+        in_english = {n: self._conditioned(item, "en", []) for n, item in in_doubt.items()}
+        for n, english in self._decode(in_english).items():
+            best[n] = self._choose_language(best[n], english)
+        best |= self._apply_prompts(best, prompts)
         return [
-            texts.get(item)
-            or LanguageChanges(
+            self._finish(best[n].item, best[n].result)
+            if n in best
+            else LanguageChanges(
                 before_phrases=item.detection.changes, main_language=item.detection.language
             )
-            for item in items
+            for n, item in items.items()
         ]
 
     def _prepare(self, window: EncodedWindow) -> _DecodingTask:
+        """The task of decoding a window without its prompt."""
         task, repeats = window.task, window.embeddings.get("repeats")
-        previous_text = self._tokenizer.previous_text(task.decoding)
         states = window.embeddings["states"].astype(np.float32, copy=False)
         if not np.isfinite(states).all():
             raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
@@ -102,13 +114,27 @@ class WhisperTranscriber:
         loaded = self._decoder.load_states(states, repeats)
         known, length = self._tokenizer.languages, self._config.max_source_positions
         detection = detect_language(self._decoder, loaded, task, known, length)
-        sot_sequence = self._tokenizer.sot_sequence(task.decoding, detection.language)
+        item = _DecodingTask(task, loaded, approximate, detection)
+        return self._conditioned(item, detection.language, [])
+
+    def _conditioned(self, item: _DecodingTask, language: str, prompt: list[int]) -> _DecodingTask:
+        sot_sequence = self._tokenizer.sot_sequence(item.task.decoding, language)
         # Alignment needs two more positions, for <|notimestamps|> and <|endoftext|>.
-        max_tokens = self._config.max_target_positions - len(previous_text) - len(sot_sequence) - 2
-        budget = min(max_tokens, failures.token_budget(task.seconds))
-        return _DecodingTask(
-            task, loaded, approximate, detection, previous_text, sot_sequence, max_tokens, budget
+        room = self._config.max_target_positions - len(prompt) - len(sot_sequence) - 2
+        budget = min(room, failures.token_budget(item.task.seconds))
+        return replace(
+            item, previous_text=prompt, sot_sequence=sot_sequence, max_tokens=room, budget=budget
         )
+
+    def _decode(self, items: dict[int, _DecodingTask]) -> dict[int, _Candidate]:
+        batches: dict[tuple[int, float], list[int]] = defaultdict(list)
+        for n, item in items.items():
+            batches[len(item.previous_text), item.task.decoding.temperature].append(n)
+        return {
+            n: self._complete(items[n], result)
+            for batch in batches.values()
+            for n, result in zip(batch, self._generate([items[n] for n in batch]), strict=True)
+        }
 
     def _generate(self, items: Sequence[_DecodingTask]) -> list[DecodingResult]:
         return self._decoder.generate(
@@ -118,19 +144,69 @@ class WhisperTranscriber:
             items[0].task.decoding.temperature,
         )
 
-    def _finish(self, item: _DecodingTask, result: DecodingResult) -> ScoredText:
+    def _complete(self, item: _DecodingTask, result: DecodingResult) -> _Candidate:
+        """Decode again with more room, if the text ran out of tokens without repeating itself."""
         so_far = result.tokens[: item.budget]
         ran_out = len(so_far) == item.budget < item.max_tokens
         if ran_out and failures.trim_repetition(so_far) == so_far:
             item = replace(item, budget=item.max_tokens)
             [result] = self._generate([item])
+        tokens = [token for token in result.tokens[: item.budget] if token < self._tokenizer.eot]
+        text = self._text(tokens)
+        return _Candidate(item, result, tokens, failures.repeats(text, result, item.budget))
+
+    def _choose_language(self, detected: _Candidate, english: _Candidate) -> _Candidate:
+        scores = (None if it.repeats else it.result.avg_logprob for it in (detected, english))
+        found = detected.item.detection.as_english(*scores)
+        return replace(english, item=replace(english.item, detection=found)) if found else detected
+
+    def _apply_prompts(
+        self, plain: dict[int, _Candidate], prompts: Sequence[list[int]]
+    ) -> dict[int, _Candidate]:
+        def decode(prompts: dict[int, list[int]]) -> dict[int, _Candidate]:
+            items = {n: plain[n].item for n, prompt in prompts.items() if prompt}
+            return self._decode(
+                {
+                    n: self._conditioned(it, it.detection.language, prompts[n])
+                    for n, it in items.items()
+                }
+            )
+
+        audible = {n: prompts[n] for n in plain if not failures.is_silent(plain[n].result)}
+        merged, reduced = {}, {}
+        for n, prompted in decode(audible).items():
+            merged[n] = self._merge(plain[n], prompted)
+            if merged[n] is not prompted:  # The words that were restored have yet to be respelt.
+                words = unheard_words(self._text(merged[n].tokens), self._text(prompts[n][1:]))
+                reduced[n] = self._tokenizer.previous_text(DecodingOptions(prompt=words))
+        return merged | {n: self._merge(merged[n], again) for n, again in decode(reduced).items()}
+
+    def _merge(self, plain: _Candidate, prompted: _Candidate) -> _Candidate:
+        if prompted.repeats or failures.is_silent(prompted.result):
+            return plain
+        if plain.repeats:
+            return prompted
+        heard, written = (
+            group_into_words(tokens, self._token_bytes(tokens), range(len(tokens) + 1))
+            for tokens in (plain.tokens, prompted.tokens)
+        )
+        prompt = self._text(prompted.item.previous_text[1:])
+        tokens = [token for word in merge_prompted(heard, written, prompt) for token in word.tokens]
+        if tokens == prompted.tokens:
+            return prompted
+        if len(tokens) >= plain.item.max_tokens:
+            return plain
+        item = replace(plain.item, budget=plain.item.max_tokens)
+        return _Candidate(item, replace(plain.result, tokens=tokens), tokens, repeats=False)
+
+    def _finish(self, item: _DecodingTask, result: DecodingResult) -> ScoredText:
         generated = [] if failures.is_silent(result) else result.tokens[: item.budget]
         tokens = [token for token in generated if token < self._tokenizer.eot]
-        text = self._tokenizer.to_bytes(tokens).decode(errors="ignore")
+        text = self._text(tokens)
         failure = failures.find_failure(text, result, item.budget, item.task)
         if len(generated) == item.budget:
             tokens = failures.trim_repetition(tokens)
-            text = self._tokenizer.to_bytes(tokens).decode(errors="ignore")
+            text = self._text(tokens)
         decoding, has_text = item.task.decoding, bool(text.strip())
         # Checked whether or not times are wanted, or the text would depend on the format.
         checked = has_text and failures.could_skip(item.task)
@@ -148,6 +224,7 @@ class WhisperTranscriber:
             failure=failure,
             skipped=failures.find_skipped(words, item.task) if checked else None,
             approximate=item.approximate,
+            other_language=item.detection.is_contradicted,
         )
 
     def _words(self, item: _DecodingTask, tokens: list[int]) -> list[Word]:
@@ -166,6 +243,9 @@ class WhisperTranscriber:
             )
             for data, probability in zip(self._token_bytes(tokens), probabilities, strict=True)
         )
+
+    def _text(self, tokens: list[int]) -> str:
+        return self._tokenizer.to_bytes(tokens).decode(errors="ignore")
 
     def _token_bytes(self, tokens: list[int]) -> list[bytes]:
         return [self._tokenizer.to_bytes([token]) for token in tokens]

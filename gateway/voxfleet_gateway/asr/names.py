@@ -1,0 +1,83 @@
+"""Keeps each name's spelling the same through an English recording.
+
+Windows are decoded in parallel, so the model does not see how it spelt a name before. Only whole
+names that sound the same are respelt, since there the audio cannot have decided the spelling.
+"""
+
+import re
+from collections import Counter, defaultdict
+from typing import TypeVar
+
+from voxfleet_shared.transcription import DecodedText
+
+T = TypeVar("T", bound=DecodedText)
+
+_TITLE = r"(?:Mr|Mrs|Ms|Dr|St)\. "
+_WORD = rf"(?!{_TITLE})[A-Z][a-z]+\b"
+_NAME = re.compile(rf"\b(?:{_TITLE})?{_WORD}(?: {_WORD})*")
+_MID_SENTENCE = re.compile(r"[\w,;] ")
+_SAME_SOUND = (
+    (r"ph", "f"),
+    (r"ck|c(?=[alortu]|\b)", "k"),
+    (r"(?<=[^aeiou ]{2})(?:ie|ey)\b", "y"),  # Not Marie and Mary.
+    (r"(?<=[^aeiou ])y(?=\w)", "i"),
+    (r"(?<=a)h\b", ""),
+    (r"([^aeiou])\1", r"\1"),
+    (r"(w|[lrw][dkmnpt]|(?:ee|oo)[dklmnprt])e\b", r"\1"),  # Not Jane and Jan.
+)
+
+
+class NameSpellings:
+    """Counts the spellings of one recording. It holds no more names than the transcript does."""
+
+    def __init__(self, hints: str) -> None:
+        """The spellings in `hints` are the caller's, and are never changed."""
+        self._given = set(re.findall(r"\w+", hints))
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def respell(self, result: T) -> T:
+        """Give each name its commonest spelling so far, or in a tie its first."""
+        if result.language != "en":
+            return result
+        names = [(match, _sound(match[0])) for match in _find_names(result.text)]
+        for match, sound in names:
+            self._counts[sound][match[0]] += 1
+        changes: list[tuple[int, str, str]] = []
+        for match, sound in names:
+            [(usual, _)] = self._counts[sound].most_common(1)
+            for old, new in zip(re.finditer(r"\S+", match[0]), usual.split(), strict=True):
+                if old[0] != new and old[0] not in self._given:
+                    changes.append((match.start() + old.start(), old[0], new))
+        if not changes:
+            return result
+        words, offset = [], 0
+        for word in result.words:
+            words.append(word.model_copy(update={"text": _apply(changes, word.text, offset)}))
+            offset += len(word.text)
+        return result.model_copy(
+            update={"text": _apply(changes, result.text, 0), "words": tuple(words)}
+        )
+
+
+def _find_names(text: str) -> list[re.Match[str]]:
+    """A lone capital at the start of a sentence may be any word."""
+    return [
+        match
+        for match in _NAME.finditer(text)
+        if " " in match[0] or _MID_SENTENCE.fullmatch(text[: match.start()][-2:])
+    ]
+
+
+def _sound(name: str) -> str:
+    name = name.lower()
+    for pattern, replacement in _SAME_SOUND:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _apply(changes: list[tuple[int, str, str]], text: str, offset: int) -> str:
+    """`text` starts at `offset` in the text whose positions the changes give."""
+    for position, old, new in reversed(changes):
+        if (at := position - offset) >= 0 and text.startswith(old, at):
+            text = text[:at] + new + text[at + len(old) :]
+    return text
