@@ -1,13 +1,16 @@
 """Recordings that are damaged, or far longer than their size suggests."""
 
 import io
+import itertools
 
+import av
 import numpy as np
 import pytest
 
 from tests.support.audio import RATE, encode, tone
 from voxfleet_gateway.audio.container import AudioTrack
 from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.samples import to_frame
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 FORMATS = [
@@ -37,10 +40,39 @@ def test_an_intact_file_is_measured_and_has_no_damage(kind, codec):
     assert recording.damage == []
 
 
-def test_concatenated_files_are_not_damaged():
-    recording = open_recording(encode(tone(3), "mp3", "libmp3lame") * 2)
-    assert len(read(recording)) / RATE == pytest.approx(6, abs=0.3)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        *zip(FORMATS, FORMATS, strict=True),
+        *itertools.permutations([*FORMATS[:3], ("ogg", "libopus")], 2),
+        (("ogg", "libopus"), ("ogg", "flac")),
+    ],
+)
+def test_concatenated_files_are_read_in_turn(first, second):
+    mono = encode(tone(2, 48_000) / 3, *second, 48_000)
+    recording = open_recording(encode([tone(2)] * 2, *first) + mono)
+    samples = read(recording)
+    assert len(samples) / RATE == pytest.approx(4, abs=0.2)
+    assert samples[-RATE:].std() == pytest.approx(samples[:RATE].std() / 3, rel=0.1)
     assert recording.damage == []
+
+
+def test_concatenated_wavs_are_measured_even_without_sizes():
+    data = bytearray(encode(tone(1)))
+    for at in (4, data.index(b"data") + 4):
+        data[at : at + 4] = b"\xff" * 4
+    recording = open_recording(bytes(data) * 3 + encode([tone(1)] * 2))
+    assert (recording.stated_seconds, recording.channel_count) == (pytest.approx(4), 2)
+    assert np.allclose(read(recording), np.tile(tone(1), 4), atol=1e-3)
+    with pytest.raises(InvalidRequestError, match="over 10,000 headers"):
+        open_recording(bytes(data[:100]) * 10_001)
+
+
+def test_tags_between_and_after_concatenated_files_are_not_damage():
+    picture = np.random.default_rng(0).bytes(2**14)
+    tag = b"ID3\3\0\0\0\1\0\0" + picture
+    recording = open_recording((tag + encode(tone(2), "mp3", "libmp3lame")) * 2 + tag)
+    assert (len(read(recording)), recording.damage) == (4 * RATE, [])
 
 
 @pytest.mark.parametrize(("kind", "codec"), FORMATS[:4])
@@ -63,13 +95,49 @@ def test_reading_goes_on_past_damage(kind, codec):
     assert "damaged or missing at" in recording.damage[0]
 
 
-def test_an_unsupported_codec_change_ends_a_recording_but_refuses_a_clip():
-    data = encode(tone(3), "ogg", "libopus") + encode(tone(3), "ogg", "flac")
+@pytest.mark.parametrize(("kind", "codec"), FORMATS[:4])
+def test_a_truncated_file_is_reported_among_concatenated_ones(kind, codec):
+    data = encode(tone(6), kind, codec)
+    first, last = (
+        open_recording(data[: len(data) // 2] + data),
+        open_recording(data + data[: len(data) // 2]),
+    )
+    assert 8 < len(read(first)) / RATE == len(read(last)) / RATE < 9.1
+    assert ["damaged or missing" in each for each in first.damage] == [True]
+    assert ["cut short" in each for each in last.damage] == [True]
+
+
+def test_an_unreadable_second_file_damages_a_recording_but_refuses_a_clip():
+    data = encode(tone(3), "mp4", "aac") + encode(tone(3), "mp4", "aac")[:2000]
     recording = open_recording(data)
     assert len(read(recording)) / RATE == pytest.approx(3, abs=0.1)
     assert "3 s" in recording.damage[0]
-    with pytest.raises(InvalidRequestError, match="cannot be read after 3 s"):
+    with pytest.raises(InvalidRequestError, match="could not be decoded"):
         read(Recording(io.BytesIO(data)))
+
+
+def test_samples_beyond_the_end_that_a_header_declares_are_reported():
+    data = encode(tone(3))
+    padded, longer = open_recording(data + bytes(20_000)), open_recording(data + data[100:])
+    assert len(read(padded)) == len(read(longer)) == 3 * RATE
+    assert (padded.damage, "more follows" in longer.damage[0]) == ([], True)
+
+
+def test_only_a_truncated_video_is_cut_short_when_its_audio_starts_late_and_ends_early():
+    output = io.BytesIO()
+    with av.open(output, "w", format="matroska") as file:
+        video = file.add_stream("mpeg4", rate=5, width=16, height=16)
+        audio = file.add_stream("aac", rate=RATE, layout="mono")
+        sound = to_frame(tone(4), RATE)
+        sound.pts = 8 * RATE
+        file.mux(audio.encode(sound) + audio.encode(None))
+        for _ in range(75):
+            file.mux(video.encode(av.VideoFrame(16, 16, "yuv420p")))
+    data = output.getvalue()
+    whole, half = open_recording(data), open_recording(data[: len(data) // 2])
+    assert np.flatnonzero(abs(read(whole)) > 0.1)[0] / RATE == pytest.approx(8, abs=0.1)
+    read(half)
+    assert (whole.damage, "cut short" in half.damage[0]) == ([], True)
 
 
 def test_a_small_file_of_many_hours_is_refused_unread():
@@ -85,8 +153,9 @@ def test_the_limit_holds_when_the_packets_understate_the_length(monkeypatch):
 
 
 def test_channels_can_be_read_concurrently():
-    recording = open_recording(encode(np.stack([tone(9), tone(9) / 3])))
+    channels = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 9 * RATE))
+    recording = open_recording(encode(channels))
     left, right = recording.by_channel()
     pairs = list(zip(left.blocks(RATE), right.blocks(RATE), strict=True))
-    assert np.allclose(np.concatenate(pairs, axis=1), [tone(9), tone(9) / 3], atol=1e-3)
+    assert np.allclose(np.concatenate(pairs, axis=1), channels, atol=1e-3)
     assert recording.decoded_seconds == 9

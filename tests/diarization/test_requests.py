@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.audio import RATE, encode, silence, speak, upload, words
+from tests.support.audio import RATE, encode, encode_tracks, silence, speak, tone, upload, words
 from tests.support.diarization import diarization_error_rate
 from tests.support.jobs import accepted, ended, submit
 from tests.support.speakers import LINES, conversation
@@ -119,6 +119,23 @@ def test_channels_separate_even_one_voice_overlapping_itself(fleet):
     named = diarize(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
     assert speakers(named) == ["Caller", "Agent", "Caller"]
     assert codes(diarize(fleet, upload(speak()), channels="separate")) == ["one_channel"]
+
+
+def test_identical_channels_are_transcribed_once(fleet):
+    reply = diarize(fleet, ("call.wav", encode([speak(LINES[0])] * 2)), channels="separate")
+    assert (words(reply["text"]), codes(reply)) == (words(LINES[0]), ["one_channel"])
+
+
+def test_a_transcript_warns_of_tracks_and_channels_that_it_may_have_left_out(fleet):
+    def transcribe(data):
+        fields = {"model": "whisper-1"}
+        return fleet.http.post("/v1/audio/transcriptions", files={"file": data}, data=fields).json()
+
+    first, second = speak(LINES[0]), speak(LINES[1])
+    reply = transcribe(encode_tracks(tone(3), first))
+    assert (words(reply["text"]), codes(reply)) == (words(LINES[0]), ["track_not_read"])
+    assert "from audio track 2. The sound on track 1 was not" in reply["warnings"][0]["message"]
+    assert "channels_overlap" in codes(transcribe(encode([first, np.resize(second, len(first))])))
 
 
 def test_silence_has_no_speakers(fleet):

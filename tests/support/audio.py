@@ -14,6 +14,7 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from tests.support.voices import SOURCE
 from voxfleet_gateway.audio.decoding import Recording
+from voxfleet_gateway.audio.samples import to_frame
 
 RATE = 16_000
 SENTENCE = "The weather was cold, so the children stayed inside and played a game."
@@ -62,6 +63,19 @@ def encode(samples, container="wav", codec="pcm_s16le", rate=RATE, starts=(0,), 
                 frame.sample_rate, frame.pts = rate, round(start * rate) + at
                 file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
+    return output.getvalue()
+
+
+def encode_tracks(*tracks, languages=()):
+    output = io.BytesIO()
+    with av.open(output, "w", format="matroska") as file:
+        streams = [file.add_stream("flac", rate=RATE, layout="mono") for _ in tracks]
+        for stream, language in zip(streams, languages, strict=False):
+            stream.metadata["language"] = language
+        for stream, samples in zip(streams, tracks, strict=True):
+            frame = to_frame(samples, RATE)
+            frame.pts = 0
+            file.mux(stream.encode(frame) + stream.encode(None))
     return output.getvalue()
 
 

@@ -17,10 +17,17 @@ from voxfleet_gateway.asr.transcriber import RecordingTranscriber
 from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
 from voxfleet_gateway.audio.decoding import AudioSource, InMemoryAudio, Recording
 from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.overlap import OverlapDetector
 from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.audio.tracks import choose_tracks
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
-from voxfleet_gateway.schemas.notices import SPEAKERS_UNLINKED, Notice
+from voxfleet_gateway.schemas.notices import (
+    SPEAKERS_UNLINKED,
+    Notice,
+    channels_overlap,
+    track_not_read,
+)
 from voxfleet_shared.errors import InvalidRequestError
 
 _LARGE_UPLOAD_BYTES = 8 << 20
@@ -45,7 +52,9 @@ async def validate_request(
         return [request.model]
     hints, model = request.speakers, await diarization.find_speaker_model(backend, request)
     if hints and hints.by_channel:
-        diarization.channel_labels(hints.names, source.channel_count)
+        # With several tracks, the channels are known only once the tracks have been chosen.
+        if not (isinstance(source, Recording) and len(source.tracks) > 1):
+            diarization.channel_labels(hints.names, source.channel_count)
     elif hints and model:
         await read_enrolment_audio(backend, hints.names, hints.references)
     return [request.model, model] if model else [request.model]
@@ -56,11 +65,17 @@ async def transcribe(
 ) -> AsyncGenerator[TranscriptionEvent]:
     """Yield each passage as it is ready, and last the whole transcript."""
     transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds
+    overlap = OverlapDetector(backend.vad)
+    if isinstance(source, Recording):
+        source = await _with_speech_tracks(transcriber, source)
+        source.before_downmix = overlap.feed
     passages: list[Passage] = []
     async with contextlib.aclosing(await _passages(transcriber, source)) as results:
         async for passage in results:
             passages.append(passage)
             yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)
+    if (overlap_at := await overlap.finish()) is not None:
+        transcriber.notices.append(channels_overlap(overlap_at))
     damage = [Notice("damaged_audio", message) for message in source.damage]
     notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
     seconds = source.decoded_seconds
@@ -93,6 +108,17 @@ def _check_needs_no_audio(request: TranscriptionRequest) -> None:
         return
     message = f"{need} needs audio, and this embedding was uploaded without any."
     raise InvalidRequestError(message, param=param, code="unsupported_parameter")
+
+
+async def _with_speech_tracks(transcriber: RecordingTranscriber, recording: Recording) -> Recording:
+    if len(recording.tracks) == 1:
+        return recording
+    hints = transcriber.request.speakers
+    by_channel = bool(hints and hints.by_channel)
+    read, unread = await choose_tracks(recording, transcriber.backend.vad, by_channel)
+    if unread:
+        transcriber.notices.append(track_not_read(read, unread))
+    return await asyncio.to_thread(recording.with_tracks, read)
 
 
 async def _passages(

@@ -1,17 +1,20 @@
-"""Opens an upload with PyAV, which bundles FFmpeg, and decodes its main audio track.
+"""Opens an upload with PyAV, which bundles FFmpeg, and decodes an audio track.
 
 The format is probed from the content, and the upload cannot make FFmpeg open a file or a URL.
 """
 
 import os
-import threading
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
+from voxfleet_gateway.audio.headers import SharedFile, declared_size, invalid_audio
 from voxfleet_shared.errors import InvalidRequestError
 
 # Formats that refer to other files or URLs.
@@ -37,8 +40,6 @@ _WHITELISTS = {
     # Defence in depth: with no protocol allowed, not even `file`, nothing else can be opened.
     "protocol_whitelist": "none",
 }
-_STREAMED_WAV_BYTES = 0x7FFF_0000
-"""A WAV that was written as a stream declares about the largest size that it can."""
 _SLACK_BYTES = 4096
 _MIN_GAP_S = 0.1
 _MAX_GAP_S = 3600
@@ -52,30 +53,18 @@ _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 """Metadata tags do not decode, but are usual between concatenated files."""
 _EXACT_DURATION_FORMATS = {"flac", "matroska", "mov"}
 """FFmpeg estimates the duration of most other formats from their size."""
+_RAW_FORMATS = {"aac", "ac3", "eac3", "loas", "mp3"}
+"""FFmpeg makes up their timestamps, and gets them wrong once the sample rate changes."""
+_COMMENTARY = Disposition.comment | Disposition.visual_impaired | Disposition.descriptions
 
 
-def invalid_audio(reason: str) -> InvalidRequestError:
-    return InvalidRequestError(reason, param="file", code="invalid_audio")
-
-
-class SharedFile:
-    """A file that several threads may read, each at its own offset."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._lock = threading.Lock()
-        self.size = file.seek(0, os.SEEK_END)
-
-    def read(self, offset: int, count: int) -> bytes:
-        with self._lock:
-            self._file.seek(min(offset, self.size))
-            return self._file.read(count)
-
-    def is_truncated_riff(self) -> bool:
-        """FFmpeg reports the duration of a truncated WAV as if it were whole."""
-        header = self.read(0, 8)
-        claimed = int.from_bytes(header[4:], "little")
-        return header[:4] == b"RIFF" and self.size + _SLACK_BYTES < claimed < _STREAMED_WAV_BYTES
+@dataclass(frozen=True)
+class TrackInfo:
+    index: int
+    """Among the file's audio tracks."""
+    language: str
+    """As the file tags it, or empty."""
+    is_commentary: bool
 
 
 class _Cursor:
@@ -135,26 +124,28 @@ def _open_container(file: SharedFile, filename: str) -> InputContainer:
 
 
 class AudioTrack:
-    """A file's main audio track, on the file's own timeline. It can be read once.
+    """An audio track, by default the main one, on the file's own timeline. It can be read once.
 
-    With `salvage`, a read error is recorded in `damage` and not raised.
+    `parts` are concatenated files, which play in turn. With `salvage`, a read error is recorded in
+    `damage` and not raised.
     """
 
-    def __init__(self, file: SharedFile, filename: str, salvage: bool) -> None:
-        self._file, self._salvage = file, salvage
-        self._container = _open_container(file, filename)
-        stream = self._container.streams.best("audio")
-        if not isinstance(stream, av.AudioStream):
-            raise invalid_audio("The file has no audio track that can be decoded.")
-        self._stream = stream
-        self.channels = stream.channels if stream.codec_context else 1
-        length = self._container.duration
+    def __init__(
+        self, parts: Sequence[SharedFile], filename: str, salvage: bool, index: int | None = None
+    ) -> None:
+        self._parts, self._filename, self._salvage, self._index = parts, filename, salvage, index
+        self.channels = 1
+        """The most in any part that has been read."""
+        self._open(parts[0])
+        streams = sorted(
+            enumerate(self._container.streams.audio), key=lambda it: it[1] is not self._stream
+        )
+        self.tracks = [_describe_track(*each) for each in streams]
+        """This track, and then the file's others."""
+        length = self._container.duration if len(parts) == 1 else None
         self.stated_seconds = length / av.time_base if length else None
         self.seconds = 0.0
         """How much has been read."""
-        self._clock = (self._container.start_time or 0) / av.time_base
-        broadcast = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
-        self._max_gap_s = _MAX_BROADCAST_GAP_S if broadcast else _MAX_GAP_S
         self._damaged_at: dict[int, None] = {}
         self._truncation = ""
 
@@ -168,33 +159,72 @@ class AudioTrack:
 
     def frames(self) -> Iterator[av.AudioFrame]:
         """Dropped packets and a late-starting track become silence, so later times stay true."""
-        with self._container:
+        for _ in self._each_part():
+            is_raw, rates = self._container.format.name in _RAW_FORMATS, set()
             for frame in self._decode():
-                before = self.seconds
-                if gap := self._advance(frame.time, frame.samples / frame.sample_rate):
+                rates.add(frame.sample_rate)
+                before, start = self.seconds, None if is_raw and len(rates) > 1 else frame.time
+                if gap := self._advance(start, frame.samples / frame.sample_rate):
                     if before and gap >= _MIN_REPORTED_LOSS_S:
                         self._damaged_at[int(before)] = None
                     yield from _silence_like(frame, gap)
                 yield frame
             if not self._truncation and self._is_truncated():
                 self._truncation = f"The file is cut short: it ends after {self.seconds:.0f} s."
+            elif self._has_unread_tail():
+                self._truncation = (
+                    f"The file's header ends it at {self.seconds:.0f} s, but more follows."
+                )
 
     def measure(self, stop_after_s: float) -> float:
         """Sum the packets' durations, which is far quicker than decoding and needs no header."""
-        with self._container:
+        for _ in self._each_part():
             for packet in self._packets():
                 if packet.size and packet.time_base:
                     tick = packet.time_base.numerator / packet.time_base.denominator
                     start = None if packet.pts is None else packet.pts * tick
                     self._advance(start, min((packet.duration or 0) * tick, _MAX_PACKET_S))
                 if self.seconds > stop_after_s:
-                    break
+                    return self.seconds
         return self.seconds
 
     def handle_error(self, error: av.FFmpegError) -> None:
         if not self._salvage:
             raise invalid_audio(self._describe_error(error)) from None
         self._damaged_at[int(self.seconds)] = None
+
+    def _open(self, part: SharedFile) -> None:
+        container = _open_container(part, self._filename)
+        streams = container.streams
+        if self._index is not None and self._index < len(streams.audio):
+            stream: object = streams.audio[self._index]
+        else:
+            stream = streams.best("audio")
+        if not isinstance(stream, av.AudioStream):
+            raise invalid_audio("The file has no audio track that can be decoded.")
+        self._file, self._container, self._stream = part, container, stream
+        self.channels = max(self.channels, stream.channels if stream.codec_context else 1)
+        self._read_bytes = 0
+        self._clock = (container.start_time or 0) / av.time_base
+        broadcast = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
+        self._max_gap_s = _MAX_BROADCAST_GAP_S if broadcast else _MAX_GAP_S
+
+    def _each_part(self) -> Iterator[None]:
+        """Yield while each part is open."""
+        with self._container:
+            yield
+        for part in self._parts[1:]:
+            if self._truncation:  # It was not the end after all.
+                self._damaged_at[int(self.seconds)], self._truncation = None, ""
+            try:
+                self._open(part)
+            except InvalidRequestError:
+                if not self._salvage:
+                    raise
+                self._damaged_at[int(self.seconds)] = None
+                continue
+            with self._container:
+                yield
 
     def _advance(self, start: float | None, seconds: float) -> float:
         """Move the clock past a frame or packet. Return the seconds of silence before it."""
@@ -207,6 +237,8 @@ class AudioTrack:
     def _decode(self) -> Iterator[av.AudioFrame]:
         failures = 0
         for packet in self._packets():
+            if packet.pos:
+                self._read_bytes = packet.pos + packet.size
             try:
                 frames = [frame for frame in packet.decode() if frame.samples]
             except av.FFmpegError:  # It leaves a gap, which is filled like any other.
@@ -239,16 +271,38 @@ class AudioTrack:
 
     def _is_truncated(self) -> bool:
         kind, stream = self._container.format.name.partition(",")[0], self._stream
-        if kind == "wav":
-            return self._file.is_truncated_riff()
+        size = declared_size(self._file)
+        if kind == "wav":  # FFmpeg reports the duration of a truncated WAV as if it were whole.
+            return (size or 0) > self._file.size + _SLACK_BYTES
         # An MP3 that declares its encoder delay declares its duration too.
         if kind not in _EXACT_DURATION_FORMATS and not (kind == "mp3" and stream.start_time):
             return False
-        if stream.duration and stream.time_base:
+        is_alone = len(self._container.streams) == 1
+        if kind == "matroska":  # It has one duration, which is that of its longest track.
+            is_known = is_alone or (size or 0) > self._file.size
+            declared = (self._container.duration or 0) / av.time_base if is_known else 0
+        elif size and size <= self._file.size:  # FFmpeg estimates, if more follows an MP3's end.
+            return False
+        elif stream.duration and stream.time_base:
             declared = float(stream.duration * stream.time_base)
         else:  # Another track may be the longer.
-            declared = (self.stated_seconds or 0) if len(self._container.streams) == 1 else 0
+            declared = (self._container.duration or 0) / av.time_base if is_alone else 0
         return declared - self._clock > _MIN_REPORTED_LOSS_S
+
+    def _has_unread_tail(self) -> bool:
+        """Whether more than padding follows the end that the header declares, as after a crash."""
+        if self._container.format.name in _RAW_FORMATS or not (size := declared_size(self._file)):
+            return False
+        if re.match(rb"\0?[A-Za-z][\w ]{3}", self._file.read(size, 5)):  # A chunk of metadata.
+            return False
+        tail = self._file.read(max(size, self._read_bytes) + _SLACK_BYTES, _SLACK_BYTES)
+        return bool(tail.strip(b"\0\xff"))
+
+
+def _describe_track(index: int, stream: av.AudioStream) -> TrackInfo:
+    tag = stream.language or ""
+    language = tag.lower() if len(tag) == 3 and tag.isalpha() and tag != "und" else ""
+    return TrackInfo(index, language, bool(stream.disposition & _COMMENTARY))
 
 
 def _silence_like(frame: av.AudioFrame, seconds: float) -> Iterator[av.AudioFrame]:

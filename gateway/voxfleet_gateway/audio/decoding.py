@@ -14,8 +14,10 @@ from typing import BinaryIO, Protocol, Self
 import av
 import numpy as np
 
-from voxfleet_gateway.audio.container import AudioTrack, SharedFile, invalid_audio
+from voxfleet_gateway.audio.container import AudioTrack
+from voxfleet_gateway.audio.crosstalk import BleedFilter
 from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.headers import SharedFile, invalid_audio, split_concatenated
 from voxfleet_gateway.audio.samples import Samples, to_mono
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 from voxfleet_shared.messages import SAMPLE_RATE
@@ -41,10 +43,14 @@ class AudioSource(Protocol):
     def damage(self) -> Sequence[str]:
         """Messages about what could not be decoded. Complete once every block has been read."""
 
+    @property
+    def is_duplicate(self) -> bool:
+        """Whether this is a channel that mostly repeated another. Known once it has been read."""
+
     def blocks(self, size: int) -> Iterator[Samples]: ...
 
     def by_channel(self) -> Sequence["AudioSource"]:
-        """One source per channel, which may be read concurrently. This call blocks."""
+        """Each channel without the others' bleed, to be read concurrently. This call blocks."""
 
 
 class InMemoryAudio:
@@ -52,6 +58,7 @@ class InMemoryAudio:
 
     channel_count = 1
     damage = ()
+    is_duplicate = False
 
     def __init__(self, samples: Samples) -> None:
         self._samples = samples
@@ -79,19 +86,34 @@ class Recording:
         salvage: bool = False,
         max_seconds: float = math.inf,
     ) -> None:
-        self._open = functools.partial(AudioTrack, SharedFile(file), filename, salvage)
-        self._track = self._open()
+        whole = SharedFile(file)
+        self._open = functools.partial(AudioTrack, split_concatenated(whole), filename, salvage)
+        try:
+            track = self._open()
+        except InvalidRequestError:  # What looked like a second file may be part of the first.
+            self._open = functools.partial(AudioTrack, [whole], filename, salvage)
+            track = self._open()
+        self._readers = [track]
+        self._indices: Sequence[int | None] = [None]
         self._rate, self._max_seconds = rate, max_seconds
-        self._channel: int | None = None
+        self._bleed: BleedFilter | None = None
         self._channels: list[Recording] = []
         self._decoded_samples = 0
-        self.channel_count = self._track.channels
-        self.stated_seconds = self._track.stated_seconds
+        self.tracks = track.tracks
+        """The file's audio tracks. The main one is first, and by default only it is read."""
+        self.before_downmix: Callable[[Samples], None] = lambda _: None
+        """Is given each stretch of [samples, channels]."""
+        self.channel_count = track.channels
+        self.stated_seconds = track.stated_seconds
         """The duration that the file declares, if any."""
         if max_seconds < math.inf:
-            measured = self._open().measure(max_seconds + _CODEC_PADDING_S)
+            track = self._open()
+            measured = track.measure(max_seconds + _CODEC_PADDING_S)
             self._check_length(measured)
-            self.stated_seconds = measured or self.stated_seconds
+            self.stated_seconds, self.channel_count = (
+                measured or self.stated_seconds,
+                track.channels,
+            )
 
     @property
     def decoded_seconds(self) -> float:
@@ -99,31 +121,40 @@ class Recording:
 
     @property
     def damage(self) -> Sequence[str]:
-        return self._channels[0].damage if self._channels else self._track.damage
+        if self._channels:
+            return self._channels[0].damage
+        return list(dict.fromkeys(message for each in self._readers for message in each.damage))
+
+    @property
+    def is_duplicate(self) -> bool:
+        return bool(self._bleed and self._bleed.is_duplicate)
+
+    def with_tracks(self, indices: Sequence[int | None]) -> "Recording":
+        """A new reading of some of the tracks. If there are several, each is one channel."""
+        other = copy.copy(self)
+        other._indices, other._readers = indices, [self._open(index) for index in indices]
+        other._channels, other._decoded_samples = [], 0
+        if indices != self._indices:
+            other.channel_count = len(indices) if len(indices) > 1 else other._readers[0].channels
+        return other
 
     def by_channel(self) -> Sequence[AudioSource]:
-        self._channels = [self._for_channel(channel) for channel in range(self.channel_count)]
+        self._channels = [self.with_tracks(self._indices) for _ in range(self.channel_count)]
+        for number, channel in enumerate(self._channels):
+            channel._bleed = BleedFilter(number, self.channel_count)
         return self._channels
 
     def blocks(self, size: int) -> Iterator[Samples]:
         """Blocks of `size` samples, and then what is left."""
-        buffer = np.empty(0, np.float32)
-        for samples in self._mono_blocks():
-            self._decoded_samples += len(samples)
-            self._check_length(self.decoded_seconds)  # The packets may have understated it.
-            buffer = np.concatenate([buffer, samples])
-            while len(buffer) >= size:
-                yield buffer[:size]
-                buffer = buffer[size:]
+        pieces = self._decode()
+        mono = self._bleed.filter(pieces) if self._bleed else map(self._downmix, pieces)
+        yield from _reblock(mono, size)
         if not self._decoded_samples:
             raise invalid_audio("The audio is too short: it has no samples that can be decoded.")
-        if len(buffer):
-            yield buffer
 
-    def _for_channel(self, channel: int) -> "Recording":
-        part = copy.copy(self)
-        part._track, part._channel, part._channels = self._open(), channel, []
-        return part
+    def _downmix(self, channels: Samples) -> Samples:
+        self.before_downmix(channels)
+        return to_mono(channels)
 
     def _check_length(self, seconds: float) -> None:
         if seconds > self._max_seconds + _CODEC_PADDING_S:
@@ -134,42 +165,70 @@ class Recording:
                 code="audio_too_long",
             )
 
-    def _mono_blocks(self) -> Iterator[Samples]:
-        # Concatenated files may change rate or layout part-way, and a resampler takes only one.
-        for _, frames in itertools.groupby(self._track.frames(), _frame_format):
-            pending: list[Samples] = []
-            count = 0
-            for frame in self._resample(frames):
-                pending.append(frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32))
-                count += frame.samples
-                if count >= _MIX_SAMPLES:
-                    yield _downmix(pending, self._channel)
-                    pending, count = [], 0
-            if pending:
-                yield _downmix(pending, self._channel)
+    def _decode(self) -> Iterator[Samples]:
+        """Pieces of [samples, channels]."""
+        tracks = [_decode_track(reader, self._rate) for reader in self._readers]
+        for piece in tracks[0] if len(tracks) == 1 else _as_channels(tracks):
+            self._decoded_samples += len(piece)
+            self._check_length(self.decoded_seconds)  # The packets may have understated it.
+            yield piece
 
-    def _resample(self, frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-        resampler = av.AudioResampler(format="flt", rate=self._rate)
-        try:
-            for frame in frames:
-                frame.pts = None
-                yield from resampler.resample(frame)
-            yield from resampler.resample(None)
-        except av.FFmpegError as error:
-            self._track.handle_error(error)
+
+def _decode_track(track: AudioTrack, rate: int) -> Iterator[Samples]:
+    # Concatenated files may change rate or layout part-way, and a resampler takes only one.
+    for _, frames in itertools.groupby(track.frames(), _frame_format):
+        pending: list[Samples] = []
+        count = 0
+        for frame in _resample(track, frames, rate):
+            pending.append(frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32))
+            count += frame.samples
+            if count >= _MIX_SAMPLES:
+                yield _join_finite(pending)
+                pending, count = [], 0
+        if pending:
+            yield _join_finite(pending)
+
+
+def _resample(
+    track: AudioTrack, frames: Iterable[av.AudioFrame], rate: int
+) -> Iterator[av.AudioFrame]:
+    resampler = av.AudioResampler(format="flt", rate=rate)
+    try:
+        for frame in frames:
+            frame.pts = None
+            yield from resampler.resample(frame)
+        yield from resampler.resample(None)
+    except av.FFmpegError as error:
+        track.handle_error(error)
 
 
 def _frame_format(frame: av.AudioFrame) -> tuple[int, str, str]:
     return frame.sample_rate, frame.layout.name, frame.format.name
 
 
-def _downmix(pieces: list[Samples], channel: int | None) -> Samples:
+def _join_finite(pieces: list[Samples]) -> Samples:
     channels = np.concatenate(pieces)
     channels[~(np.abs(channels) <= _MAX_SAMPLE)] = 0  # Also catches NaN.
-    if channel is None:
-        return to_mono(channels)
-    length, count = channels.shape
-    return channels[:, channel] if channel < count else np.zeros(length, np.float32)
+    return channels
+
+
+def _as_channels(tracks: Sequence[Iterator[Samples]]) -> Iterator[Samples]:
+    """Downmix each track to one channel. A track that ends early is padded with silence."""
+    columns = [_reblock(map(to_mono, track), _MIX_SAMPLES) for track in tracks]
+    for blocks in itertools.zip_longest(*columns, fillvalue=np.empty(0, np.float32)):
+        length = max(map(len, blocks))
+        yield np.stack([np.pad(block, (0, length - len(block))) for block in blocks], axis=1)
+
+
+def _reblock(pieces: Iterable[Samples], size: int) -> Iterator[Samples]:
+    buffer = np.empty(0, np.float32)
+    for samples in pieces:
+        buffer = np.concatenate([buffer, samples])
+        while len(buffer) >= size:
+            yield buffer[:size]
+            buffer = buffer[size:]
+    if len(buffer):
+        yield buffer
 
 
 @dataclass(frozen=True)

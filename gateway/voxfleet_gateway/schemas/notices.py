@@ -1,9 +1,11 @@
 """Warnings: what a caller should know about a request that nevertheless succeeded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from typing_extensions import TypedDict
+
+_MAX_NAMED_TRACKS = 16
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,32 @@ EMBEDDINGS_SPLIT = Notice(
     "The embeddings took more than one window, and a word at a cut may be lost or repeated.",
 )
 ONE_CHANNEL = Notice("one_channel", "The recording has one channel, so all of it has one label.")
+SAME_CHANNELS = Notice(
+    "one_channel", "Channels carry the same speech, so it is given once, with one label."
+)
+
+
+def channels_overlap(seconds: float) -> Notice:
+    return Notice(
+        "channels_overlap",
+        f"Different speech is on two channels at once, first near {seconds:.0f} s, so words may be "
+        "missing. Transcribe with channels=separate to keep both.",
+    )
+
+
+def track_not_read(read: Sequence[int], unread: Sequence[int]) -> Notice:
+    """Takes the indices of audio tracks, which the message counts from 1."""
+
+    def name(indices: Sequence[int]) -> str:
+        numbers = ", ".join(str(index + 1) for index in sorted(indices)[:_MAX_NAMED_TRACKS])
+        return (
+            f"track{'s' * (len(indices) > 1)} {numbers}{'…' * (len(indices) > _MAX_NAMED_TRACKS)}"
+        )
+
+    message = (
+        f"The text is from audio {name(read)}. The sound on {name(unread)} was not transcribed."
+    )
+    return Notice("track_not_read", message)
 
 
 def speaker_count(found: int) -> Notice:

@@ -15,8 +15,8 @@ from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.asr.words import split_segments
-from voxfleet_gateway.audio.container import invalid_audio
 from voxfleet_gateway.audio.decoding import read_clip
+from voxfleet_gateway.audio.headers import invalid_audio
 from voxfleet_gateway.audio.samples import Samples, frame_rms
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS, Vad, VadOptions, find_speech
 from voxfleet_gateway.backend import Backend

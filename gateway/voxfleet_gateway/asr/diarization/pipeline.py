@@ -134,6 +134,9 @@ async def diarize_by_channel(
             return await anext(stream, None)
 
         heads, previous = await gather_or_cancel(map(head, streams)), None
+        wordless = [channel for channel, first in zip(channels, heads, strict=True) if not first]
+        if any(heads) and any(channel.is_duplicate for channel in wordless):
+            transcriber.notices.append(notices.SAME_CHANNELS)
         while waiting := [(each.start, at, each) for at, each in enumerate(heads) if each]:
             _, channel, first = min(waiting)
             transcriber.request.checkpoint.limit_progress(first.start)
