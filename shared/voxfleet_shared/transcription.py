@@ -130,11 +130,17 @@ class TransducerText(DecodedText):
             for word in self.words[first:stop]
         )
         skipped, kept = (sum(len(it.tokens) for it in each) for each in (self.words[:first], words))
+        ends = [*(span.first_word for span in self.language_spans[1:]), len(self.words)]
         return type(self)(
             text="".join(word.text for word in words),
             language=self.language,
             words=words,
             logprobs=self.logprobs[skipped : skipped + kept],
+            language_spans=tuple(
+                span._replace(first_word=max(0, span.first_word - first))
+                for span, end in zip(self.language_spans, ends, strict=False)
+                if span.first_word < stop and end > first
+            ),
         )
 
 

@@ -7,7 +7,7 @@ from voxfleet_gateway.catalog import Catalog
 from voxfleet_shared.bus.registry import WorkerRegistry, announce
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
-from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.messages import AsrArchitecture, Capability, Role
 
 TRANSCRIPTION, TRANSLATION = Capability.TRANSCRIPTION, Capability.TRANSLATION
 
@@ -169,3 +169,28 @@ async def test_a_speaker_model_lets_any_model_diarize_but_is_second_to_one_that_
     catalog = make_catalog(bus)
     assert (await catalog.resolve("whisper-1", diarization)).name == "own"
     assert (await catalog.speaker_model(is_needed=False)).name == "voices"
+
+
+async def announce_transducer(bus):
+    own = {"asr": AsrArchitecture.TRANSDUCER, "needs_fallback": True, "languages": ("en",)}
+    card = worker_status().card.model_copy(update=own)
+    await announce_workers(bus, card=card)
+
+
+async def test_a_transducer_hands_on_translation_and_the_languages_that_it_lacks(bus):
+    await announce_transducer(bus)
+    resolving = asyncio.create_task((catalog := make_catalog(bus)).resolve("model", TRANSCRIPTION))
+    await until(lambda: catalog.card("model"))
+    await announce_workers(bus, "other", capabilities=tuple(Capability))  # A moment later.
+    model = await resolving
+    assert model.languages == ("en", "de")
+    given = [(), ("en",), ("en", "de"), ("de",)]
+    assert [model.for_languages(each).name for each in given] == ["model"] * 3 + ["other"]
+    assert (await catalog.resolve("model", TRANSLATION)).name == "other"
+
+
+async def test_a_transducer_serves_alone_if_no_fallback_comes(bus):
+    await announce_transducer(bus)
+    model = await make_catalog(bus, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
+    assert model.fallback is None
+    assert model.languages == ("en",)

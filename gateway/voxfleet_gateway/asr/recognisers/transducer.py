@@ -30,17 +30,17 @@ from voxfleet_shared.transcription import (
 
 Result = Hypothesis | Gap
 
-# Doubt is in nats. Known languages mostly cost under 0.1 a token, and gibberish over 0.5.
-_NATS_PER_TOKEN = 0.2
-_GIBBERISH_NATS_PER_TOKEN = 0.5
+# Doubt is in nats. Known languages mostly cost under 0.1 a token, and gibberish over 0.4.
+_NATS_PER_TOKEN, _SHORT_NATS_PER_TOKEN, _GIBBERISH_NATS_PER_TOKEN = 0.2, 0.1, 0.4
 _NATS_PER_UNWRITTEN_S = 4
 _MIN_DOUBT = 3
 """For part of a window. A hard name seldom reaches it."""
-_WORD_MARGIN_S = 0.3
+_WORD_MARGIN_S, _MIN_MISSED_S = 0.3, 1.0
 _MIN_TRUSTED_S = 1.5
 """Less speech than this between two doubtful parts may be gibberish that happened to fit."""
 _SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
-_LIKELY, _VERY_LIKELY = 0.5, 0.8
+_POSSIBLE, _LIKELY, _VERY_LIKELY = 0.2, 0.5, 0.75
+_SURE_OF_WORD = 0.9
 _REPLY = TypeAdapter(TransducerText)
 
 
@@ -70,6 +70,7 @@ class _Router:
 
     async def decode(self, window: AudioWindow) -> list[Result]:
         text = await self.client.decode(window, self.decoding, _REPLY, exact=False, with_spans=True)
+        text = _without_guess(text)
         parts = split_by_doubt(window, text.words)
         if len(parts) == 1:
             [(_, is_doubtful)] = parts
@@ -101,41 +102,47 @@ class _Router:
                 return [Gap.over(window, GapCause.UNRECOGNISED)]
             return _by_language(window, text)
         opinion = await self._second_opinion(window)
-        languages = [each.language for each in _texts(opinion)]
+        texts, expected = _texts(opinion), self.decoding.languages
         if self._overrules(opinion, window, text):
-            if self.decoding.languages and not set(languages) <= set(self.decoding.languages):
+            if expected and any(each.language not in expected for each in texts):
                 return await self._fall_back(window, self.decoding)
             return opinion
-        if languages and len(text.language_spans) == 1 and not self.decoding.languages:
-            [span] = text.language_spans
-            if span.probability < _LIKELY and languages[0] in self.client.model.card.languages:
-                spans = (span._replace(language=languages[0]),)  # Too few words to tell by.
-                text = text.model_copy(update={"language_spans": spans})
+        match text.language_spans, texts:
+            case [span], [other] if other.language in (expected or self._own_languages):
+                # A few words may sound more like their language than they look.
+                if other.language_probability >= min(_VERY_LIKELY, 2 * span.probability):
+                    spans = (span._replace(language=other.language),)
+                    text = text.model_copy(update={"language_spans": spans})
         return _by_language(window, text)
 
+    @property
+    def _own_languages(self) -> Sequence[str]:
+        return self.client.model.card.languages
+
     def _overrules(self, opinion: list[Result], window: AudioWindow, text: TransducerText) -> bool:
-        texts, own = _texts(opinion), self.client.model.card.languages
+        """Whether the transducer missed the speech, or had its language or its script wrong."""
+        texts, own = _texts(opinion), self._own_languages
         if not text.words:
             return any(not each.failure or each.language not in own for each in texts)
         seconds = window.speech_seconds
         needed = np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
-        if _is_gibberish(text.words) and seconds >= _SHORT_SPEECH_S:
-            needed /= 2
+        is_fluent = any(span.probability >= _VERY_LIKELY for span in text.language_spans)
+        if _is_gibberish(text.words) and not is_fluent:
+            needed = _POSSIBLE
         likely = [each for each in texts if each.language_probability >= needed]
-        written = "".join(each.text for each in likely if not each.failure)
+        written = "".join(each.text for each in likely)
+        has_gap = _unwritten_seconds(window, text.words).sum() >= _MIN_MISSED_S
+        recovered = sum(len(each.text) for each in likely if not each.failure)
         return (
             any(each.language not in own for each in likely)
-            or (bool(written) and _script(written) != _script(text.text))
-            or (
-                _unwritten_seconds(window, text.words).sum() >= 1
-                and len(written) > 2 * len(text.text)
-            )
+            or len({*_script(written), *_script(text.text)}) > 1
+            or (has_gap and recovered > 2 * len(text.text))
         )
 
     async def _second_opinion(self, window: AudioWindow) -> list[Result]:
         """A caller's language would hide that the speech is in another, so it is left out."""
         FALLBACKS.labels("model").inc()
-        expects_other = set(self.decoding.languages) - set(self.client.model.card.languages)
+        expects_other = set(self.decoding.languages) - set(self._own_languages)
         free = self.decoding.model_copy(update={"languages": ()})
         return await self._fall_back(window, self.decoding if expects_other else free)
 
@@ -152,13 +159,25 @@ class _Router:
         ]
 
 
+def _without_guess(text: TransducerText) -> TransducerText:
+    """When audio ends with a clause, the model may guess the next word: "and", "but", "which"."""
+    match text.words[-2:]:
+        case (before, last) if before.text.endswith(",") and len(last.tokens) == 1:
+            is_unsure = (last.probability or 0) < _SURE_OF_WORD
+            if is_unsure and last.text.strip().isalpha() and last.text.islower():
+                return text.part(0, len(text.words) - 1, 0)
+    return text
+
+
 def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[AudioWindow, bool]]:
     """Split off each run of phrases with too few words, or words that the model is unsure of."""
     phrases = np.array(window.phrase_seconds)
     doubt = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words)
     cuts = (phrases[:-1, 1] + phrases[1:, 0]) / 2
+    # A syllable or two of any language may resemble real words.
+    allowed = _SHORT_NATS_PER_TOKEN if window.speech_seconds < _SHORT_SPEECH_S else _NATS_PER_TOKEN
     for word in words:
-        doubt[np.searchsorted(cuts, (word.start + word.end) / 2)] += _excess_nats(word)
+        doubt[np.searchsorted(cuts, (word.start + word.end) / 2)] += _excess_nats(word, allowed)
     is_doubtful = np.zeros(len(phrases), bool)
     for first, stop in _runs(doubt > 0):
         is_doubtful[first:stop] = doubt[first:stop].sum() >= _MIN_DOUBT
@@ -177,7 +196,7 @@ def _runs(flags: np.ndarray) -> list[list[int]]:
     return runs
 
 
-def _excess_nats(word: Word, allowed: float = _NATS_PER_TOKEN) -> float:
+def _excess_nats(word: Word, allowed: float) -> float:
     return -math.log(word.probability or 1e-30) - allowed * len(word.tokens)
 
 

@@ -9,7 +9,7 @@ from voxfleet_shared.text import ends_sentence
 from voxfleet_shared.transcription import LanguageSpan, Word
 
 _MIN_SENTENCE_WORDS = 4
-_CERTAIN = 0.95
+_CERTAIN = 0.9
 _RULED_OUT = 0.02
 
 

@@ -24,6 +24,8 @@ _MAX_STREAMS = 4
 _PAUSE_POWER = 10 ** (-20 / 10)
 """Relative to the speech. Anything louder may be speech that the VAD missed."""
 _MARGIN_HOPS = 8
+_EDGE_HOPS = 24
+"""With less silence at its ends, the model takes a clip for an excerpt and guesses a next word."""
 
 
 class ParakeetTower:
@@ -81,6 +83,8 @@ def outside_pauses(samples: Array, speech: Array) -> Array:
         return np.arange(count)
     is_kept |= power > np.quantile(power[is_kept], 0.75) * _PAUSE_POWER
     nearby = np.convolve(is_kept, np.ones(2 * _MARGIN_HOPS + 1))[_MARGIN_HOPS:-_MARGIN_HOPS]
+    first, last = np.flatnonzero(is_kept)[[0, -1]]
+    nearby[max(0, first - _EDGE_HOPS) : first] = nearby[last : last + _EDGE_HOPS] = 1
     return np.flatnonzero(nearby)
 
 
