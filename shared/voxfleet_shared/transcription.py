@@ -53,6 +53,13 @@ class DecodingOptions(BusMessage):
     temperature: float = 0.0
     with_words: bool = False
     with_logprobs: bool = False
+    may_drop_keywords: bool = False
+    """Otherwise a model refuses more keywords than it holds."""
+
+    @property
+    def journal_key(self) -> str:
+        """Without the option that only turns an error into a reply."""
+        return self.model_dump_json(exclude={"may_drop_keywords"})
 
 
 class TranscribeTask(GenerativeTask):
@@ -100,6 +107,8 @@ class DecodedText(BusMessage):
     """Empty if the model does not report it."""
     words: tuple[Word, ...] = ()
     logprobs: tuple[TokenLogprob, ...] = ()
+    dropped_keywords: int = Field(default=0, exclude_if=lambda value: not value)
+    """How many did not fit the model."""
 
     @property
     def scores(self) -> Scores | None:

@@ -56,7 +56,7 @@ def client_with(tmp_path):
 async def test_a_whole_reply_is_read_and_written_as_before(client_with):
     client = client_with(f"text aaa False {OPTIONS}", TEXT)
     kind = TypeAdapter(ScoredText | LanguageChanges)
-    reply = await client.decode(WINDOW, DecodingOptions(), kind, exact=False)
+    reply = await client.decode(WINDOW, DecodingOptions(may_drop_keywords=True), kind, exact=False)
     assert (reply.failure, reply.scores) == (DecodingFailure.REPETITION, (0.4, -0.25, 1.5, 0.01))
     assert json.loads(kind.dump_json(reply)) == json.loads(TEXT)
 

@@ -4,6 +4,7 @@ import pytest
 from tests.support.audio import speak, upload
 
 ROUTE = "/v1/audio/transcriptions"
+TOO_MANY_KEYWORDS = {"model": "whisper-base", "keywords[]": [f"term{n}" for n in range(200)]}
 
 
 def refusal(response, status=400):
@@ -40,8 +41,8 @@ def refusal(response, status=400):
             "chunking_strategy.treshold",
             "did you mean 'threshold'",
         ),
-        ({"keywords[]": [f"term{n}" for n in range(200)]}, "keywords", "holds 223"),
-        ({"keywords[]": [f"term{n}" for n in range(200)], "stream": "true"}, "keywords", "223"),
+        (TOO_MANY_KEYWORDS, "keywords", "holds 223"),
+        (TOO_MANY_KEYWORDS | {"stream": "true"}, "keywords", "223"),
     ],
 )
 def test_a_bad_field_is_named(fleet, fields, param, cause):
@@ -49,6 +50,12 @@ def test_a_bad_field_is_named(fleet, fields, param, cause):
     error = refusal(fleet.http.post(ROUTE, data=data, files={"file": upload(speak())}))
     assert error["param"] == param
     assert cause in error["message"]
+
+
+def test_through_an_alias_whisper_takes_the_keywords_that_fit(fleet):
+    data = TOO_MANY_KEYWORDS | {"model": "whisper-1"}
+    reply = fleet.http.post(ROUTE, data=data, files={"file": upload(speak())})
+    assert reply.headers["x-voxfleet-warnings"] == "keywords_dropped"
 
 
 @pytest.mark.parametrize("stream", [False, True])

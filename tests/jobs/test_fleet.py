@@ -174,7 +174,8 @@ def test_what_could_never_be_done_is_refused_at_once(fleet):
 
 
 def test_what_a_worker_refuses_fails_the_job(fleet):
-    job = accepted(submit(fleet, upload(speak()), keywords=[f"term{n}" for n in range(200)]))
+    keywords = [f"term{n}" for n in range(200)]
+    job = accepted(submit(fleet, upload(speak()), model="asr", keywords=keywords))
     assert "holds 223" in ended(fleet, job)["error"]["message"]
     assert code_of(fleet.http.get(f"/v1/jobs/{job}/result")) == (409, "job_failed")
 

@@ -71,6 +71,18 @@ def test_a_long_prompt_loses_its_start_and_never_the_keywords(tokenizer):
     assert text.endswith(" last")
 
 
+def test_keywords_that_may_be_dropped_are_taken_in_order_while_they_fit(tokenizer):
+    terms = [f"term{n}" for n in range(999)]
+    decoding = DecodingOptions(keywords=["鲸" * 999, *terms], may_drop_keywords=True)
+    kept = tokenizer.kept_keywords(decoding)
+    assert kept == terms[: len(kept)]
+    assert tokenizer.previous_text(decoding) == tokenizer.previous_text(
+        DecodingOptions(keywords=kept)
+    )
+    with pytest.raises(InvalidRequestError):
+        tokenizer.previous_text(DecodingOptions(keywords=terms[: len(kept) + 1]))
+
+
 @pytest.mark.parametrize("unit", ["some words, ", "鲸鱼", "-", " a" + " " * 99])
 def test_only_what_could_fit_is_tokenised(tokenizer, monkeypatch, unit):
     text = (unit * 100_000)[:99_996] + " end"

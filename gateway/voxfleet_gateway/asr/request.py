@@ -71,8 +71,10 @@ class TranscriptionRequest:
                 tuple(form.known_speaker_references),
                 form.by_channel,
             )
+        model = model.for_languages(languages)
+        is_chosen = form.model in (model.name, model.card.source) and not model.fallback
         return cls(
-            model.for_languages(languages),
+            model,
             DecodingOptions(
                 capability=form.capability,
                 languages=languages,
@@ -81,6 +83,7 @@ class TranscriptionRequest:
                 temperature=form.temperature,
                 with_words=form.wants_times or form.wants_speakers,
                 with_logprobs=form.wants_logprobs,
+                may_drop_keywords=not is_chosen,
             ),
             VadOptions(**vad.model_dump(exclude={"type"})) if vad else None,
             chinese_script(tags, "".join([form.prompt, *keywords]), param),

@@ -14,7 +14,7 @@ from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.schemas.notices import EMBEDDINGS_SPLIT, Notice
+from voxfleet_gateway.schemas.notices import EMBEDDINGS_SPLIT, KEYWORDS_DROPPED, Notice
 
 _BLOCK_SAMPLES = 320 * FRAME_SAMPLES
 
@@ -45,6 +45,8 @@ class RecordingTranscriber:
                 if isinstance(item, Gap):
                     self.gaps.append(item)
                 elif item.result.text.strip():
+                    if item.result.dropped_keywords and KEYWORDS_DROPPED not in self.notices:
+                        self.notices.append(KEYWORDS_DROPPED)
                     passage = to_passage(item, request.script, passage)
                     yield passage, item.window
 

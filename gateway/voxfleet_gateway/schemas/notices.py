@@ -32,6 +32,10 @@ def warnings_field(notices: Iterable[Notice]) -> WithWarnings:
 LANGUAGE_IGNORED = Notice(
     "language_ignored", "This model finds the language itself, and cannot be told it."
 )
+KEYWORDS_DROPPED = Notice(
+    "keywords_dropped",
+    "Whisper transcribed some or all of the audio, and took only the first keywords that fit it.",
+)
 WORDS_ESTIMATED = Notice(
     "words_estimated", "This model does not time words, so they are spread over their segment."
 )

@@ -95,7 +95,7 @@ class AsrClient:
             task = transcribe_task(window, spec.name, decoding)
             return await cache.run(self.model.stage(Role.DECODER), task, kind)
 
-        key = f"text {self.model.card.weights} {exact} {decoding.model_dump_json()}"
+        key = f"text {self.model.card.weights} {exact} {decoding.journal_key}"
         return await self.checkpoint.cached(window, key, kind, run)
 
     def stream(
@@ -113,7 +113,7 @@ class AsrClient:
                 async for delta in deltas:
                     yield delta
 
-        key = f"segments {self.model.card.weights} {decoding.model_dump_json()}"
+        key = f"segments {self.model.card.weights} {decoding.journal_key}"
         return self.checkpoint.cached_stream(window, key, kind, run)
 
 

@@ -1,7 +1,7 @@
 """Whisper's tokenizer, and the prompt that a window's decoding starts from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -57,12 +57,29 @@ class WhisperTokenizer:
     def to_bytes(self, ids: Iterable[int]) -> bytes:
         return b"".join(token_bytes(self.tokens[number]) for number in ids)
 
+    @property
+    def _max_previous_tokens(self) -> int:
+        return self._config.max_target_positions // 2 - 1
+
+    def kept_keywords(self, decoding: DecodingOptions) -> Sequence[str]:
+        """If some may be dropped, each that still fits after those before it."""
+        if not decoding.may_drop_keywords:
+            return decoding.keywords
+        kept, room = [], self._max_previous_tokens
+        for keyword in decoding.keywords[:room]:
+            # Its separator is a comma or a full stop, and either may merge with its last token.
+            size = max(len(self._encode_spaced(keyword + mark)) for mark in ",.")
+            if size <= room:
+                kept.append(keyword)
+                room -= size
+        return kept
+
     def previous_text(self, decoding: DecodingOptions) -> list[int]:
         """Text that Whisper takes to precede the audio: keywords, then the end of the prompt."""
-        max_tokens = self._config.max_target_positions // 2 - 1
+        max_tokens, kept = self._max_previous_tokens, self.kept_keywords(decoding)
         # Longer text cannot fit, so it is cut first. The spare tokens are those the cut alters.
         max_characters = (max_tokens + _SPARE_TOKENS) * self._max_token_bytes
-        listed = (", ".join(decoding.keywords) + ".").strip() if decoding.keywords else ""
+        listed = (", ".join(kept) + ".").strip() if kept else ""
         keywords = self._encode_spaced(listed[:max_characters])
         if len(keywords) > max_tokens:
             was_cut = len(listed) > max_characters

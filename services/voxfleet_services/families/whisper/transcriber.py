@@ -225,6 +225,7 @@ class WhisperTranscriber:
             skipped=failures.find_skipped(words, item.task) if checked else None,
             approximate=item.approximate,
             other_language=item.detection.is_contradicted,
+            dropped_keywords=len(decoding.keywords) - len(self._tokenizer.kept_keywords(decoding)),
         )
 
     def _words(self, item: _DecodingTask, tokens: list[int]) -> list[Word]:
