@@ -102,7 +102,8 @@ def split_concatenated(file: SharedFile) -> list[SharedFile]:
     first = [each for each in _SIGNATURES if each.matches(head)]
     if not first and not head.startswith((b"\xff", b"ID3")):  # Nor is it raw MP3 or AAC.
         return [file]
-    wanted = first if first and first[0] in _CONTAINERS else _SIGNATURES
+    is_closed = any(each in _CONTAINERS for each in first) or declared_size(file) == file.size
+    wanted = first if first and is_closed else _SIGNATURES
     starts, current = [0], None
     content_end, header_end, tag_end = 0, 1, 0
     for at, signature in _find_headers(file, wanted):

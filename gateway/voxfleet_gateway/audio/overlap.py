@@ -22,10 +22,10 @@ _SPAN = 128
 _STEP = 32
 _MAX_DELAY = 32
 _LEVELLING = 48
-_MIN_BOTH_ACTIVE = 48
-_MIN_BOTH_SPEAKING = 76
+_MIN_BOTH_ACTIVE = 32
+_MIN_BOTH_SPEAKING = 64
 """Of a span. A shorter overlap is a backchannel, or a change of turn."""
-_MAX_SIMILARITY = 0.3
+_MAX_SIMILARITY = 0.25
 _ACTIVE_OVER_FLOOR = 4
 _MONO_DIFFERENCE = 0.01
 _TINY = 1e-9
