@@ -91,6 +91,22 @@ def test_a_brief_phrase_in_another_language_is_kept(fleet):
     assert "попробуйте" in fleet.transcribe(upload(*parts)).text
 
 
+def test_noisy_english_is_not_taken_for_another_language(fleet):
+    [row] = [row for row in recordings("speakers") if row["audio"].stem == "meeting_dev01"]
+    start = decode(row["audio"].read_bytes())[: 7 * RATE]
+    reply = fleet.transcribe(upload(start), model="whisper-base")
+    assert [language.code for language in reply.languages] == ["en"]
+
+
+def test_one_language_is_not_split_at_its_pauses(fleet):
+    def splits():
+        return fleet.metric("voxfleet_windows_redone_total", remedy="split")
+
+    before, start = splits(), decode(recordings("long")[0]["audio"].read_bytes())[: 16 * RATE]
+    fleet.transcribe(upload(start), model="whisper-base")
+    assert splits() == before
+
+
 def test_detection_stays_within_the_candidates(fleet):
     reply = fleet.transcribe(spoken_in("de")[0]["audio"], languages=["nl", "fr"])
     assert {language.code for language in reply.languages} <= {"nl", "fr"}
