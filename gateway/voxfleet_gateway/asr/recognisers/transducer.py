@@ -40,6 +40,8 @@ _MIN_TRUSTED_S = 1.5
 """Less speech than this between two doubtful parts may be gibberish that happened to fit."""
 _SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
 _POSSIBLE, _LIKELY, _VERY_LIKELY = 0.2, 0.5, 0.75
+_FLUENT = 0.9
+"""The probability that a text is in one language."""
 _SURE_OF_WORD = 0.9
 _REPLY = TypeAdapter(TransducerText)
 
@@ -92,13 +94,13 @@ class _Router:
 
     async def _is_wrong(self, window: AudioWindow, text: TransducerText) -> bool:
         if not self.client.model.fallback:
-            return not text.words or _is_gibberish(text.words)
+            return not text.words or _costs_more(text.words, _GIBBERISH_NATS_PER_TOKEN)
         return self._overrules(await self._second_opinion(window), window, text)
 
     async def _settle(self, window: AudioWindow, text: TransducerText) -> list[Result]:
         """Choose between the two models' texts for the whole window."""
         if not self.client.model.fallback:
-            if _is_gibberish(text.words) and window.speech_seconds >= MIN_GAP_S:
+            if _costs_more(text.words, _GIBBERISH_NATS_PER_TOKEN):
                 return [Gap.over(window, GapCause.UNRECOGNISED)]
             return _by_language(window, text)
         opinion = await self._second_opinion(window)
@@ -126,8 +128,8 @@ class _Router:
             return any(not each.failure or each.language not in own for each in texts)
         seconds = window.speech_seconds
         needed = np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
-        is_fluent = any(span.probability >= _VERY_LIKELY for span in text.language_spans)
-        if _is_gibberish(text.words) and not is_fluent:
+        is_fluent = any(span.probability >= _FLUENT for span in text.language_spans)
+        if _costs_more(text.words, _NATS_PER_TOKEN) and not is_fluent:
             needed = _POSSIBLE
         likely = [each for each in texts if each.language_probability >= needed]
         written = "".join(each.text for each in likely)
@@ -200,8 +202,8 @@ def _excess_nats(word: Word, allowed: float) -> float:
     return -math.log(word.probability or 1e-30) - allowed * len(word.tokens)
 
 
-def _is_gibberish(words: Sequence[Word]) -> bool:
-    return sum(_excess_nats(word, _GIBBERISH_NATS_PER_TOKEN) for word in words) > 0
+def _costs_more(words: Sequence[Word], nats_per_token: float) -> bool:
+    return sum(_excess_nats(word, nats_per_token) for word in words) > 0
 
 
 def _unwritten_seconds(window: AudioWindow, words: Sequence[Word]) -> np.ndarray:

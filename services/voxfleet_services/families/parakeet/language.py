@@ -9,8 +9,7 @@ from voxfleet_shared.text import ends_sentence
 from voxfleet_shared.transcription import LanguageSpan, Word
 
 _MIN_SENTENCE_WORDS = 4
-_CERTAIN = 0.9
-_RULED_OUT = 0.02
+_LIKELY, _RULED_OUT = 0.7, 0.005
 
 
 class TextLanguageId:
@@ -23,10 +22,12 @@ class TextLanguageId:
         """A new span starts only at a sentence that is certainly in another language."""
         pairs = enumerate(itertools.pairwise(words), 1)
         edges = [0, *(at for at, (a, b) in pairs if ends_sentence(a.text, b.text)), len(words)]
-        certain = []
+        main, certain = self._identify(words, ())[0], []
         for first, stop in itertools.pairwise(edges):
-            language, probability = self._identify(words[first:stop], ())
-            if probability >= _CERTAIN and stop - first >= _MIN_SENTENCE_WORDS:
+            probabilities = self._probabilities(words[first:stop])
+            language = max(probabilities, key=probabilities.__getitem__)
+            is_other = probabilities[language] >= _LIKELY and probabilities[main] < _RULED_OUT
+            if stop - first >= _MIN_SENTENCE_WORDS and (language == main or is_other):
                 certain.append((first, language))
         changes = [at for (_, a), (at, b) in itertools.pairwise(certain) if a != b]
         return tuple(
@@ -36,8 +37,11 @@ class TextLanguageId:
 
     def _identify(self, words: Sequence[Word], expected: Sequence[str]) -> tuple[str, float]:
         """The likeliest `expected` language, unless the text rules them all out."""
-        probabilities = dict(self._model.rank("".join(word.text for word in words)))
+        probabilities = self._probabilities(words)
         candidates = [it for it in expected if probabilities.get(it, 0) > _RULED_OUT]
         candidates = candidates or list(self._languages)
         language = max(candidates, key=probabilities.__getitem__)
         return language, probabilities[language] / sum(probabilities[it] for it in candidates)
+
+    def _probabilities(self, words: Sequence[Word]) -> dict[str, float]:
+        return dict(self._model.rank("".join(word.text for word in words)))
