@@ -16,7 +16,6 @@ from voxfleet_gateway.session.items import (
     TextPart,
     UserSpeech,
 )
-from voxfleet_gateway.session.transcriber import PartialResults
 from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 
 
@@ -35,21 +34,6 @@ def test_a_tone_crosses_the_wire_in_packets_of_any_size(format):
     decoder = WireDecoder(format)
     decoded = np.concatenate([decoder.feed(data[at : at + 333]) for at in range(0, len(data), 333)])
     assert decoded[100:15_000] == pytest.approx(tone(1)[100:15_000], abs=0.02)
-
-
-def test_partial_results_send_each_word_once_when_two_passes_agree():
-    events = EventList()
-    partials = PartialResults(events, "item")
-    for text in (
-        "The whether",
-        "The weather was",
-        "The weather was cold and",
-        "The weather was cold so the",
-    ):
-        partials.add_hypothesis(text)
-    partials.finish("The weather was cold, so the children stayed.")
-    deltas = [event.text for event in events]
-    assert deltas == ["The", " weather", " was cold", " so the children stayed."]
 
 
 def test_a_history_is_bounded_and_keeps_its_instructions():

@@ -91,7 +91,7 @@ class AudioWindow:
             return self._split([sum(_best_pause(pauses, length // 2)) // 2])
         if length < _MIN_TO_HALVE:
             return []
-        return self._split([_quietest_frame(self.samples, length // 3, 2 * length // 3)])
+        return self._split([quietest_frame(self.samples, length // 3, 2 * length // 3)])
 
     def part(self, start: int, end: int) -> "AudioWindow":
         overlaps = ((max(a, start), min(b, end)) for a, b in self.phrases)
@@ -160,7 +160,7 @@ class VadChunker:
         return min(start + _TAIL, (start + end) // 2, self._max_frames)
 
     def _forced_cut(self) -> int:
-        return _quietest_frame(self._samples, 2 * self._max_frames // 3, self._max_frames - _TAIL)
+        return quietest_frame(self._samples, 2 * self._max_frames // 3, self._max_frames - _TAIL)
 
     def _drop(self, frames: int) -> None:
         self._first_frame += frames
@@ -202,7 +202,7 @@ def _best_pause(pauses: Sequence[Span], ideal: int) -> Span:
     )
 
 
-def _quietest_frame(samples: Samples, first: int, last: int) -> int:
+def quietest_frame(samples: Samples, first: int, last: int) -> int:
     """Where speech has no pause, the likeliest gap between two words."""
     levels = frame_rms(samples[first * FRAME_SAMPLES : last * FRAME_SAMPLES], FRAME_SAMPLES)
     return first + 2 + int(np.convolve(levels, np.ones(4), "valid").argmin())

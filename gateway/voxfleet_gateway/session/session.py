@@ -21,8 +21,9 @@ from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EventSink
 from voxfleet_gateway.session.history import History, check_size
 from voxfleet_gateway.session.items import Item, snapshot, user_speech
+from voxfleet_gateway.session.partials import PartialResults
 from voxfleet_gateway.session.responder import Responder
-from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults
+from voxfleet_gateway.session.transcriber import LiveTranscriber
 from voxfleet_gateway.session.turn_detection import TurnManager
 
 

@@ -1,8 +1,6 @@
 """Transcribes a call's speech: partial results during a turn, then exactly one final result."""
 
 import asyncio
-import itertools
-import operator
 from collections import deque
 from dataclasses import replace
 
@@ -14,11 +12,11 @@ from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.session.context import CallContext
-from voxfleet_gateway.session.events import EventSink, FinalTranscript, PartialTranscript
+from voxfleet_gateway.session.events import FinalTranscript
 from voxfleet_gateway.session.items import TranscriptionTask, UserSpeech
+from voxfleet_gateway.session.partials import PartialResults
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
-from voxfleet_shared.text import split_words
 
 _MIN_LANGUAGE_ID_S = 2.5
 """A shorter clip can sound like any language."""
@@ -27,44 +25,6 @@ _MAX_PENDING_FINALS = 64
 _CONCURRENCY = 2
 """Low, so that a backlog waits here and not in the workers' queues, ahead of other calls."""
 _PARTIALS_DROPPED = Counter("voxfleet_partials_dropped", "Partial results skipped for load")
-
-
-class PartialResults:
-    """Clients append each partial result, so a word is emitted only when two passes agree on it."""
-
-    def __init__(self, events: EventSink, item_id: str, part_index: int = 0) -> None:
-        self.item_id = item_id
-        self.part_index = part_index
-        self._events = events
-        self._emitted: list[str] = []
-        self._last_pass: list[str] = []
-
-    def add_hypothesis(self, text: str) -> None:
-        words = split_words(text)[:-1]  # The last may be only half said.
-        start = self._end_of_emitted(words)
-        earlier = self._last_pass[self._end_of_emitted(self._last_pass) :]
-        agreed = sum(itertools.takewhile(bool, map(operator.eq, words[start:], earlier)))
-        self._last_pass = words
-        self._emit(words[start : start + agreed])
-
-    def finish(self, text: str) -> None:
-        words = split_words(text)
-        self._emit(words[self._end_of_emitted(words) :])
-
-    def _end_of_emitted(self, words: list[str]) -> int:
-        """A later pass may split the emitted words a little differently."""
-        count, last = len(self._emitted), _normalise(self._emitted[-2:])
-        near = (count + shift for shift in (0, 1, -1, 2, -2, 3, -3) if count + shift >= len(last))
-        return next((at for at in near if _normalise(words[at - len(last) : at]) == last), count)
-
-    def _emit(self, words: list[str]) -> None:
-        if words:
-            self._emitted += words
-            self._events.put(PartialTranscript(self.item_id, self.part_index, "".join(words)))
-
-
-def _normalise(words: list[str]) -> list[str]:
-    return ["".join(filter(str.isalnum, word)).casefold() for word in words]
 
 
 class LiveTranscriber:
@@ -80,12 +40,11 @@ class LiveTranscriber:
         call = self._call
         if call.config.emit_transcripts or not call.model_takes_audio():
             for segment in (each for each in speech.segments if not each.transcription):
-                task = call.tasks.create_task(self._transcribe(segment.samples))
-                segment.transcription = task
-                call.backend.live_transcriptions.add(task)
-                task.add_done_callback(call.backend.live_transcriptions.discard)
-                self._backlog_s[task] = segment.seconds
-                task.add_done_callback(self._backlog_s.pop)
+                segment.transcription = self._create_task(segment.samples)
+
+    def start_partial(self, samples: Samples, is_tail: bool) -> TranscriptionTask:
+        """A tail is too short to identify its language, so it keeps that of its segment's start."""
+        return self._create_task(samples, with_words=True, is_tail=is_tail)
 
     def admit_partial(self) -> bool:
         """A partial pass runs only if the workers have capacity beyond this gateway's calls."""
@@ -111,13 +70,28 @@ class LiveTranscriber:
         while sum(self._backlog_s.values()) > _MAX_BACKLOG_S:
             await asyncio.wait(list(self._backlog_s), return_when=asyncio.FIRST_COMPLETED)
 
-    async def _transcribe(self, samples: Samples) -> Transcript | VoxfleetError:
+    def _create_task(
+        self, samples: Samples, with_words: bool = False, is_tail: bool = False
+    ) -> TranscriptionTask:
+        task = self._call.tasks.create_task(self._transcribe(samples, with_words, is_tail))
+        self._call.backend.live_transcriptions.add(task)
+        task.add_done_callback(self._call.backend.live_transcriptions.discard)
+        self._backlog_s[task] = len(samples) / SAMPLE_RATE
+        task.add_done_callback(self._backlog_s.pop)
+        return task
+
+    async def _transcribe(
+        self, samples: Samples, with_words: bool, is_tail: bool
+    ) -> Transcript | VoxfleetError:
         backend, config = self._call.backend, self._call.config
-        is_short = len(samples) < _MIN_LANGUAGE_ID_S * SAMPLE_RATE
+        is_short = is_tail or len(samples) < _MIN_LANGUAGE_ID_S * SAMPLE_RATE
         try:
             async with self._slots:
                 request = await config.transcription_request(backend)
                 request = self._with_last_language(request) if is_short else request
+                if with_words:
+                    decoding = request.decoding.model_copy(update={"with_words": True})
+                    request = replace(request, decoding=decoding)
                 transcript = await transcribe_whole(backend, request, samples)
         except Exception as error:
             return to_voxfleet_error(error)
@@ -141,7 +115,7 @@ class LiveTranscriber:
         if call.config.emit_transcripts:
             if isinstance(result, Transcript):
                 speech.emitted_text = result.text
-                partials.finish(result.text)
+                partials.add_final(result.text)
             call.events.put(
                 FinalTranscript(partials.item_id, partials.part_index, result, speech.seconds)
             )

@@ -11,15 +11,23 @@ from enum import Enum, auto
 
 import numpy as np
 
+from voxfleet_gateway.asr.chunking import quietest_frame
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio import vad
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.session import events
 from voxfleet_gateway.session.config import TurnDetectionConfig
 from voxfleet_gateway.session.context import CallContext
-from voxfleet_gateway.session.items import InputSegment, MessageItem, UserSpeech, new_id
+from voxfleet_gateway.session.items import (
+    InputSegment,
+    MessageItem,
+    TranscriptionTask,
+    UserSpeech,
+    new_id,
+)
+from voxfleet_gateway.session.partials import PartialResults
 from voxfleet_gateway.session.responder import Responder
-from voxfleet_gateway.session.transcriber import LiveTranscriber, PartialResults
+from voxfleet_gateway.session.transcriber import LiveTranscriber
 from voxfleet_shared.messages import SAMPLE_RATE
 
 MAX_TURN_S = 600
@@ -33,6 +41,10 @@ _MIN_LEVELLED_SAMPLES = 2 * SAMPLE_RATE
 _SAMPLE_BYTES = np.dtype(np.float32).itemsize
 _MIN_SEGMENT_S = 10
 """So much speech before a pause is transcribed well alone, so it is not transcribed again."""
+_MAX_WHOLE_PASS_S = 4
+"""Partial passes cover all of a segment this short, which is enough to identify its language."""
+_CUT_FRAMES = 18
+"""How far back a pass looks for a gap between words to start in."""
 _DEFAULTS = TurnDetectionConfig()
 
 
@@ -90,6 +102,9 @@ class InputBuffer:
     def copy_before(self, position: int) -> Samples:
         return np.frombuffer(self._data[: self._offset(position)], np.float32)
 
+    def copy_from(self, position: int) -> Samples:
+        return np.frombuffer(self._data[self._offset(position) :], np.float32)
+
     def drop_before(self, position: int) -> None:
         del self._data[: self._offset(position)]
         self.start = max(self.start, position)
@@ -117,6 +132,8 @@ class OpenTurn:
         self._transcriber = transcriber
         self._buffer = buffer
         self._closed: list[InputSegment] = []
+        self._closed_emitted = 0
+        """How many of the closed segments the partial results have covered."""
         self._tentative: InputSegment | None = None
         self._partial_pass: asyncio.Task[None] | None = None
         self._last_pass_end = buffer.end
@@ -167,20 +184,39 @@ class OpenTurn:
             segment.samples = np.empty(0, np.float32)
 
     def update_partials(self, interval_s: float) -> None:
-        """Start another pass over the turn, if one is due."""
+        """Start another pass over the end of the turn, if one is due."""
         end = self._buffer.end
         is_busy = self._tentative or (self._partial_pass and not self._partial_pass.done())
         if not is_busy and end - self._last_pass_end >= interval_s * SAMPLE_RATE:
             self._last_pass_end = end
             if self._transcriber.admit_partial():
-                latest = InputSegment(self._buffer.copy_before(end))
-                self._transcriber.start(so_far := UserSpeech([*self._closed, latest]))
-                self._partial_pass = self._call.tasks.create_task(self._emit_partial(so_far))
-                self._partial_pass.add_done_callback(lambda _: latest.cancel())
+                self._start_partial_pass()
 
-    async def _emit_partial(self, so_far: UserSpeech) -> None:
-        if isinstance(transcript := await so_far.transcript(), Transcript):
-            self.partials.add_hypothesis(transcript.text)
+    def _start_partial_pass(self) -> None:
+        start = round(self.partials.next_start_s * SAMPLE_RATE) - _CUT_FRAMES * vad.FRAME_SAMPLES
+        is_tail = start > self._buffer.start and len(self._buffer) > _MAX_WHOLE_PASS_S * SAMPLE_RATE
+        if is_tail:
+            # A transducer often writes nothing for a clip that starts within a word.
+            start += (
+                quietest_frame(self._buffer.copy_from(start), 0, _CUT_FRAMES) * vad.FRAME_SAMPLES
+            )
+        else:
+            start = self._buffer.start
+        latest = self._transcriber.start_partial(self._buffer.copy_from(start), is_tail)
+        self._partial_pass = self._call.tasks.create_task(
+            self._emit_partial(latest, start, is_tail)
+        )
+        self._partial_pass.add_done_callback(lambda _: latest.cancel())
+
+    async def _emit_partial(self, latest: TranscriptionTask, start: int, is_tail: bool) -> None:
+        """Closing a segment cancels this, so the closed ones are those that precede `latest`."""
+        if self._closed_emitted < len(self._closed):
+            if not isinstance(closed := await UserSpeech(self._closed).transcript(), Transcript):
+                return
+            self.partials.add_final(closed.text)
+            self._closed_emitted = len(self._closed)
+        if isinstance(transcript := await latest, Transcript):
+            self.partials.add_pass(transcript, start / SAMPLE_RATE, is_tail)
 
     def _close_tentative(self) -> None:
         assert self._tentative
