@@ -9,7 +9,7 @@ from voxfleet_shared.text import ends_sentence
 from voxfleet_shared.transcription import LanguageSpan, Word
 
 _MIN_SENTENCE_WORDS = 4
-_LIKELY, _RULED_OUT = 0.7, 0.005
+_LIKELY, _RULED_OUT = 0.7, 0.02
 
 
 class TextLanguageId:
