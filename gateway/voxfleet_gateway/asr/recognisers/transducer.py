@@ -127,7 +127,9 @@ class _Router:
         if not text.words:
             return any(not each.failure or each.language not in own for each in texts)
         seconds = window.speech_seconds
-        needed = np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
+        needed = float(
+            np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
+        )
         is_fluent = any(span.probability >= _FLUENT for span in text.language_spans)
         if _costs_more(text.words, _NATS_PER_TOKEN) and not is_fluent:
             needed = _POSSIBLE
