@@ -133,9 +133,11 @@ class Family(ABC):
         fields = {"roles": self.roles, "capabilities": self.capabilities} | fields
         return ModelCard(family=self.name, source=checkpoint.source, weights=weights, **fields)
 
-    @abstractmethod
-    def prepare(self, checkpoint: Checkpoint) -> None:
+    def prepare(self, checkpoint: Checkpoint) -> None:  # noqa: B027
         """Run the conversions and downloads that the first load would otherwise wait for."""
+
+    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> None:  # noqa: B027
+        """Run the conversions that only some devices and dtypes need, without importing torch."""
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         raise NotImplementedError

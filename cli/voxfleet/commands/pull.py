@@ -45,5 +45,5 @@ def pull(
         for bundle in {each.bundle for each in settings.models.values() if each.bundle}:
             Bundle(bundle).verify(settings.cache_dir)
         for name, model in fetch_models(settings, voices or ()).items():
-            model.family.prepare(model.checkpoint)
+            model.prepare()
             print(f"{name}: {model.checkpoint.source} is ready in {model.checkpoint.folder}")

@@ -35,9 +35,10 @@ class FleetPlan:
 
 
 def make_plan(settings: Settings) -> FleetPlan:
-    """Work out which workers the fleet needs, downloading its models on the way."""
+    """Work out which workers the fleet needs, downloading and exporting its models on the way."""
     from voxfleet_services.provisioning import preflight
     from voxfleet_services.provisioning.sources import locate
+    from voxfleet_services.runtime.devices import choose_device
 
     # Before any download, which for a GPU's models is gigabytes.
     settings = preflight.preflight(settings, preflight.fleet_stages(settings))
@@ -47,6 +48,8 @@ def make_plan(settings: Settings) -> FleetPlan:
         wanted = [role for role in Role if settings.replica_count(name, role)]
         model = locate(config, settings.cache_dir, wanted)
         card = model.card
+        # Here it has the memory to itself, and a private fleet's quiet log does not hide it.
+        model.export(wanted, choose_device(None))
         source = str(model.checkpoint.folder) if is_folder_source(card.source) else card.source
         models[name] = config.model_copy(update={"family": card.family, "source": [source]})
         for role in card.roles:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import pickle
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -190,16 +191,21 @@ class Checkpoint:
         return target
 
     def _build(self, target: Path, build: Callable[[Path], None]) -> None:
-        staging, record = target.with_suffix(".draft"), target.with_suffix(".json")
+        # A killed caller's export may last a moment longer, so no two builds share a folder.
+        staging = target.with_suffix(f".draft-{secrets.token_hex(4)}")
+        record = target.with_suffix(".json")
         record.unlink(missing_ok=True)
-        for leftover in (staging, target):
+        for leftover in (*target.parent.glob(f"{target.stem}.draft*"), target):
             shutil.rmtree(leftover, ignore_errors=True)
         staging.mkdir()
-        build(staging)
-        for path in staging.iterdir():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        staging.rename(target)
+        try:
+            build(staging)
+            for path in staging.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            staging.rename(target)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
         digests = {path.name: file_digest(path, self.cache_dir) for path in target.iterdir()}
         record.write_text(json.dumps(digests))
 

@@ -3,20 +3,21 @@
 This module does not need torch.
 """
 
-import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.nn.export_process import Export, run_export
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import LOW_PRIORITY, tune_process
+from voxfleet_services.runtime.cpu import LOW_PRIORITY
 from voxfleet_shared.errors import SetupError
+
+if TYPE_CHECKING:
+    import onnxruntime
 
 Array = NDArray[Any]
 
@@ -67,22 +68,14 @@ class ExportedNetwork:
             self._calls.remove(call)
 
 
-def export_once(
-    checkpoint: Checkpoint, name: str, export: Callable[[Checkpoint, Path], None]
-) -> Path:
-    """The cached folder that `export` fills. Change `name` whenever its contents change.
-
-    It runs in a process of its own, so that a worker keeps neither the exporter nor its memory.
-    """
-
-    def build(folder: Path) -> None:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), tune_process) as process:
-            process.submit(export, checkpoint, folder).result()
-
-    return checkpoint.derived(name, build)
+def export_once(checkpoint: Checkpoint, name: str, export: Export) -> Path:
+    """The cached folder that `export` fills. Change `name` whenever its contents change."""
+    return checkpoint.derived(name, partial(run_export, export, checkpoint))
 
 
-def _open_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+def _open_session(path: Path, threads: int) -> "onnxruntime.InferenceSession":
+    import onnxruntime  # A GPU's networks load without it.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # The thread count cannot drop when other workers are busy, so idle threads must not spin.

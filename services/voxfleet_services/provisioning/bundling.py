@@ -78,8 +78,7 @@ class _Packer:
 
     def add_conversions(self, config: ModelConfig) -> None:
         with tempfile.TemporaryDirectory(dir=self._staging) as cache_dir:
-            model = locate(config, Path(cache_dir))
-            model.family.prepare(model.checkpoint)
+            locate(config, Path(cache_dir)).prepare()
             for path in sorted(Path(cache_dir).glob(f"{DERIVED}/*/*")):
                 name = str(path.relative_to(cache_dir))
                 self._manifest.converted[name] = _copy_file(path, self._staging / name)

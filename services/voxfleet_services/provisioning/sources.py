@@ -20,6 +20,7 @@ from voxfleet_services.checkpoint import Checkpoint, hub
 from voxfleet_services.checkpoint.bundle import Bundle
 from voxfleet_services.family import Family
 from voxfleet_services.registry import FAMILIES, family_named, family_of
+from voxfleet_services.runtime import Runtime
 from voxfleet_shared.aliases import STOCK_VOICES
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import is_folder_source
@@ -40,6 +41,17 @@ class LocatedModel:
     @cached_property
     def card(self) -> ModelCard:
         return self.family.describe(self.checkpoint, self.config.context)
+
+    def export(self, roles: Collection[Role], default_device: str) -> None:
+        """Export the networks that the roles need on their devices."""
+        for placement in map(self.config.placement, roles):
+            runtime = Runtime(placement.device or default_device, placement.dtype or "auto")
+            self.family.export(self.checkpoint, runtime)
+
+    def prepare(self) -> None:
+        """Do all that a first load would. It may be on a machine without this one's GPU."""
+        self.family.prepare(self.checkpoint)
+        self.export(self.family.roles, default_device="cpu")
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,11 @@ class Parakeet(Family):
             width=ParakeetConfig.read(checkpoint).decoder_hidden_size,
         )
 
-    def prepare(self, checkpoint: Checkpoint) -> None:
-        from voxfleet_services.families.parakeet.int8 import exported_networks
+    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        from voxfleet_services.families.parakeet.int8 import exported_networks, uses_int8
 
-        exported_networks(checkpoint)
+        if uses_int8(runtime):
+            exported_networks(checkpoint)
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.parakeet.tower import ParakeetTower
