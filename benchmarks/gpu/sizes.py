@@ -25,6 +25,24 @@ WHISPER_TURBO = _LARGE | {
     "decoder_attention_heads": 20,
     "decoder_ffn_dim": 5120,
 }
+PARAKEET: Config = {
+    "model_type": "parakeet_tdt",
+    "vocab_size": 8193,
+    "blank_token_id": 8192,
+    "decoder_hidden_size": 640,
+    "num_decoder_layers": 2,
+    "durations": [0, 1, 2, 3, 4],
+    "encoder_config": {
+        "num_mel_bins": 128,
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 24,
+        "conv_kernel_size": 9,
+        "subsampling_conv_channels": 256,
+        **dict.fromkeys(["attention_bias", "convolution_bias", "scale_input"], False),
+    },
+}
 MOSS_DECODER: Config = {
     "model_type": "qwen3",
     "vocab_size": 151_936,
@@ -137,7 +155,7 @@ _TINY: Config = {
     **dict.fromkeys(["d_model", "encoder_ffn_dim", "decoder_ffn_dim", "linear_units"], 32),
     **dict.fromkeys(["hidden_size", "intermediate_size", "head_dim", "output_dim"], 32),
     **dict.fromkeys(["whisper_adapter_out_dim", "base_channels", "cond_channels"], 16),
-    "downsample_hidden_size": 4,
+    **dict.fromkeys(["downsample_hidden_size", "subsampling_conv_channels"], 4),
     "max_source_positions": 100,
     "vocab_size": 256,
     "channels": [16],

@@ -37,6 +37,7 @@ from voxfleet_services.families.cosyvoice2.synthesis import flow_dtype, load_flo
 from voxfleet_services.families.dots import Dots
 from voxfleet_services.families.funaudiochat import FunAudioChat
 from voxfleet_services.families.moss import Moss
+from voxfleet_services.families.parakeet import Parakeet
 from voxfleet_services.families.ultravox import Ultravox
 from voxfleet_services.families.whisper import Whisper
 from voxfleet_services.families.whisper.config import WhisperConfig
@@ -191,6 +192,7 @@ _on_vllm = partial(language_decoder, "vllm")
 
 _ALL = (
     Stage("whisper tower", sizes.WHISPER_TURBO, partial(tower, Whisper())),
+    Stage("parakeet tower", sizes.PARAKEET, partial(tower, Parakeet()), "bfloat16"),
     Stage("moss tower", sizes.MOSS, partial(tower, Moss())),
     Stage("ultravox tower", sizes.ULTRAVOX, partial(tower, Ultravox())),
     Stage("funaudiochat tower", sizes.FUN_AUDIO_CHAT, partial(tower, FunAudioChat())),

@@ -30,7 +30,9 @@ class RandomCheckpoint(Checkpoint):
 
 def _random(name: str, shape: Sequence[int]) -> Tensor:
     """The same at each load, and scaled so that activations neither overflow nor vanish."""
-    noise = torch.randn(*shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+    noise = torch.randn(
+        tuple(shape), generator=torch.Generator().manual_seed(zlib.crc32(name.encode()))
+    )
     if name.endswith("bias"):
         return 0.02 * noise
     inputs = math.prod(shape[1:])

@@ -117,7 +117,7 @@ def test_a_pickle_may_hold_only_tensors(folder):
         ("model.safetensors", None, "not a whole whisper checkpoint"),
         ("model.safetensors", "version https://git-lfs", "cannot read model.safetensors"),
         ("config.json", "{", "config.json in .* is not valid JSON"),
-        ("config.json", '{"model_type": "bert"}', "model_type 'bert'.*supported: whisper"),
+        ("config.json", '{"model_type": "bert"}', "model_type 'bert'.*supported: .*whisper"),
         ("tokenizer.json", "[]", "cannot read the tokenizer"),
     ],
 )
