@@ -9,7 +9,7 @@ import contextlib
 import fcntl
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -23,13 +23,14 @@ from voxfleet.client import FleetClient, response_error
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.config import ModelConfig, Settings
+from voxfleet_shared.config_loading import model_name
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import Capability
+from voxfleet_shared.messages import Capability, ModelCard
 from voxfleet_shared.serving import listen, local_url, url_of
 
 log = logging.getLogger(__name__)
 
-PRIVATE_MODEL = "model"
+Models = dict[str, ModelConfig]
 
 _ADDRESS_FILE = "fleet.url"
 _REFUSAL_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS)
@@ -57,12 +58,16 @@ class FleetTarget:
             yield await stack.enter_async_context(FleetClient(url, self.key))
 
 
-def private_fleet(settings: Settings, model: ModelConfig, **others: ModelConfig) -> FleetTarget:
-    """A random key acts as `default`, and keeps this machine's other users from that data."""
-    models, key = {PRIVATE_MODEL: model} | others, SecretStr(secrets.token_hex(16))
+def private_fleet(settings: Settings, models: Models) -> FleetTarget:
+    """A fleet for requests to the first of `models`.
+
+    A random key acts as `default`, and keeps this machine's other users from that data.
+    """
+    key = SecretStr(secrets.token_hex(16))
     own = {"models": models, "defaults": {}, "replicas": {}, "redis_url": None}
     private = {"api_key": key, "keys": {}, "log_level": "warning"}
-    return FleetTarget(make_plan(settings.model_copy(update=own | private)), PRIVATE_MODEL, key)
+    plan = make_plan(settings.model_copy(update=own | private))
+    return FleetTarget(plan, next(iter(models)), key)
 
 
 def choose_fleet(
@@ -72,6 +77,7 @@ def choose_fleet(
     model: str,
     capability: Capability,
     private_dir: Path | None = None,
+    languages: Sequence[str] = (),
 ) -> FleetTarget:
     """A private fleet keeps its jobs in `private_dir`, so that no other fleet resumes them."""
     if not url and is_starting(settings):
@@ -83,18 +89,71 @@ def choose_fleet(
     print_status("No fleet is running, so starting one.")
     jobs = settings.jobs.model_copy(update=_PRIVATE_JOB_SETTINGS if private_dir else {"at_once": 0})
     own = settings.model_copy(update={"data_dir": private_dir or settings.data_dir, "jobs": jobs})
-    others = _speaker_model(settings) if capability is Capability.DIARIZATION else {}
-    return private_fleet(own, _resolve_model(model, settings, capability), **others)
+    name, config = _resolve_model(model, settings, capability)
+    models = {name: config}
+    if capability is not Capability.SPEECH:
+        models = _asr_models(name, config, settings, capability, languages)
+    if capability is Capability.DIARIZATION:
+        models |= _speaker_model(settings)
+    return private_fleet(own, models)
 
 
-def _resolve_model(name: str, settings: Settings, capability: Capability) -> ModelConfig:
+def _resolve_model(
+    name: str, settings: Settings, capability: Capability
+) -> tuple[str, ModelConfig]:
     if name in ALIASES and name not in settings.models:
         name = _default_model(settings, capability) or ""
         if capability is Capability.DIARIZATION:  # With a speaker model, any ASR model can diarize.
             name = name or _default_model(settings, Capability.TRANSCRIPTION) or ""
         name = name or next(iter(settings.models))
+    if name in settings.models:
+        return name, settings.models[name]
     bundle = next((each.bundle for each in settings.models.values() if each.bundle), None)
-    return settings.models.get(name) or ModelConfig(source=[name], bundle=bundle)
+    return model_name(name) or "model", ModelConfig(source=[name], bundle=bundle)
+
+
+def _asr_models(
+    name: str,
+    config: ModelConfig,
+    settings: Settings,
+    capability: Capability,
+    languages: Sequence[str],
+) -> Models:
+    """The model with its fallback, or else the one that a gateway would pass the request to."""
+    from voxfleet_gateway.asr.languages import language_codes, without_auto
+    from voxfleet_gateway.catalog import ServedModel
+
+    if not (card := _fetch_card(name, config, settings)).needs_fallback:
+        return {name: config}
+    if capability is Capability.TRANSLATION:
+        translator = settings.defaults.get(capability) or next(_translators(settings), None)
+        return {translator: settings.models[translator]} if translator else {name: config}
+    # Only a family that translates has fallbacks, so no other model is downloaded to find one.
+    for other in _translators(settings):
+        if (its := _fetch_card(other, settings.models[other], settings)).can_be_fallback:
+            served = ServedModel(name, card, fallback=ServedModel(other, its))
+            codes = language_codes(without_auto(languages), served.languages, "language")
+            main = {name: config} if served.for_languages(codes) is served else {}
+            return main | {other: settings.models[other]}
+    return {name: config}
+
+
+def _fetch_card(name: str, config: ModelConfig, settings: Settings) -> ModelCard:
+    """Download the model, unless this machine cannot run it."""
+    from voxfleet_services.provisioning.preflight import fleet_stages, preflight
+    from voxfleet_services.provisioning.sources import locate
+
+    alone = settings.model_copy(update={"models": {name: config}})
+    preflight(alone, fleet_stages(alone))
+    return locate(config, settings.cache_dir).card
+
+
+def _translators(settings: Settings) -> Iterator[str]:
+    from voxfleet_services.provisioning.sources import identify_family
+
+    for name, config in settings.models.items():
+        if Capability.TRANSLATION in identify_family(config, settings.cache_dir).capabilities:
+            yield name
 
 
 def _default_model(settings: Settings, capability: Capability) -> str | None:
@@ -104,16 +163,16 @@ def _default_model(settings: Settings, capability: Capability) -> str | None:
     return settings.defaults.get(capability) or next(capable, None)
 
 
-def _speaker_model(settings: Settings) -> dict[str, ModelConfig]:
+def _speaker_model(settings: Settings) -> Models:
     from voxfleet_services.provisioning.sources import locate
     from voxfleet_services.registry import may_support
 
     needed = Capability.SPEAKER_EMBEDDING
-    chosen = [settings.models[name]] if (name := settings.defaults.get(needed)) else []
-    for config in [*chosen, *settings.models.values()]:
+    for name in filter(None, [settings.defaults.get(needed), *settings.models]):
+        config = settings.models[name]
         family = may_support(config, needed) and locate(config, settings.cache_dir, roles=()).family
         if family and needed in family.capabilities:
-            return {"speaker": config}
+            return {name: config}
     return {}
 
 

@@ -10,7 +10,7 @@ from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, UnavailableError, UnknownModelError
-from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role
+from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.validation import describe_unknown
 
 _LOADING_CHECK_S = 0.2
@@ -173,16 +173,14 @@ class Catalog:
             raise self._unsupported_error(name, card, capability)
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
-        fallback = self._fallback() if card.needs_fallback else None
+        fallback = self.fallback_for(card)
         if card.needs_fallback and not fallback and self._fallback_may_come():
             return None
         return ServedModel(name, card, needs_encoder, fallback)
 
-    def _fallback(self) -> ServedModel | None:
-        """The first model that identifies languages as it transcribes."""
-        for name in self.names():
-            card = self.last_card(name)
-            if card and card.asr is AsrArchitecture.ENCODER_DECODER and len(card.languages) > 1:
+    def fallback_for(self, main: ModelCard) -> ServedModel | None:
+        for name in self.names() if main.needs_fallback else ():
+            if (card := self.last_card(name)) and card.can_be_fallback:
                 return ServedModel(name, card)
         return None
 

@@ -112,13 +112,17 @@ def _listed_models(tree: Tree) -> list[Tree]:
     return list(filter(_has_source, models.values() if isinstance(models, dict) else ()))
 
 
+def model_name(source: str) -> str:
+    """The name of a model that was given only by its source."""
+    unpinned = source if is_folder_source(source) else source.partition("@")[0]
+    last_part = Path(unpinned).expanduser().resolve().name
+    return "".join(c if c.isalnum() or c in "._" else "-" for c in last_part).lstrip(".-")
+
+
 def _models_from(sources: Sequence[str]) -> Tree:
     models: Tree = {}
     for source in sources:
-        unpinned = source if is_folder_source(source) else source.partition("@")[0]
-        last_part = Path(unpinned).expanduser().resolve().name
-        name = "".join(c if c.isalnum() or c in "._" else "-" for c in last_part).lstrip(".-")
-        if name in models:
+        if (name := model_name(source)) in models:
             raise SetupError(f"two models would be named '{name}'; name them in a config file")
         models[name] = {"source": source}
     return models

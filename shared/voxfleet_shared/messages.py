@@ -110,6 +110,11 @@ class ModelCard(BusMessage):
     stock_voices: dict[str, str] = {}
     """The built-in voice for each kind of voice that OpenAI's stock names stand for."""
 
+    @property
+    def can_be_fallback(self) -> bool:
+        """Whether it identifies languages as it transcribes."""
+        return self.asr is AsrArchitecture.ENCODER_DECODER and len(self.languages) > 1
+
 
 class WorkerStatus(BusMessage):
     """A worker's heartbeat for one model that it serves."""

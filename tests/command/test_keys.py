@@ -103,7 +103,7 @@ async def test_a_private_fleet_has_the_default_keys_data_behind_a_key_of_its_own
     )
     monkeypatch.setenv("VOXFLEET_KEYS__OTHER__KEY", "sesame-other")
     settings = Settings(**CONFIG | {"api_key": APP_KEY}, data_dir=fleet.folder / "data")
-    async with private_fleet(settings, settings.models["voice"]).client() as client:
+    async with private_fleet(settings, {"voice": settings.models["voice"]}).client() as client:
         listed = (await client.get("/v1/audio/voice_consents")).json()["data"]
         assert [each["id"] for each in listed] == [produced.id]
         async with FleetClient(str(client.base_url)) as stranger:

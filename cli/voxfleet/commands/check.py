@@ -18,12 +18,12 @@ from typer import Argument, Option
 
 from voxfleet.client import raise_for_error
 from voxfleet.commands import options
-from voxfleet.fleets import PRIVATE_MODEL as MODEL
 from voxfleet.fleets import FleetTarget, private_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Capability, Role
 
+_MODEL = "model"
 _SAMPLE_TEXT = "What is the capital of France?"
 _REPLY_TOKENS = 48
 _PCM_RATE = 24_000
@@ -68,12 +68,12 @@ def check(
     changes: dict[str, Any] = {key: value for key, value in chosen.items() if value}
     name = model
     if model not in load_settings(config=config, profile=profile).models:
-        name, changes = MODEL, changes | {"source": model}
+        name, changes = _MODEL, changes | {"source": model}
     with tempfile.TemporaryDirectory() as data_dir:
         settings = load_settings(
             config=config, profile=profile, models={name: changes}, data_dir=data_dir
         )
-        fleet = private_fleet(settings, settings.models[name])
+        fleet = private_fleet(settings, {_MODEL: settings.models[name]})
         if not asyncio.run(_check(fleet, sample, str(audio or repr(_SAMPLE_TEXT)))):
             raise typer.Exit(1)
 
@@ -81,11 +81,11 @@ def check(
 async def _check(fleet: FleetTarget, sample: bytes, sample_name: str) -> bool:
     started = time.monotonic()
     async with fleet.client() as client:
-        card = (await client.get(f"/v1/models/{MODEL}")).json()
+        card = (await client.get(f"/v1/models/{_MODEL}")).json()
         context = f", with a context of {card['context']} tokens" if card["context"] else ""
         _print_row("model", f"{card['source']} is of the {card['family']} family{context}")
         for worker in (await client.get("/v1/fleet")).json()["workers"]:
-            _print_row(worker["role"], worker["variants"][MODEL])
+            _print_row(worker["role"], worker["variants"][_MODEL])
         _print_row("loaded", f"in {time.monotonic() - started:.0f} s")
         _print_row("sample", sample_name)
         tests = _SmokeTests(client, sample, Capability.EMBEDDING in card["capabilities"])
@@ -140,7 +140,7 @@ class _SmokeTests:
         audio_part = {"type": "input_audio", "input_audio": {"data": data}}
         message = {"role": "user", "content": [audio_part] if self.takes_audio else _SAMPLE_TEXT}
         greedy = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
-        body = {"model": MODEL, "messages": [message], **greedy}
+        body = {"model": _MODEL, "messages": [message], **greedy}
         result = (await self._request("POST", "/v1/chat/completions", json=body)).json()
         reply = result["choices"][0]["message"]
         if not (text := reply["content"] or reply.get("reasoning_content")):
@@ -148,7 +148,7 @@ class _SmokeTests:
         return f"{text!r}, {result['usage']['completion_tokens']} tokens"
 
     async def speak(self) -> str:
-        body = {"model": MODEL, "input": _SAMPLE_TEXT, "voice": "alloy", "response_format": "pcm"}
+        body = {"model": _MODEL, "input": _SAMPLE_TEXT, "voice": "alloy", "response_format": "pcm"}
         response = await self._request("POST", "/v1/audio/speech", json=body | {"stream": False})
         samples = np.frombuffer(response.content, "<i2") / 2**15
         if not samples.any():
@@ -156,7 +156,7 @@ class _SmokeTests:
         return f"{len(samples) / _PCM_RATE:.1f} s of audio, peaking at {abs(samples).max():.2f}"
 
     async def _upload(self, route: str) -> Any:
-        form = {"data": {"model": MODEL}, "files": {"file": self.sample}}
+        form = {"data": {"model": _MODEL}, "files": {"file": self.sample}}
         return (await self._request("POST", route, **form)).json()
 
     async def _request(self, method: str, route: str, **request: Any) -> httpx2.Response:

@@ -112,7 +112,7 @@ def transcribe(
     if not (plans := _skip_finished(planned)):
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
-    fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run)
+    fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run, language or ())
 
     async def transcribe_all() -> bool:
         async with fleet.client() as client:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.catalog import Catalog, ServedModel
 from voxfleet_gateway.schemas.fleet import FleetObject, ModelList, ModelObject, WorkerObject
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import ModelStage
@@ -50,7 +50,7 @@ def _describe_model(catalog: Catalog, model_id: str) -> ModelObject:
         "family": card.family,
         "source": card.source,
         "capabilities": list(card.capabilities),
-        "languages": list(card.languages),
+        "languages": list(ServedModel(name, card, fallback=catalog.fallback_for(card)).languages),
         "context": card.context,
     }
 

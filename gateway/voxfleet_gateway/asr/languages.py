@@ -50,6 +50,10 @@ def language_name(code: str) -> str:
     return _NAMES.get(code, code)
 
 
+def without_auto(tags: Sequence[str]) -> list[str]:
+    return [tag for tag in tags if tag.strip().lower() != "auto"]
+
+
 def language_codes(tags: Sequence[str], known: Sequence[str], param: str) -> tuple[str, ...]:
     """Accepts codes in any case, tags such as `pt-BR`, and English names."""
     known = known or list(_NAMES)  # A model that lists no languages accepts any.

@@ -57,7 +57,7 @@ async def validate_request(
             diarization.channel_labels(hints.names, source.channel_count)
     elif hints and model:
         await read_enrolment_audio(backend, hints.names, hints.references)
-    return [request.model, model] if model else [request.model]
+    return [it for it in (request.model, request.model.fallback, model) if it]
 
 
 async def transcribe(

@@ -4,7 +4,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT, JobCheckpoint
-from voxfleet_gateway.asr.languages import ChineseScript, chinese_script, language_codes
+from voxfleet_gateway.asr.languages import (
+    ChineseScript,
+    chinese_script,
+    language_codes,
+    without_auto,
+)
 from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.catalog import ServedModel
@@ -56,8 +61,7 @@ class TranscriptionRequest:
     def from_form(cls, form: TranslationForm, model: ServedModel) -> Self:
         vad, card = form.chunking_strategy, model.card
         param = "language" if form.language else "languages"
-        given = [form.language] if form.language else form.languages
-        tags = [tag for tag in given if tag.strip().lower() != "auto"]
+        tags = without_auto([form.language] if form.language else form.languages)
         languages = language_codes(tags, model.languages, param)
         keywords = tuple(keyword.strip() for keyword in form.keywords if keyword.strip())
         by_words = form.wants_speakers and Capability.DIARIZATION not in card.capabilities

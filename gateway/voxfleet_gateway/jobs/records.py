@@ -46,7 +46,7 @@ class JobHeader(StoredModel):
     created_at: float
     model: str
     other_models: tuple[str, ...] = ()
-    """Other models that the job needs: a speaker model, or those of further voices."""
+    """Other models that the job needs: a fallback, a speaker model or further voices' models."""
     embedded_for: str | None = None
     """If its input is a client's own embeddings, the digest of the weights that they are for."""
     name: str

@@ -33,8 +33,9 @@ async def run_transcription_job(
     model = await backend.catalog.resolve(header.model, form.capability, not header.embedded_for)
     request = TranscriptionRequest.from_form(form, model)
     for name in header.other_models:  # A gateway that has just started may know no default.
-        speaker_model = await backend.catalog.resolve(name, Capability.SPEAKER_EMBEDDING)
-        request = replace(request, speaker_model=speaker_model)
+        if not ((card := backend.catalog.last_card(name)) and card.can_be_fallback):
+            speaker_model = await backend.catalog.resolve(name, Capability.SPEAKER_EMBEDDING)
+            request = replace(request, speaker_model=speaker_model)
     with job.open_input() as file:
         recording: AudioSource | Embeddings
         if not form.stored_clip:
