@@ -45,6 +45,5 @@ class CompactFleet(Gateway):
 def compact_fleet(folder, config, roles=("encoder", "decoder")):
     """Each model has one thread, since thread pools that contend run several times slower."""
     models = {name: {"threads": 1} | model for name, model in config["models"].items()}
-    own = {"models": models, "cache_dir": str(folder / "cache")}
     with contextlib.ExitStack() as stack:
-        yield CompactFleet(stack, folder, config | own, roles)
+        yield CompactFleet(stack, folder, config | {"models": models}, roles)
