@@ -72,7 +72,7 @@ class Vad:
         speech, levels = self.raw_probabilities(block), frame_rms(block, FRAME_SAMPLES)
         is_speech = speech[: len(levels)] >= VadOptions.threshold
         is_clear = is_speech & (levels >= _FAINT * levels[is_speech].max(initial=0))
-        for start, end in _runs(~is_clear):
+        for start, end in find_runs(~is_clear):
             if end - start >= _MIN_RECHECKED_FRAMES and levels[start:end].any():
                 hidden = self._recheck(block[start * FRAME_SAMPLES : end * FRAME_SAMPLES])
                 speech[start:end] = np.maximum(speech[start:end], hidden)
@@ -126,7 +126,7 @@ def find_speech(probabilities: Samples, threshold: float) -> list[Span]:
     Unlike a live detector this can look ahead, so a span also includes its quiet onset.
     """
     spans: list[Span] = []
-    for start, end in _runs(probabilities >= speech_threshold(threshold, in_speech=True)):
+    for start, end in find_runs(probabilities >= speech_threshold(threshold, in_speech=True)):
         if spans and start - spans[-1][1] < MIN_PAUSE_FRAMES:
             start = spans.pop()[0]
         spans.append((start, end))
@@ -137,7 +137,8 @@ def find_speech(probabilities: Samples, threshold: float) -> list[Span]:
     ]
 
 
-def _runs(flags: NDArray[np.bool_]) -> list[Span]:
+def find_runs(flags: NDArray[np.bool_]) -> list[Span]:
+    """The spans in which the flags are set."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [(start, end) for start, end in edges.reshape(-1, 2).tolist()]
 

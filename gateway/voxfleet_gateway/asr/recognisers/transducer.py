@@ -17,7 +17,7 @@ from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
 from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
-from voxfleet_gateway.audio.vad import VadOptions
+from voxfleet_gateway.audio.vad import VadOptions, find_runs
 from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.text import scripts_of
 from voxfleet_shared.transcription import (
@@ -35,7 +35,7 @@ _NATS_PER_TOKEN, _SHORT_NATS_PER_TOKEN, _GIBBERISH_NATS_PER_TOKEN = 0.2, 0.1, 0.
 _NATS_PER_UNWRITTEN_S = 4
 _MIN_DOUBT = 3
 """For part of a window. A hard name seldom reaches it."""
-_WORD_MARGIN_S, _MIN_MISSED_S = 0.3, 1.0
+_WORD_MARGIN_S, _MIN_UNSURE_S, _MIN_MISSED_S = 0.3, 0.5, 1.0
 _MIN_TRUSTED_S = 1.5
 """Less speech than this between two doubtful parts may be gibberish that happened to fit."""
 _SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
@@ -124,9 +124,9 @@ class _Router:
     def _overrules(self, opinion: list[Result], window: AudioWindow, text: TransducerText) -> bool:
         """Whether the transducer missed the speech, or had its language or its script wrong."""
         texts, own = _texts(opinion), self._own_languages
-        if not text.words:
-            return any(not each.failure or each.language not in own for each in texts)
         seconds = window.speech_seconds
+        if not text.words:  # A shorter sound that neither model is sure of is seldom speech.
+            return any(seconds >= _MIN_UNSURE_S or not each.failure for each in texts)
         needed = float(
             np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
         )
@@ -183,21 +183,15 @@ def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[Aud
     for word in words:
         doubt[np.searchsorted(cuts, (word.start + word.end) / 2)] += _excess_nats(word, allowed)
     is_doubtful = np.zeros(len(phrases), bool)
-    for first, stop in _runs(doubt > 0):
+    for first, stop in find_runs(doubt > 0):
         is_doubtful[first:stop] = doubt[first:stop].sum() >= _MIN_DOUBT
     if not is_doubtful.any():
         return [(window, bool(doubt.sum() > 0))]
-    for first, stop in _runs(~is_doubtful):
+    for first, stop in find_runs(~is_doubtful):
         is_brief = np.diff(phrases[first:stop]).sum() < _MIN_TRUSTED_S
         is_doubtful[first:stop] = is_brief and doubt[first:stop].sum() > -1
     changes = (np.flatnonzero(np.diff(is_doubtful)) + 1).tolist()
     return list(zip(window.split_before(changes), is_doubtful[[0, *changes]].tolist(), strict=True))
-
-
-def _runs(flags: np.ndarray) -> list[list[int]]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    runs: list[list[int]] = edges.reshape(-1, 2).tolist()
-    return runs
 
 
 def _excess_nats(word: Word, allowed: float) -> float:
