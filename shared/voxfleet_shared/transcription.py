@@ -88,6 +88,8 @@ class Word(BusMessage):
     tokens: tuple[int, ...] = ()
     probability: float | None = Field(default=None, exclude_if=lambda value: value is None)
     """The model's confidence in the word, from 0 to 1, if it reports one."""
+    boost: float = Field(default=0, exclude_if=lambda value: not value)
+    """The nats by which a keyword overruled the model. The `probability` is that much lower."""
 
 
 class Scores(NamedTuple):

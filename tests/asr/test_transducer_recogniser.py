@@ -35,6 +35,7 @@ class Phrase:
     written_in: tuple[str, float] = ("en", 1.0)
     spoken_in: tuple[str, float] = ("en", 0.99)
     whisper_text: str = "whisper wrote all of these words instead"
+    boost: float = 0
 
 
 ENGLISH = Phrase("one two three four five six.")
@@ -72,8 +73,9 @@ class ScriptedClient(AsrClient):
             if not spans or spans[-1].language != phrase.written_in[0]:
                 spans.append(LanguageSpan(len(words), *phrase.written_in))
             edges = np.linspace(start, end, len(phrase.text.split()) + 1)
+            scores = {"probability": phrase.probability, "boost": phrase.boost}
             words += [
-                Word(text=f" {text}", start=a, end=b, tokens=(1,), probability=phrase.probability)
+                Word(text=f" {text}", start=a, end=b, tokens=(1,), **scores)
                 for text, a, b in zip(phrase.text.split(), edges, edges[1:], strict=False)
             ]
         text = "".join(word.text for word in words)
@@ -103,6 +105,11 @@ async def transcribe(*script, model=PARAKEET, languages=()):
 
 async def test_confident_text_costs_no_second_model():
     assert await transcribe(ENGLISH) == ([("", "en", ENGLISH.text)], ["model"])
+
+
+async def test_boosted_keywords_are_no_cause_for_doubt():
+    boosted = replace(ENGLISH, probability=0.05, boost=2.9)
+    assert await transcribe(boosted) == ([("", "en", ENGLISH.text)], ["model"])
 
 
 async def test_each_language_of_a_window_is_reported():

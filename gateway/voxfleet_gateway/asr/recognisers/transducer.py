@@ -135,11 +135,12 @@ class _Router:
             needed = _POSSIBLE
         likely = [each for each in texts if each.language_probability >= needed]
         written = "".join(each.text for each in likely)
+        unboosted = "".join(word.text for word in text.words if not word.boost)
         has_gap = _unwritten_seconds(window, text.words).sum() >= _MIN_MISSED_S
         recovered = sum(len(each.text) for each in likely if not each.failure)
         return (
             any(each.language not in own for each in likely)
-            or len({*_script(written), *_script(text.text)}) > 1
+            or len({*_script(written), *_script(unboosted)}) > 1
             or (has_gap and recovered > 2 * len(text.text))
         )
 
@@ -195,7 +196,8 @@ def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[Aud
 
 
 def _excess_nats(word: Word, allowed: float) -> float:
-    return -math.log(word.probability or 1e-30) - allowed * len(word.tokens)
+    """A keyword's unlikely spelling is no sign of another language."""
+    return -math.log(word.probability or 1e-30) - word.boost - allowed * len(word.tokens)
 
 
 def _costs_more(words: Sequence[Word], nats_per_token: float) -> bool:

@@ -18,6 +18,8 @@ class Emission(NamedTuple):
     duration: int
     """In frames."""
     logprob: float
+    boost: float = 0.0
+    """How many nats likelier the model's own choice was, if a keyword overruled it."""
 
 
 @dataclass(frozen=True)

@@ -24,5 +24,10 @@ class ParakeetTokenizer:
             for token, number in tokenizer.get_vocab().items()
         }
         """The text of each token. One that begins a word begins with a space."""
-        is_multilingual = "Cyrillic" in scripts_of("".join(self.pieces.values()))
+        self.characters = frozenset("".join(self.pieces.values()))
+        self._tokenizer = tokenizer
+        is_multilingual = "Cyrillic" in scripts_of("".join(self.characters))
         self.languages = tuple(_EUROPEAN.split()) if is_multilingual else ("en",)
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special_tokens=False))

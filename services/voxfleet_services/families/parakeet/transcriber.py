@@ -1,14 +1,18 @@
 """Parakeet's decoder stage: encoder states in, one window's timed words out."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.parakeet.boosting import Found, boosted_search
 from voxfleet_services.families.parakeet.config import FRAMES_PER_SECOND, ParakeetConfig
 from voxfleet_services.families.parakeet.int8 import load_exported, uses_int8
+from voxfleet_services.families.parakeet.keywords import KeywordTrie
 from voxfleet_services.families.parakeet.language import TextLanguageId
 from voxfleet_services.families.parakeet.search import Emission, Transducer, greedy_search
 from voxfleet_services.families.parakeet.tokenizer import ParakeetTokenizer
@@ -18,6 +22,15 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import TranscribeTask, TransducerText, Word
+
+_CACHED_TRIES = 16
+"""One of 1,000 words takes 0.3 MB, and the largest that a request can make about 11."""
+
+
+class _Piece(NamedTuple):
+    text: str
+    """The token's own, unless it is part of a term that is spelt otherwise."""
+    emission: Emission
 
 
 class ParakeetTranscriber:
@@ -32,6 +45,9 @@ class ParakeetTranscriber:
             self._model = Transducer(config, *load_decoder(checkpoint, runtime))
             self.variant = "float32"
         self._tokenizer = ParakeetTokenizer(checkpoint)
+        self._trie = functools.lru_cache(_CACHED_TRIES)(
+            functools.partial(KeywordTrie, self._tokenizer)
+        )
         self._language_id = TextLanguageId(self._tokenizer.languages)
         self.batch_size = runtime.batch_size or (4 if runtime.on_cpu else 64)
 
@@ -44,12 +60,31 @@ class ParakeetTranscriber:
         states = [window.embeddings["states"] for window in windows]
         if not all(np.isfinite(each).all() for each in states):
             raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
-        return list(map(self._finish, windows, greedy_search(self._model, states)))
+        options = (window.task.decoding for window in windows)
+        tries = [self._trie(each.keywords, each.prompt) for each in options]
+        pieces: dict[int, list[_Piece]] = {}
+        if plain := [n for n, trie in enumerate(tries) if not trie.terms]:
+            results = greedy_search(self._model, [states[n] for n in plain])
+            pieces |= zip(plain, map(self._spell, results), strict=True)
+        if boosted := [n for n, trie in enumerate(tries) if trie.terms]:
+            best = boosted_search(self._model, [(states[n], tries[n]) for n in boosted])
+            pieces |= zip(
+                boosted, (self._spell(it.emissions, it.found) for it in best), strict=True
+            )
+        return [self._finish(window, pieces[n]) for n, window in enumerate(windows)]
 
-    def _finish(self, window: EncodedWindow, emissions: Sequence[Emission]) -> TransducerText:
-        groups, times = self._group_into_words(emissions), window.embeddings["times"]
-        words = [self._word(group, times) for group in groups]
-        decoding, logprobs = window.task.decoding, map(self._logprob, itertools.chain(*groups))
+    def _spell(self, emissions: Sequence[Emission], found: Sequence[Found] = ()) -> list[_Piece]:
+        """Control tokens have no text, and are left out."""
+        own = [self._tokenizer.pieces.get(each.token, "") for each in emissions]
+        texts = own.copy()
+        for term, first, stop in found:  # A phrase comes after any term inside it, and prevails.
+            texts[first:stop] = term.respell(own[first:stop])
+        return list(itertools.compress(map(_Piece, texts, emissions), own))
+
+    def _finish(self, window: EncodedWindow, pieces: Sequence[_Piece]) -> TransducerText:
+        groups, times = _group_into_words(pieces), window.embeddings["times"]
+        words = [_word(group, times) for group in groups]
+        decoding, logprobs = window.task.decoding, map(_logprob, itertools.chain(*groups))
         return TransducerText(
             text="".join(word.text for word in words),
             language="",
@@ -58,31 +93,31 @@ class ParakeetTranscriber:
             language_spans=self._language_id.spans(words, decoding.languages),
         )
 
-    def _logprob(self, emission: Emission) -> TokenLogprob:
-        piece = self._tokenizer.pieces[emission.token]
-        return TokenLogprob(token=piece, bytes=tuple(piece.encode()), logprob=emission.logprob)
 
-    def _group_into_words(self, emissions: Sequence[Emission]) -> list[list[Emission]]:
-        groups: list[list[Emission]] = []
-        for emission in emissions:
-            piece = self._tokenizer.pieces.get(emission.token, "")
-            if piece.startswith(" ") or (piece and not groups):
-                groups.append([emission])
-            elif piece:
-                groups[-1].append(emission)
-        return [group for group in groups if self._text(group).strip()]
+def _logprob(piece: _Piece) -> TokenLogprob:
+    text, emission = piece
+    return TokenLogprob(token=text, bytes=tuple(text.encode()), logprob=emission.logprob)
 
-    def _word(self, group: Sequence[Emission], times: Array) -> Word:
-        # Punctuation comes late, and the model is less sure of it than of what was said.
-        spoken = [it for it in group if any(map(str.isalnum, self._text([it])))] or group
-        last = min(spoken[-1].frame + max(spoken[-1].duration, 1), len(times)) - 1
-        return Word(
-            text=self._text(group),
-            start=times[spoken[0].frame, 0],
-            end=times[last, 1],
-            tokens=tuple(it.token for it in group),
-            probability=math.exp(sum(it.logprob for it in spoken)),
-        )
 
-    def _text(self, emissions: Sequence[Emission]) -> str:
-        return "".join(self._tokenizer.pieces[it.token] for it in emissions)
+def _group_into_words(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
+    groups: list[list[_Piece]] = []
+    for piece in pieces:
+        if piece.text.startswith(" ") or not groups:
+            groups.append([])
+        groups[-1].append(piece)
+    return [group for group in groups if any(piece.text.strip() for piece in group)]
+
+
+def _word(group: Sequence[_Piece], times: Array) -> Word:
+    emissions = [piece.emission for piece in group]
+    # Punctuation comes late, and the model is less sure of it than of what was said.
+    spoken = [it for text, it in group if not text or any(map(str.isalnum, text))] or emissions
+    last = min(spoken[-1].frame + max(spoken[-1].duration, 1), len(times)) - 1
+    return Word(
+        text="".join(piece.text for piece in group),
+        start=times[spoken[0].frame, 0],
+        end=times[last, 1],
+        tokens=tuple(it.token for it in emissions),
+        probability=math.exp(sum(it.logprob for it in spoken)),
+        boost=sum(it.boost for it in spoken),
+    )
