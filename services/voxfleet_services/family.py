@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -136,8 +137,9 @@ class Family(ABC):
     def prepare(self, checkpoint: Checkpoint) -> None:  # noqa: B027
         """Run the conversions and downloads that the first load would otherwise wait for."""
 
-    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> None:  # noqa: B027
-        """Run the conversions that only some devices and dtypes need, without importing torch."""
+    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
+        """Make the folder that only some devices and dtypes need, without importing torch."""
+        return None
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         raise NotImplementedError

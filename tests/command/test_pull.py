@@ -34,15 +34,10 @@ def hub(tiny):
         yield server
 
 
-@pytest.fixture(scope="module")
-def conversions(tmp_path_factory):
-    """Shared, because converting the same weights again is most of a pull's time."""
-    return tmp_path_factory.mktemp("cache")
-
-
 @pytest.fixture
-def variables(hub, conversions, tmp_path):
-    caches = {"HF_HOME": str(tmp_path / "hub"), "VOXFLEET_CACHE_DIR": str(conversions)}
+def variables(hub, tmp_path):
+    """The cache of conversions stays the shared one, as they are most of a pull's time."""
+    caches = {"HF_HOME": str(tmp_path / "hub")}
     return caches | {"HF_ENDPOINT": hub.url, "HF_TOKEN": ""}
 
 

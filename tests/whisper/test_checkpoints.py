@@ -32,11 +32,10 @@ def located(folder):
 def run(folder):
     model = located(folder)
     family, checkpoint = model.family, model.checkpoint
-    [embeddings] = family.load_tower(checkpoint, Runtime(cores=Cores(1))).encode(
-        [AudioClip(audio.speak())]
-    )
+    runtime = Runtime(dtype="float32", cores=Cores(1))  # In int8, each folder would be exported.
+    [embeddings] = family.load_tower(checkpoint, runtime).encode([AudioClip(audio.speak())])
     task = TranscribeTask(embeddings="", seconds=5, decoding=DecodingOptions(with_words=True))
-    transcriber = family.load_asr_decoder(checkpoint, Runtime(cores=Cores(1)))
+    transcriber = family.load_asr_decoder(checkpoint, runtime)
     return transcriber.transcribe([EncodedWindow(task, embeddings)])[0]
 
 

@@ -13,11 +13,10 @@ from tests.support import audio
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
 from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
-from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
-from voxfleet_services.families.whisper.timing import dtw, median_filter
+from voxfleet_services.families.whisper.decoders.network import median_filter
+from voxfleet_services.families.whisper.timing import dtw
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AudioClip
-from voxfleet_services.nn.cpu_kernels import Int8Linear, has_int8
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores
 
@@ -26,10 +25,15 @@ PROMPT = [*START, 50363]
 TEXTS = (audio.SENTENCE, "Hello.", "We walked to the river. Then it began to rain.")
 
 
-def torch_decoder(tiny, dtype):
-    config = WhisperConfig.read(tiny.checkpoint)
-    tokenizer = WhisperTokenizer(tiny.checkpoint, config)
-    return TorchDecoder(tiny.checkpoint, config, tokenizer, Runtime(dtype=dtype, cores=Cores(1)))
+def cpu_decoder(tiny, dtype):
+    runtime = Runtime(dtype=dtype, cores=Cores(1))
+    return tiny.family.load_asr_decoder(tiny.checkpoint, runtime)._decoder
+
+
+@pytest.fixture(scope="module")
+def int8(tiny, encoded):
+    decoder = cpu_decoder(tiny, "int8")
+    return decoder, [decoder.load_states(**each) for each in encoded]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +49,7 @@ def both(tiny, encoded):
     theirs = CTranslate2Decoder(
         convert_decoder(tiny.checkpoint), tokenizer, Runtime(dtype="float32", cores=Cores(1))
     )
-    decoders = (torch_decoder(tiny, "float32"), theirs)
+    decoders = (cpu_decoder(tiny, "float32"), theirs)
     return [(it, [it.load_states(**each) for each in encoded]) for it in decoders]
 
 
@@ -80,7 +84,7 @@ def test_alignment_and_scores(both, number):
 
 
 def test_a_generated_text_aligns_the_same_with_no_second_pass(tiny, encoded):
-    decoder = torch_decoder(tiny, "float32")
+    decoder = cpu_decoder(tiny, "float32")
     windows = [decoder.load_states(**each) for each in encoded]
     generations = decoder.generate(windows, [PROMPT] * 3, 40, 0)
 
@@ -93,10 +97,8 @@ def test_a_generated_text_aligns_the_same_with_no_second_pass(tiny, encoded):
     assert times(windows) == expected
 
 
-@pytest.mark.skipif(not has_int8(), reason="x86 only")
-def test_int8_stays_close_whatever_else_is_in_its_batch(tiny, encoded, both):
-    decoder, (exact, exact_windows) = torch_decoder(tiny, "int8"), both[0]
-    loaded = [decoder.load_states(**each) for each in encoded]
+def test_int8_stays_close_whatever_else_is_in_its_batch(int8, both):
+    (decoder, loaded), (exact, exact_windows) = int8, both[0]
     together = decoder.generate(loaded, [PROMPT] * 3, 40, 0)
     for found, window, exact_window in zip(together, loaded, exact_windows, strict=True):
         [alone] = decoder.generate([window], [PROMPT], 40, 0)
@@ -105,19 +107,27 @@ def test_int8_stays_close_whatever_else_is_in_its_batch(tiny, encoded, both):
         assert found.avg_logprob == pytest.approx(expected.avg_logprob, abs=0.03)
 
 
-@pytest.mark.skipif(not has_int8(), reason="x86 only")
-def test_a_row_is_rounded_without_regard_to_the_others():
-    torch.manual_seed(0)
-    layer, rows = (
-        Int8Linear(torch.randn(48, 64)),
-        torch.rand(3, 64) * torch.tensor([[1], [-9], [0]]),
-    )
-    assert torch.equal(layer(rows), torch.cat([layer(row[None]) for row in rows]))
+def test_int8_detects_aligns_and_scores_as_float32_does(int8, both):
+    pair = [(decoder, loaded[0]) for decoder, loaded in (int8, both[0])]
+    tokens = int8[0].generate(int8[1][:1], [PROMPT], 40, 0)[0].tokens
+    seconds, long_prefix = len(audio.speak()) / audio.RATE, [50361, *[2425, 13] * 20, *START]
+    found, expected = (it.detect_language(window) for it, window in pair)
+    assert found == pytest.approx(expected, abs=0.01)
+    found, expected = (it.align(window, START, tokens, seconds) for it, window in pair)
+    assert found == pytest.approx(expected, abs=0.041)  # Two positions.
+    found, expected = (it.score(window, long_prefix, tokens) for it, window in pair)
+    assert found == pytest.approx(expected, abs=0.1)
+
+
+def test_a_row_is_rounded_without_regard_to_the_others(int8):
+    layer = int8[0]._networks.output_layer
+    rows = np.random.default_rng(0).random((3, 384), "f") * np.float32([[1], [-9], [0]])
+    assert np.array_equal(layer(rows)[0], np.concatenate([layer(row[None])[0] for row in rows]))
 
 
 def test_a_temperature_samples(both):
     decoder, loaded = both[0]
-    torch.manual_seed(0)
+    decoder._random = np.random.default_rng(0)
     greedy, cold, warm = (
         decoder.generate(loaded[:1] * 4, [PROMPT] * 4, 20, t) for t in (0, 1e-40, 2)
     )

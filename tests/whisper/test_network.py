@@ -1,5 +1,8 @@
 """The tower and the decoder, against the reference implementation in transformers."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -77,24 +80,39 @@ def test_the_fast_path_sends_a_third_of_the_states_and_keeps_the_words(tiny, tra
     )
 
 
-@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")
 def test_int8_stays_close_to_the_reference(tiny, states):
     [found] = encoded(tiny, AudioClip(audio.speak(), exact=True), dtype="int8")
     assert 0 < distance(found["states"], states) < 0.06
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_bfloat16_stays_close_to_float32(tiny, exact):
+@pytest.mark.parametrize(
+    ("dtype", "exact"), [("bfloat16", False), ("bfloat16", True), ("int8", False)]
+)
+def test_a_lower_precision_stays_close_to_float32(tiny, dtype, exact):
     clip = AudioClip(audio.speak(), exact)
-    [found], [expected] = (encoded(tiny, clip, dtype=each) for each in ("bfloat16", "float32"))
+    [found], [expected] = (encoded(tiny, clip, dtype=each) for each in (dtype, "float32"))
     assert 0 < distance(found["states"], expected["states"]) < 0.06
+
+
+def test_int8_runs_without_torch():
+    script = """
+import sys
+from voxfleet_services.provisioning.sources import locate
+from voxfleet_services.runtime import Runtime
+from voxfleet_shared.config import ModelConfig, Settings
+model = locate(ModelConfig(source=["openai/whisper-tiny"]), Settings().cache_dir)
+for load in (model.family.load_tower, model.family.load_asr_decoder):
+    load(model.checkpoint, Runtime(dtype="int8")).warm_up()
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_rows_added_to_round_a_length_change_nothing(tiny, monkeypatch):
     tower = tiny.family.load_tower(tiny.checkpoint, Runtime(dtype="float32", cores=Cores(1)))
     clips = [AudioClip(audio.speak())]
     [expected] = tower.encode(clips)
-    monkeypatch.setattr(tower, "_length_step", 500)
+    monkeypatch.setattr(tower._encoder, "_length_step", 500)
     [found] = tower.encode(clips)
     assert distance(found["states"], expected["states"]) < 1e-5
 
@@ -124,6 +142,9 @@ def test_the_decoder_gives_the_reference_tokens_and_logprobs(reference, states, 
         logprobs = reference(mel, decoder_input_ids=ids).logits[0, 3:-1, :50257].log_softmax(-1)
     expected = logprobs[range(len(tokens)), tokens].tolist()
     assert [each.logprob for each in result.logprobs] == pytest.approx(expected, abs=1e-3)
+    by_token = iter(np.exp(expected))
+    first_two = [np.prod([next(by_token) for _ in word.tokens]) for word in result.words[:2]]
+    assert [word.probability for word in result.words[:2]] == pytest.approx(first_two, abs=0.02)
 
 
 def test_states_that_overflowed_are_an_error_and_not_a_text(states, transcriber):

@@ -10,6 +10,9 @@ from voxfleet_shared.messages import MAX_CLIP_S
 
 FRAMES_PER_SECOND = 100
 POSITIONS_PER_SECOND = 50
+FRAMES_PER_POSITION = 2
+FFT_SAMPLES = 400
+HOP_SAMPLES = 160
 
 
 class EncoderConfig(BaseModel):

@@ -1,71 +1,34 @@
-"""Faster layers for x86 CPUs: int8 and float16 through FBGEMM, and bfloat16 through oneDNN."""
+"""Layers for CPUs: attention that stays in the cache, and bfloat16 through oneDNN."""
 
 import itertools
 import math
-import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
-
-# AVX2 adds pairs of products in 16 bits, so one factor must lose a bit. Weights suffer less.
-_MAX_WEIGHT = 63
-_INPUT_SCALE, _INPUT_ZERO_POINT = 1 / 127, 128
-# Attention's projections hold a third of the weights but would double the error.
-_QUANTIZED_LAYERS = ("fc1", "fc2")
-_MIN_INT8_WEIGHTS = 2_000_000
-"""In a smaller layer, scaling one row costs as much time as int8 saves."""
-_FBGEMM = torch.ops.quantized
 
 _SCORES_PER_BLOCK = 750_000
 """Few enough to stay in the CPU's cache."""
 _ONEDNN = torch.ops.mkldnn
 
 
-def has_int8() -> bool:
-    is_built = "fbgemm" in torch.backends.quantized.supported_engines
-    return is_built and bool(torch.cpu.get_capabilities().get("avx2"))
+def attention(q: Tensor, k: Tensor, v: Tensor, score_bias: Tensor | None) -> Tensor:
+    """Each is [batch, heads, positions, size], and `score_bias` is [batch, 1, 1, positions]."""
+    if torch.compiler.is_exporting() and score_bias is not None:
+        return _attend_by_head(q, k, v, score_bias)
+    attend = attend_in_blocks if prefers_onednn(q) else F.scaled_dot_product_attention
+    return attend(q, k, v, score_bias)
 
 
-class Int8Linear(nn.Module):
-    """Weights are scaled per output, and activations per position, so none depends on another.
-
-    PyTorch's own dynamic layer gives all positions one scale. A few of Whisper's are far larger
-    than the rest, which then round to almost nothing.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        super().__init__()
-        weight = weight.detach().float()
-        scales = weight.abs().amax(dim=1).clamp(min=1e-12).double() / _MAX_WEIGHT
-        zero_points = torch.zeros_like(scales, dtype=torch.long)
-        with warnings.catch_warnings(action="ignore"):  # Deprecated, with no faster successor.
-            quantized = torch.quantize_per_channel(weight, scales, zero_points, 0, torch.qint8)
-        self._packed = _FBGEMM.linear_prepack(quantized, None)
-        self._multiply = _FBGEMM.linear_with_input_q_dq_qweight_dq_output_fp32.default
-        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach()
-
-    def forward(self, x: Tensor) -> Tensor:
-        magnitudes = x.abs()
-        scale = magnitudes.amax(-1, keepdim=True).clamp_(min=1e-12)
-        product = self._multiply(
-            torch.div(x, scale, out=magnitudes), _INPUT_SCALE, _INPUT_ZERO_POINT, self._packed
-        )
-        return torch.addcmul(self._bias, product, scale, out=product)
-
-
-def compact_linear(name: str, weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
-    """A layer that is not int8 is stored in float16, as trained, and computed in float32."""
-    if name in _QUANTIZED_LAYERS and weight.numel() >= _MIN_INT8_WEIGHTS:
-        return Int8Linear(weight, bias).forward
-    packed = _FBGEMM.linear_prepack_fp16(weight, bias)
-    multiply = _FBGEMM.linear_dynamic_fp16.default
-    return lambda x: multiply(x, packed)
-
-
-def quantize_feed_forward(network: nn.Module) -> None:
-    replace_linears(network, lambda it: Int8Linear(it.weight, it.bias), only=_QUANTIZED_LAYERS)
+def _attend_by_head(q: Tensor, k: Tensor, v: Tensor, score_bias: Tensor) -> Tensor:
+    """For a batch of one. With a bias, ONNX Runtime's own kernel holds every head's scores."""
+    bias, scale = score_bias.flatten(), q.shape[-1] ** -0.5
+    attended = [
+        torch.addmm(bias, queries, keys.T, alpha=scale).softmax(-1) @ values
+        for queries, keys, values in zip(q[0], k[0], v[0], strict=True)
+    ]
+    return torch.stack(attended, 1)[None].transpose(1, 2)
 
 
 def prefers_onednn(x: Tensor) -> bool:
@@ -81,7 +44,6 @@ def prefers_onednn(x: Tensor) -> bool:
 
 
 def attend_in_blocks(q: Tensor, k: Tensor, v: Tensor, score_bias: Tensor | None) -> Tensor:
-    """Each is [batch, heads, positions, size], and `score_bias` is [batch, 1, 1, positions]."""
     batch, heads, positions, size = q.shape
     blocks = math.ceil(positions**2 / _SCORES_PER_BLOCK)
     scaled, attended = q * size**-0.5, q.new_empty(q.shape)
@@ -106,11 +68,8 @@ class PackedLinear(nn.Module):
         return product
 
 
-def replace_linears(
-    network: nn.Module, make: Callable[[nn.Linear], nn.Module], only: Container[str] | None = None
-) -> None:
-    """`only` holds the names that the layers have in their parents."""
+def replace_linears(network: nn.Module, make: Callable[[nn.Linear], nn.Module]) -> None:
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):
-            if isinstance(child, nn.Linear) and (only is None or name in only):
+            if isinstance(child, nn.Linear):
                 setattr(parent, name, make(child))

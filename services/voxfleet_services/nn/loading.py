@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.nn.cpu_kernels import has_int8, quantize_feed_forward
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.devices import cpu_has_bfloat16
 from voxfleet_shared.config import Dtype
@@ -18,17 +17,15 @@ N = TypeVar("N", bound=nn.Module)
 
 
 def choose_dtype(runtime: Runtime) -> Dtype:
-    """The configured precision, or else the fastest that the device has in hardware."""
+    """The configured floating-point type, or else the fastest that the device has in hardware."""
     _require_device(runtime)
-    if runtime.dtype == "int8" and not (runtime.on_cpu and has_int8()):
-        raise SetupError("an int8 encoder needs an x86 CPU; set dtype for the decoder's role alone")
+    if runtime.dtype == "int8":
+        raise SetupError("an int8 encoder needs a CPU; set dtype for the decoder's role alone")
     if runtime.dtype != "auto":
         return runtime.dtype
     if not runtime.on_cpu:
         return "float16"
-    if cpu_has_bfloat16():
-        return "bfloat16"
-    return "int8" if has_int8() else "float32"
+    return "bfloat16" if cpu_has_bfloat16() else "float32"
 
 
 def choose_accurate_dtype(runtime: Runtime) -> Dtype:
@@ -53,12 +50,10 @@ def load_network(
     if not runtime.on_cpu:
         # cuDNN's attention compiles a kernel for each new length. The other fused kernels do not.
         torch.backends.cuda.enable_cudnn_sdp(False)
-    precision = torch.float32 if dtype == "int8" else getattr(torch, dtype)
+    precision = getattr(torch, dtype)
     network = read_network(
         build, checkpoint, prefix, lambda it: it.to(runtime.device, precision, copy=True)
     )
-    if dtype == "int8":
-        quantize_feed_forward(network)
     if runtime.on_cpu:  # An encoder's pass takes seconds there, so each layer counts as a step.
         for layer in getattr(network, "layers", ()):
             layer.register_forward_pre_hook(lambda *_: runtime.between_steps())
@@ -79,6 +74,19 @@ def read_network(
     weights = {name.removeprefix(prefix): convert(tensor) for name, tensor in stored.items()}
     network.load_state_dict(weights, assign=True)
     return network.eval().requires_grad_(False)
+
+
+class TorchStep:
+    """Runs a network on NumPy arrays, as `ExportedNetwork` does."""
+
+    def __init__(self, network: nn.Module, runtime: Runtime) -> None:
+        self._network = network
+        self._runtime = runtime
+
+    @torch.inference_mode()
+    def __call__(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        self._runtime.between_steps()
+        return to_host(self._network(*(to_device(it, self._runtime.device) for it in inputs)))
 
 
 def _require_device(runtime: Runtime) -> None:

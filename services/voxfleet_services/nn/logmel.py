@@ -6,10 +6,8 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
+from voxfleet_services.nn.config import FFT_SAMPLES, HOP_SAMPLES
 from voxfleet_shared.messages import SAMPLE_RATE
-
-FFT_SAMPLES = 400
-HOP_SAMPLES = 160
 
 _MIN_POWER = 1e-10
 _DYNAMIC_RANGE_LOG10 = 8
@@ -37,16 +35,22 @@ class LogMel(nn.Module):
         # A spectrum is many times the size of its audio, so a long one is never held whole.
         blocks = centred.unfold(0, FFT_SAMPLES, HOP_SAMPLES)[:audio_frames].split(_BLOCK_FRAMES)
         log_mel = torch.cat([self._log_mel(block) for block in blocks], dim=1)
+        return self.normalise(log_mel, (frames if keep is None else keep) - audio_frames)
+
+    def filter(self, power: Tensor) -> Tensor:
+        """[frequencies, frames] -> [bins, frames]"""
+        return (self.filters @ power).clamp(min=_MIN_POWER).log10()
+
+    def normalise(self, log_mel: Tensor, silent: int = 0) -> Tensor:
+        """`silent` frames are added at the end, or frames are removed if it is negative."""
         floor = log_mel.max() - _DYNAMIC_RANGE_LOG10
-        silent = (frames if keep is None else keep) - audio_frames
         log_mel = F.pad(log_mel, (0, silent), value=math.log10(_MIN_POWER))
         return log_mel.clamp_(min=floor).add_(4).div_(4)
 
     def _log_mel(self, frames: Tensor) -> Tensor:
         """[frames, samples] -> [bins, frames]"""
         spectrum = torch.fft.rfft(frames * self.window).T
-        power: Tensor = self.filters @ (spectrum.real.square() + spectrum.imag.square())
-        return power.clamp(min=_MIN_POWER).log10()
+        return self.filter(spectrum.real.square() + spectrum.imag.square())
 
 
 def slaney_filters(bins: int, rate: int, fft_samples: int, top_hz: float | None = None) -> Tensor:

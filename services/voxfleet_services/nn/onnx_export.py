@@ -12,11 +12,10 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime
 import torch
+import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
-# AVX2 adds pairs of products in 16 bits, so one factor must lose a bit. Weights suffer less.
-_MAX_WEIGHT = 63
-_MAX_INPUT, _ZERO_POINT = 127, 128
+_MAX_INT8, _ZERO_POINT = 127, 128
 _DOMAIN, _LAYER = "voxfleet", "Layer"
 
 Inputs = Mapping[str, tuple[Tensor, Sequence[int]]]
@@ -36,7 +35,10 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, per_row: bool = False) -> None:
         super().__init__()
         weight = weight.detach().flatten(1).float()
-        scales = weight.abs().amax(1).clamp(min=1e-12) / _MAX_WEIGHT
+        # AVX2 adds the products of adjacent weights in 16 bits, so their sum must fit in int8 too.
+        pairs = F.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(-1)
+        largest = torch.maximum(weight.abs().amax(1), pairs.abs().amax(1))
+        scales = largest.clamp(min=1e-12) / _MAX_INT8
         quantised = (weight / scales[:, None]).round_().to(torch.int8)
         self.register_buffer("weight", quantised.T.contiguous())
         self.register_buffer("scales", scales)
@@ -45,7 +47,7 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self._per_row:
             return self._multiply("DynamicQuantizeMatMul", x, self.scales, None, self.bias)
-        scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-12) / _MAX_INPUT
+        scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-12) / _MAX_INT8
         one, zero_point = torch.tensor(1.0), torch.tensor(_ZERO_POINT, dtype=torch.uint8)
         quantised = torch.onnx.ops.symbolic(
             "QuantizeLinear", (x / scale, one, zero_point), dtype=torch.uint8, shape=x.shape
@@ -70,22 +72,23 @@ def export(
     layers: nn.ModuleList | None = None,
     layer_inputs: Inputs | None = None,
 ) -> None:
-    """`layers` are alike, and each returns the shape of its first input.
+    """Each output of one of `layers` must have the shape of its first input.
 
-    Tracing is slow, so only one of them is traced, with `layer_inputs`, and the graph calls it as
-    a function of each one's weights. They are of no further use afterwards.
+    Tracing is slow, so the last layer is traced, with `layer_inputs`, and those like it become
+    calls to that function with their own weights. They are of no further use afterwards.
     """
     functions = []
     if layers and layer_inputs:
-        weights = {name: (tensor, ()) for name, tensor in layers[0].state_dict().items()}
-        graph = _trace(_LayerFunction(layers[0]), {**layer_inputs, **weights}).graph
+        weights = {name: (tensor, ()) for name, tensor in layers[-1].state_dict().items()}
+        graph = _trace(_LayerFunction(layers[-1]), {**layer_inputs, **weights}).graph
         while graph.initializers:  # A function can have only constants.
             value = graph.initializers.pop(next(iter(graph.initializers)))
             constant = ir.node("Constant", [], {"value": value.const_value}, outputs=[value])
             graph.insert_before(graph[0], constant)
         functions.append(ir.Function(_DOMAIN, _LAYER, graph=graph, attributes=()))
         for index, layer in enumerate(layers):
-            layers[index] = _LayerCall(layer)
+            if layer.state_dict().keys() == weights.keys():
+                layers[index] = _LayerCall(layer, len(graph.outputs))
     model = _trace(network, inputs)
     for function in functions:
         model.functions[function.identifier()] = function
@@ -111,15 +114,22 @@ class _LayerFunction(nn.Module):
 
 
 class _LayerCall(nn.Module):
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Module, outputs: int) -> None:
         super().__init__()
+        self._outputs = outputs
         for index, tensor in enumerate(layer.state_dict().values()):
             self.register_buffer(str(index), tensor)
 
-    def forward(self, x: Tensor, *others: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, *others: Tensor | None) -> Tensor | Sequence[Tensor]:
         inputs = (x, *(each for each in others if each is not None), *self.buffers())
-        operator = f"{_DOMAIN}::{_LAYER}"
-        return torch.onnx.ops.symbolic(operator, inputs, dtype=x.dtype, shape=x.shape, version=1)
+        outputs = torch.onnx.ops.symbolic_multi_out(
+            f"{_DOMAIN}::{_LAYER}",
+            inputs,
+            dtypes=[x.dtype] * self._outputs,
+            shapes=[x.shape] * self._outputs,
+            version=1,
+        )
+        return outputs if self._outputs > 1 else outputs[0]
 
 
 class _Positional(nn.Module):

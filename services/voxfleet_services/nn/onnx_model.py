@@ -3,6 +3,7 @@
 This module does not need torch.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
     import onnxruntime
 
 Array = NDArray[Any]
+Network = Callable[..., list[Array]]
+"""Takes arrays, and gives its outputs."""
+
+MAX_STREAMS = 4
+"""Each holds a window's activations. With more cores than this, the streams share them all."""
 
 
 class OnnxModel:
@@ -66,6 +72,10 @@ class ExportedNetwork:
             return outputs
         finally:
             self._calls.remove(call)
+
+
+def uses_int8(runtime: Runtime) -> bool:
+    return runtime.on_cpu and runtime.dtype in ("auto", "int8")
 
 
 def export_once(checkpoint: Checkpoint, name: str, export: Export) -> Path:

@@ -5,10 +5,8 @@ from collections.abc import Callable
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
-from voxfleet_services.nn.config import EncoderConfig
-from voxfleet_services.nn.cpu_kernels import attend_in_blocks, prefers_onednn
-
-FRAMES_PER_POSITION = 2
+from voxfleet_services.nn.config import FRAMES_PER_POSITION, EncoderConfig
+from voxfleet_services.nn.cpu_kernels import attention
 
 
 class SelfAttention(nn.Module):
@@ -29,8 +27,7 @@ class SelfAttention(nn.Module):
         )
         if rotate:
             q, k = rotate(q), rotate(k)
-        attend = attend_in_blocks if prefers_onednn(q) else F.scaled_dot_product_attention
-        attended = attend(q, k, v, score_bias)
+        attended = attention(q, k, v, score_bias)
         output: Tensor = self.out_proj(attended.transpose(1, 2).flatten(2))
         return output
 
@@ -85,6 +82,11 @@ class WhisperEncoder(WhisperBlocks):
         """The stem's output, with its positions."""
         x = self.stem(mel)
         return x + self.embed_positions.weight[: x.shape[-2]]
+
+    def embed_some(self, mel: Tensor, stem_rows: Tensor, positions: Tensor) -> Tensor:
+        """Only the given positions, each from the given row of the stem's output."""
+        x: Tensor = self.stem(mel).index_select(-2, stem_rows) + self.embed_positions(positions)
+        return x
 
     def attend(self, x: Tensor, score_bias: Tensor | None = None) -> Tensor:
         output: Tensor = self.layer_norm(super().attend(x, score_bias))

@@ -52,6 +52,8 @@ def write_bundle(
         # Loading the config, as a fleet would, also proves that no file was left out.
         for config in load_config_file(staging / bundle.CONFIG).models.values():
             packer.add_conversions(config)
+        for model in models.values():
+            packer.add_exports(model)
     return models
 
 
@@ -78,9 +80,19 @@ class _Packer:
 
     def add_conversions(self, config: ModelConfig) -> None:
         with tempfile.TemporaryDirectory(dir=self._staging) as cache_dir:
-            locate(config, Path(cache_dir)).prepare()
-            for path in sorted(Path(cache_dir).glob(f"{DERIVED}/*/*")):
-                name = str(path.relative_to(cache_dir))
+            model = locate(config, Path(cache_dir))
+            model.family.prepare(model.checkpoint)
+            self._add_derived(Path(cache_dir).glob(f"{DERIVED}/*/"))
+
+    def add_exports(self, model: LocatedModel) -> None:
+        """They take minutes to make, so they come from the cache."""
+        self._add_derived(model.export(model.family.roles, default_device="cpu"))
+
+    def _add_derived(self, folders: Iterable[Path]) -> None:
+        for path in sorted(path for folder in folders for path in folder.iterdir()):
+            if (
+                name := f"{DERIVED}/{path.parent.name}/{path.name}"
+            ) not in self._manifest.converted:
                 self._manifest.converted[name] = _copy_file(path, self._staging / name)
         self._manifest.write(self._staging)
 

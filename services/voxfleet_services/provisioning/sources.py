@@ -42,11 +42,11 @@ class LocatedModel:
     def card(self) -> ModelCard:
         return self.family.describe(self.checkpoint, self.config.context)
 
-    def export(self, roles: Collection[Role], default_device: str) -> None:
-        """Export the networks that the roles need on their devices."""
-        for placement in map(self.config.placement, roles):
-            runtime = Runtime(placement.device or default_device, placement.dtype or "auto")
-            self.family.export(self.checkpoint, runtime)
+    def export(self, roles: Collection[Role], default_device: str) -> set[Path]:
+        """Export the networks that the roles need on their devices, and return their folders."""
+        placements = map(self.config.placement, roles)
+        runtimes = (Runtime(it.device or default_device, it.dtype or "auto") for it in placements)
+        return set(filter(None, (self.family.export(self.checkpoint, it) for it in runtimes)))
 
     def prepare(self) -> None:
         """Do all that a first load would. It may be on a machine without this one's GPU."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -42,10 +43,9 @@ class Runtime:
 
     def between_steps(self) -> None:
         """Call this often within `compute`, to send a heartbeat and rebalance the threads."""
-        import torch
-
         self.heartbeat.set()
-        if (threads := self.cores.share()) != torch.get_num_threads():
+        torch = sys.modules.get("torch")  # A worker whose networks are exported does without it.
+        if torch and (threads := self.cores.share()) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
     async def compute(self, work: Callable[[], T], parallel: bool = False) -> T:

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,8 +96,8 @@ def packaged_cublas() -> list[Path]:
 
 
 def cpu_has_bfloat16() -> bool:
-    """Unlike the rest of this module, this imports PyTorch."""
-    import torch
-
-    processor = torch.cpu.get_capabilities()
-    return bool(processor.get("amx_bf16") or processor.get("avx512_bf16"))
+    """Whether this is an x86 CPU with bfloat16 instructions. Only Linux is asked."""
+    try:
+        return bool(re.search(r"\b(amx|avx512)_bf16\b", Path("/proc/cpuinfo").read_text()))
+    except OSError:
+        return False

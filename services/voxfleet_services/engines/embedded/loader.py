@@ -78,7 +78,7 @@ def _torch_dtype(runtime: Runtime) -> torch.dtype:
         # These models are trained in bfloat16, and some overflow float16.
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    precision: torch.dtype = getattr(torch, "float32" if chosen == "int8" else chosen)
+    precision: torch.dtype = getattr(torch, chosen)
     return precision
 
 

@@ -17,8 +17,9 @@ from voxfleet_services.families.cosyvoice2.config import (
     MelConfig,
 )
 from voxfleet_services.families.cosyvoice2.synthesis import Synthesiser, TokenChunk
+from voxfleet_services.nn.config import HOP_SAMPLES
 from voxfleet_services.nn.fbank import Floats, kaldi_fbank
-from voxfleet_services.nn.logmel import HOP_SAMPLES, LogMel, slaney_filters
+from voxfleet_services.nn.logmel import LogMel, slaney_filters
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError

@@ -12,8 +12,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.dots.config import STEM_STRIDE, DotsAudioConfig, DotsConfig
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk
-from voxfleet_services.nn.config import FRAMES_PER_SECOND, EncoderConfig
-from voxfleet_services.nn.logmel import HOP_SAMPLES
+from voxfleet_services.nn.config import FRAMES_PER_SECOND, HOP_SAMPLES, EncoderConfig
 from voxfleet_services.nn.whisper_blocks import SelfAttention
 from voxfleet_services.runtime import Runtime
 

@@ -18,9 +18,13 @@ from voxfleet_services.families.funaudiochat.config import (
 )
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
-from voxfleet_services.nn.config import FRAMES_PER_SECOND
-from voxfleet_services.nn.logmel import FFT_SAMPLES, HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperBlocks
+from voxfleet_services.nn.config import (
+    FFT_SAMPLES,
+    FRAMES_PER_POSITION,
+    FRAMES_PER_SECOND,
+    HOP_SAMPLES,
+)
+from voxfleet_services.nn.whisper_blocks import WhisperBlocks
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE

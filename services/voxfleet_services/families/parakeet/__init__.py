@@ -1,5 +1,7 @@
 """Parakeet: a FastConformer encoder stage, and a token-and-duration transducer (TDT) stage."""
 
+from pathlib import Path
+
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.parakeet.config import FRAMES_PER_SECOND, WINDOW_S, ParakeetConfig
 from voxfleet_services.families.parakeet.tokenizer import ParakeetTokenizer
@@ -30,11 +32,11 @@ class Parakeet(Family):
             width=ParakeetConfig.read(checkpoint).decoder_hidden_size,
         )
 
-    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        from voxfleet_services.families.parakeet.int8 import exported_networks, uses_int8
+    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
+        from voxfleet_services.families.parakeet.int8 import exported_networks
+        from voxfleet_services.nn.onnx_model import uses_int8
 
-        if uses_int8(runtime):
-            exported_networks(checkpoint)
+        return exported_networks(checkpoint) if uses_int8(runtime) else None
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.parakeet.tower import ParakeetTower

@@ -4,13 +4,8 @@ from pathlib import Path
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.onnx_model import ExportedNetwork, export_once
-from voxfleet_services.runtime import Runtime
 
 _FORMAT = 1
-
-
-def uses_int8(runtime: Runtime) -> bool:
-    return runtime.on_cpu and runtime.dtype in ("auto", "int8")
 
 
 def load_exported(checkpoint: Checkpoint, name: str, threads: int) -> ExportedNetwork:

@@ -14,6 +14,7 @@ from voxfleet_services.families.parakeet.transducer import Joint, Predictor
 from voxfleet_services.nn.batching import BatchedLayers, BatchLimits, batch_by_length
 from voxfleet_services.nn.cpu_kernels import replace_linears
 from voxfleet_services.nn.loading import (
+    TorchStep,
     choose_accurate_dtype,
     load_network,
     read_network,
@@ -55,19 +56,6 @@ class TorchEncoder:
             padded = self._layers([inputs[index] for index in batch], lengths).float()
             states |= {index: padded[row, : lengths[row]] for row, index in enumerate(batch)}
         return to_host([states[index] for index in range(len(inputs))])
-
-
-class TorchStep:
-    """Runs one of the decoder's networks on NumPy arrays, as `ExportedNetwork` does."""
-
-    def __init__(self, network: nn.Module, runtime: Runtime) -> None:
-        self._network = network
-        self._runtime = runtime
-
-    @torch.inference_mode()
-    def __call__(self, *inputs: Array) -> list[Array]:
-        self._runtime.between_steps()
-        return to_host(self._network(*(to_device(it, self._runtime.device) for it in inputs)))
 
 
 def load_decoder(checkpoint: Checkpoint, runtime: Runtime) -> tuple[TorchStep, TorchStep]:

@@ -10,17 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.parakeet.config import HOP_SAMPLES, STFT_SAMPLES, SUBSAMPLING
-from voxfleet_services.families.parakeet.int8 import load_exported, uses_int8
+from voxfleet_services.families.parakeet.int8 import load_exported
 from voxfleet_services.family import AudioClip
-from voxfleet_services.nn.onnx_model import Array
+from voxfleet_services.nn.onnx_model import MAX_STREAMS, Array, uses_int8
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
 _PREEMPHASIS = 0.97
 _MIN_HOPS = 2 * SUBSAMPLING
-_MAX_STREAMS = 4
-"""Each holds a window's activations. With more cores than this, the streams share them all."""
 _PAUSE_POWER = 10 ** (-20 / 10)
 """Relative to the speech. Anything louder may be speech that the VAD missed."""
 _MARGIN_HOPS = 8
@@ -41,7 +39,7 @@ class ParakeetTower:
             self._encode, dtype = encoder, encoder.dtype
         # One clip already keeps a core's multipliers busy, so on a CPU a batch gains nothing.
         self.batch_size = runtime.batch_size or (1 if runtime.on_cpu else 32)
-        self.streams = min(runtime.cores.max_threads, _MAX_STREAMS) if is_int8 else 1
+        self.streams = min(runtime.cores.max_threads, MAX_STREAMS) if is_int8 else 1
         self._fast_path = is_int8 if runtime.fast_path is None else runtime.fast_path
         self.variant = f"{dtype}, fast path" if self._fast_path else dtype
 

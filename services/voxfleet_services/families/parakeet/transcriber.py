@@ -11,13 +11,13 @@ import numpy as np
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.parakeet.boosting import Found, boosted_search
 from voxfleet_services.families.parakeet.config import FRAMES_PER_SECOND, ParakeetConfig
-from voxfleet_services.families.parakeet.int8 import load_exported, uses_int8
+from voxfleet_services.families.parakeet.int8 import load_exported
 from voxfleet_services.families.parakeet.keywords import KeywordTrie
 from voxfleet_services.families.parakeet.language import TextLanguageId
 from voxfleet_services.families.parakeet.search import Emission, Transducer, greedy_search
 from voxfleet_services.families.parakeet.tokenizer import ParakeetTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
-from voxfleet_services.nn.onnx_model import Array
+from voxfleet_services.nn.onnx_model import Array, uses_int8
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob

@@ -10,8 +10,8 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.ultravox.config import UltravoxConfig
 from voxfleet_services.nn.batching import BatchedLayers
 from voxfleet_services.nn.chunked_tower import ChunkedTower, MelChunk, stack_rows
-from voxfleet_services.nn.logmel import HOP_SAMPLES
-from voxfleet_services.nn.whisper_blocks import FRAMES_PER_POSITION, WhisperEncoder
+from voxfleet_services.nn.config import FRAMES_PER_POSITION, HOP_SAMPLES
+from voxfleet_services.nn.whisper_blocks import WhisperEncoder
 from voxfleet_services.runtime import Runtime
 
 _OWN_ENCODER = "audio_tower."

@@ -1,5 +1,7 @@
 """Whisper: an encoder stage, and a decoder stage that cross-attends to its states."""
 
+from pathlib import Path
+
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
@@ -45,6 +47,12 @@ class Whisper(Family):
         from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
 
         convert_decoder(checkpoint)
+
+    def export(self, checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
+        from voxfleet_services.families.whisper.int8 import exported_networks
+        from voxfleet_services.nn.onnx_model import uses_int8
+
+        return exported_networks(checkpoint) if uses_int8(runtime) else None
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.whisper.tower import WhisperTower

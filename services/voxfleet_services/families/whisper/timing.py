@@ -1,42 +1,19 @@
-"""Word timestamps: aligns tokens to audio by cross-attention and DTW, and groups them in words."""
+"""Word timestamps: aligns tokens to audio by DTW, and groups them in words."""
 
 import codecs
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F  # noqa: N812
 from numpy.typing import NDArray
-from torch import Tensor
 
 from voxfleet_shared.text import is_unspaced, is_word_boundary
 from voxfleet_shared.transcription import Word
 
-_MEDIAN_WIDTH = 7
-# Compare-and-swaps after which the middle of seven is the median: many times faster than a sort.
-_SWAPS = [(0, 5), (0, 3), (1, 6), (2, 4), (0, 1), (3, 5), (2, 6)]
-_SWAPS += [(2, 3), (3, 6), (4, 5), (1, 4), (1, 3), (3, 4)]
 _OPENING = ("Ps", "Pi")
 """The Unicode categories of opening brackets and quotes."""
-
-
-def alignment_matrix(scores: Tensor) -> Tensor:
-    """[heads, tokens, positions] -> [tokens, positions]: standardised, smoothed and averaged."""
-    weights = scores.softmax(-1)
-    weights -= weights.mean(1, keepdim=True)
-    weights *= weights.square().mean(1, keepdim=True).add_(1e-30).rsqrt_()
-    return torch.stack([median_filter(head) for head in weights]).mean(0)
-
-
-def median_filter(rows: Tensor) -> Tensor:
-    padded = F.pad(rows, (_MEDIAN_WIDTH // 2,) * 2, mode="reflect")
-    shifts = [padded[:, at : at + rows.shape[1]] for at in range(_MEDIAN_WIDTH)]
-    for low, high in _SWAPS:
-        pair = shifts[low], shifts[high]
-        shifts[low], shifts[high] = torch.minimum(*pair), torch.maximum(*pair)
-    return shifts[_MEDIAN_WIDTH // 2]
 
 
 def dtw(costs: NDArray[np.floating]) -> list[int]:
@@ -69,9 +46,12 @@ class _TokenRun:
 
 
 def group_into_words(
-    tokens: Sequence[int], token_bytes: Sequence[bytes], boundaries: Sequence[float]
+    tokens: Sequence[int],
+    token_bytes: Sequence[bytes],
+    boundaries: Sequence[float],
+    probabilities: Sequence[float] = (),
 ) -> list[Word]:
-    """Token n lasts from boundary n to the next."""
+    """Token n lasts from boundary n to the next. `probabilities` are the tokens', if known."""
     words: list[_TokenRun] = []
     for piece in _whole_characters(token_bytes):
         if not words or _starts_word(words[-1].text, piece.text):
@@ -88,6 +68,9 @@ def group_into_words(
             start=boundaries[word.first],
             end=boundaries[word.spoken_stop],
             tokens=tuple(tokens[word.first : word.stop]),
+            probability=(
+                math.prod(probabilities[word.first : word.spoken_stop]) if probabilities else None
+            ),
         )
         for word in words
     ]

@@ -15,17 +15,17 @@ import numpy as np
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper import failures
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
+from voxfleet_services.families.whisper.decoders.cpu import CpuDecoder
 from voxfleet_services.families.whisper.decoders.decoder import Decoder, DecodingResult
-from voxfleet_services.families.whisper.decoders.pytorch import TorchDecoder
+from voxfleet_services.families.whisper.int8 import load_int8_decoder
 from voxfleet_services.families.whisper.language import DetectedLanguage, detect_language
 from voxfleet_services.families.whisper.prompting import merge_prompted, unheard_words
 from voxfleet_services.families.whisper.timing import group_into_words
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
-from voxfleet_services.nn.cpu_kernels import has_int8
+from voxfleet_services.nn.onnx_model import uses_int8
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.errors import TaskFailedError
+from voxfleet_shared.errors import SetupError, TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import (
     DecodingOptions,
@@ -73,12 +73,23 @@ class WhisperTranscriber:
         self.variant = self._decoder.variant
 
     def _load_decoder(self, checkpoint: Checkpoint, runtime: Runtime) -> Decoder[Any]:
-        """PyTorch's int8 kernels are for x86, so other processors use CTranslate2's."""
-        if runtime.on_cpu and has_int8() and runtime.dtype in ("auto", "int8", "float32"):
-            return TorchDecoder(checkpoint, self._config, self._tokenizer, runtime)
-        from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
+        if not runtime.on_cpu:
+            from voxfleet_services.families.whisper.decoders.conversion import convert_decoder
+            from voxfleet_services.families.whisper.decoders.ct2 import CTranslate2Decoder
 
-        return CTranslate2Decoder(convert_decoder(checkpoint), self._tokenizer, runtime)
+            return CTranslate2Decoder(convert_decoder(checkpoint), self._tokenizer, runtime)
+        if uses_int8(runtime):
+            networks = load_int8_decoder(checkpoint, runtime)
+        elif runtime.dtype == "float32":
+            from voxfleet_services.families.whisper.pytorch import load_float32_decoder
+
+            networks = load_float32_decoder(checkpoint, runtime)
+        else:
+            raise SetupError(
+                f"Whisper's decoder cannot use {runtime.dtype} on cpu; choose float32 or int8, "
+                "or set dtype for the encoder's role alone"
+            )
+        return CpuDecoder(networks, self._config, self._tokenizer)
 
     def warm_up(self) -> None:
         states = np.zeros((self._config.max_source_positions, self._config.d_model), np.float32)
@@ -197,7 +208,9 @@ class WhisperTranscriber:
         if len(tokens) >= plain.item.max_tokens:
             return plain
         item = replace(plain.item, budget=plain.item.max_tokens)
-        return _Candidate(item, replace(plain.result, tokens=tokens), tokens, repeats=False)
+        return _Candidate(
+            item, replace(plain.result, tokens=tokens, probabilities=()), tokens, repeats=False
+        )
 
     def _finish(self, item: _DecodingTask, result: DecodingResult) -> ScoredText:
         generated = [] if failures.is_silent(result) else result.tokens[: item.budget]
@@ -210,7 +223,8 @@ class WhisperTranscriber:
         decoding, has_text = item.task.decoding, bool(text.strip())
         # Checked whether or not times are wanted, or the text would depend on the format.
         checked = has_text and failures.could_skip(item.task)
-        words = self._words(item, tokens) if checked or (has_text and decoding.with_words) else []
+        is_aligned = checked or (has_text and decoding.with_words)
+        words = self._words(item, tokens, result) if is_aligned else []
         return ScoredText(
             text=text,
             language=item.detection.language,
@@ -228,10 +242,11 @@ class WhisperTranscriber:
             dropped_keywords=len(decoding.keywords) - len(self._tokenizer.kept_keywords(decoding)),
         )
 
-    def _words(self, item: _DecodingTask, tokens: list[int]) -> list[Word]:
+    def _words(self, item: _DecodingTask, tokens: list[int], result: DecodingResult) -> list[Word]:
         # Without the previous text, which has no audio and would only blur the times.
         boundaries = self._decoder.align(item.window, item.sot_sequence, tokens, item.task.seconds)
-        return group_into_words(tokens, self._token_bytes(tokens), boundaries)
+        probabilities = result.probabilities if tokens == result.tokens else ()
+        return group_into_words(tokens, self._token_bytes(tokens), boundaries, probabilities)
 
     def _logprobs(self, item: _DecodingTask, tokens: list[int]) -> tuple[TokenLogprob, ...]:
         prefix = item.previous_text + item.sot_sequence

@@ -1,1 +1,1 @@
-"""Two runtimes for Whisper's decoder: CTranslate2, and PyTorch, which is faster on an x86 CPU."""
+"""Two runtimes for Whisper's decoder: our own network on a CPU, and CTranslate2 on a GPU."""

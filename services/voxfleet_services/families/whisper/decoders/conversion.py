@@ -9,9 +9,11 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.decoder import fuse_linears, read_weights
+from voxfleet_services.families.whisper.decoders.network import read_decoder
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 
 _FORMAT = 1
@@ -28,7 +30,10 @@ def convert_decoder(checkpoint: Checkpoint) -> Path:
 class _Converter:
     def __init__(self, checkpoint: Checkpoint, config: WhisperConfig) -> None:
         self._config = config
-        self._weights = read_weights(checkpoint, config)
+        decoder, output_layer = read_decoder(checkpoint, config, torch.Tensor.detach)
+        self._weights = decoder.state_dict()
+        if not config.tie_word_embeddings:
+            self._weights |= output_layer.state_dict()
 
     def save(self, tokenizer: WhisperTokenizer, folder: Path) -> None:
         from ctranslate2.specs import WhisperSpec
@@ -77,7 +82,10 @@ class _Converter:
             self._fill_linear(linear, [f"{name}.{part}_proj" for part in group.split()])
 
     def _fill_linear(self, spec: Any, names: list[str]) -> None:
-        spec.weight, spec.bias = fuse_linears(self._weights, names)
+        matrices = [self._weights[f"{name}.weight"] for name in names]
+        no_bias = matrices[0].new_zeros(len(matrices[0]))  # A key projection has none.
+        spec.weight = torch.cat(matrices)
+        spec.bias = torch.cat([self._weights.get(f"{name}.bias", no_bias) for name in names])
 
     def _fill_norm(self, spec: Any, name: str) -> None:
         spec.gamma, spec.beta = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

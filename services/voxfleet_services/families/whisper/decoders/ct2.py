@@ -1,7 +1,6 @@
-"""The decoder in CTranslate2, for GPUs and ARM processors."""
+"""The decoder in CTranslate2, for GPUs. It also runs on a CPU, where the tests check it."""
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,8 @@ from voxfleet_services.families.whisper.decoders.decoder import (
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import LOW_PRIORITY
 from voxfleet_services.runtime.devices import CUBLAS, gpu_index, packaged_cublas, system_library
 from voxfleet_shared.errors import SetupError
-
-# A step is a series of small matrix products, which more threads than this only slow down.
-_MAX_THREADS = 8
 
 
 class CTranslate2Decoder:
@@ -33,8 +28,7 @@ class CTranslate2Decoder:
         if not runtime.on_cpu:
             _preload_cublas()
         supported = ctranslate2.get_supported_compute_types(device, gpu_index(runtime.device))
-        preferred = "int8" if runtime.on_cpu else "float16"
-        automatic = preferred if preferred in supported else "float32"
+        automatic = "float16" if "float16" in supported else "float32"
         self.variant = automatic if runtime.dtype == "auto" else runtime.dtype
         if self.variant not in supported:
             usable = sorted(each for each in supported if "_" not in each and each != "int16")
@@ -42,27 +36,22 @@ class CTranslate2Decoder:
                 f"Whisper's decoder cannot use {self.variant} on {runtime.device}; choose "
                 f"{' or '.join(usable)}, or set dtype for the encoder's role alone"
             )
-        self._cores = runtime.cores
-        # The thread count is fixed at loading, so a busy machine gets a second, narrower copy.
-        widest = min(self._cores.max_threads, _MAX_THREADS)
-        counts = {widest, max(1, widest // 2)} if runtime.shares_cores else {widest}
-        self._load = functools.partial(
-            ctranslate2.models.Whisper,
+        self._model = ctranslate2.models.Whisper(
             str(folder),
             device=device,
             device_index=gpu_index(runtime.device),
             compute_type=self.variant,
+            intra_threads=1,
         )
-        self._models = {threads: self._load(intra_threads=threads) for threads in counts}
 
     def load_states(self, states: States, repeats: Indices) -> States:
         return states if len(states) == repeats.sum() else states.repeat(repeats, axis=0)
 
     def detect_language(self, window: States, positions: Indices | None = None) -> dict[str, float]:
         states = window if positions is None else window[positions]
-        if len(states) == self._model().n_mels:  # It would be taken for a spectrogram.
+        if len(states) == self._model.n_mels:  # It would be taken for a spectrogram.
             states = states[1:]
-        [found] = self._model().detect_language(_view([states]))
+        [found] = self._model.detect_language(_view([states]))
         return {self._tokenizer.language_of(token): probability for token, probability in found}
 
     def generate(
@@ -72,7 +61,7 @@ class CTranslate2Decoder:
         max_tokens: int,
         temperature: float,
     ) -> list[DecodingResult]:
-        results = self._model().generate(
+        results = self._model.generate(
             _view(windows),
             prompts,
             beam_size=1,
@@ -105,18 +94,7 @@ class CTranslate2Decoder:
 
     def _align(self, window: States, prefix: list[int], tokens: list[int], seconds: float) -> Any:
         frames = 2 * min(len(window), positions_in(seconds))
-        return self._model().align(_view([window]), prefix, [tokens], frames)[0]
-
-    @functools.cached_property
-    def _low_priority_model(self) -> Any:
-        """Its threads take their priority from the one that first asks for it."""
-        return self._load(intra_threads=min(self._cores.share(), _MAX_THREADS))
-
-    def _model(self) -> Any:
-        if LOW_PRIORITY.get():
-            return self._low_priority_model
-        fitting = [threads for threads in self._models if threads <= self._cores.share()]
-        return self._models[max(fitting, default=min(self._models))]
+        return self._model.align(_view([window]), prefix, [tokens], frames)[0]
 
 
 def _view(states: Sequence[States]) -> Any:

@@ -5,155 +5,172 @@ each head's query, which then attends to the encoder states directly, and the va
 applied to the result. So all layers read the same states, and not their own keys and values.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F  # noqa: N812
-from torch import Tensor
+from torch import Tensor, nn
 
+from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.decoder import fuse_linears
+from voxfleet_services.nn.loading import read_network
 
-Linear = Callable[[Tensor], Tensor]
-MakeLinear = Callable[[str, Tensor, Tensor], Linear]
-"""Takes a name, a weight and a bias."""
-
-
-class EncoderStates:
-    """One window's states, [rows, width], packed for the two products of cross-attention."""
-
-    def __init__(self, states: Tensor, repeats: Tensor, make_linear: MakeLinear) -> None:
-        """`repeats` is how many of the window's positions each row of `states` stands for."""
-        self.states, self.repeats = states, repeats
-        self.scores = make_linear("states", states, repeats.log())
-        no_bias = torch.zeros(states.shape[1])
-        self.weighted_sum = make_linear("states", states.T.contiguous(), no_bias)
-        self.queries: dict[tuple[int, ...], Tensor] = {}
-        """The cross-attention queries of each complete text, keyed by its prompt and tokens."""
+_MEDIAN_WIDTH = 7
+# Compare-and-swaps after which the middle of seven is the median: many times faster than a sort.
+_SWAPS = [(0, 5), (0, 3), (1, 6), (2, 4), (0, 1), (3, 5), (2, 6)]
+_SWAPS += [(2, 3), (3, 6), (4, 5), (1, 4), (1, 3), (3, 4)]
 
 
-@dataclass
-class DecoderKvCache:
-    """Self-attention's keys and values, and cross-attention's queries, which alignment reuses."""
+class _Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.head_dim = heads, width // heads
+        self.q_proj = nn.Linear(width, width)
+        self.k_proj = nn.Linear(width, width, bias=False)
+        self.v_proj = nn.Linear(width, width)
+        self.out_proj = nn.Linear(width, width)
 
-    tensor: Tensor
-    """[layers, 3, batch, heads, max_tokens, head_dim]"""
-    length: int = 0
+    def queries(self, x: Tensor) -> Tensor:
+        scaled: Tensor = self.q_proj(x) * self.head_dim**-0.5
+        return scaled
 
-    def queries(self, row: int) -> Tensor:
-        """[layers, heads, tokens, head_dim]"""
-        return self.tensor[:, 2, row, :, : self.length].clone()
-
-
-class TextDecoder:
-    def __init__(
-        self, config: WhisperConfig, weights: Mapping[str, Tensor], make_linear: MakeLinear
-    ) -> None:
-        self._heads = config.decoder_attention_heads
-        self._token_embedding = weights["embed_tokens.weight"]
-        self._positional_embedding = weights["embed_positions.weight"]
-        self._ln = _Weights(weights, "", make_linear).layer_norm("layer_norm")
-        self._blocks = [
-            _DecoderBlock(_Weights(weights, f"layers.{number}.", make_linear), self._heads)
-            for number in range(config.decoder_layers)
-        ]
-
-    def new_kv_cache(self, batch: int, max_tokens: int) -> DecoderKvCache:
-        head_dim = self._token_embedding.shape[1] // self._heads
-        shape = len(self._blocks), 3, batch, self._heads, max_tokens, head_dim
-        return DecoderKvCache(torch.empty(shape))
-
-    def __call__(
-        self, ids: Tensor, encoded: Sequence[EncoderStates], kv_cache: DecoderKvCache
-    ) -> Tensor:
-        """[batch, tokens] -> [batch, tokens, width]. Only the prefill may have several tokens."""
-        start, end = kv_cache.length, kv_cache.length + ids.shape[1]
-        x = self._token_embedding[ids] + self._positional_embedding[start:end]
-        for block, cache in zip(self._blocks, kv_cache.tensor[..., :end, :], strict=True):
-            x += block.self_attn(x, cache[:2])
-            x += block.cross_attn(x, encoded, cache[2, ..., start:, :])
-            x += block.mlp(x)
-        kv_cache.length = end
-        return self._ln(x)
-
-    def cross_attn_scores(
-        self, encoded: EncoderStates, queries: Tensor, heads: Sequence[tuple[int, int]]
-    ) -> Tensor:
-        """The scores of some (layer, head) pairs before the softmax: [heads, tokens, rows]."""
-        absorbed = [queries[at, head] @ self._blocks[at].key_weights[head] for at, head in heads]
-        return encoded.scores(torch.stack(absorbed))
+    def by_head(self, linear: nn.Linear) -> Tensor:
+        """[heads, head_dim, width]"""
+        return linear.weight.reshape(self.heads, self.head_dim, -1)
 
 
-class _DecoderBlock:
-    """Each sublayer applies its own layer norm first. The caller adds the residual."""
+class CachedSelfAttention(_Attention):
+    def forward(
+        self, x: Tensor, mask: Tensor, past_keys: Tensor, past_values: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Also returns the keys and values of `x`."""
+        q, k, v = self.queries(x), self.k_proj(x), self.v_proj(x)
+        keys = self._split(torch.cat([past_keys, k])).permute(1, 2, 0)
+        values = self._split(torch.cat([past_values, v])).transpose(0, 1)
+        attended = (self._split(q).transpose(0, 1) @ keys + mask).softmax(-1) @ values
+        return self.out_proj(attended.transpose(0, 1).reshape(x.shape)), k, v
 
-    def __init__(self, weights: "_Weights", heads: int) -> None:
-        self._heads = heads
-        self._self_attn_ln = weights.layer_norm("self_attn_layer_norm")
-        self._self_attn_qkv = weights.linear(*(f"self_attn.{each}_proj" for each in "qkv"))
-        self._self_attn_out = weights.linear("self_attn.out_proj")
-        self._cross_attn_ln = weights.layer_norm("encoder_attn_layer_norm")
-        self._cross_attn_query = weights.linear("encoder_attn.q_proj")
-        keys = weights.by_head("encoder_attn.k_proj.weight", heads)
-        self.key_weights = keys * keys.shape[1] ** -0.5
-        self._value_weights = weights.by_head("encoder_attn.v_proj.weight", heads).mT.contiguous()
-        self._value_bias = weights.by_head("encoder_attn.v_proj.bias", heads)[:, None]
-        self._cross_attn_out = weights.linear("encoder_attn.out_proj")
-        self._mlp_ln = weights.layer_norm("final_layer_norm")
-        self._fc1, self._fc2 = weights.linear("fc1"), weights.linear("fc2")
-
-    def self_attn(self, x: Tensor, kv: Tensor) -> Tensor:
-        """Writes the new keys and values to the end of `kv`."""
-        batch, count, _ = x.shape
-        qkv = self._self_attn_qkv(self._self_attn_ln(x)).view(batch, count, 3, self._heads, -1)
-        qkv = qkv.permute(2, 0, 3, 1, 4)
-        kv[..., -count:, :] = qkv[1:]
-        attended = F.scaled_dot_product_attention(qkv[0], kv[0], kv[1], is_causal=count > 1)
-        return self._self_attn_out(attended.transpose(1, 2).flatten(2))
-
-    def cross_attn(self, x: Tensor, encoded: Sequence[EncoderStates], saved: Tensor) -> Tensor:
-        """Writes its queries to `saved`."""
-        queries = self._cross_attn_query(self._cross_attn_ln(x)).view(*x.shape[:2], self._heads, -1)
-        saved.copy_(queries.transpose(1, 2))
-        # With more tokens than a head has dimensions, projecting keys and values is less work.
-        is_long = x.shape[1] > queries.shape[-1]
-        attend = self._attend_projected if is_long else self._attend_absorbed
-        attended = attend(queries, encoded).add_(self._value_bias)
-        return self._cross_attn_out(attended.transpose(0, 1).reshape(x.shape))
-
-    def mlp(self, x: Tensor) -> Tensor:
-        return self._fc2(F.gelu(self._fc1(self._mlp_ln(x))))
-
-    def _attend_absorbed(self, queries: Tensor, encoded: Sequence[EncoderStates]) -> Tensor:
-        """[batch, tokens, heads, head_dim] -> [heads, batch * tokens, head_dim]"""
-        absorbed = torch.bmm(queries.flatten(0, 1).transpose(0, 1), self.key_weights)
-        rows = zip(encoded, absorbed.chunk(len(encoded), 1), strict=True)
-        context = torch.cat([xa.weighted_sum(xa.scores(q).softmax(-1)) for xa, q in rows], 1)
-        return torch.bmm(context, self._value_weights)
-
-    def _attend_projected(self, queries: Tensor, encoded: Sequence[EncoderStates]) -> Tensor:
-        attended = []
-        for q, xa in zip(queries.transpose(1, 2), encoded, strict=True):
-            keys = self.key_weights @ xa.states.T
-            scores = torch.baddbmm(xa.repeats.log(), q, keys)
-            attended.append(scores.softmax(-1) @ (xa.states @ self._value_weights))
-        return torch.cat(attended, 1)
+    def _split(self, x: Tensor) -> Tensor:
+        """[tokens, batch, width] -> [tokens, batch * heads, head_dim]"""
+        return x.reshape(x.shape[0], -1, self.head_dim)
 
 
-@dataclass(frozen=True)
-class _Weights:
-    tensors: Mapping[str, Tensor]
-    prefix: str
-    make_linear: MakeLinear
+class CrossAttention(_Attention):
+    def forward(self, x: Tensor, states: Tensor, score_bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Also returns the queries."""
+        _, batch, width = x.shape
+        queries = self.queries(x)
+        split = queries.reshape(-1, self.heads, self.head_dim).transpose(0, 1)
+        absorbed = (split @ self.by_head(self.k_proj)).reshape(-1, batch, width)
+        # With the states on the right, they would be transposed at every step.
+        scores = (states @ absorbed.permute(1, 2, 0)).mT + score_bias
+        context = (scores.softmax(-1) @ states).transpose(0, 1).reshape(self.heads, -1, width)
+        attended = (context @ self.by_head(self.v_proj).mT).transpose(0, 1).reshape(x.shape)
+        return self.out_proj(attended + self.v_proj.bias), queries
 
-    def layer_norm(self, name: str) -> Linear:
-        weight, bias = (self.tensors[f"{self.prefix}{name}.{it}"] for it in ("weight", "bias"))
-        return lambda x: torch.layer_norm(x, weight.shape, weight, bias)
 
-    def by_head(self, name: str, heads: int) -> Tensor:
-        return torch.unflatten(self.tensors[self.prefix + name], 0, (heads, -1))
+class DecoderLayer(nn.Module):
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__()
+        width, heads = config.d_model, config.decoder_attention_heads
+        self.self_attn_layer_norm = nn.LayerNorm(width)
+        self.self_attn = CachedSelfAttention(width, heads)
+        self.encoder_attn_layer_norm = nn.LayerNorm(width)
+        self.encoder_attn = CrossAttention(width, heads)
+        self.final_layer_norm = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, config.decoder_ffn_dim)
+        self.fc2 = nn.Linear(config.decoder_ffn_dim, width)
 
-    def linear(self, *names: str) -> Linear:
-        fused = fuse_linears(self.tensors, [self.prefix + name for name in names])
-        return self.make_linear(names[0], *fused)
+    def forward(
+        self, x: Tensor, mask: Tensor, past_keys: Tensor, past_values: Tensor, *encoded: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        normalised = self.self_attn_layer_norm(x)
+        update, keys, values = self.self_attn(normalised, mask, past_keys, past_values)
+        x = x + update
+        update, queries = self.encoder_attn(self.encoder_attn_layer_norm(x), *encoded)
+        x = x + update
+        return x + self.fc2(F.gelu(self.fc1(self.final_layer_norm(x)))), keys, values, queries
+
+
+class TextDecoder(nn.Module):
+    """Tokens are the first axis, so that the filled part of a KV cache is contiguous."""
+
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__()
+        self.embed_tokens = nn.Embedding(config.vocab_size, config.d_model)
+        self.embed_positions = nn.Embedding(config.max_target_positions, config.d_model)
+        self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.layer_norm = nn.LayerNorm(config.d_model)
+
+    def forward(
+        self,
+        embedded: Tensor,
+        positions: Tensor,
+        mask: Tensor,
+        states: Tensor,
+        score_bias: Tensor,
+        *past: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The hidden states, and each layer's new keys, values and cross-attention queries.
+
+        `embedded` is [tokens, batch, width], from `embed_tokens`. The caller looks those up, since
+        it needs the same table for the logits. `mask` is [tokens, past tokens + tokens].
+        The encoder's `states` are [batch, rows, width], and `score_bias` is [batch, 1, rows].
+        `past` has each layer's keys and then its values, each [past tokens, batch, width].
+        """
+        x, cached = embedded + self.embed_positions(positions)[:, None], []
+        for layer, keys, values in zip(self.layers, past[::2], past[1::2], strict=True):
+            x, *new = layer(x, mask, keys, values, states, score_bias)
+            cached += new
+        return self.layer_norm(x), torch.stack(cached)
+
+
+class OutputLayer(nn.Module):
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__()
+        self.proj_out = nn.Linear(config.d_model, config.vocab_size, bias=False)
+
+    def forward(self, hidden: Tensor) -> tuple[Tensor]:
+        return (self.proj_out(hidden),)
+
+
+def read_decoder(
+    checkpoint: Checkpoint, config: WhisperConfig, convert: Callable[[Tensor], Tensor]
+) -> tuple[TextDecoder, OutputLayer]:
+    decoder = read_network(lambda: TextDecoder(config), checkpoint, "model.decoder.", convert)
+    if not config.tie_word_embeddings:
+        return decoder, read_network(lambda: OutputLayer(config), checkpoint, "", convert)
+    with torch.device("meta"):
+        output_layer = OutputLayer(config)
+    output_layer.proj_out.weight = decoder.embed_tokens.weight
+    return decoder, output_layer
+
+
+class Aligner(nn.Module):
+    """How well each token matches each position of the audio, by one cross-attention head."""
+
+    key_weights: Tensor
+
+    def __init__(self, decoder: TextDecoder) -> None:
+        super().__init__()
+        attention = [it for it in decoder.modules() if isinstance(it, CrossAttention)]
+        weights = torch.cat([each.by_head(each.k_proj) for each in attention])
+        self.register_buffer("key_weights", weights.float())
+
+    def forward(self, head: Tensor, queries: Tensor, states: Tensor) -> tuple[Tensor]:
+        """[1], [tokens, head_dim], [positions, width] -> [tokens, positions]
+
+        Heads are numbered through all the layers.
+        """
+        weights = (queries @ self.key_weights.index_select(0, head)[0] @ states.T).softmax(-1)
+        weights = weights - weights.mean(0)
+        return (median_filter(weights / (weights.square().mean(0) + 1e-30).sqrt()),)
+
+
+def median_filter(rows: Tensor) -> Tensor:
+    padded = F.pad(rows, (_MEDIAN_WIDTH // 2,) * 2, mode="reflect")
+    shifts = [padded[:, at : at + rows.shape[1]] for at in range(_MEDIAN_WIDTH)]
+    for low, high in _SWAPS:
+        pair = shifts[low], shifts[high]
+        shifts[low], shifts[high] = torch.minimum(*pair), torch.maximum(*pair)
+    return shifts[_MEDIAN_WIDTH // 2]
