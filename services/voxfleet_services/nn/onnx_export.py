@@ -3,10 +3,12 @@
 The result is for `ExportedNetwork`. Export in a process of its own, through `export_once`.
 """
 
+import itertools
 import logging
+import math
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -71,11 +73,15 @@ def export(
     path: Path,
     layers: nn.ModuleList | None = None,
     layer_inputs: Inputs | None = None,
+    stages: int = 1,
 ) -> None:
     """Each output of one of `layers` must have the shape of its first input.
 
     Tracing is slow, so the last layer is traced, with `layer_inputs`, and those like it become
     calls to that function with their own weights. They are of no further use afterwards.
+
+    The graph is cut between them into up to that many `stages`, so that a long run can change its
+    number of threads on the way.
     """
     functions = []
     if layers and layer_inputs:
@@ -91,11 +97,21 @@ def export(
                 layers[index] = _LayerCall(layer, len(graph.outputs))
     model = _trace(network, inputs)
     for function in functions:
-        model.functions[function.identifier()] = function
         model.opset_imports.update(function.opset_imports)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        ir.save(model, unpacked := Path(scratch, "model.onnx"), external_data="weights")
-        _save_packed(unpacked, path)
+    for number, graph in enumerate(_split(model.graph, stages)):
+        stage = ir.Model(graph, ir_version=model.ir_version, functions=functions)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            ir.save(stage, unpacked := Path(scratch, "model.onnx"), external_data="weights")
+            _save_packed(unpacked, path.with_suffix(f".{number:02}.onnx") if number else path)
+
+
+def _split(graph: ir.Graph, stages: int) -> Iterator[ir.Graph]:
+    """Each stage takes the whole graph's inputs, and then the output of the stage before."""
+    states = [node.outputs[0] for node in graph if node.op_type == _LAYER]
+    step = max(1, math.ceil(len(states) / stages))
+    cuts = [[state] for state in states[step - 1 : -1 : step]]
+    for before, after in itertools.pairwise([[], *cuts, graph.outputs]):
+        yield ir.convenience.extract(graph, [*graph.inputs, *before], after)
 
 
 class _LayerFunction(nn.Module):

@@ -3,8 +3,8 @@
 This module does not need torch.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.export_process import Export, run_export
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import LOW_PRIORITY
+from voxfleet_services.runtime.cpu import LOW_PRIORITY, Cores
 from voxfleet_shared.errors import SetupError
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ Array = NDArray[Any]
 Network = Callable[..., list[Array]]
 """Takes arrays, and gives its outputs."""
 
-MAX_STREAMS = 4
-"""Each holds a window's activations. With more cores than this, the streams share them all."""
+MAX_STREAMS = 2
+"""Two calls on half the cores each are faster than one after the other on all of them."""
 
 
 class OnnxModel:
@@ -50,28 +50,46 @@ class OnnxModel:
 
 
 class ExportedNetwork:
-    """Runs a graph from `onnx_export`. Several threads may call it at once.
+    """Runs a graph from `onnx_export`. Up to `MAX_STREAMS` threads may call it at once.
 
-    A session's threads are fixed, so there are two sessions, which map the same weights. A lone
-    call is spread over every core. With a call for each core, each keeps to its own thread, and
-    none waits for another. So does a low-priority call, as the other threads' priority is normal.
+    A session's threads wait for each other at every operator, so with more threads than free cores
+    it is slower than with one. Their number is fixed, so there are sessions for all the cores and
+    for half of them, which map the same weights, and each stage of a graph takes those that fit.
     """
 
-    def __init__(self, path: Path, threads: int) -> None:
-        self._threads = threads
-        self._sessions = {count: _open_session(path, count) for count in {1, threads}}
-        self._names = [slot.name for slot in self._sessions[1].get_inputs()]
-        self._calls: set[object] = set()
+    def __init__(self, path: Path, cores: Cores) -> None:
+        paths = [path, *sorted(path.parent.glob(f"{path.stem}.*.onnx"))]
+        self._single = [_open_session(each, 1) for each in paths]
+
+        def sessions(threads: int) -> "list[onnxruntime.InferenceSession]":
+            return [_open_session(each, threads) for each in paths] if threads > 1 else self._single
+
+        self._whole = sessions(cores.max_threads)
+        self._free_halves = [sessions(cores.max_threads // 2) for _ in range(MAX_STREAMS)]
+        self._names = [[slot.name for slot in each.get_inputs()] for each in self._single]
+        self._cores = cores
 
     def __call__(self, *inputs: Array) -> list[Array]:
-        self._calls.add(call := object())
+        # A session's other threads have normal priority, so a low-priority call uses none.
+        if LOW_PRIORITY.get() or self._whole is self._single:
+            return self._run(inputs, lambda: self._single)
+        half = self._free_halves.pop()
         try:
-            is_narrow = len(self._calls) >= self._threads or LOW_PRIORITY.get()
-            session = self._sessions[1 if is_narrow else self._threads]
-            outputs: list[Array] = session.run(None, dict(zip(self._names, inputs, strict=True)))
-            return outputs
+            return self._run(inputs, lambda: self._whole if self._is_alone() else half)
         finally:
-            self._calls.remove(call)
+            self._free_halves.append(half)
+
+    def _is_alone(self) -> bool:
+        is_only_call = len(self._free_halves) == MAX_STREAMS - 1
+        return is_only_call and self._cores.share() == self._cores.max_threads
+
+    def _run(
+        self, inputs: Sequence[Array], choose: "Callable[[], list[onnxruntime.InferenceSession]]"
+    ) -> list[Array]:
+        outputs: list[Array] = []
+        for stage, names in enumerate(self._names):
+            outputs = choose()[stage].run(None, dict(zip(names, [*inputs, *outputs], strict=True)))
+        return outputs
 
 
 def uses_int8(runtime: Runtime) -> bool:
@@ -90,4 +108,17 @@ def _open_session(path: Path, threads: int) -> "onnxruntime.InferenceSession":
     options.intra_op_num_threads = threads
     # The thread count cannot drop when other workers are busy, so idle threads must not spin.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    _share_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern = False  # It would keep a plan for every length of input.
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def _share_arena() -> None:
+    """Otherwise each session keeps the memory of its largest input."""
+    import onnxruntime
+
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))

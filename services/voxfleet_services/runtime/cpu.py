@@ -66,6 +66,8 @@ class Cores:
     def __init__(self, threads: int | None = None, marker: Path | None = None) -> None:
         self.max_threads = threads or usable_cores()
         self._marker = None if threads else marker
+        self._calls = 0
+        self._lock = threading.Lock()
         if marker:
             marker.unlink(missing_ok=True)  # Left by a predecessor that died while busy.
 
@@ -85,13 +87,20 @@ class Cores:
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        if self._marker:
-            self._marker.parent.mkdir(exist_ok=True)
-            self._marker.touch()
+        self._count(1)
         try:
             yield
         finally:
-            if self._marker:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """Several threads may compute at once, and the marker stays until the last is done."""
+        with self._lock:
+            self._calls += change
+            if self._marker and self._calls:
+                self._marker.parent.mkdir(exist_ok=True)
+                self._marker.touch()
+            elif self._marker:
                 self._marker.unlink(missing_ok=True)
 
 

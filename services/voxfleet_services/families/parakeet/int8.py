@@ -4,12 +4,13 @@ from pathlib import Path
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.onnx_model import ExportedNetwork, export_once
+from voxfleet_services.runtime.cpu import Cores
 
-_FORMAT = 1
+_FORMAT = 2
 
 
-def load_exported(checkpoint: Checkpoint, name: str, threads: int) -> ExportedNetwork:
-    return ExportedNetwork(exported_networks(checkpoint) / f"{name}.onnx", threads)
+def load_exported(checkpoint: Checkpoint, name: str, cores: Cores) -> ExportedNetwork:
+    return ExportedNetwork(exported_networks(checkpoint) / f"{name}.onnx", cores)
 
 
 def exported_networks(checkpoint: Checkpoint) -> Path:

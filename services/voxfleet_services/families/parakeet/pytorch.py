@@ -81,6 +81,7 @@ def export_networks(checkpoint: Checkpoint, folder: Path) -> None:
         folder / "encoder.onnx",
         encoder.layers,
         {"x": (torch.zeros(1, 51, config.encoder_config.hidden_size), [1])},
+        stages=8,
     )
 
     predictor = read_network(lambda: Predictor(config), checkpoint, "decoder.")

@@ -30,7 +30,7 @@ class ParakeetTower:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._encode: Callable[[Sequence[Array]], list[Array]]
         if is_int8 := uses_int8(runtime):
-            network = load_exported(checkpoint, "encoder", runtime.cores.max_threads)
+            network = load_exported(checkpoint, "encoder", runtime.cores)
             self._encode, dtype = lambda clips: [network(hops)[0][0] for hops in clips], "int8"
         else:
             from voxfleet_services.families.parakeet.pytorch import TorchEncoder

@@ -19,6 +19,7 @@ from voxfleet_services.families.parakeet.tokenizer import ParakeetTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
 from voxfleet_services.nn.onnx_model import Array, uses_int8
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import TranscribeTask, TransducerText, Word
@@ -37,7 +38,9 @@ class ParakeetTranscriber:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         config = ParakeetConfig.read(checkpoint)
         if uses_int8(runtime):  # A step is too short to share among threads.
-            predictor, joint = (load_exported(checkpoint, it, 1) for it in ("predictor", "joint"))
+            predictor, joint = (
+                load_exported(checkpoint, it, Cores(1)) for it in ("predictor", "joint")
+            )
             self._model, self.variant = Transducer(config, predictor, joint), "int8"
         else:
             from voxfleet_services.families.parakeet.pytorch import load_decoder

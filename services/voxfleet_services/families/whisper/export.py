@@ -52,7 +52,14 @@ def export_encoder(checkpoint: Checkpoint, folder: Path) -> None:
         "x": (torch.zeros(1, rows, config.d_model), [1]),
         "score_bias": (torch.zeros(1, 1, 1, rows), [3]),
     }
-    export(_SpectrumEncoder(encoder), inputs, folder / "encoder.onnx", encoder.layers, layer_inputs)
+    export(
+        _SpectrumEncoder(encoder),
+        inputs,
+        folder / "encoder.onnx",
+        encoder.layers,
+        layer_inputs,
+        stages=8,
+    )
 
 
 def export_decoder(checkpoint: Checkpoint, folder: Path) -> None:

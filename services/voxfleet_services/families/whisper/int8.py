@@ -14,7 +14,7 @@ from voxfleet_services.nn.config import FFT_SAMPLES, FRAMES_PER_POSITION, HOP_SA
 from voxfleet_services.nn.onnx_model import Array, ExportedNetwork, export_once
 from voxfleet_services.runtime import Runtime
 
-_FORMAT = 1
+_FORMAT = 2
 _HANN_WINDOW = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
@@ -23,7 +23,7 @@ class Int8Encoder:
 
     def __init__(self, checkpoint: Checkpoint, config: WhisperConfig, runtime: Runtime) -> None:
         path = exported_networks(checkpoint) / "encoder.onnx"
-        self._network = ExportedNetwork(path, runtime.cores.max_threads)
+        self._network = ExportedNetwork(path, runtime.cores)
         positions = np.arange(config.max_source_positions)
         self._unthinned = ThinnedPadding(len(positions), positions, np.ones_like(positions))
 
@@ -53,7 +53,7 @@ def _power_spectrum(samples: Array, frames: int) -> Array:
 def load_int8_decoder(checkpoint: Checkpoint, runtime: Runtime) -> DecoderNetworks:
     folder = exported_networks(checkpoint)
     text_decoder, output_layer, aligner = (
-        ExportedNetwork(folder / f"{name}.onnx", runtime.cores.max_threads)
+        ExportedNetwork(folder / f"{name}.onnx", runtime.cores)
         for name in ("text_decoder", "output_layer", "aligner")
     )
     tables = np.load(folder / "embeddings.npy", mmap_mode="r").view(np.ndarray)
