@@ -18,7 +18,7 @@ _SATURATION_S = 3.0
 """An utterance keeps one tone, so beyond this length it says ever less about its speaker."""
 _PRIOR_SELF_SIMILARITY = 0.75
 """Matters only until the recording has enough speech for its own estimate."""
-_SAMPLING_NOISE = 3.25
+_SAMPLING_NOISE = 3.0
 """The distance that chance allows between one speaker's centroids, given one second of speech. It
 is a multiple of `1 - threshold`, the distance allowed for any amount of speech.
 """
