@@ -106,6 +106,8 @@ class Family(ABC):
     """The family-specific model settings that it accepts."""
     ctranslate2_roles: tuple[Role, ...] = ()
     """The roles that CTranslate2 runs on a GPU."""
+    cpu_memory_ratio = 1.0
+    """The memory that its weights take on a CPU by default, over the size of their files."""
     contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
     """What a complete checkpoint holds, for error messages."""
     metadata_files: tuple[str, ...] = ("config.json",)

@@ -127,11 +127,11 @@ def _check_memory(
     estimates: Mapping[str, DownloadEstimate],
     role: Role | None,
 ) -> CheckResult:
-    """Only warns, since it is an estimate. On a CPU, weights are split over a model's stages."""
+    """Only warns, since it is an estimate."""
     needed = 0
     for stage in stages:
         found = estimates.get(stage.model)
-        weights = found.size // len(found.family.roles) if found else 0
+        weights = _weight_bytes(found) if found else 0
         on_cpu = preflight.device_of(settings, stage) == "cpu"
         replicas = 1 if role else settings.replica_count(stage.model, stage.role)
         needed += replicas * (_CPU_WORKER_BYTES + weights if on_cpu else _GPU_WORKER_BYTES)
@@ -140,6 +140,11 @@ def _check_memory(
     if usable >= needed:
         return CheckResult("memory", text)
     return CheckResult("memory", f"{text}: free some, or serve fewer models", "warning")
+
+
+def _weight_bytes(model: DownloadEstimate) -> int:
+    """For each of its stages on a CPU, which share the weights out."""
+    return int(model.size * model.family.cpu_memory_ratio) // len(model.family.roles)
 
 
 def _format_size(count: int) -> str:

@@ -15,6 +15,7 @@ class Parakeet(Family):
     model_types = ("parakeet_tdt",)
     capabilities = (Capability.TRANSCRIPTION,)
     settings = ("fast_path", "cuda_graphs")
+    cpu_memory_ratio = 0.5
     metadata_files = ("config.json", "tokenizer.json")
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
