@@ -1,6 +1,5 @@
 import contextlib
 import gc
-import json
 import signal
 
 import pytest
@@ -71,20 +70,37 @@ def pytest_collection_finish():
 collect_ignore = ["clients"]  # They have an environment of their own: make test-clients.
 
 
+def pytest_addoption(parser):
+    parser.addoption("--parakeet", action="store_true", help="keep Parakeet in the default fleet")
+
+
 @pytest.fixture(scope="session")
-def steady_voices(tmp_path_factory):
+def default_models(request):
+    """The default profile's. Parakeet takes over a minute to fetch and export, so most lack it."""
+    models = load_settings(profile="cpu").models
+    has_accuracy_tests = any(item.get_closest_marker("accuracy") for item in request.session.items)
+    if not (has_accuracy_tests or request.config.getoption("parakeet")):
+        del models["parakeet"]
+    return models
+
+
+@pytest.fixture(scope="session")
+def steady_voices(tmp_path_factory, default_models):
     """The environment in which a fleet's Piper says a text the same way every time."""
-    models = load_settings(profile="cpu").models.values()
-    return {"HF_HUB_CACHE": str(steady_hub_cache(tmp_path_factory.mktemp("hub"), models))}
+    cache = steady_hub_cache(tmp_path_factory.mktemp("hub"), default_models.values())
+    return {"HF_HUB_CACHE": str(cache)}
 
 
 @pytest.fixture(scope="session")
-def fleet(tmp_path_factory, steady_voices):
-    """`voxfleet serve` with the default profile, for tests that leave it as they found it."""
+def fleet(tmp_path_factory, default_models, steady_voices):
+    """`voxfleet serve` with `default_models`, for tests that leave it as they found it."""
     # Tests run in parallel, and thread pools that contend for a core run several times slower.
-    one_thread = json.dumps({name: {"threads": 1} for name in load_settings(profile="cpu").models})
+    models = {
+        name: model.model_dump(mode="json", exclude_defaults=True) | {"threads": 1}
+        for name, model in default_models.items()
+    }
     folder = tmp_path_factory.mktemp("fleet")
-    with serve(folder, VOXFLEET_MODELS=one_thread, **steady_voices) as running:
+    with serve(folder, {"models": models}, seconds=500, **steady_voices) as running:
         yield running
 
 

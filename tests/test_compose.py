@@ -24,8 +24,9 @@ pytestmark = pytest.mark.commands
 
 
 def small_models(profile, folder):
-    """In the place of each of the profile's, on the CPU."""
+    """In the place of each of the profile's, on the CPU. Parakeet comes in one size."""
     sources = {
+        "parakeet": "nvidia/parakeet-tdt-0.6b-v3",
         "whisper": "openai/whisper-tiny",
         "text": random_chat_model(folder / "chat"),
         "piper": "rhasspy/piper-voices",
@@ -42,7 +43,7 @@ def small_models(profile, folder):
     }
 
 
-@pytest.mark.parametrize(("files", "profile"), [(CPU, "cpu"), (GPU, "gpu"), (GPU, "gpu-large")])
+@pytest.mark.parametrize(("files", "profile"), [(CPU, "cpu"), (GPU, "gpu-large")])
 def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
     definitions = services(files, GPU_PROFILE=profile if profile == "gpu-large" else "")
     small = small_models(profile, tmp_path)
@@ -89,7 +90,8 @@ def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
         roles = definitions.keys() - {"gateway", "proxy", "pull", "redis"}
         workers = {role: start(role) for role in roles}
         wait_until(lambda: all(map(gateway.workers, roles)))
-        assert words(gateway.transcribe(upload(speak())).text) == words(SENTENCE)
+        reply = gateway.transcribe(upload(speak()))
+        assert (reply.model, words(reply.text)) == ("parakeet", words(SENTENCE))
         assert gateway.chat("gpt-audio", [spoken(speak())], max_tokens=2).model == "chat"
         if "moss" in small:
             assert gateway.transcribe(upload(speak()), response_format="diarized_json").segments

@@ -89,7 +89,7 @@ def test_a_role_inherits_from_its_model(load):
 def test_sources_replace_the_default_profile_but_join_a_named_one():
     assert list(load_settings(sources=["openai/whisper-tiny"]).models) == ["whisper-tiny"]
     joined = load_settings(profile="cpu", sources=["./my model/"])
-    assert list(joined.models) == ["my-model", "whisper-base", "chat", "piper", "speaker"]
+    assert list(joined.models) == ["my-model", *load_settings().models]
 
 
 def test_relative_paths_start_at_the_file(load, tmp_path):

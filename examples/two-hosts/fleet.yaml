@@ -1,5 +1,10 @@
 # Both hosts run all of this on their two 24 GB GPUs, so every stage has a worker on each.
 models:
+  parakeet:
+    family: parakeet
+    source: nvidia/parakeet-tdt-0.6b-v3
+    device: cuda:0
+    roles: {encoder: {memory_gb: 1.8}, decoder: {memory_gb: 0.15}}
   whisper-large-v3-turbo:
     family: whisper
     source: openai/whisper-large-v3-turbo

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.audio import SENTENCE, words
 from tests.support.commands import one_line
-from tests.support.needs import references
+from tests.support.needs import recordings, references
 from tests.support.speech import holds
 from voxfleet.fleets import advertising
 from voxfleet_shared.config import Settings
@@ -23,12 +23,16 @@ def test_transcribe_finds_the_running_fleet(voxfleet, fleet):
     assert result.stderr == "speech.wav: 100%\n"
 
 
-def test_transcribe_starts_its_own_fleet(voxfleet, tiny, tmp_path):
-    (tmp_path / "folder").symlink_to(tiny.checkpoint.folder)
-    result = voxfleet("transcribe", "speech.wav", "-o", "out.vtt", "--model", "./folder")
+def test_transcribe_starts_its_own_fleet_with_the_fallback(voxfleet, tmp_path):
+    chinese = next(row for row in recordings("multilingual") if row["language"] == "zh")["audio"]
+    options = "-f", "json,vtt", "--output-dir", "out"
+    result = voxfleet("transcribe", "speech.wav", chinese, *options)
     assert (result.returncode, result.stdout) == (0, "")
     assert "starting one" in result.stderr
-    assert (tmp_path / "out.vtt").read_text().startswith("WEBVTT\n\n00:00:00.")
+    assert (tmp_path / "out" / "speech.vtt").read_text().startswith("WEBVTT\n\n00:00:00.")
+    written = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")}
+    models = {name: reply["model"] for name, reply in written.items()}
+    assert models == {"speech": "parakeet", chinese.stem: "whisper-base"}
 
 
 def test_a_bad_file_does_not_stop_the_others(voxfleet, fleet, tmp_path):
@@ -72,7 +76,7 @@ def test_status(voxfleet, fleet):
         ("serve --replicas decoders=2", "'speech-tokens' or 'vocoder', not 'decoders'"),
         ("serve --redis-url unix:///absent.sock", "cannot use the Redis"),
         ("serve --redis-url localhost", "redis_url: it must begin with redis:"),
-        ("worker decoder --model absent", "valid models: whisper-base"),
+        ("worker decoder --model absent", "valid models: parakeet, whisper-base"),
         ("gateway", "needs a Redis"),
     ],
 )
@@ -112,7 +116,7 @@ def test_a_busy_port_is_one_line(voxfleet):
     ("model", "cause"),
     [
         ({"sorce": "x"}, "models.asr: unknown key 'sorce' (did you mean 'source'?)"),
-        ({"source": "x/y", "family": "wisper"}, "valid family names: whisper"),
+        ({"source": "x/y", "family": "wisper"}, "valid family names: parakeet, whisper"),
         ({"source": "x/y", "device": "cuda:99"}, "is not available"),
         ({"source": "openai/whisper-tiny", "dtype": "float16"}, "cannot use float16 on cpu"),
     ],

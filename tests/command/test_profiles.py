@@ -13,7 +13,6 @@ from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.messages import Capability, Role
 
 GIB = 2**30
-RESERVED_GB = 2
 BLOCK_TOKENS = 16
 """vLLM's default on a GPU. It holds one block back."""
 
@@ -50,13 +49,13 @@ def weight_bytes(it):
 
 @pytest.mark.parametrize(
     ("profile", "workers", "budget_gb", "smallest_card_gb"),
-    [("gpu", 7, 20, 21.95), ("gpu-large", 8, 42, 44.4)],
+    [("gpu", 9, 20, 21.95), ("gpu-large", 10, 42, 44.4)],
 )
 def test_a_profile_keeps_to_its_budget(profile, workers, budget_gb, smallest_card_gb):
     (shares,) = gpu_shares(load_settings(profile=profile)).values()
     assert len(shares) == workers
     assert min(shares.values()) > CUDA_CONTEXT_GB
-    assert sum(shares.values()) + RESERVED_GB <= budget_gb
+    assert round(sum(shares.values()), 2) <= budget_gb
     assert check_fit("cuda:0", shares, smallest_card_gb).status == "ok"
     too_small = check_fit("cuda:0", shares, 16)
     assert too_small.status == "FAILED"

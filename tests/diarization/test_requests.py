@@ -1,4 +1,4 @@
-"""Diarization through the API, with Whisper and the default speaker model."""
+"""Diarization through the API, with the default speaker model."""
 
 import base64
 import itertools
@@ -37,10 +37,11 @@ def talk():
     return upload(conversation(*TWO)[0])
 
 
+@pytest.mark.accuracy
 def test_three_voices_get_three_labels_and_the_text_is_unchanged(fleet):
     samples, turns = conversation("woman", "man", "british", "man", "woman", "british")
     reply = diarize(fleet, upload(samples))
-    # Where Whisper ends a sentence, and so a segment, differs between processors.
+    # Where a model ends a sentence, and so a segment, differs between processors.
     assert [speaker for speaker, _ in itertools.groupby(speakers(reply))] == list("ABCBAC")
     assert diarization_error_rate([(turns, reply["segments"])]) <= 3
     assert " ".join(segment["text"] for segment in reply["segments"]) == reply["text"]
@@ -69,11 +70,12 @@ def test_a_stream_has_the_same_segments(fleet, talk):
     assert "".join(each.delta for each in events[::2]) == done.text
 
 
-def test_a_job_keeps_its_speaker_model(fleet, talk):
+def test_a_job_keeps_its_speaker_model_and_its_fallback(fleet, default_models, talk):
     job = accepted(submit(fleet, talk, diarize="true"))
     assert ended(fleet, job)["speakers"] == {"A": None, "B": None}
     header = fleet.folder / "data" / "jobs" / job / "job.json"
-    assert json.loads(header.read_text())["other_models"] == ["speaker"]
+    fallback = ["whisper-base"] * ("parakeet" in default_models)
+    assert json.loads(header.read_text())["other_models"] == [*fallback, "speaker"]
 
 
 def test_a_hint_sets_the_number_of_speakers(fleet, talk):
@@ -114,7 +116,7 @@ def test_channels_separate_even_one_voice_overlapping_itself(fleet):
     file = "call.wav", encode(call)
     reply = diarize(fleet, file, channels="separate")
     assert speakers(reply) == list("BAB")
-    assert words(reply["text"]) == words(" ".join(LINES[:3]))
+    assert "".join(words(reply["text"])) == "".join(words(" ".join(LINES[:3])))  # "to day"
     assert reply["duration"] == 12
     named = diarize(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
     assert speakers(named) == ["Caller", "Agent", "Caller"]

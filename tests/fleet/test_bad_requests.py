@@ -54,7 +54,7 @@ def test_a_bad_field_is_named(fleet, fields, param, cause):
 
 def test_through_an_alias_whisper_takes_the_keywords_that_fit(fleet):
     data = TOO_MANY_KEYWORDS | {"model": "whisper-1"}
-    reply = fleet.http.post(ROUTE, data=data, files={"file": upload(speak())})
+    reply = fleet.http.post("/v1/audio/translations", data=data, files={"file": upload(speak())})
     assert reply.headers["x-voxfleet-warnings"] == "keywords_dropped"
 
 
@@ -75,7 +75,7 @@ def test_an_undecodable_file(fleet, content, cause, stream):
 
 def test_an_unknown_model_lists_the_valid_ones(fleet):
     with pytest.raises(
-        openai.NotFoundError, match="valid models: whisper-base, chat, piper, speaker, whisper-1"
+        openai.NotFoundError, match=r"valid models: .*whisper-base, chat, piper, speaker, whisper-1"
     ):
         fleet.transcribe(upload(speak()), model="nova-3")
 

@@ -48,10 +48,13 @@ def test_every_format_behaves_as_its_row_says(fleet, subtests):
 def test_as_accurate_as_faster_whisper(fleet, peer, name, options, error_rate, margin):
     rows = recordings(name)
     references = [row["text"] for row in rows]
-    ours = [fleet.transcribe(row["audio"], **options).text for row in rows]
+    ours = [fleet.transcribe(row["audio"], "whisper-base", **options).text for row in rows]
     # A worker for each core, since a thread pool that contends with another suite is far slower.
     theirs, _ = peer.transcribe_all([row["audio"] for row in rows], usable_cores(), **options)
     assert error_rate(references, ours) <= error_rate(references, theirs) + margin
+    if name == "short":  # The default model makes half the errors.
+        default = [fleet.transcribe(row["audio"], **options).text for row in rows]
+        assert error_rate(references, default) <= error_rate(references, theirs) / 2
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_a_recording_that_alternates_languages_keeps_both(fleet, languages, paus
 
 def test_a_sentence_that_whisper_skips_is_recovered(fleet):
     [row] = [row for row in recordings("speakers") if row["audio"].stem == "two_speakers"]
-    assert "the living source of nearly all" in fleet.transcribe(row["audio"]).text
+    assert "the living source of nearly all" in fleet.transcribe(row["audio"], "whisper-base").text
 
 
 @pytest.mark.parametrize("gain", [0.1, 1])
@@ -108,7 +111,7 @@ def test_one_language_is_not_split_at_its_pauses(fleet):
 
 
 def test_detection_stays_within_the_candidates(fleet):
-    reply = fleet.transcribe(spoken_in("de")[0]["audio"], languages=["nl", "fr"])
+    reply = fleet.transcribe(spoken_in("de")[0]["audio"], "whisper-base", languages=["nl", "fr"])
     assert {language.code for language in reply.languages} <= {"nl", "fr"}
 
 

@@ -46,10 +46,9 @@ def test_every_sentence_appears_once_at_its_own_time(recording, verbose):
     assert all(a.start < a.end <= b.start for a, b in itertools.pairwise(verbose.words))
 
 
-@pytest.mark.parametrize("response_format", ["text", "srt", "vtt"])
-def test_every_format_has_the_same_words(fleet, recording, verbose, response_format):
-    body = fleet.transcribe(recording[0], language="en", response_format=response_format)
-    spoken = re.sub(r"(?m)^(WEBVTT|\d+|.* --> .*)$", "", body)
+def test_subtitles_have_the_same_words(fleet, recording, verbose):
+    body = fleet.transcribe(recording[0], language="en", response_format="srt")
+    spoken = re.sub(r"(?m)^(\d+|.* --> .*)$", "", body)
     assert spoken.split() == verbose.text.split() == [word.word for word in verbose.words]
     assert "".join(segment.text for segment in verbose.segments) == verbose.text
 

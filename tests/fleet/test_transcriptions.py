@@ -3,6 +3,7 @@
 import base64
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -96,8 +97,9 @@ def test_the_longest_prompt_leaves_room_for_text_and_logprobs(fleet):
 
 def test_temperature_samples(fleet):
     file = upload(speak("Zorblat quindle fenwick ostrava mellifont."))
-    assert len({fleet.transcribe(file, temperature=1, language="en").text for _ in range(4)}) > 1
-    assert len({fleet.transcribe(file, temperature=0, language="en").text for _ in range(2)}) == 1
+    transcribe = partial(fleet.transcribe, file, "whisper-base", language="en")
+    assert len({transcribe(temperature=1).text for _ in range(4)}) > 1
+    assert len({transcribe(temperature=0).text for _ in range(2)}) == 1
 
 
 def test_chunking_strategy_sets_where_windows_end(fleet):
@@ -129,22 +131,25 @@ def test_json_with_base64_audio(fleet):
     assert words(reply.json()["text"]) == words(SENTENCE)
 
 
-def test_models_and_aliases(fleet):
-    models = {model.id: valid(Model, model) for model in fleet.sdk.models.list()}
-    assert next(iter(models)) == "whisper-base"
-    assert models["whisper-base"].source == "openai/whisper-base"
-    for name in ("whisper-1", "gpt-transcribe", "gpt-4o-mini-transcribe", "openai/whisper-base"):
-        assert fleet.sdk.models.retrieve(name).alias_of == "whisper-base"
+def test_models_and_aliases(fleet, default_models):
+    first = valid(Model, fleet.sdk.models.list().data[0])
+    assert (first.id, [first.source]) == next((k, v.source) for k, v in default_models.items())
+    assert {"en", "zh"} < set(first.languages)
+    for name in ("whisper-1", "gpt-transcribe", "gpt-4o-mini-transcribe", first.source):
+        assert fleet.sdk.models.retrieve(name).alias_of == first.id
         assert words(fleet.transcribe(upload(speak()), model=name).text) == words(SENTENCE)
 
 
-def test_the_stages_are_separate_processes(fleet):
+def test_the_stages_are_separate_processes(fleet, default_models):
     workers = [*fleet.workers("encoder"), *fleet.workers("decoder"), *fleet.workers("vocoder")]
     children = {child.pid: child for child in fleet.process.descendants()}
     [gateway] = [child for child in children.values() if "gateway" in child.cmdline()]
-    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 6
+    assert len({gateway.pid, *(worker["pid"] for worker in workers)} & set(children)) == 1 + len(
+        workers
+    )
     assert sorted((*worker["models"], worker["role"]) for worker in workers) == [
         ("chat", "decoder"),
+        *[("parakeet", "decoder"), ("parakeet", "encoder")] * ("parakeet" in default_models),
         ("piper", "vocoder"),
         ("speaker", "encoder"),
         ("whisper-base", "decoder"),

@@ -1,12 +1,19 @@
-# One 48 GB card. It takes at most 40 GiB with its CUDA contexts, which leaves 2 for another model.
+# One 48 GB card. It takes at most 42 GiB with its CUDA contexts.
 # docs/configuration.md works out each figure.
 defaults: {translation: whisper-small}
 models:
+  parakeet:
+    family: parakeet
+    source: nvidia/parakeet-tdt-0.6b-v3
+    device: cuda
+    roles: {encoder: {batch_size: 32, memory_gb: 1.8}, decoder: {memory_gb: 0.15}}
+  # It transcribes the languages that Parakeet lacks.
   whisper-large-v3-turbo:
     family: whisper
     source: openai/whisper-large-v3-turbo
     device: cuda
-    roles: {encoder: {memory_gb: 2}, decoder: {memory_gb: 1.3}}
+    batch_size: 8
+    roles: {encoder: {memory_gb: 1.7}, decoder: {memory_gb: 0.9}}
   moss:
     family: moss
     source: OpenMOSS-Team/MOSS-Transcribe-Diarize

@@ -1,13 +1,19 @@
-# One 24 GB card. It takes at most 18 GiB with its CUDA contexts, which leaves 2 for another model.
+# One 24 GB card. It takes at most 20 GiB with its CUDA contexts.
 # docs/configuration.md works out each figure.
 defaults: {translation: whisper-small}
 models:
+  parakeet:
+    family: parakeet
+    source: nvidia/parakeet-tdt-0.6b-v3
+    device: cuda
+    roles: {encoder: {batch_size: 8, memory_gb: 1.45}, decoder: {memory_gb: 0.15}}
+  # It transcribes the languages that Parakeet lacks.
   whisper-large-v3-turbo:
     family: whisper
     source: openai/whisper-large-v3-turbo
     device: cuda
-    batch_size: 8
-    roles: {encoder: {memory_gb: 1.7}, decoder: {memory_gb: 0.9}}
+    batch_size: 4
+    roles: {encoder: {memory_gb: 1.55}, decoder: {memory_gb: 0.75}}
   moss:
     family: moss
     source: OpenMOSS-Team/MOSS-Transcribe-Diarize
