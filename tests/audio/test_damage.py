@@ -2,12 +2,13 @@
 
 import io
 import itertools
+import struct
 
 import av
 import numpy as np
 import pytest
 
-from tests.support.audio import RATE, encode, tone
+from tests.support.audio import RATE, decode, encode, tone
 from voxfleet_gateway.audio.container import AudioTrack
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.samples import to_frame
@@ -75,6 +76,49 @@ def test_tags_between_and_after_concatenated_files_are_not_damage():
     assert (len(read(recording)), recording.damage) == (4 * RATE, [])
 
 
+def id3_tag(content):
+    return b"ID3\3\0\0" + bytes(len(content) >> shift & 127 for shift in (21, 14, 7, 0)) + content
+
+
+def ape_tag(content):
+    fields = struct.pack("<3I", 2000, len(content) + 32, 1)
+    header, footer = (b"APETAGEX" + fields + b"\0\0\0" + flags for flags in (b"\xa0", b"\x80"))
+    return header + bytes(8) + content + footer + bytes(8)
+
+
+def test_a_file_within_metadata_is_not_a_concatenated_one():
+    wav, flac, mp3, mp4 = (encode(tone(2), *FORMATS[at]) for at in (0, 1, 2, 5))
+    for inner in (encode(tone(1)), encode(tone(1), "mp4", "aac")):
+        for plain, data in [
+            (wav, wav + ape_tag(inner)),
+            (mp3, mp3 + id3_tag(inner) + ape_tag(inner) + b"TAG" + bytes(125)),
+            (flac, flac[:42] + b"\2" + len(inner).to_bytes(3) + inner + flac[42:]),
+            (mp4, mp4 + (8 + len(inner)).to_bytes(4) + b"free" + inner),
+        ]:
+            assert np.array_equal(read(recording := open_recording(data)), decode(plain))
+            assert recording.damage == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "codec", "size"), [("wav", "pcm_s16le", 78), ("flac", "flac", 42)]
+)
+def test_a_header_that_is_written_again_at_the_end_is_ignored(kind, codec, size):
+    data = encode(tone(2), kind, codec)
+    recording = Recording(io.BytesIO(data + data[:size]))
+    assert (len(read(recording)), recording.damage) == (2 * RATE, [])
+
+
+@pytest.mark.parametrize(("kind", "codec"), [("adts", "aac"), ("mp3", "libmp3lame")])
+def test_the_tags_within_a_broadcast_do_not_interrupt_it(kind, codec):
+    with av.open(io.BytesIO(encode(tone(4), kind, codec))) as file:
+        frames = [bytes(packet) for packet in file.demux()]
+    segments = [b"".join(frames[at : at + 30]) for at in range(0, len(frames), 30)]
+    tag = id3_tag(b"TIT2\0\0\0\5\0\0\0News")
+    tagged, plain = decode(tag + tag.join(segments)), decode(b"".join(segments))
+    assert len(tagged) == len(plain)
+    assert kind == "mp3" or np.array_equal(tagged, plain)  # FFmpeg mutes an MP3 frame after a tag.
+
+
 @pytest.mark.parametrize(("kind", "codec"), FORMATS[:4])
 def test_a_truncated_file_gives_its_beginning(kind, codec):
     data = encode(tone(20), kind, codec)
@@ -121,6 +165,13 @@ def test_samples_beyond_the_end_that_a_header_declares_are_reported():
     padded, longer = open_recording(data + bytes(20_000)), open_recording(data + data[100:])
     assert len(read(padded)) == len(read(longer)) == 3 * RATE
     assert (padded.damage, "more follows" in longer.damage[0]) == ([], True)
+
+
+def test_metadata_after_a_wav_that_understates_its_size_is_not_reported():
+    data = encode(tone(2))
+    cover = b"LIST" + struct.pack("<I", 20_000) + np.random.default_rng(0).bytes(20_000)
+    recording = open_recording(b"RIFF" + struct.pack("<I", 4 * RATE) + data[8:] + cover)
+    assert (len(read(recording)), recording.damage) == (2 * RATE, [])
 
 
 def test_only_a_truncated_video_is_cut_short_when_its_audio_starts_late_and_ends_early():

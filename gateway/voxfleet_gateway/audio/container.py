@@ -293,10 +293,10 @@ class AudioTrack:
         """Whether more than padding follows the end that the header declares, as after a crash."""
         if self._container.format.name in _RAW_FORMATS or not (size := declared_size(self._file)):
             return False
-        if re.match(rb"\0?[A-Za-z][\w ]{3}", self._file.read(size, 5)):  # A chunk of metadata.
+        end = max(size, self._read_bytes)
+        if re.match(rb"\0?[A-Za-z][\w ]{3}", self._file.read(end, 5)):  # A chunk of metadata.
             return False
-        tail = self._file.read(max(size, self._read_bytes) + _SLACK_BYTES, _SLACK_BYTES)
-        return bool(tail.strip(b"\0\xff"))
+        return bool(self._file.read(end + _SLACK_BYTES, _SLACK_BYTES).strip(b"\0\xff"))
 
 
 def _describe_track(index: int, stream: av.AudioStream) -> TrackInfo:

@@ -15,10 +15,14 @@ from typing import BinaryIO, Self
 from voxfleet_shared.errors import InvalidRequestError
 
 _MAX_HEADERS = 10_000
+_MAX_FLAC_BLOCKS = 100
 _SCAN_BYTES = 1 << 20
 _HEADER_BYTES = 128
 """Every signature, and every field that is read, lies within this of a header's start."""
-_TAG_PADDING_BYTES = 512
+_MIN_PART_BYTES = 256
+"""Less is a header alone, such as the one that a recorder which cannot seek writes at the end."""
+_SMALL_TAG_BYTES = 4096
+"""Holds text, but no picture."""
 _STREAMED_WAV_BYTES = 0x7FFF_0000
 """A WAV that was written as a stream declares about the largest size that it can."""
 
@@ -67,10 +71,13 @@ class _Signature:
 
 _WAV = _Signature(b"WAVE", rb"(RIFF|RF64)....WAVE[ -~]{4}", [8])
 _AIFF = _Signature(b"FORM", rb"FORM....AIF[FC]")
+_FLAC = _Signature(b"fLaC", rb"fLaC[\x00\x80]\x00\x00\x22")
 _OGG = _Signature(b"OggS\0\2", rb"OggS\x00\x02\x00{8}")
 _MATROSKA = _Signature(b"\x1aE\xdf\xa3", rb"\x1aE\xdf\xa3.{4,40}(matroska|webm)")
 # A tag that begins with PRIV times a segment of one continuous HLS stream.
 _ID3 = _Signature(b"ID3", rb"ID3[\x02-\x04]\x00[\x00\x10\x40\x80][\x00-\x7f]{4}(?!PRIV)")
+_APE = _Signature(b"APETAGEX", rb"APETAGEX\xd0\x07.{13}[\xa0\xe0]")
+_MP4 = _Signature(b"ftyp", rb"\x00{3}[\x10-\x40]ftyp[ -~]{4}", [4])
 _MP3 = [
     _Signature(name, rb"\xff[\xe2-\xfb].{2,4}\x00{7,32}" + name + rb"\x00{3}", [36, 21, 13])
     for name in (b"Xing", b"Info")
@@ -78,7 +85,7 @@ _MP3 = [
 _ASF_GUID = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _CONTAINERS = [
     _MATROSKA,
-    _Signature(b"ftyp", rb"\x00{3}[\x10-\x40]ftyp[ -~]{4}", [4]),
+    _MP4,
     _Signature(b"caff", rb"caff\x00\x01\x00\x00desc"),
     _Signature(_ASF_GUID, re.escape(_ASF_GUID)),
 ]
@@ -88,8 +95,9 @@ _SIGNATURES = [
     _AIFF,
     _OGG,
     _ID3,
+    _APE,
     *_MP3,
-    _Signature(b"fLaC", rb"fLaC[\x00\x80]\x00\x00\x22"),
+    _FLAC,
     _Signature(b"#!AMR", rb"#!AMR(-WB)?\n"),
     _Signature(b".snd", rb"\.snd\x00{3}.{5}\x00{3}[\x01-\x1b]"),
     *_CONTAINERS,
@@ -100,32 +108,62 @@ def split_concatenated(file: SharedFile) -> list[SharedFile]:
     """The files that were joined to make this one. Usually there is only itself."""
     head = file.read(0, _HEADER_BYTES)
     first = [each for each in _SIGNATURES if each.matches(head)]
-    if not first and not head.startswith((b"\xff", b"ID3")):  # Nor is it raw MP3 or AAC.
+    is_raw = head.startswith((b"\xff", b"ID3"))  # MP3 or AAC.
+    if not (first or is_raw) or declared_size(file) == file.size or _is_one_mp4(file):
         return [file]
-    is_closed = any(each in _CONTAINERS for each in first) or declared_size(file) == file.size
-    wanted = first if first and is_closed else _SIGNATURES
-    starts, current = [0], None
-    content_end, header_end, tag_end = 0, 1, 0
-    for at, signature in _find_headers(file, wanted):
+    spans = _spans(file, [each for each in first if each in _CONTAINERS] or _SIGNATURES)
+    return [file.part(start, end) for start, end in spans if end - start >= _MIN_PART_BYTES] or [
+        file
+    ]
+
+
+def _spans(file: SharedFile, signatures: Sequence[_Signature]) -> Iterator[tuple[int, int]]:
+    """Cut the file before each header and around each tag."""
+    start, current, sync = 0, None, file.read(0, 2)
+    content_end = header_end = tag_end = 0
+    for at, signature in _find_headers(file, signatures):
         # A file's own kind of header inside it means that it was cut short, unless it ends exactly.
         is_nested = signature is not current or content_end == file.size
         if at < tag_end or (at < content_end and is_nested):
             continue
-        if at >= header_end:
-            starts.append(at)
-        current, content_end = signature, at
-        if signature is _ID3:
+        if signature in (_ID3, _APE):
             tag_end = at + _tag_size(file.read(at, _HEADER_BYTES))
-            header_end = tag_end + _TAG_PADDING_BYTES
-        elif signature in (_WAV, _AIFF):
-            content_end += declared_size(file.part(at, file.size)) or 0
-        elif signature in _CONTAINERS:  # From here on, only its own kind begins a file.
-            content_end = file.size + 1
-        elif signature is _OGG:  # Each of its streams has a first page, and these come together.
+            # A broadcast has a small tag every few seconds. Cutting there would lose frames.
+            before, sync = sync, file.read(tag_end, 2)
+            if current or sync != before or tag_end - at > _SMALL_TAG_BYTES:
+                yield start, at
+                start, current = tag_end, None
+            continue
+        if at >= header_end:
+            yield start, at
+            start = at
+            if signature is _FLAC:
+                tag_end = _flac_metadata_end(file, at)
+        current, content_end = signature, _content_end(file, at, signature)
+        if signature is _OGG:  # Each of its streams has a first page, and these come together.
             header_end = at + _HEADER_BYTES
-    is_trailing_tag = current is _ID3 and header_end >= file.size and len(starts) > 1
-    ends = starts[1:] + [file.size] * (not is_trailing_tag)
-    return [file.part(start, end) for start, end in zip(starts, ends, strict=False)]
+    # Padding, or a tag of another kind, may follow the last tag.
+    if current or file.size - start > _SMALL_TAG_BYTES:
+        yield start, file.size
+
+
+def _content_end(file: SharedFile, start: int, signature: _Signature) -> int:
+    """Up to here, a header of another kind is part of the file that begins at `start`."""
+    if signature in (_WAV, _AIFF):
+        return start + (declared_size(file.part(start, file.size)) or 0)
+    return file.size + 1 if signature in _CONTAINERS else start
+
+
+def _is_one_mp4(file: SharedFile) -> bool:
+    """Whether the boxes of one MP4 fill the file. It may then hold others, such as AVIF covers."""
+    at = 0
+    for _ in range(_MAX_HEADERS):
+        box = file.read(at, 16)
+        size = int.from_bytes(box[8:] if box.startswith(b"\0\0\0\1") else box[:4])
+        if not size or _MP4.matches(box) != (at == 0):
+            break
+        at += size
+    return at == file.size
 
 
 def declared_size(file: SharedFile) -> int | None:
@@ -163,6 +201,18 @@ def _find_headers(
         yield from ((offset + at, found[at]) for at in sorted(found))
 
 
+def _flac_metadata_end(file: SharedFile, start: int) -> int:
+    at = start + len(_FLAC.marker)
+    for _ in range(_MAX_FLAC_BLOCKS):
+        header = int.from_bytes(file.read(at, 4))  # A flag for the last block, a type and a size.
+        at += 4 + (header & 0xFF_FFFF)
+        if header >> 31:
+            return at
+    return start
+
+
 def _tag_size(header: bytes) -> int:
-    """An ID3v2 tag gives its size in four bytes of seven bits."""
+    if _APE.matches(header):
+        return 32 + int.from_bytes(header[12:16], "little")
+    # An ID3v2 tag gives its size in four bytes of seven bits.
     return 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(header[6:10])))
