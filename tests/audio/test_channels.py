@@ -98,6 +98,14 @@ async def test_different_speech_at_once_is_found():
         assert await overlap_in(channels) == pytest.approx(12, abs=0.5)
 
 
+async def test_overlap_is_found_among_many_channels():
+    left, right = sides(1)
+    quiet = np.random.default_rng(0).normal(0, 1e-3, (3, len(left)))
+    detector = OverlapDetector(vad())
+    detector.feed(np.c_[quiet.T, right / 4, left, left].astype(np.float32))
+    assert await detector.finish() == pytest.approx(1, abs=0.5)
+
+
 async def test_ordinary_stereo_and_turns_are_not_overlap():
     voice, turns = speak(), sides(len(speak()) / RATE - 0.5)
     notes = np.concatenate([tone(0.25, rate)[:3000] for rate in range(8000, 32_000, 700)])

@@ -16,6 +16,8 @@ from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions
 from voxfleet_shared.messages import SAMPLE_RATE
 
 _MAX_CHANNELS = 8
+_MAX_COMPARED = 3
+"""The loudest channels of each block. Comparing all of 5.1 sound would cost too much."""
 _BLOCK_SAMPLES = 10 * SAMPLE_RATE
 # These count the spectrogram's frames, of 16 ms.
 _SPAN = 128
@@ -63,7 +65,7 @@ class OverlapDetector:
         if self._found_at is not None or len(self._buffer) < _MIN_BOTH_SPEAKING * HOP:
             return
         loudest, *others = sorted(self._buffer.T.copy(), key=lambda each: -_energy(each))
-        for other in others:
+        for other in others[: _MAX_COMPARED - 1]:
             if not other.any() or _energy(loudest - other) < _MONO_DIFFERENCE * _energy(other):
                 continue
             if (frame := self._first_overlap(loudest, other)) is not None:
@@ -81,7 +83,7 @@ class OverlapDetector:
         # Give both the same mean spectrum, which undoes any equalisation.
         balance = np.sqrt((other.std(axis=0) + _TINY) / (one.std(axis=0) + _TINY))
         one, other = _level(one * balance), _level(other / balance)
-        spans = [span for span in spans if _differ(one, other, span)]
+        spans = [span for span in spans if _differ(one, other, span, max_delay=0)]
         speaking = np.ones(len(one), bool)
         for samples in (quieter, louder):
             if spans:
@@ -89,7 +91,10 @@ class OverlapDetector:
                 speech = vad.raw_probabilities(normalise_gain(samples)) >= VadOptions.threshold
                 speaking &= np.resize(speech.repeat(FRAME_SAMPLES // HOP), len(speaking))
                 spans = [span for span in spans if speaking[span].sum() >= _MIN_BOTH_SPEAKING]
-        return spans[0].start + int(speaking[spans[0]].argmax()) if spans else None
+        for span in spans:  # Trying every delay costs more than the VAD, so it comes last.
+            if _differ(one, other, span, _MAX_DELAY):
+                return span.start + int(speaking[span].argmax())
+        return None
 
 
 def _energy(samples: Samples) -> float:
@@ -109,10 +114,10 @@ def _level(magnitudes: Samples) -> Samples:
     return levelled
 
 
-def _differ(one: Samples, other: Samples, span: slice) -> bool:
+def _differ(one: Samples, other: Samples, span: slice, max_delay: int) -> bool:
     """Whether two spectrograms are uncorrelated over a span, at every delay."""
     own = _detail(one[span])
-    for delay in sorted(range(-_MAX_DELAY, _MAX_DELAY + 1), key=abs):
+    for delay in sorted(range(-max_delay, max_delay + 1), key=abs):
         start = min(max(span.start + delay, 0), len(other))
         theirs = _detail(other[start : span.start + delay + len(own)])
         mine = own[start - span.start - delay :][: len(theirs)]
