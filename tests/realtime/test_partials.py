@@ -131,3 +131,11 @@ def test_a_recent_word_is_sent_only_when_two_passes_agree():
         partials.add_pass(transcript(estimate_words(text, 0, 1), 1), 0, is_tail=False)
     partials.add_final("The weather was cold, so the children stayed.")
     assert deltas == ["The", " weather", " was cold", " so the children stayed."]
+
+
+@pytest.mark.parametrize("gap", [3, 30])
+async def test_a_phrase_that_is_said_again_comes_again(caption, gap):
+    phrase = [" testing", " one", " two"]
+    script = [*ENGLISH[:20], *(phrase + [""] * gap) * 3, *ENGLISH[20:30]]
+    deltas, _ = await caption(script)
+    assert "".join(deltas) == "".join(script)

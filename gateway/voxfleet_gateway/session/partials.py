@@ -18,6 +18,8 @@ _MAX_PENDING_S = 1.5
 """A word with this much audio after it is emitted even if passes disagree."""
 _MAX_KEPT_S = 5
 """A model may skip words in one pass, so audio without text is tried again until it is this old."""
+_TIME_ERROR_S = 0.5
+"""How far two passes may disagree on when a word was said."""
 _MATCHED_LETTERS = 12
 _MIN_DRIFT_WORDS, _DRIFT_SHARE, _MAX_DRIFT_WORDS = 8, 0.1, 100
 """How far two transcripts of the same audio may differ in their count of words."""
@@ -55,8 +57,12 @@ class PartialResults:
             for text in split_words(word.text)
         ]
         words = [text for text, _, _ in timed]
-        repeated = sum((start + end) / 2 < self._emitted_until_s for _, start, end in timed)
-        first = _end_of(self._emitted, words, repeated if is_tail else len(self._emitted))
+        if is_tail:  # A later word only resembles an emitted one: the speaker has said it again.
+            middles = [(start + end) / 2 - self._emitted_until_s for _, start, end in timed]
+            early = words[: sum(middle < _TIME_ERROR_S for middle in middles)]
+            first = _end_of(self._emitted, early, sum(middle < 0 for middle in middles))
+        else:
+            first = _end_of(self._emitted, words, len(self._emitted))
         new = [_normalise(word) for word in words[first:-1]]  # The last may be only half said.
         agreed = sum(itertools.takewhile(bool, map(operator.eq, new, self._pending)))
         end_s = start_s + transcript.seconds
@@ -67,7 +73,9 @@ class PartialResults:
             self._emit(words, first, stop)
             self._emitted_until_s = timed[stop - 1][2]
         if not any(passage.words_estimated for passage in transcript.passages):
-            self.next_start_s = max(self._emitted_until_s - _CONTEXT_S, end_s - _MAX_KEPT_S)
+            self.next_start_s = self._emitted_until_s - _CONTEXT_S
+            if self.next_start_s < end_s - _MAX_KEPT_S:  # Half an emitted word would seem new.
+                self.next_start_s = max(self._emitted_until_s + _CONTEXT_S, end_s - _MAX_KEPT_S)
 
     def add_final(self, text: str) -> None:
         """Emit the rest of the final text of the turn, or of all its closed segments."""
