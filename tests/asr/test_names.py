@@ -31,6 +31,11 @@ def test_a_name_gets_its_commonest_spelling():
         ("July", "Julie"),
         ("Daniel", "Danielle"),
         ("Louis", "Louise"),
+        ("Tyler", "Tiller"),
+        ("Holly", "Holy"),
+        ("Peter", "Petter"),
+        ("Ana", "Anna"),
+        ("Jon", "John"),
         ("Green Street", "Graham Greene"),
     ],
 )

@@ -22,7 +22,7 @@ _SAME_SOUND = (
     (r"(?<=[^aeiou ]{2})(?:ie|ey)\b", "y"),  # Not Marie and Mary.
     (r"(?<=[^aeiou ])y(?=\w)", "i"),
     (r"(?<=a)h\b", ""),
-    (r"([^aeiou])\1", r"\1"),
+    (r"([^aeiou])\1(?!(?:a|y|er)\b)", r"\1"),  # Not Holly and Holy, or Tiller and Tyler.
     (r"(w|[lrw][dkmnpt]|(?:ee|oo)[dklmnprt])e\b", r"\1"),  # Not Jane and Jan.
 )
 
