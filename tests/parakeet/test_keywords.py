@@ -119,6 +119,7 @@ def test_a_term_wins_only_where_it_nearly_fits(decoder, script, keywords, expect
     [
         ("Mcallister, we met", "McAllister", "McAllister, we met"),
         ("Iphones", "iPhone", "iPhones"),
+        ("Iphone", "\N{BYTE ORDER MARK}iPhone\N{ZERO WIDTH SPACE}\r\n", "iPhone"),
         ("the Vox Fleet is", "VoxFleet", "the VoxFleet is"),
         ("Coca-cola", "Coca Cola", "Coca Cola"),
         ("Three cornered", "three-cornered", "Three-cornered"),

@@ -31,7 +31,7 @@ _LONG_LIST, _MAX_LIST_NATS = 300, 5
 _PROSE_SHARE = 0.5
 _MIN_PLURAL_LETTERS, _PLURAL_NATS = 5, -2
 
-_ENCLOSING = " \"'“”„‘«»()[]{}¿¡*"
+_ENCLOSING = " \"'“”„‘«»()[]{}¿¡*\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}"
 _UNUSUAL = re.compile(r"[^\w' ]|\d|[a-z][A-Z]")
 _LIST_SEPARATOR = re.compile(r"[,:](?!\d)|(?<!\d)[,:]|[;\n，、]")
 _JOINT = re.compile(
