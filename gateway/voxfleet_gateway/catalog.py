@@ -79,6 +79,11 @@ class Catalog:
         roles = card.roles if (card := self.card(name)) else ()
         return bool(roles) and all(self._registry.ready(ModelStage(name, role)) for role in roles)
 
+    def is_served(self, model: ServedModel) -> bool:
+        """Whether each of the model's stages has a worker that is ready, or may soon be."""
+        roles = {each.role for each in self._registry.expected() if each.model == model.name}
+        return roles.issuperset(model.card.roles)
+
     def name_of(self, requested: str, capability: Capability) -> str:
         """`requested` is a model's name, its source or an alias."""
         names = self.names()

@@ -189,6 +189,16 @@ async def test_a_transducer_hands_on_translation_and_the_languages_that_it_lacks
     assert (await catalog.resolve("model", TRANSLATION)).name == "other"
 
 
+async def test_a_fallback_is_served_until_a_stage_has_no_worker(bus):
+    await announce_transducer(bus)
+    await announce_workers(bus, "other", capabilities=tuple(Capability), state="loading")
+    model = await (catalog := make_catalog(bus)).resolve("model", TRANSCRIPTION)
+    assert catalog.is_served(model.fallback)
+    await announce_workers(bus, "other", roles=[Role.DECODER], state="stopped")
+    await catalog._registry.refresh()
+    assert not catalog.is_served(model.fallback)
+
+
 async def test_a_transducer_serves_alone_if_no_fallback_comes(bus):
     await announce_transducer(bus)
     model = await make_catalog(bus, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)

@@ -1,6 +1,7 @@
 """Which model's text a transducer's window gets. Scripted replies provoke each kind of doubt."""
 
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from tests.asr.stubs import served_model
 from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.recognisers.base import AsrClient
-from voxfleet_gateway.asr.recognisers.transducer import TransducerRecogniser
+from voxfleet_gateway.asr.recognisers.transducer import TransducerRecogniser, split_by_doubt
 from voxfleet_gateway.asr.transcript import Gap
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS
+from voxfleet_shared.messages import Priority
 from voxfleet_shared.transcription import (
     DecodingOptions,
     LanguageSpan,
@@ -82,7 +84,7 @@ class ScriptedClient(AsrClient):
         return TransducerText(text=text, language="", words=words, language_spans=spans)
 
 
-async def transcribe(*script, model=PARAKEET, languages=()):
+async def transcribe(*script, model=PARAKEET, languages=(), priority=None, is_served=True):
     """Gives each result as (model, language, text) or as a gap's cause, and the models asked."""
     step = PHRASE_FRAMES + PAUSE_FRAMES
     phrases = tuple((n * step, n * step + PHRASE_FRAMES) for n in range(len(script)))
@@ -90,7 +92,8 @@ async def transcribe(*script, model=PARAKEET, languages=()):
     async def windows():
         yield AudioWindow(0, np.zeros(len(script) * step * FRAME_SAMPLES, np.float32), phrases)
 
-    client = ScriptedClient(None, model, None, NO_CHECKPOINT, script)
+    backend = SimpleNamespace(catalog=SimpleNamespace(is_served=lambda _: is_served))
+    client = ScriptedClient(backend, model, priority, NO_CHECKPOINT, script)
     decoding = DecodingOptions(languages=languages)
     results = [it async for it in TransducerRecogniser().transcribe(client, windows(), decoding)]
     for result in results:
@@ -122,13 +125,40 @@ async def test_each_language_of_a_window_is_reported():
 async def test_only_the_speech_in_another_language_goes_to_the_fallback(chinese, languages):
     english, other = ("", "en", ENGLISH.text), ("whisper", "zh", chinese.whisper_text)
     assert (await transcribe(chinese, languages=languages))[0] == [other]
-    results, _ = await transcribe(ENGLISH, chinese, ENGLISH, languages=languages)
+    results, asked = await transcribe(ENGLISH, chinese, ENGLISH, languages=languages)
     assert results == [english, other, english]
+    assert asked.count("whisper") == 1
 
 
-async def test_a_wrong_language_from_the_caller_does_not_let_gibberish_through():
-    [(model, language, _)], _ = await transcribe(GIBBERISH, languages=("en",))
-    assert (model, language) == ("whisper", "en")
+@pytest.mark.parametrize(
+    ("script", "parts"),
+    [
+        ("ssssss________ssssss", [(0, False), (3, True), (7, False)]),
+        ("ssssssuuusuuuussssss", [(0, False), (3, True), (7, False)]),
+        ("uuuuuu______ssssssss", [(0, True), (6, False)]),
+        ("ssssssssssssssss____", [(0, False), (8, True)]),
+        ("ssssssssssssssssuuuu", [(0, False), (8, True)]),
+        ("ssssssussss__sssssss", [(0, False)]),
+    ],
+)
+def test_the_language_may_change_without_a_pause(script, parts):
+    """One phrase of 10 s. Each half second has a sure word, an unsure one or none."""
+    words = [
+        Word(text=" a", start=n / 2, end=(n + 1) / 2, tokens=(1,), probability=probability)
+        for n, kind in enumerate(script)
+        if (probability := {"s": 0.99, "u": 0.2}.get(kind))
+    ]
+    frames = round(10 / FRAME_SECONDS)
+    window = AudioWindow(0, np.zeros(frames * FRAME_SAMPLES, np.float32), ((0, frames),))
+    split = split_by_doubt(window, words)
+    assert [(round(part.start_seconds), is_doubtful) for part, is_doubtful in split] == parts
+
+
+@pytest.mark.parametrize(("probability", "written_in"), [(0.99, "zh"), (0.7, "en")])
+async def test_the_callers_language_holds_unless_it_is_clearly_wrong(probability, written_in):
+    phrase = replace(GIBBERISH, spoken_in=("zh", probability))
+    [(model, language, _)], _ = await transcribe(phrase, languages=("en",))
+    assert (model, language) == ("whisper", written_in)
 
 
 @pytest.mark.parametrize("spoken_in", [("en", 0.9), ("cy", 0.4)])
@@ -150,12 +180,23 @@ async def test_the_fallback_names_the_language_of_text_that_could_be_in_any():
     assert results == [("", "en", ENGLISH.text)]
 
 
+async def test_the_fallback_does_not_rename_the_language_of_fluent_text():
+    results, _ = await transcribe(replace(ENGLISH, probability=0.5, spoken_in=("de", 0.8)))
+    assert results == [("", "en", ENGLISH.text)]
+
+
 @pytest.mark.parametrize(
     ("chinese", "cause"), [(GIBBERISH, "speech_unrecognised"), (UNWRITTEN, "speech_missed")]
 )
 async def test_without_a_fallback_there_is_a_warning_and_no_gibberish(chinese, cause):
     results, _ = await transcribe(ENGLISH, chinese, model=replace(PARAKEET, fallback=None))
     assert results == [("", "en", ENGLISH.text), cause]
+
+
+async def test_only_a_job_waits_for_a_fallback_that_has_lost_its_workers():
+    assert await transcribe(GIBBERISH, is_served=False) == (["speech_unrecognised"], ["model"])
+    _, asked = await transcribe(GIBBERISH, is_served=False, priority=Priority.BACKGROUND)
+    assert asked == ["model", "whisper"]
 
 
 @pytest.mark.parametrize(

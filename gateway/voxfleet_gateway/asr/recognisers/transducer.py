@@ -8,7 +8,7 @@ phrases with such signs go to the fallback, whose text is kept if it shows the l
 import itertools
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -17,8 +17,9 @@ from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
 from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
-from voxfleet_gateway.audio.vad import VadOptions, find_runs
+from voxfleet_gateway.audio.vad import FRAME_SECONDS, VadOptions, find_runs
 from voxfleet_shared.concurrency import gather_or_cancel
+from voxfleet_shared.messages import Priority
 from voxfleet_shared.text import scripts_of
 from voxfleet_shared.transcription import (
     DecodingOptions,
@@ -35,11 +36,14 @@ _NATS_PER_TOKEN, _SHORT_NATS_PER_TOKEN, _GIBBERISH_NATS_PER_TOKEN = 0.2, 0.1, 0.
 _NATS_PER_UNWRITTEN_S = 4
 _MIN_DOUBT = 3
 """For part of a window. A hard name seldom reaches it."""
+_MIN_WORD_DOUBT, _MAX_SURE_WORDS = 0.5, 2
+"""A phrase is cut around a run of doubtful words, which may have a few sure ones in a row."""
+_CUT_MARGIN_S, _NEARBY_PAUSE_S = 0.15, 0.4
 _WORD_MARGIN_S, _MIN_UNSURE_S, _MIN_MISSED_S = 0.3, 0.5, 1.0
 _MIN_TRUSTED_S = 1.5
 """Less speech than this between two doubtful parts may be gibberish that happened to fit."""
 _SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
-_POSSIBLE, _LIKELY, _VERY_LIKELY = 0.2, 0.5, 0.75
+_POSSIBLE, _LIKELY, _VERY_LIKELY, _CERTAIN = 0.2, 0.5, 0.75, 0.9
 _FLUENT = 0.9
 """The probability that a text is in one language."""
 _SURE_OF_WORD = 0.9
@@ -56,19 +60,29 @@ class TransducerRecogniser:
     def transcribe(
         self, client: AsrClient, windows: AsyncIterator[AudioWindow], decoding: DecodingOptions
     ) -> AsyncGenerator[Result]:
-        router = _Router(client, decoding)
-
         async def decode(window: AudioWindow) -> AsyncIterator[Result]:
-            for result in await router.decode(window):
+            for result in await _Router(_without_lost_fallback(client), decoding).decode(window):
                 yield result
 
         return client.map_windows(decode, windows)
 
 
+def _without_lost_fallback(client: AsrClient) -> AsrClient:
+    """Only a job waits for a fallback whose workers have gone. Other requests go without it."""
+    model, is_job = client.model, client.priority is Priority.BACKGROUND
+    if not model.fallback or is_job or client.backend.catalog.is_served(model.fallback):
+        return client
+    return replace(client, model=replace(model, fallback=None))
+
+
 @dataclass(frozen=True)
 class _Router:
+    """Routes one window, and its parts."""
+
     client: AsrClient
     decoding: DecodingOptions
+    opinions: dict[tuple[float, float], list[Result]] = field(default_factory=dict)
+    """The fallback's results so far, by the start and end of their part."""
 
     async def decode(self, window: AudioWindow) -> list[Result]:
         text = await self.client.decode(window, self.decoding, _REPLY, exact=False, with_spans=True)
@@ -76,7 +90,8 @@ class _Router:
         parts = split_by_doubt(window, text.words)
         if len(parts) == 1:
             [(_, is_doubtful)] = parts
-            if is_doubtful or not all(map(self._is_settled, text.language_spans)):
+            was_doubtful = (window.start_seconds, window.end_seconds) in self.opinions
+            if is_doubtful or was_doubtful or not all(map(self._is_settled, text.language_spans)):
                 return await self._settle(window, text)
         elif any(
             await gather_or_cancel(
@@ -106,13 +121,16 @@ class _Router:
         opinion = await self._second_opinion(window)
         texts, expected = _texts(opinion), self.decoding.languages
         if self._overrules(opinion, window, text):
-            if expected and any(each.language not in expected for each in texts):
+            unexpected = [each for each in texts if expected and each.language not in expected]
+            # Made to write a language that is clearly not spoken, the fallback invents a text.
+            if any(each.failure or each.language_probability < _CERTAIN for each in unexpected):
                 return await self._fall_back(window, self.decoding)
             return opinion
         match text.language_spans, texts:
             case [span], [other] if other.language in (expected or self._own_languages):
                 # A few words may sound more like their language than they look.
-                if other.language_probability >= min(_VERY_LIKELY, 2 * span.probability):
+                needed = min(_VERY_LIKELY, 2 * span.probability)
+                if span.probability < _FLUENT and other.language_probability >= needed:
                     spans = (span._replace(language=other.language),)
                     text = text.model_copy(update={"language_spans": spans})
         return _by_language(window, text)
@@ -146,10 +164,13 @@ class _Router:
 
     async def _second_opinion(self, window: AudioWindow) -> list[Result]:
         """A caller's language would hide that the speech is in another, so it is left out."""
-        FALLBACKS.labels("model").inc()
-        expects_other = set(self.decoding.languages) - set(self._own_languages)
-        free = self.decoding.model_copy(update={"languages": ()})
-        return await self._fall_back(window, self.decoding if expects_other else free)
+        if (key := (window.start_seconds, window.end_seconds)) not in self.opinions:
+            FALLBACKS.labels("model").inc()
+            decoding = self.decoding
+            if set(decoding.languages) <= set(self._own_languages):
+                decoding = decoding.model_copy(update={"languages": ()})
+            self.opinions[key] = await self._fall_back(window, decoding)
+        return self.opinions[key]
 
     async def _fall_back(self, window: AudioWindow, decoding: DecodingOptions) -> list[Result]:
         async def only() -> AsyncIterator[AudioWindow]:
@@ -176,8 +197,9 @@ def _without_guess(text: TransducerText) -> TransducerText:
 
 def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[AudioWindow, bool]]:
     """Split off each run of phrases with too few words, or words that the model is unsure of."""
+    window = _cut_phrases(window, _edges_of_doubt(window, words))
     phrases = np.array(window.phrase_seconds)
-    doubt = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words)
+    doubt = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words).sum(axis=1)
     cuts = (phrases[:-1, 1] + phrases[1:, 0]) / 2
     # A syllable or two of any language may resemble real words.
     allowed = _SHORT_NATS_PER_TOKEN if window.speech_seconds < _SHORT_SPEECH_S else _NATS_PER_TOKEN
@@ -195,6 +217,31 @@ def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[Aud
     return list(zip(window.split_before(changes), is_doubtful[[0, *changes]].tolist(), strict=True))
 
 
+def _edges_of_doubt(window: AudioWindow, words: Sequence[Word]) -> list[float]:
+    """The times at which sure words give way to unsure ones, or to none, and take over again."""
+    # Even positions are the spaces around the words, and odd ones are the words.
+    doubt = np.zeros(2 * len(words) + 1)
+    doubt[::2] = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words).sum(axis=0)
+    doubt[1::2] = [_excess_nats(word, _NATS_PER_TOKEN) for word in words]
+    doubtful, edges = np.flatnonzero(doubt > _MIN_WORD_DOUBT), []
+    for run in np.split(doubtful, np.flatnonzero(np.diff(doubtful) > 2 * _MAX_SURE_WORDS + 2) + 1):
+        if doubt[run].sum() >= _MIN_DOUBT:
+            before, after = words[: run[0] // 2], words[(run[-1] + 1) // 2 :]
+            edges += [word.end + _CUT_MARGIN_S for word in before[-1:]]
+            edges += [word.start - _CUT_MARGIN_S for word in after[:1]]
+    return edges
+
+
+def _cut_phrases(window: AudioWindow, times: Sequence[float]) -> AudioWindow:
+    """The language may change without a pause. If there is one nearby, it likelier did there."""
+    phrases, margin = list(window.phrases), _NEARBY_PAUSE_S / FRAME_SECONDS
+    for cut in (round(time / FRAME_SECONDS) for time in times):
+        for n, (start, end) in enumerate(phrases):
+            if start + margin < cut < end - margin:
+                phrases[n : n + 1] = (start, cut), (cut, end)
+    return replace(window, phrases=tuple(phrases))
+
+
 def _excess_nats(word: Word, allowed: float) -> float:
     """A keyword's unlikely spelling is no sign of another language."""
     return -math.log(word.probability or 1e-30) - word.boost - allowed * len(word.tokens)
@@ -205,12 +252,12 @@ def _costs_more(words: Sequence[Word], nats_per_token: float) -> bool:
 
 
 def _unwritten_seconds(window: AudioWindow, words: Sequence[Word]) -> np.ndarray:
-    """How much of each phrase is far from any word."""
+    """Speech that is far from any word: [phrases, the spaces before, between and after words]."""
     starts = np.array([0, *(word.end + _WORD_MARGIN_S for word in words)])
     ends = np.array([*(word.start - _WORD_MARGIN_S for word in words), window.seconds])
     phrases = np.array(window.phrase_seconds)
     overlaps = np.minimum(phrases[:, 1:], ends) - np.maximum(phrases[:, :1], starts)
-    seconds: np.ndarray = overlaps.clip(min=0).sum(axis=1)
+    seconds: np.ndarray = overlaps.clip(min=0)
     return seconds
 
 
