@@ -212,3 +212,8 @@ async def test_only_a_job_waits_for_a_fallback_that_has_lost_its_workers():
 async def test_only_a_guess_at_the_next_clause_is_dropped(ending, probability, kept):
     results, _ = await transcribe(Phrase(f"one two three four five {ending}", probability))
     assert results == [("", "en", f"one two three four five {kept}")]
+
+
+async def test_speech_that_neither_model_could_write_gets_a_warning():
+    results, _ = await transcribe(ENGLISH, replace(ENGLISH, text="", whisper_text=""), ENGLISH)
+    assert results == [("", "en", f"{ENGLISH.text} {ENGLISH.text}"), "speech_missed"]

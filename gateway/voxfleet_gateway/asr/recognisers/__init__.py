@@ -1,4 +1,4 @@
-"""One recogniser for each ASR architecture. No code outside this package branches on the kind."""
+"""One recogniser for each ASR architecture. The pipeline never branches on the kind."""
 
 from voxfleet_gateway.asr.recognisers.base import Recogniser
 from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser

@@ -6,7 +6,6 @@ phrases with such signs go to the fallback, whose text is kept if it shows the l
 """
 
 import itertools
-import math
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,9 +14,17 @@ from pydantic import TypeAdapter
 
 from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker
 from voxfleet_gateway.asr.recognisers.base import FALLBACKS, AsrClient
+from voxfleet_gateway.asr.recognisers.confidence import (
+    GIBBERISH_NATS_PER_TOKEN,
+    NATS_PER_TOKEN,
+    SHORT_SPEECH_S,
+    costs_more,
+    split_by_doubt,
+    unwritten_seconds,
+)
 from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecogniser
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
-from voxfleet_gateway.audio.vad import FRAME_SECONDS, VadOptions, find_runs
+from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_shared.concurrency import gather_or_cancel
 from voxfleet_shared.messages import Priority
 from voxfleet_shared.text import scripts_of
@@ -26,23 +33,12 @@ from voxfleet_shared.transcription import (
     LanguageSpan,
     ScoredText,
     TransducerText,
-    Word,
 )
 
 Result = Hypothesis | Gap
 
-# Doubt is in nats. Known languages mostly cost under 0.1 a token, and gibberish over 0.4.
-_NATS_PER_TOKEN, _SHORT_NATS_PER_TOKEN, _GIBBERISH_NATS_PER_TOKEN = 0.2, 0.1, 0.4
-_NATS_PER_UNWRITTEN_S = 4
-_MIN_DOUBT = 3
-"""For part of a window. A hard name seldom reaches it."""
-_MIN_WORD_DOUBT, _MAX_SURE_WORDS = 0.5, 2
-"""A phrase is cut around a run of doubtful words, which may have a few sure ones in a row."""
-_CUT_MARGIN_S, _NEARBY_PAUSE_S = 0.15, 0.4
-_WORD_MARGIN_S, _MIN_UNSURE_S, _MIN_MISSED_S = 0.3, 0.5, 1.0
-_MIN_TRUSTED_S = 1.5
-"""Less speech than this between two doubtful parts may be gibberish that happened to fit."""
-_SHORT_SPEECH_S, _LONG_SPEECH_S = 1.5, 5.0
+_MIN_UNSURE_S, _MIN_MISSED_S = 0.5, 1.0
+_LONG_SPEECH_S = 5.0
 _POSSIBLE, _LIKELY, _VERY_LIKELY, _CERTAIN = 0.2, 0.5, 0.75, 0.9
 _FLUENT = 0.9
 """The probability that a text is in one language."""
@@ -109,13 +105,13 @@ class _Router:
 
     async def _is_wrong(self, window: AudioWindow, text: TransducerText) -> bool:
         if not self.client.model.fallback:
-            return not text.words or _costs_more(text.words, _GIBBERISH_NATS_PER_TOKEN)
+            return not text.words or costs_more(text.words, GIBBERISH_NATS_PER_TOKEN)
         return self._overrules(await self._second_opinion(window), window, text)
 
     async def _settle(self, window: AudioWindow, text: TransducerText) -> list[Result]:
         """Choose between the two models' texts for the whole window."""
         if not self.client.model.fallback:
-            if _costs_more(text.words, _GIBBERISH_NATS_PER_TOKEN):
+            if costs_more(text.words, GIBBERISH_NATS_PER_TOKEN):
                 return [Gap.over(window, GapCause.UNRECOGNISED)]
             return _by_language(window, text)
         opinion = await self._second_opinion(window)
@@ -146,15 +142,15 @@ class _Router:
         if not text.words:  # A shorter sound that neither model is sure of is seldom speech.
             return any(seconds >= _MIN_UNSURE_S or not each.failure for each in texts)
         needed = float(
-            np.interp(seconds, (_SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
+            np.interp(seconds, (SHORT_SPEECH_S, _LONG_SPEECH_S), (_VERY_LIKELY, _LIKELY))
         )
         is_fluent = any(span.probability >= _FLUENT for span in text.language_spans)
-        if _costs_more(text.words, _NATS_PER_TOKEN) and not is_fluent:
+        if costs_more(text.words, NATS_PER_TOKEN) and not is_fluent:
             needed = _POSSIBLE
         likely = [each for each in texts if each.language_probability >= needed]
         written = "".join(each.text for each in likely)
         unboosted = "".join(word.text for word in text.words if not word.boost)
-        has_gap = _unwritten_seconds(window, text.words).sum() >= _MIN_MISSED_S
+        has_gap = unwritten_seconds(window, text.words).sum() >= _MIN_MISSED_S
         recovered = sum(len(each.text) for each in likely if not each.failure)
         return (
             any(each.language not in own for each in likely)
@@ -195,72 +191,6 @@ def _without_guess(text: TransducerText) -> TransducerText:
     return text
 
 
-def split_by_doubt(window: AudioWindow, words: Sequence[Word]) -> list[tuple[AudioWindow, bool]]:
-    """Split off each run of phrases with too few words, or words that the model is unsure of."""
-    window = _cut_phrases(window, _edges_of_doubt(window, words))
-    phrases = np.array(window.phrase_seconds)
-    doubt = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words).sum(axis=1)
-    cuts = (phrases[:-1, 1] + phrases[1:, 0]) / 2
-    # A syllable or two of any language may resemble real words.
-    allowed = _SHORT_NATS_PER_TOKEN if window.speech_seconds < _SHORT_SPEECH_S else _NATS_PER_TOKEN
-    for word in words:
-        doubt[np.searchsorted(cuts, (word.start + word.end) / 2)] += _excess_nats(word, allowed)
-    is_doubtful = np.zeros(len(phrases), bool)
-    for first, stop in find_runs(doubt > 0):
-        is_doubtful[first:stop] = doubt[first:stop].sum() >= _MIN_DOUBT
-    if not is_doubtful.any():
-        return [(window, bool(doubt.sum() > 0))]
-    for first, stop in find_runs(~is_doubtful):
-        is_brief = np.diff(phrases[first:stop]).sum() < _MIN_TRUSTED_S
-        is_doubtful[first:stop] = is_brief and doubt[first:stop].sum() > -1
-    changes = (np.flatnonzero(np.diff(is_doubtful)) + 1).tolist()
-    return list(zip(window.split_before(changes), is_doubtful[[0, *changes]].tolist(), strict=True))
-
-
-def _edges_of_doubt(window: AudioWindow, words: Sequence[Word]) -> list[float]:
-    """The times at which sure words give way to unsure ones, or to none, and take over again."""
-    # Even positions are the spaces around the words, and odd ones are the words.
-    doubt = np.zeros(2 * len(words) + 1)
-    doubt[::2] = _NATS_PER_UNWRITTEN_S * _unwritten_seconds(window, words).sum(axis=0)
-    doubt[1::2] = [_excess_nats(word, _NATS_PER_TOKEN) for word in words]
-    doubtful, edges = np.flatnonzero(doubt > _MIN_WORD_DOUBT), []
-    for run in np.split(doubtful, np.flatnonzero(np.diff(doubtful) > 2 * _MAX_SURE_WORDS + 2) + 1):
-        if doubt[run].sum() >= _MIN_DOUBT:
-            before, after = words[: run[0] // 2], words[(run[-1] + 1) // 2 :]
-            edges += [word.end + _CUT_MARGIN_S for word in before[-1:]]
-            edges += [word.start - _CUT_MARGIN_S for word in after[:1]]
-    return edges
-
-
-def _cut_phrases(window: AudioWindow, times: Sequence[float]) -> AudioWindow:
-    """The language may change without a pause. If there is one nearby, it likelier did there."""
-    phrases, margin = list(window.phrases), _NEARBY_PAUSE_S / FRAME_SECONDS
-    for cut in (round(time / FRAME_SECONDS) for time in times):
-        for n, (start, end) in enumerate(phrases):
-            if start + margin < cut < end - margin:
-                phrases[n : n + 1] = (start, cut), (cut, end)
-    return replace(window, phrases=tuple(phrases))
-
-
-def _excess_nats(word: Word, allowed: float) -> float:
-    """A keyword's unlikely spelling is no sign of another language."""
-    return -math.log(word.probability or 1e-30) - word.boost - allowed * len(word.tokens)
-
-
-def _costs_more(words: Sequence[Word], nats_per_token: float) -> bool:
-    return sum(_excess_nats(word, nats_per_token) for word in words) > 0
-
-
-def _unwritten_seconds(window: AudioWindow, words: Sequence[Word]) -> np.ndarray:
-    """Speech that is far from any word: [phrases, the spaces before, between and after words]."""
-    starts = np.array([0, *(word.end + _WORD_MARGIN_S for word in words)])
-    ends = np.array([*(word.start - _WORD_MARGIN_S for word in words), window.seconds])
-    phrases = np.array(window.phrase_seconds)
-    overlaps = np.minimum(phrases[:, 1:], ends) - np.maximum(phrases[:, :1], starts)
-    seconds: np.ndarray = overlaps.clip(min=0)
-    return seconds
-
-
 def _texts(results: Sequence[Result]) -> list[ScoredText]:
     texts = (each.result for each in results if isinstance(each, Hypothesis))
     return [each for each in texts if isinstance(each, ScoredText) and each.text.strip()]
@@ -279,7 +209,7 @@ def _within(text: TransducerText, window: AudioWindow, part: AudioWindow) -> Tra
 
 
 def _by_language(window: AudioWindow, text: TransducerText) -> list[Result]:
-    """One hypothesis for each span of a language, and a gap if there was speech but no text."""
+    """One hypothesis for each span of a language, and a gap wherever speech has no text."""
     if not text.words:
         return [Gap.over(window, GapCause.MISSED)] * (window.speech_seconds >= MIN_GAP_S)
     spans, words = text.language_spans, text.words
@@ -290,4 +220,8 @@ def _by_language(window: AudioWindow, text: TransducerText) -> list[Result]:
     for span, stop, part in zip(spans, [*firsts[1:], len(words)], parts, strict=True):
         own = text.part(span.first_word, stop, part.start_seconds - window.start_seconds)
         results.append(Hypothesis(part, own.model_copy(update={"language": span.language})))
+    edges = [0, *(time for word in words for time in (word.start, word.end)), window.seconds]
+    unwritten = unwritten_seconds(window, words).sum(axis=0)
+    for space in np.flatnonzero(unwritten >= MIN_GAP_S).tolist():
+        results.append(Gap.over(window.between(*edges[2 * space : 2 * space + 2]), GapCause.MISSED))
     return results

@@ -29,6 +29,7 @@ from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+from voxfleet_shared.messages import Capability
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
@@ -111,6 +112,8 @@ async def _open_request(
     if not form.stored_clip:
         model = await backend.catalog.resolve(form.model, capability)
         transcription = TranscriptionRequest.from_form(form, model)
+        if transcription.model.name != model.name:  # The fallback must have workers too.
+            await backend.catalog.resolve(transcription.model.name, Capability.TRANSCRIPTION)
         return transcription, await pipeline.open_recording(backend, upload.file, upload.filename)
     record = await load_embedding_record(backend, form.stored_clip, _EMBEDDING_ID, hold_audio)
     model = await backend.catalog.resolve(form.model, capability, needs_encoder=holds_audio(record))
