@@ -10,7 +10,8 @@ from tests.asr.stubs import served_model
 from voxfleet_gateway.asr.checkpoint import NO_CHECKPOINT
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.recognisers.base import AsrClient
-from voxfleet_gateway.asr.recognisers.transducer import TransducerRecogniser, split_by_doubt
+from voxfleet_gateway.asr.recognisers.confidence import split_by_doubt
+from voxfleet_gateway.asr.recognisers.transducer import TransducerRecogniser
 from voxfleet_gateway.asr.transcript import Gap
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, FRAME_SECONDS
 from voxfleet_shared.messages import Priority
