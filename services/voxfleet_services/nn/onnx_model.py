@@ -26,6 +26,8 @@ Network = Callable[..., list[Array]]
 
 MAX_STREAMS = 2
 """Two calls on half the cores each are faster than one after the other on all of them."""
+_SPIN_US = 300
+"""An idle thread stays awake for the next operator, if its session runs only on free cores."""
 
 
 class OnnxModel:
@@ -62,7 +64,11 @@ class ExportedNetwork:
         self._single = [_open_session(each, 1) for each in paths]
 
         def sessions(threads: int) -> "list[onnxruntime.InferenceSession]":
-            return [_open_session(each, threads) for each in paths] if threads > 1 else self._single
+            return (
+                [_open_session(each, threads, _SPIN_US) for each in paths]
+                if threads > 1
+                else self._single
+            )
 
         self._whole = sessions(cores.max_threads)
         self._free_halves = [sessions(cores.max_threads // 2) for _ in range(MAX_STREAMS)]
@@ -101,13 +107,12 @@ def export_once(checkpoint: Checkpoint, name: str, export: Export) -> Path:
     return checkpoint.derived(name, partial(run_export, export, checkpoint))
 
 
-def _open_session(path: Path, threads: int) -> "onnxruntime.InferenceSession":
+def _open_session(path: Path, threads: int, spin_us: int = 0) -> "onnxruntime.InferenceSession":
     import onnxruntime  # A GPU's networks load without it.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # The thread count cannot drop when other workers are busy, so idle threads must not spin.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", str(spin_us))
     _share_arena()
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # It would keep a plan for every length of input.
