@@ -19,14 +19,12 @@ class Sample:
     at: float
     gateway_mb: float
     fleet_mb: float
-    workers_mb: float
 
 
 @contextlib.contextmanager
 def watching(fleet: Fleet) -> Iterator[list[Sample]]:
     processes = [psutil.Process(fleet.process.popen.pid), *fleet.process.descendants()]
     [gateway] = [each for each in processes if "gateway" in each.cmdline()]
-    workers = [each for each in processes if "worker" in each.cmdline()]
     samples: list[Sample] = []
     over = threading.Event()
 
@@ -34,10 +32,7 @@ def watching(fleet: Fleet) -> Iterator[list[Sample]]:
         while True:
             is_last = over.wait(_EVERY_S)
             sizes = {each: each.memory_info().rss / _MB for each in processes}
-            workers_mb = sum(sizes[each] for each in workers)
-            samples.append(
-                Sample(time.perf_counter(), sizes[gateway], sum(sizes.values()), workers_mb)
-            )
+            samples.append(Sample(time.perf_counter(), sizes[gateway], sum(sizes.values())))
             if is_last:
                 return
 
@@ -48,3 +43,10 @@ def watching(fleet: Fleet) -> Iterator[list[Sample]]:
     finally:
         over.set()
         watcher.join()
+
+
+def workers_memory_mb(fleet: Fleet) -> tuple[float, float]:
+    """Their PSS, and their RSS, which counts mapped weights again for each session."""
+    workers = [each for each in fleet.process.descendants() if "worker" in each.cmdline()]
+    sizes = [each.memory_full_info() for each in workers]
+    return sum(each.pss for each in sizes) / _MB, sum(each.rss for each in sizes) / _MB

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.memory import watching
+from benchmarks.memory import workers_memory_mb
 from benchmarks.table import heading, limit_heading, limit_row, row
 from benchmarks.transcription import uncached, uncached_fleet
 from benchmarks.transcription.comparison import (
@@ -135,13 +135,11 @@ def _turbo(run: _Run) -> bool:
                 own = replace(case, name=f"{case.name}, {name}", targets={FASTER_WHISPER: target})
                 met.append(_report(Outcome.of(own, tallies[name], FASTER_WHISPER, theirs)))
         speech = decode(corpus.rows("long")[0]["audio"].read_bytes())[: _TURBO_MEMORY_S * RATE]
-        with watching(turbo) as memory:
-            turbo.transcribe(upload(speech), "asr")
-        heading(f"{_TURBO_SOURCE}, on {_TURBO_MEMORY_S} s of speech", "Peak MB")
-        peak = max(each.workers_mb for each in memory)
-        return row("Its workers together, against the limit", peak, _TURBO_MAX_MB, most=1) and all(
-            met
-        )
+        turbo.transcribe(upload(speech), "asr")
+        pss, rss = workers_memory_mb(turbo)  # Their arenas never shrink, so this is the peak.
+        heading(f"{_TURBO_SOURCE}, after {_TURBO_MEMORY_S} s of speech (RSS {rss:.0f} MB)", "MB")
+        met.append(row("Its workers' PSS, against the limit", pss, _TURBO_MAX_MB, most=1))
+    return all(met)
 
 
 def _keywords(run: _Run) -> bool:

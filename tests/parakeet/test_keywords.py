@@ -13,7 +13,7 @@ from tests.support.parakeet import RATE, random_parakeet, swelling_noise
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.parakeet import Parakeet, transcriber
 from voxfleet_services.families.parakeet.boosting import boosted_search
-from voxfleet_services.families.parakeet.config import ConformerConfig, ParakeetConfig
+from voxfleet_services.families.parakeet.config import FastConformerConfig, ParakeetConfig
 from voxfleet_services.families.parakeet.keywords import KeywordTrie
 from voxfleet_services.families.parakeet.pytorch import load_decoder
 from voxfleet_services.families.parakeet.search import Transducer, greedy_search
@@ -45,7 +45,9 @@ def checkpoint(tmp_path_factory):
     tokenizer = Tokenizer(models.Unigram([(token, -1) for token in TOKENS], 0))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
     tokenizer.save(str(folder / "tokenizer.json"))
-    sizes = (name for name, field in ConformerConfig.model_fields.items() if field.is_required())
+    sizes = (
+        name for name, field in FastConformerConfig.model_fields.items() if field.is_required()
+    )
     config = ParakeetConfig(
         model_type="parakeet_tdt",
         encoder_config=dict.fromkeys(sizes, 1),

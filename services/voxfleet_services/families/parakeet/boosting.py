@@ -35,7 +35,7 @@ class _Match(NamedTuple):
 
 
 @dataclass(slots=True)
-class Hypothesis:
+class BeamEntry:
     emissions: tuple[Emission, ...] = ()
     found: tuple[Found, ...] = ()
     matches: tuple[_Match, ...] = ()
@@ -61,11 +61,11 @@ class Hypothesis:
 
 def boosted_search(
     model: Transducer, windows: Sequence[tuple[Array, KeywordTrie]]
-) -> list[Hypothesis]:
+) -> list[BeamEntry]:
     """A window has states, [frames, width]. One step extends its earliest hypotheses."""
     [prediction], [state] = model.initial_state(1)
     beams = [
-        _Beam(model.config, frames, trie, [Hypothesis(prediction=prediction, state=state)])
+        _Beam(model.config, frames, trie, [BeamEntry(prediction=prediction, state=state)])
         for frames, trie in windows
     ]
     while rows := [(beam, each) for beam in beams for each in beam.take_earliest()]:
@@ -86,19 +86,19 @@ class _Beam:
     config: ParakeetConfig
     frames: Array
     trie: KeywordTrie
-    hypotheses: list[Hypothesis]
+    hypotheses: list[BeamEntry]
 
-    def take_earliest(self) -> list[Hypothesis]:
+    def take_earliest(self) -> list[BeamEntry]:
         kept = self._pruned()
         frame = min(len(self.frames) - 1, *(each.frame for each in kept))
         self.hypotheses = [each for each in kept if each.frame > frame]
         return [each for each in kept if each.frame == frame]
 
-    def best(self) -> Hypothesis:
+    def best(self) -> BeamEntry:
         ended = (each for each in map(self._end_word, self.hypotheses) if each.forced_at is None)
         return max(ended, key=lambda each: each.score)
 
-    def extend(self, old: Hypothesis, logprobs: Array, durations: Array) -> Iterator[Hypothesis]:
+    def extend(self, old: BeamEntry, logprobs: Array, durations: Array) -> Iterator[BeamEntry]:
         """By the likeliest token, and by each that is near enough to it and may serve a term."""
         likeliest, best = int(logprobs.argmax()), float(logprobs.max())
         duration = self.config.durations[durations.argmax()]
@@ -120,7 +120,7 @@ class _Beam:
                 new.in_word = piece[-1].isalnum() if piece else old.in_word
                 yield self._step(new, Emission(token, old.frame, duration, logprob, best - logprob))
 
-    def _step(self, new: Hypothesis, emission: Emission) -> Hypothesis:
+    def _step(self, new: BeamEntry, emission: Emission) -> BeamEntry:
         """Move through the frames as greedy search does."""
         is_blank = emission.token == self.config.blank_token_id
         if not is_blank:
@@ -131,7 +131,7 @@ class _Beam:
             new.frame, new.symbols = new.frame + step, 0
         return new
 
-    def _advance(self, old: Hypothesis, piece: str) -> tuple[_Match, ...]:
+    def _advance(self, old: BeamEntry, piece: str) -> tuple[_Match, ...]:
         if not piece:
             return old.matches
         matches = [_Match(first, prefix + piece) for first, prefix in old.matches]
@@ -139,7 +139,7 @@ class _Beam:
             matches.append(_Match(len(old.emissions), piece.lstrip()))
         return tuple(each for each in matches if self.trie.has_prefix(each.prefix))
 
-    def _end_word(self, old: Hypothesis) -> Hypothesis:
+    def _end_word(self, old: BeamEntry) -> BeamEntry:
         """Give the bonus of the longest term that ends here."""
         for first, prefix in old.matches:
             if term := self.trie.terms.get(prefix):
@@ -154,11 +154,11 @@ class _Beam:
                     )
         return old
 
-    def _pruned(self) -> list[Hypothesis]:
+    def _pruned(self) -> list[BeamEntry]:
         """Hypotheses that have met again are merged. One that owes no term is always kept."""
         if len(self.hypotheses) == 1:
             return self.hypotheses
-        distinct: dict[object, Hypothesis] = {}
+        distinct: dict[object, BeamEntry] = {}
         for each in sorted(self.hypotheses, key=lambda each: -each.rank):
             recent = tuple(it.token for it in each.emissions[-2:])
             prefixes = tuple(it.prefix for it in each.matches)

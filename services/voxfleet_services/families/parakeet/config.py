@@ -17,7 +17,7 @@ MAX_FRAMES = 384
 """A window's frames, rounded up to a size that CUDA graphs can use."""
 
 
-class ConformerConfig(BaseModel):
+class FastConformerConfig(BaseModel):
     num_mel_bins: PositiveInt
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
@@ -36,7 +36,7 @@ class ConformerConfig(BaseModel):
 
 class ParakeetConfig(BaseModel):
     model_type: Literal["parakeet_tdt"]
-    encoder_config: ConformerConfig
+    encoder_config: FastConformerConfig
     vocab_size: PositiveInt
     blank_token_id: NonNegativeInt
     decoder_hidden_size: PositiveInt

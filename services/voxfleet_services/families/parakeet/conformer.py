@@ -11,7 +11,7 @@ from voxfleet_services.families.parakeet.config import (
     MAX_FRAMES,
     STFT_SAMPLES,
     SUBSAMPLING,
-    ConformerConfig,
+    FastConformerConfig,
     ParakeetConfig,
 )
 from voxfleet_services.nn.logmel import slaney_filters
@@ -49,7 +49,7 @@ class NormalisedLogMel(nn.Module):
 
 
 class Subsampling(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
         channels = config.subsampling_conv_channels
         self.layers = nn.ModuleList([nn.Conv2d(1, channels, 3, 2, 1), nn.ReLU()])
@@ -68,7 +68,7 @@ class Subsampling(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
         width, inner, bias = config.hidden_size, config.intermediate_size, config.attention_bias
         self.linear1 = nn.Linear(width, inner, bias)
@@ -79,12 +79,12 @@ class FeedForward(nn.Module):
         return output
 
 
-class RelativeAttention(nn.Module):
+class RelPositionAttention(nn.Module):
     """Transformer-XL's attention, which scores the distance to each key as well as its content."""
 
     position_keys: Tensor
 
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
         width, self.heads = config.hidden_size, config.num_attention_heads
         self.q_proj = nn.Linear(width, width, config.attention_bias)
@@ -131,7 +131,7 @@ class PointwiseConv(nn.Linear):
 
 
 class Convolution(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
         width, size, bias = config.hidden_size, config.conv_kernel_size, config.convolution_bias
         self.pointwise_conv1 = PointwiseConv(width, 2 * width, bias)
@@ -153,12 +153,12 @@ class Convolution(nn.Module):
 
 
 class ConformerLayer(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
         self.norm_feed_forward1 = nn.LayerNorm(config.hidden_size)
         self.feed_forward1 = FeedForward(config)
         self.norm_self_att = nn.LayerNorm(config.hidden_size)
-        self.self_attn = RelativeAttention(config)
+        self.self_attn = RelPositionAttention(config)
         self.norm_conv = nn.LayerNorm(config.hidden_size)
         self.conv = Convolution(config)
         self.norm_feed_forward2 = nn.LayerNorm(config.hidden_size)
@@ -195,7 +195,7 @@ class ParakeetEncoder(nn.Module):
         distances = torch.arange(MAX_FRAMES - 1, -MAX_FRAMES - 1, -1)
         angles = distances[:, None] / 10_000 ** (torch.arange(0, self._width, 2) / self._width)
         sinusoids = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        for attention in [it for it in self.modules() if isinstance(it, RelativeAttention)]:
+        for attention in [it for it in self.modules() if isinstance(it, RelPositionAttention)]:
             attention.project_positions(sinusoids)
 
     def forward(self, mel: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ _CPU_LIMITS = BatchLimits(frames=4 * MAX_FRAMES, padding=8)
 _GPU_LIMITS = BatchLimits(frames=32 * MAX_FRAMES, padding=MAX_FRAMES)
 
 
-class TorchEncoder:
+class BatchedEncoder:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         config = ParakeetConfig.read(checkpoint)
         self.dtype = choose_accurate_dtype(runtime)

@@ -33,9 +33,9 @@ class ParakeetTower:
             network = load_exported(checkpoint, "encoder", runtime.cores)
             self._encode, dtype = lambda clips: [network(hops)[0][0] for hops in clips], "int8"
         else:
-            from voxfleet_services.families.parakeet.pytorch import TorchEncoder
+            from voxfleet_services.families.parakeet.pytorch import BatchedEncoder
 
-            encoder = TorchEncoder(checkpoint, runtime)
+            encoder = BatchedEncoder(checkpoint, runtime)
             self._encode, dtype = encoder, encoder.dtype
         # One clip already keeps a core's multipliers busy, so on a CPU a batch gains nothing.
         self.batch_size = runtime.batch_size or (1 if runtime.on_cpu else 32)
