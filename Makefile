@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The command sets this for itself, but tests and benchmarks load onnxruntime too.
 export ORT_DISABLE_TELEMETRY := 1
 
-SUITES := $(addprefix test-,accuracy commands console deploy fuzz images install listening network)
+SUITES := $(addprefix test-,accuracy commands console deploy fuzz images install listening network survival)
 
 .PHONY: run test $(SUITES) test-bare test-clients test-vllm lint format bench bench-gpu chaos pins check-pins
 

@@ -109,6 +109,7 @@ def test_a_clip_that_cannot_be_embedded(llm_fleet, model, seconds, cause):
     assert cause in response.json()["error"]["message"]
 
 
+@pytest.mark.survival
 def test_a_tower_alone_is_ready_and_its_ids_outlive_the_gateway_but_expire(tmp_path):
     config = {"models": {"dots": {"source": str(references("dots") / "checkpoint")}}}
     with compact_fleet(tmp_path, config, roles=["encoder"]) as fleet:

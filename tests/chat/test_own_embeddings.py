@@ -254,6 +254,7 @@ async def test_a_speaker_model_is_no_use_without_audio():
         await validate_request(None, request, Embeddings("a", ones(1, 4), 6.25))
 
 
+@pytest.mark.survival
 def test_they_are_a_keys_own_outlive_restarts_and_need_no_encoder(tmp_path):
     file = saved(expected_rows(FUN, "sum"))
     config = {

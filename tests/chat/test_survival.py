@@ -18,6 +18,7 @@ def interrupted(fleet, fault, **options):
     return "".join(deltas([*begun, *stream]))
 
 
+@pytest.mark.survival
 def test_a_sampled_stream_outlives_redis_and_then_its_worker(tmp_path, checkpoints):
     model = {"source": str(checkpoints["random"]), "dtype": "float32"}
     config = {"models": {"random": model}, "bus": {"lease_s": 1.2}}

@@ -8,6 +8,8 @@ import pytest
 from tests.support.audio import SENTENCE, silence, speak, upload, words
 from tests.support.processes import serve, wait_until
 
+pytestmark = pytest.mark.survival
+
 CONFIG = {
     "models": {"asr": {"source": "openai/whisper-tiny", "threads": 1}},
     "bus": {"cache_mb": 0},

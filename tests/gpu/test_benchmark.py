@@ -75,6 +75,7 @@ def test_cosyvoice2_has_the_published_settings():
     assert HiftConfig(**sizes.HIFT) == HiftConfig(**real["hift"])
 
 
+@pytest.mark.bare
 def test_every_stage_runs_and_agrees(graphs, capsys):
     assert command.main(["--device", graphs.device, *QUICKLY]) == 0
     rows = table(capsys)

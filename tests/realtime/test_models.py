@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.audio import SENTENCE, tone
 from tests.support.calls import TRANSCRIPTION, kinds, reading, refused, said, turn
 from tests.support.needs import references
@@ -114,6 +116,7 @@ async def test_a_conversation_outgrows_the_context_and_goes_on(call_fleet):
     assert not caller.of("error")
 
 
+@pytest.mark.survival
 async def test_an_hour_long_call_keeps_its_memory_and_its_prompt_bounded(call_fleet):
     minute = turn("Is anybody there?", "audio/pcmu").ljust(60 * G711_BYTES_PER_SECOND, b"\xff")
     sizes, responses = [], []

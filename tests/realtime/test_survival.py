@@ -1,5 +1,7 @@
 """A worker's death does not end a call."""
 
+import pytest
+
 from tests.support.audio import SENTENCE
 from tests.support.calls import TRANSCRIPTION, reading, said, turn
 from tests.support.fleets import compact_fleet
@@ -10,6 +12,7 @@ from tests.support.sentences import VARIED
 TEXT = " ".join(VARIED[:10])
 
 
+@pytest.mark.survival
 async def test_a_reply_moves_to_another_worker_and_fails_alone_if_there_is_none(tmp_path):
     config = {
         "models": {"piper": {"source": "rhasspy/piper-voices"}},

@@ -4,6 +4,7 @@ The process reads its work from a pipe, and ends when that closes. So it never o
 even one that was killed.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -56,6 +57,7 @@ def run_export(export: Export, checkpoint: Checkpoint, folder: Path) -> None:
 
 def _main() -> None:
     tune_process()
+    gc.disable()  # Tracing makes millions of objects, and little garbage.
     export, checkpoint, folder = pickle.load(sys.stdin.buffer)
 
     def end_with_caller() -> None:
