@@ -191,7 +191,7 @@ _on_transformers = partial(language_decoder, "transformers")
 _on_vllm = partial(language_decoder, "vllm")
 
 _ALL = (
-    Stage("whisper tower", sizes.WHISPER_TURBO, partial(tower, Whisper())),
+    Stage("whisper tower", sizes.WHISPER_TURBO, partial(tower, Whisper()), "float16"),
     Stage("parakeet tower", sizes.PARAKEET, partial(tower, Parakeet()), "bfloat16"),
     Stage("moss tower", sizes.MOSS, partial(tower, Moss())),
     Stage("ultravox tower", sizes.ULTRAVOX, partial(tower, Ultravox())),
