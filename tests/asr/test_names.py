@@ -3,6 +3,7 @@ import re
 import pytest
 
 from voxfleet_gateway.asr.names import NameSpellings
+from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_shared.transcription import DecodedText, Word
 
 
@@ -46,3 +47,10 @@ def test_different_names_stay_apart(first, second):
 def test_ordinary_words_and_the_callers_spellings_stay():
     assert respelt(" I met Carrie.", " Carry it.") == " Carry it."
     assert respelt(" I met Sara.", " I met Sarah.", hints="Sarah") == " I met Sarah."
+
+
+def test_a_whole_transcript_takes_a_spelling_that_became_commonest_later():
+    names = ("Crowe", "Crow", "Crow")
+    passages = [Passage(f" Then Mr. {name} left.", 0, 1, (), language="en") for name in names]
+    respelt = NameSpellings("").respell_all(passages)
+    assert [passage.text for passage in respelt] == [" Then Mr. Crow left."] * 3

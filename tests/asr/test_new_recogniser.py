@@ -27,6 +27,7 @@ from voxfleet_shared.transcription import DecodedText, Scores, Word
 class MinimalRecogniser:
     times_words = True
     takes_embeddings = False
+    varies_names = False
 
     def chunker(self, window_seconds, vad):
         return VadChunker(window_seconds, vad or VadOptions())

@@ -6,8 +6,11 @@ names that sound the same are respelt, since there the audio cannot have decided
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
+from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_shared.transcription import DecodedText
 
 T = TypeVar("T", bound=DecodedText)
@@ -37,14 +40,25 @@ class NameSpellings:
 
     def respell(self, result: T) -> T:
         """Give each name its commonest spelling so far, or in a tie its first."""
-        if result.language != "en":
-            return result
-        names = [(match, _sound(match[0])) for match in _find_names(result.text)]
-        for match, sound in names:
-            self._counts[sound][match[0]] += 1
+        self._count(result)
+        return self._to_commonest(result)
+
+    def respell_all(self, passages: Sequence[Passage]) -> list[Passage]:
+        """The commonest spelling may have changed on the way, so a whole transcript is redone."""
+        texts = [DecodedText(text=it.text, language=it.language, words=it.words) for it in passages]
+        for text in texts:
+            self._count(text)
+        pairs = zip(passages, map(self._to_commonest, texts), strict=True)
+        return [replace(passage, text=new.text, words=new.words) for passage, new in pairs]
+
+    def _count(self, result: DecodedText) -> None:
+        for match in _find_names(result):
+            self._counts[_sound(match[0])][match[0]] += 1
+
+    def _to_commonest(self, result: T) -> T:
         changes: list[tuple[int, str, str]] = []
-        for match, sound in names:
-            [(usual, _)] = self._counts[sound].most_common(1)
+        for match in _find_names(result):
+            [(usual, _)] = self._counts[_sound(match[0])].most_common(1)
             for old, new in zip(re.finditer(r"\S+", match[0]), usual.split(), strict=True):
                 if old[0] != new and old[0] not in self._given:
                     changes.append((match.start() + old.start(), old[0], new))
@@ -59,8 +73,9 @@ class NameSpellings:
         )
 
 
-def _find_names(text: str) -> list[re.Match[str]]:
+def _find_names(result: DecodedText) -> list[re.Match[str]]:
     """A lone capital at the start of a sentence may be any word."""
+    text = result.text if result.language == "en" else ""
     return [
         match
         for match in _NAME.finditer(text)

@@ -12,6 +12,8 @@ import numpy as np
 from voxfleet_gateway.asr.diarization import pipeline as diarization
 from voxfleet_gateway.asr.diarization.embeddings import read_enrolment_audio
 from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
+from voxfleet_gateway.asr.names import NameSpellings
+from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
 from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
@@ -74,6 +76,9 @@ async def transcribe(
         async for passage in results:
             passages.append(passage)
             yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)
+    if recogniser_for(request.model).varies_names and not request.streamed:
+        names = NameSpellings(" ".join([request.decoding.prompt, *request.decoding.keywords]))
+        passages = await asyncio.to_thread(names.respell_all, passages)
     if (overlap_at := await overlap.finish()) is not None:
         transcriber.notices.append(channels_overlap(overlap_at))
     damage = [Notice("damaged_audio", message) for message in source.damage]

@@ -38,6 +38,8 @@ class Recogniser(Protocol):
     """Otherwise it times whole segments, and the words' times are estimated."""
     takes_embeddings: bool
     """Whether a client may send precomputed embeddings in place of audio."""
+    varies_names: bool
+    """Whether it may spell a name differently in each window, so that they need unifying."""
 
     def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
         """`vad` is None unless the request sets a chunking strategy."""

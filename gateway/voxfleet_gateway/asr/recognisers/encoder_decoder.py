@@ -41,6 +41,7 @@ _REPLY: TypeAdapter[ScoredText | LanguageChanges] = TypeAdapter(ScoredText | Lan
 class EncoderDecoderRecogniser:
     times_words = True
     takes_embeddings = False
+    varies_names = True
 
     def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
         return VadChunker(window_seconds, vad or VadOptions())

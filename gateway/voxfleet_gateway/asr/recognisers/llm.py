@@ -33,6 +33,7 @@ _TOLERANCE_S = 0.5
 class LlmRecogniser:
     times_words = False
     takes_embeddings = True
+    varies_names = False
 
     def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
         if vad:

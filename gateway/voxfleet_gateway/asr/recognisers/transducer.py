@@ -49,6 +49,7 @@ _REPLY = TypeAdapter(TransducerText)
 class TransducerRecogniser:
     times_words = True
     takes_embeddings = False
+    varies_names = False
 
     def chunker(self, window_seconds: float, vad: VadOptions | None) -> VadChunker:
         return VadChunker(window_seconds, vad or VadOptions())
