@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.runtime import Runtime
+from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.speech import AudioChunk, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
@@ -36,6 +37,12 @@ class AudioClip:
 class EncodedWindow:
     task: TranscribeTask
     embeddings: Tensors
+
+    def finite_states(self) -> NDArray[np.float32]:
+        states = self.embeddings["states"].astype(np.float32, copy=False)
+        if not np.isfinite(states).all():
+            raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
+        return states
 
 
 AsrDecoderResult = DecodedText | LanguageChanges

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.audio.samples import Samples, istft, stft
 from voxfleet_shared.messages import SAMPLE_RATE
 
 HOP = 256
 SPEECH_BINS = slice(4, 116)
 """125 to 3,600 Hz, which a telephone carries too."""
 
-_WINDOW = np.sqrt(np.hanning(2 * HOP + 1)[:-1]).astype(np.float32)
 _BLOCK_SAMPLES = 20 * SAMPLE_RATE
 _CONTEXT_SAMPLES = 2 * SAMPLE_RATE
 _TINY = 1e-12
@@ -105,21 +104,6 @@ class BleedFilter:
         return _suppress(own, sources) if sources else own
 
 
-def stft(samples: Samples) -> NDArray[np.complexfloating]:
-    """[frames, bins]. Frame n is centred on sample n * HOP."""
-    padded = np.pad(samples, (HOP, HOP + -len(samples) % HOP))
-    spectra: NDArray[np.complexfloating] = np.fft.rfft(
-        sliding_window_view(padded, 2 * HOP)[::HOP] * _WINDOW
-    )
-    return spectra
-
-
-def _istft(spectra: NDArray[np.complexfloating], length: int) -> Samples:
-    frames = np.fft.irfft(spectra) * _WINDOW
-    samples: Samples = (frames[:-1, HOP:] + frames[1:, :HOP]).ravel()[:length].astype(np.float32)
-    return samples
-
-
 def _delayed(samples: Samples, delay: int) -> Samples:
     padded = np.pad(samples, abs(delay))
     return padded[abs(delay) - delay :][: len(samples)]
@@ -169,7 +153,7 @@ def _balance_db(matches: Sequence[_Match]) -> float:
 
 
 def _suppress(own: Samples, sources: Iterable[Samples]) -> Samples:
-    spectra = stft(own)
+    spectra = stft(own, HOP)
     power = np.square(np.abs(spectra)) + _TINY
     bleed = sum(_predict_bleed(power, source) for source in sources) + np.zeros_like(power)
     noise = 3 * np.quantile(power, 0.2, axis=0)
@@ -178,12 +162,12 @@ def _suppress(own: Samples, sources: Iterable[Samples]) -> Samples:
     is_own = _count_near(excess > _MIN_OWN_SHARE * total, _MIN_OWN_FRAMES) > _MIN_OWN_FRAMES
     is_kept = (_count_near(is_own, _HANGOVER_FRAMES) > 0) | (predicted < 0.05 * total)
     gains = np.maximum(0, 1 - _OVERSUBTRACTION * bleed / power) * is_kept[:, None]
-    return _istft(spectra * gains, len(own))
+    return istft(spectra * gains, HOP, len(own))
 
 
 def _predict_bleed(power: Samples, source: Samples) -> Samples:
     """The power in each bin that comes from `source`, which has been aligned and balanced."""
-    direct = np.square(np.abs(stft(source))) + _TINY
+    direct = np.square(np.abs(stft(source, HOP))) + _TINY
     tail = direct.copy()
     for frame in range(1, len(tail)):
         np.maximum(tail[frame], _REVERB_DECAY * tail[frame - 1], out=tail[frame])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from voxfleet_gateway.audio.samples import Samples, frame_rms
+from voxfleet_gateway.audio.samples import Samples, frame_rms, istft, stft
 
 _FLOOR = 1e-6
 """Below any recorded sound. It keeps logarithms and ratios finite."""
@@ -14,7 +14,6 @@ _FLOOR = 1e-6
 _FFT_SAMPLES = 2048
 """Long enough that a steady note is a sharp peak, while a voice's moving harmonics are smeared."""
 _HOP_SAMPLES = _FFT_SAMPLES // 2
-_TAPER = np.sqrt(np.hanning(_FFT_SAMPLES + 1)[:-1]).astype(np.float32)
 _PEAK_BINS, _MAX_PEAK = 21, 3.0
 _STEADY_HOPS, _OVERSUBTRACTION, _MIN_MASK = 7, 1.5, 0.1
 
@@ -26,14 +25,12 @@ _DEFICITS_DB, _GAINS_DB = (16, 22, 70), (0, 12, 60)
 
 def suppress_background(samples: Samples) -> Samples:
     """Attenuate music and steady noise. The result is too distorted for anything but the VAD."""
-    padded = np.pad(samples, (_HOP_SAMPLES, _HOP_SAMPLES + -len(samples) % _HOP_SAMPLES))
-    spectra = np.fft.rfft(sliding_window_view(padded, _FFT_SAMPLES)[::_HOP_SAMPLES] * _TAPER)
+    spectra = stft(samples, _HOP_SAMPLES)
     logs = np.log(np.abs(spectra) + _FLOOR)  # [hops, bins]
     peak_clipping = np.minimum(1, _MAX_PEAK * np.exp(_moving_mean(logs.T, _PEAK_BINS).T - logs))
     subtraction = 1 - _OVERSUBTRACTION * np.exp(_moving_mean(logs, _STEADY_HOPS) - logs)
-    frames = np.fft.irfft(spectra * peak_clipping * np.maximum(subtraction, _MIN_MASK)) * _TAPER
-    overlapped: Samples = frames[:-1, _HOP_SAMPLES:] + frames[1:, :_HOP_SAMPLES]
-    return overlapped.ravel()[: len(samples)]
+    masked = spectra * peak_clipping * np.maximum(subtraction, _MIN_MASK)
+    return istft(masked, _HOP_SAMPLES, len(samples))
 
 
 def level_speech(samples: Samples, phrases: Sequence[tuple[int, int]], frame: int) -> Samples:

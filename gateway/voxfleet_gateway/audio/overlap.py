@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from voxfleet_gateway.audio.crosstalk import HOP, SPEECH_BINS, stft
-from voxfleet_gateway.audio.samples import Samples, normalise_gain
+from voxfleet_gateway.audio.crosstalk import HOP, SPEECH_BINS
+from voxfleet_gateway.audio.samples import Samples, normalise_gain, stft
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions
 from voxfleet_shared.messages import SAMPLE_RATE
 
@@ -73,7 +73,7 @@ class OverlapDetector:
                 return
 
     def _first_overlap(self, louder: Samples, quieter: Samples) -> int | None:
-        one, other = (np.abs(stft(each)[:, SPEECH_BINS]) for each in (louder, quieter))
+        one, other = (np.abs(stft(each, HOP)[:, SPEECH_BINS]) for each in (louder, quieter))
         active = _is_active(one) & _is_active(other)
         starts = range(0, max(1, len(one) - _SPAN + _STEP), _STEP)
         spans = [slice(start, start + _SPAN) for start in starts]

@@ -1,10 +1,12 @@
-"""Operations on float32 samples: downmixing, gain, resampling and quantisation."""
+"""Operations on float32 samples: downmixing, gain, the STFT, resampling and quantisation."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import av
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Samples = NDArray[np.float32]
@@ -46,6 +48,27 @@ def frame_rms(samples: Samples, frame_samples: int) -> NDArray[np.float64]:
     frames = samples[: len(samples) - len(samples) % frame_samples].reshape(-1, frame_samples)
     levels: NDArray[np.float64] = np.sqrt(np.square(frames, dtype=np.float64).mean(axis=1))
     return levels
+
+
+def stft(samples: Samples, hop: int) -> NDArray[np.complexfloating]:
+    """[frames, bins]. A frame is two hops long, and frame n is centred on sample n * hop."""
+    padded = np.pad(samples, (hop, hop + -len(samples) % hop))
+    spectra: NDArray[np.complexfloating] = np.fft.rfft(
+        sliding_window_view(padded, 2 * hop)[::hop] * _root_hann(hop)
+    )
+    return spectra
+
+
+def istft(spectra: NDArray[np.complexfloating], hop: int, length: int) -> Samples:
+    frames = np.fft.irfft(spectra) * _root_hann(hop)
+    samples: Samples = (frames[:-1, hop:] + frames[1:, :hop]).ravel()[:length].astype(np.float32)
+    return samples
+
+
+@functools.cache
+def _root_hann(hop: int) -> Samples:
+    window: Samples = np.sqrt(np.hanning(2 * hop + 1)[:-1]).astype(np.float32)
+    return window
 
 
 def resample(samples: Samples, from_rate: int, to_rate: int) -> Samples:

@@ -1,15 +1,13 @@
 """Greedy search for a token-and-duration transducer (TDT), over a batch of windows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from voxfleet_services.families.parakeet.config import ParakeetConfig
-from voxfleet_services.nn.onnx_model import Array
-
-Network = Callable[..., list[Array]]
+from voxfleet_services.nn.onnx_model import Array, Network
 
 
 class Emission(NamedTuple):

@@ -20,7 +20,6 @@ from voxfleet_services.family import AsrDecoderResult, EncodedWindow
 from voxfleet_services.nn.onnx_model import Array, uses_int8
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores
-from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import TranscribeTask, TransducerText, Word
 
@@ -60,9 +59,7 @@ class ParakeetTranscriber:
         self.transcribe([EncodedWindow(TranscribeTask(embeddings="", seconds=0), embeddings)])
 
     def transcribe(self, windows: Sequence[EncodedWindow]) -> list[AsrDecoderResult]:
-        states = [window.embeddings["states"] for window in windows]
-        if not all(np.isfinite(each).all() for each in states):
-            raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
+        states = [window.finite_states() for window in windows]
         options = (window.task.decoding for window in windows)
         tries = [self._trie(each.keywords, each.prompt) for each in options]
         pieces: dict[int, list[_Piece]] = {}

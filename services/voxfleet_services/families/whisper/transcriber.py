@@ -25,7 +25,7 @@ from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 from voxfleet_services.family import AsrDecoderResult, EncodedWindow
 from voxfleet_services.nn.onnx_model import uses_int8
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.errors import SetupError, TaskFailedError
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import (
     DecodingOptions,
@@ -117,9 +117,7 @@ class WhisperTranscriber:
     def _prepare(self, window: EncodedWindow) -> _DecodingTask:
         """The task of decoding a window without its prompt."""
         task, repeats = window.task, window.embeddings.get("repeats")
-        states = window.embeddings["states"].astype(np.float32, copy=False)
-        if not np.isfinite(states).all():
-            raise TaskFailedError("The encoder's output is not finite; try another dtype for it.")
+        states = window.finite_states()
         approximate = repeats is not None
         repeats = np.ones(len(states), int) if repeats is None else repeats
         loaded = self._decoder.load_states(states, repeats)
