@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 import sys
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,7 +35,7 @@ from voxfleet_shared.messages import (
     Token,
     WorkerStatus,
 )
-from voxfleet_shared.speech import AudioChunk
+from voxfleet_shared.speech import AudioChunk, SynthesisTask
 from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import ScoredText
 
@@ -105,10 +105,9 @@ class _Network:
     def fetch(self, voice: str, or_default: bool) -> str:
         return voice
 
-    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
-        return AudioChunk(
-            pcm=self._second * max(1, round(len(text) / _CHARACTERS_PER_SECOND)), rate=_RATE
-        )
+    def synthesise(self, task: SynthesisTask) -> Iterator[AudioChunk]:
+        seconds = max(1, round(len(task.text) / _CHARACTERS_PER_SECOND))
+        yield AudioChunk(pcm=self._second * seconds, rate=_RATE)
 
 
 class _Writer(StreamingHandler):

@@ -1,7 +1,7 @@
 """The interface of a model family. Its methods import heavy libraries only when called."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -13,7 +13,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Capability, ModelCard, Role
-from voxfleet_shared.speech import AudioChunk, VocodeTask
+from voxfleet_shared.speech import AudioChunk, SynthesisTask, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
 from voxfleet_shared.transcription import DecodedText, LanguageChanges, TranscribeTask
 
@@ -84,8 +84,8 @@ class TextVocoder(Protocol):
     def fetch(self, voice: str, or_default: bool) -> str:
         """Download the voice if need be, and return its name. This runs beside inference."""
 
-    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
-        """Two text chunks may run concurrently. A `shared` one uses only half the cores."""
+    def synthesise(self, task: SynthesisTask) -> Iterator[AudioChunk]:
+        """Yield the audio in one or more parts. Two text chunks may run concurrently."""
 
 
 @runtime_checkable

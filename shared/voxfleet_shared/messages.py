@@ -109,6 +109,12 @@ class ModelCard(BusMessage):
     """Built-in voices, by language. A model with the speech-tokens role clones voices instead."""
     stock_voices: dict[str, str] = {}
     """The built-in voice for each kind of voice that OpenAI's stock names stand for."""
+    blends_voices: bool = False
+    """It takes a weighted mix of its voices, such as `af_bella(2)+af_sky(1)`."""
+    speed_range: tuple[float, float] = (1, 1)
+    """The speeds that the model itself can speak at. The gateway time-stretches for the rest."""
+    streams_audio: bool = False
+    """A text chunk's audio starts before all of it is made, so the first need not be short."""
 
     @property
     def can_be_fallback(self) -> bool:

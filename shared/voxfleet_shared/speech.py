@@ -12,11 +12,31 @@ _FULL_SCALE = 2**15 - 1
 _WITH_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
+class Pronunciation(BusMessage):
+    """The phonemes that the user gave for `text[start:end]` of a text chunk."""
+
+    start: int
+    end: int
+    ipa: str
+
+
+class TimedSpan(BusMessage):
+    """When `text[start:end]` of a text chunk is spoken, from the start of that chunk's audio."""
+
+    start: int
+    end: int
+    start_s: float
+    end_s: float
+
+
 class SynthesisTask(Task):
     """Synthesise a text chunk in one of the model's built-in voices."""
 
     text: str
     voice: str
+    speed: float = 1
+    """Within the model's `speed_range`."""
+    pronunciations: tuple[Pronunciation, ...] = ()
     or_default: bool = False
     """Fall back to the default voice if this one cannot be downloaded."""
     ahead: bool = False
@@ -88,6 +108,8 @@ class AudioChunk(BusMessage):
     """How many tokens the next `VocodeTask` needs, counted from the start of the text chunk."""
     substitute: str = ""
     """The fallback voice that was used, if the requested one could not be downloaded."""
+    words: tuple[TimedSpan, ...] = ()
+    """All of a text chunk's come with its first audio, if the model times words."""
 
     @classmethod
     def of(

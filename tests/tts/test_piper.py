@@ -99,11 +99,9 @@ def test_a_folder_of_voices_serves_every_stock_name(piper, tmp_path):
     model = locate(ModelConfig(source=[str(tmp_path)]), tmp_path)
     assert model.card.voices == {"en": ("my voice",)}
     assert set(model.card.stock_voices.values()) == {"my voice"}
-    assert (
-        model.family.load_vocoder(model.checkpoint, Runtime())
-        .synthesise("Hi.", "my voice")
-        .samples.any()
-    )
+    vocoder = model.family.load_vocoder(model.checkpoint, Runtime())
+    [audio] = vocoder.synthesise(SynthesisTask(text="Hi.", voice="my voice"))
+    assert audio.samples.any()
 
 
 async def test_a_download_holds_up_no_other_voice(bus):
@@ -117,8 +115,8 @@ async def test_a_download_holds_up_no_other_voice(bus):
                 fetches.append(arrived.wait(120))
             return voice
 
-        def synthesise(self, text, voice, shared):
-            return AudioChunk(pcm=voice.encode(), rate=1)
+        def synthesise(self, task):
+            yield AudioChunk(pcm=task.voice.encode(), rate=1)
 
     dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
 
@@ -147,10 +145,10 @@ async def test_a_hung_chunk_is_found_while_other_chunks_are_spoken(bus):
         def fetch(self, voice, or_default):
             return voice
 
-        def synthesise(self, text, voice, shared):
-            if text == "Stuck":
+        def synthesise(self, task):
+            if task.text == "Stuck":
                 release.wait()
-            return AudioChunk(pcm=b"", rate=1)
+            yield AudioChunk(pcm=b"", rate=1)
 
     dispatcher = Dispatcher(bus, WorkerRegistry(bus, CONFIG), worker_wait_s=60)
 

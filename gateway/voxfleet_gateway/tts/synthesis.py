@@ -18,6 +18,7 @@ from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
 from voxfleet_shared.speech import (
     AudioChunk,
     EnrolTask,
+    Pronunciation,
     SpeechTokens,
     SpeechTokensTask,
     SynthesisTask,
@@ -41,6 +42,9 @@ class ChunkRequest:
     priority: Priority
     or_default: bool = False
     """Fall back to the model's default voice if this one cannot be downloaded."""
+    speed: float = 1
+    """Within the model's `speed_range`."""
+    pronunciations: tuple[Pronunciation, ...] = ()
 
 
 async def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
@@ -48,7 +52,12 @@ async def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenera
     vocoder = model.stage(Role.VOCODER)
     if not reference:
         built_in = SynthesisTask(
-            text=chunk.text, voice=voice.name, or_default=chunk.or_default, ahead=not chunk.is_first
+            text=chunk.text,
+            voice=voice.name,
+            speed=chunk.speed,
+            pronunciations=chunk.pronunciations,
+            or_default=chunk.or_default,
+            ahead=not chunk.is_first,
         )
         yield await backend.dispatcher.run(vocoder, built_in, _AUDIO, chunk.priority)
         return

@@ -57,9 +57,8 @@ class Vocoder:
     async def _from_text(self, network: TextVocoder, claim: Claim) -> TaskResult:
         task = SynthesisTask.model_validate_json(claim.payload)
         voice = await self._fetch_voice(network, task)
-        audio = await self._compute(
-            claim, lambda: network.synthesise(task.text, voice, task.ahead), parallel=True
-        )
+        parts = network.synthesise(task.model_copy(update={"voice": voice}))
+        [audio] = await self._compute(claim, lambda: list(parts), parallel=True)
         return audio if voice == task.voice else audio.model_copy(update={"substitute": voice})
 
     async def _fetch_voice(self, network: TextVocoder, task: SynthesisTask) -> str:

@@ -16,6 +16,7 @@ from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
+from voxfleet_shared.speech import Pronunciation
 
 _ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
 _BLOCK_CHARACTERS = 512
@@ -29,11 +30,29 @@ _CLAUSE_TIMEOUT_S = 0.25
 
 
 @dataclass(frozen=True)
+class WrittenWord:
+    """A word of the input, or several that are read as one, such as "5 °C"."""
+
+    text: str
+    offset: int
+    """Where it starts in the text as written."""
+    start: int
+    end: int
+    """Its reading is `text[start:end]` of its chunk."""
+
+
+@dataclass(frozen=True)
 class TextChunk:
     text: str
     """The normalised text to synthesise."""
     end: int = field(default=0, compare=False)
     """Where the chunk ends in the text as written."""
+    words: tuple[WrittenWord, ...] = field(default=(), compare=False)
+    voice: str = ""
+    """The voice that the markup names, in place of the request's."""
+    rate: float = 1
+    """The markup's factor on the request's speed."""
+    pronunciations: tuple[Pronunciation, ...] = ()
 
 
 class TextChunker:

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import onnxruntime
@@ -17,7 +18,7 @@ from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import LOW_PRIORITY
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
-from voxfleet_shared.speech import AudioChunk
+from voxfleet_shared.speech import AudioChunk, SynthesisTask
 from voxfleet_shared.validation import describe_unknown
 
 log = logging.getLogger(__name__)
@@ -45,8 +46,9 @@ class PiperVocoder:
         """Voices whose download failed. Each lock is held while that download is being retried."""
 
     def warm_up(self) -> None:
-        for shared in (False, True):
-            self.synthesise("1, 2.", self._library.default, shared)
+        for ahead in (False, True):
+            task = SynthesisTask(text="1, 2.", voice=self._library.default, ahead=ahead)
+            list(self.synthesise(task))
 
     def fetch(self, voice: str, or_default: bool) -> str:
         if voice not in self._library.voices:
@@ -70,9 +72,10 @@ class PiperVocoder:
         self._unavailable.pop(voice, None)
         return voice
 
-    def synthesise(self, text: str, voice: str, shared: bool = False) -> AudioChunk:
+    def synthesise(self, task: SynthesisTask) -> Iterator[AudioChunk]:
+        text, voice = task.text, task.voice
         # Two chunks on half the threads each take less time than one after the other on all.
-        threads = max(1, self._threads // 2) if shared else self._threads
+        threads = max(1, self._threads // 2) if task.ahead else self._threads
         # At low priority use only the calling thread: pool threads would not be niced with it.
         model = self._load_cached(voice, 1 if LOW_PRIORITY.get() else threads)
         rate = model.config.sample_rate
@@ -85,7 +88,7 @@ class PiperVocoder:
             ) from None
         gap = np.zeros(round(_SENTENCE_GAP_S * rate), np.float32)
         parts = [part for each in sentences for part in (each.audio_float_array, gap)]
-        return AudioChunk.of(np.concatenate(parts or [gap]), rate)
+        yield AudioChunk.of(np.concatenate(parts or [gap]), rate)
 
     def _retry(self, voice: str, retrying: threading.Lock) -> None:
         try:
