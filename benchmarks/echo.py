@@ -75,7 +75,10 @@ CARDS = {
         width=LLM_WIDTH,
     ).model_copy(update={"capabilities": (Capability.CHAT, Capability.EMBEDDING)}),
     "voice": _card(
-        Capability.SPEECH, Role.VOCODER, voices={"en": ("echo",)}, stock_voices={"woman": "echo"}
+        Capability.SPEECH,
+        Role.VOCODER,
+        voices={"en": ("echo",)},
+        stock_voices={"en": {"woman": "echo"}},
     ),
 }
 

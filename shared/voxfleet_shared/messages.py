@@ -107,14 +107,21 @@ class ModelCard(BusMessage):
     """The defaults for whatever a chat request leaves unset."""
     voices: dict[str, tuple[str, ...]] = {}
     """Built-in voices, by language. A model with the speech-tokens role clones voices instead."""
-    stock_voices: dict[str, str] = {}
-    """The built-in voice for each kind of voice that OpenAI's stock names stand for."""
+    stock_voices: dict[str, dict[str, str]] = {}
+    """By language, the default one first: the voice for one of OpenAI's names, or else for its
+    kind of voice. A name with neither gets the language's first."""
     blends_voices: bool = False
     """It takes a weighted mix of its voices, such as `af_bella(2)+af_sky(1)`."""
     speed_range: tuple[float, float] = (1, 1)
     """The speeds that the model itself can speak at. The gateway time-stretches for the rest."""
     streams_audio: bool = False
     """A text chunk's audio starts before all of it is made, so the first need not be short."""
+
+    @property
+    def lacks_voices(self) -> bool:
+        """Whether it is a TTS model that cannot speak, because the hub refused its voices."""
+        can_speak = self.voices or Role.SPEECH_TOKENS in self.roles
+        return Capability.SPEECH in self.capabilities and not can_speak
 
     @property
     def can_be_fallback(self) -> bool:

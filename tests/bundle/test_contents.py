@@ -128,8 +128,8 @@ def test_piper_offers_only_the_voices_that_it_has(bundled, caplog):
 
     piper = models_in(bundle)["piper"]
     assert piper.card.source == SOURCE
-    assert len(set(piper.card.stock_voices.values())) == 3
-    assert sorted(piper.card.voices["en"]) == sorted(piper.card.stock_voices.values())
+    assert len(set(piper.card.stock_voices["en"].values())) == 3
+    assert sorted(piper.card.voices["en"]) == sorted(piper.card.stock_voices["en"].values())
     vocoder = piper.family.load_vocoder(piper.checkpoint, Runtime())
     with pytest.raises(InvalidRequestError, match="unknown voice 'de_DE-thorsten-medium'"):
         vocoder.fetch("de_DE-thorsten-medium", or_default=False)

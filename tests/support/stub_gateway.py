@@ -22,7 +22,7 @@ async def tts_gateway(bus, vocoder, **settings):
     """Gives a client, whose `backend` is the gateway's."""
     worker = worker_status(role=Role.VOCODER, capacity=4)
     own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,), "voices": _VOICES}
-    card = worker.card.model_copy(update=own | {"stock_voices": {"woman": "anna"}})
+    card = worker.card.model_copy(update=own | {"stock_voices": {"en": {"woman": "anna"}}})
     await announce(bus, worker.model_copy(update={"card": card}), lease_s=60)
     backend = JobBackend(Settings(**settings, bus={"lease_s": 60}))  # It is announced only once.
     with listen("127.0.0.1", 0) as listener:

@@ -22,7 +22,7 @@ def steady_hub_cache(folder: Path, models: Iterable[ModelConfig]) -> Path:
     for model in models:
         locate(model, cache_dir)
     piper = locate(ModelConfig(source=[SOURCE]), cache_dir)
-    for voice in piper.card.stock_voices.values():
+    for voice in piper.card.stock_voices["en"].values():
         piper.family.fetch_voice(piper.checkpoint, voice)
 
     voices = piper.checkpoint.folder.parents[1]

@@ -98,7 +98,7 @@ def test_a_folder_of_voices_serves_every_stock_name(piper, tmp_path):
         shutil.copy(path, tmp_path / path.name.replace(DEFAULT, "my voice"))
     model = locate(ModelConfig(source=[str(tmp_path)]), tmp_path)
     assert model.card.voices == {"en": ("my voice",)}
-    assert set(model.card.stock_voices.values()) == {"my voice"}
+    assert set(model.card.stock_voices["en"].values()) == {"my voice"}
     vocoder = model.family.load_vocoder(model.checkpoint, Runtime())
     [audio] = vocoder.synthesise(SynthesisTask(text="Hi.", voice="my voice"))
     assert audio.samples.any()

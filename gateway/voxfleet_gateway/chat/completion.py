@@ -101,7 +101,11 @@ async def complete_chat(
             return
         voices = await VoiceDirectory(backend).select(DEFAULT_TTS_MODEL, fields.audio.voice)
         speech = SpeechRequest(
-            voices, seed=fields.seed, lexicon=backend.settings.lexicon, live=fields.stream
+            voices,
+            seed=fields.seed,
+            lexicon=backend.settings.lexicon,
+            live=fields.stream,
+            is_reply=True,
         )
         store = backend.records.spoken_replies
         spoken = SpokenReply(store.new_id(), fields.audio.format, voices, store)

@@ -67,7 +67,7 @@ class ResponseConfig:
         voices = await VoiceDirectory(backend).select(model, self.voice)
         lexicon = backend.settings.lexicon
         return SpeechRequest(
-            voices, self.speed, lexicon=lexicon, paced=True, priority=Priority.LIVE
+            voices, self.speed, lexicon=lexicon, paced=True, priority=Priority.LIVE, is_reply=True
         )
 
 

@@ -15,11 +15,16 @@ from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import Samples, resample
 from voxfleet_gateway.audio.tempo import TimeStretcher
 from voxfleet_gateway.backend import TIME_TO_FIRST_AUDIO, Backend, FirstOutputTimer
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.limits import offload
+from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
+from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
+from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.chat import ChatDelta
 from voxfleet_shared.concurrency import chain_prefetched
 from voxfleet_shared.errors import InvalidRequestError
@@ -50,6 +55,22 @@ class SpeechRequest:
     priority: Priority = Priority.REQUEST
     synthesiser: Callable[[Backend, ChunkRequest], AsyncGenerator[AudioChunk]] = synthesise_chunk
     """A job supplies one that replays finished chunks from its journal."""
+    is_reply: bool = False
+    """The text is an LLM's, so nothing in it switches voice."""
+
+    @property
+    def notices(self) -> list[Notice]:
+        """Every warning so far."""
+        return self.selection.notices
+
+    @property
+    def models(self) -> list[ServedModel]:
+        return list({voice.model.name: voice.model for voice in self.selection.voices}.values())
+
+    @property
+    def times_words(self) -> bool:
+        """Otherwise some words' times are estimated, and come after their chunk's audio."""
+        return not any(voice.reference for voice in self.selection.voices)
 
 
 def parse_speech(given: dict[str, Any]) -> SpeechFields:
@@ -79,8 +100,27 @@ def speech_request(
     )
 
 
-def ignored_fields(fields: SpeechFields, selection: VoiceSelection) -> list[str]:
+async def prepare_speech(backend: Backend, fields: SpeechFields) -> SpeechRequest:
+    """Select the voices and check the text against them, before any audio."""
+    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
+    # Validation searches the whole text for each entry of the lexicon.
+    size, lexicon = len(fields.input) * (1 + len(fields.lexicon) // 100), backend.settings.lexicon
+    return await offload(size, lambda: speech_request(fields, selection, lexicon))
+
+
+async def spoken_text(request: SpeechRequest, text: str) -> str:
+    """The text as it would be spoken."""
+
+    async def whole() -> AsyncIterator[str]:
+        yield text
+
+    items = _run_frontend(request, whole())
+    return " ".join([item.text async for item in items if isinstance(item, TextChunk)])
+
+
+def ignored_fields(fields: SpeechFields, request: SpeechRequest | VoiceSelection) -> list[str]:
     """The fields that are unknown, or that a voice cannot honour."""
+    selection = request.selection if isinstance(request, SpeechRequest) else request
     names = [re.sub(r"[^\w-]", "_", name[:40], flags=re.ASCII) for name in fields.model_extra or ()]
     if not all(voice.reference for voice in selection.voices):
         given = {"instructions": fields.instructions.strip(), "seed": fields.seed is not None}
@@ -94,14 +134,14 @@ async def speak(
     """Yield non-empty blocks of audio at `OUTPUT_RATE`."""
     async with contextlib.aclosing(speak_with_chunks(backend, request, texts)) as steps:
         async for step in steps:
-            if not isinstance(step, TextChunk):
+            if not isinstance(step, TextChunk | ChunkWords):
                 yield step
 
 
 async def speak_with_chunks(
     backend: Backend, request: SpeechRequest, texts: AsyncIterator[str]
-) -> AsyncGenerator[TextChunk | Samples]:
-    """As `speak`, but also yield each text chunk just before its first block."""
+) -> AsyncGenerator[TextChunk | ChunkWords | Samples]:
+    """As `speak`, but also yield each text chunk just before its first block, and its words."""
     seed = secrets.randbits(63) if request.seed is None else request.seed
     numbers = itertools.count()
     has_audio = False

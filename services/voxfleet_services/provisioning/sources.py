@@ -81,7 +81,8 @@ def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, Locat
                 checkpoint.shapes()
         own = {voice for names in model.card.voices.values() for voice in names}
         missing -= own
-        for voice in sorted(own & wanted | set(model.card.stock_voices.values())):
+        stock = next(iter(model.card.stock_voices.values()), {})  # Of its default language.
+        for voice in sorted(own & wanted | set(stock.values())):
             model.family.fetch_voice(model.checkpoint, voice)
     if unknown := missing.intersection(voices):
         raise SetupError(f"none of these models has the voice '{min(unknown)}'")

@@ -122,7 +122,8 @@ def _stock_voice(name: str, model: ServedModel, only: tuple[str, ...] = ()) -> V
     card, kind = model.card, STOCK_VOICES[name]
     if can_clone(card):
         return Voice(name, model, only or card.languages, _stock_reference(kind))
-    own = card.stock_voices[kind]
+    stock = next(iter(card.stock_voices.values()))
+    own = stock.get(name) or stock.get(kind) or next(iter(stock.values()))
     languages = tuple(language for language, names in card.voices.items() if own in names)
     return Voice(own, model, only or languages, is_stock=True)
 

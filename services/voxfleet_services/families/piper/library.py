@@ -62,10 +62,9 @@ class VoiceLibrary:
         )
 
     @property
-    def stock(self) -> dict[str, str]:
-        return {
-            kind: name if name in self.voices else self.default for kind, name in _STOCK.items()
-        }
+    def stock(self) -> dict[str, dict[str, str]]:
+        own = {kind: name if name in self.voices else self.default for kind, name in _STOCK.items()}
+        return {self.voices[self.default].language: own}
 
     def by_language(self) -> dict[str, tuple[str, ...]]:
         """Medium voices first, which are the usual choice."""
@@ -94,7 +93,7 @@ class VoiceLibrary:
 
     def files(self, wanted: Collection[str]) -> list[str]:
         """Every voice's files, or if downloaded on demand, those of the stock and wanted voices."""
-        checkpoint, chosen = self._checkpoint, {*self.stock.values(), *wanted}
+        checkpoint, chosen = self._checkpoint, {*next(iter(self.stock.values())).values(), *wanted}
         files = [INDEX] if checkpoint.has(INDEX) else []
         for name in filter(chosen.__contains__, self.voices) if self._is_on_demand else self.voices:
             file = self.voices[name].file
