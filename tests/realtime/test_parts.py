@@ -92,7 +92,7 @@ def truncations(text):
 
 
 def paced(text, seconds_per_word):
-    now, chunker, chunks = 1.0, TextChunker(lambda _: "en"), []
+    now, chunker, chunks = 1.0, TextChunker(lambda *_: "en"), []
     pacer = Pacer(1, lambda: now)
     for word in text.split():
         now += seconds_per_word

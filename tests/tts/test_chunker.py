@@ -23,7 +23,7 @@ LEXICON = {
 
 
 def items(pieces, language="en", **options):
-    chunker = TextChunker(lambda _: language, **options)
+    chunker = TextChunker(lambda *_: language, **options)
     return [*itertools.chain.from_iterable(map(chunker.feed, pieces)), *chunker.finish()]
 
 
@@ -49,13 +49,13 @@ def test_text_is_split_at_sentences_and_nowhere_else(sentences):
 
 def test_blocks_end_a_chunk_and_wrapping_does_not():
     text = "# Plan\nHard\r\nwrapped\n\nSteps:\n1. Mix\n2. Bake\n   well\n- Eat\nDone"
-    assert chunk_texts(text) == [
-        "Plan",
-        "Hard wrapped",
+    assert [each for each in chunk_texts(text) if isinstance(each, str)] == [
+        "Plan.",
+        "Hard wrapped.",
         "Steps:",
-        "one. Mix",
-        "two. Bake well",
-        "Eat",
+        "one. Mix.",
+        "two. Bake well.",
+        "Eat.",
         "Done",
     ]
 
@@ -94,7 +94,7 @@ def test_numbered_sentences_come_once_each_in_order():
 @pytest.mark.parametrize("normalize", [True, False])
 def test_the_language_is_asked_once_for_each_sentence(normalize):
     asked = []
-    chunker = TextChunker(lambda sentence: asked.append(sentence[:8]) or "en", normalize)
+    chunker = TextChunker(lambda sentence, _: asked.append(sentence[:8]) or "en", normalize)
     chunker.feed(f"Pay $5. It goes {'on and ' * 200}on. Bye.[pause:1s] ")
     chunker.finish()
     assert asked == ["Pay $5.", "It goes ", "Bye."]
@@ -116,10 +116,10 @@ def test_nothing_speakable_is_no_chunk(text, normalize):
 
 
 def test_a_chunk_is_released_once_its_end_is_certain():
-    chunker = TextChunker(lambda _: "en", lexicon=LEXICON)
+    chunker = TextChunker(lambda *_: "en", lexicon=LEXICON)
     assert chunker.feed("Hello there. ") == []
     assert chunker.feed("H") == [TextChunk("Hello there.")]
-    assert chunker.feed("i\n\n") == [TextChunk("Hi")]
+    assert chunker.feed("i\n\n") == [TextChunk("Hi.")]
 
 
 @pytest.mark.parametrize("repeats", [10, 100])

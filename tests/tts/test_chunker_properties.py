@@ -40,7 +40,7 @@ def pieces(text, sizes):
 
 
 def read(parts, language="en", flush=False, **options):
-    chunker, items = TextChunker(lambda _: language, **options), []
+    chunker, items = TextChunker(lambda *_: language, **options), []
     for part in parts:
         items += chunker.feed(part)
         items += chunker.flush_partial(mid_clause=True) if flush else []
@@ -71,7 +71,7 @@ def test_no_letter_is_lost_or_repeated_even_with_partial_flushes(text, sizes, fl
 @given(texts, sizes, languages)
 def test_little_is_buffered_and_no_chunk_is_too_long(text, sizes, language):
     """Each chunk is decided from the buffer, so this also bounds the work for each."""
-    chunker, widest = TextChunker(lambda _: language), splitting.LATER_CHUNK.width
+    chunker, widest = TextChunker(lambda *_: language), splitting.LATER_CHUNK.width
     for part in pieces(text, sizes):
         chunks = [item for item in chunker.feed(part) if isinstance(item, TextChunk)]
         assert chunker.buffered_width <= widest + splitting.LOOKAHEAD

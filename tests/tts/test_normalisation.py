@@ -102,7 +102,7 @@ CHINESE = {
 
 
 def spoken(text, language, **options):
-    chunker = TextChunker(lambda _: language, **options)
+    chunker = TextChunker(lambda *_: language, **options)
     return " ".join(chunk.text for chunk in chunker.feed(text) + chunker.finish())
 
 

@@ -219,7 +219,9 @@ async def _run_frontend(
 ) -> AsyncIterator[TextChunk | Pause]:
     """Chunk the text lazily, so that a long text starts as soon as a short one."""
     selection, pacer = request.selection, Pacer(request.speed)
-    chunker = TextChunker(selection.language_of, request.normalize, request.lexicon)
+    chunker = TextChunker(
+        lambda start, _: selection.language_of(start), request.normalize, request.lexicon
+    )
     step = _PACED_STEP_CHARACTERS if request.paced else _STEP_CHARACTERS
 
     async def items() -> AsyncIterator[Sequence[TextChunk | Pause]]:

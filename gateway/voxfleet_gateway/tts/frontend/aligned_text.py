@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import regex
 
@@ -33,14 +34,37 @@ def as_written(match: Match) -> str:
     return match[0]
 
 
+@dataclass(frozen=True)
+class Annotation:
+    """How the markup says to read some characters, which nothing else may rewrite or split."""
+
+    kind: Literal["say-as", "sub", "phoneme", "sound"]
+    length: int
+    value: str = ""
+    """SSML's `interpret-as`, `alias` or `ph`."""
+    format: str = ""
+
+
+class Origin(NamedTuple):
+    """Where a character comes from in the input, which also has markup."""
+
+    offset: int
+    source: str
+    """The character itself, or its entity. Empty if the markup only implies it."""
+    annotation: Annotation | None = None
+    """One that starts here."""
+
+
 @dataclass
 class AlignedText:
-    """Three views of a text, each with one item for every written character."""
+    """Views of a text, each with one item for every written character."""
 
     written: str = ""
     masked: str = ""
     """What rules match against. Replaced spans are masked, so none is rewritten twice or split."""
     spoken: list[str] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
+    """Filled in by the chunker."""
 
     @classmethod
     def of(cls, written: str) -> "AlignedText":
@@ -50,11 +74,16 @@ class AlignedText:
         return len(self.written)
 
     def __getitem__(self, span: slice) -> "AlignedText":
-        return AlignedText(self.written[span], self.masked[span], self.spoken[span])
+        return AlignedText(
+            self.written[span], self.masked[span], self.spoken[span], self.origins[span]
+        )
 
     def __add__(self, other: "AlignedText") -> "AlignedText":
         return AlignedText(
-            self.written + other.written, self.masked + other.masked, self.spoken + other.spoken
+            self.written + other.written,
+            self.masked + other.masked,
+            self.spoken + other.spoken,
+            self.origins + other.origins,
         )
 
     @property
@@ -68,6 +97,11 @@ class AlignedText:
         mask = (SPAN_START if words else _DELETED_SPAN_START) + SPAN_REST * rest
         self.masked = self.masked[:start] + mask + self.masked[end:]
         self.spoken[start:end] = [words and SPAN_START + words + SPAN_START, *[""] * rest]
+
+    def restore(self, start: int, end: int) -> None:
+        """Undo a substitution."""
+        self.masked = self.masked[:start] + self.written[start:end] + self.masked[end:]
+        self.spoken[start:end] = self.written[start:end]
 
     def rewrite(self, rules: Iterable[Rule]) -> None:
         """Where rules overlap, the earlier one wins."""

@@ -5,20 +5,31 @@ do not depend on how the text arrives, and no pattern ever searches more than a 
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
 import regex
 
+from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.tts.frontend import splitting
-from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
+from voxfleet_gateway.tts.frontend.aligned_text import AlignedText, Origin
+from voxfleet_gateway.tts.frontend.chunks import (
+    TextChunk,
+    WrittenWord,
+    build_chunks,
+    without_model_tags,
+)
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
+from voxfleet_gateway.tts.frontend.markup.events import Boundary, Event, ModelTag, Style, Text
+from voxfleet_gateway.tts.frontend.markup.parser import MarkupParser
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
-from voxfleet_shared.speech import Pronunciation
+from voxfleet_gateway.tts.frontend.pauses import Pause, PauseMerger
+
+__all__ = ["Pacer", "TextChunk", "TextChunker", "WrittenWord", "without_model_tags"]
 
 _ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
+_LINE_END = regex.compile(r"(?<=[\w)])[^\S\n]*\n")
 _BLOCK_CHARACTERS = 512
 """Text is buffered this much at a time, because the buffer is copied after every chunk."""
 _WIDTH_PER_SECOND = 17
@@ -29,119 +40,150 @@ _CLAUSE_TIMEOUT_S = 0.25
 """A fast LLM reaches the end of a clause within this time, and that is a better place to split."""
 
 
-@dataclass(frozen=True)
-class WrittenWord:
-    """A word of the input, or several that are read as one, such as "5 °C"."""
-
-    text: str
-    offset: int
-    """Where it starts in the text as written."""
-    start: int
-    end: int
-    """Its reading is `text[start:end]` of its chunk."""
-
-
-@dataclass(frozen=True)
-class TextChunk:
-    text: str
-    """The normalised text to synthesise."""
-    end: int = field(default=0, compare=False)
-    """Where the chunk ends in the text as written."""
-    words: tuple[WrittenWord, ...] = field(default=(), compare=False)
-    voice: str = ""
-    """The voice that the markup names, in place of the request's."""
-    rate: float = 1
-    """The markup's factor on the request's speed."""
-    pronunciations: tuple[Pronunciation, ...] = ()
-
-
 class TextChunker:
-    """Applies pause tags, the lexicon and text normalisation, and splits the result.
+    """Applies the markup, the lexicon and text normalisation, and splits the result.
 
-    `language` is called once per sentence with its beginning, as written, and returns a language
-    code, or "" if unknown. An invalid pause tag is read as text.
+    `language` is called once per sentence with its beginning, as written, and the voice that the
+    markup names. It returns a language code, or "" if unknown. Invalid markup is never an error
+    here. `is_reply` says that an LLM wrote the text, and `short_start` that someone is waiting.
     """
 
     def __init__(
         self,
-        language: Callable[[str], str],
+        language: Callable[[str, str], str],
         normalize: bool = True,
         lexicon: Mapping[str, str] = MappingProxyType({}),
+        *,
+        is_reply: bool = False,
+        short_start: bool = True,
     ) -> None:
         self._language_of = language
         self._language: str | None = None  # Of the current sentence.
         self._normalize = normalize
-        self._pauses = PauseParser(strict=False)
+        self._markup = MarkupParser(normalize, is_reply=is_reply)
+        self._style = Style()
+        self._model_tags: deque[ModelTag] = deque()
+        self._pauses = PauseMerger()
         self._lexicon = Lexicon(lexicon)
+        self._origins: list[Origin] = []  # Of the text that the lexicon holds back.
         self._buffer = AlignedText()
-        self._limit = splitting.FIRST_CHUNK
-        self._offset = 0
+        self._limit = splitting.FIRST_CHUNK if short_start else splitting.LATER_CHUNK
 
     @property
     def buffered_width(self) -> int:
         return splitting.width_of(self._buffer.written)
 
+    @property
+    def notices(self) -> list[Notice]:
+        return self._markup.notices
+
     def feed(self, text: str) -> list[TextChunk | Pause]:
-        text = _ODD_SPACE.sub(" ", text)
-        starts = range(0, len(text), _BLOCK_CHARACTERS)
-        blocks = (text[at : at + _BLOCK_CHARACTERS] for at in starts)
-        return [item for block in blocks for item in self._items(block, closing=False)]
+        return list(self._items(self._markup.feed(text, closing=False)))
 
     def finish(self) -> list[TextChunk | Pause]:
-        return [*self._items("", closing=True), *self._chunks("", closing=True)]
+        return [*self._items(self._markup.feed("", closing=True)), *self._flush()]
 
-    def flush_partial(self, mid_clause: bool) -> list[TextChunk]:
+    def flush_partial(self, mid_clause: bool) -> list[TextChunk | Pause]:
         """Emit the start of the unfinished sentence, if it has a safe place to split."""
         if not (end := splitting.early_split(self._buffer, mid_clause)):
             return []
-        opening, self._buffer = self._buffer[:end], self._buffer[end:]
-        self._normalise(opening)
-        return list(self._emit(opening))
+        return list(self._emit(self._normalised(end)))
 
-    def _items(self, text: str, closing: bool) -> Iterator[TextChunk | Pause]:
-        for piece in self._pauses.feed(text, closing):
-            if isinstance(piece, Pause):
-                yield from self._chunks("", closing=True)
-                self._offset += piece.characters
-                yield piece
-            else:
-                yield from self._chunks(piece, closing=False)
+    def _items(self, events: Iterable[Event]) -> Iterator[TextChunk | Pause]:
+        for event in events:
+            match event:
+                case Text():
+                    yield from self._add_text(event)
+                case ModelTag():
+                    self._model_tags.append(event)
+                case Style():
+                    yield from self._flush()
+                    self._style = event
+                case Boundary():
+                    yield from self._flush(event.mark)
+                    self._pauses.add_boundary(event.seconds)
+                case Pause():
+                    yield from self._flush()
+                    self._pauses.add_explicit()
+                    yield event
 
-    def _chunks(self, text: str, closing: bool) -> Iterator[TextChunk]:
-        self._buffer += self._lexicon.feed(text, closing)
-        while spans := self._take_spans(closing):
+    def _add_text(self, text: Text) -> Iterator[TextChunk | Pause]:
+        written, origins = _ODD_SPACE.sub(" ", text.text), text.origins()
+        if text.annotation:
+            self._apply_lexicon("", closing=True)
+            annotated = AlignedText(written, written, list(written), origins)
+            annotated.substitute(0, len(written), written)
+            self._buffer += annotated
+            yield from self._chunks(closing=False)
+            return
+        for at in range(0, len(written), _BLOCK_CHARACTERS):
+            self._origins += origins[at : at + _BLOCK_CHARACTERS]
+            self._apply_lexicon(written[at : at + _BLOCK_CHARACTERS], closing=False)
+            yield from self._chunks(closing=False)
+
+    def _apply_lexicon(self, text: str, closing: bool) -> None:
+        ready = self._lexicon.feed(text, closing)
+        ready.origins, self._origins = self._origins[: len(ready)], self._origins[len(ready) :]
+        self._buffer += ready
+
+    def _flush(self, mark: str = "") -> Iterator[TextChunk | Pause]:
+        """Emit all that is buffered, ending with `mark` if it has no final mark of its own."""
+        self._apply_lexicon("", closing=True)
+        yield from self._chunks(closing=True, mark=mark)
+
+    def _chunks(self, closing: bool, mark: str = "") -> Iterator[TextChunk | Pause]:
+        """Emit whole sentences, and as much of a long one as the window decides."""
+        while self._buffer:
+            width = self._limit.width + splitting.LOOKAHEAD
+            window = splitting.count_fitting(self._buffer.written, width)
+            end = splitting.sentence_end(self._buffer.masked[:window])
+            # With no final mark, as after the heading of a plain text.
+            ends_line = bool(end and self._normalize and _LINE_END.match(self._buffer.written, end))
+            if end is None and window == len(self._buffer):
+                if not closing:
+                    return
+                end = window
+            sentence = self._normalised(end or window)
+            spans = list(splitting.split_sentence(sentence, self._limit, whole=end is not None))
             for span in spans:
-                yield from self._emit(span)
+                if ends_line and span is spans[-1]:
+                    yield from self._emit(span, Boundary.ITEM.mark)
+                    self._pauses.add_boundary(Boundary.ITEM.seconds)
+                else:
+                    is_last = closing and not self._buffer.written[len(span) :].strip()
+                    yield from self._emit(span, mark if is_last else "")
+            if end is not None:
+                self._language = None
+        self._language = None if closing else self._language
 
-    def _take_spans(self, closing: bool) -> list[AlignedText]:
-        """Remove the first sentence's chunks from the buffer, or as many as the window decides."""
-        width = self._limit.width + splitting.LOOKAHEAD
-        window = splitting.count_fitting(self._buffer.written, width)
-        end = splitting.sentence_end(self._buffer.masked[:window])
-        if end is None and window == len(self._buffer):
-            if not closing:
-                return []
-            end = window
-        sentence = self._buffer[: end or window]
-        self._normalise(sentence)
-        if end is not None:
-            self._language = None
-        spans = list(splitting.split_sentence(sentence, self._limit, whole=end is not None))
-        self._buffer = self._buffer[sum(map(len, spans)) :]
-        return spans
-
-    def _normalise(self, sentence: AlignedText) -> None:
-        if self._language is None and sentence.written.strip():
-            self._language = self._language_of(sentence.written.strip())
+    def _normalised(self, end: int) -> AlignedText:
+        """A normalised copy of the start of the buffer."""
+        if self._language is None and (start := self._buffer.written[:end].strip()):
+            self._language = self._language_of(start, self._style.voice)
+        sentence = self._buffer[:end]
         if self._normalize:
             normalise(sentence, self._language or "")
+        return sentence
 
-    def _emit(self, span: AlignedText) -> Iterator[TextChunk]:
-        self._offset += len(span)
-        for part in splitting.wrap(span.text, self._limit):
-            if any(character.isalnum() for character in part):
-                yield TextChunk(part, self._offset)
-                self._limit = splitting.LATER_CHUNK
+    def _emit(self, span: AlignedText, mark: str = "") -> Iterator[TextChunk | Pause]:
+        """Turn the normalised start of the buffer into chunks, and remove it."""
+        self._buffer = self._buffer[len(span) :]
+        tags = self._take_model_tags(span)
+        for chunk in build_chunks(span, self._limit, self._style, tags, mark):
+            yield from self._pauses.before_speech()
+            yield chunk
+            self._limit = splitting.LATER_CHUNK
+
+    def _take_model_tags(self, span: AlignedText) -> list[ModelTag]:
+        """Those inside the span, and end tags that directly follow it."""
+        following = self._buffer.origins[0].offset if self._buffer else float("inf")
+        tags = []
+        while self._model_tags:
+            tag = self._model_tags[0]
+            if tag.offset >= (following if tag.is_end else span.origins[-1].offset):
+                break
+            tags.append(self._model_tags.popleft())
+        return tags
 
 
 class Pacer:
@@ -162,7 +204,7 @@ class Pacer:
         self._plays_until = max(self._plays_until, self._clock()) + seconds
         self._waiting_since = None
 
-    def flush_due(self, chunker: TextChunker) -> list[TextChunk]:
+    def flush_due(self, chunker: TextChunker) -> list[TextChunk | Pause]:
         """Emit whatever of the unfinished sentence can wait no longer."""
         now, width = self._clock(), chunker.buffered_width
         self._waiting_since = self._waiting_since or now

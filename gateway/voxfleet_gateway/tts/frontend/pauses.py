@@ -1,7 +1,7 @@
 """Pause tags, such as `[pause:1.5s]` and `[pause:500ms]`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import regex
 
@@ -18,8 +18,29 @@ _DURATION = regex.compile(r"(?ai)\[pause: *(\d*\.?\d+) *(m?s) *\]")
 @dataclass(frozen=True)
 class Pause:
     seconds: float
-    characters: int = field(default=0, compare=False)
-    """The length of its tag."""
+    is_structural: bool = False
+    """It comes from the layout and scales with speed. One that the text asks for does not."""
+
+
+class PauseMerger:
+    """Makes one pause of the boundaries between two stretches of speech: the longest.
+
+    There is none before the first speech, after the last, or beside an explicit pause.
+    """
+
+    def __init__(self) -> None:
+        self._seconds: float | None = None  # None where no boundary counts.
+
+    def add_boundary(self, seconds: float) -> None:
+        if self._seconds is not None:
+            self._seconds = max(self._seconds, seconds)
+
+    def add_explicit(self) -> None:
+        self._seconds = None
+
+    def before_speech(self) -> list[Pause]:
+        seconds, self._seconds = self._seconds, 0
+        return [Pause(seconds, is_structural=True)] if seconds else []
 
 
 class PauseParser:
@@ -62,4 +83,4 @@ def _parse_tag(tag: str) -> Pause:
         raise InvalidRequestError(
             f"{tag!r} is too long: a pause can last up to {_MAX_PAUSE_S} s.", param="input"
         )
-    return Pause(seconds, len(tag))
+    return Pause(seconds)
