@@ -4,12 +4,13 @@ import asyncio
 import base64
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Annotated, Any, BinaryIO, NoReturn, TypeVar
 from urllib.parse import quote
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
@@ -19,6 +20,7 @@ from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.encoding import FileEncoder
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.schemas.errors import error_body, to_voxfleet_error
+from voxfleet_gateway.schemas.notices import Notice, warnings_field
 from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.concurrency import race
 from voxfleet_shared.config import MB
@@ -118,6 +120,12 @@ def transcript_response(transcript: Transcript, options: FormatOptions) -> Respo
     if model := transcript.model:
         response.headers[MODEL_HEADER] = quote(model)  # A name may have letters of any script.
     return with_warnings(response, (notice.code for notice in transcript.notices))
+
+
+def json_response(body: Mapping[str, object], notices: Sequence[Notice]) -> Response:
+    """The warnings go in the header and in the body."""
+    response = Response(to_json({**body, **warnings_field(notices)}), media_type="application/json")
+    return with_warnings(response, (notice.code for notice in notices))
 
 
 def with_warnings(response: Response, codes: Iterable[str]) -> Response:

@@ -19,17 +19,27 @@ class _FormatSpec:
     codec: str
     codec_options: dict[str, str] = field(default_factory=dict)
     stream_options: dict[str, str] = field(default_factory=dict)
+    stream_delay: int = 0
+    file_delay: int = 0
+    """Samples of encoder delay that a decoder plays, because no header tells it to skip them."""
 
 
 _FORMATS = {
     AudioFormat.MP3: _FormatSpec(
-        "audio/mpeg", "mp3", "libmp3lame", {"b": "64k"}, {"id3v2_version": "0"}
+        "audio/mpeg", "mp3", "libmp3lame", {"b": "64k"}, {"id3v2_version": "0"}, stream_delay=1105
     ),
     # A page for every packet: Ogg would otherwise gather a second of them.
     AudioFormat.OPUS: _FormatSpec(
         "audio/ogg", "ogg", "libopus", {"b": "48k"}, {"page_duration": "1"}
     ),
-    AudioFormat.AAC: _FormatSpec("audio/aac", "adts", "aac", {"b": "64k", "aac_coder": "fast"}),
+    AudioFormat.AAC: _FormatSpec(
+        "audio/aac",
+        "adts",
+        "aac",
+        {"b": "64k", "aac_coder": "fast"},
+        stream_delay=1024,
+        file_delay=1024,
+    ),
     AudioFormat.FLAC: _FormatSpec(
         "audio/flac", "flac", "flac", {"frame_size": "1152"}, {"metadata_header_padding": "0"}
     ),
@@ -46,6 +56,12 @@ def bytes_per_second(format: AudioFormat) -> int:
     """For FLAC, an upper bound."""
     bitrate = _FORMATS[format].codec_options.get("b")
     return int(bitrate.removesuffix("k")) * 1000 // 8 if bitrate else 2 * OUTPUT_RATE
+
+
+def encoder_delay_s(format: AudioFormat, is_stream: bool) -> float:
+    """How much later a sound comes in the decoded audio than in the samples that were encoded."""
+    spec = _FORMATS[format]
+    return (spec.stream_delay if is_stream else spec.file_delay) / OUTPUT_RATE
 
 
 class _StreamBuffer:

@@ -39,6 +39,10 @@ KEYWORDS_DROPPED = Notice(
 WORDS_ESTIMATED = Notice(
     "words_estimated", "This model does not time words, so they are spread over their segment."
 )
+WORDS_NOT_SENT = Notice(
+    "timestamp_granularities_ignored",
+    "Word timings come only with stream_format 'sse', or from a job.",
+)
 SPEAKERS_UNLINKED = Notice(
     "speakers_unlinked",
     "The recording took more than one window, and a speaker gets a new label in each.",

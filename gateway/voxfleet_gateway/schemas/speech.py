@@ -5,11 +5,21 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import ConfigDict, Field
 from typing_extensions import TypedDict
 
-from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS, Fields, Name, Seed, VoiceName
+from voxfleet_gateway.schemas.fields import (
+    MAX_SPEECH_CHARS,
+    Fields,
+    Name,
+    Seed,
+    VoiceName,
+    max_items,
+)
 from voxfleet_gateway.schemas.notices import WithWarnings
 from voxfleet_shared.config import Lexicon
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.formats import AudioFormat
+from voxfleet_shared.validation import ONE_AS_LIST
+
+Granularities = Annotated[list[Literal["word"]], max_items(8), ONE_AS_LIST]
 
 
 class SpeechFields(Fields):
@@ -29,6 +39,7 @@ class SpeechFields(Fields):
     language: Annotated[str, Field(max_length=35)] = ""
     normalize: bool = True
     lexicon: Annotated[Lexicon, Field(max_length=1000)] = {}
+    timestamp_granularities: Granularities = []
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
@@ -36,6 +47,33 @@ class SpeechFields(Fields):
         if parsed.stream_format == "sse" and not parsed.stream:
             raise InvalidRequestError("stream_format 'sse' needs a stream.", param="stream")
         return parsed
+
+
+class SpokenText(WithWarnings):
+    text: str
+
+
+class SpeechWord(TypedDict):
+    word: str
+    start: float
+    end: float
+
+
+class WordList(TypedDict):
+    """`offsets` has each word's position in the input, in code points."""
+
+    words: list[SpeechWord]
+    offsets: list[int]
+
+
+class SpeechTimings(WordList, WithWarnings):
+    """A speech job's words."""
+
+    duration: float
+
+
+class SpeechWords(WordList):
+    type: Literal["speech.audio.words"]
 
 
 class SpeechDelta(TypedDict):
@@ -54,7 +92,7 @@ class SpeechDone(WithWarnings):
     usage: SpeechUsage
 
 
-SpeechEvent = SpeechDelta | SpeechDone
+SpeechEvent = SpeechWords | SpeechDelta | SpeechDone
 
 
 class SpeechModelId(TypedDict):

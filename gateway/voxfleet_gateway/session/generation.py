@@ -23,7 +23,7 @@ from voxfleet_gateway.session.history import count_characters
 from voxfleet_gateway.session.items import FunctionCallItem, FunctionOutputItem, Item, TextPart
 from voxfleet_gateway.tts.frontend.chunker import TextChunk
 from voxfleet_gateway.tts.pipeline import SpeechRequest, speak_with_chunks
-from voxfleet_gateway.tts.voices.selection import VoiceSelection
+from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.chat import AudioPlaceholder, ChatTask, ToolCall, Turn, merge_text_parts
 from voxfleet_shared.errors import TooLongError, VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability, Finish, Priority, Role
@@ -53,21 +53,21 @@ class ResponseGenerator:
     tool_calls: list[ToolCall] = field(default_factory=list)
     finish: Finish | None = None
     output_tokens: int = 0
-    voices: VoiceSelection | None = None
+    speech: SpeechRequest | None = None
     stage_times: dict[str, float] = field(default_factory=dict)
     """When each stage was first reached, on the monotonic clock."""
 
-    async def stream(self) -> AsyncGenerator[str | Samples]:
-        """In a spoken response, each text chunk comes just ahead of its audio."""
+    async def stream(self) -> AsyncGenerator[str | ChunkWords | Samples]:
+        """In a spoken response, each text chunk comes just ahead of its words and audio."""
         async with contextlib.aclosing(self._generate_text()) as texts:
             if not self.config.speaks:
                 async for text in texts:
                     yield text
                 return
             request = await self.config.speech_request(self.backend)
-            self.voices = request.selection
             if isinstance(self.source, ReadAloud):
                 request = replace(request, instructions=self.source.style)
+            self.speech = request
             async with contextlib.aclosing(self._speak(request, texts)) as outputs:
                 async for output in outputs:
                     yield output
@@ -77,7 +77,7 @@ class ResponseGenerator:
 
     async def _speak(
         self, request: SpeechRequest, texts: AsyncIterator[str]
-    ) -> AsyncGenerator[str | Samples]:
+    ) -> AsyncGenerator[str | ChunkWords | Samples]:
         full_text, yielded = "", 0
 
         async def record() -> AsyncIterator[str]:

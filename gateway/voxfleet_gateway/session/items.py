@@ -4,6 +4,7 @@ Parts change as audio is transcribed, spoken or truncated, so events carry a `sn
 """
 
 import asyncio
+import bisect
 import copy
 import itertools
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from voxfleet_gateway.asr.transcript import Transcript, join_transcripts
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.chat.pipeline import NO_SPEECH
+from voxfleet_gateway.tts.words import TimedWord
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.text import split_words
@@ -47,6 +49,7 @@ class AssistantSpeech(TextPart):
     is_audio: bool = True
     seconds: float = 0
     was_cut: bool = False
+    words: list[TimedWord] = field(default_factory=list)
     _full_text: str = ""
     _chunk_starts: list[tuple[float, int]] = field(default_factory=list)
     """Where each text chunk starts, in seconds and in characters."""
@@ -66,11 +69,22 @@ class AssistantSpeech(TextPart):
     def cut_at(self, seconds: float) -> None:
         """The full text is kept, so that a client's figure can correct the server's estimate."""
         self.was_cut = True
-        text = self._full_text
-        times, offsets = zip(*self._chunk_starts, (self.seconds, len(text)), strict=True)
-        reached = np.interp(seconds, times, offsets) if seconds else 0
-        word_ends = itertools.accumulate(map(len, split_words(text)))
-        self.text = text[: max((end for end in word_ends if end <= reached), default=0)]
+        self.text = self._full_text[: self._characters_played(seconds)].rstrip()
+
+    def _characters_played(self, seconds: float) -> int:
+        """Up to the end of the last word that was played whole."""
+        begun = bisect.bisect_right(self._chunk_starts, (seconds, math.inf))
+        if not (seconds and begun):
+            return 0
+        edges = [*self._chunk_starts, (self.seconds, len(self._full_text))]
+        (start_s, start), (end_s, end) = edges[begun - 1 : begun + 1]
+        if words := [word for word in self.words if start <= word.offset < end]:
+            ends = [word.offset + len(word.word) for word in words if word.end <= seconds]
+            return end if len(ends) == len(words) else max(ends, default=start)
+        # A model that cannot time words has no estimates either until the chunk's audio is over.
+        reached = np.interp(seconds, (start_s, end_s), (start, end))
+        word_ends = itertools.accumulate(map(len, split_words(self._full_text)))
+        return max((each for each in word_ends if each <= reached), default=0)
 
 
 class InputSegment:

@@ -27,6 +27,7 @@ from voxfleet_gateway.session.items import (
     new_id,
     snapshot,
 )
+from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.errors import VoxfleetError
 
 _MAX_CHAT_RESPONSES = 16
@@ -93,6 +94,9 @@ class LiveResponse:
                         self._open_message()
                     if isinstance(output, str):
                         self._add_text(output)
+                    elif isinstance(output, ChunkWords):
+                        assert isinstance(self._part, AssistantSpeech)
+                        self._part.words += output.words
                     else:
                         await self._add_audio(output)
         except Exception as error:
@@ -174,7 +178,7 @@ class LiveResponse:
             prompt_audio_tokens=finish.audio_tokens if finish else 0,
             output_tokens=generator.output_tokens,
             latency_s=latency_s,
-            notices=generator.voices.notices if generator.voices else (),
+            notices=generator.speech.notices if generator.speech else (),
         )
         self._events.put(done)
         if reason in ("barge_in", "cancelled"):

@@ -1,4 +1,4 @@
-"""POST /v1/audio/speech."""
+"""POST /v1/audio/speech and /v1/audio/speech/normalize."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from voxfleet_gateway.api.bodies import read_json
 from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
 from voxfleet_gateway.api.openapi import AUDIO_TYPES, JOB_ACCEPTED, json_body, response
 from voxfleet_gateway.api.responses import Resources
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder, media_type
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder, encoder_delay_s, media_type
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
@@ -22,10 +22,17 @@ from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.speech import estimate_disk_bytes
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.notices import warnings_field
-from voxfleet_gateway.schemas.speech import SpeechEvent, SpeechFields, SpeechUsage
+from voxfleet_gateway.schemas.speech import (
+    SpeechDelta,
+    SpeechEvent,
+    SpeechFields,
+    SpeechUsage,
+    SpokenText,
+)
 from voxfleet_gateway.tts import pipeline
-from voxfleet_gateway.tts.voices.directory import VoiceDirectory
-from voxfleet_gateway.tts.voices.selection import VoiceSelection
+from voxfleet_gateway.tts.frontend.chunker import TextChunk
+from voxfleet_gateway.tts.replies import delayed, speech_notices, word_list
+from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.config import MB
 from voxfleet_shared.formats import AudioFormat
 
@@ -55,27 +62,40 @@ async def create_speech(request: Request, resources: Resources) -> Response:
         yield fields.input
 
     async def respond() -> Response:
-        speech = await _build_request(backend, fields)
-        selection, audio = speech.selection, pipeline.speak(backend, speech, text())
-        await resources.enter_async_context(contextlib.aclosing(audio))
-        blocks, format = _MeasuredAudio(audio), fields.response_format
-        if fields.stream_format == "sse":
-            reply = await responses.event_stream(_events(blocks, fields, selection), abort=True)
+        prepared = await pipeline.prepare_speech(backend, fields)
+        steps = pipeline.speak_with_chunks(backend, prepared, text())
+        await resources.enter_async_context(contextlib.aclosing(steps))
+        speech, format = _MeasuredSpeech(steps), fields.response_format
+        if is_sse := fields.stream_format == "sse":
+            reply = await responses.event_stream(_events(speech, fields, prepared), abort=True)
         elif fields.stream:
-            reply = await responses.byte_stream(_encode(blocks, format), media_type(format))
+            reply = await responses.byte_stream(_encode(speech, format), media_type(format))
         else:
-            reply = await _file_response(backend, blocks, format, resources)
-        codes = [f"{name}_ignored" for name in pipeline.ignored_fields(fields, selection)]
-        return responses.with_warnings(reply, codes + [each.code for each in selection.notices])
+            reply = await _file_response(backend, speech, format, resources)
+        notices = speech_notices(fields, prepared, has_words=is_sse)
+        return responses.with_warnings(reply, (each.code for each in notices))
 
     return await responses.while_connected(request, respond())
 
 
-async def _build_request(backend: Backend, fields: SpeechFields) -> pipeline.SpeechRequest:
-    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
-    # Validation searches the whole text for each entry of the lexicon.
-    size, lexicon = len(fields.input) * (1 + len(fields.lexicon) // 100), backend.settings.lexicon
-    return await offload(size, lambda: pipeline.speech_request(fields, selection, lexicon))
+@router.post(
+    "/speech/normalize",
+    summary="Show a text as it would be spoken",
+    openapi_extra=json_body(SpeechFields),
+    response_model=SpokenText,
+    responses={200: response("The spoken text", warns=True)},
+)
+async def normalize_speech(request: Request) -> Response:
+    fields = await read_json(request, pipeline.parse_speech)
+
+    async def respond() -> Response:
+        prepared = await pipeline.prepare_speech(request.state.backend, fields)
+        text = await pipeline.spoken_text(prepared, fields.input)
+        has_words = fields.background or fields.stream_format == "sse"
+        notices = speech_notices(fields, prepared, has_words)
+        return responses.json_response({"text": text}, notices)
+
+    return await responses.while_connected(request, respond())
 
 
 async def _submit_job(request: Request, fields: SpeechFields) -> Response:
@@ -86,7 +106,7 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
         raise cannot_stream("stream")
 
     async def accept() -> list[ServedModel]:
-        return [voice.model for voice in (await _build_request(backend, fields)).selection.voices]
+        return (await pipeline.prepare_speech(backend, fields)).models
 
     name = " ".join(fields.input.split())[:_JOB_NAME_CHARS]
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
@@ -98,45 +118,61 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
     return await submit(request, submission, accept)
 
 
-class _MeasuredAudio:
-    """Passes audio on and adds up its duration. No audio at all is an error."""
+class _MeasuredSpeech:
+    """Passes words and audio on, and adds up the duration. No audio at all is an error."""
 
-    def __init__(self, blocks: AsyncIterator[Samples]) -> None:
+    def __init__(self, steps: AsyncIterator[TextChunk | ChunkWords | Samples]) -> None:
         self.seconds = 0.0
-        self._blocks = blocks
+        self._steps = steps
 
-    async def __aiter__(self) -> AsyncIterator[Samples]:
-        async for block in self._blocks:
-            self.seconds += len(block) / OUTPUT_RATE
-            yield block
+    async def __aiter__(self) -> AsyncIterator[ChunkWords | Samples]:
+        async for step in self._steps:
+            if not isinstance(step, TextChunk):
+                self.seconds += 0 if isinstance(step, ChunkWords) else len(step) / OUTPUT_RATE
+                yield step
         if not self.seconds:
             raise pipeline.empty_input_error()
 
+    def blocks(self) -> AsyncIterator[Samples]:
+        return (step async for step in self if not isinstance(step, ChunkWords))
 
-async def _encode(blocks: _MeasuredAudio, format: AudioFormat) -> AsyncIterator[bytes]:
+
+async def _encode(speech: _MeasuredSpeech, format: AudioFormat) -> AsyncIterator[bytes]:
     encoder = StreamEncoder(format)
-    async for block in blocks:
+    async for block in speech.blocks():
         yield await asyncio.to_thread(encoder.feed, block)
     yield encoder.finish()
 
 
 async def _events(
-    blocks: _MeasuredAudio, fields: SpeechFields, selection: VoiceSelection
+    speech: _MeasuredSpeech, fields: SpeechFields, request: pipeline.SpeechRequest
 ) -> AsyncIterator[SpeechEvent]:
-    async for data in _encode(blocks, fields.response_format):
-        for part in responses.base64_parts(data):
-            yield {"type": "speech.audio.delta", "audio": part}
-    read, spoken = len(fields.input), round(blocks.seconds * _TOKENS_PER_SECOND)
+    encoder = StreamEncoder(fields.response_format)
+    delay_s = encoder_delay_s(fields.response_format, is_stream=True)
+    async for step in speech:
+        if not isinstance(step, ChunkWords):
+            for delta in _deltas(await asyncio.to_thread(encoder.feed, step)):
+                yield delta
+        elif fields.timestamp_granularities and step.words:
+            yield {"type": "speech.audio.words", **word_list(delayed(step.words, delay_s))}
+    for delta in _deltas(encoder.finish()):
+        yield delta
+    read, spoken = len(fields.input), round(speech.seconds * _TOKENS_PER_SECOND)
     usage = SpeechUsage(input_tokens=read, output_tokens=spoken, total_tokens=read + spoken)
-    yield {"type": "speech.audio.done", "usage": usage, **warnings_field(selection.notices)}
+    notices = speech_notices(fields, request, has_words=True)
+    yield {"type": "speech.audio.done", "usage": usage, **warnings_field(notices)}
+
+
+def _deltas(audio: bytes) -> list[SpeechDelta]:
+    return [{"type": "speech.audio.delta", "audio": part} for part in responses.base64_parts(audio)]
 
 
 async def _file_response(
-    backend: Backend, blocks: _MeasuredAudio, format: AudioFormat, resources: Resources
+    backend: Backend, speech: _MeasuredSpeech, format: AudioFormat, resources: Resources
 ) -> Response:
     file = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     writer = responses.TempAudioWriter(format, file, backend.volume)
-    async for block in blocks:
+    async for block in speech.blocks():
         await writer.write(block)
     writer.close()
     headers = {"content-length": str(file.seek(0, os.SEEK_END))}
