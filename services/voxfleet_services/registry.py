@@ -19,6 +19,7 @@ _CLASSES = (
     "text:TextLlm",
     "cosyvoice2:CosyVoice2",
     "piper:Piper",
+    "kokoro:Kokoro",
     "speaker:SpeakerEmbedding",
 )
 

@@ -18,6 +18,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -70,14 +71,38 @@ def download(source: str, patterns: Sequence[str]) -> Path:
 def download_size(source: str, choices: Sequence[Sequence[str]]) -> tuple[int, int]:
     """The bytes of the largest choice of files, and how many of them are not yet cached."""
     repository, revision = _split(source)
-    with _translating_errors(source, f"{source} is not a folder, and the hub refused it"):
-        huggingface_hub.model_info(repository, revision=revision, timeout=30)  # As `download` does.
-        sizes = _file_sizes(source)
+    sizes = list_files(source)
     matches = (_select_files(sizes, patterns) for patterns in choices)
     names = max(matches, key=lambda names: sum(sizes[name] for name in names))
     is_cached = huggingface_hub.try_to_load_from_cache
     absent = [n for n in names if not isinstance(is_cached(repository, n, revision=revision), str)]
     return sum(sizes[name] for name in names), sum(sizes[name] for name in absent)
+
+
+def list_files(source: str, timeout_s: float = 30) -> dict[str, int]:
+    """Ask the hub for each file's size."""
+    repository, revision = _split(source)
+    with _translating_errors(source, f"{source} is not a folder, and the hub refused it"):
+        # As `download` does.
+        huggingface_hub.model_info(repository, revision=revision, timeout=timeout_s)
+        return _file_sizes(source)
+
+
+def is_on_hub(checkpoint: Checkpoint) -> bool:
+    """Whether files that it lacks can be downloaded."""
+    return not (checkpoint.bundle or is_folder_source(checkpoint.source))
+
+
+def fetch_file(checkpoint: Checkpoint, name: str) -> Path:
+    """Verify a file. If the checkpoint is on the hub, download one that is absent or damaged."""
+    path = checkpoint.folder / name
+    if not is_on_hub(checkpoint):
+        checkpoint.require_intact(path)
+        return path
+    if not checkpoint.has(name):
+        add_file(checkpoint.source, checkpoint.folder, name)
+    repair(checkpoint, path)
+    return path
 
 
 def add_file(source: str, snapshot: Path, name: str) -> None:

@@ -1,0 +1,1 @@
+"""What the text-to-audio families share: phonemes, word times and fetching voices."""
