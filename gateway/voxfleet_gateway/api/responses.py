@@ -115,11 +115,14 @@ async def byte_stream(parts: AsyncIterator[bytes], content_type: str) -> Respons
 
 def transcript_response(transcript: Transcript, options: FormatOptions) -> Response:
     body = render(transcript, options)
-    kind = "text/vtt" if options.format is TranscriptFormat.VTT else "text/plain"
-    response = JSONResponse(body) if isinstance(body, dict) else Response(body, media_type=kind)
+    response = JSONResponse(body) if isinstance(body, dict) else text_response(body, options.format)
     if model := transcript.model:
         response.headers[MODEL_HEADER] = quote(model)  # A name may have letters of any script.
     return with_warnings(response, (notice.code for notice in transcript.notices))
+
+
+def text_response(body: str, format: TranscriptFormat) -> Response:
+    return Response(body, media_type="text/vtt" if format is TranscriptFormat.VTT else "text/plain")
 
 
 def json_response(body: Mapping[str, object], notices: Sequence[Notice]) -> Response:

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ _MIN_CUE_S = 1.0
 """A shorter cue stays up this long, unless the next one starts sooner."""
 _SRT_MARKUP = str.maketrans("<>{}", "‹›()")
 """SubRip has tags and no way to escape them, so a name gets the nearest harmless signs."""
+_SRT_SYNTAX = re.compile(r"<(?=[/A-Za-z])|(?<=\S)>|[{}]")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
         f"{_timestamps(cue, '.')}\n{_voice_tag(cue)}{html.escape(cue.text, quote=False)}\n\n"
         for cue in cues(transcript, limits)
     )
+
+
+def without_srt_markup(text: str) -> str:
+    """For text that a user wrote. A sign on its own, as in "dose < 5", is no tag and stays."""
+    return _SRT_SYNTAX.sub(lambda sign: sign[0].translate(_SRT_MARKUP), text)
 
 
 def cues(

@@ -24,7 +24,7 @@ from voxfleet_shared.errors import DamagedJobError
 log = logging.getLogger(__name__)
 
 HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
-RESULT, TRANSCRIPT, SPEECH = "result", "transcript.json", "speech"
+RESULT, TRANSCRIPT, SPEECH, WORDS = "result", "transcript.json", "speech", "words.json"
 WORK, JOURNAL = "work", "answers"
 _OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
 _MAX_UNFINISHED = 0.99

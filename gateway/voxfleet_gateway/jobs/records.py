@@ -82,6 +82,8 @@ class JobOutcome(StoredModel):
     error: JobMessage | None = None
     speech_bytes: int | None = None
     """The size of the audio file."""
+    has_words: bool = False
+    """The speech's word timings are stored too."""
 
 
 class JobProgress(StoredModel):

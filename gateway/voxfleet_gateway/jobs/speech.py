@@ -4,29 +4,39 @@ import asyncio
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
 from pydantic import TypeAdapter
 
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, FileEncoder, bytes_per_second
+from voxfleet_gateway.audio.encoding import (
+    OUTPUT_RATE,
+    FileEncoder,
+    bytes_per_second,
+    encoder_delay_s,
+)
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.jobs.job import SPEECH, Job
+from voxfleet_gateway.backend.embeddings import hash_audio
+from voxfleet_gateway.jobs.job import SPEECH, WORDS, Job
 from voxfleet_gateway.jobs.journal import Journal
-from voxfleet_gateway.jobs.records import JobMessage, JobOutcome, JobStatus
+from voxfleet_gateway.jobs.records import JobMessage, JobOutcome, JobStatus, to_json
 from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.jobs.stored_words import store_words
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts import pipeline
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START
+from voxfleet_gateway.tts.frontend.chunker import TextChunk
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.frontend.splitting import width_of
+from voxfleet_gateway.tts.replies import delayed, speech_notices
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
-from voxfleet_gateway.tts.voices.directory import VoiceDirectory
+from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.errors import DamagedJobError
 from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Priority
@@ -41,7 +51,6 @@ _DIGIT_WIDTH = 7
 _JOURNAL_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM) * 4 / 3
 """The journal has each text chunk's samples in base64, before any change of speed."""
 _AUDIO_CHUNK = TypeAdapter(AudioChunk)
-_FEED_CHARACTERS = 256
 _HEADER_BYTES = {AudioFormat.PCM: 0, AudioFormat.WAV: 44}
 _ROUNDING_S = 0.001
 
@@ -72,37 +81,52 @@ def _spoken_width(text: str) -> int:
 
 async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: Path) -> JobOutcome:
     await asyncio.to_thread(backend.jobs.check_space_to_finish, job)
-    fields = pipeline.parse_speech(await asyncio.to_thread(job.fields))
-    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
-    synthesiser = _JournaledSynthesiser(fields.input, journal)
+    fields = await asyncio.to_thread(lambda: pipeline.parse_speech(job.fields()))
+    synthesiser = _JournaledSynthesiser(journal)
     request = replace(
-        pipeline.speech_request(fields, selection, backend.settings.lexicon),
+        await pipeline.prepare_speech(backend, fields),
         seed=_default_seed(job) if fields.seed is None else fields.seed,
         live=False,
         priority=Priority.BACKGROUND,
         synthesiser=synthesiser.synthesise_chunk,
     )
-    samples = 0
+
+    async def text() -> AsyncIterator[str]:
+        yield fields.input
+
+    samples, chunks = 0, []
+    delay_s = encoder_delay_s(fields.response_format, is_stream=False)
     with (temp / SPEECH).open("wb") as file:
         writer = FileEncoder(fields.response_format, file)
-        blocks = pipeline.speak(backend, request, synthesiser.texts())
-        async with contextlib.aclosing(blocks):
-            async for block in blocks:
-                await asyncio.to_thread(backend.volume.check_free_space)  # The estimate may be low.
-                await asyncio.to_thread(writer.write, block)
-                samples += len(block)
+        steps = pipeline.speak_with_chunks(backend, request, text())
+        async with contextlib.aclosing(steps):
+            async for step in steps:
+                if isinstance(step, TextChunk):
+                    synthesiser.progress = step.end / len(fields.input)
+                elif isinstance(step, ChunkWords):
+                    chunks.append(delayed(step.words, delay_s))
+                else:
+                    # The estimate may be low.
+                    await asyncio.to_thread(backend.volume.check_free_space)
+                    await asyncio.to_thread(writer.write, step)
+                    samples += len(step)
         writer.close()
     if not samples:
         raise pipeline.empty_input_error()
-    ignored = pipeline.ignored_fields(fields, selection)
-    notices = [(f"{name}_ignored", f"'{name}' has no effect.") for name in ignored]
-    notices += [(each.code, each.message) for each in selection.notices]
+
+    def write_words() -> None:
+        words = store_words(fields.input, chunks, fields.normalize, not request.times_words)
+        (temp / WORDS).write_bytes(to_json(words))
+
+    await asyncio.to_thread(write_words)
+    notices = speech_notices(fields, request, has_words=True)
     return JobOutcome(
         status=JobStatus.COMPLETED,
         finished_at=time.time(),
         duration=samples / OUTPUT_RATE,
         speech_bytes=(temp / SPEECH).stat().st_size,
-        warnings=tuple(JobMessage(code=code, message=message) for code, message in notices),
+        has_words=True,
+        warnings=tuple(JobMessage(code=each.code, message=each.message) for each in notices),
     )
 
 
@@ -112,29 +136,28 @@ def _default_seed(job: Job) -> int:
     return int.from_bytes(digest[:7])
 
 
+@dataclass
 class _JournaledSynthesiser:
-    """Journals the audio of each text chunk, and reports progress through the text."""
+    """Journals the audio and word times of each text chunk, and then reports `progress`."""
 
-    def __init__(self, text: str, journal: Journal) -> None:
-        self._text = text
-        self._journal = journal
-        self._fed = self._spoken = 0
+    journal: Journal
+    progress: float = 0
 
-    async def texts(self) -> AsyncIterator[str]:
-        for at in range(0, len(self._text), _FEED_CHARACTERS):
-            self._fed = at + _FEED_CHARACTERS
-            yield self._text[at : self._fed]
-
-    def synthesise_chunk(self, backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
-        def finished() -> float:
-            # A chunk can be longer than its source text, with its numbers spelled out.
-            self._spoken = min(self._spoken + len(chunk.text) + 1, self._fed)
-            return self._spoken / len(self._text)
-
-        key = f"{chunk.voice.model.card.weights} {chunk.voice.name} {chunk.seed} {chunk.text}"
-        return self._journal.cached(
-            key, _AUDIO_CHUNK, lambda: synthesise_chunk(backend, chunk), finished
+    async def synthesise_chunk(
+        self, backend: Backend, chunk: ChunkRequest
+    ) -> AsyncGenerator[AudioChunk]:
+        voice, reference = chunk.voice, chunk.voice.reference
+        # A cloned voice's name may have passed to another recording since the job began.
+        cloned = reference and await hash_audio(reference.transcript, reference.samples)
+        pronunciations = [(each.start, each.end, each.ipa) for each in chunk.pronunciations]
+        speaker = [voice.model.card.weights, voice.name, cloned, chunk.instructions]
+        key = json.dumps([*speaker, chunk.seed, chunk.speed, chunk.text, pronunciations])
+        parts = self.journal.cached(
+            key, _AUDIO_CHUNK, lambda: synthesise_chunk(backend, chunk), lambda: self.progress
         )
+        async with contextlib.aclosing(parts):
+            async for part in parts:
+                yield part
 
 
 def check_speech_file(job: Job, outcome: JobOutcome, format: AudioFormat) -> os.stat_result:

@@ -13,11 +13,12 @@ from typing_extensions import TypedDict
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
-from voxfleet_gateway.jobs.job import TRANSCRIPT, Job
+from voxfleet_gateway.jobs.job import TRANSCRIPT, WORDS, Job
 from voxfleet_gateway.jobs.lease import read_lease
 from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend, position_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
+from voxfleet_gateway.jobs.stored_words import StoredWords
 from voxfleet_shared.errors import ConflictError, DamagedJobError
 
 _Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
@@ -105,6 +106,13 @@ def load_transcript(job: Job) -> Transcript:
     outcome = require_completed(job)
     stored = records.read(job.result / TRANSCRIPT, StoredTranscript)
     return from_stored(stored, job.header.kind, outcome, job.header.model)
+
+
+def load_words(job: Job) -> StoredWords:
+    if not require_completed(job).has_words:
+        message = "An earlier release made this speech, without word timings. Submit it again."
+        raise ConflictError(message, param="response_format", code="job_has_no_words")
+    return records.read(job.result / WORDS, StoredWords)
 
 
 def _with_outcome(

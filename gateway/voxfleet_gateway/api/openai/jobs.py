@@ -22,7 +22,13 @@ from voxfleet_gateway.api.openapi import (
     response,
     transcript_reply,
 )
-from voxfleet_gateway.api.responses import Download, transcript_response, with_warnings
+from voxfleet_gateway.api.responses import (
+    Download,
+    json_response,
+    text_response,
+    transcript_response,
+    with_warnings,
+)
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.audio.encoding import media_type
@@ -36,14 +42,23 @@ from voxfleet_gateway.jobs.store import (
     position_of,
 )
 from voxfleet_gateway.jobs.transcription import FORMS
-from voxfleet_gateway.jobs.views import JobList, JobObject, load_transcript, require_completed, view
+from voxfleet_gateway.jobs.views import (
+    JobList,
+    JobObject,
+    load_transcript,
+    load_words,
+    require_completed,
+    view,
+)
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
-from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED
+from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED, Notice
+from voxfleet_gateway.schemas.speech import Granularities, SpeechTimings
 from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES
+from voxfleet_gateway.tts.replies import word_list
 from voxfleet_shared import errors
 from voxfleet_shared.formats import AudioFormat, TranscriptFormat
 from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
@@ -60,6 +75,7 @@ TRANSCRIPT_OPTIONS = {
     "max_cue_seconds": SUBTITLE_FORMATS,
 }
 """The options that a job keeps for its result, with the formats that each applies to."""
+_WORD_FORMATS = (TranscriptFormat.JSON, TranscriptFormat.VERBOSE_JSON, *SUBTITLE_FORMATS)
 _ResultFormat = TranscriptFormat | AudioFormat
 
 
@@ -87,6 +103,14 @@ class SpeakerNameFields(Fields):
 
 class _SpeechQuery(Fields):
     response_format: AudioFormat | None = None
+
+
+class _WordsQuery(Fields):
+    response_format: TranscriptFormat
+    timestamp_granularities: Granularities = []
+    max_line_width: wire.LineWidth = wire.CueLimits.columns
+    max_line_count: wire.LineCount = wire.CueLimits.lines
+    max_cue_seconds: wire.CueSeconds = wire.CueLimits.seconds
 
 
 class _TranscriptQuery(Fields):
@@ -166,17 +190,20 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     "/{job_id}/result",
     summary="Download a job's result",
     openapi_extra=query_parameters(_TranscriptQuery, response_format=_ResultFormat),
-    response_model=wire.TranscriptReply,
+    response_model=wire.TranscriptReply | SpeechTimings,
     responses={
-        200: transcript_reply("The transcript or the speech", *AUDIO_TYPES),
+        200: transcript_reply("The transcript, the speech or its words", *AUDIO_TYPES),
         206: response("The part of the speech that a Range header asked for", *AUDIO_TYPES),
     },
 )
 def retrieve_result(job_id: str, request: Request) -> Response:
     backend: JobBackend = request.state.backend
     job = backend.jobs.find(job_id)
-    respond = _speech_result if job.header.kind is JobKind.SPEECH else _transcript_result
-    result = respond(job, nest_fields(request.query_params.multi_items()))
+    query = nest_fields(request.query_params.multi_items())
+    is_speech = job.header.kind is JobKind.SPEECH
+    if is_speech and query.get("response_format") in _WORD_FORMATS:
+        return _words_result(job, query)  # It is not the audio, so it does not count as a fetch.
+    result = (_speech_result if is_speech else _transcript_result)(job, query)
     size, outcome = int(result.headers["content-length"]), require_completed(job)
     return Download(result, size, lambda: backend.jobs.mark_fetched(job, outcome))
 
@@ -184,12 +211,27 @@ def retrieve_result(job_id: str, request: Request) -> Response:
 def _speech_result(job: Job, query: dict[str, Any]) -> Response:
     outcome = require_completed(job)
     format = AudioFormat(job.header.result_options["response_format"])
-    if _SpeechQuery.parse(query).response_format not in (None, format):
-        message = f"The speech was made as {format}."
+    if query.get("response_format", format) != format:
+        message = f"The speech was made as {format}. Its words come as json, srt or vtt."
         raise errors.InvalidRequestError(message, param="response_format")
+    _SpeechQuery.parse(query)
     status = check_speech_file(job, outcome, format)
     file = FileResponse(job.result / SPEECH, media_type=media_type(format), stat_result=status)
     return with_warnings(file, (each.code or "" for each in outcome.warnings))
+
+
+def _words_result(job: Job, query: dict[str, Any]) -> Response:
+    fields = _WordsQuery.parse(query)
+    outcome, stored, format = require_completed(job), load_words(job), fields.response_format
+    notices = [Notice(each.code or "", each.message) for each in outcome.warnings]
+    if stored.estimated and all(each.code != WORDS_ESTIMATED.code for each in notices):
+        notices.append(WORDS_ESTIMATED)
+    seconds = round(outcome.duration or 0, 3)
+    if format.is_json:
+        return json_response({**word_list(stored.words), "duration": seconds}, notices)
+    limits = wire.CueLimits(fields.max_line_width, fields.max_line_count, fields.max_cue_seconds)
+    subtitles = text_response(stored.subtitles(format, seconds, limits), format)
+    return with_warnings(subtitles, (each.code for each in notices))
 
 
 def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
