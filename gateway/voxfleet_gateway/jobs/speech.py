@@ -7,11 +7,13 @@ import hashlib
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
+import regex
 from pydantic import TypeAdapter
 
 from voxfleet_gateway.audio.encoding import (
@@ -29,10 +31,7 @@ from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.stored_words import store_words
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts import pipeline
-from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START
 from voxfleet_gateway.tts.frontend.chunker import TextChunk
-from voxfleet_gateway.tts.frontend.lexicon import Lexicon
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
 from voxfleet_gateway.tts.frontend.splitting import width_of
 from voxfleet_gateway.tts.replies import delayed, speech_notices
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
@@ -42,14 +41,17 @@ from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.messages import Priority
 from voxfleet_shared.speech import AudioChunk
 
-_BLOCK_CHARACTERS = 1024
-"""Text is fed in blocks, because each lexicon replacement copies the text that it is in."""
 _WIDTH_PER_SECOND = 14
 """The speaking rate of a slow voice."""
-_DIGIT_WIDTH = 7
-"""The width that a digit gains when it is spelled out."""
+_EXTRA_WIDTHS = (
+    (regex.compile(r"\p{N}"), 7),
+    (regex.compile(r"[\p{S}%‰&@#/§]"), 10),
+    (regex.compile(r"(?<=\p{Lu})\p{Lu}|\b\p{Lu}(?!\p{Ll})"), 4),
+    (regex.compile(r"[\p{Terminal_Punctuation}…—]"), 6),
+)
+"""What a digit, a sign and a capital gain when they are spelled out, and the gap after a mark."""
 _JOURNAL_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM) * 4 / 3
-"""The journal has each text chunk's samples in base64, before any change of speed."""
+"""The journal has each text chunk's samples in base64, before any time-stretching."""
 _AUDIO_CHUNK = TypeAdapter(AudioChunk)
 _HEADER_BYTES = {AudioFormat.PCM: 0, AudioFormat.WAV: 44}
 _ROUNDING_S = 0.001
@@ -58,25 +60,26 @@ _ROUNDING_S = 0.001
 def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -> int:
     """Overestimate the disk space of the journal and the audio file, which coexist at the end.
 
-    `lexicon` is the fleet's. Applying it can be slow, so use this off the event loop.
+    `lexicon` is the fleet's. This reads the whole text, so use it off the event loop.
     """
-    replacer, width, paused_s = Lexicon({**lexicon, **fields.lexicon}), 0, 0.0
-    for part in PauseParser(strict=False).feed(fields.input, closing=True):
-        if isinstance(part, Pause):
-            paused_s += part.seconds
-            continue
-        for at in range(0, len(part), _BLOCK_CHARACTERS):
-            end = at + _BLOCK_CHARACTERS
-            replaced = replacer.feed(part[at:end], closing=end >= len(part))
-            width += sum(map(_spoken_width, replaced.spoken))
-    spoken_s = width / _WIDTH_PER_SECOND
-    output = (spoken_s / fields.speed + paused_s) * bytes_per_second(fields.response_format)
-    return round(spoken_s * _JOURNAL_BYTES_PER_SECOND + output)
+    # With no language, numbers and signs stay as written, and count as a long reading would.
+    chunker = TextChunker(lambda *_: "", fields.normalize, {**lexicon, **fields.lexicon})
+    widths, paused_s = Counter[float](), 0.0
+    for item in [*chunker.feed(fields.input), *chunker.finish()]:
+        if isinstance(item, TextChunk):
+            widths[fields.speed * item.rate] += _spoken_width(item.text)
+        else:
+            paused_s += item.seconds / (fields.speed if item.is_structural else 1)
+    spoken_s = sum(width / speed for speed, width in widths.items()) / _WIDTH_PER_SECOND
+    # A model may itself speak slowly, and may leave speeding up to the gateway.
+    journal_s = sum(width / min(speed, 1) for speed, width in widths.items()) / _WIDTH_PER_SECOND
+    output = (spoken_s + paused_s) * bytes_per_second(fields.response_format)
+    return round(journal_s * _JOURNAL_BYTES_PER_SECOND + output)
 
 
-@functools.lru_cache(maxsize=4096)
 def _spoken_width(text: str) -> int:
-    return width_of(text.strip(SPAN_START)) + _DIGIT_WIDTH * sum(map(str.isdigit, text))
+    extra = sum(len(pattern.findall(text)) * width for pattern, width in _EXTRA_WIDTHS)
+    return width_of(f"{text} ") + extra
 
 
 async def run_speech_job(backend: JobBackend, job: Job, journal: Journal, temp: Path) -> JobOutcome:

@@ -62,9 +62,8 @@ def store_words(
     passages: list[list[_StoredWord]] = []
     for at, word in enumerate(words):
         # A text chunk may also end within a sentence, where only a space follows it.
-        if not at or (
-            at in chunk_starts and (gaps[at].strip(" ") or ends_sentence(shown[at - 1], ""))
-        ):
+        may_break = gaps[at].strip(" ") or ends_sentence(shown[at - 1], "")
+        if not at or (at in chunk_starts and may_break):
             passages.append([])
         passages[-1].append((word.word, word.offset, word.start, word.end, shown[at]))
     return StoredWords(passages=tuple(map(tuple, passages)), estimated=estimated)

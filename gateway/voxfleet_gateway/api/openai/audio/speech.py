@@ -112,7 +112,7 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
     given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
     options = {"response_format": fields.response_format}
     lexicon = backend.settings.lexicon
-    size = len(fields.input) * (100 if lexicon or fields.lexicon else 1)  # A lexicon is slow.
+    size = 100 * len(fields.input)  # The frontend is far slower than parsing.
     work_bytes = await offload(size, lambda: estimate_disk_bytes(fields, lexicon))
     submission = Submission(JobKind.SPEECH, name, given, options, work_bytes=work_bytes)
     return await submit(request, submission, accept)
