@@ -31,7 +31,7 @@ from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.stored_words import store_words
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts import pipeline
-from voxfleet_gateway.tts.frontend.chunker import TextChunk
+from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.splitting import width_of
 from voxfleet_gateway.tts.replies import delayed, speech_notices
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
