@@ -41,6 +41,8 @@ class SynthesisTask(Task):
     """Fall back to the default voice if this one cannot be downloaded."""
     ahead: bool = False
     """The chunk is made ahead of playback, so it may share the cores with another."""
+    eager: bool = False
+    """A listener is waiting, so stream the audio in parts. Only if the card has `streams_audio`."""
 
 
 class EnrolTask(Task):

@@ -35,7 +35,7 @@ def test_a_failure_is_one_line_and_the_next_try_starts_afresh(tmp_path, caplog):
         ("broken", "ValueError: no such operator"),
         ("killed", "its process was ended by SIGKILL, perhaps for lack of memory"),
     ]:
-        with pytest.raises(SetupError, match=f"^cannot convert {behaviour} to int8: {reason}$"):
+        with pytest.raises(SetupError, match=f"^cannot convert {behaviour}: {reason}$"):
             export(tmp_path, behaviour)
         assert not folders(tmp_path)
     with caplog.at_level(logging.INFO):

@@ -12,8 +12,9 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.tts.frontend.languages import main_script
-from voxfleet_gateway.tts.voices.selection import Voice
+from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice
 from voxfleet_shared.concurrency import ReadAhead
+from voxfleet_shared.errors import StreamBrokenError
 from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role
 from voxfleet_shared.speech import (
     AudioChunk,
@@ -38,7 +39,7 @@ class ChunkRequest:
     seed: int
     is_first: bool
     eager: bool
-    """Start vocoding before all the speech tokens are generated."""
+    """A listener is waiting, so send the start of the audio before the rest is made."""
     priority: Priority
     or_default: bool = False
     """Fall back to the model's default voice if this one cannot be downloaded."""
@@ -47,20 +48,44 @@ class ChunkRequest:
     pronunciations: tuple[Pronunciation, ...] = ()
 
 
-async def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
-    voice, model, reference = chunk.voice, chunk.voice.model, chunk.voice.reference
+def synthesise_chunk(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
+    reference = chunk.voice.reference
+    return _cloned(backend, chunk, reference) if reference else _built_in(backend, chunk)
+
+
+async def _built_in(backend: Backend, chunk: ChunkRequest) -> AsyncGenerator[AudioChunk]:
+    model = chunk.voice.model
+    eager = chunk.eager and model.card.streams_audio
+    task = SynthesisTask(
+        text=chunk.text,
+        voice=chunk.voice.name,
+        speed=chunk.speed,
+        pronunciations=chunk.pronunciations,
+        or_default=chunk.or_default,
+        ahead=not chunk.is_first,
+        eager=eager,
+    )
+    sent = 0
+    if eager:
+        parts = backend.dispatcher.stream(model.stage(Role.VOCODER), task, _AUDIO, chunk.priority)
+        with contextlib.suppress(StreamBrokenError):
+            async with contextlib.aclosing(parts):
+                async for part in parts:
+                    sent += len(part.pcm)
+                    if part.pcm:
+                        yield part
+            return
+    # After a broken stream, another worker makes the same audio, and the rest of it is sent.
+    whole = task.model_copy(update={"eager": False})
+    audio = await backend.dispatcher.run(model.stage(Role.VOCODER), whole, _AUDIO, chunk.priority)
+    yield audio.model_copy(update={"pcm": audio.pcm[sent:], "words": ()}) if sent else audio
+
+
+async def _cloned(
+    backend: Backend, chunk: ChunkRequest, reference: ReferenceAudio
+) -> AsyncGenerator[AudioChunk]:
+    model = chunk.voice.model
     vocoder = model.stage(Role.VOCODER)
-    if not reference:
-        built_in = SynthesisTask(
-            text=chunk.text,
-            voice=voice.name,
-            speed=chunk.speed,
-            pronunciations=chunk.pronunciations,
-            or_default=chunk.or_default,
-            ahead=not chunk.is_first,
-        )
-        yield await backend.dispatcher.run(vocoder, built_in, _AUDIO, chunk.priority)
-        return
     name = await hash_audio(f"voice {backend.key} {model.card.weights}", reference.samples)
     enrolment = TensorSpec(
         name,

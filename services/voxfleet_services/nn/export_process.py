@@ -28,7 +28,7 @@ Export = Callable[[Checkpoint, Path], None]
 
 def run_export(export: Export, checkpoint: Checkpoint, folder: Path) -> None:
     """`export` must be a module's own function, since it is passed by name."""
-    log.info("converting %s to int8, which is done once and may take minutes", checkpoint.source)
+    log.info("converting %s, which is done once and may take minutes", checkpoint.source)
     with Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=PIPE,
@@ -52,7 +52,7 @@ def run_export(export: Export, checkpoint: Checkpoint, folder: Path) -> None:
         if status < 0:
             hint = ", perhaps for lack of memory" if -status == signal.SIGKILL else ""
             reason = f"its process was ended by {signal.Signals(-status).name}{hint}"
-        raise SetupError(f"cannot convert {checkpoint.source} to int8: {reason}")
+        raise SetupError(f"cannot convert {checkpoint.source}: {reason}")
 
 
 def _main() -> None:

@@ -6,16 +6,16 @@ The result is for `ExportedNetwork`. Export in a process of its own, through `ex
 import itertools
 import logging
 import math
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
-import onnxruntime
 import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
+
+from voxfleet_services.nn.onnx_model import save_packed
 
 _MAX_INT8, _ZERO_POINT = 127, 128
 _DOMAIN, _LAYER = "voxfleet", "Layer"
@@ -100,9 +100,7 @@ def export(
         model.opset_imports.update(function.opset_imports)
     for number, graph in enumerate(_split(model.graph, stages)):
         stage = ir.Model(graph, ir_version=model.ir_version, functions=functions)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            ir.save(stage, unpacked := Path(scratch, "model.onnx"), external_data="weights")
-            _save_packed(unpacked, path.with_suffix(f".{number:02}.onnx") if number else path)
+        save_packed(stage, path.with_suffix(f".{number:02}.onnx") if number else path)
 
 
 def _split(graph: ir.Graph, stages: int) -> Iterator[ir.Graph]:
@@ -174,17 +172,3 @@ def _trace(network: nn.Module, inputs: Inputs) -> ir.Model:
         )
     assert program
     return program.model
-
-
-def _save_packed(source: Path, path: Path) -> None:
-    """Store the weights as the kernels read them too, so that sessions map them and share them."""
-    options = onnxruntime.SessionOptions()
-    # The highest level would tie the graph to this processor.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(path)
-    weights = path.with_suffix(".weights").name
-    options.add_session_config_entry(
-        "session.optimized_model_external_initializers_file_name", weights
-    )
-    options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
-    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

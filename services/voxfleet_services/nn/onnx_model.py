@@ -3,6 +3,7 @@
 This module does not need torch.
 """
 
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from voxfleet_services.runtime.cpu import LOW_PRIORITY, Cores
 from voxfleet_shared.errors import SetupError
 
 if TYPE_CHECKING:
+    import onnx_ir
     import onnxruntime
 
 Array = NDArray[Any]
@@ -26,7 +28,7 @@ Network = Callable[..., list[Array]]
 
 MAX_STREAMS = 2
 """Two calls on half the cores each are faster than one after the other on all of them."""
-_SPIN_US = 300
+SPIN_US = 300
 """An idle thread stays awake for the next operator, if its session runs only on free cores."""
 
 
@@ -35,7 +37,7 @@ class OnnxModel:
         if not checkpoint.has(name):
             raise SetupError(f"{checkpoint.source} lacks the file {name}")
         try:
-            self._session = _open_session(checkpoint.folder / name, runtime.cores.max_threads)
+            self._session = open_session(checkpoint.folder / name, runtime.cores.max_threads)
         except Exception as error:  # onnxruntime's errors have no narrower base.
             reason = str(error).partition("\n")[0]
             raise SetupError(f"cannot read {name} in {checkpoint.source}: {reason}") from None
@@ -61,11 +63,11 @@ class ExportedNetwork:
 
     def __init__(self, path: Path, cores: Cores) -> None:
         paths = [path, *sorted(path.parent.glob(f"{path.stem}.*.onnx"))]
-        self._single = [_open_session(each, 1) for each in paths]
+        self._single = [open_session(each, 1) for each in paths]
 
         def sessions(threads: int) -> "list[onnxruntime.InferenceSession]":
             return (
-                [_open_session(each, threads, _SPIN_US) for each in paths]
+                [open_session(each, threads, SPIN_US) for each in paths]
                 if threads > 1
                 else self._single
             )
@@ -107,14 +109,38 @@ def export_once(checkpoint: Checkpoint, name: str, export: Export) -> Path:
     return checkpoint.derived(name, partial(run_export, export, checkpoint))
 
 
-def _open_session(path: Path, threads: int, spin_us: int = 0) -> "onnxruntime.InferenceSession":
+def save_packed(model: "onnx_ir.Model", path: Path) -> None:
+    """Store the weights as the kernels read them too, so that sessions map them and share them."""
+    import onnx_ir
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # The highest level would tie the graph to this processor.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    weights = path.with_suffix(".weights").name
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", weights
+    )
+    options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        onnx_ir.save(model, unpacked := Path(scratch, "model.onnx"), external_data="weights")
+        onnxruntime.InferenceSession(unpacked, options, providers=["CPUExecutionProvider"])
+
+
+def open_session(
+    path: Path, threads: int, spin_us: int = 0, arena: bool = True
+) -> "onnxruntime.InferenceSession":
+    """An `arena` saves time in allocation, but keeps the memory of the largest input for good."""
     import onnxruntime  # A GPU's networks load without it.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.spin_duration_us", str(spin_us))
-    _share_arena()
-    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_cpu_mem_arena = arena
+    if arena:
+        _share_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # It would keep a plan for every length of input.
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 

@@ -14,7 +14,7 @@ from voxfleet_shared.bus.consumer import Claim
 from voxfleet_shared.bus.replies import TaskResult
 from voxfleet_shared.errors import TaskFailedError
 from voxfleet_shared.messages import Encoded, Priority
-from voxfleet_shared.speech import EnrolTask, SynthesisTask, VocodeTask
+from voxfleet_shared.speech import AudioChunk, EnrolTask, SynthesisTask, VocodeTask
 from voxfleet_shared.tensor_format import Tensors
 
 T = TypeVar("T")
@@ -57,9 +57,16 @@ class Vocoder:
     async def _from_text(self, network: TextVocoder, claim: Claim) -> TaskResult:
         task = SynthesisTask.model_validate_json(claim.payload)
         voice = await self._fetch_voice(network, task)
+        substitute = {"substitute": "" if voice == task.voice else voice}
         parts = network.synthesise(task.model_copy(update={"voice": voice}))
-        [audio] = await self._compute(claim, lambda: list(parts), parallel=True)
-        return audio if voice == task.voice else audio.model_copy(update={"substitute": voice})
+        if not task.eager:  # One reply, so that another worker can take the task over unnoticed.
+            every = await self._compute(claim, lambda: list(parts), parallel=True)
+            return every[0].model_copy(update=substitute | {"pcm": b"".join(p.pcm for p in every)})
+        rate = 0
+        while part := await self._compute(claim, lambda: next(parts, None), parallel=True):
+            await self._context.send_delta(claim, part.model_copy(update=substitute))
+            rate = part.rate
+        return AudioChunk(pcm=b"", rate=rate)
 
     async def _fetch_voice(self, network: TextVocoder, task: SynthesisTask) -> str:
         wanted = task.voice, task.or_default

@@ -7,11 +7,16 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 LOW_PRIORITY = ContextVar("low_priority", default=False)
 """Whether the current batch runs in a low-priority thread, on what live calls leave over."""
@@ -102,6 +107,33 @@ class Cores:
                 self._marker.touch()
             elif self._marker:
                 self._marker.unlink(missing_ok=True)
+
+
+class ThreadTeam:
+    """Threads for a network that divides its own work. Concurrent calls share them equally."""
+
+    def __init__(self, cores: Cores) -> None:
+        self._cores = cores
+        self._pool = ThreadPoolExecutor(cores.max_threads)
+        self._callers: set[int] = set()
+
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        if not LOW_PRIORITY.get():
+            self._callers.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._callers.discard(threading.get_ident())
+
+    def size(self) -> int:
+        """The caller's share now. At low priority it is alone, as the pool is not niced with it."""
+        return (
+            1 if LOW_PRIORITY.get() else max(1, self._cores.share() // max(1, len(self._callers)))
+        )
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return list(self._pool.map(work, items) if self.size() > 1 else map(work, items))
 
 
 def tune_process() -> None:

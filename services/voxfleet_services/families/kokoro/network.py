@@ -1,51 +1,146 @@
-"""Kokoro's network: phoneme ids and a style in, durations and audio out."""
+"""Kokoro's network: phoneme ids and a style in, durations and audio out.
+
+The published ONNX graph defines it. `conversion` cuts that graph around the generator's residual
+blocks, which `resblocks` runs faster, and the samples stay the same to within rounding.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
+from voxfleet_services.nn.onnx_model import SPIN_US, Array, export_once, open_session
+from voxfleet_services.nn.winograd import Floats
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import ThreadTeam
+from voxfleet_shared.errors import SetupError
 
 MODEL = "onnx/model.onnx"
 RATE = 24_000
 FRAME_SAMPLES = 600
 MAX_PHONEMES = 510
 
-Floats = NDArray[np.float32]
+_FRAME_ROWS = 120
+"""In the generator's second upsampling stage."""
+_DECODER_STYLE = slice(128)
+_OPENING_SHARE = 0.15
+"""The opening plays while the second stage runs on the whole chunk, which takes about half that."""
+_MIN_OPENING_FRAMES = 16
+_SAMPLING_ROWS = 40, 280
+"""The statistics are estimated from this many rows in each so many. Short runs do best."""
 
 
 @dataclass(frozen=True)
 class Prosody:
     durations: NDArray[np.int64]
     """In frames: of the leading pad, each phoneme, and the trailing pad."""
-    samples: Floats
+    text: Floats
+    pitch: Floats
+    energy: Floats
+    style: Floats
 
 
-def export(checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
-    return None
+def export(checkpoint: Checkpoint, runtime: Runtime) -> Path:
+    if runtime.dtype not in ("auto", "float32"):
+        raise SetupError(f"Kokoro runs in float32, not {runtime.dtype}")
+    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-1", _convert)
+
+
+def _convert(checkpoint: Checkpoint, folder: Path) -> None:
+    from voxfleet_services.families.kokoro.conversion import convert
+
+    convert(checkpoint.folder / MODEL, folder)
 
 
 class KokoroNetwork:
-    variant = "float32"
+    """Any number of threads may call it at once, and they share the cores."""
+
+    variant = "float32, always on the CPU"
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        import onnx
-        import onnxruntime
-
-        model = onnx.load(checkpoint.folder / MODEL)
-        model.graph.output.add().name = "/encoder/Cast_output_0"
-        self._session = onnxruntime.InferenceSession(model.SerializeToString())
+        folder, cores = export(checkpoint, runtime), runtime.cores
+        threadpool_limits(1, "blas")  # Each of the team's threads multiplies its own block.
+        self._team = ThreadTeam(cores)
+        self._blocks = {path.stem: ResBlock(path, self._team) for path in folder.glob("*.npy")}
+        sizes = {1, max(1, cores.max_threads // 2), cores.max_threads}
+        self._sessions = {
+            path.stem: {size: open_session(path, size, SPIN_US, arena=False) for size in sizes}
+            for path in folder.glob("*.onnx")
+        }
 
     def predict(self, phonemes: Sequence[int], style: Floats, speed: float) -> Prosody:
         """`phonemes` has no pads, and `style` is one row of a voice, [256]."""
-        inputs = {"input_ids": [[0, *phonemes, 0]], "style": style[None], "speed": [speed]}
-        samples, durations = self._session.run(None, inputs)
-        return Prosody(durations[0], samples[0])
+        ids, speeds = np.array([[0, *phonemes, 0]], np.int64), np.array([speed], np.float32)
+        with self._team.shared():
+            durations, text, pitch, energy = self._run("prosody", ids, style[None], speeds)
+        return Prosody(durations, text, pitch, energy, style)
 
     def decode(self, prosody: Prosody, frames: range, stream: bool) -> Iterator[Floats]:
-        """The audio of these frames: with `stream`, in parts, of which the first comes early."""
-        yield prosody.samples[frames.start * FRAME_SAMPLES : frames.stop * FRAME_SAMPLES]
+        """The audio of these frames: with `stream`, in parts, of which the first comes early.
+
+        The other frames are decoded too, since AdaIN normalises over all of them, silent or not.
+        """
+        style, total = prosody.style[_DECODER_STYLE], int(prosody.durations.sum())
+        opening_end = frames.start + max(_MIN_OPENING_FRAMES, round(_OPENING_SHARE * total))
+        start, stop = frames.start * FRAME_SAMPLES, frames.stop * FRAME_SAMPLES
+        with self._team.shared():
+            x, source = self._first_stage(prosody)
+        fade = np.zeros(0, np.float32)
+        if stream and opening_end < total // 2 < frames.stop:
+            with self._team.shared():
+                opening = self._opening(x, source, style, opening_end)
+            yield opening[start:-FRAME_SAMPLES]
+            start, fade = len(opening) - FRAME_SAMPLES, opening[-FRAME_SAMPLES:]
+        with self._team.shared():
+            rest = self._second_stage(x, source, _over_all_rows(x, style))[start:stop]
+        rest[: len(fade)] += (fade - rest[: len(fade)]) * np.linspace(1, 0, len(fade))
+        yield rest
+
+    def _first_stage(self, prosody: Prosody) -> tuple[Floats, Floats]:
+        """The inputs of the second: the upsampled signal, and the harmonic source's features."""
+        inputs = prosody.text, prosody.pitch, prosody.energy, prosody.style[None]
+        # The source's STFT uses one thread, so the decoder runs beside it.
+        [x], [first, second] = self._team.map(
+            lambda call: self._run(*call, threads=max(1, self._team.size() - 1)),
+            [("decoder", *inputs), ("source", prosody.pitch)],
+        )
+        conditioning = _over_all_rows(x[0], prosody.style[_DECODER_STYLE])
+        [x] = self._run("upsample", self._stage(0, x[0], first[0], conditioning)[None])
+        return x[0], second[0]
+
+    def _second_stage(self, x: Floats, source: Floats, conditioning: Conditioning) -> Floats:
+        [[samples]] = self._run("istft", self._stage(1, x, source, conditioning)[None])
+        return np.asarray(samples)
+
+    def _opening(self, x: Floats, source: Floats, style: Floats, frames: int) -> Floats:
+        """The first frames alone, with the statistics of the rest estimated from a sample."""
+        rows, (run, period) = np.arange(len(x)), _SAMPLING_ROWS
+        is_opening = rows < (frames + 1) * _FRAME_ROWS  # The last frame is only context.
+        kept = is_opening | (rows % period < run)
+        weights = np.where(is_opening, 1, period / run)[kept].astype(np.float32)
+        conditioning = Conditioning(style, weights / weights.sum())
+        return self._second_stage(x[kept], source[kept], conditioning)[: frames * FRAME_SAMPLES]
+
+    def _stage(self, index: int, x: Floats, source: Floats, conditioning: Conditioning) -> Floats:
+        mixed = self._blocks[f"noise_res.{index}"](source, conditioning)
+        mixed += x
+        first, *others = (self._blocks[f"resblocks.{3 * index + each}"] for each in range(3))
+        total = first(mixed, conditioning)
+        for block in others:
+            total += block(mixed, conditioning)
+        return total
+
+    def _run(self, graph: str, *inputs: Array, threads: int = 0) -> list[Array]:
+        sessions, threads = self._sessions[graph], threads or self._team.size()
+        session = sessions[max(size for size in sessions if size <= threads)]
+        names = (slot.name for slot in session.get_inputs())
+        return list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+
+def _over_all_rows(x: Floats, style: Floats) -> Conditioning:
+    return Conditioning(style, np.full(len(x), 1 / len(x), np.float32))
