@@ -1,12 +1,16 @@
 """Patterns for written numbers, and spelling them out by CLDR's rules."""
 
+import contextlib
 import functools
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import regex
 from unicode_rbnf import RbnfEngine
+from unicode_rbnf.engine import RbnfError
 
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Rule
 from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
@@ -14,6 +18,8 @@ from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
 _MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
 _MAX_DIGITS = 15
+_ROMAN = re.compile("(?=.)M{0,3}(C[MD]|D?C{0,3})(X[CL]|L?X{0,3})(I[XV]|V?I{0,3})")
+_ROMAN_DIGITS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _engine = functools.cache(RbnfEngine.for_language)
 
 # In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
@@ -76,7 +82,7 @@ class NumberSpeller:
         return self.space.join(self.digit_names[int(digit)] for digit in digits)
 
     def whole(self, number: int | str, ruleset: str = "cardinal") -> str:
-        return _spell_out(self.language, int(number), ruleset)
+        return spell_out(self.language, int(number), ruleset)
 
     def number(self, written: str) -> str:
         """Spell a match of `NUMBER`. One with leading zeros or too many digits is read by digit."""
@@ -100,5 +106,21 @@ class NumberSpeller:
 
 
 @functools.lru_cache(maxsize=4096)
-def _spell_out(language: str, number: int, ruleset: str) -> str:
+def spell_out(language: str, number: int, ruleset: str) -> str:
     return _engine(language).format_number(number, ruleset_names=[f"spellout-{ruleset}"]).text
+
+
+def ordinal(language: str, number: int) -> str | None:
+    """The masculine form, if the language has several. None if CLDR has no rule for it."""
+    if language in RbnfEngine.get_supported_languages():
+        for ruleset in ("ordinal", "ordinal-masculine"):
+            with contextlib.suppress(RbnfError):
+                return spell_out(language, number, ruleset)
+    return None
+
+
+def roman_value(written: str) -> int | None:
+    if not _ROMAN.fullmatch(written := unicodedata.normalize("NFKC", written)):
+        return None
+    values = [_ROMAN_DIGITS[letter] for letter in written]
+    return sum(-a if a < b else a for a, b in itertools.pairwise([*values, 0]))
