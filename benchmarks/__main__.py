@@ -11,9 +11,9 @@ from benchmarks import (
     realtime,
     scale,
     speakers,
-    speech,
     transcription,
 )
+from benchmarks.speech import kokoro, piper
 from benchmarks.transcription import default_model
 from benchmarks.transcription.comparison import CASES
 from benchmarks.transcription.plot import plot
@@ -36,7 +36,8 @@ def main() -> int:
         "overhead": lambda: overhead.run(model),
         "chat transformers": lambda: chat.run_embedded(chat_model),
         "chat vllm": lambda: chat.run_vllm(chat_model),
-        "speech": speech.run,
+        "speech piper": piper.run,
+        "speech kokoro": kokoro.run,
         "realtime": lambda: realtime.run(model, chat_model),
         "speakers": lambda: speakers.run(model),
         "length": lambda: length.run(model, asked.length),

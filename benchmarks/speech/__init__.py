@@ -1,0 +1,1 @@
+"""Text-to-speech through the fleet, against each model called directly."""
