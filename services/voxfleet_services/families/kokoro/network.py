@@ -31,8 +31,8 @@ _DECODER_STYLE = slice(128)
 _OPENING_SHARE = 0.15
 """The opening plays while the second stage runs on the whole chunk, which takes about half that."""
 _MIN_OPENING_FRAMES = 16
-_SAMPLING_ROWS = 40, 280
-"""The statistics are estimated from this many rows in each so many. Short runs do best."""
+_SAMPLING_ROWS = 24, 97
+"""The statistics are estimated from this many rows in each so many: a prime, against aliasing."""
 
 
 @dataclass(frozen=True)
