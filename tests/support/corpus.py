@@ -19,7 +19,7 @@ from whisper_normalizer.english import EnglishTextNormalizer
 
 FOLDER = Path(os.environ.get("SPEECH_CORPUS") or Path(__file__).parents[3] / "shared" / "speech")
 FOLDERS = (FOLDER, FOLDER.with_name(f"more-{FOLDER.name}"))
-"""Nothing is tuned on the second, which has the same layout."""
+"""The second has the same layout, and is for checking what was tuned on the first."""
 
 _english = EnglishTextNormalizer()
 _simplified = opencc.OpenCC("t2s").convert
