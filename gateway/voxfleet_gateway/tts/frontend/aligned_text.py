@@ -39,7 +39,6 @@ class Annotation:
     """How the markup says to read some characters, which nothing else may rewrite or split."""
 
     kind: Literal["say-as", "sub", "phoneme", "sound"]
-    length: int
     value: str = ""
     """SSML's `interpret-as`, `alias` or `ph`."""
     format: str = ""
@@ -53,6 +52,8 @@ class Origin(NamedTuple):
     """The character itself, or its entity. Empty if the markup only implies it."""
     annotation: Annotation | None = None
     """One that starts here."""
+    length: int = 0
+    """How many characters the annotation covers."""
 
 
 @dataclass

@@ -7,13 +7,14 @@ do not depend on how the text arrives, and no pattern ever searches more than a 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 
 import regex
 
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.tts.frontend import splitting
-from voxfleet_gateway.tts.frontend.aligned_text import AlignedText, Origin
+from voxfleet_gateway.tts.frontend.aligned_text import AlignedText, Annotation, Origin
 from voxfleet_gateway.tts.frontend.chunks import (
     TextChunk,
     WrittenWord,
@@ -24,6 +25,7 @@ from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.markup.events import Boundary, Event, ModelTag, Style, Text
 from voxfleet_gateway.tts.frontend.markup.parser import MarkupParser
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
+from voxfleet_gateway.tts.frontend.normalisation.say_as import say_as
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseMerger
 
 __all__ = ["Pacer", "TextChunk", "TextChunker", "WrittenWord", "without_model_tags"]
@@ -87,7 +89,9 @@ class TextChunker:
         """Emit the start of the unfinished sentence, if it has a safe place to split."""
         if not (end := splitting.early_split(self._buffer, mid_clause)):
             return []
-        return list(self._emit(self._normalised(end)))
+        items = list(self._emit(self._normalised(end)))
+        self._language = None  # A first clause may be too short to tell it.
+        return items
 
     def _items(self, events: Iterable[Event]) -> Iterator[TextChunk | Pause]:
         for event in events:
@@ -106,20 +110,22 @@ class TextChunker:
                     yield from self._flush()
                     self._pauses.add_explicit()
                     yield event
+        yield from self._chunks(closing=False)
 
     def _add_text(self, text: Text) -> Iterator[TextChunk | Pause]:
         written, origins = _ODD_SPACE.sub(" ", text.text), text.origins()
-        if text.annotation:
-            self._apply_lexicon("", closing=True)
-            annotated = AlignedText(written, written, list(written), origins)
-            annotated.substitute(0, len(written), written)
-            self._buffer += annotated
-            yield from self._chunks(closing=False)
-            return
         for at in range(0, len(written), _BLOCK_CHARACTERS):
-            self._origins += origins[at : at + _BLOCK_CHARACTERS]
-            self._apply_lexicon(written[at : at + _BLOCK_CHARACTERS], closing=False)
-            yield from self._chunks(closing=False)
+            if len(self._buffer) >= _BLOCK_CHARACTERS:
+                yield from self._chunks(closing=False)
+            if text.annotation:  # It is shorter than a block.
+                self._apply_lexicon("", closing=True)
+                self._buffer += AlignedText(written, written, list(written), origins)
+                self._buffer.substitute(
+                    len(self._buffer) - len(written), len(self._buffer), written
+                )
+            else:
+                self._origins += origins[at : at + _BLOCK_CHARACTERS]
+                self._apply_lexicon(written[at : at + _BLOCK_CHARACTERS], closing=False)
 
     def _apply_lexicon(self, text: str, closing: bool) -> None:
         ready = self._lexicon.feed(text, closing)
@@ -128,6 +134,7 @@ class TextChunker:
 
     def _flush(self, mark: str = "") -> Iterator[TextChunk | Pause]:
         """Emit all that is buffered, ending with `mark` if it has no final mark of its own."""
+        yield from self._chunks(closing=False)
         self._apply_lexicon("", closing=True)
         yield from self._chunks(closing=True, mark=mark)
 
@@ -160,10 +167,28 @@ class TextChunker:
         """A normalised copy of the start of the buffer."""
         if self._language is None and (start := self._buffer.written[:end].strip()):
             self._language = self._language_of(start, self._style.voice)
+        if not self._normalize:
+            return self._buffer[:end]
+        for at, origin in enumerate(self._buffer.origins[:end]):
+            if origin.annotation and origin.annotation.kind != "sound":
+                self._read_annotated(at, at + origin.length, origin.annotation)
         sentence = self._buffer[:end]
-        if self._normalize:
-            normalise(sentence, self._language or "")
+        normalise(sentence, self._language or "")
         return sentence
+
+    def _read_annotated(self, start: int, end: int, annotation: Annotation) -> None:
+        """Apply an SSML element, now that the language of its sentence is known."""
+        written, language = self._buffer.written[start:end], self._language or ""
+        if annotation.kind != "say-as":
+            alone = AlignedText.of(annotation.value if annotation.kind == "sub" else written)
+            normalise(alone, language)
+            self._buffer.substitute(start, end, alone.text)
+        elif (words := say_as(written, annotation.value, annotation.format, language)) is not None:
+            self._buffer.substitute(start, end, words)
+        else:
+            self._buffer.restore(start, end)
+            self._buffer.origins[start] = self._buffer.origins[start]._replace(annotation=None)
+            self._markup.controls.ignore_say_as(annotation)
 
     def _emit(self, span: AlignedText, mark: str = "") -> Iterator[TextChunk | Pause]:
         """Turn the normalised start of the buffer into chunks, and remove it."""
@@ -171,7 +196,7 @@ class TextChunker:
         tags = self._take_model_tags(span)
         for chunk in build_chunks(span, self._limit, self._style, tags, mark):
             yield from self._pauses.before_speech()
-            yield chunk
+            yield replace(chunk, language=self._language or "")
             self._limit = splitting.LATER_CHUNK
 
     def _take_model_tags(self, span: AlignedText) -> list[ModelTag]:

@@ -49,6 +49,8 @@ class TextChunk:
     rate: float = 1
     """The markup's factor on the request's speed."""
     pronunciations: tuple[Pronunciation, ...] = ()
+    language: str = field(default="", compare=False)
+    """Of its sentence, or "" if unknown."""
     model_tags: tuple[tuple[int, int], ...] = field(default=(), compare=False)
     """The spans of `text` that are CosyVoice2's tags."""
 
@@ -74,11 +76,13 @@ def build_chunks(
         style.rate,
     )
     annotated = [
-        (places[at], places[min(at + each.length, len(span))], each)
+        (places[at], places[min(at + origin.length, len(span))], each)
         for at, origin in enumerate(span.origins)
         if (each := origin.annotation)
     ]
     placed = [(places[bisect.bisect(offsets, it.offset)], it) for it in tags[:_MAX_MODEL_TAGS]]
+    if any(it.kind == "phoneme" for *_, it in annotated):
+        limit = splitting.LATER_CHUNK  # Phonemes cannot be divided between chunks.
     first = 0
     for text in splitting.wrap(_with_mark(whole.text, mark), limit):
         part = _Part(text, first)
@@ -181,7 +185,7 @@ def _written_words(
         pieces: list[list[int]] = []
         follows = None
         for at in word:
-            offset, source, _ = span.origins[at]
+            offset, source = span.origins[at][:2]
             if not source or (offset != follows and span.written[at].isspace()):
                 continue
             if offset != follows:

@@ -1,5 +1,6 @@
 """Markup in the text to speak: bracket tags, SSML, HTML and Markdown's blocks and links."""
 
+import re
 from dataclasses import dataclass
 
 from voxfleet_gateway.schemas.notices import Notice
@@ -10,53 +11,60 @@ from voxfleet_shared.errors import InvalidRequestError
 
 _MAX_VOICES = 16
 _MAX_SILENCE_S = 3600
+_BLANK_LINES = re.compile(r"\n\n\s*")
 
 
 @dataclass(frozen=True)
 class Outline:
-    voices: tuple[str, ...]
-    """Those that the markup names, in order of first use."""
+    by_voice: dict[str, str]
+    """What each voice reads, without markup and not normalised. The request's voice is ""."""
     paused_s: float
     """The pauses that the text asks for, which do not scale with speed."""
-    has_speech: bool
-    notices: list[Notice]
-    plain_text: str
-    """Without the markup, and not normalised."""
     structural_s: float
     """The pauses of its layout, at a speed of 1."""
+    has_speech: bool
+    notices: list[Notice]
+
+    @property
+    def voices(self) -> tuple[str, ...]:
+        """Those that the markup names, in order of first use."""
+        return tuple(filter(None, self.by_voice))
+
+    @property
+    def plain_text(self) -> str:
+        return "\n\n".join(filter(None, self.by_voice.values()))
 
 
 def outline(text: str, normalize: bool) -> Outline:
     """Check a whole text's markup now, because an error cannot be returned once audio streams."""
     parser, merger = MarkupParser(normalize, strict=True), PauseMerger()
-    voices: dict[str, None] = {}
     pieces: list[str] = []
+    by_voice = {"": pieces}
     paused_s, structural_s, has_speech = 0.0, 0.0, False
     for event in parser.feed(text, closing=True):
         match event:
             case Text():
                 pieces.append(_plain(event))
-                if any(map(str.isalnum, event.text + pieces[-1])):
+                if any(map(str.isalnum, pieces[-1])) or (event.annotation and pieces[-1]):
                     has_speech = True
                     structural_s += sum(pause.seconds for pause in merger.before_speech())
             case Boundary():
-                pieces.append("\n")
+                pieces.append("\n\n")
                 merger.add_boundary(event.seconds)
             case Pause():
                 pieces.append(" ")
                 merger.add_explicit()
                 paused_s += event.seconds
             case Style():
-                pieces.append(" ")
-                voices[event.voice] = None
-    voices.pop("", None)
-    if len(voices) > _MAX_VOICES:
-        message = f"The text names {len(voices)} voices, and may name up to {_MAX_VOICES}."
+                earlier, pieces = pieces, by_voice.setdefault(event.voice, [])
+                pieces.append(" " if pieces is earlier else "\n\n")
+    if len(by_voice) - 1 > _MAX_VOICES:
+        message = f"The text names {len(by_voice) - 1} voices, and may name up to {_MAX_VOICES}."
         raise InvalidRequestError(message, param="input")
     if paused_s > _MAX_SILENCE_S:
         raise InvalidRequestError(f"The pauses may add up to {_MAX_SILENCE_S} s.", param="input")
-    plain_text = "".join(pieces).strip()
-    return Outline(tuple(voices), paused_s, has_speech, parser.notices, plain_text, structural_s)
+    texts = {voice: _BLANK_LINES.sub("\n\n", "".join(it)).strip() for voice, it in by_voice.items()}
+    return Outline(texts, paused_s, structural_s, has_speech, parser.notices)
 
 
 def _plain(text: Text) -> str:

@@ -25,7 +25,8 @@ class Text:
 
     def origins(self) -> list[Origin]:
         origins = list(self.sources) or [Origin(*it) for it in enumerate(self.text, self.offset)]
-        origins[0] = origins[0]._replace(annotation=self.annotation)
+        if self.annotation:
+            origins[0] = origins[0]._replace(annotation=self.annotation, length=len(origins))
         return origins
 
 
