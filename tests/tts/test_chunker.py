@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from voxfleet_gateway.tts.frontend import splitting
 from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
+from voxfleet_gateway.tts.frontend.markup import outline
+from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_shared.errors import InvalidRequestError
 
 LEXICON = {
@@ -172,7 +173,7 @@ def test_a_pause_can_be_anywhere(normalize):
 )
 def test_a_bad_pause_is_refused_or_read_as_text(tag):
     with pytest.raises(InvalidRequestError, match="pause") as error:
-        list(PauseParser(strict=True).feed(f"Wait {tag}", closing=True))
+        outline(f"Wait {tag}", normalize=True)
     assert error.value.param == "input"
     assert chunk_texts(f"Wait {tag}", normalize=False) == [f"Wait {tag}"]
 

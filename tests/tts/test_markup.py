@@ -54,9 +54,10 @@ ARTICLE = [
 @pytest.mark.parametrize(
     "text",
     [
-        "\n# Plan\nWe start. We\ngo on.\n\nBring:\n\n- Tea\n* Cake!\n## Later ##\nRest\n\n---\nEnd.\n\n",
-        "# Plan {#plan}\r\n\r\nWe start. We go on.\r\n\r\nBring:\r\n\r\n+ [x] Tea\r\n  • Cake!\r\n\r\n"
-        "## Later\r\nRest\r\n* * *\r\nEnd.",
+        "\n# Plan\nWe start. We\ngo on.\n\nBring:\n\n- Tea\n* Cake!\n"
+        "## Later ##\nRest\n\n---\nEnd.\n\n",
+        "# Plan {#plan}\r\n\r\nWe start. We go on.\r\n\r\nBring:\r\n\r\n"
+        "+ [x] Tea\r\n  • Cake!\r\n\r\n## Later\r\nRest\r\n* * *\r\nEnd.",
         "<h1>Plan</h1><p>We start. We\n\t go on.</p><p>Bring:<ul><li>Tea<li>Cake!</ul>"
         "<h2>Later</h2>Rest<hr/>End.",
         "<HTML><BODY><H1>Plan</H1>\n\n<P>We start. We\n\n go on.<P>Bring:<UL><LI>Tea<LI>Cake!</UL>"
@@ -77,6 +78,7 @@ def test_the_layout_gives_graded_pauses(text):
         ("Getting started\nRun it", ["Getting started.", ITEM, "Run it"]),
         ("**A long and bold line**\nText", ["A long and bold line.", ITEM, "Text"]),
         ("# 标题\n正文。", ["标题。", AFTER_HEADING, "正文。"]),
+        ("1) Mix\na) well\u2029Then", ["one. Mix.", ITEM, "a. well.", PARAGRAPH, "Then"]),
         ("# Only", ["Only."]),
         ("1. Mix\n2. Bake", ["one. Mix.", ITEM, "two. Bake."]),
         (
@@ -125,6 +127,7 @@ def test_blocks(text, expected):
         ("<a href='x?a>b' title=\"1 > 0\" download>Go</a><a href=y>on</a>", "Go on"),
         ('A<img src="data:,' + "x" * 900 + '" alt="caf&eacute; door">B', "A café door B"),
         ("A <!-- no > <p> --> b <style>p > a {}</style>c", "A b c"),
+        ('<html><h1 class="a"" (x)=y>Go<a href=#a>¶</a></h1>', "Go."),
         ("<my-card a='b'>Hi</my-card> <label>there</label>", "Hi there"),
         (
             "<!DOCTYPE html><html><head><title>Tab</title><meta charset=utf-8>"
@@ -166,6 +169,7 @@ def test_what_reaches_normalisation(text, plain):
         "a[i](x), m[a][b] and [1][2] [sic] |x| a | b",
         "[John]: Hello",
         ">5 mg",
+        "> 5 mg",
     ],
 )
 def test_prose_that_resembles_markup_loses_nothing(text):
@@ -182,6 +186,8 @@ def test_prose_that_resembles_markup_loses_nothing(text):
         "<svg><text>No</text></svg>Text.<sup class='reference'><a>[1]</a></sup>",
         "<html>Text.<script>never closed",
         "[Text.][undefined]",
+        "Text.<sup>1</sup>",
+        '<html>Text.<a href="cut',
     ],
 )
 def test_skipped_text_is_reported(text):
@@ -240,6 +246,11 @@ def test_ssml(text, expected):
     assert (read(text), codes(text)) == (expected, [])
 
 
+def test_a_mark_after_an_element_stays_with_its_word():
+    text = '<emphasis><prosody rate="slow">Really</prosody></emphasis>? Yes'
+    assert [(chunk.text, chunk.rate) for chunk in chunks(text)] == [("Really?", 0.75), ("Yes", 1)]
+
+
 def test_phonemes_mark_their_word():
     text = 'Buy 2 <phoneme alphabet="ipa" ph="pɪˈkɑːnz">pecans</phoneme>.'
     [chunk] = chunks(text, lexicon={"pecans": "nuts"})
@@ -254,6 +265,7 @@ def test_phonemes_mark_their_word():
         ("<amazon:effect name='whispered'>It is 2.</amazon:effect>", "<amazon:effect>"),
         ("<speak><audio src='a.mp3'>It is 2.</audio></speak>", "<audio>"),
         ("<prosody pitch='high'>It</prosody> is 2.", "<prosody pitch>"),
+        ("<speak>It<bookmark mark='a'/>is 2.</speak>", "<bookmark>"),
         ("<voice gender='female'>It</voice> is 2.", "<voice gender>"),
         ("It <phoneme alphabet='x-sampa' ph='Iz'>is</phoneme> 2.", "not in IPA"),
         ("It is <say-as interpret-as='bleep'>2</say-as>.", 'interpret-as="bleep"'),

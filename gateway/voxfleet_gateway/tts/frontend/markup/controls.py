@@ -24,8 +24,8 @@ _SOUND_TAG = regex.compile(rf"(?:{'|'.join(map(regex.escape, SOUND_TAGS))})(?=[^
 _DURATION = regex.compile(r"(?ai) *\+?(\d{0,12}\.?\d{1,12}) *(m?s) *")
 _RATE = regex.compile(r"(?a)([+-]?)(\d{0,6}\.?\d{1,20}) ?(%?)")
 _CONTENT = regex.compile(r"\s*+([^<]{0,2048}+)<(?:/([\w-]{1,12})\s*+>|[^/])")
-_STYLE_END = regex.compile(r"</(?:voice|prosody)>")
-_FINAL_MARKS = regex.compile(r"[\p{Terminal_Punctuation}…\p{Pe}\p{Pf}]{1,8}+(?=\D)")
+_INLINE_END = regex.compile(r"</(?:voice|prosody|emphasis|lang|(?:amazon|mstts):[a-z-]{1,20})>")
+_FINAL_MARKS = regex.compile(r"[\p{Terminal_Punctuation}…\p{Pe}\p{Pf}\"]{1,8}+(?=\D)")
 
 _STRENGTHS = {"none": 0, "x-weak": 0.1, "weak": 0.2, "medium": 0.4, "strong": 0.8, "x-strong": 1.2}
 _RATES = {"x-slow": 0.5, "slow": 0.75, "medium": 1, "default": 1, "fast": 1.25, "x-fast": 1.6}
@@ -84,7 +84,7 @@ class Controls:
             "sub": self._annotate,
             "phoneme": self._annotate,
         }
-        if tag.is_end and tag.name in ("voice", "prosody"):
+        if tag.is_end and _INLINE_END.fullmatch(f"</{tag.name}>"):
             self._close(tag)
         elif not tag.is_end and tag.name in rules:
             rules[tag.name](tag)
@@ -101,6 +101,8 @@ class Controls:
     def _structure(self, tag: Tag) -> None:
         if tag.name in ("speak", "p", "s"):
             self._scanner.emit(Boundary.SENTENCE if tag.name == "s" else Boundary.PARAGRAPH)
+        elif tag.is_empty:
+            self._scanner.imply(" ")
         if tag.name == "speak" and tag.is_end:
             del self._voices[1:], self._rates[1:]
             self._update_style()
@@ -148,11 +150,11 @@ class Controls:
     def _close(self, tag: Tag) -> None:
         # A mark just after the element belongs to its last word, which would otherwise lack it.
         marks = self._scanner.match(_FINAL_MARKS, tag.end)
-        closes_another = self._scanner.match(_STYLE_END, tag.end)
+        closes_another = self._scanner.match(_INLINE_END, tag.end)
         self._scanner.skip(tag.end)
         self._scanner.read(marks.end() if marks else tag.end)
         stack = self._voices if tag.name == "voice" else self._rates
-        if len(stack) > 1:
+        if tag.name in ("voice", "prosody") and len(stack) > 1:
             stack.pop()
         if not closes_another:
             self._update_style()

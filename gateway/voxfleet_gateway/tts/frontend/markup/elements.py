@@ -7,7 +7,7 @@ import regex
 from voxfleet_gateway.tts.frontend.markup.controls import Controls
 from voxfleet_gateway.tts.frontend.markup.events import Boundary, ModelTag
 from voxfleet_gateway.tts.frontend.markup.scanner import ENTITY, Pattern, Scanner, decode
-from voxfleet_gateway.tts.frontend.markup.tags import Tag, match_tag
+from voxfleet_gateway.tts.frontend.markup.tags import IN_PAGE, IN_PROSE, Tag, match_tag
 
 
 def _names(names: str) -> frozenset[str]:
@@ -62,6 +62,8 @@ _DECLARATION = regex.compile(
 _COMMENT, _COMMENT_END = regex.compile(r"<!--"), regex.compile(r"--!?>")
 _CDATA, _CDATA_END = regex.compile(r"<!\[CDATA\["), regex.compile(r"\]\]>")
 _BROKEN_SSML = regex.compile(r"<(break|phoneme|prosody|say-as|voice)\s{1,9}[\w-]{1,12}=")
+_CUT_TAG = regex.compile(r"</?[a-z][^<>]*+\Z")
+_PERMALINK = regex.compile(r"\s?(?:[¶#§]|&para;)</a>")
 _LEGACY_ENTITY = regex.compile(r"&(?:amp|copy|gt|lt|nbsp|quot|reg)(?=[^\w;=])")
 _BLANK_LINE = regex.compile(r"\n[ \t\r]*+\n")
 _SPACES = regex.compile(r"[ \t\r]*")
@@ -106,8 +108,11 @@ class Elements:
             return self._skip_to(_COMMENT_END, scanner.at + 2, "comment")
         elif (start := scanner.match(_CDATA)) and (end := scanner.find(_CDATA_END, start.end())):
             self._read_between(start.end(), *end.span())
-        elif tag := match_tag(scanner, self._in_document):
+        elif tag := match_tag(scanner, IN_PAGE if self._in_page else IN_PROSE):
             return self._tag(tag)
+        elif self._in_page and scanner.closing and scanner.match(_CUT_TAG):
+            scanner.warn("markup_skipped", "all that follows an unclosed tag")
+            scanner.skip(scanner.end)
         else:
             if broken := scanner.match(_BROKEN_SSML):
                 scanner.refuse(f"A <{broken[1]}> tag is malformed: check its quotes and its '>'.")
@@ -196,7 +201,9 @@ class Elements:
                 scanner.emit(Boundary.PARAGRAPH if following else Boundary.LINE)
         elif name in ("sup", "sub") and not tag.is_end:
             self._script(tag)
-        elif not tag.is_end and _is_hidden(tag):
+        elif not tag.is_end and (
+            _is_hidden(tag) or (name == "a" and scanner.match(_PERMALINK, tag.end))
+        ):
             self._hide(tag)
         elif name in _BLOCKS:
             self._block(tag)
@@ -242,16 +249,18 @@ class Elements:
     def _script(self, tag: Tag) -> None:
         """Keep a superscript or subscript from joining the number before it."""
         scanner, before = self._scanner, self._scanner.tail[-1:]
+        power = scanner.match(_EXPONENT, tag.end)
         if tag.name == "sub":
             if before.isdigit():
                 scanner.imply(" ")
-        elif (before.isalnum() or before == ")") and (power := scanner.match(_EXPONENT, tag.end)):
+        elif power and (before.isalnum() or before == ")"):
             scanner.skip(tag.end)
             for character in power[1].translate(_SUPERSCRIPTS):
                 scanner.read_as(scanner.at + 1, character)
         elif not scanner.match(_SUFFIX, tag.end):
             scanner.imply(" ")
-            if "reference" in tag.attributes.get("class", "") or _is_hidden(tag):
+            is_footnote = power and before in tuple('.,;:!?"”')
+            if is_footnote or "reference" in tag.attributes.get("class", "") or _is_hidden(tag):
                 self._hide(tag)
 
     def _hide(self, tag: Tag) -> None:

@@ -24,6 +24,8 @@ _QUOTED = r"\s>\p{L}*_\["
 _INDENT = regex.compile(
     rf"([ \t\r\ufeff]*+)((?:>(?=[{_QUOTED}])[ \t\r]*+)*+)(?=([^>]|>[^{_QUOTED}]))"
 )
+_COMPARISON = regex.compile(r"([ \t]*+)()(?=(>) (?!\d{1,3}[.)] )[-−\p{Sc}]?\d[^\n]{0,16}+\n)")
+"""A short line such as "> 5 mg". It has the groups of `_INDENT`."""
 _CODE_INDENT = regex.compile(r"[ \t]*+(?=[^ \t])")
 _FENCE = regex.compile(r"(`{3,}+|~{3,}+)([^`\n]{0,200}+)(?=\n)")
 _CLOSING_FENCE = regex.compile(r"[ \t>]*+(`{3,}+|~{3,}+)" + _END)
@@ -33,7 +35,7 @@ _HEADING = regex.compile(r"#{1,6}+[ \t]++(?=[^ \t])")
 _HEADING_END = regex.compile(r"(?<=[ \t])(?:#++|\{#[\w-]{1,80}\})" + _END)
 _BULLET = regex.compile(r"[-*+•◦▪‣●][ \t]++(?=[^ \t])")
 _TASK_BOX = regex.compile(r"\[[ xX]\] ")
-_NUMBER = regex.compile(r"\d{1,3}[.)][ \t]")
+_NUMBER = regex.compile(r"(?:\d{1,3}[.)]|[a-z]\))(?=[ \t])")
 _ALERT = regex.compile(r"\[!([A-Za-z]{3,12})\]")
 _BOLD = regex.compile(r"\*\*")
 _FOOTNOTE = regex.compile(r"\[(\^[\w-]{1,30})\]")
@@ -96,7 +98,9 @@ class Markdown:
         elif not scanner.offset and (front := scanner.match(_FRONT_MATTER)):
             scanner.warn("markup_skipped", "front matter")
             scanner.skip(front.end())
-        elif indent := scanner.match(_INDENT):
+        elif indent := (not self._quote_depth and scanner.match(_COMPARISON)) or scanner.match(
+            _INDENT
+        ):
             if not (self._leaf(indent) or self._item(indent.end())):
                 self._prose(indent)
             self._quote_depth = indent[2].count(">")
@@ -116,6 +120,10 @@ class Markdown:
                 scanner.emit(Boundary.PARAGRAPH)
         scanner.read(scanner.at + 1)
         self.at_line_start, self._line_offset, self._has_pipe = True, scanner.offset, False
+        return True
+
+    def paragraph_end(self) -> bool:
+        self._start(_Block.NONE, Boundary.PARAGRAPH, self._scanner.at + 1)
         return True
 
     def finish(self) -> None:
@@ -271,8 +279,10 @@ class Markdown:
             box = scanner.match(_TASK_BOX, bullet.end())
             heading = scanner.match(_HEADING, bullet.end())
             self._start(_Block.ITEM, Boundary.ITEM, (box or heading or bullet).end())
-        elif scanner.match(_NUMBER, at):
+        elif number := scanner.match(_NUMBER, at):
             self._start(_Block.ITEM, Boundary.ITEM, at)
+            scanner.read(number.end() - 1)
+            scanner.read_as(number.end(), ".")
         else:
             return False
         return True

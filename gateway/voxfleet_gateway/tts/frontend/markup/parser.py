@@ -55,6 +55,7 @@ class MarkupParser:
                 "#": [markdown.heading_end],
                 "{": [markdown.heading_end],
                 "\n": [markdown.line_end],
+                "\u2029": [markdown.paragraph_end],
             }
         )
 

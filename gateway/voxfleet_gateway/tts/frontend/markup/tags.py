@@ -17,18 +17,22 @@ _VALUE = r"""\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|((?:[^\s"'<>/]|/(?!>))++))"""
 _ATTRIBUTE = regex.compile(rf"({_NAME})(?:{_VALUE})?")
 
 
-def _tag_pattern(bare_attribute: str) -> Pattern:
+def _tag_pattern(attributes: str) -> Pattern:
+    name = "[a-z][a-z0-9]{0,30}+(?:[-:_][a-z0-9]{1,30}+){0,6}+"
     return regex.compile(
-        rf"""(?ai)<(?P<end>/?)(?P<name>[a-z][a-z0-9]{{0,30}}+(?:[-:_][a-z0-9]{{1,30}}+){{0,6}}+)
-        (?P<attributes>(?:(?:\s++|(?<=["']))(?:{_NAME}{_VALUE}|{bare_attribute}))*+)
-        \s*+(?P<empty>/?)>""",
-        regex.VERBOSE,
+        rf"(?ai)<(?P<end>/?)(?P<name>{name})(?P<attributes>{attributes})\s*+(?P<empty>/?)>"
     )
 
 
-_TAG_IN_DOCUMENT = _tag_pattern(_NAME)
-# In prose, "a<b and c>d" is no tag.
-_TAG_IN_PROSE = _tag_pattern(rf"(?:data-{_NAME}|(?:{'|'.join(_BOOLEAN_ATTRIBUTES.split())})\b)")
+def _attributes(valueless: str) -> str:
+    return rf"""(?:(?:\s++|(?<=["']))(?:{_NAME}{_VALUE}|{valueless}))*+"""
+
+
+_BOOLEAN = "|".join(_BOOLEAN_ATTRIBUTES.split())
+IN_PROSE = [_tag_pattern(_attributes(rf"[a-z]{{1,20}}+-{_NAME}|(?:{_BOOLEAN})\b"))]
+"""Here "a<b and c>d" is no tag."""
+IN_PAGE = [_tag_pattern(_attributes(_NAME)), _tag_pattern(r"\s(?:[^<>/]|/(?!>))*+")]
+"""Browsers take a tag with stray quotes or marks, so pages have them."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class Tag:
         return self.written_name.lower()
 
 
-def match_tag(scanner: Scanner, in_document: bool) -> Tag | None:
-    if not (tag := scanner.match(_TAG_IN_DOCUMENT if in_document else _TAG_IN_PROSE)):
+def match_tag(scanner: Scanner, patterns: list[Pattern]) -> Tag | None:
+    if not (tag := next(filter(None, map(scanner.match, patterns)), None)):
         return None
     attributes, spans = {}, {}
     for attribute in _ATTRIBUTE.finditer(scanner.text, *tag.span("attributes")):
