@@ -235,3 +235,17 @@ def test_no_word_is_lost_or_repeated(text):
 def test_unbreakable_spaces_padding_and_colours_change_nothing():
     saved = "\x1b[1;32mIt\xa0is\u202f5\xa0km.\x1b[0m Go on.\0 Stop."
     assert " ".join(chunk_texts(saved)) == "It is five kilometers. Go on. Stop."
+
+
+def test_without_a_short_start_the_first_sentence_stays_whole():
+    text = "Well, when we came home, it rained" + " and then some more" * 8
+    assert chunk_texts(text, short_start=False) == [text]
+
+
+def test_a_partial_flush_follows_the_pause_before_it():
+    chunker = TextChunker(lambda *_: "en")
+    chunker.feed("# Plan\nWhen we came home, it")
+    assert chunker.flush_partial(mid_clause=False) == [
+        Pause(0.7, is_structural=True),
+        TextChunk("When we came home,"),
+    ]
