@@ -119,6 +119,7 @@ def test_blocks(text, expected):
         ("See [the guide][Guide] now.\n\n[guide]: https://a.b/c 'Title'", "See the guide now."),
         ("[![Build](data:image/png;base64," + "A" * 900 + ")](http://a.b) ok", "Build ok"),
         ('See [a\nlink](<x.md> "Title").', "See a link."),
+        ("See [it](\n  https://a.b).", "See it."),
         ("It is so.[^a]\n\n[^a]: Mostly.", "It is so. Mostly."),
         (
             "It&rsquo;s caf&#xE9;&nbsp;<i>time</i>, un<b>believ</b>ably",

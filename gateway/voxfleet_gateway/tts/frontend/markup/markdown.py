@@ -53,14 +53,14 @@ _ROW_START = regex.compile(r"\|[ \t]")
 _CELL_END = regex.compile(r"\|[ \t\r]*+(?=([^ \t\r]))")
 _SENTENCE_END = regex.compile(r"(?:[.!?…:]|([。！？]))[\p{Pe}\p{Pf}\"'*_]*\s*\Z")
 
-_TARGET = r"""\((?:[^\s()]|\([^\s()]*+\))*+(?:\s++["'][^\n]{0,300}?["'])?\)"""
+_TARGET = r"""\(\s{0,9}+(?:[^\s()]|\([^\s()]*+\))*+(?:\s++["'][^\n]{0,300}?["'])?\)"""
 _LINK = regex.compile(
     rf"""(?<![A-Za-z0-9\]])(!?\[)
     ((?:[^\[\]]|\[[^\[\]]{{0,100}}+\](?:{_TARGET}|(?=[^(]))){{0,100}}+)
     \](?:{_TARGET}|\[([^\[\]:\n]{{0,50}}+)\])""",
     regex.VERBOSE,
 )
-_URL_TARGET = regex.compile(rf"\](?=\((?:https?:|data:|[#/.]|[\w/-]{{1,80}}+\.\w)){_TARGET}")
+_URL_TARGET = regex.compile(rf"\](?=\(\s{{0,9}}+(?:https?:|data:|[#/.]|[\w/-]{{1,80}}+\.\w)){_TARGET}")
 _TICKS = regex.compile(r"`++(?=[^`])")
 _CODE_REST = regex.compile(r"[^`\n]{0,200}+(?:\n[^`\n]{1,200}+)?(?=`)")
 _ESCAPE = regex.compile(r"\\(?:([<>|&#])|\r?\n)")
