@@ -139,14 +139,14 @@ def open_session(
     options.add_session_config_entry("session.intra_op.spin_duration_us", str(spin_us))
     options.enable_cpu_mem_arena = arena
     if arena:
-        _share_arena()
+        share_arena()
         options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # It would keep a plan for every length of input.
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 @cache
-def _share_arena() -> None:
+def share_arena() -> None:
     """Otherwise each session keeps the memory of its largest input."""
     import onnxruntime
 

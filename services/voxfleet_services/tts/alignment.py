@@ -1,5 +1,6 @@
 """Which word of a text each phoneme belongs to, and from that, when each word is spoken."""
 
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from voxfleet_shared.speech import Pronunciation, TimedSpan
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _PUNCTUATION = regex.compile(r"[^\w\s'’-]")
+_MIN_PAUSE_S = 0.12
 
 
 class Word(NamedTuple):
@@ -27,6 +29,10 @@ class Phoneme(NamedTuple):
     """None for a space or a punctuation mark."""
 
 
+TimedPhoneme = tuple[Word | None, float, float]
+"""A phoneme's word, and its start and end in seconds."""
+
+
 def split_words(text: str, pronunciations: Iterable[Pronunciation]) -> list[Word]:
     """Split at spaces and at CJK characters. Text with a pronunciation is one word."""
 
@@ -35,7 +41,7 @@ def split_words(text: str, pronunciations: Iterable[Pronunciation]) -> list[Word
 
     words, at = [], 0
     for each in sorted(pronunciations, key=lambda it: it.start):
-        if each.start >= at:
+        if each.start >= at and any(map(str.isalpha, each.ipa)):
             words += [*between(at, each.start), Word(each.start, each.end, each.ipa)]
             at = each.end
     return words + between(at, len(text))
@@ -100,13 +106,26 @@ def _replace(phonemes: list[Phoneme], word: Word, symbols: Sequence[str]) -> Non
     phonemes[at:at] = [Phoneme(" "), *given] if at else [*given, Phoneme(" ")]
 
 
-def time_words(timed: Iterable[tuple[Word | None, float, float]]) -> tuple[TimedSpan, ...]:
-    """From each phoneme's word, start and end, in order. A silent word has no span."""
-    times: dict[Word, tuple[float, float]] = {}
+def spread_words(words: Sequence[Word], symbols: Sequence[str]) -> list[Phoneme]:
+    """Share the sounds among the words by their lengths, where they cannot be aligned."""
+    owners = [word for word in words for _ in range(word.start, word.end)]
+    sounds = [at for at, symbol in enumerate(symbols) if is_sound(symbol)] if owners else []
+    found = {at: owners[rank * len(owners) // len(sounds)] for rank, at in enumerate(sounds)}
+    return [Phoneme(symbol, found.get(at)) for at, symbol in enumerate(symbols)]
+
+
+def time_words(timed: Iterable[TimedPhoneme]) -> tuple[TimedSpan, ...]:
+    """A word lasts until the next one, unless a pause follows. A silent word has no span."""
+    starts: dict[Word, float] = {}
+    ends: dict[Word, float] = {}
     for word, start_s, end_s in timed:
         if word:
-            times[word] = times.get(word, (start_s,))[0], end_s
+            starts.setdefault(word, round(start_s, 3))
+            ends[word] = round(end_s, 3)
+    for word, following in itertools.pairwise(starts):
+        if starts[following] - ends[word] < _MIN_PAUSE_S:
+            ends[word] = starts[following]
     return tuple(
-        TimedSpan(start=word.start, end=word.end, start_s=round(first, 3), end_s=round(last, 3))
-        for word, (first, last) in times.items()
+        TimedSpan(start=word.start, end=word.end, start_s=starts[word], end_s=ends[word])
+        for word in starts
     )

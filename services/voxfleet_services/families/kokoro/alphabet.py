@@ -2,53 +2,46 @@
 
 import functools
 import re
-import unicodedata
+
+from voxfleet_services.tts.ipa import espeak_style
 
 PRIMARY, SECONDARY = "ˈ", "ˌ"
 VOWELS = frozenset("AIOQWYaeiouyæøœɐɑɒɔəɚɛɜɨɪʊʌᵻ")
 
 _SPELLINGS = {
-    **{"g": "ɡ", "'": PRIMARY, ":": "ː", "ɫ": "l", "ɬ": "l", "ɭ": "l", "ɦ": "h", "ħ": "h"},
-    **{"ʍ": "w", "ɱ": "m", "ʀ": "ʁ", "ʐ": "ʒ", "ʑ": "ʒ", "ʏ": "y", "ʉ": "u", "ɵ": "ə", "ɘ": "ə"},
-    **{"ɞ": "ɜ", "ɶ": "œ", "ɝ": "ɜɹ", "˞": "ɹ", "ɓ": "b", "ɗ": "d", "ʷ": "w", "ε": "ɛ"},
-    **{"c\u0327": "ç", "aɪ": "I", "aʊ": "W", "eɪ": "A", "oʊ": "O", "ɔɪ": "Y"},
-    **{"tʃ": "ʧ", "dʒ": "ʤ"},
+    **{"aɪ": "I", "aʊ": "W", "eɪ": "A", "oʊ": "O", "ɔɪ": "Y", "tʃ": "ʧ", "dʒ": "ʤ", "c\u0327": "ç"},
+    # The nearest that it has.
+    **dict(zip("ɬɭɦħʍɱʀʐʑʏʉɵɘɞɶɓɗʷε", "llhhwmʁʒʒyuəəɜœbdwɛ", strict=True)),
 }
-_ENGLISH = {
-    "ɚ": "əɹ",
-    "r": "ɹ",
-    "x": "k",
-    "c\u0327": "k",
-    "ɐ": "ə",
-    "e": "ɛ",
-    "ʲ": "",
-    "\u0303": "",
-}
+_ENGLISH = {"ɚ": "əɹ", "x": "k", "c\u0327": "k", "ɐ": "ə", "e": "ɛ", "eː": "A", "o": "ɔ", "ʔ": "t"}
+_ENGLISH |= {"ʲ": "", "\u0303": ""}
 _BY_LOCALE = {
     "en-us": _ENGLISH
-    | {"əʊ": "O", "o": "ɔ", "oː": "ɔ", "ɒ": "ɑ", "a": "æ", "aː": "ɑ", "eː": "A", "ː": ""}
-    | {"ɜː": "ɜɹ", "ɜːɹ": "ɜɹ", "ɜːr": "ɜɹ", "ɝː": "ɜɹ", "ɪə": "iə", "ɾ": "T", "ʔ": "t"},
+    | {
+        "əʊ": "O",
+        "ɒ": "ɑ",
+        "a": "æ",
+        "aː": "ɑ",
+        "ː": "",
+        "ɜː": "ɜɹ",
+        "ɜːɹ": "ɜɹ",
+        "ɪə": "iə",
+        "ɾ": "T",
+    },
     "en-gb": _ENGLISH
-    | {"əʊ": "Q", "oʊ": "Q", "o": "ɔ", "æ": "a", "eə": "ɛː", "ɛə": "ɛː", "iə": "ɪə", "eː": "A"}
-    | {"ɾ": "t", "ʔ": "t", "ᵻ": "ɪ"},
+    | {"əʊ": "Q", "oʊ": "Q", "æ": "a", "eə": "ɛː", "ɛə": "ɛː", "iə": "ɪə", "ɾ": "t", "ᵻ": "ɪ"},
     "it": {"ts": "ʦ", "dz": "ʣ", "ss": "S"},
+    "zh": {"tɕ": "ʨ", "ʈʂ": "ꭧ", "ts": "ʦ", "ɻ\u0329": "ɨ", "ɹ\u0329": "ɨ"}
+    | {"˧˩˧": "↓", "˧˥": "↗", "˥˩": "↘", "˥": "→"},
 }
-_JOINERS = re.compile("[\u0361\u035c\u200d‿./\\[\\]-]")
-"""Ties, syllable breaks, and the brackets around a transcription."""
 _SYLLABIC = re.compile("(.)\u0329")
-_STRESS_BEFORE_ONSET = re.compile(f"([ˈˌ])([^ˈˌ {''.join(VOWELS)}]+)(?=[{''.join(VOWELS)}])")
 
 
 def from_ipa(ipa: str, locale: str) -> str:
     """Takes espeak-ng's IPA or a user's. Symbols that Kokoro lacks may remain."""
     pattern, spellings = _rules(locale)
-    ipa = _JOINERS.sub("", unicodedata.normalize("NFD", ipa))
-    return _SYLLABIC.sub(r"ᵊ\1", stress_vowels(pattern.sub(lambda it: spellings[it[0]], ipa)))
-
-
-def stress_vowels(ipa: str) -> str:
-    """Dictionaries mark stress before the syllable, but espeak-ng and Kokoro before its vowel."""
-    return _STRESS_BEFORE_ONSET.sub(r"\2\1", ipa)
+    ipa = espeak_style(ipa, is_english=locale.startswith("en"))
+    return _SYLLABIC.sub(r"ᵊ\1", pattern.sub(lambda it: spellings[it[0]], ipa))
 
 
 @functools.cache

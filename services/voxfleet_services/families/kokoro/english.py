@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import regex
 
 from voxfleet_services.families.kokoro.alphabet import PRIMARY, SECONDARY, VOWELS, from_ipa
-from voxfleet_services.families.kokoro.heteronyms import tags_of
+from voxfleet_services.families.kokoro.heteronyms import choose
 from voxfleet_services.families.kokoro.lexicon import Lexicon
 from voxfleet_services.tts import espeak
 from voxfleet_services.tts.alignment import Phoneme, Word
@@ -16,6 +16,7 @@ _TOKEN = regex.compile(
     r"""
       (?P<initials> (?:[A-Za-z]\.){2,}(?![A-Za-z]) | (?:[A-Za-z]\.)+[A-Za-z]\b )
     | (?P<title> (?:Mrs?|Ms|Dr|Prof|St|Mt|vs)\. )
+    | (?P<and> 'n' )
     | (?P<letters> \p{L}[\p{L}\p{M}]* (?:['-]\p{L}[\p{L}\p{M}]*)* )
     | (?P<currency>[$£€])? (?P<number> (?:(?<!\w)\.)?\d+(?:[.,]\d+)* (?:(?:st|nd|rd|th|'?s)\b)? )
     | (?P<minus> (?<![\w-])[-–](?=\.?\d) )
@@ -36,12 +37,16 @@ _OPENING = frozenset("(“")
 _NAMES = {
     **{"<": "less than", ">": "greater than", "^": "caret", "|": "bar", "−": "minus"},
     **{"&": "and", "minus": "minus", "range": "to", "dot": "dot"},
+    **{"²": "squared", "³": "cubed", "'n'": "and"},
 }
 """For symbols, and kinds of token, that espeak-ng leaves silent or that context decides."""
 _TITLES = {"St.": "saint", "Mt.": "mount", "Prof.": "professor", "vs.": "versus", "vs": "versus"}
 _TITLES |= {"Ms": "Ms."}
 _CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
 _PREFIXES = {"re": "ɹˌi", "pre": "pɹˌi", "de": "dˌi", "bi": "bˌI"}
+_EMPHASISED = frozenset({"AS", "BE", "HE", "HI", "HMM", "IN", "IS", "ME", "OH", "OR"})
+"""The dictionaries also know these as initials, which is the rarer use."""
+_BEFORE_AN_ARTICLE = frozenset({"as", "at", "by", "for", "in", "is", "like", "of", "on", "with"})
 _AFTER_THE_LETTER_A = frozenset(
     {"and", "or", "is", "was", "to", "of", "in", "for", "equals", "times", "over", "squared", "has"}
 )
@@ -89,7 +94,8 @@ class English:
             return lexicon.spell(text)
         if token.kind in ("letters", "title"):
             weak = self._function_word(written, at, following)
-            tags = (*(() if following else ("None",)), *tags_of(written, at))
+            text, tags = choose(written, at)
+            tags = tags if following else ("None", *tags)  # The strong form, before a pause.
             return weak or self._word(_TITLES.get(text, text), tags, self._is_shouted(written, at))
         if token.kind == "number":
             return self._number(text)
@@ -118,9 +124,7 @@ class English:
         if written[at] == "a":
             return not (len(after) == 1 and after.islower())
         starts_clause = not at or (not written[at - 1][-1].isalnum() and written[at - 1] != ",")
-        is_title = (
-            at > 0 and after.istitle() and written[at - 1].lower() in ("is", "of", "in", "for")
-        )
+        is_title = at > 0 and after.istitle() and written[at - 1].lower() in _BEFORE_AN_ARTICLE
         is_spelt = _is_letter(written, at + 1) or _is_letter(written, at - 1)
         return not is_spelt and (starts_clause or is_title or self._is_shouted(written, at))
 
@@ -154,7 +158,8 @@ class English:
     def _capitals(self, word: str, tags: tuple[str, ...], is_shouted: bool) -> str:
         lexicon = self._lexicon
         if lexicon.entry(word):
-            return _stressed(lexicon.look_up(word, () if is_shouted else ("NOUN",)) or "")
+            is_word = is_shouted or word in _EMPHASISED
+            return _stressed(lexicon.look_up(word, () if is_word else ("NOUN",)) or "")
         is_word = is_shouted or len(word) > 3 or lexicon.is_common(word)
         if is_word and (found := lexicon.look_up(word.lower(), tags)):
             return found if is_shouted else _stressed(found)
@@ -164,7 +169,10 @@ class English:
     def _number(self, text: str) -> str:
         if unit := _CURRENCIES.get(text[0]):
             return f"{self._guess(text[1:])} {self._word(unit if text[1:] == '1' else f'{unit}s')}"
-        return self._guess(text)
+        if text.endswith("s"):
+            return self._lexicon.add_ending(self._number(text.rstrip("'s")), "s")
+        is_year = regex.fullmatch("1[1-9][1-9][0-9]", text)
+        return self._guess(f"{text[:2]} {text[2:]}" if is_year else text)
 
     def _guess(self, text: str) -> str:
         voice = "en" if self._locale == "en-gb" else self._locale
@@ -217,7 +225,8 @@ def _join(tokens: Sequence[_Token]) -> list[Phoneme]:
     phonemes: list[Phoneme] = []
     spoken = [token for token in tokens if token.phonemes]
     for before, token in zip([None, *spoken], spoken, strict=False):
-        if before and (token.is_spaced or not (before.is_mark or token.is_mark)):
+        is_attached = token.is_mark or (before and before.phonemes in ("(", "“", "—"))
+        if before and (token.is_spaced or not is_attached):
             phonemes.append(Phoneme(" "))
         phonemes += [
             Phoneme(each, None if token.is_mark else token.word) for each in token.phonemes

@@ -14,6 +14,8 @@ from voxfleet_shared.speech import Pronunciation
 
 _MARKS = regex.compile(r"(\s*(?:[;!?—…\"“”()«»।॥¿¡]|(?<!\d)[.,:]|[.,:](?!\d)|\s[-–]\s)+\s*)")
 _AS_TRAINED = str.maketrans("«»।॥-–", "“”..——", "¿¡")
+_CHINESE_MARKS = str.maketrans("《》「」『』【】·", "“”“”“”“” ")
+_SPACE_BEFORE_MARK = regex.compile(r" (?=[;:,.!?…”)])|(?<=[“(]) ")
 
 
 def phonemise(
@@ -22,8 +24,8 @@ def phonemise(
     words = split_words(text, pronunciations)
     if locale.startswith("en"):
         return English(load_lexicon(locale == "en-gb"), locale)(text, words)
-    by_espeak = functools.partial(_by_espeak, locale)
-    return phonemise_words(text, words, by_espeak, lambda ipa: from_ipa(ipa, locale))
+    read = _mandarin if locale == "zh" else functools.partial(_by_espeak, locale)
+    return phonemise_words(text, words, read, lambda ipa: from_ipa(ipa, locale))
 
 
 def _by_espeak(locale: str, text: str) -> str:
@@ -32,3 +34,14 @@ def _by_espeak(locale: str, text: str) -> str:
     parts[::2] = [from_ipa(espeak.to_ipa(locale, each), locale) for each in parts[::2]]
     parts[1::2] = [each.translate(_AS_TRAINED) for each in parts[1::2]]
     return " ".join("".join(parts).split())
+
+
+def _mandarin(text: str) -> str:
+    from voxfleet_services.families.kokoro import mandarin  # Its dictionaries take 90 MB.
+
+    def in_english(other: str) -> str:
+        return "".join(each.symbol for each in phonemise(other, "en-us"))
+
+    return _SPACE_BEFORE_MARK.sub(
+        "", mandarin.phonemise(text.translate(_CHINESE_MARKS), in_english)
+    )

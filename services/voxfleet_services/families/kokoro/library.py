@@ -26,6 +26,7 @@ _RETRY_TIMEOUT_S = 5
 _VOICE_FILE = re.compile(rf"{VOICES}([^/.][^/]*)\.bin")
 _PREFIX = re.compile(r"([abefhijpz])[fm]_")
 _LOCALES = {"a": "en-us", "b": "en-gb", "e": "es", "f": "fr", "h": "hi", "i": "it", "p": "pt-br"}
+_LOCALES |= {"z": "zh"}
 """By a voice's first letter. Japanese is absent, because we cannot phonemise it."""
 
 _STOCK = {

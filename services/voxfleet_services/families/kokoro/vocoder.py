@@ -1,6 +1,8 @@
 """Kokoro's vocoder stage."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,18 +15,24 @@ from voxfleet_services.families.kokoro.network import (
     FRAME_SAMPLES,
     MAX_PHONEMES,
     RATE,
-    Floats,
     KokoroNetwork,
     Prosody,
 )
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.tts.alignment import Phoneme, Word, time_words
+from voxfleet_services.tts.alignment import Phoneme, TimedPhoneme, time_words
 from voxfleet_services.tts.fetching import VoiceFetcher
+from voxfleet_services.tts.silence import Samples, audible, gap_after, silence
 from voxfleet_shared.errors import UnavailableError
 from voxfleet_shared.speech import AudioChunk, SynthesisTask
 from voxfleet_shared.voice_blends import parse_blend
 
 _FRAME_S = FRAME_SAMPLES / RATE
+_LEAD_FRAMES = 2.5
+"""A phoneme is heard about this long before the durations say."""
+_LAST_SOUND_FRAMES = 3
+"""A pause counts in the duration of the phoneme before it, which is heard for only this much."""
+_ONSET_FRAMES, _DECAY_FRAMES = 7, 18
+"""Safe bounds on the speech: before its first phoneme starts, and after its last one does."""
 _KNEE, _CEILING = 0.7, 0.9
 """Peaks above the knee are rounded off. The ceiling leaves headroom for resampling."""
 _SPLIT_AFTER = (".!?…", ";:—", ",", " ")
@@ -44,8 +52,8 @@ class _Utterance:
 
     prosody: Prosody
     frames: range
-    timed: list[tuple[Word | None, float, float]]
-    """Each phoneme's word, and its start and end in seconds from the first of `frames`."""
+    timed: list[TimedPhoneme]
+    """From the first of `frames`."""
 
 
 class KokoroVocoder:
@@ -58,9 +66,8 @@ class KokoroVocoder:
         self.variant = self._network.variant
 
     def warm_up(self) -> None:
-        for ahead in (False, True):
-            task = SynthesisTask(text="1, two.", voice=self._library.default, ahead=ahead)
-            list(self.synthesise(task))
+        text = "This sentence is long enough for its 1st part to be streamed."
+        list(self.synthesise(SynthesisTask(text=text, voice=self._library.default, eager=True)))
 
     def fetch(self, voice: str, or_default: bool) -> str:
         has_all = all(self._fetcher.fetch(each, or_default) == each for each in self._blend(voice))
@@ -75,16 +82,25 @@ class KokoroVocoder:
         if not utterances:
             yield AudioChunk.of(np.zeros(FRAME_SAMPLES, np.float32), RATE)
             return
-        starts = np.cumsum([0, *(len(each.frames) * _FRAME_S for each in utterances)]).tolist()
-        words = time_words(
-            (word, offset + start, offset + end)
-            for offset, each in zip(starts, utterances, strict=False)
-            for word, start, end in each.timed
-        )
+        timed, offset = [], 0.0
         for each in utterances:
-            for samples in self._network.decode(each.prosody, each.frames, stream=not task.ahead):
-                yield AudioChunk.of(_limit(samples), RATE).model_copy(update={"words": words})
-                words = ()
+            timed += [(word, offset + start, offset + end) for word, start, end in each.timed]
+            offset += len(each.frames) * _FRAME_S
+        parts: Iterator[Samples] = (
+            part
+            for each in utterances
+            for part in self._network.decode(each.prosody, each.frames, stream=task.eager)
+        )
+        first = next(parts)
+        skipped = min(audible(first, RATE).start, round(timed[0][1] * RATE))
+        words = time_words((word, a - skipped / RATE, b - skipped / RATE) for word, a, b in timed)
+        parts = itertools.chain([first[skipped:]], parts)
+        length = round(offset * RATE) - skipped
+        for samples in _end_with_gap(
+            parts, length, words[-1].end_s, gap_after(task.text) / task.speed
+        ):
+            yield AudioChunk.of(_limit(samples), RATE).model_copy(update={"words": words})
+            words = ()
 
     def _blend(self, voice: str) -> dict[str, float]:
         return {voice: 1} if voice in self._library.voices else parse_blend(voice)
@@ -96,10 +112,17 @@ class KokoroVocoder:
         style = np.average(styles, axis=0, weights=list(weights.values())).astype(np.float32)
         prosody = self._network.predict([self._ids[it.symbol] for it in phonemes], style, speed)
         edges = np.cumsum(prosody.durations)
-        frames = range(max(0, int(edges[0]) - 5), int(edges[-1]))
-        times = ((edges - 3 - frames.start).clip(0) * _FRAME_S).tolist()
+        last_sound = max(at for at, each in enumerate(phonemes) if each.word)
+        frames = range(
+            max(0, int(edges[0] - _ONSET_FRAMES / speed**1.5)),
+            int(min(edges[-1], edges[last_sound] + _DECAY_FRAMES / speed)),
+        )
+        slots = edges - frames.start
+        starts = (slots[:-1] - _LEAD_FRAMES / speed).clip(0)
+        ends = np.minimum(starts[1:], slots[:-2] + _LAST_SOUND_FRAMES / speed)
         words = (each.word for each in phonemes)
-        return _Utterance(prosody, frames, list(zip(words, times, times[1:], strict=False)))
+        timed = zip(words, (starts * _FRAME_S).tolist(), (ends * _FRAME_S).tolist(), strict=False)
+        return _Utterance(prosody, frames, list(timed))
 
 
 class VoicelessVocoder:
@@ -133,8 +156,23 @@ def _split(phonemes: list[Phoneme]) -> Iterator[list[Phoneme]]:
             yield piece[kept[0] : kept[-1] + 1]
 
 
-def _limit(samples: Floats) -> Floats:
+def _end_with_gap(
+    parts: Iterable[Samples], length: int, speech_end_s: float, gap_s: float
+) -> Iterator[Samples]:
+    """Replace the silence at the end of `length` samples with the gap."""
+    position = 0
+    for part in parts:
+        position += len(part)
+        if position == length:
+            spoken = max(
+                audible(part, RATE).stop, math.ceil(speech_end_s * RATE) - (length - len(part))
+            )
+            part = np.concatenate([part[:spoken], silence(gap_s, RATE)])
+        yield part
+
+
+def _limit(samples: Samples) -> Samples:
     """A soft limiter. It has no memory, so it treats a stream's parts as it would the whole."""
     excess, room = np.maximum(np.abs(samples) - _KNEE, 0), _CEILING - _KNEE
-    limited: Floats = samples - np.sign(samples) * (excess - room * np.tanh(excess / room))
+    limited: Samples = samples - np.sign(samples) * (excess - room * np.tanh(excess / room))
     return limited

@@ -2,32 +2,39 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import logging
-import re
-import threading
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
-import onnxruntime
-from piper import PiperConfig, PiperVoice, SynthesisConfig
+from piper import PhonemeType, PiperConfig, PiperVoice
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.checkpoint.hub import RefusedError
 from voxfleet_services.families.piper.library import VoiceLibrary
+from voxfleet_services.families.piper.network import PiperNetwork
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import LOW_PRIORITY
-from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
+from voxfleet_services.tts import espeak
+from voxfleet_services.tts.alignment import (
+    Phoneme,
+    TimedPhoneme,
+    phonemise_words,
+    split_words,
+    spread_words,
+    time_words,
+)
+from voxfleet_services.tts.fetching import VoiceFetcher
+from voxfleet_services.tts.ipa import espeak_style
+from voxfleet_services.tts.silence import Samples, audible, gap_after, silence
+from voxfleet_shared.errors import InvalidRequestError, SetupError
 from voxfleet_shared.speech import AudioChunk, SynthesisTask
-from voxfleet_shared.validation import describe_unknown
 
-log = logging.getLogger(__name__)
-
-_MAX_SESSIONS = 12
-_SENTENCE_GAP_S = 0.15
-_SYNTHESIS = SynthesisConfig(volume=0.9)  # Headroom for resampling's peaks.
-_CONTROL_SEQUENCES = re.compile(r"[\x00-\x1f]|(?<=\[)(?=\[)")
-"""eSpeak treats control characters as commands, and Piper treats double brackets as phonemes."""
+_MAX_VOICES = 8
+_PEAK = 0.9  # Headroom for resampling's peaks.
+_SENTENCE_END = "\n"
 
 
 class PiperVocoder:
@@ -39,11 +46,12 @@ class PiperVocoder:
         logging.getLogger("piper").setLevel(logging.ERROR)  # Its warnings quote the text.
         self._library = VoiceLibrary(checkpoint)
         self._library.fetch(self._library.default)
-        self._checkpoint = checkpoint
+        self._fetcher = VoiceFetcher(self._library)
+        self._source = checkpoint.source
         self._threads = runtime.cores.max_threads
-        self._load_cached = functools.lru_cache(_MAX_SESSIONS)(self._load)
-        self._unavailable = dict[str, threading.Lock]()
-        """Voices whose download failed. Each lock is held while that download is being retried."""
+        self._voices = functools.lru_cache(_MAX_VOICES)(
+            lambda name: _Voice(self._library.fetch(name), checkpoint.cache_dir)
+        )
 
     def warm_up(self) -> None:
         for ahead in (False, True):
@@ -51,64 +59,92 @@ class PiperVocoder:
             list(self.synthesise(task))
 
     def fetch(self, voice: str, or_default: bool) -> str:
-        if voice not in self._library.voices:
-            raise InvalidRequestError(
-                describe_unknown("voice", voice, self._library.voices), param="voice"
-            )
-        if or_default and (retrying := self._unavailable.get(voice)):
-            # Retry in the background, because the hub may take a minute to time out.
-            if retrying.acquire(blocking=False):
-                threading.Thread(target=self._retry, args=(voice, retrying), daemon=True).start()
-            return self._library.default
-        try:
-            self._library.fetch(voice)
-        except SetupError as error:
-            if not or_default:
-                kind = InvalidRequestError if isinstance(error, RefusedError) else UnavailableError
-                raise kind(f"Cannot get the voice '{voice}': {error}", param="voice") from None
-            log.warning("using %s in place of %s: %s", self._library.default, voice, error)
-            self._unavailable[voice] = threading.Lock()
-            return self._library.default
-        self._unavailable.pop(voice, None)
-        return voice
+        return self._fetcher.fetch(voice, or_default)
 
     def synthesise(self, task: SynthesisTask) -> Iterator[AudioChunk]:
-        text, voice = task.text, task.voice
         # Two chunks on half the threads each take less time than one after the other on all.
         threads = max(1, self._threads // 2) if task.ahead else self._threads
         # At low priority use only the calling thread: pool threads would not be niced with it.
-        model = self._load_cached(voice, 1 if LOW_PRIORITY.get() else threads)
-        rate = model.config.sample_rate
+        threads = 1 if LOW_PRIORITY.get() else threads
+        voice = self._load(task.voice, threads)
         try:
-            sentences = list(model.synthesize(_CONTROL_SEQUENCES.sub(" ", text), _SYNTHESIS))
+            audio = voice.speak(task, threads)
         except ImportError as error:
             raise InvalidRequestError(
-                f"The voice '{voice}' needs {error.name}, from one of piper-tts's extras.",
+                f"The voice '{task.voice}' needs {error.name}, from one of piper-tts's extras.",
                 param="voice",
             ) from None
-        gap = np.zeros(round(_SENTENCE_GAP_S * rate), np.float32)
-        parts = [part for each in sentences for part in (each.audio_float_array, gap)]
-        yield AudioChunk.of(np.concatenate(parts or [gap]), rate)
+        yield audio
 
-    def _retry(self, voice: str, retrying: threading.Lock) -> None:
+    def _load(self, name: str, threads: int) -> "_Voice":
         try:
-            with contextlib.suppress(InvalidRequestError, UnavailableError):
-                self.fetch(voice, or_default=False)
-        finally:
-            retrying.release()
-
-    def _load(self, voice: str, threads: int) -> PiperVoice:
-        path = self._library.fetch(voice)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        # Threads that spin after a chunk would take CPU time from other workers.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            config = PiperConfig.from_dict(json.loads(path.with_suffix(".onnx.json").read_bytes()))
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            voice = self._voices(name)
+            voice.network.open(threads)
+        except SetupError:
+            raise
         except Exception as error:  # onnxruntime's errors have no narrower base.
             reason = repr(error)[:200]
-            raise SetupError(
-                f"cannot load {path.name} in {self._checkpoint.source}: {reason}"
-            ) from None
-        return PiperVoice(session, config, download_dir=self._checkpoint.cache_dir)
+            raise SetupError(f"cannot load {name}.onnx in {self._source}: {reason}") from None
+        return voice
+
+
+class _Voice:
+    def __init__(self, path: Path, cache_dir: Path) -> None:
+        self._config = PiperConfig.from_dict(
+            json.loads(path.with_suffix(".onnx.json").read_bytes())
+        )
+        self.network = PiperNetwork(path, self._config)
+        self._frontend = PiperVoice(None, self._config, download_dir=cache_dir)
+        self._uses_espeak = self._config.phoneme_type == PhonemeType.ESPEAK
+
+    def speak(self, task: SynthesisTask, threads: int) -> AudioChunk:
+        rate = self._config.sample_rate
+        parts: list[Samples] = []
+        timed: list[TimedPhoneme] = []
+        for sentence in self._sentences(task):
+            parts += [silence(gap_after("."), rate)] * bool(parts)
+            samples, times = self._speak_sentence(sentence, threads)
+            offset = sum(map(len, parts)) / rate
+            timed += [(word, offset + start, offset + end) for word, start, end in times]
+            parts.append(samples)
+        parts.append(silence(gap_after(task.text) if parts else gap_after("."), rate))
+        audio = AudioChunk.of(np.concatenate(parts), rate)
+        return audio.model_copy(update={"words": time_words(timed)})
+
+    def _sentences(self, task: SynthesisTask) -> list[list[Phoneme]]:
+        text = espeak.without_commands(task.text)
+        # Other phonemisers do not give IPA, and are too slow to run again for each word.
+        words = split_words(text, task.pronunciations if self._uses_espeak else ())
+        if self._uses_espeak:
+            is_english = self._config.espeak_voice.startswith("en")
+            from_ipa = functools.partial(espeak_style, is_english=is_english)
+            phonemes = phonemise_words(text, words, self._phonemise, from_ipa, self._phonemise_word)
+        else:
+            phonemes = spread_words(words, self._phonemise(text))
+        groups = itertools.groupby(phonemes, lambda each: each.symbol == _SENTENCE_END)
+        return [list(group) for is_end, group in groups if not is_end]
+
+    def _phonemise(self, text: str) -> list[str]:
+        with espeak.LOCK if self._uses_espeak else contextlib.nullcontext():
+            sentences = self._frontend.phonemize(text)
+        return [symbol for each in sentences for symbol in (*each, _SENTENCE_END)]
+
+    def _phonemise_word(self, word: str) -> str:
+        return unicodedata.normalize("NFD", espeak.to_ipa(self._config.espeak_voice, word))
+
+    def _speak_sentence(
+        self, phonemes: Sequence[Phoneme], threads: int
+    ) -> tuple[Samples, list[TimedPhoneme]]:
+        to_ids, rate = self._frontend.phonemes_to_ids, self._config.sample_rate
+        samples, lengths = self.network.run(to_ids([each.symbol for each in phonemes]), threads)
+        samples *= _PEAK / max(np.abs(samples).max(), 1e-4)
+        kept = audible(samples, rate)
+        samples = samples[kept.start : kept.stop]
+        if lengths is None:
+            return samples, []
+        # A phoneme has its own ids and usually a pad, or none if the voice lacks it.
+        around = len(to_ids([]))
+        counts = [around - 1, *(len(to_ids([each.symbol])) - around for each in phonemes)]
+        edges = np.cumsum(lengths)[np.cumsum(counts) - 1] - kept.start
+        times = (edges.clip(0, len(samples)) / rate).tolist()
+        return samples, list(zip((each.word for each in phonemes), times, times[1:], strict=False))
