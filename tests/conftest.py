@@ -76,8 +76,12 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def default_models(request):
-    """The default profile's. Parakeet takes over a minute to fetch and export, so most lack it."""
+    """The default profile's. Parakeet takes over a minute to fetch and export, so most lack it.
+
+    Only some hubs serve Kokoro's voices, so the tests that need it choose its source.
+    """
     models = load_settings(profile="cpu").models
+    del models["kokoro"]
     has_accuracy_tests = any(item.get_closest_marker("accuracy") for item in request.session.items)
     if not (has_accuracy_tests or request.config.getoption("parakeet")):
         del models["parakeet"]

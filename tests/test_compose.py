@@ -30,6 +30,7 @@ def small_models(profile, folder):
         "whisper": "openai/whisper-tiny",
         "text": random_chat_model(folder / "chat"),
         "piper": "rhasspy/piper-voices",
+        "kokoro": "onnx-community/Kokoro-82M-v1.0-ONNX",
         "speaker": "resemblyzer",
     }
     return {

@@ -10,7 +10,7 @@ import fcntl
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +21,7 @@ from pydantic import SecretStr
 from voxfleet import print_status
 from voxfleet.client import FleetClient, response_error
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
-from voxfleet_shared.aliases import ALIASES
+from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import model_name
 from voxfleet_shared.errors import SetupError
@@ -78,6 +78,7 @@ def choose_fleet(
     capability: Capability,
     private_dir: Path | None = None,
     languages: Sequence[str] = (),
+    voice: str = "alloy",
 ) -> FleetTarget:
     """A private fleet keeps its jobs in `private_dir`, so that no other fleet resumes them."""
     if not url and is_starting(settings):
@@ -93,6 +94,12 @@ def choose_fleet(
     models = {name: config}
     if capability is not Capability.SPEECH:
         models = _asr_models(name, config, settings, capability, languages)
+    elif model in ALIASES and model not in settings.models:
+        # Only the gateway can choose, since a model's voices may turn out to be refused.
+        alias = "tts-1" if capability in settings.defaults else model
+        if alias in HIGH_QUALITY_TTS or not _has_voice(name, config, settings, voice):
+            models |= {each: settings.models[each] for each in _capable(settings, capability)}
+        return replace(private_fleet(own, models), model=alias)
     if capability is Capability.DIARIZATION:
         models |= _speaker_model(settings)
     return private_fleet(own, models)
@@ -126,10 +133,10 @@ def _asr_models(
     if not (card := _fetch_card(name, config, settings)).needs_fallback:
         return {name: config}
     if capability is Capability.TRANSLATION:
-        translator = settings.defaults.get(capability) or next(_translators(settings), None)
+        translator = settings.defaults.get(capability) or next(_capable(settings, capability), None)
         return {translator: settings.models[translator]} if translator else {name: config}
     # Only a family that translates has fallbacks, so no other model is downloaded to find one.
-    for other in _translators(settings):
+    for other in _capable(settings, Capability.TRANSLATION):
         if (its := _fetch_card(other, settings.models[other], settings)).can_be_fallback:
             served = ServedModel(name, card, fallback=ServedModel(other, its))
             codes = language_codes(without_auto(languages), served.languages, "language")
@@ -148,11 +155,20 @@ def _fetch_card(name: str, config: ModelConfig, settings: Settings) -> ModelCard
     return locate(config, settings.cache_dir).card
 
 
-def _translators(settings: Settings) -> Iterator[str]:
+def _has_voice(name: str, config: ModelConfig, settings: Settings, voice: str) -> bool:
+    """Whether the model alone can serve that name."""
+    card, entry = _fetch_card(name, config, settings), settings.voices.get(voice, voice)
+    own = set(STOCK_VOICES).union(*card.voices.values())
+    return not card.lacks_voices and own >= (
+        {entry} if isinstance(entry, str) else {*entry.values()}
+    )
+
+
+def _capable(settings: Settings, capability: Capability) -> Iterator[str]:
     from voxfleet_services.provisioning.sources import identify_family
 
     for name, config in settings.models.items():
-        if Capability.TRANSLATION in identify_family(config, settings.cache_dir).capabilities:
+        if capability in identify_family(config, settings.cache_dir).capabilities:
             yield name
 
 

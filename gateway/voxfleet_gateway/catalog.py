@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from voxfleet_shared.aliases import ALIASES
+from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
@@ -47,6 +47,7 @@ class Catalog:
         self._last_cards: dict[str, ModelCard] = {}
         """Kept so that names and defaults resolve the same way during an outage."""
         self._first_needed_fallback: float | None = None
+        self._started_at = time.monotonic()
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have announced."""
@@ -89,6 +90,8 @@ class Catalog:
         names = self.names()
         if requested in names or requested in self._last_cards:
             return requested
+        if requested in ALIASES and capability is Capability.SPEECH:
+            return self._tts_for(requested) or names[0]
         if requested in ALIASES:
             return self.default(capability) or names[0]
         for name in [*filter(self.card, names), *self._last_cards]:
@@ -109,6 +112,57 @@ class Catalog:
         if capability is Capability.DIARIZATION and self.default(Capability.SPEAKER_EMBEDDING):
             announced += filter(None, [self.default(Capability.TRANSCRIPTION)])
         return self._settings.defaults.get(capability) or next(iter(announced or possible), None)
+
+    def preferred_tts(self, alias: str) -> str | None:
+        """The TTS model that an alias means, even if that model has no voices."""
+        for name in self.names() if self._wants_high_quality(alias) else ():
+            if (card := self.last_card(name)) and card.high_quality:
+                return name
+        return self.default(Capability.SPEECH)
+
+    def voiceless_models(self) -> list[str]:
+        return [name for name in self.names() if (it := self.last_card(name)) and it.lacks_voices]
+
+    def failing_vocoders(self) -> list[str]:
+        """The models whose vocoders keep failing before they can say what they are."""
+        names = sorted(each.model for each in self._registry.failing if each.role is Role.VOCODER)
+        return [name for name in names if not self.last_card(name)]
+
+    async def wait_for_tts_choice(self, alias: str) -> None:
+        """Wait for any model that is starting, if it may be the one that the alias means."""
+        card = self.last_card(self.preferred_tts(alias) or "")
+        may_be_outdone = self._wants_high_quality(alias) and not (card and card.high_quality)
+        if may_be_outdone or (card and card.lacks_voices):
+            await self.wait_for_vocoders()
+
+    async def wait_for_vocoders(self) -> None:
+        """Wait until each TTS model that is being downloaded has announced its voices."""
+        deadline = time.monotonic() + self._settings.bus.worker_wait_s
+        while starting := self._starting_vocoders():
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"The model '{starting[0]}' is still loading.")
+            await asyncio.sleep(_LOADING_CHECK_S)
+            await self._registry.refresh()
+
+    def _wants_high_quality(self, alias: str) -> bool:
+        return alias in HIGH_QUALITY_TTS and Capability.SPEECH not in self._settings.defaults
+
+    def _starting_vocoders(self) -> list[str]:
+        """Workers announce themselves a moment apart, so at first any absent model may be one."""
+        expected = self._registry.expected()
+        names = [each.model for each in expected if each.role is Role.VOCODER]
+        if time.monotonic() - self._started_at < self._settings.bus.restart_grace_s:
+            announced = {each.model for each in expected}
+            names += (name for name in self._settings.models if name not in announced)
+        return [name for name in names if not self.last_card(name)]
+
+    def _tts_for(self, alias: str) -> str | None:
+        preferred, voiceless = self.preferred_tts(alias), self.voiceless_models()
+        if preferred not in voiceless:
+            return preferred
+        cards = {name: card for name in self.names() if (card := self.last_card(name))}
+        tts = (name for name, card in cards.items() if Capability.SPEECH in card.capabilities)
+        return next((name for name in tts if name not in voiceless), preferred)
 
     def missing_stages(self) -> list[str]:
         """The configured models, or their stages, that have no ready worker."""
@@ -176,6 +230,13 @@ class Catalog:
             return self._find(translator, capability, needs_encoder)
         if not self._supports(card, capability):
             raise self._unsupported_error(name, card, capability)
+        if card.lacks_voices:
+            raise InvalidRequestError(
+                f"The model '{name}' has no voices, because the hub refused them. Its worker's "
+                "log has the reason; a folder with the voices can be its source instead.",
+                param="model",
+                code="unsupported_model",
+            )
         if absent := [role for role in needed if role not in roles]:
             raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
         fallback = self.fallback_for(card)

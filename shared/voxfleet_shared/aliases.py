@@ -6,6 +6,9 @@ of voice.
 
 from voxfleet_shared.messages import Capability
 
+HIGH_QUALITY_TTS = ("tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15")
+"""These prefer a model whose card has `high_quality` to the default one."""
+
 _NAMES = {
     Capability.TRANSCRIPTION: (
         "whisper-1",
@@ -18,7 +21,7 @@ _NAMES = {
         "gpt-realtime-whisper",
         "gpt-live-transcribe",
     ),
-    Capability.SPEECH: ("tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"),
+    Capability.SPEECH: ("tts-1", *HIGH_QUALITY_TTS),
     Capability.CHAT: (
         "gpt-audio",
         "gpt-audio-1.5",

@@ -110,6 +110,8 @@ class ModelCard(BusMessage):
     stock_voices: dict[str, dict[str, str]] = {}
     """By language, the default one first: the voice for one of OpenAI's names, or else for its
     kind of voice. A name with neither gets the language's first."""
+    high_quality: bool = False
+    """A TTS model that sounds better than the default one, and is slower: `tts-1-hd` means it."""
     blends_voices: bool = False
     """It takes a weighted mix of its voices, such as `af_bella(2)+af_sky(1)`."""
     speed_range: tuple[float, float] = (1, 1)
@@ -120,8 +122,7 @@ class ModelCard(BusMessage):
     @property
     def lacks_voices(self) -> bool:
         """Whether it is a TTS model that cannot speak, because the hub refused its voices."""
-        can_speak = self.voices or Role.SPEECH_TOKENS in self.roles
-        return Capability.SPEECH in self.capabilities and not can_speak
+        return self.roles == (Role.VOCODER,) and not self.voices
 
     @property
     def can_be_fallback(self) -> bool:

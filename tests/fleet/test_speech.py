@@ -102,15 +102,16 @@ def test_double_brackets_are_not_taken_for_phonemes(fleet):
         ({"input": "a" * 100_001}, "input", "100,000 characters"),
         ({"input": "Fine. " * 999 + "[pause:soon]"}, "input", "not a valid pause"),
         ({"input": "Hi" + "[pause:60s]" * 61}, "input", "3600 s"),
-        ({"input": "Fine. " * 999 + "Это не так, как он сказал."}, "voice", "Cyrillic.*ru_RU-"),
-        ({"input": "你好，世界。"}, "voice", "Han script.*zh_CN-huayan-medium"),
+        ({"input": "ሰላም ለዓለም።"}, "voice", "Ethiopic script, and no model here has a voice"),
+        ({"input": "Fine. " * 999 + "[voice:aloy] Fine."}, "voice", "did you mean 'alloy'"),
         ({"voice": "aloy"}, "voice", "did you mean 'alloy'"),
         ({"voice": "../../en_US-john-medium"}, "voice", "unknown voice"),
         ({"voice": {}}, "voice", "valid string"),
         ({"speed": 4.1}, "speed", "less than or equal to 4"),
         ({"speed": 0}, "speed", "greater than or equal to 0.25"),
         ({"response_format": "midi"}, "response_format", "'wav' or 'pcm'"),
-        ({"language": "de"}, "language", "speaks en.*de_DE-"),
+        ({"voice": "en_US-john-medium", "language": "de"}, "language", "speaks en.*de_DE-"),
+        ({"language": "klingon"}, "language", "speaks en, not 'klingon'"),
         ({"lexicon": {" ": "space"}}, "lexicon. ", "a word or a phrase"),
         ({"model": "whisper-base"}, "model", "cannot do speech.*Try 'piper'"),
     ],
@@ -121,6 +122,12 @@ def test_bad_speech_is_refused_before_any_sound(fleet, fields, param, cause):
     error = response.json()["error"]
     assert (response.status_code, error["param"]) == (400, param)
     assert re.search(cause, error["message"])
+
+
+def test_words_that_no_voice_can_read_are_skipped_with_a_warning(fleet):
+    response = fleet.speak("Good morning, ሰላም everyone. ሰላም ለዓለም። The train is late today.")
+    assert response.headers["x-voxfleet-warnings"] == "text_skipped"
+    assert says(fleet, response.content, TWO)
 
 
 def test_a_reply_is_spoken_and_can_be_named_in_the_next_turn(fleet):

@@ -14,24 +14,38 @@ from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.serving import http_server, listen, url_of
 
 SPEECH = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
-_VOICES = {"en": ("anna", "bob"), "de": ("dora",), "ru": ("rita",)}
+CARD = {
+    "voices": {"en": ("anna", "bob"), "de": ("dora",), "ru": ("rita",)},
+    "stock_voices": {"en": {"woman": "anna"}},
+}
+
+
+def vocoder_status(model, **fields):
+    """`fields` are those of its card."""
+    worker = worker_status(model, role=Role.VOCODER, model=model, capacity=4)
+    own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,)}
+    return worker.model_copy(update={"card": worker.card.model_copy(update=own | fields)})
 
 
 @contextlib.asynccontextmanager
-async def tts_gateway(bus, vocoder, **settings):
-    """Gives a client, whose `backend` is the gateway's."""
-    worker = worker_status(role=Role.VOCODER, capacity=4)
-    own = {"roles": (Role.VOCODER,), "capabilities": (Capability.SPEECH,), "voices": _VOICES}
-    card = worker.card.model_copy(update=own | {"stock_voices": {"en": {"woman": "anna"}}})
-    await announce(bus, worker.model_copy(update={"card": card}), lease_s=60)
-    backend = JobBackend(Settings(**settings, bus={"lease_s": 60}))  # It is announced only once.
+async def tts_gateway(bus, vocoder, cards=None, **settings):
+    """Gives a client, whose `backend` is the gateway's. The vocoder serves each of `cards`."""
+    cards = cards or {"model": CARD}
+    for model, fields in cards.items():
+        await announce(bus, vocoder_status(model, **fields), lease_s=60)
+    bus_settings = {"lease_s": 60} | settings.pop("bus", {})  # Each is announced only once.
+    backend = JobBackend(Settings(**settings, bus=bus_settings))
     with listen("127.0.0.1", 0) as listener:
-        async with (
-            backend.running(),
-            running_worker(bus, vocoder, ModelStage("model", Role.VOCODER)),
-            http_server(create_app(backend), listener, backend.settings),
-            httpx2.AsyncClient(base_url=url_of(listener), timeout=60, trust_env=False) as client,
-        ):
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(backend.running())
+            for model in cards:
+                worker = running_worker(bus, vocoder, ModelStage(model, Role.VOCODER))
+                await stack.enter_async_context(worker)
+            await stack.enter_async_context(
+                http_server(create_app(backend), listener, backend.settings)
+            )
+            client = httpx2.AsyncClient(base_url=url_of(listener), timeout=60, trust_env=False)
+            await stack.enter_async_context(client)
             await backend.registry.refresh()
             client.backend = backend
             yield client

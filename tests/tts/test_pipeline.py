@@ -13,10 +13,11 @@ import pytest
 from tests.support.stub_gateway import SPEECH, tts_gateway
 from tests.support.stubs import until
 from voxfleet_gateway.storage.records import Record
-from voxfleet_gateway.tts.pipeline import SpeechRequest, speak
+from voxfleet_gateway.tts.pipeline import SpeechRequest, select_voices, speak
 from voxfleet_gateway.tts.voices import directory
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
-from voxfleet_shared.errors import TaskFailedError, UnavailableError
+from voxfleet_gateway.tts.voices.trials import TRIAL_TEXT
+from voxfleet_shared.errors import InvalidRequestError, TaskFailedError, UnavailableError
 from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
 NUMBERED = " ".join(f"This is sentence {number}." for number in range(1, 301))
@@ -33,7 +34,7 @@ class CountingVocoder:
 
     async def run(self, batch):
         task = SynthesisTask.model_validate_json(batch[0].payload)
-        self.chunks.append(task)
+        self.chunks += [] if task.text == TRIAL_TEXT else [task]
         await asyncio.sleep(self._delays.uniform(0, 0.004))
         if "hang" in task.text:
             await batch[0].dropped.wait()
@@ -181,8 +182,17 @@ async def test_a_keys_own_voice_comes_before_a_shared_one_of_its_name(backend, m
         await store.add(Record(store.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
 
     async def owner(key, name):
-        [voice] = (await VoiceDirectory(backend.by_key[key]).select("tts-1", name)).voices
-        return voice.reference.transcript
+        selection = await VoiceDirectory(backend.by_key[key]).select("tts-1", name)
+        return selection.default.reference.transcript
 
     assert await owner("ada", "Narrator") == "ada"
     assert await owner("ada", "onyx") == await owner("ben", "Narrator") == "default"
+
+    store = backend.by_key["ada"].records.voices
+    fields = {"name": "Me (old)", "transcript": "private"}
+    await store.add(Record(store.new_id(), fields, {"samples": np.zeros(1, np.float32)}))
+    text = "Hello. [voice:Me (old)] Hello."
+    selection = await select_voices(backend.by_key["ada"], "tts-1", "bob", text)
+    assert selection.voices()[1].reference.transcript == "private"
+    with pytest.raises(InvalidRequestError):
+        await select_voices(backend.by_key["ben"], "tts-1", "bob", text)

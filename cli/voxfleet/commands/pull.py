@@ -18,7 +18,7 @@ def pull(
     sources: options.Sources = None,
     voices: Annotated[
         list[str] | None,
-        Option("--voice", metavar="NAME", help="A further Piper voice. May be repeated."),
+        Option("--voice", metavar="NAME", help="A further voice or blend. May be repeated."),
     ] = None,
     to: Annotated[
         Path | None,

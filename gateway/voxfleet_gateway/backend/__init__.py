@@ -22,6 +22,7 @@ from voxfleet_shared.bus.registry import WorkerRegistry, announce_call_forever
 from voxfleet_shared.bus.tensors import TensorBudget, TensorStore
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import DEFAULT_KEY, Settings
+from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.probes import LATENCY_BUCKETS
 
 TIME_TO_FIRST_TOKEN = Histogram(
@@ -31,6 +32,7 @@ TIME_TO_FIRST_AUDIO = Histogram(
     "voxfleet_first_audio_seconds", "From its first text chunk", ["model"], buckets=LATENCY_BUCKETS
 )
 _MAX_CACHED_TRANSCRIPTS = 4096
+_MAX_VOICE_TRIALS, _VOICE_TRIAL_TTL_S = 1024, 600
 _UPLOAD_THREADS = 2
 
 
@@ -50,6 +52,10 @@ class Backend:
         self._secrets = secrets_store(settings, self.volume)
         self.transcripts = TTLCache[str, str](_MAX_CACHED_TRANSCRIPTS, keys.CACHE_TTL_MS / 1000)
         """Transcripts of the audio clips that were sent to text-only chat models."""
+        self.voice_trials = TTLCache[tuple[str, str, bool], asyncio.Task[str | VoxfleetError]](
+            _MAX_VOICE_TRIALS, _VOICE_TRIAL_TTL_S
+        )
+        """By model and voice: whether it could be downloaded and run."""
         self.vad = load_vad()
         self.live_transcriptions: set[object] = set()
         """The transcriptions that calls have in progress."""

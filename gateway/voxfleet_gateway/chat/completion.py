@@ -100,6 +100,7 @@ async def complete_chat(
             yield ChatReply(request.model.name, deltas)
             return
         voices = await VoiceDirectory(backend).select(DEFAULT_TTS_MODEL, fields.audio.voice)
+        voices.expect(request.task.turns)
         speech = SpeechRequest(
             voices,
             seed=fields.seed,

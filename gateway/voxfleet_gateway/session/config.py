@@ -9,7 +9,7 @@ from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.chat import select_tools
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
-from voxfleet_gateway.tts.pipeline import SpeechRequest
+from voxfleet_gateway.tts.pipeline import SpeechRequest, select_voices
 from voxfleet_gateway.tts.voices.directory import DEFAULT_TTS_MODEL, VoiceDirectory
 from voxfleet_shared.chat import Tools
 from voxfleet_shared.messages import Capability, ModelCard, Priority
@@ -61,13 +61,24 @@ class ResponseConfig:
         """Raises if there is no such model. Returns None if no worker has announced it yet."""
         return backend.catalog.last_card(backend.catalog.name_of(self.model, capability))
 
-    async def speech_request(self, backend: Backend) -> SpeechRequest:
+    async def speech_request(
+        self, backend: Backend, read_aloud: "ReadAloud | None" = None
+    ) -> SpeechRequest:
+        """For the chat model's reply, unless a text is given."""
         card = self.model_card(backend, Capability.SPEECH)
         model = self.model if card and Capability.SPEECH in card.capabilities else DEFAULT_TTS_MODEL
-        voices = await VoiceDirectory(backend).select(model, self.voice)
         lexicon = backend.settings.lexicon
+        voices = read_aloud and await select_voices(
+            backend, model, self.voice, read_aloud.text, lexicon=lexicon
+        )
         return SpeechRequest(
-            voices, self.speed, lexicon=lexicon, paced=True, priority=Priority.LIVE, is_reply=True
+            voices or await VoiceDirectory(backend).select(model, self.voice),
+            self.speed,
+            read_aloud.style if read_aloud else "",
+            lexicon=lexicon,
+            paced=True,
+            priority=Priority.LIVE,
+            is_reply=not voices,
         )
 
 

@@ -64,10 +64,8 @@ class ResponseGenerator:
                 async for text in texts:
                     yield text
                 return
-            request = await self.config.speech_request(self.backend)
-            if isinstance(self.source, ReadAloud):
-                request = replace(request, instructions=self.source.style)
-            self.speech = request
+            read_aloud = self.source if isinstance(self.source, ReadAloud) else None
+            request = self.speech = await self.config.speech_request(self.backend, read_aloud)
             async with contextlib.aclosing(self._speak(request, texts)) as outputs:
                 async for output in outputs:
                     yield output
@@ -105,6 +103,8 @@ class ResponseGenerator:
             return
         prompt = await HistoryPrompt.build(self.backend, self.config, self.source)
         self.mark("transcript")
+        if self.speech:
+            self.speech.selection.expect([entry.turn for entry in prompt.entries])
         for fraction in _BUDGET_FRACTIONS:
             try:
                 request = await prompt.chat_request(fraction)

@@ -20,24 +20,34 @@ from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.speech import SpeechFields
 from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseParser
+from voxfleet_gateway.tts.frontend.markup import outline
+from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
-from voxfleet_gateway.tts.words import ChunkWords
+from voxfleet_gateway.tts.voices.trials import VoiceTrials, is_voice_failure
+from voxfleet_gateway.tts.voices.voice import Voice
+from voxfleet_gateway.tts.words import ChunkWords, estimate_words, time_words
+from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.chat import ChatDelta
 from voxfleet_shared.concurrency import chain_prefetched
-from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import AudioChunk
+
+Step = TextChunk | ChunkWords | Samples
 
 _STEP_CHARACTERS = 256
 """How much text the frontend takes in one turn of the event loop."""
 _PACED_STEP_CHARACTERS = 24
+_BYTES_PER_CHARACTER = 32
+"""For `offload`: outlining a character takes as long as parsing so many bytes."""
 _EAGER_CHUNKS = 2
 """Later chunks are made ahead of playback, so they can wait until their tokens are known good."""
 _MAX_IGNORED_FIELDS = 16
-_MAX_SILENCE_S = 3600
+_MIN_SPEED, _MAX_SPEED = 0.25, 4
+_TRIAL_WAIT_S, _PACED_TRIAL_WAIT_S = 30, 4
+"""How long a stream, and a call, waits for the voices of other languages to be downloaded."""
 
 
 @dataclass(frozen=True)
@@ -56,31 +66,27 @@ class SpeechRequest:
     synthesiser: Callable[[Backend, ChunkRequest], AsyncGenerator[AudioChunk]] = synthesise_chunk
     """A job supplies one that replays finished chunks from its journal."""
     is_reply: bool = False
-    """The text is an LLM's, so nothing in it switches voice."""
+    """The text is an LLM's, so no markup in it switches voice."""
 
     @property
     def notices(self) -> list[Notice]:
-        """Every warning so far."""
+        """Every warning so far. For a whole text, those that can be foreseen precede its audio."""
         return self.selection.notices
 
     @property
     def models(self) -> list[ServedModel]:
-        return list({voice.model.name: voice.model for voice in self.selection.voices}.values())
+        return list({voice.model.name: voice.model for voice in self.selection.voices()}.values())
 
     @property
     def times_words(self) -> bool:
         """Otherwise some words' times are estimated, and come after their chunk's audio."""
-        return not any(voice.reference for voice in self.selection.voices)
+        return not any(voice.reference for voice in self.selection.voices())
 
 
 def parse_speech(given: dict[str, Any]) -> SpeechFields:
-    """Check the whole text now, because an error cannot be returned once audio is streaming."""
     fields = SpeechFields.parse(given)
-    pieces = list(PauseParser(strict=True).feed(fields.input, closing=True))
-    if not any(any(map(str.isalnum, piece)) for piece in pieces if isinstance(piece, str)):
+    if not any(map(str.isalnum, fields.input)):
         raise empty_input_error()
-    if sum(piece.seconds for piece in pieces if isinstance(piece, Pause)) > _MAX_SILENCE_S:
-        raise InvalidRequestError(f"The pauses may add up to {_MAX_SILENCE_S} s.", param="input")
     return fields
 
 
@@ -89,43 +95,66 @@ def empty_input_error() -> InvalidRequestError:
     return InvalidRequestError(message, param="input")
 
 
-def speech_request(
-    fields: SpeechFields, selection: VoiceSelection, lexicon: Mapping[str, str]
-) -> SpeechRequest:
-    lexicon = {**lexicon, **fields.lexicon}
-    selection.validate(fields.input, exempt=lexicon)
+async def prepare_speech(backend: Backend, fields: SpeechFields) -> SpeechRequest:
+    lexicon = {**backend.settings.lexicon, **fields.lexicon}
+    selection = await select_voices(
+        backend,
+        fields.model,
+        fields.voice,
+        fields.input,
+        fields.language,
+        fields.normalize,
+        lexicon,
+    )
+    if not selection:
+        raise empty_input_error()
     instructions = fields.instructions.strip()
     return SpeechRequest(
         selection, fields.speed, instructions, fields.seed, fields.normalize, lexicon, fields.stream
     )
 
 
-async def prepare_speech(backend: Backend, fields: SpeechFields) -> SpeechRequest:
-    """Select the voices and check the text against them, before any audio."""
-    selection = await VoiceDirectory(backend).select(fields.model, fields.voice, fields.language)
-    # Validation searches the whole text for each entry of the lexicon.
-    size, lexicon = len(fields.input) * (1 + len(fields.lexicon) // 100), backend.settings.lexicon
-    return await offload(size, lambda: speech_request(fields, selection, lexicon))
+async def select_voices(
+    backend: Backend,
+    model: str,
+    voice: str,
+    text: str,
+    language: str = "",
+    normalize: bool = True,
+    lexicon: Mapping[str, str] = {},
+) -> VoiceSelection | None:
+    """Check a whole text now, because an error cannot be returned once audio is streaming.
+
+    None means that the text has nothing to speak.
+    """
+    size = _BYTES_PER_CHARACTER * (len(text) + sum(map(len, lexicon)))
+    checked = await offload(size, lambda: outline(text, normalize))
+    if not checked.has_speech:
+        return None
+    selection = await VoiceDirectory(backend).select(model, voice, language, checked.voices)
+    for notice in checked.notices:
+        selection.warn(notice.code, notice.message)
+    await offload(size, lambda: selection.survey(checked.by_voice, exempt=lexicon))
+    return selection
+
+
+def ignored_fields(fields: SpeechFields, request: SpeechRequest) -> list[str]:
+    """The fields that are unknown, or that a voice cannot honour."""
+    names = [re.sub(r"[^\w-]", "_", name[:40], flags=re.ASCII) for name in fields.model_extra or ()]
+    if not all(voice.reference for voice in request.selection.voices()):
+        given = {"instructions": fields.instructions.strip(), "seed": fields.seed is not None}
+        names[:0] = filter(given.get, given)
+    return names[:_MAX_IGNORED_FIELDS]
 
 
 async def spoken_text(request: SpeechRequest, text: str) -> str:
-    """The text as it would be spoken."""
+    """The text as it would be spoken, if each voice that it needs can be downloaded."""
 
     async def whole() -> AsyncIterator[str]:
         yield text
 
     items = _run_frontend(request, whole())
-    return " ".join([item.text async for item in items if isinstance(item, TextChunk)])
-
-
-def ignored_fields(fields: SpeechFields, request: SpeechRequest | VoiceSelection) -> list[str]:
-    """The fields that are unknown, or that a voice cannot honour."""
-    selection = request.selection if isinstance(request, SpeechRequest) else request
-    names = [re.sub(r"[^\w-]", "_", name[:40], flags=re.ASCII) for name in fields.model_extra or ()]
-    if not all(voice.reference for voice in selection.voices):
-        given = {"instructions": fields.instructions.strip(), "seed": fields.seed is not None}
-        names[:0] = filter(given.get, given)
-    return names[:_MAX_IGNORED_FIELDS]
+    return " ".join([item[0].text async for item in items if not isinstance(item, Pause)])
 
 
 async def speak(
@@ -140,58 +169,32 @@ async def speak(
 
 async def speak_with_chunks(
     backend: Backend, request: SpeechRequest, texts: AsyncIterator[str]
-) -> AsyncGenerator[TextChunk | ChunkWords | Samples]:
+) -> AsyncGenerator[Step]:
     """As `speak`, but also yield each text chunk just before its first block, and its words."""
-    seed = secrets.randbits(63) if request.seed is None else request.seed
-    numbers = itertools.count()
-    has_audio = False
-
-    async def synthesise(item: TextChunk | Pause) -> AsyncIterator[TextChunk | Samples]:
-        nonlocal has_audio
-        if isinstance(item, Pause):
-            yield np.zeros(round(item.seconds * OUTPUT_RATE), np.float32)
-            return
-        number, voice = next(numbers), request.selection.voice_for(item.text)
-        chunk = ChunkRequest(
-            item.text,
-            voice,
-            request.instructions,
-            seed + number,
-            is_first=not number,
-            eager=request.live and number < _EAGER_CHUNKS,
-            priority=request.priority,
-            # Once a stream's headers have gone, a substitution could not be reported.
-            or_default=voice.is_stock and not (request.live and has_audio),
-        )
-        stretcher, unannounced = TimeStretcher(request.speed), [item]
-        first_audio = FirstOutputTimer(TIME_TO_FIRST_AUDIO, voice.model.name)
-        async with contextlib.aclosing(request.synthesiser(backend, chunk)) as audio_chunks:
-            async for audio in audio_chunks:
-                has_audio = True
-                request.selection.record_substitute(voice, audio.substitute)
-                if chunk.is_first:
-                    first_audio.end()
-                block = await asyncio.to_thread(_postprocess, audio, stretcher)
-                if unannounced:
-                    yield unannounced.pop()
-                yield block
-        yield stretcher.finish()
-
-    def concurrency() -> int:
-        if request.live and not has_audio:  # The first chunk has the workers to itself.
-            return 1
-        vocoders = {voice.model.stage(Role.VOCODER) for voice in request.selection.voices}
-        return 1 + max(1, sum(map(backend.registry.capacity, vocoders)))
-
+    synthesis = _Synthesis(backend, request)
+    if request.live and request.selection.voices() != [request.selection.default]:
+        await synthesis.trials.try_all()
     items = _run_frontend(request, texts)
-    blocks = chain_prefetched((synthesise(item) async for item in items), concurrency)
-    pending: list[TextChunk | Samples] = []
-    async with contextlib.aclosing(blocks):
-        async for block in blocks:
-            pending += [block] if isinstance(block, TextChunk) or len(block) else []
+    steps = chain_prefetched((synthesis.run(item) async for item in items), synthesis.concurrency)
+    pending: list[Step] = []
+    samples, chunk_start_s, spoken_until_s, has_speech = 0, 0.0, 0.0, False
+    async with contextlib.aclosing(steps):
+        async for step in steps:
+            if isinstance(step, TextChunk):
+                chunk_start_s, has_speech = samples / OUTPUT_RATE, True
+            elif isinstance(step, ChunkWords):
+                step = step.placed(chunk_start_s, spoken_until_s)
+                spoken_until_s = step.words[-1].end if step.words else spoken_until_s
+            elif len(step):
+                samples += len(step)
+            else:
+                continue
+            pending.append(step)
             # A leading pause is held too, so that a voice that fails does so before any audio.
-            while pending and has_audio:
+            while pending and has_speech:
                 yield pending.pop(0)
+    if not has_speech:
+        request.selection.require_nothing_skipped()
 
 
 async def speak_reply(
@@ -214,17 +217,107 @@ async def speak_reply(
         yield piece
 
 
+class _Synthesis:
+    """Turns one request's items into audio, several at a time. Word times are each chunk's own."""
+
+    def __init__(self, backend: Backend, request: SpeechRequest) -> None:
+        self._backend, self._request = backend, request
+        self._seed = secrets.randbits(63) if request.seed is None else request.seed
+        self._numbers = itertools.count()
+        self._vocoders: set[ModelStage] = set()
+        self._has_audio = False
+        wait_s = _PACED_TRIAL_WAIT_S if request.paced else _TRIAL_WAIT_S
+        self.trials = VoiceTrials(backend, request.selection, request.priority, wait_s)
+
+    def concurrency(self) -> int:
+        if self._request.live and not self._has_audio:  # The first chunk has the workers to itself.
+            return 1
+        return 1 + max(1, sum(map(self._backend.registry.capacity, self._vocoders)))
+
+    def run(self, item: tuple[TextChunk, Voice] | Pause) -> AsyncGenerator[Step]:
+        if isinstance(item, Pause):
+            return self._silence(item)
+        self._vocoders.add(item[1].model.stage(Role.VOCODER))
+        return self._speech(*item, next(self._numbers))
+
+    async def _silence(self, pause: Pause) -> AsyncGenerator[Step]:
+        seconds = pause.seconds / (self._request.speed if pause.is_structural else 1)
+        yield np.zeros(round(seconds * OUTPUT_RATE), np.float32)
+
+    async def _speech(self, chunk: TextChunk, voice: Voice, number: int) -> AsyncGenerator[Step]:
+        """If an optional voice cannot be had, the chunk goes to the next best, or is skipped."""
+        selection, has_begun = self._request.selection, False
+        if not (voice.is_optional and self._request.live) or await self.trials.is_usable(voice):
+            try:
+                async with contextlib.aclosing(self._in_voice(chunk, voice, number)) as steps:
+                    async for step in steps:
+                        has_begun = True
+                        yield step
+                return
+            except VoxfleetError as error:
+                if has_begun or not (voice.is_optional and is_voice_failure(error)):
+                    raise
+                selection.record_lost(voice)
+        for piece, other in selection.assign(chunk):
+            async with contextlib.aclosing(self._speech(piece, other, number)) as steps:
+                async for step in steps:
+                    yield step
+
+    async def _in_voice(self, chunk: TextChunk, voice: Voice, number: int) -> AsyncGenerator[Step]:
+        request = self._request
+        speed = min(max(request.speed * chunk.rate, _MIN_SPEED), _MAX_SPEED)
+        slowest, fastest = voice.model.card.speed_range
+        task = ChunkRequest(
+            chunk.text,
+            voice,
+            request.instructions,
+            self._seed + number,
+            is_first=not number,
+            eager=request.live and number < _EAGER_CHUNKS,
+            priority=request.priority,
+            # Once a stream's headers have gone, a substitution could not be reported.
+            or_default=voice.is_stock and not (request.live and self._has_audio),
+            speed=min(max(speed, slowest), fastest),
+            pronunciations=chunk.pronunciations,
+        )
+        stretcher = TimeStretcher(stretch := speed / task.speed)
+        first_audio = FirstOutputTimer(TIME_TO_FIRST_AUDIO, voice.model.name)
+        is_timed: bool | None = None
+        untimed: list[Samples] = []
+        async with contextlib.aclosing(request.synthesiser(self._backend, task)) as parts:
+            async for audio in parts:
+                self._has_audio = True
+                request.selection.record_substitute(voice, audio.substitute)
+                if task.is_first:
+                    first_audio.end()
+                block = await asyncio.to_thread(_postprocess, audio, stretcher)
+                if is_timed is None:
+                    yield chunk
+                    if is_timed := bool(audio.words):
+                        yield time_words(chunk, audio.words, stretch)
+                untimed += [] if is_timed else [block]
+                yield block
+        yield (tail := stretcher.finish())
+        if untimed:
+            yield estimate_words(chunk, [*untimed, tail])
+
+
 async def _run_frontend(
     request: SpeechRequest, texts: AsyncIterator[str]
-) -> AsyncIterator[TextChunk | Pause]:
+) -> AsyncIterator[tuple[TextChunk, Voice] | Pause]:
     """Chunk the text lazily, so that a long text starts as soon as a short one."""
     selection, pacer = request.selection, Pacer(request.speed)
     chunker = TextChunker(
-        lambda start, _: selection.language_of(start), request.normalize, request.lexicon
+        selection.language_of,
+        request.normalize,
+        request.lexicon,
+        is_reply=request.is_reply,
+        # A reply's first clause is written sooner than its first sentence, whatever the model.
+        short_start=request.is_reply or not selection.voices()[0].model.card.streams_audio,
     )
     step = _PACED_STEP_CHARACTERS if request.paced else _STEP_CHARACTERS
 
-    async def items() -> AsyncIterator[Sequence[TextChunk | Pause]]:
+    async def batches() -> AsyncIterator[Sequence[TextChunk | Pause]]:
         async for text in texts:
             for at in range(0, len(text), step):
                 yield chunker.feed(text[at : at + step])
@@ -233,13 +326,15 @@ async def _run_frontend(
                 await asyncio.sleep(0)  # Other requests get a turn, even if this made no chunk.
         yield chunker.finish()
 
-    is_first = True
-    async for batch in items():
+    async for batch in batches():
+        for notice in chunker.notices:
+            selection.warn(notice.code, notice.message)
         for item in batch:
-            if is_first and isinstance(item, TextChunk):
-                is_first = False
-                selection.validate(item.text)  # The rest of a streamed reply is not known yet.
-            yield item
+            if isinstance(item, Pause):
+                yield item
+            else:
+                for piece in selection.assign(item):
+                    yield piece
             pacer.record(item)
 
 

@@ -12,7 +12,7 @@ from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.backend.embeddings import hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.tts.frontend.languages import main_script
-from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice
+from voxfleet_gateway.tts.voices.voice import ReferenceAudio, Voice
 from voxfleet_shared.concurrency import ReadAhead
 from voxfleet_shared.errors import StreamBrokenError
 from voxfleet_shared.messages import SAMPLE_RATE, Priority, Role

@@ -20,7 +20,7 @@ from typing import Any
 import yaml
 
 from voxfleet_services.checkpoint import DERIVED, Checkpoint, bundle
-from voxfleet_services.provisioning.sources import LocatedModel, fetch_models, locate
+from voxfleet_services.provisioning.sources import LocatedModel, fetch_models, locate, wanted_voices
 from voxfleet_services.registry import family_named
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import is_folder_source, load_config_file
@@ -46,7 +46,8 @@ def write_bundle(
     with staging_bundle(folder) as staging:
         models = fetch_models(settings, voices)
         log.info("copying and converting")
-        packer, wanted = _Packer(staging), settings.named_voices().union(voices)
+        packer = _Packer(staging)
+        wanted = wanted_voices(models.values(), settings.named_voices().union(voices))
         configs = {name: packer.add_model(model, wanted) for name, model in models.items()}
         (staging / bundle.CONFIG).write_text(_config_text(settings, configs), encoding="utf-8")
         # Loading the config, as a fleet would, also proves that no file was left out.

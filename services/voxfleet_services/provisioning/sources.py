@@ -24,8 +24,9 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_shared.aliases import STOCK_VOICES
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import is_folder_source
-from voxfleet_shared.errors import SetupError
+from voxfleet_shared.errors import InvalidRequestError, SetupError
 from voxfleet_shared.messages import ModelCard, Role
+from voxfleet_shared.voice_blends import parse_blend
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def locate(
 def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, LocatedModel]:
     """Fetch each model, the voices behind OpenAI's names, the configured ones and `voices`."""
     models = {name: locate(each, settings.cache_dir) for name, each in settings.models.items()}
-    wanted = settings.named_voices().union(voices)
+    wanted = wanted_voices(models.values(), settings.named_voices().union(voices))
     missing = wanted.difference(STOCK_VOICES)
     for model in models.values():
         for checkpoint in (model.checkpoint, *model.checkpoint.parts.values()):
@@ -81,14 +82,29 @@ def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, Locat
                 checkpoint.shapes()
         own = {voice for names in model.card.voices.values() for voice in names}
         missing -= own
-        stock = next(iter(model.card.stock_voices.values()), {})  # Of its default language.
-        for voice in sorted(own & wanted | set(stock.values())):
+        # Voices that blend are small vectors. Any other is a model, so one language has to do.
+        stock = list(model.card.stock_voices.values())[: None if model.card.blends_voices else 1]
+        for voice in sorted((own & wanted).union(*(each.values() for each in stock))):
             model.family.fetch_voice(model.checkpoint, voice)
-    if unknown := missing.intersection(voices):
-        raise SetupError(f"none of these models has the voice '{min(unknown)}'")
+    if unknown := missing & wanted_voices(models.values(), voices):
+        voiceless = (name for name, model in models.items() if model.card.lacks_voices)
+        causes = "".join(f"; the hub refused those of '{name}'" for name in voiceless)
+        raise SetupError(f"none of these models has the voice '{min(unknown)}'{causes}")
     if missing:  # They may be cloned voices, which are in data_dir.
         log.warning("none of these models has the voices %s", ", ".join(sorted(missing)))
     return models
+
+
+def wanted_voices(models: Collection[LocatedModel], names: Collection[str]) -> set[str]:
+    """The names, with each blend replaced by its parts if a model has all of them."""
+    wanted = set(names)
+    for card in (model.card for model in models if model.card.blends_voices):
+        own = {voice for voices in card.voices.values() for voice in voices}
+        for name in wanted - own:
+            with contextlib.suppress(InvalidRequestError):  # It may be a cloned voice's name.
+                if own.issuperset(parts := parse_blend(name)):
+                    wanted = wanted - {name} | parts.keys()
+    return wanted
 
 
 def identify_family(config: ModelConfig, cache_dir: Path) -> Family:

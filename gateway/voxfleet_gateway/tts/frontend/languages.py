@@ -1,7 +1,8 @@
 """Language identification for text: by script, and then by stop words."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import regex
 from babel import Locale
@@ -92,7 +93,8 @@ def primary_code(tag: str) -> str:
     return tag.lower().replace("_", "-").partition("-")[0]
 
 
-def scripts_for(language_code: str) -> set[str]:
+@functools.lru_cache(maxsize=1024)
+def scripts_for(language_code: str) -> Set[str]:
     """The scripts that a language is written in, as `scripts_of` names them. Empty if unknown."""
     code = primary_code(language_code)
     if not (likely := get_global("likely_subtags").get(code)):
@@ -126,7 +128,7 @@ def _likeliest(text: str, candidates: Sequence[str]) -> list[str]:
     eligible = [each for each in candidates if script in scripts_for(each)]
     if script == "Han":
         eligible = [each for each in eligible if "Kana" not in scripts_for(each)] or eligible
-    scores = _scores(text[:_SAMPLE_CHARACTERS])
+    scores = stop_word_scores(text[:_SAMPLE_CHARACTERS])
     ranks = {each: scores.get(primary_code(each), 0) for each in eligible}
     best = max(ranks.values(), default=0)
     return [each for each in eligible if ranks[each] == best]
@@ -134,11 +136,11 @@ def _likeliest(text: str, candidates: Sequence[str]) -> list[str]:
 
 def english_lead(text: str) -> float:
     """English's score minus the best other language's, in stop words."""
-    scores = _scores(text)
+    scores = stop_word_scores(text)
     return scores.pop("en") - max(scores.values())
 
 
-def _scores(text: str) -> dict[str, float]:
+def stop_word_scores(text: str) -> dict[str, float]:
     words = Counter(_WORD.findall(text.lower()))
     # A lone letter may be a label or a unit, and names carry their accents abroad.
     weights = {word: count / 2 if len(word) == 1 else count for word, count in words.items()}

@@ -1,31 +1,35 @@
-"""Resolves a request's model and voice name to built-in, configured or cloned voices."""
+"""Resolves a request's model and voice names to built-in, blended, configured or cloned voices."""
 
-import functools
-import io
+import contextlib
 import logging
 from collections.abc import Iterable
-from importlib.resources import files
+from dataclasses import replace
 
-import numpy as np
-
-from voxfleet_gateway.audio.decoding import Recording
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.tts.frontend.languages import primary_code
-from voxfleet_gateway.tts.voices.selection import ReferenceAudio, Voice, VoiceSelection
-from voxfleet_shared.aliases import ALIASES, STOCK_VOICES
+from voxfleet_gateway.tts.voices.identification import load_identifier
+from voxfleet_gateway.tts.voices.selection import VoiceSelection
+from voxfleet_gateway.tts.voices.voice import (
+    NamedVoice,
+    ReferenceAudio,
+    Voice,
+    can_clone,
+    stock_voice,
+    stock_voices_in,
+)
+from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES
 from voxfleet_shared.config import DEFAULT_KEY
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.messages import Capability, ModelCard, Role
+from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
+from voxfleet_shared.voice_blends import is_blend, parse_blend
 
 log = logging.getLogger(__name__)
 
 DEFAULT_TTS_MODEL = "tts-1"
 """An alias, so it means the default TTS model, or whichever has the voice."""
-_STOCK_TRANSCRIPT = "It was a bright morning, and the people in the village were already at work."
 
 
 class VoiceDirectory:
@@ -37,6 +41,7 @@ class VoiceDirectory:
         self._shared_store = backend.by_key[DEFAULT_KEY].records.voices
 
     def tts_models(self) -> list[ServedModel]:
+        """Those that can speak."""
         cards = ((name, self._catalog.card(name)) for name in self._catalog.names())
         return _tts_only(ServedModel(name, card) for name, card in cards if card)
 
@@ -44,48 +49,87 @@ class VoiceDirectory:
         """OpenAI's names and the configured ones, which are in no model's own list."""
         return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
 
-    async def select(self, requested_model: str, name: str, language: str = "") -> VoiceSelection:
-        """Select one voice, or one per language. A model alias means whichever has the voice."""
+    async def select(
+        self, requested_model: str, name: str, language: str = "", in_markup: Iterable[str] = ()
+    ) -> VoiceSelection:
+        """Resolve the request's voice, and those that its text names."""
+        await load_identifier()
+        if requested_model in ALIASES and requested_model not in self._catalog.names():
+            await self._catalog.wait_for_tts_choice(requested_model)
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        offline = _tts_only(self._catalog.offline_models())
-        models = [first, *self.tts_models(), *offline] if is_alias else [first]
+        names = {"": name} | {each: each for each in in_markup}
+        named = {key: await self._resolve(each, first, is_alias) for key, each in names.items()}
+        models = {voice.model.name for each in named.values() for voice in each.voices}
+        for model in models - {first.name}:
+            await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
+        selection = VoiceSelection(named, self.tts_models(), language)
+        is_models_choice = is_alias and any(each.stock_name for each in named.values())
+        if is_models_choice and (cause := self._why_substituted(requested_model, first)):
+            selection.warn("model_substituted", f"{cause}, so '{first.name}' speaks in its place.")
+        return selection
+
+    def _why_substituted(self, alias: str, used: ServedModel) -> str | None:
+        if (preferred := self._catalog.preferred_tts(alias)) in self._catalog.voiceless_models():
+            return f"The model '{preferred}' has no voices, because the hub refused them"
+        failing = self._catalog.failing_vocoders()
+        if failing and alias in HIGH_QUALITY_TTS and not used.card.high_quality:
+            return f"The model '{failing[0]}' keeps failing to start"
+        return None
+
+    async def _resolve(self, name: str, first: ServedModel, is_alias: bool) -> NamedVoice:
+        """One voice, or one per language. A model alias means whichever model has the voice."""
         entry = self._configured.get(name, name)
         targets = entry if isinstance(entry, dict) else {"": entry}
-        is_configured = name in self._configured
-        voices, absent = [], []
-        for mapped_language, target in targets.items():
-            if voice := await self._find(target, mapped_language, models, is_configured):
-                voices.append(voice)
-            else:
-                absent.append(target)
-        if is_configured and absent:
+        voices, absent = await self._find_all(name, targets, first, is_alias)
+        if absent and is_alias:
+            await self._catalog.wait_for_vocoders()
+            voices, absent = await self._find_all(name, targets, first, is_alias)
+        if absent and name in self._configured:
             log.warning("voices.%s: the model '%s' has no voice %s", name, first.name, absent)
         # OpenAI's names always work: in the languages that are not mapped, and on any model.
         is_covered = voices and (not isinstance(entry, dict) or "en" in map(primary_code, entry))
         if name in STOCK_VOICES and not is_covered:
-            voices.insert(0, _stock_voice(name, first))
+            voices.insert(0, stock_voice(name, first))
         if not voices:
             raise await self._voice_error(name, next(iter(targets.values()), name), first)
-        for model in {voice.model.name for voice in voices} - {first.name}:
-            await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
-        return VoiceSelection(voices, self.tts_models(), language)
+        # A name that is mapped to a single voice behaves as that voice's own name does.
+        meant = entry if isinstance(entry, str) and not absent else name
+        others = (replace(voice, is_optional=not voice.is_stock) for voice in voices[1:])
+        return NamedVoice((voices[0], *others), meant if meant in STOCK_VOICES else "")
+
+    async def _find_all(
+        self, name: str, targets: dict[str, str], first: ServedModel, is_alias: bool
+    ) -> tuple[list[Voice], list[str]]:
+        """The voices for `targets`, which are by language, and the names of those not found."""
+        offline = _tts_only(self._catalog.offline_models())
+        models = [first, *self.tts_models(), *offline] if is_alias else [first]
+        voices, absent = [], []
+        for tag, target in targets.items():
+            voice = await self._find(target, models, name in self._configured)
+            language = primary_code(tag)
+            if voice and target in STOCK_VOICES and language not in voice.languages:
+                own = stock_voices_in(language, target, first)
+                voice = replace(own[0], is_optional=False) if own else voice
+            if voice:
+                voices.append(replace(voice, languages=(language,)) if language else voice)
+            else:
+                absent.append(target)
+        return voices, absent
 
     async def _find(
-        self, name: str, language: str, models: list[ServedModel], is_configured: bool
+        self, name: str, models: list[ServedModel], is_configured: bool
     ) -> Voice | None:
-        only = (primary_code(language),) if language else ()
         if name in STOCK_VOICES:
-            return _stock_voice(name, models[0], only)
+            return stock_voice(name, models[0])
         for model in models:
-            for own_language, names in model.card.voices.items():
-                if name in names:
-                    return Voice(name, model, only or (own_language,))
+            if (language := _language_of(name, model)) is not None:
+                return Voice(name, model, (language,))
         cloning_model = next((model for model in models if can_clone(model.card)), None)
         if cloning_model and (record := await self._find_cloned(name, is_configured)):
             reference = ReferenceAudio(record.tensors["samples"], record.fields["transcript"])
-            return Voice(name, cloning_model, only or cloning_model.card.languages, reference)
-        return None
+            return Voice(name, cloning_model, cloning_model.card.languages, reference)
+        return _blend(name, models) if is_blend(name) else None
 
     async def _find_cloned(self, name: str, is_configured: bool) -> Record | None:
         """A voice that the settings name belongs to the default key, and is shared with all keys.
@@ -97,20 +141,25 @@ class VoiceDirectory:
         return await _find_record(self._shared_store, name) if name in self._shared_names else None
 
     async def _voice_error(self, name: str, target: str, model: ServedModel) -> InvalidRequestError:
-        is_configured = name in self._configured
-        if other := await self._find(target, "", self.tts_models(), is_configured):
+        is_configured, voiceless = name in self._configured, self._catalog.voiceless_models()
+        if other := await self._find(target, self.tts_models(), is_configured):
             needed = other.model.name
             message = f"The voice {name!r} needs the model '{needed}', not '{model.name}'."
         elif await self._find_cloned(target, is_configured):
             message = f"The voice {name!r} is cloned, and no model here clones; add CosyVoice2."
         else:
-            message = describe_unknown("voice", target, self.names())
-            message += ", and those at /v1/audio/voices"
+            unknown = describe_unknown("voice", target, self.names())
+            message = f"{unknown}, and those at /v1/audio/voices"
+            message = _blend_problem(target, self.tts_models()) if is_blend(target) else message
+            if voiceless:
+                message = message.removesuffix(".")
+                message += f". The model '{voiceless[0]}' has no voices: the hub refused them."
         return InvalidRequestError(message, param="voice", code="invalid_voice")
 
 
 def _tts_only(models: Iterable[ServedModel]) -> list[ServedModel]:
-    return [model for model in models if Capability.SPEECH in model.card.capabilities]
+    speech = (model for model in models if Capability.SPEECH in model.card.capabilities)
+    return [model for model in speech if not model.card.lacks_voices]
 
 
 async def _find_record(store: RecordStore, name: str) -> Record | None:
@@ -118,23 +167,29 @@ async def _find_record(store: RecordStore, name: str) -> Record | None:
     return await store.find(name) or await store.find_by_name(name)
 
 
-def _stock_voice(name: str, model: ServedModel, only: tuple[str, ...] = ()) -> Voice:
-    card, kind = model.card, STOCK_VOICES[name]
-    if can_clone(card):
-        return Voice(name, model, only or card.languages, _stock_reference(kind))
-    stock = next(iter(card.stock_voices.values()))
-    own = stock.get(name) or stock.get(kind) or next(iter(stock.values()))
-    languages = tuple(language for language, names in card.voices.items() if own in names)
-    return Voice(own, model, only or languages, is_stock=True)
+def _language_of(name: str, model: ServedModel) -> str | None:
+    """None if it is not one of the model's built-in voices."""
+    return next((language for language, own in model.card.voices.items() if name in own), None)
 
 
-def can_clone(card: ModelCard) -> bool:
-    return Role.SPEECH_TOKENS in card.roles
+def _blend(name: str, models: list[ServedModel]) -> Voice | None:
+    """A blend speaks the language of its largest part."""
+    with contextlib.suppress(InvalidRequestError):  # It may be the name of a cloned voice.
+        weights = parse_blend(name)
+        for model in (model for model in models if model.card.blends_voices):
+            languages = {part: _language_of(part, model) for part in weights}
+            if None not in languages.values():
+                return Voice(name, model, (languages[max(weights, key=weights.__getitem__)] or "",))
+    return None
 
 
-@functools.cache
-def _stock_reference(kind: str) -> ReferenceAudio:
-    """A cloning model has no built-in voices, so OpenAI's names clone recordings of Piper's."""
-    file = io.BytesIO((files(__package__) / "stock" / f"{kind}.opus").read_bytes())
-    blocks = Recording(file, rate=OUTPUT_RATE).blocks(OUTPUT_RATE)
-    return ReferenceAudio(np.concatenate(list(blocks)), _STOCK_TRANSCRIPT)
+def _blend_problem(name: str, models: list[ServedModel]) -> str:
+    try:
+        parts = parse_blend(name)
+    except InvalidRequestError as error:
+        return error.message
+    if not (model := next((model for model in models if model.card.blends_voices), None)):
+        return f"The voice {name!r} is a blend, and no model here blends voices."
+    own = [voice for voices in model.card.voices.values() for voice in voices]
+    unknown = next(part for part in parts if part not in own)
+    return f"The model '{model.name}' cannot blend that: {describe_unknown('voice', unknown, own)}"

@@ -1,143 +1,237 @@
-"""Voices, the choice of one for each text chunk, and checking that they can read a text."""
+"""Chooses the voice for each part of a text, by its markup, its language and its script."""
 
-import functools
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import regex
+from babel import Locale
 
-from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_gateway.tts.frontend.languages import (
-    detect_language,
-    guess_language,
-    primary_code,
-    scripts_for,
-)
+from voxfleet_gateway.tts.frontend.chunks import TextChunk, without_model_tags
+from voxfleet_gateway.tts.frontend.languages import main_script, primary_code, scripts_for
+from voxfleet_gateway.tts.voices.identification import LanguageTracker, languages_written_in
+from voxfleet_gateway.tts.voices.scripts import Span, cut, unreadable_spans
+from voxfleet_gateway.tts.voices.voice import NamedVoice, Voice, stock_voices_in
+from voxfleet_shared.chat import Turn
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.text import scripts_of
 
 _MAX_SUGGESTIONS = 3
-_OPENING_CHARACTERS = 2000
-# Any voice makes something of Latin letters, and of a lone letter such as π.
-_FOREIGN_WORD = regex.compile(
-    r"(?V1)(?:[\p{L}--\p{Latin}--\p{Common}]\p{M}*){2,}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]"
-)
-
-
-@dataclass(frozen=True, eq=False)
-class ReferenceAudio:
-    """The recording that a voice is cloned from."""
-
-    samples: Samples
-    """At `OUTPUT_RATE`."""
-    transcript: str
-    """Empty if it is not known."""
+_MAX_OTHER_LANGUAGES = 8
+"""Per request, since each may download a voice and load it."""
+_MAX_MESSAGES = 8
+"""Per warning code."""
+_CONTEXT_TURNS = 4
+_SYNONYMS = {"nb": "no", "nn": "no", "cmn": "zh", "iw": "he"}
 
 
 @dataclass(frozen=True)
-class Voice:
-    """One of a model's built-in voices, or one that it clones from `reference`."""
+class _Need:
+    """Text that the voice of this name meets."""
 
     name: str
-    model: ServedModel
-    languages: tuple[str, ...]
-    reference: ReferenceAudio | None = None
-    is_stock: bool = False
-    """A built-in voice chosen for one of OpenAI's names, so another may substitute for it."""
-
-    @functools.cached_property
-    def scripts(self) -> set[str]:
-        return {script for language in self.languages for script in scripts_for(language)}
+    language: str
+    script: str = ""
+    """Set for words that the voice of their sentence cannot read."""
 
 
 class VoiceSelection:
-    """A request's voices. `models` are all the TTS models, from which errors suggest others.
+    """A request's voices, by the name that the markup gives. Its own voice has the name "".
 
-    The text's language picks the main voice. Another reads only the scripts that it cannot.
+    `models` are the fleet's TTS models, whose voices read what these cannot.
     """
 
     def __init__(
-        self, voices: Sequence[Voice], models: Sequence[ServedModel], language: str = ""
+        self, named: Mapping[str, NamedVoice], models: Sequence[ServedModel], language: str = ""
     ) -> None:
-        self.voices = voices
-        self._substitutes: dict[str, str] = {}
-        self._models = models
-        self._languages = [each for voice in voices for each in voice.languages]
-        self._language = "" if language.lower() == "auto" else primary_code(language)
-        if self._language not in ("", *self._languages):
+        self._named, self._models = named, models
+        code = "" if language.lower() == "auto" else primary_code(language)
+        self._given = code if code in named[""].languages else _SYNONYMS.get(code, code)
+        can_follow = named[""].stock_name and scripts_for(self._given)
+        if self._given not in ("", *named[""].languages) and not can_follow:
             raise InvalidRequestError(
-                f"The voice speaks {', '.join(self._languages)}, not {language!r}. "
-                + self._suggest_voices(self._language),
+                f"The voice speaks {', '.join(named[''].languages)}, not {language!r}. "
+                + self._suggest_voices(self._given),
                 param="language",
             )
+        self._trackers = {name: self._tracker(each) for name, each in named.items()}
+        self._needs: dict[_Need, None] = {}
+        self._other_languages: set[str] = set()
+        self._substitutes: dict[tuple[str, str], str] = {}
+        self._lost: set[tuple[str, str]] = set()
+        self._messages: dict[str, list[str]] = {}
+        self._skipped: _Need | None = None
+
+    @property
+    def default(self) -> Voice:
+        return self._named[""].voices[0]
 
     @property
     def notices(self) -> list[Notice]:
-        """Complete by the first audio for streamed speech, and otherwise by the last."""
-        return [
-            Notice(
-                "voice_substituted",
-                f"The voice '{wanted}' could not be downloaded, so '{used}' speaks in its place.",
-            )
-            for wanted, used in self._substitutes.items()
-        ]
+        return [Notice(code, " ".join(messages)) for code, messages in self._messages.items()]
+
+    def warn(self, code: str, message: str) -> None:
+        messages = self._messages.setdefault(code, [])
+        if message not in messages and len(messages) < _MAX_MESSAGES:
+            messages.append(message)
+
+    def voices(self) -> list[Voice]:
+        """Those that the text so far needs, in order. This also warns of any that is missing."""
+        found = filter(None, map(self._voice_for, list(self._needs)))
+        return list({voice.key: voice for voice in found}.values()) or [self.default]
+
+    def expect(self, turns: Sequence[Turn]) -> None:
+        """A reply starts in the conversation's language, which its first words may not show."""
+        said = (turn for turn in turns[::-1][:_CONTEXT_TURNS] if turn.role in ("user", "assistant"))
+        texts = (part for turn in said for part in turn.parts if isinstance(part, str))
+        if len(self._named[""].languages) > 1 or self._named[""].stock_name:
+            self._trackers[""].expect(itertools.islice(texts, _CONTEXT_TURNS))
+
+    def survey(self, texts: Mapping[str, str], exempt: Iterable[str] = ()) -> None:
+        """Find what each name's whole text needs, and refuse a text with nothing to read.
+
+        `exempt` are the lexicon's phrases, which are not read as they are written.
+        """
+        phrases = [phrase.strip() for phrase in exempt if not phrase.isascii()]
+        replaced = phrases and regex.compile(r"(?i)\L<phrases>", phrases=phrases)
+        has_speech = False
+        for name, text in texts.items():
+            text = replaced.sub("x", text) if replaced and not text.isascii() else text
+            for passage, language in self._trackers[name].survey(text):
+                language = self._reading_language(name, language)
+                has_speech |= bool(self.assign(TextChunk(passage, voice=name, language=language)))
+        if not has_speech:
+            self.require_nothing_skipped()
+
+    def language_of(self, sentence: str, name: str) -> str:
+        """The language in which a sentence is to be normalised and read."""
+        return self._reading_language(name, self._trackers[name].language_of(sentence))
+
+    def assign(self, chunk: TextChunk) -> list[tuple[TextChunk, Voice]]:
+        """Cut the chunk where the voice changes, and leave out the words that none can read."""
+        voice = self._voice_for(_Need(chunk.voice, chunk.language)) or self.default
+        chunk = chunk if voice.reference else without_model_tags(chunk)
+        others: dict[Span, Voice | None] = {}
+        for start, end in unreadable_spans(_unpronounced(chunk), voice.scripts):
+            words = chunk.text[start:end]
+            language = self._trackers[chunk.voice].language_of_words(words)
+            script = main_script(scripts_of(words))
+            others[start, end] = self._voice_for(_Need(chunk.voice, language, script or "unknown"))
+        if not others:
+            return [(chunk, voice)] if any(map(str.isalnum, chunk.text)) else []
+        pieces = cut(chunk, list(others), {span for span, other in others.items() if not other})
+        return [(piece, (span and others[span]) or voice) for piece, span in pieces]
 
     def record_substitute(self, wanted: Voice, used: str) -> None:
         """A substitute reads the rest too, because the voice must not change part-way."""
         if used:
-            self._substitutes[wanted.name] = used
+            self._substitutes[wanted.key] = used
+            self._warn_substitute(wanted.name, used)
 
-    def language_of(self, text: str) -> str:
-        """The first text with a clear language fixes it. Until then it is the first voice's."""
-        opening = text[:_OPENING_CHARACTERS]
-        self._language = self._language or detect_language(opening, self._languages) or ""
-        return self._language or self._languages[0]
+    def record_lost(self, voice: Voice) -> None:
+        """An optional voice cannot be had, so the rest of the text does without it."""
+        self._lost.add(voice.key)
 
-    def validate(self, text: str, exempt: Iterable[str] = ()) -> None:
-        """Refuse a text with a word that none of the voices can read."""
-        self.language_of(text)
-        if text.isascii():
-            return
-        readable = {"Latin"}.union(*(voice.scripts for voice in self.voices))
-        if readable.issuperset(scripts_of("".join(set(text)))):
-            return
-        for phrase in exempt:
-            text = text if phrase.isascii() else text.replace(phrase, " ")
-        for word in _FOREIGN_WORD.finditer(text):
-            if unreadable := scripts_of(word[0]).keys() - readable:
-                passage = text[word.start() :][:_OPENING_CHARACTERS]
-                foreign = " ".join(_FOREIGN_WORD.findall(passage))
-                raise InvalidRequestError(
-                    f"The voice cannot read {min(unreadable)} script, as in {word[0][:20]!r}. "
-                    + self._suggest_voices(self._guess_served_language(foreign)),
-                    param="voice",
-                    code="unsupported_script",
+    def require_nothing_skipped(self) -> None:
+        """For a text that has given no speech: say so, if its script is the cause."""
+        if need := self._skipped:
+            raise InvalidRequestError(
+                f"The voice cannot read {need.script} script, and {self._why_none(need)}.",
+                param="voice",
+                code="unsupported_script",
+            )
+
+    def _tracker(self, named: NamedVoice) -> LanguageTracker:
+        can_speak = named.stock_name or self._given in named.languages
+        return LanguageTracker(named.languages or [""], self._given if can_speak else "")
+
+    def _reading_language(self, name: str, language: str) -> str:
+        named = self._named[name]
+        if named.stock_name or language in named.languages or not any(named.languages):
+            return language
+        default = named.voices[0]
+        self.warn(
+            "language_mismatch",
+            f"The voice {name or default.name!r} does not speak {_name_of(language)}.",
+        )
+        return default.languages[0] if scripts_for(language) <= default.scripts else language
+
+    def _voice_for(self, need: _Need) -> Voice | None:
+        """A sentence always has a voice, but words in another script may have none."""
+        self._needs[need] = None
+        candidates, default = self._candidates(need), self._named[need.name].voices[0]
+        if voice := next((each for each in candidates if each.key not in self._lost), None):
+            if voice is not candidates[0]:
+                self._warn_substitute(candidates[0].name, voice.name)
+        elif need.script:
+            self._skipped = need
+            message = f"Text in {need.script} script was skipped, because {self._why_none(need)}."
+            self.warn("text_skipped", message)
+            return None
+        else:
+            voice = default
+            is_expected = candidates or self._named[need.name].stock_name
+            if is_expected and need.language and scripts_for(need.language) <= voice.scripts:
+                message = f"{voice.name!r} reads {_name_of(need.language)} badly"
+                self.warn(
+                    "language_unsupported", f"The voice {message}, and {self._why_none(need)}."
                 )
+        used = self._substitutes.get(voice.key) if voice.is_stock else None
+        return replace(voice, name=used) if used else voice
 
-    def voice_for(self, text: str) -> Voice:
-        voices = sorted(self.voices, key=lambda voice: self._language not in voice.languages)
-        needed = scripts_of("".join(_FOREIGN_WORD.findall(text))) or scripts_of(text)
-        best = max(voices, key=lambda voice: sum(needed[script] for script in voice.scripts))
-        used = self._substitutes.get(best.name) if best.is_stock else None
-        return replace(best, name=used) if used else best
+    def _candidates(self, need: _Need) -> list[Voice]:
+        """The name's own voices come first, then its model's, and then the other models'."""
+        named, language = self._named[need.name], need.language
+        own = [voice for voice in named.voices if language in voice.languages]
+        if need.script:
+            own += [voice for voice in named.voices if need.script in voice.scripts]
+        if not (named.stock_name or need.script) or (own and not own[0].is_optional):
+            return own
+        if len(self._other_languages) < _MAX_OTHER_LANGUAGES:
+            self._other_languages.add(language)
+        if language not in self._other_languages:
+            return own
+        first = named.voices[0].model.name
+        models = sorted(self._models, key=lambda model: model.name != first)
+        name = named.nearest_stock_name
+        stock = [voice for model in models for voice in stock_voices_in(language, name, model)]
+        if need.script and not stock:  # A Russian voice reads a Belarusian word well enough.
+            related = (
+                stock_voices_in(other, name, model)
+                for other in languages_written_in(need.script)
+                for model in models
+            )
+            stock = next(filter(None, related), [])
+        return own + [voice for voice in stock if not need.script or need.script in voice.scripts]
 
-    def _guess_served_language(self, text: str) -> str | None:
-        counts: Counter[str] = Counter()
-        for card in (model.card for model in self._models):
-            counts.update(card.languages)
-            counts.update({language: len(names) for language, names in card.voices.items()})
-        # A tie goes to the language with the most voices.
-        return guess_language(text, [each for each, _ in counts.most_common()])
+    def _why_none(self, need: _Need) -> str:
+        if wanted := self._candidates(need):
+            return f"the voice for it, {wanted[0].name!r}, could not be downloaded or run"
+        if need.language not in self._other_languages:
+            return f"a text may bring in voices for up to {_MAX_OTHER_LANGUAGES} languages"
+        return "no model here has a voice for it"
 
-    def _suggest_voices(self, language: str | None) -> str:
-        names = []
-        for model in self._models:
-            if language in model.card.languages:
-                names.append(f"alloy or any other of the model '{model.name}'")
-            names += model.card.voices.get(language or "", ())[:_MAX_SUGGESTIONS]
-        if names:
-            return f"Voices that can: {', '.join(names)}."
+    def _warn_substitute(self, wanted: str, used: str) -> None:
+        message = f"The voice '{wanted}' could not be downloaded, so '{used}' speaks in its place."
+        self.warn("voice_substituted", message)
+
+    def _suggest_voices(self, language: str) -> str:
+        voices = (model.card.voices.get(language, ()) for model in self._models)
+        names = list(itertools.chain.from_iterable(each[:_MAX_SUGGESTIONS] for each in voices))
+        if names or any(language in model.card.languages for model in self._models):
+            return f"Voices that can: {', '.join(['alloy', *names])}."
         return "No voice here can; add a Piper voice for that language."
+
+
+def _unpronounced(chunk: TextChunk) -> str:
+    """A word whose phonemes are given can be in any script."""
+    text = chunk.text
+    for each in chunk.pronunciations:
+        text = text[: each.start] + "x" * (each.end - each.start) + text[each.end :]
+    return text
+
+
+def _name_of(language: str) -> str:
+    return str(Locale("en").languages.get(language, language))

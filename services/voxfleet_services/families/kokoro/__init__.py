@@ -45,6 +45,7 @@ class Kokoro(Family):
             library.digest(),
             voices=library.by_language(),
             stock_voices=library.stock,
+            high_quality=True,
             blends_voices=True,
             speed_range=_SPEED_RANGE,
             streams_audio=True,

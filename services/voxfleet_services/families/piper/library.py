@@ -13,12 +13,32 @@ from voxfleet_shared.errors import SetupError
 
 INDEX = "voices.json"
 
-_STOCK = {
+_ENGLISH = {
     "woman": "en_US-ljspeech-medium",
     "man": "en_US-john-medium",
     "british": "en_GB-cori-high",
 }
 """All made from recordings in the public domain."""
+_OTHERS = {
+    "ar": {"man": "ar_JO-kareem-medium"},
+    "cs": {"man": "cs_CZ-jirka-medium"},
+    "de": {"woman": "de_DE-kerstin-medium", "man": "de_DE-thorsten-medium"},
+    "el": {"woman": "el_GR-rapunzelina-medium"},
+    "es": {"woman": "es_MX-claude-high", "man": "es_ES-davefx-medium"},
+    "fr": {"woman": "fr_FR-siwis-medium"},
+    "fa": {"man": "fa_IR-gyro-medium"},
+    "hi": {"woman": "hi_IN-priyamvada-medium", "man": "hi_IN-pratham-medium"},
+    "hu": {"woman": "hu_HU-anna-medium", "man": "hu_HU-imre-medium"},
+    "it": {"woman": "it_IT-paola-medium"},
+    "nl": {"woman": "nl_BE-nathalie-medium", "man": "nl_NL-pim-medium"},
+    "pl": {"woman": "pl_PL-gosia-medium", "man": "pl_PL-darkman-medium"},
+    "pt": {"man": "pt_BR-faber-medium"},
+    "ru": {"man": "ru_RU-dmitri-medium"},
+    "sv": {"man": "sv_SE-nst-medium"},
+    "uk": {"woman": "uk_UA-ukrainian_tts-medium"},
+    "zh": {"woman": "zh_CN-huayan-medium"},
+}
+"""Where there is a choice, those whose recordings allow any use. docs/voices.md has the terms."""
 
 
 class _Language(BaseModel):
@@ -58,13 +78,18 @@ class VoiceLibrary:
     def default(self) -> str:
         english = [name for name, voice in self.voices.items() if voice.language == "en"]
         return next(
-            name for name in (*_STOCK.values(), *english, *self.voices) if name in self.voices
+            name for name in (*_ENGLISH.values(), *english, *self.voices) if name in self.voices
         )
 
     @property
     def stock(self) -> dict[str, dict[str, str]]:
-        own = {kind: name if name in self.voices else self.default for kind, name in _STOCK.items()}
-        return {self.voices[self.default].language: own}
+        """The default voice's language first. One with no chosen voice gets the first it lists."""
+        default, found = self.default, {}
+        for language, names in self.by_language().items():
+            chosen = _ENGLISH if language == "en" else _OTHERS.get(language, {})
+            own = {kind: name for kind, name in chosen.items() if name in names}
+            found[language] = own or {"woman": default if default in names else names[0]}
+        return {self.voices[default].language: {}} | found
 
     def by_language(self) -> dict[str, tuple[str, ...]]:
         """Medium voices first, which are the usual choice."""

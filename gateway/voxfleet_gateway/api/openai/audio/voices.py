@@ -24,6 +24,7 @@ from voxfleet_gateway.schemas import speech as wire
 from voxfleet_gateway.schemas.fields import DeletedObject
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
+from voxfleet_shared.aliases import HIGH_QUALITY_TTS
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, NotFoundError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
@@ -88,9 +89,11 @@ async def delete_voice(request: Request, voice_id: str) -> DeletedObject:
     return {"id": voice_id, "object": "audio.voice.deleted", "deleted": True}
 
 
-@router.get("/models", summary="List the text-to-speech models")
+@router.get("/models", summary="List the text-to-speech models, the best first")
 async def list_speech_models(request: Request) -> wire.SpeechModelList:
-    models = VoiceDirectory(request.state.backend).tts_models()
+    backend: Backend = request.state.backend
+    best = backend.catalog.preferred_tts(HIGH_QUALITY_TTS[0])
+    models = sorted(VoiceDirectory(backend).tts_models(), key=lambda model: model.name != best)
     return {"models": [{"id": model.name} for model in models]}
 
 
