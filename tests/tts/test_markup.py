@@ -66,8 +66,6 @@ ARTICLE = [
 )
 def test_the_layout_gives_graded_pauses(text):
     assert read(text) == ARTICLE
-    pauses = [item.seconds for item in ARTICLE if isinstance(item, Pause)]
-    assert outline(text, True).structural_s == pytest.approx(sum(pauses))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,7 @@ def test_markup_is_read_as_its_text(text, expected):
     ],
 )
 def test_what_reaches_normalisation(text, plain):
-    assert outline(text, True).plain_text == plain
+    assert outline(text, True).by_voice == {"": plain}
 
 
 @pytest.mark.parametrize(
@@ -208,7 +206,7 @@ def test_a_tag_changes_the_voice(normalize):
         *(("", "Hi."), ("af_bella(2)+af_sky(1)", "One"), ("Old Tom", "two.")),
         *(("", "Me."), ("", "Too")),
     ]
-    assert outline(text, normalize).voices == ("af_bella(2)+af_sky(1)", "Old Tom")
+    assert list(outline(text, normalize).by_voice) == ["", "af_bella(2)+af_sky(1)", "Old Tom"]
 
 
 def test_the_language_is_asked_for_each_voice():
@@ -308,7 +306,7 @@ def test_without_normalisation_html_and_ssml_stay():
     kept = '<p>a &amp; <strong>sequel</strong><break time="x"/>'
     assert read(text, **options) == [kept, Pause(1), "b</p>"]
     assert without_model_tags(chunks(text, **options)[0]).text == kept
-    assert outline(text, False).paused_s == 1
+    assert outline(text, False).has_speech
 
 
 def test_a_reply_keeps_its_voice_and_cannot_stall():

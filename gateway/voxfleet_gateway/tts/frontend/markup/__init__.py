@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.tts.frontend.markup.events import Boundary, Style, Text
 from voxfleet_gateway.tts.frontend.markup.parser import MarkupParser
-from voxfleet_gateway.tts.frontend.pauses import Pause, PauseMerger
+from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_shared.errors import InvalidRequestError
 
 _MAX_VOICES = 16
@@ -18,10 +18,6 @@ _BLANK_LINES = re.compile(r"\n\n\s*")
 class Outline:
     by_voice: dict[str, str]
     """What each voice reads, without markup and not normalised. The request's voice is ""."""
-    paused_s: float
-    """The pauses that the text asks for, which do not scale with speed."""
-    structural_s: float
-    """The pauses of its layout, at a speed of 1."""
     has_speech: bool
     notices: list[Notice]
 
@@ -37,23 +33,20 @@ class Outline:
 
 def outline(text: str, normalize: bool) -> Outline:
     """Check a whole text's markup now, because an error cannot be returned once audio streams."""
-    parser, merger = MarkupParser(normalize, strict=True), PauseMerger()
+    parser = MarkupParser(normalize, strict=True)
     pieces: list[str] = []
     by_voice = {"": pieces}
-    paused_s, structural_s, has_speech = 0.0, 0.0, False
+    paused_s, has_speech = 0.0, False
     for event in parser.feed(text, closing=True):
         match event:
             case Text():
                 pieces.append(_plain(event))
                 if any(map(str.isalnum, pieces[-1])) or (event.annotation and pieces[-1]):
                     has_speech = True
-                    structural_s += sum(pause.seconds for pause in merger.before_speech())
             case Boundary():
                 pieces.append("\n\n")
-                merger.add_boundary(event.seconds)
             case Pause():
                 pieces.append(" ")
-                merger.add_explicit()
                 paused_s += event.seconds
             case Style():
                 earlier, pieces = pieces, by_voice.setdefault(event.voice, [])
@@ -64,7 +57,7 @@ def outline(text: str, normalize: bool) -> Outline:
     if paused_s > _MAX_SILENCE_S:
         raise InvalidRequestError(f"The pauses may add up to {_MAX_SILENCE_S} s.", param="input")
     texts = {voice: _BLANK_LINES.sub("\n\n", "".join(it)).strip() for voice, it in by_voice.items()}
-    return Outline(texts, paused_s, structural_s, has_speech, parser.notices)
+    return Outline(texts, has_speech, parser.notices)
 
 
 def _plain(text: Text) -> str:

@@ -60,7 +60,9 @@ _LINK = regex.compile(
     \](?:{_TARGET}|\[([^\[\]:\n]{{0,50}}+)\])""",
     regex.VERBOSE,
 )
-_URL_TARGET = regex.compile(rf"\](?=\(\s{{0,9}}+(?:https?:|data:|[#/.]|[\w/-]{{1,80}}+\.\w)){_TARGET}")
+_URL_TARGET = regex.compile(
+    rf"\](?=\(\s{{0,9}}+(?:https?:|data:|[#/.]|[\w/-]{{1,80}}+\.\w)){_TARGET}"
+)
 _TICKS = regex.compile(r"`++(?=[^`])")
 _CODE_REST = regex.compile(r"[^`\n]{0,200}+(?:\n[^`\n]{1,200}+)?(?=`)")
 _ESCAPE = regex.compile(r"\\(?:([<>|&#])|\r?\n)")
