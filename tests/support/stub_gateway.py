@@ -14,9 +14,30 @@ from voxfleet_shared.messages import Capability, Role
 from voxfleet_shared.serving import http_server, listen, url_of
 
 SPEECH = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
-CARD = {
+_CARD = {
     "voices": {"en": ("anna", "bob"), "de": ("dora",), "ru": ("rita",)},
     "stock_voices": {"en": {"woman": "anna"}},
+}
+FAST = {
+    "voices": {
+        "en": ("anna", "bob"),
+        "de": ("dora", "dirk"),
+        "el": ("eleni",),
+        "fr": ("fanny",),
+        "ru": ("rita", "ruslan"),
+    },
+    "stock_voices": {
+        "en": {"woman": "anna", "man": "bob"},
+        "de": {"woman": "dora", "man": "dirk"},
+        "ru": {"woman": "rita", "man": "ruslan"},
+    },
+}
+FINE = {
+    "voices": {"en": ("heart", "bella", "mike"), "fr": ("fleur",)},
+    "stock_voices": {"en": {"alloy": "heart", "woman": "bella", "man": "mike"}},
+    "high_quality": True,
+    "blends_voices": True,
+    "speed_range": (0.8, 1.25),
 }
 
 
@@ -30,7 +51,7 @@ def vocoder_status(model, **fields):
 @contextlib.asynccontextmanager
 async def tts_gateway(bus, vocoder, cards=None, **settings):
     """Gives a client, whose `backend` is the gateway's. The vocoder serves each of `cards`."""
-    cards = cards or {"model": CARD}
+    cards = cards or {"model": _CARD}
     for model, fields in cards.items():
         await announce(bus, vocoder_status(model, **fields), lease_s=60)
     bus_settings = {"lease_s": 60} | settings.pop("bus", {})  # Each is announced only once.

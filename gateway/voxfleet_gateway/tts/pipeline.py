@@ -132,8 +132,7 @@ async def select_voices(
     if not checked.has_speech:
         return None
     selection = await VoiceDirectory(backend).select(model, voice, language, checked.voices)
-    for notice in checked.notices:
-        selection.warn(notice.code, notice.message)
+    selection.record_markup(checked.notices)
     await offload(size, lambda: selection.survey(checked.by_voice, exempt=lexicon))
     return selection
 
@@ -327,8 +326,7 @@ async def _run_frontend(
         yield chunker.finish()
 
     async for batch in batches():
-        for notice in chunker.notices:
-            selection.warn(notice.code, notice.message)
+        selection.record_markup(chunker.notices)
         for item in batch:
             if isinstance(item, Pause):
                 yield item

@@ -59,7 +59,8 @@ class VoiceSelection:
         self._trackers = {name: self._tracker(each) for name, each in named.items()}
         self._needs: dict[_Need, None] = {}
         self._other_languages: set[str] = set()
-        self._substitutes: dict[tuple[str, str], str] = {}
+        self._replacements: dict[tuple[str, str], tuple[str, str]] = {}
+        self._markup_notices: dict[str, Notice] = {}
         self._lost: set[tuple[str, str]] = set()
         self._messages: dict[str, list[str]] = {}
         self._skipped: _Need | None = None
@@ -70,7 +71,20 @@ class VoiceSelection:
 
     @property
     def notices(self) -> list[Notice]:
-        return [Notice(code, " ".join(messages)) for code, messages in self._messages.items()]
+        replaced = [
+            f"The voice '{wanted}' could not be downloaded, so '{used[1]}' speaks in its place."
+            for (_, wanted), used in self._replacements.items()
+            if used not in self._lost
+        ]
+        found = self._messages | {"voice_substituted": replaced[:_MAX_MESSAGES]}
+        own = (Notice(code, " ".join(messages)) for code, messages in found.items() if messages)
+        return [*self._markup_notices.values(), *own]
+
+    def record_markup(self, notices: Iterable[Notice]) -> None:
+        """Each reading of the markup reports all that it has found so far, in one per code."""
+        for notice in notices:
+            known = self._markup_notices.get(notice.code, notice)
+            self._markup_notices[notice.code] = max(known, notice, key=lambda it: len(it.message))
 
     def warn(self, code: str, message: str) -> None:
         messages = self._messages.setdefault(code, [])
@@ -127,8 +141,7 @@ class VoiceSelection:
     def record_substitute(self, wanted: Voice, used: str) -> None:
         """A substitute reads the rest too, because the voice must not change part-way."""
         if used:
-            self._substitutes[wanted.key] = used
-            self._warn_substitute(wanted.name, used)
+            self._replacements[wanted.key] = wanted.model.name, used
 
     def record_lost(self, voice: Voice) -> None:
         """An optional voice cannot be had, so the rest of the text does without it."""
@@ -164,7 +177,7 @@ class VoiceSelection:
         candidates, default = self._candidates(need), self._named[need.name].voices[0]
         if voice := next((each for each in candidates if each.key not in self._lost), None):
             if voice is not candidates[0]:
-                self._warn_substitute(candidates[0].name, voice.name)
+                self._replacements[candidates[0].key] = voice.key
         elif need.script:
             self._skipped = need
             message = f"Text in {need.script} script was skipped, because {self._why_none(need)}."
@@ -178,8 +191,8 @@ class VoiceSelection:
                 self.warn(
                     "language_unsupported", f"The voice {message}, and {self._why_none(need)}."
                 )
-        used = self._substitutes.get(voice.key) if voice.is_stock else None
-        return replace(voice, name=used) if used else voice
+        used = self._replacements.get(voice.key) if voice.is_stock else None
+        return replace(voice, name=used[1]) if used else voice
 
     def _candidates(self, need: _Need) -> list[Voice]:
         """The name's own voices come first, then its model's, and then the other models'."""
@@ -212,10 +225,6 @@ class VoiceSelection:
         if need.language not in self._other_languages:
             return f"a text may bring in voices for up to {_MAX_OTHER_LANGUAGES} languages"
         return "no model here has a voice for it"
-
-    def _warn_substitute(self, wanted: str, used: str) -> None:
-        message = f"The voice '{wanted}' could not be downloaded, so '{used}' speaks in its place."
-        self.warn("voice_substituted", message)
 
     def _suggest_voices(self, language: str) -> str:
         voices = (model.card.voices.get(language, ()) for model in self._models)

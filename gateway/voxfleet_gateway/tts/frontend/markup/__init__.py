@@ -63,4 +63,6 @@ def outline(text: str, normalize: bool) -> Outline:
 def _plain(text: Text) -> str:
     if not text.annotation:
         return text.text
+    if text.annotation.kind == "phoneme" and not text.text.isascii():
+        return "x"  # Whatever its script, it needs no other voice.
     return {"sub": text.annotation.value, "sound": " "}.get(text.annotation.kind, text.text)
