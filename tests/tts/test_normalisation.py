@@ -40,7 +40,9 @@ ENGLISH = {
     "555-0100": "five five five, zero one zero zero",
     "v3.11.2": "version three point eleven point two",
     "Dr. Lee, e.g., of Elm Dr. etc.": "Doctor Lee, for example, of Elm Drive et cetera.",
-    "See https://example.com/a_1?b=2.": "See https://example.com/a_1?b=2.",
+    "See https://example.com/a_1?b=2.": (
+        "See example dot com slash a underscore one question mark b equals two."
+    ),
     "我有2个": "我有两个",
     "555 123 4567": "five five five, one two three, four five six seven",
     "415 555-1234": "four one five, five five five, one two three four",
@@ -120,7 +122,7 @@ def test_chinese_reads_naturally(written, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        "Das sind 3,5 Prozent am 3. Oktober.",
+        "Das sind 35 Prozent im Oktober.",
         "J'ai 25 ans et 3 enfants.",
         "Tengo 20 años.",
         "У меня 5 книг.",
@@ -130,6 +132,11 @@ def test_chinese_reads_naturally(written, expected):
 )
 def test_other_languages_are_left_undamaged(text, language):
     assert spoken(text, language) == text
+
+
+@pytest.mark.parametrize("language", ["en", "zh", ""])
+def test_german_is_not_read_by_another_language_s_rules(language):
+    assert spoken(text := "Das sind 3,5 Prozent am 3. Oktober.", language) == text
 
 
 def test_an_unknown_language_is_decided_chunk_by_chunk():

@@ -9,22 +9,37 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import regex
+from babel.dates import get_month_names
 from wcwidth import wcwidth
 
-from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
+from voxfleet_gateway.tts.frontend.normalisation.grammars import (
+    GERMAN_DETERMINERS,
+    GERMAN_RANKED_NOUNS,
+)
 from voxfleet_shared.text import AMBIGUOUS_TITLES, TITLES
 
 _LEADING_ABBREVIATIONS = """
     Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
-    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
+    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott Mio Mrd Tsd
     ул им гр проф стр тов डॉ
 """
-_TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Ph.D al etc"
+_TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Hwy Ln Pkwy Ct Dept Ph.D al etc"
 _ABBREVIATIONS_BEFORE_NUMBERS = """
-    No Nos Fig fig Eq Vol vol Ch Sec Art pp ext Tel Rs
-    Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec
+    No Nos Fig fig Eq Vol vol Ch Sec Art pp ext Tel Rs Apt Ste Fl Rm Bldg Rte Hwy Pt Chap Abs
 """
+_MONTH_ABBREVIATIONS = """
+    jan feb mar apr jun jul aug sep sept oct nov dec mär okt dez janv févr avr juil déc ene abr ago
+    dic янв фев февр мар апр июн июл авг сен сент окт ноя нояб дек
+"""
+_ABBREVIATIONS_BEFORE_NUMERALS = "Vol vol Vols Ch ch Chap Pt Art Sec Fig"
+_WEEKDAY_ABBREVIATIONS = "Mon Tue Tues Wed Thu Thur Thurs Fri Sat Sun"
+_ORDINAL_NOUNS = [
+    *get_month_names(locale="de").values(),
+    *(name.rstrip(".") for name in get_month_names("abbreviated", locale="de").values()),
+    *GERMAN_RANKED_NOUNS.split(),
+]
 _OPENING_WORDS = "The This That These There Then It He She We They You But And However What How"
 
 _BLANK = r"[^\S\n]*+"
@@ -42,8 +57,13 @@ _SENTENCE_END = regex.compile(
     | [.!?…] (?![\w.!?])
       (?<! \b\L<leading>\. )
       (?<! (?:^|[\n:]) [\s*\#]* \d{{1,3}}\. )  # The number of a list item.
-      (?<! \b(?:(?<!I[ ])[Aa]m|[Ii]m|vom|zu[mr]|[Dd]e[mnrs]) [ ] \d\d?\. )  # A German ordinal.
-      (?! (?<=\b\L<before_numbers>\.) \s*+ (?:\d|\Z) )
+      # A German ordinal, which the word before it or after it gives away.
+      (?<! \b(?<!I[ ])(?i:\L<determiners>) [ ] (?:\d\d?\.[ ](?:und|bis|oder)[ ])? \d{{1,3}}\. )
+      (?! (?<=(?<![\d.,])\d{{1,3}}\.) [ ] (?:\L<ordinal_nouns>\W | \L<ordinal_noun_starts>\Z | [-–]) )
+      (?! (?<=\b\d\d?\.[ ]?\d\d?\.) [ ] [-–\d] | (?<=\b\d\d?\.) [ ] \d\d? (?:\Z|\.[ ]?\d{{0,3}}\Z|\.[ ]?\d{{4}}) )
+      (?! (?<=\b(?:\L<before_numbers>|(?i:\L<months>))\.) \s*+ (?:[\d\#]|\Z) )
+      (?! (?<=\b\L<before_numerals>\.) [ ] [IVXL]++ (?!\w) )
+      (?! (?<=\b\L<weekdays>\.) [ ] (?:\d | \p{{L}}{{1,2}}\Z | (?i:\L<months>)) )
       # An initial or an abbreviation ends a sentence only if a new one plainly begins.
       (?: (?<! (?:(?<![\w'’°])[\p{{Cased}}]|\b\L<trailing>) \. ) | (?=\s++ \L<opening> \W) )
       (?: [{_CLOSERS}\p{{Pi}}\p{{So}}\ufe0f] | \s» )*+
@@ -65,6 +85,12 @@ _SENTENCE_END = regex.compile(
     leading=[*TITLES, *_LEADING_ABBREVIATIONS.split()],
     trailing=[*AMBIGUOUS_TITLES, *_TRAILING_ABBREVIATIONS.split()],
     before_numbers=_ABBREVIATIONS_BEFORE_NUMBERS.split(),
+    before_numerals=_ABBREVIATIONS_BEFORE_NUMERALS.split(),
+    months=_MONTH_ABBREVIATIONS.split(),
+    weekdays=_WEEKDAY_ABBREVIATIONS.split(),
+    determiners=GERMAN_DETERMINERS.split(),
+    ordinal_nouns=_ORDINAL_NOUNS,
+    ordinal_noun_starts={it[:end] for it in _ORDINAL_NOUNS for end in range(1, len(it) + 1)},
     common=STOP_WORDS["en"],
     opening=_OPENING_WORDS.split(),
 )
@@ -75,17 +101,26 @@ LOOKAHEAD = 40
 _MIN_CLAUSE_WIDTH = 12
 _MAX_FRAGMENT_WIDTH = 20
 _CLAUSE_END = regex.compile(
+    # A comma before a reading may be part of its context, as in "Dayton, OH" or "1066, 1776".
+    rf"(?!,(?<=(?:\p{{Lu}}\p{{L}}+|[{SPAN_START}{SPAN_REST}]),) {SPAN_START})"
     r"[\p{Terminal_Punctuation}--.][\p{Pe}\p{Pf}\"']*+(?=\s)|(?<=\w{5})\.(?=\s)"
     r"|(?<!\d)[，：]|[、；]|[—–…]++|\S(?=\s+[-(]\D)",
     regex.V1,
 )
 _WORD_END = regex.compile(r"\S(?<!\b\p{Lu}\p{L}{0,3}\.)(?=[\s\u200b])")
+# What is left of a long sentence is normalised anew, so a number needs the words before it.
+_PLAIN_WORD_END = regex.compile(rf"{_WORD_END.pattern}(?!(?:\s++\S++)?\s++\S*?[{SPAN_START}\d])")
 _MIN_PHRASE_WIDTH = 24
 # No number, date or amount can lie across these, whatever follows. Nor do they end on a small word.
 _SAFE_CLAUSE_END = regex.compile(
-    r"(?<=\p{L}[\p{M}\p{Pe}\p{Pf}\"']*)(?:[,;:](?=\s+\p{L})|[，；：、](?=\p{L}))"
+    r"(?<=\p{L}[\p{M}\p{Pe}\p{Pf}\"']*)(?:[,;:](?=\s+(?:\p{Lu}\P{Lu}|(?!\p{Lu})\p{L}))|[，；：、](?=\p{L}))"
 )
-_SAFE_WORD_END = regex.compile(r"(?<=(?:^|\s)[\p{L}\p{M}]{3,})[\p{L}\p{M}](?=\s+\p{L})")
+_SAFE_WORD_END = regex.compile(
+    r"(?<=(?:^|\s)[\p{L}\p{M}]{3,})[\p{L}\p{M}]"
+    # A capital may start a Roman numeral, or go on with a name or an address.
+    r"(?=\s+(?!\p{Lu})\p{L}|(?<=\s\p{Ll}+)\s+\p{Lu}\p{Ll})"
+)
+_OPEN_MARKUP = regex.compile(r"\[|\$[^\d\s]|\$\d+[a-z^+=\\]|\\\(|\Z")
 _GRAPHEME = regex.compile(r"\X")
 
 
@@ -137,7 +172,7 @@ def split_sentence(sentence: AlignedText, limit: ChunkLimit, whole: bool) -> Ite
 def early_split(sentence: AlignedText, mid_clause: bool) -> int | None:
     """The last place where a sentence can be split without knowing how it continues."""
     boundaries = [(_SAFE_CLAUSE_END, _MIN_CLAUSE_WIDTH), (_SAFE_WORD_END, _MIN_PHRASE_WIDTH)]
-    plain = len(sentence.masked.partition("[")[0])  # A link is read whole.
+    plain = next(_OPEN_MARKUP.finditer(sentence.masked)).start()  # Links and maths are read whole.
     for pattern, min_width in boundaries[: 1 + mid_clause]:
         ends = _ends(pattern, sentence.masked, plain)
         if ends and width_of(sentence.written[: ends[-1]]) >= min_width:
@@ -147,7 +182,7 @@ def early_split(sentence: AlignedText, mid_clause: bool) -> int | None:
 
 def wrap(text: str, limit: ChunkLimit) -> Iterator[str]:
     """Split a chunk that is still too wide, because one written word has a very long reading."""
-    width = limit.width
+    width = min(2 * limit.width, LATER_CHUNK.width)  # An amount is better late than cut in two.
     while (max_end := count_fitting(text, width)) < len(text):
         end = _word_break(text[:max_end], max_end * 3 // 4)
         yield text[:end]
@@ -177,8 +212,10 @@ def _extend_fragment(sentence: AlignedText, end: int, stable_end: int) -> int:
 
 def _word_break(text: str, max_end: int) -> int:
     """The last word boundary up to `max_end`, or else grapheme boundary, or else the first."""
-    words = [end for end in _ends(_WORD_END, text, max_end) if end > max_end // 3]
-    return max(words or _ends(_GRAPHEME, text, max_end) or [next(_GRAPHEME.finditer(text)).end()])
+    for pattern in (_PLAIN_WORD_END, _WORD_END):
+        if words := [end for end in _ends(pattern, text, max_end) if end > max_end // 3]:
+            return words[-1]
+    return max(_ends(_GRAPHEME, text, max_end) or [next(_GRAPHEME.finditer(text)).end()])
 
 
 def _ends(pattern: regex.Pattern[str], text: str, max_end: int) -> list[int]:

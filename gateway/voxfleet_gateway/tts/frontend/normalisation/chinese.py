@@ -4,15 +4,16 @@ import dataclasses
 
 import regex
 
-from voxfleet_gateway.tts.frontend.aligned_text import Match
-from voxfleet_gateway.tts.frontend.normalisation import numbers
+from voxfleet_gateway.tts.frontend.aligned_text import AlignedText, Match
+from voxfleet_gateway.tts.frontend.normalisation import numbers, signs, units
 from voxfleet_gateway.tts.frontend.normalisation.numbers import AMOUNT, DASH, any_of, rule
-from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
+from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES
 
-_SPELL = numbers.NumberSpeller("zh", tuple("零一二三四五六七八九"), point="点", space="")
+SPELL = numbers.NumberSpeller("zh", tuple("零一二三四五六七八九"), point="点", space="")
 # On the telephone 1 is 幺, which cannot be misheard as 7.
-_DIAL = dataclasses.replace(_SPELL, digit_names=tuple("零幺二三四五六七八九"))
+_DIAL = dataclasses.replace(SPELL, digit_names=tuple("零幺二三四五六七八九"))
 
+_NEEDS_RULES = regex.compile(r"[\p{N}\p{Sm}^*-]")
 _MEASURE_WORDS = """
     个 個 位 名 人 只 隻 条 條 张 張 本 件 次 遍 天 周 週 年 岁 歲 点 點 种 種 家 台 辆 輛 杯 瓶 份
     双 雙 对 對 套 把 块 塊 元 毛 倍 斤 吨 米 秒 小时 小時 分钟 分鐘 公里 公斤 千 万 萬 亿 億
@@ -52,7 +53,7 @@ _SCALE = r"(?P<scale>[百千]?[万萬亿億]+|千)?"
 
 def _quantity(written: str) -> str:
     """Two is 两 when it counts things, thousands included. 兆 is ambiguous, so it is 万亿."""
-    words = _SPELL.number(written)
+    words = SPELL.number(written)
     words = words.replace("兆", "万" if "亿" in words else "万亿")
     return _LEADING_TWO.sub("两", words)
 
@@ -76,16 +77,16 @@ def _money(match: Match) -> str:
 
 
 def _date(match: Match) -> str:
-    return f"{_SPELL.digits(match['year'])}年{_day(match)}"
+    return f"{SPELL.digits(match['year'])}年{_day(match)}"
 
 
 def _day(match: Match) -> str:
-    month, day = _SPELL.whole(match["month"]), _SPELL.whole(match["day"])
+    month, day = SPELL.whole(match["month"]), SPELL.whole(match["day"])
     return f"{month}月{day}日"
 
 
 def _years(match: Match) -> str:
-    return "到".join(_SPELL.digits(year) for year in match.groups() if year)
+    return "到".join(SPELL.digits(year) for year in match.groups() if year)
 
 
 def _time(match: Match) -> str:
@@ -97,15 +98,15 @@ def _time(match: Match) -> str:
 
 
 def _sixtieths(written: str) -> str:
-    return "零" if written == "00" else _SPELL.number(written)
+    return "零" if written == "00" else SPELL.number(written)
 
 
 def _ratio(match: Match) -> str:
-    return "比".join(map(_SPELL.number, match.groups()))
+    return "比".join(map(SPELL.number, match.groups()))
 
 
 def _ordinals(match: Match) -> str:
-    return "到".join(_SPELL.number(end) for end in (match["low"], match["high"]) if end)
+    return "到".join(SPELL.number(end) for end in (match["low"], match["high"]) if end)
 
 
 def _phone(match: Match) -> str:
@@ -114,36 +115,56 @@ def _phone(match: Match) -> str:
 
 
 def _bare_number(match: Match) -> str:
-    return _SPELL.digits(match[0]) if numbers.is_identifier(match[0]) else _quantity(match[0])
+    return SPELL.digits(match[0]) if numbers.is_identifier(match[0]) else _quantity(match[0])
 
 
-RULES = [
+def _fraction(match: Match) -> str:
+    above, below = map(SPELL.whole, numbers.fraction_terms(match[0]))
+    return f"{below}分之{above}"
+
+
+_RULES = [
+    # Signs
+    rule(rf"(?<=\d(?:[%℃年月日号號点點度]|°C)){DASH}(?=[-−]?\d)(?!.*[=＝])", "到"),
+    rule(r"(?<![\w%)-])[-−–](?=[\d.]+(?:[~到至-]{1,2}[\d.]+)? ?(?:°|℃|度|摄氏))", "零下"),
+    rule(rf"(?<={_BEFORE_SCORE}){_SCORE}", _ratio),
+    *signs.rules("zh", SPELL.number),
+    rule(
+        r"(?<=\d[万萬亿億]?[元块塊次个個人]|\d ?[a-z]{1,3})/(?=[年月周天日人次个個斤]|小[时時]|分[钟鐘]|公斤|平)",
+        "每",
+    ),
     # Ordinals and scores
     rule(rf"(?<=第 ?){AMOUNT}(?![-./:]?\d)", _ordinals),
-    rule(rf"(?|(?<={_BEFORE_SCORE}){_SCORE}|(?<![\d.-]){_SCORE}(?={_AFTER_SCORE}))", _ratio),
+    rule(rf"(?<![\d.-]){_SCORE}(?={_AFTER_SCORE})", _ratio),
     # Dates and times
     rule(rf"{numbers.ISO_DATE}[日号]?", _date),
     rule(rf"\b{numbers.MONTH}/{numbers.DAY}/{numbers.YEAR}\b", _date),
     rule(rf"{_SHORT_DATE}{_AFTER_DAY}|(?<={_BEFORE_DAY}){_SHORT_DATE}", _day),
     rule(_SPAN_OF_YEARS, lambda m: _quantity(m[0])),
     rule(rf"\b({_YEAR})(?:{DASH}({_YEAR}))? ?(?=[年届屆])", _years),
-    rule(r"(?<![\d.:])\d0(?=[后後])", lambda m: _SPELL.digits(m[0])),
-    rule(r"(?<![\d.])0[1-9](?= ?[月日号號点點时時])", lambda m: _SPELL.whole(m[0])),
-    rule(rf"(?<=:\d\d|[%℃年月日点點]|°C){DASH}(?=-?\d)", "到"),
+    rule(r"(?<![\d.:])\d0(?=[后後])", lambda m: SPELL.digits(m[0])),
+    rule(r"(?<![\d.])0[1-9](?= ?[月日号號点點时時])", lambda m: SPELL.whole(m[0])),
+    rule(rf"(?<=:\d\d){DASH}(?=\d)", "到"),
     rule(rf"{numbers.CLOCK}分?", _time),
     rule(r"(?<![\d.])(\d{1,3})[:：](\d{1,3})(?!\d)", _ratio),
     # Phone numbers and versions
     rule(rf"(?<![$€£¥]){numbers.PHONE}(?! ?(?:{_MEASURE}|{numbers.UNIT}))", _phone),
     rule(rf"(?:\b(?=1[3-9]\d{{9}}\b)|(?<={_BEFORE_PHONE})){_DIGIT_GROUPS}", _phone),
-    rule(rf"(?<={_BEFORE_CODE}){_DIGIT_GROUPS}", lambda m: "，".join(_SPELL.groups(m[0]))),
-    rule(numbers.VERSION, lambda m: _SPELL.version(m[0])),
+    rule(rf"(?<={_BEFORE_CODE}){_DIGIT_GROUPS}", lambda m: "，".join(SPELL.groups(m[0]))),
+    rule(numbers.VERSION, lambda m: SPELL.version(m[0])),
     # Amounts
-    rule(rf"{numbers.MINUS}(?=[\d.]+ ?(?:°|℃|度|摄氏))", "零下"),
-    rule(numbers.MINUS, "负"),
     rule(numbers.MONEY + _SCALE, _money),
-    rule(numbers.FRACTION, lambda m: f"{_SPELL.whole(m['below'])}分之{_SPELL.whole(m['above'])}"),
-    rule(rf"(?<![A-Za-z]){AMOUNT} ?{numbers.UNIT}", lambda m: _amount(m, UNITS[m["unit"]].chinese)),
+    rule(f"{numbers.FRACTION}|{numbers.FRACTION_SIGN}", _fraction),
+    rule(
+        rf"(?<![A-Za-z]){AMOUNT} ?{numbers.UNIT}",
+        lambda m: _amount(m, units.unit(m["unit"]).chinese),
+    ),
     rule(rf"(?<![A-Za-z]){AMOUNT} ?(?={_MEASURE})", lambda m: _amount(m, "")),
     rule(rf"(?<=\d){DASH}(?=\d)", "到"),
     rule(numbers.NUMBER, _bare_number),
 ]
+
+
+def read(text: AlignedText) -> None:
+    if _NEEDS_RULES.search(text.masked):
+        text.rewrite(_RULES)

@@ -1,73 +1,119 @@
-"""Strips markup, and applies the normalisation rules of a sentence's language.
+"""Strips inline markup, and applies the normalisation rules of a sentence's language.
 
 If the language is in doubt, the text is left as written, which is better than a wrong reading.
 """
 
 import functools
+from collections.abc import Callable, Iterable
 
 import regex
 
-from voxfleet_gateway.tts.frontend.aligned_text import WORD_CHARACTER, AlignedText, Rule, as_written
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText, Rule
 from voxfleet_gateway.tts.frontend.languages import english_lead, main_script, primary_code
-from voxfleet_gateway.tts.frontend.normalisation import chinese, english
+from voxfleet_gateway.tts.frontend.normalisation import chinese, english, inline, multilingual
 from voxfleet_shared.text import scripts_of
 
-_NEEDS_RULES = regex.compile("[0-9¼½¾.&]")
-"""Every rule of English and Chinese needs one of these."""
 _PLAIN_FORMS = str.maketrans(
-    "０１２３４５６７８９％．／＋－−＄￥￡～〜\n\t\xa0\u2009\u202f", "0123456789%./+--$¥£~~     "
+    "０１２３４５６７８９％．／＋＜＞＝－﹣‐‑‒―＄￥￡～〜∼˚\u2126\n\r\t\xa0\u2009\u202f",
+    "0123456789%./+<>=-----—$¥£~~~°\u03a9      ",
 )
+_MICRO = regex.compile(r"(?<!\p{Greek})μ(?=[a-zA-Z])")
 _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]"
 _SYLLABLE = regex.compile(_CJK)
 _CJK_GRAMMAR = regex.compile(rf"(?<={_CJK})[\d，。？！]|(?<=\d){_CJK}")
 _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
+_LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})")
 _GIVEN_LANGUAGE_WEIGHT = 1.5
-# Printable ASCII, less the marks that enclose a URL.
-_URL_CHARACTER = r"[[!-~]--[<>()\[\]\"*`]]"
+_BLANK = f"{SPAN_START} {SPAN_START}"
 _markup = functools.partial(Rule, flags=regex.V1 | regex.MULTILINE)
 
-# Written but not spoken, in any language: light Markdown, emoji and control codes.
-_MARKUP_RULES = [
-    _markup(r"\x1b\[[\d;]{0,24}m", ""),  # A terminal's colours.
+_BLOCK_RULES = [
     # A link keeps its label. Its target may run on past the buffered text.
     _markup(r"!?\[(?=[^\[\]]*\]\()", ""),
     _markup(r"\]\((?:[^\s()]|\([^\s()]*\))*+(?: \"[^\"]*\")?(?:\)|\Z)", ""),
-    _markup(rf"(?:https?://|www\.){_URL_CHARACTER}+(?<![.,;:!?'_])", as_written),
-    _markup(r"(?a)\b(?<![.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+", as_written),
-    _markup(r"^[ \t]*(?:(?:#{1,6}|[-*+•>])[ \t]+)+(?:\[[ x]\] )?|^[ \t]*```[\w+-]*$", ""),
+    _markup(r"^[ \t]*(?:(?:#{1,6}|[-*+•]|>(?! \d))[ \t]+)+(?:\[[ x]\] )?|^[ \t]*```[\w+-]*$", ""),
     _markup(r"(?<=^[ \t]*\|.*|^[ \t]*)\|", " "),
-    _markup(r"(?<=\d ?)\*+(?= ?\d)(?<!\d\*\*(?= )| \*\*(?=\d))", as_written),
-    _markup(rf"(?<!{WORD_CHARACTER})[*_]+|[*_]++(?!{WORD_CHARACTER})|\*\*+|`+|~~", ""),
-    _markup(r"(?:[\p{Emoji}--[\p{ASCII}©®™‼⁉]][\ufe0f\u200d]*)+", " "),
-    # Joiners are kept, being part of the spelling in Persian and the scripts of India.
-    _markup(r"[[\p{Cc}\p{Cf}\p{Cs}\p{Co}\ufe0f\u20e3]--[\s\u200c\u200d]]+", ""),
 ]
 
 
 def normalise(text: AlignedText, language: str) -> None:
-    text.rewrite(_MARKUP_RULES)
-    text.masked = text.masked.translate(_PLAIN_FORMS)
-    if _NEEDS_RULES.search(text.masked):
-        text.rewrite(_select_rules(text.masked, primary_code(language)))
+    text.rewrite(_BLOCK_RULES)
+    language = _rules_language(inline.ADDRESS.sub("", text.masked), primary_code(language))
+    read_address = inline.address_reader(language, _digit_reader(language))
+    for address in inline.ADDRESS.finditer(text.masked):
+        text.substitute(*address.span(), read_address(address[0]))
+    if language:
+        _edit(text, inline.maths_edits(text.masked))
+    _edit(text, inline.markup_edits(text.masked))
+    if language:
+        read = {"en": english.read, "zh": chinese.read}.get(language)
+        _read_visible(text, read or functools.partial(multilingual.read, language=language))
 
 
-def _select_rules(text: str, language: str) -> list[Rule]:
+def _digit_reader(language: str) -> Callable[[str], str]:
+    speller = {"en": english.SPELL, "zh": chinese.SPELL}.get(language)
+    return speller.digits if speller else str
+
+
+def _edit(text: AlignedText, edits: Iterable[inline.Edit]) -> None:
+    for start, end, character in edits:
+        if not character.strip():
+            text.substitute(start, end, character)
+            continue
+        if end > start + 1:
+            text.substitute(start + 1, end, "")
+        text.masked = text.masked[:start] + character + text.masked[start + 1 :]
+        text.spoken[start] = character
+
+
+def _read_visible(text: AlignedText, read: Callable[[AlignedText], None]) -> None:
+    """Rules see the text as a reader would, so that "**5**  km" is one amount."""
+    plain = text.masked.translate(_PLAIN_FORMS)
+    kept, masked, is_silent = [], [""], False
+    for at, (mask, words) in enumerate(zip(plain, text.spoken, strict=True)):
+        if mask != SPAN_REST or words:
+            is_silent = not words or words == _BLANK
+        elif is_silent:
+            continue
+        mask = " " if words == _BLANK else mask
+        if (words or mask == SPAN_REST) and not mask == masked[-1] == " ":
+            kept.append(at)
+            masked.append(mask)
+    visible = AlignedText("", "".join(masked), [text.spoken[at] for at in kept])
+    visible.masked = _MICRO.sub("µ", visible.masked)
+    read(visible)
+
+    masks = list(text.masked)
+    for index, (at, words) in enumerate(zip(kept, visible.spoken, strict=True)):
+        if words != text.spoken[at]:
+            # A span takes in whatever was hidden inside it.
+            start = kept[index - 1] + 1 if visible.masked[index] == SPAN_REST else at
+            masks[start : at + 1] = visible.masked[index] * (at + 1 - start)
+            text.spoken[start : at + 1] = [words] * (at + 1 - start)
+    text.masked = "".join(masks)
+
+
+def _rules_language(text: str, language: str) -> str:
+    """The language whose rules apply, or "" for none."""
     if language not in ("en", "zh", ""):
-        return []
+        return language
     if _is_mainly_cjk(text, language):
         scripts = scripts_of(text)
-        return [] if scripts["Kana"] or scripts["Hangul"] else chinese.RULES
+        return "" if scripts["Kana"] or scripts["Hangul"] else "zh"
+    letters = _LONE_GREEK_LETTER.sub("", _SYLLABLE.sub("", text))
+    if main_script(scripts_of(letters)) not in ("Latin", None):
+        return ""
     lead = english_lead(text)
-    if main_script(scripts_of(_SYLLABLE.sub("", text))) not in ("Latin", None) or lead <= -1:
-        return []
-    if language == "en" or lead >= 1:
-        return english.RULES
-    return chinese.RULES if language == "zh" else []
+    if lead <= -1:
+        return ""
+    return "en" if lead >= 1 else language
 
 
 def _is_mainly_cjk(text: str, language: str) -> bool:
     """Names are borrowed between languages, so they count for less than the words around them."""
-    cjk = len(_SYLLABLE.findall(text)) + 4 * len(_CJK_GRAMMAR.findall(text))
+    if not (syllables := len(_SYLLABLE.findall(text))):
+        return False
+    cjk = syllables + 4 * len(_CJK_GRAMMAR.findall(text))
     spaced = sum(2 if word.islower() else 1 for word in _SPACED_WORD.findall(text))
     weight = {"zh": _GIVEN_LANGUAGE_WEIGHT, "en": 1 / _GIVEN_LANGUAGE_WEIGHT}.get(language, 1)
     return cjk * weight > spaced

@@ -12,8 +12,8 @@ import regex
 from unicode_rbnf import RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
-from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Rule
-from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, UNITS
+from voxfleet_gateway.tts.frontend.aligned_text import Rule
+from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, SYMBOLS
 
 _MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
@@ -24,10 +24,16 @@ _engine = functools.cache(RbnfEngine.for_language)
 
 # In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
 rule = functools.partial(Rule, flags=regex.ASCII)
+unicode_rule = functools.partial(Rule, flags=regex.V1)
 
 
 def any_of(words: Iterable[str]) -> str:
     return "(?:" + "|".join(map(re.escape, sorted(words, key=len, reverse=True))) + ")"
+
+
+def any_case(*words: str) -> str:
+    """Matches any of the words, which are set apart by white space, as a whole word."""
+    return rf"\b(?i:{any_of(' '.join(words).split())})\b"
 
 
 def is_identifier(written: str) -> bool:
@@ -36,16 +42,16 @@ def is_identifier(written: str) -> bool:
 
 _SPACED = r"(?=\d+(?: \d{3})* 0\d\d(?!\d)|(?<!\d )\d\d?(?: \d{3}){2})[1-9]\d{0,2}(?: \d{3})+"
 """Thousands set apart by spaces, where they are unlikely to be a list of numbers."""
+_LAKHS = r"(?<!,)[1-9]\d?(?:,\d\d){1,3},\d{3}"
 NUMBER = (
-    rf"(?:(?<!\d)(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|{_SPACED})(?!\d)|\d++)(?:\.\d++)?"
-    r"|(?<=^|[ ($=-])\.\d++)"
+    rf"(?:(?<!\d)(?:(?:[1-9]\d{{0,2}}(?:,\d{{3}})+|{_LAKHS}|{_SPACED})(?!\d)|\d++)(?:\.\d++)?"
+    r"|(?<![\w.,)\]!?\"'”])\.\d++)"
 )
-DASH = r"(?:-| ?[–~] ?)"
+DASH = r"(?: - |-| ?[–—~] ?)"
 AMOUNT = rf"(?P<low>{NUMBER})(?:{DASH}(?P<high>{NUMBER}))?"
 CURRENCY = rf"(?P<currency>(?:\b|(?![A-Z])){any_of(CURRENCIES)})"
 MONEY = CURRENCY + rf" ?(?P<low>{NUMBER})(?:{DASH}(?P=currency)?(?P<high>{NUMBER}))?"
-UNIT = rf"(?P<unit>{any_of(UNITS)})(?![A-Za-z²³])"
-MINUS = rf"(?<![\w%)-]|{SPAN_START}{SPAN_REST}*|\d )-(?=[$€£¥]?\.?\d)"
+UNIT = rf"(?P<unit>{any_of(SYMBOLS)})(?![A-Za-z²³])"
 MONTH = r"(?P<month>1[0-2]|0?[1-9])"
 DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])"
 YEAR = r"(?P<year>[12]\d{3})"
@@ -55,6 +61,7 @@ CLOCK = (
     r"(?:[:：](?P<second>[0-5]\d))?(?!:?\d)"
 )
 FRACTION = r"(?<![\d/.])(?P<above>[1-9]\d{0,2})/(?P<below>[1-9]\d{0,2})(?![/.]?\d)"
+FRACTION_SIGN = "[¼-¾⅐-⅞]"
 VERSION = r"(?<!\d)\d++(?:\.\d++){2,}"
 PHONE = (
     r"(?<![\w.])(?:"
@@ -124,3 +131,9 @@ def roman_value(written: str) -> int | None:
         return None
     values = [_ROMAN_DIGITS[letter] for letter in written]
     return sum(-a if a < b else a for a, b in itertools.pairwise([*values, 0]))
+
+
+def fraction_terms(written: str) -> tuple[str, str]:
+    """The numerator and denominator of "3/4" or "¾"."""
+    above, below = re.split("[/⁄]", unicodedata.normalize("NFKC", written))
+    return above, below
