@@ -109,7 +109,10 @@ _CLAUSE_END = regex.compile(
 )
 _WORD_END = regex.compile(r"\S(?<!\b\p{Lu}\p{L}{0,3}\.)(?=[\s\u200b])")
 # What is left of a long sentence is normalised anew, so a number needs the words before it.
-_PLAIN_WORD_END = regex.compile(rf"{_WORD_END.pattern}(?!(?:\s++\S++)?\s++\S*?[{SPAN_START}\d])")
+_PLAIN_WORD_ENDS = [
+    regex.compile(rf"{_WORD_END.pattern}(?!(?:\s++\S++){{0,{words}}}\s++\S*?[{SPAN_START}\d])")
+    for words in (1, 0)
+]
 _MIN_PHRASE_WIDTH = 24
 # No number, date or amount can lie across these, whatever follows. Nor do they end on a small word.
 _SAFE_CLAUSE_END = regex.compile(
@@ -212,7 +215,7 @@ def _extend_fragment(sentence: AlignedText, end: int, stable_end: int) -> int:
 
 def _word_break(text: str, max_end: int) -> int:
     """The last word boundary up to `max_end`, or else grapheme boundary, or else the first."""
-    for pattern in (_PLAIN_WORD_END, _WORD_END):
+    for pattern in (*_PLAIN_WORD_ENDS, _WORD_END):
         if words := [end for end in _ends(pattern, text, max_end) if end > max_end // 3]:
             return words[-1]
     return max(_ends(_GRAPHEME, text, max_end) or [next(_GRAPHEME.finditer(text)).end()])

@@ -125,8 +125,10 @@ def _fraction(match: Match) -> str:
 
 _RULES = [
     # Signs
+    rule(r"(?<=[约約])~", ""),
+    rule(r"(?<=[\d℃度]|°C)~(?=[-−]\d)", "到"),
     rule(rf"(?<=\d(?:[%℃年月日号號点點度]|°C)){DASH}(?=[-−]?\d)(?!.*[=＝])", "到"),
-    rule(r"(?<![\w%)-])[-−–](?=[\d.]+(?:[~到至-]{1,2}[\d.]+)? ?(?:°|℃|度|摄氏))", "零下"),
+    rule(r"(?<![\w%)-])[-−–](?=[\d.]+(?:\W{1,2}[\d.]+)? ?(?:°|℃|度|摄氏))", "零下"),
     rule(rf"(?<={_BEFORE_SCORE}){_SCORE}", _ratio),
     *signs.rules("zh", SPELL.number),
     rule(

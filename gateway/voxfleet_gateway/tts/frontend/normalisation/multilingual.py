@@ -48,7 +48,7 @@ _PESO_LANGUAGES = ("es",)
 
 def read(text: AlignedText, language: str) -> None:
     if _NEEDS_RULES.search(text.masked):
-        text.rewrite(_rules(language if localedata.exists(language) else ""))
+        text.rewrite(_rules(language if localedata.exists(language) and language != "und" else ""))
 
 
 @functools.cache
@@ -95,7 +95,9 @@ class _Amounts:
 
     def rules(self) -> list[Rule]:
         amount = rf"(?P<low>{_NUMBER})(?:{DASH}(?P=currency)?(?P<high>{_NUMBER}))?"
-        scale = rf"(?: ?(?P<scale>{any_of(self._scales) if self._scales else '(?!)'})\.??)?"
+        scale = (
+            rf"(?: ?(?P<scale>{any_of(self._scales) if self._scales else '(?!)'})(?!\p{{L}})\.??)?"
+        )
         currency = rf"(?P<currency>{any_of(self._currencies)})"
         unit = any_of(self._units)
         periods = any_of([*self._units, *self._period_names()])
@@ -380,7 +382,7 @@ class _Calendar:
         else:
             zero = "ноль " * (self._language == "ru" and minute[0] == "0")
             words = grammar.time.format(hours, zero + spell(minute, case=case))
-        return regex.sub(r"(?<=heure|hora)s", "", words) if int(hour) == 1 else words
+        return regex.sub(r"(?<=heure)s| horas", "", words) if int(hour) == 1 else words
 
     def _time(self, match: Match) -> str:
         return self._clock_words(match["hour"], match["minute"], _form(self._grammar.cases, match))

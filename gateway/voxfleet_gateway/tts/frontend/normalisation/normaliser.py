@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import regex
 
-from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText, Rule
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
 from voxfleet_gateway.tts.frontend.languages import english_lead, main_script, primary_code
 from voxfleet_gateway.tts.frontend.normalisation import chinese, english, inline, multilingual
 from voxfleet_shared.text import scripts_of
@@ -23,21 +23,17 @@ _SYLLABLE = regex.compile(_CJK)
 _CJK_GRAMMAR = regex.compile(rf"(?<={_CJK})[\d，。？！]|(?<=\d){_CJK}")
 _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
 _LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})")
+_NOT_PROSE = regex.compile(
+    r"\b(?:\p{L}|\p{Lu}+|\p{Lu}\p{L}+(?= \p{Lu})|(?<=\p{Lu}\p{L}+ )\p{L}+(?: la)?(?= \p{Lu}))\b"
+)
+"""Variables, initials and the "Los" of "Los Angeles" say nothing of a sentence's language."""
+_SIGNS_ONLY = "und"
+"""CLDR's code for an unknown language. It has no words but those for signs."""
 _GIVEN_LANGUAGE_WEIGHT = 1.5
 _BLANK = f"{SPAN_START} {SPAN_START}"
-_markup = functools.partial(Rule, flags=regex.V1 | regex.MULTILINE)
-
-_BLOCK_RULES = [
-    # A link keeps its label. Its target may run on past the buffered text.
-    _markup(r"!?\[(?=[^\[\]]*\]\()", ""),
-    _markup(r"\]\((?:[^\s()]|\([^\s()]*\))*+(?: \"[^\"]*\")?(?:\)|\Z)", ""),
-    _markup(r"^[ \t]*(?:(?:#{1,6}|[-*+•]|>(?! \d))[ \t]+)+(?:\[[ x]\] )?|^[ \t]*```[\w+-]*$", ""),
-    _markup(r"(?<=^[ \t]*\|.*|^[ \t]*)\|", " "),
-]
 
 
 def normalise(text: AlignedText, language: str) -> None:
-    text.rewrite(_BLOCK_RULES)
     language = _rules_language(inline.ADDRESS.sub("", text.masked), primary_code(language))
     read_address = inline.address_reader(language, _digit_reader(language))
     for address in inline.ADDRESS.finditer(text.masked):
@@ -103,10 +99,11 @@ def _rules_language(text: str, language: str) -> str:
     letters = _LONE_GREEK_LETTER.sub("", _SYLLABLE.sub("", text))
     if main_script(scripts_of(letters)) not in ("Latin", None):
         return ""
-    lead = english_lead(text)
-    if lead <= -1:
-        return ""
-    return "en" if lead >= 1 else language
+    if english_lead(text) >= 1:
+        return "en"
+    if english_lead(_NOT_PROSE.sub("", text)) > -1:
+        return language
+    return _SIGNS_ONLY if language == "en" else ""
 
 
 def _is_mainly_cjk(text: str, language: str) -> bool:

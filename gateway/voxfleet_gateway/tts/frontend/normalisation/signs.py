@@ -128,7 +128,7 @@ ARROW = r"(?:[→⇒⟶⟹➔➜➝➞➡⇨]|(?<![-<=])(?:--?|==?)>)"
 _SUPERSCRIPT = "[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]++"
 _OPERAND_END = rf"[[\p{{L}}\p{{N}}\p{{M}}\p{{Sc}})\]%°℃℉{SPAN_START}]--[\p{{Han}}\p{{scx=Kana}}]]"
 NEGATIVE = (
-    rf"(?:(?<!{_OPERAND_END}|[-–—])[-–]|(?<=\S )—|(?<![\d)a-z] ?)−)"
+    rf"(?:(?<!{_OPERAND_END}|[-–—]|\w\.)[-–]|(?<=\S )—|(?<![\d)a-z] ?)−)"
     r"(?=(?:\p{Lu}{0,2}\p{Sc})?[.,]?\p{N}|[∞√]|(?<=[=<>(] ?.)(?:[a-z]\b|\())"
 )
 _LENGTH_UNIT = r"(?<![\p{L}])(?:[kcm]?m|ft|in|mi|[ксм]?м|(?<=/)[sс])"
@@ -274,6 +274,15 @@ def _power(say: dict[str, str], spell: Callable[[str], str], match: Match) -> st
     return say["power"].rstrip().format(words) if "power" in say else None
 
 
+def _operator(say: dict[str, str], match: Match) -> str | None:
+    words = say.get(match.lastgroup or "")
+    return (
+        words.rstrip()
+        if words and regex.match(r"[.,;:!?)](?!\d)", match.string[match.end() :])
+        else words
+    )
+
+
 def rules(language: str, spell: Callable[[str], str] = str) -> list[Rule]:
     """`spell` reads an exponent's digits."""
     say = _readings(language)
@@ -305,7 +314,7 @@ def rules(language: str, spell: Callable[[str], str] = str) -> list[Rule]:
         ),
         rule(
             "|".join(f"(?P<{name}>{sign})" for name, sign in _OPERATORS.items()),
-            lambda match: say.get(match.lastgroup or ""),
+            functools.partial(_operator, say),
         ),
     ]
 

@@ -56,7 +56,15 @@ CLDR_UNITS = table("""
     psi = pressure-pound-force-per-square-inch; mmHg = pressure-millimeter-ofhg; lm = light-lumen
     kB KB = digital-kilobyte; MB = digital-megabyte; GB = digital-gigabyte; TB = digital-terabyte
     PB = digital-petabyte; Mbit = digital-megabit; Gbit = digital-gigabit; px = graphics-pixel
-""")
+""") | {
+    "° C": "temperature-celsius",
+    "° F": "temperature-fahrenheit",
+    "fl oz": "volume-fluid-ounce",
+    "sq ft": "area-square-foot",
+    "sq mi": "area-square-mile",
+    "sq km": "area-square-kilometer",
+    "mm Hg": "pressure-millimeter-ofhg",
+}
 _OTHER_UNITS = table("""
     ¢ = cent, 美分; dB = decibel, 分贝; mAh = milliamp hour, 毫安时; Ah = amp hour, 安时
     Wh = watt hour, 瓦时; MWh = megawatt hour, 兆瓦时; GWh = gigawatt hour, 吉瓦时

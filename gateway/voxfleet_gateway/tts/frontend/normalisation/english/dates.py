@@ -153,6 +153,7 @@ RANGE_RULES = [
 DATE_RULES = [
     # The month is first wherever that is possible.
     rule(r"(?<=\d{4}-\d\d-\d\d)T(?=\d\d:)", "at"),
+    rule(r"(?<=\d\d:\d\d)Z\b", "UTC"),
     rule(numbers.ISO_DATE, _date),
     rule(rf"(?<![\w/.-]){MONTH}[/-]{DAY}(?:[/-]{YEAR}|/(?P<year>\d\d))\b", _date),
     rule(rf"(?<![\w/.-]){DAY}[/.-]{MONTH}(?:[/.-]{YEAR}|/(?P<year>\d\d))\b", _date),
