@@ -46,6 +46,8 @@ def _describe_model(catalog: Catalog, model_id: str) -> ModelObject:
         return model | {"alias_of": name}
     if not (card := catalog.card(name)):
         return model
+    if Capability.SPEECH in card.capabilities:
+        model["blends_voices"] = card.blends_voices
     return model | {
         "family": card.family,
         "source": card.source,

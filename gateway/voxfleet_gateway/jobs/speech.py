@@ -62,8 +62,8 @@ def estimate_disk_bytes(fields: SpeechFields, lexicon: Mapping[str, str] = {}) -
 
     `lexicon` is the fleet's. This reads the whole text, so use it off the event loop.
     """
-    # With no language, numbers and signs stay as written, and count as a long reading would.
-    chunker = TextChunker(lambda *_: "", fields.normalize, {**lexicon, **fields.lexicon})
+    # In an undetermined language, numbers and signs stay as written, and count as long readings.
+    chunker = TextChunker(lambda *_: "und", fields.normalize, {**lexicon, **fields.lexicon})
     widths, paused_s = Counter[float](), 0.0
     for item in [*chunker.feed(fields.input), *chunker.finish()]:
         if isinstance(item, TextChunk):

@@ -20,6 +20,7 @@ class ModelObject(TypedDict):
     capabilities: NotRequired[list[Capability]]
     languages: NotRequired[list[str]]
     context: NotRequired[int]
+    blends_voices: NotRequired[bool]
 
 
 class ModelList(TypedDict):

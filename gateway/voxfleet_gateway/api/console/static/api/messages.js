@@ -12,6 +12,7 @@ const MESSAGES = {
   invalid_api_key: "The server needs a valid key. Give it one under Key, at the top.",
   invalid_voice: NO_VOICE,
   job_damaged: "This job's files on the server are damaged.",
+  job_has_no_words: "An earlier release made this speech, so it has no subtitles or word timings.",
   job_not_found: "This job has expired or was deleted.",
   model_not_found: "That model is no longer available. Choose another.",
   rate_limit_exceeded: (message) =>

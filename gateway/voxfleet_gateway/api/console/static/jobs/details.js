@@ -38,7 +38,11 @@ export function exportsOf(job) {
   const content = (query) => () => fetchResult(job.id, query);
   if (job.kind === "speech") {
     const format = job.response_format;
-    return [{ label: format.toUpperCase(), name: `${job.id}.${format}`, content: content({}) }];
+    return [format, "srt", "vtt", "json"].map((each) => ({
+      label: each.toUpperCase(),
+      name: `${job.id}.${each}`,
+      content: content({ response_format: each }),
+    }));
   }
   return TRANSCRIPT_FORMATS.map(({ label, extension, format }) => ({
     label,

@@ -1,3 +1,4 @@
+import { catalog } from "../api/catalog.js";
 import { events, postJson, request, warningsOf } from "../api/http.js";
 import { StreamingAudio } from "../audio/playback.js";
 import { RATE, fromBase64, levelsOf, toWav } from "../audio/pcm.js";
@@ -5,14 +6,19 @@ import { Activity } from "../ui/activity.js";
 import { button, card, facts, field, workspace } from "../ui/controls.js";
 import { h, saveFile } from "../ui/dom.js";
 import { formatElapsed } from "../ui/format.js";
-import { choose, modelPicker, voicePicker } from "../ui/pickers.js";
+import { choose, lacksVoices, modelPicker, voicePicker } from "../ui/pickers.js";
 import { Player } from "../ui/player.js";
+import { Editor } from "./editor.js";
 import { voicesCard } from "./voices.js";
 
 const EXAMPLE =
   "Good morning! Your order of $12.50 ships on March 3rd, and should reach you by 9:30 am. " +
   "[pause:500ms] Is there anything else I can do for you?";
-const STREAMED = { response_format: "pcm", stream_format: "sse" };
+const STREAMED = {
+  response_format: "pcm",
+  stream_format: "sse",
+  timestamp_granularities: ["word"],
+};
 
 export default {
   id: "speak",
@@ -25,9 +31,13 @@ export default {
 class SpeakTab {
   #activity = new Activity();
   #player = new Player();
-  #text = h("textarea.script", { "aria-label": "Text to speak", dir: "auto" }, EXAMPLE);
-  #model = modelPicker("speech", "tts-1");
+  #editor = new Editor(EXAMPLE);
+  #text = this.#editor.input;
+  #model = modelPicker("speech", "tts-1-hd");
+  #modelNote = h("p.note", { hidden: true });
   #voice = voicePicker(this.#model);
+  #blend = h("input", { type: "text", placeholder: "af_bella(2)+af_sky(1)", spellcheck: "false" });
+  #blendField = field("Blend", this.#blend, "Mixes the model's own voices, in place of one.");
   #speed = h("input", { type: "number", min: 0.25, max: 4, step: 0.05, value: 1 });
   #instructions = h("input", { type: "text", placeholder: "Warm and unhurried" });
   #result = h("div.toolbar.footer", { hidden: true });
@@ -42,7 +52,7 @@ class SpeakTab {
       "div.card.stage",
       {},
       h("div.toolbar", {}, h("h2.title", {}, "Text"), speak),
-      this.#text,
+      this.#editor.element,
       this.#activity.element,
       this.#player.element,
       this.#result,
@@ -50,11 +60,17 @@ class SpeakTab {
     const settings = card(
       "Settings",
       field("Model", this.#model),
+      this.#modelNote,
       h("div.pair", {}, field("Voice", this.#voice), field("Speed", this.#speed)),
+      this.#blendField,
       field("Instructions", this.#instructions, "Not every model takes them."),
     );
     // A refusal was about the text or the settings as they were.
     this.#text.oninput = settings.oninput = () => this.#activity.notices.clear();
+    this.#model.onchange = this.#blend.oninput = () => this.#showSettings();
+    this.#blendField.hidden = true;
+    catalog.subscribe(() => this.#showSettings());
+    this.#player.addEventListener("time", () => (this.#editor.seconds = this.#player.seconds));
     const voices = voicesCard((model, voice) => this.#use(model, voice));
     this.element = workspace(stage, settings, voices);
   }
@@ -64,10 +80,25 @@ class SpeakTab {
     choose(this.#voice, voice);
   }
 
+  #showSettings() {
+    const { models } = catalog.value;
+    this.#blendField.hidden = !models.find(({ id }) => id === this.#model.value)?.blends_voices;
+    this.#voice.disabled = Boolean(this.#chosenBlend);
+    const refused = models.find(lacksVoices)?.id;
+    this.#modelNote.hidden = !refused;
+    this.#modelNote.textContent = refused
+      ? `The server could not download the voices of ${refused}, so that model is not offered.`
+      : "";
+  }
+
+  get #chosenBlend() {
+    return this.#blendField.hidden ? "" : this.#blend.value.trim();
+  }
+
   #fields() {
     return {
       model: this.#model.value,
-      voice: this.#voice.value,
+      voice: this.#chosenBlend || this.#voice.value,
       input: this.#text.value,
       speed: Number(this.#speed.value || 1),
       instructions: this.#instructions.value,
@@ -77,12 +108,17 @@ class SpeakTab {
   #run() {
     const stream = new StreamingAudio();
     this.#result.hidden = true;
+    this.#editor.reset();
     this.#player.load(stream);
     this.#player.play();
     this.#activity.run("Making speech", async (signal) => {
       signal.addEventListener("abort", () => stream.pause());
       try {
         this.#finish(stream, await this.#receive(stream, signal));
+      } catch (error) {
+        // A voice that was typed, in a blend or in the text, has not gone: it is misspelt.
+        const isTyped = this.#chosenBlend || !error.detail?.includes(`'${this.#voice.value}'`);
+        throw error.code === "invalid_voice" && isTyped ? new Error(error.detail) : error;
       } finally {
         stream.complete();
       }
@@ -94,12 +130,19 @@ class SpeakTab {
     const started = performance.now();
     const body = postJson({ ...this.#fields(), ...STREAMED }, signal);
     const response = await request("v1/audio/speech", body);
-    const warn = (warning) => this.#activity.notices.warn(warning);
+    // The header has only each warning's code, and the last event replaces it with the message.
+    const warn = (warning) => {
+      this.#activity.notices.clear(warning.code);
+      this.#activity.notices.warn(warning, warning.message ? undefined : warning.code);
+    };
     warningsOf(response).forEach(warn);
     const levels = [];
     let firstMs;
-    for await (const { audio, warnings } of events(response, "speech.audio.done")) {
+    for await (const event of events(response, "speech.audio.done")) {
+      signal.throwIfAborted(); // The editor now has the text of a later request.
+      const { audio, words, warnings } = event;
       warnings?.forEach(warn);
+      if (words) this.#editor.addWords(event);
       if (!audio) continue;
       firstMs ??= performance.now() - started;
       const block = fromBase64(audio);

@@ -1,10 +1,6 @@
 import { h } from "../ui/dom.js";
 import { formatClock } from "../ui/format.js";
-
-/** A word stays highlighted through a pause this long, so that the highlight does not flicker. */
-const LINGER_SECONDS = 0.6;
-/** A seek lands on a sample, which may be just before the time asked for. */
-const SEEK_SLACK_SECONDS = 0.002;
+import { SEEK_SLACK_SECONDS, moveMark, wordAt } from "../ui/highlight.js";
 
 /** Partial text as it arrives, and then timed lines that follow playback and seek on a click. */
 export class Transcript {
@@ -27,8 +23,7 @@ export class Transcript {
     const line =
       this.#lines.findLast((each) => hasBegun(each) && seconds < each.end) ??
       this.#lines.findLast(hasBegun);
-    const word = line?.words.findLast(hasBegun);
-    const highlighted = word && seconds < word.end + LINGER_SECONDS ? word.element : null;
+    const highlighted = wordAt(line?.words ?? [], exact)?.element;
     if (line && line.element !== this.#line) this.#keepInView(line.element);
     this.#highlighted = moveMark(this.#highlighted, highlighted);
     this.#line = moveMark(this.#line, line?.element);
@@ -92,12 +87,4 @@ function nameTag(label, speakers) {
     speakers.addEventListener("change", write);
   }
   return tag;
-}
-
-function moveMark(from, to) {
-  if (from !== to) {
-    from?.removeAttribute("aria-current");
-    to?.setAttribute("aria-current", "true");
-  }
-  return to;
 }

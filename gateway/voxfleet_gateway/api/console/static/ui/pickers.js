@@ -4,12 +4,16 @@ import { catalog } from "../api/catalog.js";
 import { h } from "./dom.js";
 import { languageName } from "./format.js";
 
+/** Kokoro's voices are named by accent and gender, as in af_bella. */
+const KOKORO_NAME = /^([a-z])([fm])_[a-z]+$/;
+const KOKORO_REGIONS = { a: "US", b: "GB", p: "BR" };
+
 /** The models with a capability. It starts on the one that `alias` means. */
 export function modelPicker(capability, alias) {
   const select = h("select");
   catalog.subscribe(({ models, aliases }) => {
     const capable = models.filter((model) => model.capabilities.includes(capability));
-    const options = capable.map(({ id }) => option(id, id));
+    const options = capable.filter((model) => !lacksVoices(model)).map(({ id }) => option(id, id));
     // The server answers the alias with the reason why there is none.
     const fallback = option(alias, `No ${capability} model is ready`);
     refill(select, options.length ? options : [fallback], aliases[alias]);
@@ -39,13 +43,19 @@ export function voicePicker(models, onGone) {
     for (const voice of catalog.value.voices.filter((each) => canUse(speakers, each))) {
       const label = groupOf(voice);
       if (!groups.has(label)) groups.set(label, h("optgroup", { label }));
-      groups.get(label).append(option(voice.id, voice.name));
+      groups.get(label).append(option(voice.id, labelOf(voice)));
     }
     const [chosen] = select.selectedOptions;
     refill(select, [...groups.values()], "alloy");
     if (chosen && chosen.value !== select.value) onGone?.(chosen.text);
   });
   return select;
+}
+
+/** Whether it is a speech model whose voices the server was refused. */
+export function lacksVoices({ id, capabilities, clones }) {
+  const hasVoices = clones || catalog.value.voices.some((voice) => voice.model === id);
+  return capabilities.includes("speech") && !hasVoices;
 }
 
 export function isCloned(voice) {
@@ -64,7 +74,14 @@ function canUse(models, voice) {
 
 function groupOf(voice) {
   if (isCloned(voice)) return "Your voices";
-  return voice.model ? languageName(voice.language) : "Standard";
+  if (!voice.model) return "Standard";
+  const region = KOKORO_REGIONS[voice.id.match(KOKORO_NAME)?.[1]];
+  return languageName(region ? `${voice.language}-${region}` : voice.language);
+}
+
+function labelOf(voice) {
+  const gender = voice.model && voice.id.match(KOKORO_NAME)?.[2];
+  return gender ? `${voice.name} (${gender === "f" ? "woman" : "man"})` : voice.name;
 }
 
 function follow(models, update) {
