@@ -1,4 +1,4 @@
-"""The words of a speech in format 1, and subtitles from them.
+"""A speech's words in format 1, and subtitles from them.
 
 A job's input is removed when it ends, so what subtitles need of it is stored with the words.
 """

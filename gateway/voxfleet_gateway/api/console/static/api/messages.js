@@ -14,6 +14,7 @@ const MESSAGES = {
   job_damaged: "This job's files on the server are damaged.",
   job_has_no_words: "An earlier release made this speech, so it has no subtitles or word timings.",
   job_not_found: "This job has expired or was deleted.",
+  markup_skipped: (message) => message ?? "Some of the markup is skipped.",
   model_not_found: "That model is no longer available. Choose another.",
   rate_limit_exceeded: (message) =>
     `${BUSY[message.match(/\((\w+)\)\.$/)?.[1]] ?? "The server is busy"}. Try again shortly.`,
@@ -22,10 +23,13 @@ const MESSAGES = {
     message.includes("data_dir")
       ? "The server cannot reach its storage. Tell whoever runs it."
       : "The server cannot do this just now. The Fleet tab shows what is missing.",
+  ssml_ignored: (message) => message ?? "Some of the SSML has no effect.",
   storage_quota_exceeded:
     "Your share of the server's storage is full. Delete jobs or voices that you do not need.",
+  text_skipped: (message) => message ?? "No voice can read some of the text, so that is skipped.",
   voice_not_found: NO_VOICE,
   voice_substituted: "The chosen voice is not available just now, so another speaks in its place.",
+  voice_tag_ignored: (message) => message ?? "A change of voice is ignored.",
 };
 const BUSY = {
   max_jobs: "Too many jobs are unfinished",

@@ -1,0 +1,72 @@
+"""Reads the text for `voxfleet speak`. The gateway reads the markup in it."""
+
+import re
+import sys
+from pathlib import Path
+
+import webencodings
+from bs4 import BeautifulSoup, Comment, Tag
+from bs4.dammit import EncodingDetector
+
+from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS
+from voxfleet_shared.config import MB
+from voxfleet_shared.errors import SetupError
+
+_MAX_FILE_MB = 50
+_PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
+_PAGE_START = re.compile(rb"(?i)\W*(?:\?xml[^>]*>\W*)?(?:doctype html|html[\s>])")
+_UNSPOKEN = ("script", "style", "template", "svg", "link", "meta")
+_READ_ATTRIBUTES = ("alt", "aria-hidden", "hidden", "lang", "role", "start", "type", "value")
+_HIDING_STYLE = re.compile(r"(?i)display\s*:\s*none")
+
+
+def read_text(text: str | None, file: Path | None, normalize: bool) -> str:
+    """`text` if it is given, and otherwise the file or standard input."""
+    name = file or "the text"
+    data = _read_bytes(file) if text is None else text.encode(errors="surrogateescape")
+    is_page = text is None and (
+        (file and file.suffix.lower() in _PAGE_SUFFIXES) or _PAGE_START.match(data, 0, 1024)
+    )
+    declared = EncodingDetector.find_declared_encoding(data, is_html=True) if is_page else None
+    # As in a browser, a page whose declaration can be read as ASCII is not UTF-16.
+    label = declared if declared and not declared.startswith("utf-16") else "utf-8"
+    try:
+        decoded: str = webencodings.decode(data, label, errors="strict")[0]
+    except LookupError:
+        raise SetupError(f"{name} declares the unknown charset {label!r}") from None
+    except UnicodeError:
+        wanted = f"{label}, as it declares" if declared else "UTF-8 or UTF-16"
+        raise SetupError(f"{name} is not {wanted}") from None
+    if is_page and normalize and len(decoded) > MAX_SPEECH_CHARS:
+        decoded = _shrink_page(decoded)
+    if len(decoded) > MAX_SPEECH_CHARS:
+        limit = f"and may have {MAX_SPEECH_CHARS:,}; split it"
+        raise SetupError(f"{name} has {len(decoded):,} characters to read, {limit}")
+    return decoded
+
+
+def _read_bytes(file: Path | None) -> bytes:
+    try:
+        with file.open("rb") if file else sys.stdin.buffer as source:
+            data = source.read(_MAX_FILE_MB * MB + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {file or 'standard input'}: {error.strerror}") from None
+    if len(data) > _MAX_FILE_MB * MB:
+        raise SetupError(f"{file or 'the text'} is larger than {_MAX_FILE_MB} MB")
+    return data
+
+
+def _shrink_page(page: str) -> str:
+    """Remove what is never spoken, which is most of a saved page."""
+    soup = BeautifulSoup(page, "html.parser")
+    for node in list(soup.descendants):
+        if isinstance(node, Comment):
+            node.replace_with("")
+        elif isinstance(node, Tag) and node.name in _UNSPOKEN:
+            node.extract()
+        elif isinstance(node, Tag):
+            is_hidden = _HIDING_STYLE.search(str(node.get("style", "")))
+            node.attrs = {name: node[name] for name in _READ_ATTRIBUTES if name in node.attrs}
+            node.attrs |= {"hidden": ""} if is_hidden else {}
+            node.hidden = node.name in ("a", "span") and not node.attrs  # Only its text is kept.
+    return str(soup)
