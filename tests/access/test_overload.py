@@ -153,6 +153,7 @@ async def test_large_bodies_share_a_budget_that_small_ones_do_not_need(gateway, 
 async def test_json_cannot_borrow_an_uploads_limit(gateway):
     paths = [
         "audio/speech",
+        "audio/speech/normalize",
         "chat/completions",
         "realtime/client_secrets",
         "audio/voice_consents/x",

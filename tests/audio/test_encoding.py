@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.encoding import encode_whole
-from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder
+from voxfleet_gateway.audio.encoding import OUTPUT_RATE, StreamEncoder, encoder_delay_s
 from voxfleet_gateway.audio.samples import from_frames, resample
 from voxfleet_shared.formats import AudioFormat
 
@@ -38,6 +38,16 @@ def test_a_live_stream_decodes_to_all_that_was_fed(format):
     assert 0 <= len(samples) - len(SECOND) <= padding
     assert np.abs(np.fft.rfft(samples, OUTPUT_RATE)).argmax() == 440
     assert np.square(samples).sum() == pytest.approx(np.square(SECOND).sum(), rel=0.15)
+
+
+@pytest.mark.parametrize("format", CONTAINERS)
+def test_the_stated_encoder_delay_is_what_a_decoder_plays(format):
+    noise = np.random.default_rng(0).normal(0, 0.3, 4000)
+    burst, file = np.convolve(noise, np.ones(6) / 6).astype(np.float32), io.BytesIO()
+    encode_whole(format, [burst], file)
+    for is_stream, data in [(True, encode_stream(format, [burst])), (False, file.getvalue())]:
+        delay = np.correlate(np.pad(decode(data), (0, CODEC_PADDING)), burst).argmax()
+        assert delay == pytest.approx(encoder_delay_s(format, is_stream) * OUTPUT_RATE, abs=2)
 
 
 @pytest.mark.parametrize("format", CONTAINERS)

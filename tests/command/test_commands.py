@@ -1,7 +1,9 @@
 import json
 import math
+import re
 import shutil
 import socket
+import wave
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -70,6 +72,9 @@ def test_status(voxfleet, fleet):
         ("transcribe speech.wav --translate --diarize", "a translation has no speakers"),
         ("transcribe speech.wav --by-channel --speakers 2", "--speakers does not apply"),
         ("transcribe speech.wav --by-channel --known-speaker A=a.wav", "only a name"),
+        ("speak Hi --subtitles srt", "--subtitles needs --output"),
+        ("speak Hi -o a.wav --subtitles ass", "unknown subtitle format 'ass'"),
+        ("speak -i a.srt -o a.wav --subtitles srt", "would overwrite the text"),
         ("serve --model ./absent", "the model folder ./absent does not exist"),
         ("serve --model a/b/c", "neither a folder nor a name"),
         ("serve --profile laptop", "valid profiles: cpu, gpu, gpu-large"),
@@ -161,6 +166,21 @@ def test_speak_starts_its_own_fleet_and_reads_any_text_file(
     said = tmp_path / "out" / "said.mp3"
     assert holds(said.read_bytes(), "mp3", fleet.speak(SENTENCE, stream=False).content)
     assert words(fleet.transcribe(said).text) == words(SENTENCE)
+
+
+def test_speak_reads_a_saved_page_and_writes_subtitles_and_warnings(voxfleet, fleet, tmp_path):
+    head = f'<meta charset="iso-8859-1"><script>{"var a = 1 < 2;" * 9000}</script>'
+    body = "<h1>Café</h1><p>It’s <b>open</b>. Come in, Αθήνα.</p>"
+    page = f"<!DOCTYPE html><html><head>{head}</head><body>{body}</body></html>"
+    (tmp_path / "page.html").write_text(page, encoding="cp1252", errors="xmlcharrefreplace")
+    options = "-i", "page.html", "-o", "page.wav", "--subtitles", "srt", "--subtitles", "vtt"
+    result = voxfleet("speak", *options, "--url", fleet.url)
+    assert re.search(r"warning: .*Greek", result.stderr), result.stderr
+    cues = [cue.split("\n") for cue in (tmp_path / "page.srt").read_text().strip().split("\n\n")]
+    assert [cue[2] for cue in cues[:2]] == ["Café", "It’s open."]
+    assert "\nIt’s open.\n" in (tmp_path / "page.vtt").read_text()
+    with wave.open(str(tmp_path / "page.wav")) as file:
+        assert 44 + 2 * file.getnframes() == (tmp_path / "page.wav").stat().st_size
 
 
 def test_a_failure_to_speak_leaves_the_older_file(voxfleet, fleet, tmp_path):

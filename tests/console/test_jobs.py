@@ -252,6 +252,10 @@ def test_speech_and_a_translation_have_their_own_results(page, visit, fleet):
     submit(fleet, *upload(speak()), route="translations")
     row = rows(visit("jobs"))
     assert download(row.last, "MP3") == (f"{speech['id']}.mp3", result(fleet, speech))
+    assert download(row.last, "SRT")[1].endswith(b"\nHello.\n\n")
+    assert download(row.last, "VTT")[1].startswith(b"WEBVTT")
+    name, content = download(row.last, "JSON")
+    assert (name, json.loads(content)["words"][0]["word"]) == (f"{speech['id']}.json", "Hello.")
     row.first.get_by_role("link").click()
     expect(page.locator(".line").first).to_contain_text("weather")
 

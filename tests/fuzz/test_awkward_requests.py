@@ -36,6 +36,7 @@ REQUESTS = {
     "transcription": ("/v1/audio/transcriptions", TRANSCRIPTION),
     "transcription job": ("/v1/audio/transcriptions", TRANSCRIPTION | {"background": True}),
     "speech": ("/v1/audio/speech", SPEECH),
+    "spoken text": ("/v1/audio/speech/normalize", SPEECH),
     "speech job": ("/v1/audio/speech", SPEECH | {"background": True}),
     "chat": (
         "/v1/chat/completions",

@@ -129,6 +129,21 @@ def test_speech(fleet):
     assert result(fleet, job, response_format="mp3").status_code == 400
 
 
+def test_speech_has_words_and_subtitles_without_asking_and_fits_its_estimate(fleet):
+    text = "# Prices\n\nIt is **$7**. No. OK?"
+    job = accepted(submit_speech(fleet, text, response_format="pcm", speed=0.5))
+    timings, audio = result(fleet, job, response_format="json").json(), result(fleet, job)
+    found = timings["words"]
+    assert [each["word"] for each in found] == ["Prices", "It", "is", "$7", "No.", "OK?"]
+    assert (timings["offsets"], "warnings" in timings) == ([2, 10, 13, 18, 24, 28], False)
+    assert found[1]["start"] - found[0]["end"] > 1
+    assert 0 <= len(audio.content) / 48_000 - found[-1]["end"] < 1
+    cues = result(fleet, job, response_format="srt").text.strip().split("\n\n")
+    assert [cue.split("\n")[2] for cue in cues] == ["Prices", "It is $7.", "No.", "OK?"]
+    estimate = json.loads((folder_of(fleet, job) / "job.json").read_text())["work_bytes"]
+    assert estimate > len(audio.content) * (1 + 4 / 3)  # The journal has it again, in base64.
+
+
 async def test_speech_that_outgrows_its_estimate_stops_at_the_reserve(fleet, tmp_path, monkeypatch):
     backend = JobBackend(
         Settings(redis_url=fleet.redis.url, data_dir=tmp_path, jobs={"lease_s": 1})
@@ -283,5 +298,10 @@ def test_every_process_is_killed_in_the_middle(fleet, walk):
     fleet.start_gateway(VOXFLEET_JOBS__LEASE_S="2")  # It must wait out the dead one's leases.
     assert result(fleet, job).json()["text"] == text
     assert len(result(fleet, speech).content) / 48_000 > 1.5 * len(SENTENCES * 2)
+    timings = result(fleet, speech, response_format="json").json()
+    assert [each["word"] for each in timings["words"]] == " ".join(SENTENCES * 2).split()
+    starts = [each["start"] for each in timings["words"]]
+    assert starts == sorted(set(starts))
+    assert 0 <= timings["duration"] - timings["words"][-1]["end"] < 0.6
     assert chunk_count(fleet, "disk") == kept
     assert chunk_count(fleet, "worker") == windows + len(SENTENCES * 2) - kept

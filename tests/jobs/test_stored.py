@@ -62,6 +62,12 @@ SPEECH = {
     "result/outcome.json": '{"status":"completed","finished_at":1700000002.0,"duration":0.5}',
     "result/speech": "sound!",
 }
+TIMED_SPEECH = SPEECH | {
+    "result/outcome.json": '{"status":"completed","finished_at":1700000002.0,"duration":3.0,'
+    '"has_words":true}',
+    "result/words.json": '{"passages":[[["Title",2,0.0,0.5,"Title"]],'
+    '[["Good",8,1.5,2.0," Good"],["morning",14,2.0,2.75," morning."]]],"estimated":true}',
+}
 FAILED = {
     "job.json": MEETING["job.json"],
     "result/outcome.json": '{"status":"failed","finished_at":1700000060.5,"progress":0.25,'
@@ -153,6 +159,39 @@ def test_the_other_stored_jobs_open(http, backend, stored):
     [job] = backend.jobs.pending()
     with job.open_input() as file:
         assert (job.id, job.fields()["model"], file.read()) == (queued, "whisper-1", b"recording")
+
+
+def test_stored_words_open_in_each_format_and_do_not_count_as_a_fetch(http, stored, tmp_path):
+    job = stored(TIMED_SPEECH)
+
+    def fetch(format, **query):
+        return http.get(f"/v1/jobs/{job}/result", params={"response_format": format} | query)
+
+    body = fetch("json").json()
+    assert body == fetch("verbose_json", **{"timestamp_granularities[]": "word"}).json()
+    assert body["words"][1] == {"word": "Good", "start": 1.5, "end": 2}
+    assert (body["offsets"], body["duration"]) == ([2, 8, 14], 3)
+    assert [each["code"] for each in body["warnings"]] == ["words_estimated"]
+    assert fetch("srt").text == (
+        "1\n00:00:00,000 --> 00:00:01,000\nTitle\n\n"
+        "2\n00:00:01,500 --> 00:00:02,750\nGood morning.\n\n"
+    )
+    vtt = fetch("vtt", max_line_width=8)
+    assert vtt.text.endswith("00:00:01.500 --> 00:00:02.750\nGood\nmorning.\n\n")
+    assert vtt.headers["content-type"].startswith("text/vtt")
+    assert vtt.headers["x-voxfleet-warnings"] == "words_estimated"
+    assert fetch("srt", max_line_width=1).json()["error"]["param"] == "max_line_width"
+    assert "json, srt or vtt" in fetch("text").json()["error"]["message"]
+    assert http.get(f"/v1/jobs/{job}").json()["expires_at"] is None
+
+    (tmp_path / "jobs" / job / "result" / "words.json").unlink()
+    assert code_of(fetch("srt")) == (500, "job_damaged")
+    assert fetch("pcm").content == b"sound!"
+
+
+def test_speech_that_was_stored_without_words_says_so(http, stored):
+    response = http.get(f"/v1/jobs/{stored(SPEECH)}/result?response_format=srt")
+    assert code_of(response) == (409, "job_has_no_words")
 
 
 def test_an_idempotency_key_always_names_the_same_job(http, stored):
@@ -265,6 +304,13 @@ def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
     assert megabytes(pauses, response_format="wav") == pytest.approx(28.8, abs=0.1)
     assert megabytes(pauses, response_format="mp3") == pytest.approx(4.8, abs=0.1)
     assert 30 < megabytes(prose) < megabytes(prose, speed=0.5) < megabytes("1234 " * 2000)
+    # A model that slows down by itself makes the journal longer too.
+    assert megabytes(prose, speed=0.25) == pytest.approx(4 * megabytes(prose), rel=0.01)
+    slow = f'<speak><prosody rate="50%">{prose}</prosody></speak>'
+    assert megabytes(slow) == pytest.approx(megabytes(prose, speed=0.5), rel=0.01)
+    wav = {"response_format": "wav"}
+    assert megabytes("# Go.\n" * 100, **wav) - megabytes("Go. " * 100, **wav) > 99 * 0.7 * 0.048
+    assert megabytes('Go.<break time="60s"/>Go.', **wav) > 60 * 0.048
 
 
 def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():

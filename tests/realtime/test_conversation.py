@@ -191,6 +191,18 @@ async def test_history_keeps_only_what_was_played(fleet):
     assert len(words(kept)) == pytest.approx(len(words(text)) * 2000 / length_ms, abs=2)
 
 
+async def test_truncation_goes_by_when_each_word_was_spoken(fleet):
+    """The amount is a fifth of the text, and most of the audio."""
+    text = "$777,777 is the price, and that is a lot."
+    async with call(fleet.url) as caller:
+        response = await caller.respond(**reading(text))
+        item_id = response["output"][0]["id"]
+        place = {"item_id": item_id, "content_index": 0, "audio_end_ms": 1500}
+        await caller.send("conversation.item.truncate", **place)
+        await caller.next("conversation.item.truncated")
+        assert said(await caller.item(item_id)) == ""
+
+
 async def test_cancelling_stops_the_work_and_forgets_what_was_not_played(fleet):
     async with call(fleet.url) as caller:
         await caller.send("response.create", response=reading(LONG_TEXT))

@@ -17,6 +17,7 @@ from voxfleet_gateway.session.items import (
     UserSpeech,
 )
 from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
+from voxfleet_gateway.tts.words import TimedWord
 
 
 class EventList(list):
@@ -57,6 +58,29 @@ def test_only_whole_words_count_as_played_and_the_client_may_correct_the_estimat
     for seconds in (0.6, 2):
         speech.truncate(seconds)
         assert speech.text == "One two"
+
+
+def test_word_timings_decide_the_cut_and_a_chunk_without_them_is_estimated():
+    speech = AssistantSpeech()
+    speech.append("Pay **$1,984** by noon. 😀")
+    times = [("Pay", 0, 0, 0.2), ("$1,984", 6, 0.2, 3), ("by", 15, 3, 3.1), ("noon.", 18, 3.1, 3.5)]
+    speech.words += [TimedWord(*each) for each in times]
+    speech.seconds = 1  # The chunk's audio is still coming.
+    speech.cut_at(1)
+    assert speech.text == "Pay"
+    speech.seconds = 5
+    speech.append(" One two six ten.")
+    speech.seconds = 6
+    for seconds, kept in [
+        (0.19, ""),
+        (2.99, "Pay"),
+        (3.1, "Pay **$1,984** by"),
+        (3.6, "Pay **$1,984** by noon. 😀"),
+        (5.1, "Pay **$1,984** by noon. 😀"),
+        (5.5, "Pay **$1,984** by noon. 😀 One two"),
+    ]:
+        speech.cut_at(seconds)
+        assert speech.text == kept
 
 
 def test_the_longest_turn_does_not_push_out_the_history():
