@@ -9,6 +9,7 @@ from tests.console.pages import REQUEST, Visitor
 from tests.support import reference
 from tests.support.audio import silence, speak, upload
 from tests.support.fleets import compact_fleet
+from tests.support.kokoro import kokoro_folder
 from tests.support.needs import missing
 
 TIMEOUT_MS = 120_000
@@ -22,6 +23,7 @@ def fleet(browser, tmp_path_factory):
         "chat": {"source": "HuggingFaceTB/SmolLM2-135M-Instruct"},
         "speaker": {"source": "resemblyzer"},
         "piper": {"family": "piper", "source": "rhasspy/piper-voices"},
+        "kokoro": {"family": "kokoro", "source": str(kokoro_folder())},
     }
     roles = ["encoder", "decoder", "vocoder"]
     if (checkpoint := reference.FOLDER / "cosyvoice2" / "checkpoint").is_dir():

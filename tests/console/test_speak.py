@@ -72,6 +72,89 @@ def test_speech_plays_to_its_end_and_downloads_and_an_ignored_field_is_named(vis
     assert float(position.input_value()) == pytest.approx(max(0, seconds - 5), abs=0.01)
 
 
+def speak_timed(panel, text):
+    """Waits until all of it is made, and returns its words' timings."""
+    with panel.page.expect_response("**/v1/audio/speech") as reply:
+        say(panel, text)
+    expect(button(panel, "Download WAV")).to_be_visible()
+    lines = filter(None, reply.value.text().splitlines())
+    events = [json.loads(line.removeprefix("data: ")) for line in lines]
+    return [word for event in events for word in event.get("words", ())]
+
+
+def seek(panel, seconds):
+    panel.get_by_label("Position").evaluate(
+        "(it, to) => { it.value = to; it.dispatchEvent(new Event('input')); }", seconds
+    )
+
+
+def test_each_word_is_highlighted_in_turn_and_after_a_seek_until_the_text_is_edited(page, visit):
+    panel = visit("speak")
+    current = panel.locator(".spoken[aria-current]")
+    text = f"😀😀 Pay **$5** now, 🎉 friend. {MARKUP}</b> end."
+    words = speak_timed(panel, text)
+    expected = [each["word"] for each in words]
+    assert expected[:4] == ["Pay", "$5", "now,", "friend."]
+    assert panel.locator(".spoken").all_text_contents() == expected
+    assert panel.locator(".copy").text_content() == f"{text}\n"
+    expect(panel.locator(".editor img, .editor b")).to_have_count(0)
+
+    expect(button(panel, "Play")).to_be_visible()
+    for word in reversed(words):
+        seek(panel, (word["start"] + word["end"]) / 2)
+        expect(current).to_have_text(word["word"])
+    button(panel, "Play").click()
+    expect(current).to_have_text("end.")
+    panel.get_by_label("Text to speak").press("x")
+    expect(current).to_be_hidden()
+
+
+def test_the_highlight_lies_under_its_word_in_a_text_that_scrolls(visit):
+    panel = visit("speak")
+    words = speak_timed(
+        panel, "First.\n" + "\n-------- 😀 " * 3 + "\n" * 40 + "😀 " * 99 + "Last.\n"
+    )
+    expect(button(panel, "Play")).to_be_visible()
+    for word in (words[0], words[-1]):
+        seek(panel, word["start"])
+        expect(current := panel.locator(".spoken[aria-current]")).to_have_text(word["word"])
+        expect(current).to_be_in_viewport(ratio=1)
+        measure = "all => all.map(it => [it.scrollTop, it.scrollHeight, it.clientWidth])"
+        copy, area = panel.locator(".script").evaluate_all(measure)
+        assert copy == area
+
+
+def test_it_starts_on_kokoro_and_takes_a_blend(page, visit):
+    panel = visit("speak")
+    expect(panel.get_by_label("Model")).to_have_value("kokoro")
+    british = panel.locator("optgroup[label='British English'] option[value=bm_george]")
+    expect(british).to_have_text("bm_george (man)")
+    panel.get_by_label("Blend").fill("af_bela(2)+af_sky")
+    expect(panel.get_by_label("Voice", exact=True)).to_be_disabled()
+    say(panel, "Hello.")
+    expect(panel.locator(".notice")).to_contain_text("af_bela")
+    panel.get_by_label("Blend").fill("af_bella(2)+af_sky(1)")
+    with page.expect_request("**/v1/audio/speech") as sent:
+        assert [each["word"] for each in speak_timed(panel, "Hello.")] == ["Hello."]
+    assert sent.value.post_data_json["voice"] == "af_bella(2)+af_sky(1)"
+    panel.get_by_label("Model").select_option("piper")
+    expect(panel.get_by_label("Blend")).to_be_hidden()
+    expect(panel.get_by_label("Voice", exact=True)).to_be_enabled()
+
+
+def test_without_kokoros_voices_it_starts_on_piper_and_says_why(page, visit, fleet):
+    voices = [it for it in fleet.http.get(VOICES).json()["data"] if it.get("model") != "kokoro"]
+    page.route(f"**{VOICES}", lambda route: route.fulfill(json={"data": voices}))
+    panel = visit("speak")
+    expect(panel.get_by_text("could not download the voices of kokoro")).to_be_visible()
+    expect(panel.get_by_label("Model")).to_have_value("piper")
+
+
+def test_a_warning_is_shown_once_with_its_message(visit):
+    speak_timed(panel := visit("speak"), '<speak><prosody pitch="high">Hi.</prosody></speak>')
+    expect(panel.locator(".notice")).to_have_text([re.compile("pitch")])
+
+
 def test_audio_starts_before_the_reply_is_complete_and_cancel_stops_it(page, visit):
     page.add_init_script(STALL_SPEECH)
     # No block of audio ever ends, so only Cancel can stop the playing.
