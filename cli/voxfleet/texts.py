@@ -15,8 +15,10 @@ from voxfleet_shared.errors import SetupError
 _MAX_FILE_MB = 50
 _PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
 _PAGE_START = re.compile(rb"(?i)\W*(?:\?xml[^>]*>\W*)?(?:doctype html|html[\s>])")
-_UNSPOKEN = ("script", "style", "template", "svg", "link", "meta")
-_READ_ATTRIBUTES = ("alt", "aria-hidden", "hidden", "lang", "role", "start", "type", "value")
+_UNSPOKEN = ("script", "style", "link", "meta")
+_SSML = ("break", "phoneme", "prosody", "say-as", "sub", "voice")
+_READ_ATTRIBUTES = ("alt", "aria-hidden", "hidden", "start", "value")
+_READ_CLASSES = ("headerlink", "mw-editsection", "reference")
 _HIDING_STYLE = re.compile(r"(?i)display\s*:\s*none")
 
 
@@ -62,11 +64,20 @@ def _shrink_page(page: str) -> str:
     for node in list(soup.descendants):
         if isinstance(node, Comment):
             node.replace_with("")
-        elif isinstance(node, Tag) and node.name in _UNSPOKEN:
-            node.extract()
         elif isinstance(node, Tag):
-            is_hidden = _HIDING_STYLE.search(str(node.get("style", "")))
-            node.attrs = {name: node[name] for name in _READ_ATTRIBUTES if name in node.attrs}
-            node.attrs |= {"hidden": ""} if is_hidden else {}
-            node.hidden = node.name in ("a", "span") and not node.attrs  # Only its text is kept.
+            _shrink_element(node)
     return str(soup)
+
+
+def _shrink_element(tag: Tag) -> None:
+    if tag.name in _UNSPOKEN or (tag.name == "svg" and not tag.get_text(strip=True)):
+        tag.extract()
+    elif tag.name not in _SSML:
+        classes = [name for name in tag.get_attribute_list("class") if name in _READ_CLASSES]
+        is_hidden = _HIDING_STYLE.search(str(tag.get("style", "")))
+        tag.attrs = {name: tag[name] for name in _READ_ATTRIBUTES if name in tag.attrs}
+        if classes:
+            tag["class"] = " ".join(classes)
+        if is_hidden:
+            tag["hidden"] = ""
+        tag.hidden = tag.name == "span" and not tag.attrs  # Only its content is then written.

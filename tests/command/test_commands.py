@@ -159,7 +159,7 @@ def test_speak_starts_its_own_fleet_and_reads_any_text_file(
     voxfleet, fleet, steady_voices, tmp_path
 ):
     (tmp_path / "text.txt").write_text(SENTENCE, encoding="utf-16")
-    options = "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1"
+    options = "--file", "text.txt", "-o", "out/said.mp3", "--seed", "1", "--model", "tts-1"
     one_thread = json.dumps({"piper": {"threads": 1}})
     result = voxfleet("speak", *options, VOXFLEET_MODELS=one_thread, **steady_voices)
     assert "warning: the model cannot honour --seed" in result.stderr

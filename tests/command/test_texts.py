@@ -56,6 +56,7 @@ def test_a_page_over_the_limit_reads_as_it_would_without_its_bulk(read):
             <script>"</p>{bulk}"</script><!--{bulk}--><svg><path d="{bulk}"/></svg>
             <h1 class="{bulk}">Fish &amp; chips</h1><img alt="A cod" src="data:,{bulk}">
             <p>Use <a href="{bulk}">the <span>&lt;b&gt;</span> tag</a>.<p hidden>Secret</p>
+            <p style="display: none">No</p><a>Up</a><a>Down</a><a class="headerlink x">Link</a>
             <ol start="3"><li>Fry<li>Eat</ol></body></html>"""
 
     shrunk = read("page.html", page("x" * 100_000).encode())

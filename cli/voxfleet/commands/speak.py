@@ -82,7 +82,8 @@ def speak(
     }
     settings = load_settings(config=config, profile=profile, data_dir=data_dir, api_key=api_key)
     with atomic_write(output) if output else contextlib.nullcontext(sys.stdout.buffer) as sink:
-        fleet = choose_fleet(url, settings, bool(config or profile), model, Capability.SPEECH)
+        configured = bool(config or profile)
+        fleet = choose_fleet(url, settings, configured, model, Capability.SPEECH, voice=voice)
         is_file = bool(output) and sink.seekable()
         speech = asyncio.run(fetch_speech(fleet, fields, format, sink, is_file))
     for warning in speech.warnings:

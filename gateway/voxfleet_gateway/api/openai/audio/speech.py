@@ -121,7 +121,7 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
 class _MeasuredSpeech:
     """Passes words and audio on, and adds up the duration. No audio at all is an error."""
 
-    def __init__(self, steps: AsyncIterator[TextChunk | ChunkWords | Samples]) -> None:
+    def __init__(self, steps: AsyncIterator[pipeline.Step]) -> None:
         self.seconds = 0.0
         self._steps = steps
 
