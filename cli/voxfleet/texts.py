@@ -16,9 +16,11 @@ _MAX_FILE_MB = 50
 _PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
 _PAGE_START = re.compile(rb"(?i)\W*(?:\?xml[^>]*>\W*)?(?:doctype html|html[\s>])")
 _UNSPOKEN = ("script", "style", "link", "meta")
+_STYLING = ("abbr", "b", "cite", "em", "font", "i", "mark", "small", "span", "tt", "u")
 _SSML = ("break", "phoneme", "prosody", "say-as", "sub", "voice")
 _READ_ATTRIBUTES = ("alt", "aria-hidden", "hidden", "start", "value")
 _READ_CLASSES = ("headerlink", "mw-editsection", "reference")
+_INDENT = re.compile(r"\n[ \t]+")
 _HIDING_STYLE = re.compile(r"(?i)display\s*:\s*none")
 
 
@@ -66,7 +68,7 @@ def _shrink_page(page: str) -> str:
             node.replace_with("")
         elif isinstance(node, Tag):
             _shrink_element(node)
-    return str(soup)
+    return _INDENT.sub("\n", str(soup))
 
 
 def _shrink_element(tag: Tag) -> None:
@@ -80,4 +82,4 @@ def _shrink_element(tag: Tag) -> None:
             tag["class"] = " ".join(classes)
         if is_hidden:
             tag["hidden"] = ""
-        tag.hidden = tag.name == "span" and not tag.attrs  # Only its content is then written.
+        tag.hidden = tag.name in _STYLING and not tag.attrs  # Only its content is then written.
