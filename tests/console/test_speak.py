@@ -74,10 +74,16 @@ def test_speech_plays_to_its_end_and_downloads_and_an_ignored_field_is_named(vis
 
 def speak_timed(panel, text):
     """Waits until all of it is made, and returns its words' timings."""
-    with panel.page.expect_response("**/v1/audio/speech") as reply:
-        say(panel, text)
+    lines = []
+
+    def record_reply(route):
+        reply = route.fetch()
+        lines.extend(filter(None, reply.text().splitlines()))
+        route.fulfill(response=reply)
+
+    panel.page.route("**/v1/audio/speech", record_reply, times=1)
+    say(panel, text)
     expect(button(panel, "Download WAV")).to_be_visible()
-    lines = filter(None, reply.value.text().splitlines())
     events = [json.loads(line.removeprefix("data: ")) for line in lines]
     return [word for event in events for word in event.get("words", ())]
 

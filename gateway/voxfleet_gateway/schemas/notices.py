@@ -37,7 +37,7 @@ KEYWORDS_DROPPED = Notice(
     "Whisper transcribed some or all of the audio, and took only the first keywords that fit it.",
 )
 WORDS_ESTIMATED = Notice(
-    "words_estimated", "This model does not time words, so they are spread over their segment."
+    "words_estimated", "This model does not time words, so their times are estimates."
 )
 WORDS_NOT_SENT = Notice(
     "timestamp_granularities_ignored",

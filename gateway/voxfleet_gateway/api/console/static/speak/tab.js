@@ -37,7 +37,7 @@ class SpeakTab {
   #modelNote = h("p.note", { hidden: true });
   #voice = voicePicker(this.#model);
   #blend = h("input", { type: "text", placeholder: "af_bella(2)+af_sky(1)", spellcheck: "false" });
-  #blendField = field("Blend", this.#blend, "Mixes the model's own voices, in place of one.");
+  #blendField = field("Blend", this.#blend, "A mix to use in place of the voice.");
   #speed = h("input", { type: "number", min: 0.25, max: 4, step: 0.05, value: 1 });
   #instructions = h("input", { type: "text", placeholder: "Warm and unhurried" });
   #result = h("div.toolbar.footer", { hidden: true });
