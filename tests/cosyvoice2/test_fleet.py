@@ -1,5 +1,6 @@
 """CosyVoice2 through HTTP. The tiny checkpoint makes noise, so lengths and repeats are checked."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,6 +52,18 @@ def test_a_cloned_voice_says_the_memorised_text_chunk_and_a_seed_repeats_it(flee
     assert len(samples(first)) == length_of("zero_shot")
     assert "x-voxfleet-warnings" not in first.headers
     assert speak("nova").content == first.content
+
+
+def test_words_are_estimated_and_the_caller_is_told(fleet, voice):
+    text, timed = case("zero_shot")["text"], {"timestamp_granularities": ["word"]}
+    response = fleet.speak(text, voice.id, seed=3, stream_format="sse", **timed)
+    lines = filter(None, response.text.splitlines())
+    *events, done = (json.loads(line.removeprefix("data: ")) for line in lines)
+    words = [word for event in events for word in event.get("words", ())]
+    assert "".join(each["word"] for each in words) == text.replace(" ", "")
+    assert 0 <= words[0]["start"] < words[-1]["end"] <= length_of("zero_shot") / 24_000
+    assert [each["code"] for each in done["warnings"]] == ["words_estimated"]
+    assert response.headers["x-voxfleet-warnings"] == "words_estimated"
 
 
 def test_concurrent_requests_give_the_same_audio_as_alone(fleet, voice):
