@@ -324,6 +324,7 @@ def test_a_reply_keeps_its_voice_and_cannot_stall():
         ("[breath] So[quick_breath]it is [vocalized-noise].", None, "So it is."),
         ("It is $<strong>5</strong>", "It is five <strong>dollars</strong>", "It is five dollars"),
         ("[laughter]", None, ""),
+        ("So <strong></strong>it is", None, "So it is"),
     ],
 )
 def test_cosyvoice_s_tags_are_kept_for_it_alone(text, kept, removed):
@@ -352,6 +353,7 @@ def test_a_model_s_tag_does_not_hide_the_end_of_a_sentence():
             {"Caf&eacute;": "Café", "5": "five", "km": "kilometers"},
         ),
         ('<sub alias="New York">NY</sub> <img alt="map">', {"NY": "New York", "map": "map"}),
+        ("**5** km", {"5": "five", "km": "kilometers"}),
         ("他有12个，好", {"他": "他", "有": "有", "12": "十二", "个，": "个，", "好": "好"}),
     ],
 )

@@ -21,6 +21,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 _STARTS_WORD = regex.compile(r"(?V1)[[\p{L}\p{N}\p{Ps}\p{Pi}\p{Sc}]--[ー]]")
 _SEPARATOR = regex.compile(r"(?V1)[\s*_`~#>|\\\p{Cc}\u200b\ufeff[\p{Emoji}--\p{ASCII}]]|!?\[|\]")
 """If it is not spoken, what begins with one of these is no part of a word."""
+_EMPHASIS = regex.compile(r"[*`]|(?<![^\W_])_|_(?![^\W_])")
 _FINAL_MARK = regex.compile(r"[\p{Terminal_Punctuation}…—–][\p{Pe}\p{Pf}\p{Pi}\"'\s]*\Z")
 _FULL_WIDTH = str.maketrans(".,", "。，")
 
@@ -66,6 +67,7 @@ def build_chunks(
     if not _has_speech(text := span.text):
         return
     units = _units(span)
+    span = _without_emphasis(span, units)
     places = _places(span, units)
     offsets = [origin.offset for origin in span.origins]
     whole = TextChunk(
@@ -80,7 +82,11 @@ def build_chunks(
         for at, origin in enumerate(span.origins)
         if (each := origin.annotation)
     ]
-    placed = [(places[bisect.bisect(offsets, it.offset)], it) for it in tags[:_MAX_MODEL_TAGS]]
+    placed: list[tuple[int, bool, str]] = []  # The character that each tag goes before or after.
+    for tag in tags[:_MAX_MODEL_TAGS]:
+        place = places[bisect.bisect(offsets, tag.offset)]
+        is_after = tag.is_end and not (placed and placed[-1][0] == place)  # A pair may be empty.
+        placed.append((place - is_after, is_after, tag.text))
     if any(it.kind == "phoneme" for *_, it in annotated):
         limit = splitting.LATER_CHUNK  # Phonemes cannot be divided between chunks.
     first = 0
@@ -108,11 +114,11 @@ def build_chunks(
             ),
             model_tags=tuple(where for where, it in spans if it.kind == "sound"),
         )
-        for place, tag in reversed(placed):
-            if (place := place - tag.is_end) in part:
-                at = part.span(place, place + 1)[tag.is_end]
-                chunk = _splice(chunk, at, at, tag.text)
-                chunk = replace(chunk, model_tags=(*chunk.model_tags, (at, at + len(tag.text))))
+        for place, is_after, written in reversed(placed):
+            if place in part:
+                at = part.span(place, place + 1)[is_after]
+                chunk = _splice(chunk, at, at, written)
+                chunk = replace(chunk, model_tags=(*chunk.model_tags, (at, at + len(written))))
         if _has_speech(text):
             yield chunk
 
@@ -160,6 +166,17 @@ def _units(span: AlignedText) -> list[tuple[int, int]]:
     rest = (mask == SPAN_REST and not it for mask, it in zip(span.masked, span.spoken, strict=True))
     starts = [at for at, is_rest in enumerate(rest) if not (at and is_rest)]
     return list(itertools.pairwise([*starts, len(span)]))
+
+
+def _without_emphasis(span: AlignedText, units: Sequence[tuple[int, int]]) -> AlignedText:
+    """Blank out the marks within a replaced span, as in "**5** km", so that no word has them."""
+    written, origins = list(span.written), list(span.origins)
+    for start, end in units:
+        if end - start > 1 and _has_speech(span.written[start:end]):
+            for mark in _EMPHASIS.finditer(span.written, start, end):
+                at = mark.start()
+                written[at], origins[at] = " ", origins[at]._replace(source="")
+    return replace(span, written="".join(written), origins=origins)
 
 
 def _places(span: AlignedText, units: Sequence[tuple[int, int]]) -> list[int]:
