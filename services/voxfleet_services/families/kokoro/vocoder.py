@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,9 @@ _ONSET_FRAMES, _DECAY_FRAMES = 7, 18
 """Safe bounds on the speech: before its first phoneme starts, and after its last one does."""
 _KNEE, _CEILING = 0.7, 0.9
 """Peaks above the knee are rounded off. The ceiling leaves headroom for resampling."""
+_RUN_UP = Phoneme("…"), Phoneme(" ")
+"""Above its normal speed the model swallows a first short word, unless something precedes it."""
+_MAX_PIECE = MAX_PHONEMES - len(_RUN_UP)
 _SPLIT_AFTER = (".!?…", ";:—", ",", " ")
 
 
@@ -79,27 +82,35 @@ class KokoroVocoder:
         phonemes = phonemise(task.text, locale, task.pronunciations)
         pieces = _split([each for each in phonemes if self._ids.get(each.symbol)])
         utterances = [self._predict(piece, weights, task.speed) for piece in pieces]
-        if not utterances:
-            yield AudioChunk.of(np.zeros(FRAME_SAMPLES, np.float32), RATE)
-            return
-        timed, offset = [], 0.0
+        if utterances:
+            yield from self._decode(utterances, task)
+        else:
+            yield AudioChunk.of(silence(_FRAME_S, RATE), RATE)
+
+    def _decode(
+        self, utterances: Sequence[_Utterance], task: SynthesisTask
+    ) -> Iterator[AudioChunk]:
+        timed, length = [], 0
         for each in utterances:
-            timed += [(word, offset + start, offset + end) for word, start, end in each.timed]
-            offset += len(each.frames) * _FRAME_S
-        parts: Iterator[Samples] = (
-            part
+            offset = length / RATE
+            timed += [
+                (word, offset + start, offset + end) for word, start, end in each.timed if word
+            ]
+            length += len(each.frames) * FRAME_SAMPLES
+        parts = itertools.chain.from_iterable(
+            self._network.decode(each.prosody, each.frames, stream=task.eager)
             for each in utterances
-            for part in self._network.decode(each.prosody, each.frames, stream=task.eager)
         )
+        # The durations only bound the silence at each end, so the audio decides where to cut.
         first = next(parts)
-        skipped = min(audible(first, RATE).start, round(timed[0][1] * RATE))
-        words = time_words((word, a - skipped / RATE, b - skipped / RATE) for word, a, b in timed)
-        parts = itertools.chain([first[skipped:]], parts)
-        length = round(offset * RATE) - skipped
-        for samples in _end_with_gap(
-            parts, length, words[-1].end_s, gap_after(task.text) / task.speed
-        ):
-            yield AudioChunk.of(_limit(samples), RATE).model_copy(update={"words": words})
+        position = min(audible(first, RATE).start, int(timed[0][1] * RATE))
+        words = time_words((it, a - position / RATE, b - position / RATE) for it, a, b in timed)
+        for part in itertools.chain([first[position:]], parts):
+            if position + len(part) == length:
+                end = max(audible(part, RATE).stop, math.ceil(timed[-1][2] * RATE) - position)
+                part = np.append(part[:end], silence(gap_after(task.text) / task.speed, RATE))
+            position += len(part)
+            yield AudioChunk.of(_limit(part), RATE).model_copy(update={"words": words})
             words = ()
 
     def _blend(self, voice: str) -> dict[str, float]:
@@ -108,6 +119,7 @@ class KokoroVocoder:
     def _predict(
         self, phonemes: Sequence[Phoneme], weights: dict[str, float], speed: float
     ) -> _Utterance:
+        phonemes = [*_RUN_UP, *phonemes] if speed > 1 else phonemes
         styles = [self._library.read(voice)[: len(phonemes)][-1] for voice in weights]
         style = np.average(styles, axis=0, weights=list(weights.values())).astype(np.float32)
         prosody = self._network.predict([self._ids[it.symbol] for it in phonemes], style, speed)
@@ -144,31 +156,16 @@ def _split(phonemes: list[Phoneme]) -> Iterator[list[Phoneme]]:
     """Pieces that the model can take, cut at the strongest boundary that leaves neither tiny."""
     while phonemes:
         end = len(phonemes)
-        if end > MAX_PHONEMES:
-            places = range(min(MAX_PHONEMES, end * 3 // 4), MAX_PHONEMES // 4, -1)
+        if end > _MAX_PIECE:
+            places = range(min(_MAX_PIECE, end * 3 // 4), _MAX_PIECE // 4, -1)
             cuts = (
                 at for marks in _SPLIT_AFTER for at in places if phonemes[at - 1].symbol in marks
             )
             end = next(cuts, places.start)
         piece, phonemes = phonemes[:end], phonemes[end:]
-        if any(each.word for each in piece):
-            kept = [at for at, each in enumerate(piece) if each.symbol != " "]
+        kept = [at for at, each in enumerate(piece) if each.symbol != " "]
+        if any(piece[at].word for at in kept):
             yield piece[kept[0] : kept[-1] + 1]
-
-
-def _end_with_gap(
-    parts: Iterable[Samples], length: int, speech_end_s: float, gap_s: float
-) -> Iterator[Samples]:
-    """Replace the silence at the end of `length` samples with the gap."""
-    position = 0
-    for part in parts:
-        position += len(part)
-        if position == length:
-            spoken = max(
-                audible(part, RATE).stop, math.ceil(speech_end_s * RATE) - (length - len(part))
-            )
-            part = np.concatenate([part[:spoken], silence(gap_s, RATE)])
-        yield part
 
 
 def _limit(samples: Samples) -> Samples:

@@ -34,6 +34,8 @@ from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
 _MAX_VOICES = 8
 _PEAK = 0.9  # Headroom for resampling's peaks.
+_LEAD_S = 0.025
+"""A phoneme is already heard during the pad before it."""
 _SENTENCE_END = "\n"
 
 
@@ -146,5 +148,5 @@ class _Voice:
         around = len(to_ids([]))
         counts = [around - 1, *(len(to_ids([each.symbol])) - around for each in phonemes)]
         edges = np.cumsum(lengths)[np.cumsum(counts) - 1] - kept.start
-        times = (edges.clip(0, len(samples)) / rate).tolist()
+        times = (edges / rate - _LEAD_S).clip(0, len(samples) / rate).tolist()
         return samples, list(zip((each.word for each in phonemes), times, times[1:], strict=False))

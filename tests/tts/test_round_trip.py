@@ -1,0 +1,1 @@
+"""Each family's speech and word times, as Parakeet hears them."""
