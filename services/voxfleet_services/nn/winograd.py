@@ -6,16 +6,23 @@ the tile, from -120 dB at 8.
 """
 
 import functools
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+F = TypeVar("F", bound=Callable[..., object])
 Floats = NDArray[np.float32]
 Steps = tuple[int, int]
 """How many rows apart the tiles start, and how many apart the rows of a tile are."""
 
-compiled = numba.njit(nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+
+def compiled(function: F) -> F:
+    """Compile a function's loops to this CPU's vector instructions, at its first call."""
+    jit = numba.njit(nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+    return cast(F, jit(function))
 
 
 def transform_kernel(weight: NDArray[np.floating], tile: int) -> Floats:

@@ -35,7 +35,7 @@ def convert(path: Path, folder: Path) -> None:
 def _convert(model: ir.Model, folder: Path) -> None:
     nodes = {(node.name or "").removeprefix(_GENERATOR): node for node in model.graph}
     values = {name: node.outputs[0] for name, node in nodes.items()}
-    values |= {each.name: each for each in (*model.graph.inputs, *model.graph.outputs)}
+    values |= {str(each.name): each for each in (*model.graph.inputs, *model.graph.outputs)}
     for block in ("noise_res.0", "noise_res.1", *(f"resblocks.{n}" for n in range(6))):
         layers = [_layer(nodes, block, side, index) for index in range(3) for side in (1, 2)]
         np.save(folder / block, np.stack(layers))

@@ -103,11 +103,12 @@ class KokoroNetwork:
 
     def _first_stage(self, prosody: Prosody) -> tuple[Floats, Floats]:
         """The inputs of the second: the upsampled signal, and the harmonic source's features."""
-        inputs = prosody.text, prosody.pitch, prosody.energy, prosody.style[None]
+        inputs = [prosody.text, prosody.pitch, prosody.energy, prosody.style[None]]
         # The source's STFT uses one thread, so the decoder runs beside it.
+        graphs = {"decoder": inputs, "source": [prosody.pitch]}
+        threads = max(1, self._team.size() - 1)
         [x], [first, second] = self._team.map(
-            lambda call: self._run(*call, threads=max(1, self._team.size() - 1)),
-            [("decoder", *inputs), ("source", prosody.pitch)],
+            lambda name: self._run(name, *graphs[name], threads=threads), graphs
         )
         conditioning = _over_all_rows(x[0], prosody.style[_DECODER_STYLE])
         [x] = self._run("upsample", self._stage(0, x[0], first[0], conditioning)[None])

@@ -22,7 +22,10 @@ _SPARE_ROWS = 64
 """A convolution writes whole tiles, and so beyond the signal's end."""
 _PI, _PER_PI = np.float32(np.pi), np.float32(1 / np.pi)
 _SINE_SQUARED = tuple(
-    np.float32([0.99999999, -0.33333307, 0.044443177, -0.0031723983, 0.00013934947, -3.6311132e-06])
+    map(
+        np.float32,
+        [0.99999999, -0.33333307, 0.044443177, -0.0031723983, 0.00013934947, -3.6311132e-06],
+    )
 )
 """The coefficients of u², u⁴ and so on, fitted for |u| up to π / 2."""
 
