@@ -113,8 +113,10 @@ async def test_the_configured_default_speaks_for_every_alias(serving):
 
 
 async def test_a_model_whose_voices_were_refused_is_replaced_with_a_warning(serving):
-    async with serving({"fine": REFUSED, "fast": FAST}) as client:
-        assert await outcome(client, **HD) == await outcome(client) == "anna model_substituted"
+    async with serving({"fast": FAST, "fine": REFUSED}, voices={"onyx": "mike"}) as client:
+        assert await outcome(client, **HD) == "anna model_substituted"
+        assert await outcome(client, voice="onyx") == "bob model_substituted"
+        assert await outcome(client) == "anna"
         assert await outcome(client, voice="bob", **HD) == "bob"
         for fields in ({"model": "fine"}, {"voice": "bella"}, {"voice": "bella+mike"}):
             assert re.match("400 .*'fine' has no voices.*refused", await outcome(client, **fields))

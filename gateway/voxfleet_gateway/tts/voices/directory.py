@@ -64,14 +64,17 @@ class VoiceDirectory:
         for model in models - {first.name}:
             await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
         selection = VoiceSelection(named, self.tts_models(), language)
-        is_models_choice = is_alias and any(each.stock_name for each in named.values())
-        if is_models_choice and (cause := self._why_substituted(requested_model, first)):
+        stock = [names[key] for key, each in named.items() if each.stock_name]
+        if is_alias and stock and (cause := self._why_substituted(requested_model, first, stock)):
             selection.warn("model_substituted", f"{cause}, so '{first.name}' speaks in its place.")
         return selection
 
-    def _why_substituted(self, alias: str, used: ServedModel) -> str | None:
-        if (preferred := self._catalog.preferred_tts(alias)) in self._catalog.voiceless_models():
-            return f"The model '{preferred}' has no voices, because the hub refused them"
+    def _why_substituted(self, alias: str, used: ServedModel, names: list[str]) -> str | None:
+        """`names` have come to mean OpenAI's names on the model `used`."""
+        voiceless, targets = self._catalog.voiceless_models(), map(self._configured.get, names)
+        lost_target = any(isinstance(each, str) and each not in STOCK_VOICES for each in targets)
+        if voiceless and (lost_target or self._catalog.preferred_tts(alias) in voiceless):
+            return f"The model '{voiceless[0]}' has no voices, because the hub refused them"
         failing = self._catalog.failing_vocoders()
         if failing and alias in HIGH_QUALITY_TTS and not used.card.high_quality:
             return f"The model '{failing[0]}' keeps failing to start"

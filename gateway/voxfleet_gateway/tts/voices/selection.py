@@ -186,7 +186,8 @@ class VoiceSelection:
         else:
             voice = default
             is_expected = candidates or self._named[need.name].stock_name
-            if is_expected and need.language and scripts_for(need.language) <= voice.scripts:
+            is_known = need.language and any(voice.languages)
+            if is_expected and is_known and scripts_for(need.language) <= voice.scripts:
                 message = f"{voice.name!r} reads {_name_of(need.language)} badly"
                 self.warn(
                     "language_unsupported", f"The voice {message}, and {self._why_none(need)}."
