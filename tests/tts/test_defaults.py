@@ -154,8 +154,16 @@ async def test_a_voice_that_fails_or_is_slow_is_reported_and_fails_no_text(servi
         assert client.vocoder.tasks[-1].text == "to you."
 
         monkeypatch.setattr(pipeline, "_TRIAL_WAIT_S", 0.05)
+        monkeypatch.setattr(pipeline, "_PACED_TRIAL_WAIT_S", 0.05)
         client.vocoder.slow = {"dora", "dirk"}
         assert await outcome(client, "Wo ist der Bahnhof?") == "anna language_unsupported"
+
+        async def reply():
+            yield "Wo ist der Bahnhof?"
+
+        call = await ResponseConfig("gpt-realtime", "alloy").speech_request(client.backend)
+        assert [block async for block in pipeline.speak(client.backend, call, reply())]
+        assert [notice.code for notice in call.notices] == ["language_unsupported"]
 
 
 async def test_words_are_timed_through_pauses_voices_and_both_kinds_of_speed(serving):

@@ -43,6 +43,8 @@ def test_an_ordinary_sentence_is_identified(language, texts):
         "Angela Merkel met François Hollande.",
         "Zoë Müller visited Köln.",
         "Ludwig van Beethoven",
+        "Hi José Gutiérrez de la Concha, call me.",
+        "Uganda\nRégion chinoise de Macao\nSt Kitts\nMarquesas",
         "Ruud de Rooij wins in Aruba.",
         "Los Angeles, San Diego, Las Vegas",
         "Pasta, pizza, lasagne, tiramisu",

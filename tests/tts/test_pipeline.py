@@ -68,6 +68,15 @@ async def test_chunks_that_finish_out_of_order_come_back_once_each_in_order(spea
         assert np.frombuffer(await response.aread(), "<i2").tolist() == list(range(1, 301))
 
 
+async def test_a_voice_that_does_not_time_its_words_has_them_estimated(speaking):
+    fields = {"input": "One two.", "stream_format": "sse", "timestamp_granularities": ["word"]}
+    async with speaking(samples=24_000) as (_, post), post(**fields) as response:
+        events = [json.loads(it) for it in re.findall(rb"data: (.*)", await response.aread())]
+    words = [word for event in events for word in event.get("words", ())]
+    assert (len(words), words[0]["start"], words[-1]["end"]) == (2, 0, 1)
+    assert [warning["code"] for warning in events[-1]["warnings"]] == ["words_estimated"]
+
+
 async def test_a_client_that_stops_reading_holds_back_its_own_text_and_leaving_ends_it(
     speaking, redis_server
 ):

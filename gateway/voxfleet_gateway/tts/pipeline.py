@@ -80,7 +80,8 @@ class SpeechRequest:
     @property
     def times_words(self) -> bool:
         """Otherwise some words' times are estimated, and come after their chunk's audio."""
-        return not any(voice.reference for voice in self.selection.voices())
+        is_cloned = any(voice.reference for voice in self.selection.voices())
+        return not (is_cloned or self.selection.has_untimed_voice)
 
 
 def parse_speech(given: dict[str, Any]) -> SpeechFields:
@@ -298,6 +299,7 @@ class _Synthesis:
                 yield block
         yield (tail := stretcher.finish())
         if untimed:
+            request.selection.has_untimed_voice = True
             yield estimate_words(chunk, [*untimed, tail])
 
 

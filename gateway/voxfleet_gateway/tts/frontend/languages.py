@@ -141,6 +141,7 @@ def english_lead(text: str) -> float:
 
 
 def stop_word_scores(text: str) -> dict[str, float]:
+    """By language: its stop words in the text, and half a point for a word with its letters."""
     words = Counter(_WORD.findall(text.lower()))
     # A lone letter may be a label or a unit, and names carry their accents abroad.
     weights = {word: count / 2 if len(word) == 1 else count for word, count in words.items()}

@@ -56,8 +56,11 @@ _GREETINGS = {
 _GREETING = regex.compile(
     "|".join(rf"(?P<{language}>(?:{words})\b)" for language, words in _GREETINGS.items())
 )
-_ENGLISH = STOP_WORDS["en"].difference(["as", "had", "has", "he", "her", "my"])
-"""Without those that are common in French, Spanish, Dutch or Polish."""
+_AROUND_NAMES = (
+    "ask call dear goodbye hello hi left meet next said says thanks today visited welcome"
+)
+_ALSO_FOREIGN = "as had has he her my"
+_ENGLISH = STOP_WORDS["en"].union(_AROUND_NAMES.split()).difference(_ALSO_FOREIGN.split())
 _ONLY_ENGLISH = _ENGLISH.difference(*(it for key, it in STOP_WORDS.items() if key != "en"))
 _ANY_LANGUAGE = regex.compile("und_[A-Z][a-z]{3}")
 _PASSAGE = regex.compile(r"\S[^\n]{0,20}[^\n.!?。！？]{0,400}[.!?。！？]?")
@@ -140,19 +143,25 @@ def _identify_latin(text: str, current: str) -> str | None:
 def _is_prose_in(language: str, text: str, words: list[str], scores: dict[str, float]) -> bool:
     if scores[language] < max(_LIKELY, _MIN_ODDS * scores["en"]):
         return False
-    if len(words) >= _LONG_WORDS and text.count(",") + text.count("\n") > 0.6 * len(words):
+    is_sentence = len(words) > 2 and bool(_SENTENCE_END.search(text))
+    items = text.count(",") + text.count("\n")
+    if len(words) >= _LONG_WORDS and items >= len(words) * (0.6 if is_sentence else 0.2):
         return False  # A list.
     # Names count for nothing, or "Zoë Müller visited Köln" would be German.
     common = [word for word in words[1:] if word.islower()]
     stop_words, first = STOP_WORDS.get(language, frozenset()), words[0].lower()
-    if first in stop_words or words[0].islower() or (common[:1] == words[1:2] and common):
+    if (
+        first in stop_words
+        or first in _ENGLISH
+        or words[0].islower()
+        or (common[:1] == words[1:2] and common)
+    ):
         common.insert(0, first)
     telling = [word for word in common if word not in _NAME_PARTICLES]
     own = sum(word in stop_words and word not in STOP_WORDS["en"] for word in telling)
     english = sum(word in _ENGLISH and word not in stop_words for word in telling)
     if english >= own and len(telling) < _LONG_WORDS * english:
         return False
-    is_sentence = len(words) > 2 and bool(_SENTENCE_END.search(text))
     is_clear = scores[language] >= _VERY_LIKELY
     unnamed = _scores(" ".join(common))
     if len(telling) < (1 if is_sentence and is_clear and first in stop_words else 2):
@@ -161,7 +170,7 @@ def _is_prose_in(language: str, text: str, words: list[str], scores: dict[str, f
         return False
     # A dish or a title has no stop words, or is not written as a sentence.
     signs = sum([not stop_words.isdisjoint(common), is_clear, len(telling) > 3, is_sentence])
-    return signs >= 2 and (is_sentence or text.count(",") < len(words) / 5)
+    return signs >= 2 and (is_sentence or not items or len(words) >= _LONG_WORDS)
 
 
 def _identify_other(text: str, script: str, current: str) -> str | None:

@@ -64,6 +64,8 @@ class VoiceSelection:
         self._lost: set[tuple[str, str]] = set()
         self._messages: dict[str, list[str]] = {}
         self._skipped: _Need | None = None
+        self.has_untimed_voice = False
+        """Some audio has come without the times of its words."""
 
     @property
     def default(self) -> Voice:
