@@ -13,7 +13,7 @@ from tests.support.stub_gateway import FAST, FINE, SPEECH, tts_gateway, vocoder_
 from tests.support.stubs import running_worker
 from voxfleet_gateway.session.config import ReadAloud, ResponseConfig
 from voxfleet_gateway.tts import pipeline
-from voxfleet_gateway.tts.voices.trials import TRIAL_TEXT
+from voxfleet_gateway.tts.voice_trials import TRIAL_TEXT
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.errors import UnavailableError

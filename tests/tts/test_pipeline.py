@@ -14,9 +14,9 @@ from tests.support.stub_gateway import SPEECH, tts_gateway
 from tests.support.stubs import until
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.pipeline import SpeechRequest, select_voices, speak
+from voxfleet_gateway.tts.voice_trials import TRIAL_TEXT
 from voxfleet_gateway.tts.voices import directory
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
-from voxfleet_gateway.tts.voices.trials import TRIAL_TEXT
 from voxfleet_shared.errors import InvalidRequestError, TaskFailedError, UnavailableError
 from voxfleet_shared.speech import AudioChunk, SynthesisTask
 
@@ -123,7 +123,7 @@ async def test_a_failure_part_way_is_never_a_short_success(speaking, stream_form
         ({"input": "It is 3 metres to the door."}, [("anna", "It is three metres to the door.")]),
         (
             {"input": "Das sind 3,5 Prozent und nicht mehr."},
-            [("dora", "Das sind 3,5 Prozent und nicht mehr.")],
+            [("dora", "Das sind drei Komma fünf Prozent und nicht mehr.")],
         ),
         ({"input": "$3", "language": "auto"}, [("anna", "three dollars")]),
         ({"input": "Hotel 3", "language": "de-AT"}, [("dora", "Hotel 3")]),

@@ -23,9 +23,9 @@ from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.markup import outline
 from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
+from voxfleet_gateway.tts.voice_trials import VoiceTrials, is_voice_failure
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
-from voxfleet_gateway.tts.voices.trials import VoiceTrials, is_voice_failure
 from voxfleet_gateway.tts.voices.voice import Voice
 from voxfleet_gateway.tts.words import ChunkWords, estimate_words, time_words
 from voxfleet_shared.bus.keys import ModelStage
