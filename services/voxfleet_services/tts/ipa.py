@@ -11,10 +11,19 @@ _SPELLINGS = str.maketrans(
     | dict.fromkeys("\u0361\u035c\u032f\u200d‿./[]()-")
 )
 _STRESS_BEFORE_ONSET = re.compile(rf"([ˈˌ])([^ˈˌ\s{_VOWELS}]+)(?=[{_VOWELS}])")
+_UNMARKED_LONG_VOWEL = re.compile("(?<=[ˈˌ])([iuɑɔɜ])(?![ːɪə])")
+# A model has learnt only the vowels of its own accent.
+_ENGLISH = {"r": "ɹ", "e(?![ɪəː])": "ɛ"}
+_AMERICAN = _ENGLISH | {"əʊ": "oʊ", "ɒ": "ɑː", "a(?![ɪʊː])": "æ"}
+_BRITISH = _ENGLISH | {"oʊ": "əʊ", "æ": "a", "ɚ": "ə", "ɾ": "t", "ᵻ": "ɪ"}
 
 
-def espeak_style(ipa: str, is_english: bool) -> str:
-    """Stress is marked before the vowel, not the syllable. English dictionaries write ɹ as r."""
+def espeak_style(ipa: str, voice: str) -> str:
+    """As espeak-ng's `voice` would write it, with stress before the vowel and not the syllable."""
     ipa = unicodedata.normalize("NFD", " ".join(ipa.split())).translate(_SPELLINGS)
-    ipa = ipa.replace("r", "ɹ") if is_english else ipa
-    return _STRESS_BEFORE_ONSET.sub(r"\2\1", ipa).replace("ːː", "ː")
+    ipa = _STRESS_BEFORE_ONSET.sub(r"\2\1", ipa)
+    if voice.partition("-")[0] == "en":
+        for pattern, spelling in (_AMERICAN if voice.startswith("en-us") else _BRITISH).items():
+            ipa = re.sub(pattern, spelling, ipa)
+        ipa = _UNMARKED_LONG_VOWEL.sub(r"\1ː", ipa)
+    return ipa.replace("ːː", "ː")

@@ -13,23 +13,20 @@ _SPELLINGS = {
     # The nearest that it has.
     **dict(zip("ɬɭɦħʍɱʀʐʑʏʉɵɘɞɶɓɗʷε", "llhhwmʁʒʒyuəəɜœbdwɛ", strict=True)),
 }
-_ENGLISH = {"ɚ": "əɹ", "x": "k", "c\u0327": "k", "ɐ": "ə", "e": "ɛ", "eː": "A", "o": "ɔ", "ʔ": "t"}
-_ENGLISH |= {"ʲ": "", "\u0303": ""}
+_ENGLISH = {
+    "x": "k",
+    "c\u0327": "k",
+    "ɐ": "ə",
+    "eː": "A",
+    "o": "ɔ",
+    "ʔ": "t",
+    "ʲ": "",
+    "\u0303": "",
+}
 _BY_LOCALE = {
     "en-us": _ENGLISH
-    | {
-        "əʊ": "O",
-        "ɒ": "ɑ",
-        "a": "æ",
-        "aː": "ɑ",
-        "ː": "",
-        "ɜː": "ɜɹ",
-        "ɜːɹ": "ɜɹ",
-        "ɪə": "iə",
-        "ɾ": "T",
-    },
-    "en-gb": _ENGLISH
-    | {"əʊ": "Q", "oʊ": "Q", "æ": "a", "eə": "ɛː", "ɛə": "ɛː", "iə": "ɪə", "ɾ": "t", "ᵻ": "ɪ"},
+    | {"ɚ": "əɹ", "aː": "ɑ", "ː": "", "ɜː": "ɜɹ", "ɜːɹ": "ɜɹ", "ɪə": "iə", "ɾ": "T"},
+    "en-gb": _ENGLISH | {"əʊ": "Q", "eə": "ɛː", "ɛə": "ɛː", "iə": "ɪə"},
     "it": {"ts": "ʦ", "dz": "ʣ", "ss": "S"},
     "zh": {"tɕ": "ʨ", "ʈʂ": "ꭧ", "ts": "ʦ", "ɻ\u0329": "ɨ", "ɹ\u0329": "ɨ"}
     | {"˧˩˧": "↓", "˧˥": "↗", "˥˩": "↘", "˥": "→"},
@@ -40,7 +37,7 @@ _SYLLABIC = re.compile("(.)\u0329")
 def from_ipa(ipa: str, locale: str) -> str:
     """Takes espeak-ng's IPA or a user's. Symbols that Kokoro lacks may remain."""
     pattern, spellings = _rules(locale)
-    ipa = espeak_style(ipa, is_english=locale.startswith("en"))
+    ipa = espeak_style(ipa, locale)
     return _SYLLABIC.sub(r"ᵊ\1", pattern.sub(lambda it: spellings[it[0]], ipa))
 
 

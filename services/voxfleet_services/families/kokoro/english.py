@@ -100,7 +100,9 @@ class English:
         if token.kind == "number":
             return self._number(text)
         if name := _NAMES.get(text) or _NAMES.get(token.kind):
-            return " ".join(map(self._word, name.split()))
+            return self._function_word([name], 0, following) or " ".join(
+                map(self._word, name.split())
+            )
         return self._guess(text)
 
     def _function_word(self, written: Sequence[str], at: int, following: str) -> str | None:

@@ -99,8 +99,6 @@ class VoiceLibrary:
         chosen = {*wanted, *(voice for each in self.stock.values() for voice in each.values())}
         is_all = not hub.is_on_hub(self._checkpoint)
         voices = [voice for voice in self.voices if is_all or voice in chosen]
-        for voice in voices:
-            self.fetch(voice)
         return [MODEL, *map(_file, voices)] if voices else []
 
     def fetch(self, name: str) -> Path:

@@ -114,12 +114,11 @@ class _Voice:
         return audio.model_copy(update={"words": time_words(timed)})
 
     def _sentences(self, task: SynthesisTask) -> list[list[Phoneme]]:
-        text = espeak.without_commands(task.text)
+        text = task.text
         # Other phonemisers do not give IPA, and are too slow to run again for each word.
         words = split_words(text, task.pronunciations if self._uses_espeak else ())
         if self._uses_espeak:
-            is_english = self._config.espeak_voice.startswith("en")
-            from_ipa = functools.partial(espeak_style, is_english=is_english)
+            from_ipa = functools.partial(espeak_style, voice=self._config.espeak_voice)
             phonemes = phonemise_words(text, words, self._phonemise, from_ipa, self._phonemise_word)
         else:
             phonemes = spread_words(words, self._phonemise(text))
@@ -128,7 +127,7 @@ class _Voice:
 
     def _phonemise(self, text: str) -> list[str]:
         with espeak.LOCK if self._uses_espeak else contextlib.nullcontext():
-            sentences = self._frontend.phonemize(text)
+            sentences = self._frontend.phonemize(espeak.readable(text))
         return [symbol for each in sentences for symbol in (*each, _SENTENCE_END)]
 
     def _phonemise_word(self, word: str) -> str:

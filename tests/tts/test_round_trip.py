@@ -1,1 +1,0 @@
-"""Each family's speech and word times, as Parakeet hears them."""
