@@ -127,9 +127,9 @@ def test_ordinary_ipa_becomes_kokoros(ipa, locale, phonemes):
 @pytest.mark.parametrize("locale", LOCALES)
 def test_a_pronunciation_replaces_its_words_and_no_others(locale):
     text = "Lima, N. Y. C., Lima."
-    given_ipa = [Pronunciation(start=6, end=14, ipa="ˈnupi")]
+    given_ipa = [Pronunciation(start=6, end=14, ipa="ˈnɛpi")]
     first, middle, last = by_word(text, locale, given_ipa)
-    assert middle == ("N. Y. C.", "nˈupi")
+    assert middle == ("N. Y. C.", "nˈɛpi")
     assert first[1] == last[1] == said("Lima", locale)
     assert said(text, locale, given_ipa).count(".") == 1
 

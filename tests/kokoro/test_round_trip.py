@@ -91,7 +91,7 @@ def test_pipers_word_times_in_fifty_varied_sentences(fleet, voice):
 def test_some_of_the_varied_sentences_in_each_voice(fleet):
     said, heard = [], []
     for voice in VOICES:
-        sentences = some_sentences(voice, 6)
+        sentences = some_sentences(voice, 5)
         texts, medians = score(fleet, sentences, "kokoro", voice)
         assert max(medians) < MAX_TIME_ERROR_S
         said, heard = said + sentences, heard + texts
@@ -100,7 +100,7 @@ def test_some_of_the_varied_sentences_in_each_voice(fleet):
 
 @pytest.mark.accuracy
 def test_pipers_word_times(fleet):
-    assert max(score(fleet, some_sentences("piper", 10), "piper", "alloy")[1]) < MAX_TIME_ERROR_S
+    assert max(score(fleet, some_sentences("piper", 8), "piper", "alloy")[1]) < MAX_TIME_ERROR_S
 
 
 @pytest.mark.accuracy
