@@ -14,16 +14,13 @@ from wcwidth import wcwidth
 
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
-from voxfleet_gateway.tts.frontend.normalisation.grammars import (
-    GERMAN_DETERMINERS,
-    GERMAN_RANKED_NOUNS,
-)
+from voxfleet_gateway.tts.frontend.normalisation.multilingual import german
 from voxfleet_shared.text import AMBIGUOUS_TITLES, TITLES
 
 _LEADING_ABBREVIATIONS = """
     Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
-    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott Mio Mrd Tsd
-    ул им гр проф стр тов डॉ
+    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
+    Mio Mrd Tsd ул им гр проф стр тов डॉ
 """
 _TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Hwy Ln Pkwy Ct Dept Ph.D al etc"
 _ABBREVIATIONS_BEFORE_NUMBERS = """
@@ -38,7 +35,7 @@ _WEEKDAY_ABBREVIATIONS = "Mon Tue Tues Wed Thu Thur Thurs Fri Sat Sun"
 _ORDINAL_NOUNS = [
     *get_month_names(locale="de").values(),
     *(name.rstrip(".") for name in get_month_names("abbreviated", locale="de").values()),
-    *GERMAN_RANKED_NOUNS.split(),
+    *german.RANKED_NOUNS.split(),
 ]
 _OPENING_WORDS = "The This That These There Then It He She We They You But And However What How"
 
@@ -59,8 +56,10 @@ _SENTENCE_END = regex.compile(
       (?<! (?:^|[\n:]) [\s*\#]* \d{{1,3}}\. )  # The number of a list item.
       # A German ordinal, which the word before it or after it gives away.
       (?<! \b(?<!I[ ])(?i:\L<determiners>) [ ] (?:\d\d?\.[ ](?:und|bis|oder)[ ])? \d{{1,3}}\. )
-      (?! (?<=(?<![\d.,])\d{{1,3}}\.) [ ] (?:\L<ordinal_nouns>\W | \L<ordinal_noun_starts>\Z | [-–]) )
-      (?! (?<=\b\d\d?\.[ ]?\d\d?\.) [ ] [-–\d] | (?<=\b\d\d?\.) [ ] \d\d? (?:\Z|\.[ ]?\d{{0,3}}\Z|\.[ ]?\d{{4}}) )
+      (?! (?<=(?<![\d.,])\d{{1,3}}\.) [ ] (?:\L<nouns>\W | \L<noun_starts>\Z | [-–]) )
+      # Or the parts of a date, as in "1.5. - 3.5." and "3. 5. 2027".
+      (?! (?<=\b\d\d?\.[ ]?\d\d?\.) [ ] [-–\d] )
+      (?! (?<=\b\d\d?\.) [ ] \d\d? (?:\Z | \.[ ]? (?:\d{{0,3}}\Z|\d{{4}})) )
       (?! (?<=\b(?:\L<before_numbers>|(?i:\L<months>))\.) \s*+ (?:[\d\#]|\Z) )
       (?! (?<=\b\L<before_numerals>\.) [ ] [IVXL]++ (?!\w) )
       (?! (?<=\b\L<weekdays>\.) [ ] (?:\d | \p{{L}}{{1,2}}\Z | (?i:\L<months>)) )
@@ -88,9 +87,9 @@ _SENTENCE_END = regex.compile(
     before_numerals=_ABBREVIATIONS_BEFORE_NUMERALS.split(),
     months=_MONTH_ABBREVIATIONS.split(),
     weekdays=_WEEKDAY_ABBREVIATIONS.split(),
-    determiners=GERMAN_DETERMINERS.split(),
-    ordinal_nouns=_ORDINAL_NOUNS,
-    ordinal_noun_starts={it[:end] for it in _ORDINAL_NOUNS for end in range(1, len(it) + 1)},
+    determiners=german.DETERMINERS.split(),
+    nouns=_ORDINAL_NOUNS,
+    noun_starts={it[:end] for it in _ORDINAL_NOUNS for end in range(1, len(it) + 1)},
     common=STOP_WORDS["en"],
     opening=_OPENING_WORDS.split(),
 )
@@ -123,7 +122,7 @@ _SAFE_WORD_END = regex.compile(
     # A capital may start a Roman numeral, or go on with a name or an address.
     r"(?=\s+(?!\p{Lu})\p{L}|(?<=\s\p{Ll}+)\s+\p{Lu}\p{Ll})"
 )
-_OPEN_MARKUP = regex.compile(r"\[|\$[^\d\s]|\$\d+[a-z^+=\\]|\\\(|\Z")
+_OPEN_MATHS = regex.compile(r"\$[^\d\s]|\$\d+[a-z^+=\\]|\\[(\[]|\Z")
 _GRAPHEME = regex.compile(r"\X")
 
 
@@ -175,7 +174,7 @@ def split_sentence(sentence: AlignedText, limit: ChunkLimit, whole: bool) -> Ite
 def early_split(sentence: AlignedText, mid_clause: bool) -> int | None:
     """The last place where a sentence can be split without knowing how it continues."""
     boundaries = [(_SAFE_CLAUSE_END, _MIN_CLAUSE_WIDTH), (_SAFE_WORD_END, _MIN_PHRASE_WIDTH)]
-    plain = next(_OPEN_MARKUP.finditer(sentence.masked)).start()  # Links and maths are read whole.
+    plain = next(_OPEN_MATHS.finditer(sentence.masked)).start()  # A formula is read whole.
     for pattern, min_width in boundaries[: 1 + mid_clause]:
         ends = _ends(pattern, sentence.masked, plain)
         if ends and width_of(sentence.written[: ends[-1]]) >= min_width:

@@ -132,7 +132,8 @@ _RULES = [
     rule(rf"(?<={_BEFORE_SCORE}){_SCORE}", _ratio),
     *signs.rules("zh", SPELL.number),
     rule(
-        r"(?<=\d[万萬亿億]?[元块塊次个個人]|\d ?[a-z]{1,3})/(?=[年月周天日人次个個斤]|小[时時]|分[钟鐘]|公斤|平)",
+        r"(?<=\d[万萬亿億]?[元块塊次个個人]|\d ?[a-z]{1,3})/"
+        r"(?=[年月周天日人次个個斤]|小[时時]|分[钟鐘]|公斤|平)",
         "每",
     ),
     # Ordinals and scores

@@ -25,7 +25,7 @@ ADDRESS = regex.compile(
 """A URL, an e-mail address or a bare domain."""
 _ENGLISH_MARKS = table("""
     : = colon; ? = question mark; & = and; # = hash; % = percent; ~ = tilde; , = comma
-    ! = exclamation mark; $ = dollar; | = pipe; \\ = backslash; ^ = caret
+    ! = exclamation mark; $ = dollar; | = pipe; \\ = backslash; ^ = caret; * = star
 """) | {";": "semicolon"}
 
 _MARKUP = regex.compile(
@@ -109,20 +109,20 @@ def _brace(text: str, at: int) -> str:
     return {"{": "(", "}": ")"}[text[at]] if is_sum else ""
 
 
-def address_reader(language: str, digits: Callable[[str], str]) -> Callable[[str], str]:
-    """Reads a match of `ADDRESS`, or leaves it as written if the language has no words for it."""
-    if language not in signs.WORDS:
-        return str
-    say = signs.WORDS[language]
+@functools.lru_cache(maxsize=64)
+def mark_names(language: str) -> dict[str, str]:
+    """What the marks in an address or a code are called."""
+    if not (say := signs.WORDS.get(language)):
+        return {}
     marks = {".": say.dot, "/": say.slash, "-": say.dash, "_": say.underscore, "@": say.at}
-    marks |= {"=": say.equals, "+": say.plus, "www": "W W W"}
-    marks |= _ENGLISH_MARKS if language == "en" else {}
-    return functools.partial(_address, marks, digits)
+    return marks | {"=": say.equals, "+": say.plus} | (_ENGLISH_MARKS if language == "en" else {})
 
 
-def _address(marks: dict[str, str], digits: Callable[[str], str], written: str) -> str:
-    """The usual schemes go without saying."""
-    parts = regex.findall(r"[A-Za-z]+|\d+|/+|.", regex.sub("^https?://|^mailto:|/$", "", written))
-    return " ".join(
-        digits(it) if it.isdigit() else marks.get(it.replace("//", "/"), it) for it in parts
-    )
+def read_address(written: str, language: str, digits: Callable[[str], str]) -> str:
+    """Read a match of `ADDRESS`, if the language has words for it. The usual schemes are silent."""
+    if not (marks := mark_names(language)):
+        return written
+    address = regex.sub("^https?://|^mailto:|/$", "", written).replace("//", "/")
+    parts = regex.findall(r"[A-Za-z]+|\d+|.", address)
+    names = marks | {"www": "W W W"}
+    return " ".join(digits(it) if it.isdigit() else names.get(it, it) for it in parts)

@@ -24,26 +24,34 @@ _CJK_GRAMMAR = regex.compile(rf"(?<={_CJK})[\d，。？！]|(?<=\d){_CJK}")
 _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
 _LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})")
 _NOT_PROSE = regex.compile(
-    r"\b(?:\p{L}|\p{Lu}+|\p{Lu}\p{L}+(?= \p{Lu})|(?<=\p{Lu}\p{L}+ )\p{L}+(?: la)?(?= \p{Lu}))\b"
+    r"\b(?:\p{L}|\p{Lu}+|(?<=\p{L}.*)\p{Lu}\p{L}+|\p{Lu}\p{L}+(?= \p{Lu})"
+    r"|(?<=\d |/)\p{L}{2,3}"
+    r"|(?<=\p{Lu}\p{L}+ )\p{L}+(?: la)?(?= \p{Lu}))\b"
 )
-"""Variables, initials and the "Los" of "Los Angeles" say nothing of a sentence's language."""
-_SIGNS_ONLY = "und"
-"""CLDR's code for an unknown language. It has no words but those for signs."""
+"""Variables, units and names, as in "Los Angeles", say nothing of a sentence's language."""
+_SYMBOLS_ONLY = "symbols"
+"""For an English voice with a text that may not be English: names the symbols, and no more."""
+_READERS: dict[str, Callable[[AlignedText], None]] = {
+    "en": english.read,
+    "zh": chinese.read,
+    _SYMBOLS_ONLY: functools.partial(multilingual.read, language="en"),
+}
 _GIVEN_LANGUAGE_WEIGHT = 1.5
 _BLANK = f"{SPAN_START} {SPAN_START}"
 
 
 def normalise(text: AlignedText, language: str) -> None:
     language = _rules_language(inline.ADDRESS.sub("", text.masked), primary_code(language))
-    read_address = inline.address_reader(language, _digit_reader(language))
     for address in inline.ADDRESS.finditer(text.masked):
-        text.substitute(*address.span(), read_address(address[0]))
+        text.substitute(
+            *address.span(), inline.read_address(address[0], language, _digit_reader(language))
+        )
     if language:
         _edit(text, inline.maths_edits(text.masked))
     _edit(text, inline.markup_edits(text.masked))
     if language:
-        read = {"en": english.read, "zh": chinese.read}.get(language)
-        _read_visible(text, read or functools.partial(multilingual.read, language=language))
+        read = _READERS.get(language) or functools.partial(multilingual.read, language=language)
+        _read_visible(text, read)
 
 
 def _digit_reader(language: str) -> Callable[[str], str]:
@@ -103,7 +111,7 @@ def _rules_language(text: str, language: str) -> str:
         return "en"
     if english_lead(_NOT_PROSE.sub("", text)) > -1:
         return language
-    return _SIGNS_ONLY if language == "en" else ""
+    return _SYMBOLS_ONLY if language == "en" else ""
 
 
 def _is_mainly_cjk(text: str, language: str) -> bool:

@@ -20,6 +20,7 @@ _MAX_BARE_DIGITS = 9
 _MAX_DIGITS = 15
 _ROMAN = re.compile("(?=.)M{0,3}(C[MD]|D?C{0,3})(X[CL]|L?X{0,3})(I[XV]|V?I{0,3})")
 _ROMAN_DIGITS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
+_languages = functools.cache(RbnfEngine.get_supported_languages)
 _engine = functools.cache(RbnfEngine.for_language)
 
 # In ASCII mode a word ends at a Han character, and other scripts' digits are left alone.
@@ -117,12 +118,11 @@ def spell_out(language: str, number: int, ruleset: str) -> str:
     return _engine(language).format_number(number, ruleset_names=[f"spellout-{ruleset}"]).text
 
 
-def ordinal(language: str, number: int) -> str | None:
-    """The masculine form, if the language has several. None if CLDR has no rule for it."""
-    if language in RbnfEngine.get_supported_languages():
-        for ruleset in ("ordinal", "ordinal-masculine"):
-            with contextlib.suppress(RbnfError):
-                return spell_out(language, number, ruleset)
+def in_words(language: str, number: int, *rulesets: str) -> str | None:
+    """By the first of the rule sets that CLDR has for the language and the number."""
+    for ruleset in rulesets if language in _languages() else ():
+        with contextlib.suppress(RbnfError):
+            return spell_out(language, number, ruleset)
     return None
 
 

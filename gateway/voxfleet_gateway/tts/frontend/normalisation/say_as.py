@@ -6,27 +6,28 @@ from collections.abc import Callable
 import regex
 from babel import localedata
 from babel.dates import format_skeleton
-from unicode_rbnf import RbnfEngine
 
 from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
 from voxfleet_gateway.tts.frontend.languages import primary_code
-from voxfleet_gateway.tts.frontend.normalisation import numbers
+from voxfleet_gateway.tts.frontend.normalisation import inline, numbers, signs
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 
-MAX_CHARACTERS = 1000
-_INTEGER = regex.compile(r"([-−+]?)([0-9]{1,3}(?:[,. ][0-9]{3}){1,4}|[0-9]{1,15})")
+_MAX_CHARACTERS = 1000
+_INTEGER = regex.compile(r"[-−]?[0-9]{1,15}")
+_DECIMAL = regex.compile(r"[-−+]?[0-9]+\.[0-9]+")
 _ORDINAL = regex.compile(r"([0-9]{1,3}(?:,[0-9]{3})?|[0-9]{1,6})(?:\.|-?\p{L}{1,3})?")
 _SKELETONS = {"dmy": "yMMMMd", "dm": "MMMMd", "my": "yMMMM", "m": "MMMM"}
 _LEAP_YEAR = 2000
+_ORDINALS = ("ordinal", "ordinal-masculine")
 
 
 def say_as(text: str, interpret_as: str, format: str | None, language: str) -> str | None:
     """The words for `text`, or None if the kind is unsupported or the text is not of that kind."""
     text, kind, language = text.strip(), interpret_as.lower(), primary_code(language) or "en"
-    if not 0 < len(text) <= MAX_CHARACTERS:
+    if not 0 < len(text) <= _MAX_CHARACTERS:
         return None
-    if kind == "date":
-        return _date(text, (format or "").lower(), language)
+    if read := {"date": _date, "time": _time}.get(kind):
+        return read(text, (format or "").lower(), language)
     if kind == "number" and format in ("ordinal", "digits", "telephone"):
         kind = format
     return _READERS[kind](text, language) if kind in _READERS else None
@@ -39,14 +40,13 @@ def _normalised(text: str, language: str) -> str:
 
 
 def _spell(number: int, language: str) -> str:
-    known = language in RbnfEngine.get_supported_languages()
-    return numbers.spell_out(language, number, "numbering") if known else str(number)
+    return numbers.in_words(language, number, "numbering") or str(number)
 
 
 def _character(character: str, language: str) -> str:
     if character.isdecimal():
         return _spell(int(character), language)
-    return character.upper()
+    return inline.mark_names(language).get(character) or character.upper()
 
 
 def _characters(text: str, language: str) -> str:
@@ -55,30 +55,45 @@ def _characters(text: str, language: str) -> str:
 
 
 def _digits(text: str, language: str) -> str | None:
+    """The marks between groups become pauses, but a sign and a decimal point are read."""
     if not any(map(str.isdecimal, text)):
         return None
-    groups = regex.findall(r"[\p{L}\d]+", text)
-    return ", ".join(" ".join(_character(each, language) for each in group) for group in groups)
+    if _DECIMAL.fullmatch(text) and language == "en":
+        return " point ".join(_digits(part, language) or "" for part in text.split("."))
+    groups = regex.findall(r"[\p{L}\d*#]+", text)
+    spelled = (" ".join(_character(each, language) for each in group) for group in groups)
+    return _sign(text, language) + ", ".join(spelled)
 
 
-def _telephone(text: str, language: str) -> str | None:
-    return _digits(text, language)
+def _sign(text: str, language: str) -> str:
+    words = signs.words_for(language)
+    word = {"+": words.plus or "+", "-": words.minus, "−": words.minus}.get(text[0])
+    return f"{word} " if word else ""
 
 
 def _cardinal(text: str, language: str) -> str | None:
+    """Not as a year or a code, whatever the number looks like."""
     if value := numbers.roman_value(text):
         return _spell(value, language)
-    if (match := _INTEGER.fullmatch(text)) and match[2].isdigit():
-        return _normalised(f"{match[1]}1", language).removesuffix(
-            _normalised("1", language)
-        ) + _spell(int(match[2]), language)
+    return (
+        _spell(int(text.replace("−", "-")), language)
+        if _INTEGER.fullmatch(text)
+        else _amount(text, language)
+    )
+
+
+def _time(text: str, format: str, language: str) -> str | None:
+    """Amazon's SSML writes a duration as 1'21", and the W3C's has the format "ms"."""
+    match = regex.fullmatch(r"(\d{1,3})['′:](\d\d?)[\"″]?", text)
+    if match and (format == "ms" or ":" not in text):
+        text = f"{match[1]} min {int(match[2])} s"
     return _amount(text, language)
 
 
 def _ordinal(text: str, language: str) -> str | None:
     match = _ORDINAL.fullmatch(text)
     value = int(match[1].replace(",", "")) if match else numbers.roman_value(text)
-    return None if value is None else numbers.ordinal(language, value)
+    return None if value is None else numbers.in_words(language, value, *_ORDINALS)
 
 
 def _fraction(text: str, language: str) -> str | None:
@@ -102,9 +117,9 @@ def _date(text: str, order: str, language: str) -> str | None:
         return None
     parts = {field[0]: int(value) for field, value in zip(fields, values, strict=True)}
     if parts.keys() == {"d"}:
-        return numbers.ordinal(language, parts["d"])
+        return numbers.in_words(language, parts["d"], *_ORDINALS)
     if parts.keys() == {"y"}:
-        return _normalised(values[0], language)
+        return numbers.in_words(language, parts["y"], "numbering-year") or values[0]
     if parts.get("y", _LEAP_YEAR) < 100:
         parts["y"] = datetime.datetime.strptime(f"{parts['y']:02}", "%y").year
     try:
@@ -119,11 +134,10 @@ def _date(text: str, order: str, language: str) -> str | None:
 
 _READERS: dict[str, Callable[[str, str], str | None]] = {
     **dict.fromkeys(("characters", "spell-out", "verbatim"), _characters),
-    **dict.fromkeys(("digits", "number_digit"), _digits),
+    **dict.fromkeys(("digits", "number_digit", "telephone"), _digits),
     **dict.fromkeys(("cardinal", "number"), _cardinal),
-    **dict.fromkeys(("unit", "currency", "time", "duration"), _amount),
+    **dict.fromkeys(("unit", "currency", "duration"), _amount),
     "ordinal": _ordinal,
     "fraction": _fraction,
-    "telephone": _telephone,
     "address": _normalised,
 }

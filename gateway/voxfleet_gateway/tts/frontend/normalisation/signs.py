@@ -124,18 +124,24 @@ _OPERATORS = {
     "root": "√",
     "infinity": "∞",
 }
-ARROW = r"(?:[→⇒⟶⟹➔➜➝➞➡⇨]|(?<![-<=])(?:--?|==?)>)"
+_ARROW = r"(?:[→⇒⟶⟹➔➜➝➞➡⇨]|(?<![-<=])(?:--?|==?)>)"
 _SUPERSCRIPT = "[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]++"
 _OPERAND_END = rf"[[\p{{L}}\p{{N}}\p{{M}}\p{{Sc}})\]%°℃℉{SPAN_START}]--[\p{{Han}}\p{{scx=Kana}}]]"
-NEGATIVE = (
+_SPACED_NEGATIVE = r"(?<=(?::|\b(?:is|was|of|to|at|de|bei|auf|до)) )[-–] (?=[\d.,]+ ?°)"
+_NEGATIVE = (
     rf"(?:(?<!{_OPERAND_END}|[-–—]|\w\.)[-–]|(?<=\S )—|(?<![\d)a-z] ?)−)"
     r"(?=(?:\p{Lu}{0,2}\p{Sc})?[.,]?\p{N}|[∞√]|(?<=[=<>(] ?.)(?:[a-z]\b|\())"
 )
+_LOPSIDED_DASH = r"(?<=\d)(?: -|- )(?=\d+ (?!deg|Grad|grad|градус)\p{L}{3})"
+"""A range with a stray space, as in "5 -10 minutes"."""
 _LENGTH_UNIT = r"(?<![\p{L}])(?:[kcm]?m|ft|in|mi|[ксм]?м|(?<=/)[sс])"
 
 _NUMBER = r"\d++(?:[.,:]\d++)*+"
 _VARIABLE = r"(?<![[\p{L}'’]--\p{Han}])[A-Za-zα-ω](?![[\p{L}'’]--\p{Han}])"
-_TERM = rf"[-(−√]{{0,3}}(?:\p{{Sc}}?{_NUMBER}(?: ?[%\p{{Sc}}]| ?[a-z]{{1,2}}\b)??|{_VARIABLE})[²³)]{{0,3}}"
+_TERM = (
+    rf"[-(−√]{{0,3}}(?:\p{{Sc}}?{_NUMBER}(?: ?[%\p{{Sc}}]| ?[a-z]{{1,2}}\b)??"
+    rf"|{_VARIABLE})[²³)]{{0,3}}"
+)
 _LEFT = regex.compile(
     rf"(?r)(?<![\d.,:])(?P<number>\d+(?:[.,:]\d+)*)"
     rf"(?P<unit> ?(?:[%\p{{Sc}}℃℉]|°[CF]?|[ap]\.m\.|\p{{L}}{{1,4}}|{numbers.FRACTION_SIGN}))?$"
@@ -144,7 +150,8 @@ _RIGHT = regex.compile(rf"\p{{Sc}}?(?P<number>{_NUMBER})(?P<rest>.*)", regex.DOT
 _ENDS_TERM = regex.compile(rf"(?rV1)(?:[\d)²³]|\d[a-z]|{_VARIABLE})$")
 _STARTS_TERM = regex.compile(rf"(?V1){_TERM}")
 _EQUATION = regex.compile(
-    rf"(?V1){_TERM}(?: ?[-–−] ?{_TERM}){{0,8}} ?(?:[=≠≈]|equals|равно|等于) ?(?P<result>[?？]|$|{_TERM})"
+    rf"(?V1){_TERM}(?: ?[-–−] ?{_TERM}){{0,8}} ?(?:[=≠≈]|equals|равно|等于) ?"
+    rf"(?P<result>[?？]|$|{_TERM})"
 )
 _OPERATOR_AFTER = regex.compile(rf"(?V1){_TERM}(?: ?[+×*÷^] ?| / ){_TERM}")
 _OPERATOR_BEFORE = regex.compile(rf"(?rV1)[\w)] ?(?:[+×*÷^]| /) ?{_TERM}(?: - {_TERM}){{0,8}}$")
@@ -195,7 +202,7 @@ def _between_terms(before: str, after: str, is_spaced: bool) -> str | None:
 
 
 def _is_subtraction(before: str, after: str, is_spaced: bool, descends: bool) -> bool:
-    """Unspaced and ascending, it takes strong evidence: "1-3 = low" and "3 × 8-12" are ranges."""
+    """Unspaced and ascending, it takes strong evidence: "1-3 = low" and "3 * 8-12" are ranges."""
     equation = _EQUATION.match(after)
     has_operator = _OPERATOR_AFTER.match(after) or _OPERATOR_BEFORE.search(before)
     if is_spaced or descends:
@@ -230,13 +237,15 @@ def _uncued(before: str, rest: str, dash: str, ascends: bool) -> str | None:
     if "—" in dash:
         return "pause"
     if ascends:
+        return "to" if len(dash) == 2 else None
+    if len(dash) == 2:
         return None
     if _RESULT_AFTER.match(rest):
         return "minus"
     if regex.search(r"(?r)\p{Lu}\p{L}+ \d+$", before) and regex.match(r" \p{Lu}", rest):
         return None  # "Arsenal 3 - 1 Chelsea"
     if _WORD.match(rest):
-        return "pause"
+        return None if regex.match(f" {any_case(_SCORING)}", rest) else "pause"
     # Two small numbers are as likely a score as a sum.
     return "dash" if regex.search(r"(?r)(?<![\d.,])\d$", before) else "minus"
 
@@ -245,6 +254,8 @@ def _dash(say: dict[str, str], match: Match) -> str | None:
     before = match.string[: match.start()][-_CONTEXT_CHARACTERS:]
     after, dash = match.string[match.end() :][:_CONTEXT_CHARACTERS], match["dash"]
     left, right = _LEFT.search(before), _RIGHT.match(after)
+    if left and after.startswith("+"):
+        return say.get("to")
     kind = _between_numbers(left, right, before, dash) if left and right else None
     if not kind and not (left and right and not left["unit"]):
         kind = _between_terms(before, after, len(dash) > 1)
@@ -275,12 +286,11 @@ def _power(say: dict[str, str], spell: Callable[[str], str], match: Match) -> st
 
 
 def _operator(say: dict[str, str], match: Match) -> str | None:
-    words = say.get(match.lastgroup or "")
-    return (
-        words.rstrip()
-        if words and regex.match(r"[.,;:!?)](?!\d)", match.string[match.end() :])
-        else words
-    )
+    if not (words := say.get(match.lastgroup or "")):
+        return None
+    if match.string[: match.start()].endswith(("(", "[")):
+        words = words.lstrip()
+    return words.rstrip() if regex.match(r"[.,;:!?)](?!\d)", match.string[match.end() :]) else words
 
 
 def rules(language: str, spell: Callable[[str], str] = str) -> list[Rule]:
@@ -290,28 +300,33 @@ def rules(language: str, spell: Callable[[str], str] = str) -> list[Rule]:
     return [
         # The brackets of a tag, as in "List<String>", are no comparison.
         rule(
-            r"<(?=/?[A-Za-z][\w ,-]{0,30}(?<! )>(?!\d))|(?<=</?[A-Za-z][\w ,-]{0,30}(?<! ))>(?!\d)",
+            r"<(?=/?[A-Za-z][\w ,-]{0,30}(?<! )>(?!\d))"
+            r"|(?<=</?[A-Za-z][\w ,-]{0,30}(?<! ))>(?!\d)",
             as_written,
         ),
-        rule(rf" ?{ARROW} ?", functools.partial(_arrow, say)),
+        rule(rf" ?{_ARROW} ?", functools.partial(_arrow, say)),
         # A path through menus.
         rule(r"(?<=\p{L}{2}) [>›»] (?=\p{Lu}\p{L})(?<=\p{Lu}\p{L}*(?: \p{L}+){0,2} [>›] )", _PAUSE),
         rule(
-            r"(?<=[\w\p{Sc})%°℃℉.²³])(?P<dash> [-–—] |[-–])(?=[\w\p{Sc}(√–−-])(?P<sign>[-–−](?=\d))?",
+            r"(?<=[\w\p{Sc})%°℃℉.²³])"
+            rf"(?P<dash> [-–—] |[-–]|{_LOPSIDED_DASH}|(?:…|\.\.\.)(?=[-–−+]\d))"
+            r"(?=[\w\p{Sc}(√+–−-])(?P<sign>[-–−](?=\d))?",
             functools.partial(_dash, say),
         ),
-        rule(r"(?<!\+/?)" + NEGATIVE, say["negative"].lstrip()),
         rule(
-            rf"(?<=[\w)] ?)(?<!\d ?{_LENGTH_UNIT}(?=\^[23]))(?: ?\^ ?|(?<=\d)\*\*(?=\d)|(?<=\d) \*\* )"
-            rf"(?:\((?P<exponent>{exponent})\)|(?P<exponent>{exponent})|(?=\())",
+            rf"(?<=[\w)] ?)(?<!\d ?(?:[kc]?m|ft|m/s)(?=\^2)|\d ?c?m(?=\^3))"
+            r"(?: ?\^ ?|(?<=\d)\*\*(?=\d)|(?<=\d) \*\* )"
+            rf"(?:[({{](?P<exponent>{exponent})[)}}]|(?P<exponent>{exponent})|(?=\())",
             functools.partial(_power, say, spell),
         ),
         # After a word or a full stop, a superscript is the mark of a footnote.
         rule(
-            rf"(?<=[\d)]|(?<![A-Za-z])[A-Za-zα-ω]{{1,2}})(?<![\d/] ?{_LENGTH_UNIT}(?=[²³])|\b[kc]m)"
+            rf"(?<=[\d)]|(?<![A-Za-z])[A-Za-zα-ω]{{1,2}})"
+            rf"(?<![\d/] ?{_LENGTH_UNIT}(?=[²³])|\b[kc]m)"
             rf"(?P<exponent>{_SUPERSCRIPT})",
             functools.partial(_power, say, spell),
         ),
+        rule(rf"(?<!\+/?)(?:{_NEGATIVE}|{_SPACED_NEGATIVE})", say["negative"].lstrip()),
         rule(
             "|".join(f"(?P<{name}>{sign})" for name, sign in _OPERATORS.items()),
             functools.partial(_operator, say),

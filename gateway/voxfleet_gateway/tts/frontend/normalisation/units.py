@@ -33,10 +33,10 @@ CLDR_UNITS = table("""
     °C ℃ ºC = temperature-celsius; °F ℉ ºF = temperature-fahrenheit
     nm = length-nanometer; µm = length-micrometer; mm = length-millimeter; cm = length-centimeter
     m = length-meter; km = length-kilometer; ft = length-foot; yd yds = length-yard
-    mi = length-mile; cm² cm2 = area-square-centimeter; m² m2 sqm = area-square-meter
-    km² km2 = area-square-kilometer; ft² sqft = area-square-foot; in² = area-square-inch
-    mi² = area-square-mile; ha = area-hectare; cm³ cm3 cc = volume-cubic-centimeter
-    m³ m3 = volume-cubic-meter; ft³ = volume-cubic-foot; ml mL = volume-milliliter
+    mi = length-mile; cm² cm2 cm^2 = area-square-centimeter; m² m2 m^2 sqm = area-square-meter
+    km² km2 km^2 = area-square-kilometer; ft² ft^2 sqft = area-square-foot; in² = area-square-inch
+    mi² = area-square-mile; ha = area-hectare; cm³ cm3 cm^3 cc = volume-cubic-centimeter
+    m³ m3 m^3 = volume-cubic-meter; ft³ = volume-cubic-foot; ml mL = volume-milliliter
     cl cL = volume-centiliter; dl dL = volume-deciliter; l L = volume-liter; gal = volume-gallon
     qt = volume-quart; tsp = volume-teaspoon; tbsp Tbsp = volume-tablespoon
     µg mcg = mass-microgram; mg = mass-milligram; g = mass-gram; kg kgs Kg = mass-kilogram
@@ -45,7 +45,7 @@ CLDR_UNITS = table("""
     h hr hrs = duration-hour; wk wks = duration-week; mo mos = duration-month
     yr yrs = duration-year; m/s = speed-meter-per-second; km/h kph kmh = speed-kilometer-per-hour
     mph MPH = speed-mile-per-hour; kt kts = speed-knot; mpg MPG = consumption-mile-per-gallon
-    m/s² m/s2 = acceleration-meter-per-square-second; mol = concentr-mole
+    m/s² m/s2 m/s^2 = acceleration-meter-per-square-second; mol = concentr-mole
     Hz = frequency-hertz; kHz = frequency-kilohertz; MHz = frequency-megahertz
     GHz = frequency-gigahertz; V = electric-volt; mA = electric-milliampere; Ω = electric-ohm
     mW = power-milliwatt; W = power-watt; kW = power-kilowatt; MW = power-megawatt

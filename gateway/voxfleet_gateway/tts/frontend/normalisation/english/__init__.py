@@ -24,7 +24,8 @@ _SYMBOL = regex.compile(r"[^A-Za-z ,.!?;'’\"“”()]|\.[a-z]")
 
 
 def _symbol(match: Match) -> str:
-    return f" {_SYMBOLS.get(match[0]) or unicodedata.name(match[0]).lower().removesuffix(' sign')} "
+    name = _SYMBOLS.get(match[0]) or unicodedata.name(match[0], match[0]).lower()
+    return f" {name.removesuffix(' sign')} "
 
 
 def _small_number(match: Match) -> str:
@@ -38,8 +39,9 @@ def _greek(match: Match) -> str:
 _BEFORE_SIGNS = [
     rule(rf"[→←↑↓](?<={any_case('press tap click hit the use')} .)", lambda m: _ARROWS[m[0]]),
     rule(
-        r"(?<=\b(?:AB?|B|O))[-−–](?=[ ,.;)]|$)(?:(?<=(?:blood|type|group).{0,16})|(?= blood| donor))",
-        " negative",
+        r"(?<=\b(?:AB?|B|O))[-−–+](?=[ ,.;)]|$)"
+        r"(?:(?<=(?:[Bb]lood|[Tt]ype [ABO]|AB).{0,40})|(?= blood| donor))",
+        lambda m: " positive" if m[0] == "+" else " negative",
     ),
     rule(r"(?<=\b(?:an? |grade |of )[A-D])[-–](?=[,.;)]|$| (?!and|or|to))", " minus"),
     rule(r"(?<=\bA)[-–](?=Z\b)", "to"),
@@ -62,7 +64,7 @@ _NUMBERS = [
     rule(r"[₀-₉]+|[①-⑳]", _small_number),
 ]
 _REMAINING_SYMBOLS = [
-    unicode_rule(r"(?<![\p{Greek}\p{M}--\u034f])[α-ωΑ-Ω](?![\p{Greek}\p{M}])", _greek),
+    unicode_rule(r"(?<![\p{Greek}\p{M}--\u034f])[α-ωΑ-ΡΣ-Ω](?![\p{Greek}\p{M}])", _greek),
     rule(r"(?<=[A-Za-z]{2}|^| )\.(?=[a-z]{2,4}\b)", " dot "),
     rule(rf"(?<={_WORD})\*(?={_WORD})", " times "),
     rule(r"[®™]", ""),

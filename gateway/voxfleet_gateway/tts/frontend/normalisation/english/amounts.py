@@ -4,7 +4,7 @@ import unicodedata
 
 import regex
 
-from voxfleet_gateway.tts.frontend.aligned_text import Match
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Match
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
 from voxfleet_gateway.tts.frontend.normalisation import numbers, signs, units
 from voxfleet_gateway.tts.frontend.normalisation.english.dates import SAYINGS
@@ -56,6 +56,10 @@ _SCALE = rf"(?:(?: (?=[a-z]{{2}}))?(?P<scale>{any_of(_SCALES)})\b)?"
 _MIXED = r"(?:\b(?P<whole>\d{1,3})(?: ?|-(?=[13]/\d+ ?(?:[a-z]|\"))))?"
 _ARTICLE = regex.compile(r"(?r)(?:\ban?|\bAn|(?<![\w,] *)A) +$")
 """Not the letter of "Plan A"."""
+_ATTRIBUTE = regex.compile(
+    r"(?<=\b(?:[Tt]he|this|your) [^ ]+(?: \S+)?) (?:bill|fee|drive|limit|run|race|model|plan"
+    r"|battery|charger|cable|dose|tablet|screen|mark|range|band|pan|tank|bag|bottle|file)\b"
+)
 _BEFORE_CODE = (
     rf"(?:{any_case(_DIALLING_WORDS)}(?: (?:me|us|him|her|them))?(?: at| on)?"
     rf"|{any_case(_CODE_WORDS)}|{any_case(_NUMBERED_THINGS)} number)(?: is| was)?[.:]? "
@@ -64,6 +68,8 @@ _CODE = rf"(?!(?:\d{{3,4}}|\d+00){COUNTING})\d{{3,}}+(?:[ -]\d{{3,}}+)*+(?![.,:/
 _NAME = rf"\b(?!{any_case(_TIMING_WORDS, *STOP_WORDS['en'])} )[a-z]?[A-Z][A-Za-z]*"
 _UNIT_END = r"(?:(?<=[a-z]{2})\.(?= [a-z(]|,))?"
 """The full stop of "2 oz. of rum"."""
+_UNQUOTED = r"(?<!(?:^|[ (\[])[\"“]\S.*)"
+_DIMENSIONS = "long|wide|high|tall|deep|thick"
 _PRICE = r"[$€£¥₹]\d[\d.,]*[kKM]?"
 _BEFORE_RATE = rf"(?:\d ?[A-Za-zµ°%€$¢]+[²³]?(?: [a-z]+)?|{_PRICE}|\b{any_of(_LONE_UNITS.split())})"
 _PER = rf"/(?<!\bm/(?=s)|\dm/(?=s)|km/(?=h))(?<={_BEFORE_RATE}(?:/[A-Za-z]+){{0,3}} ?/) ?"
@@ -99,6 +105,7 @@ def _amount(match: Match, unit: Unit, scale: str | None = None) -> str:
     ends = [end for end in (match["low"], match["high"]) if end]
     # "A 5 km run", "a $5 bill" and "the 10-km race".
     describes = _ARTICLE.search(match.string, 0, match.start()) or match.groupdict().get("hyphen")
+    describes = describes or (not scale and _ATTRIBUTE.match(match.string, match.end()))
     name = unit.one if describes or (ends == ["1"] and not scale) else unit.many
     return " ".join(filter(None, [" to ".join(map(SPELL.number, ends)), scale, name]))
 
@@ -178,14 +185,18 @@ def _joint(match: Match) -> str | None:
 
 
 BEFORE_SIGNS = [
+    rule(r"\bq(?=\d\d?(?:-\d\d?)? ?h(?:rs?)?\b)", "every"),  # As on a prescription.
+    rule(r"\b40([13])\(?([kb])\b\)?", lambda m: f"four oh {SPELL.whole(m[1])} {m[2].upper()}"),
     rule(r"(?<![\w.])(\d+(?:\.\d+)?)(?:e|E(?=[-−+])|(?<=\.\d+)E)([-−+]?)(\d{1,3})\b", _scientific),
     rule(
-        rf"(?<=[\d\"] ?|\d ?[cm]?m )[x×](?= ?{NUMBER}(?: ?[x×] ?{NUMBER})? ?(?:[cm]?m\b|ft|in|feet|px|\"))"
+        rf"[x×](?<=(?:[\d\"] ?|\d ?(?:[cm]?m|ft|in) ).)"
+        rf"(?= ?{NUMBER}(?: ?[x×] ?{NUMBER})? ?(?:[cm]?m\b|ft|in(?:ch|\.|\))|feet|px|\"))"
         r"|(?<=\b\d{3,4} ?)[x×](?= ?\d{3,4}\b(?! ?=))|(?<=\b[24])x(?=4\b(?! ?=))",
         "by",
     ),
     rule(
-        r"(?<=[\d)]|\b[a-z])\^(\d\d|[4-9])(?![\d^]|\.\d)|(?<=[\d)]|\b[a-z])([⁴-⁹]|[¹²³⁴-⁹][⁰¹²³⁴-⁹])(?![⁰¹²³⁴-⁹])",
+        r"(?<=[\d)]|\b[a-z])\^(\d\d|[4-9])(?![\d^]|\.\d)"
+        r"|(?<=[\d)]|\b[a-z])([⁴-⁹]|[¹²³⁴-⁹][⁰¹²³⁴-⁹])(?![⁰¹²³⁴-⁹])",
         lambda m: f" to the {ordinal(unicodedata.normalize('NFKC', m[1] or m[2]))}",
     ),
 ]
@@ -193,6 +204,7 @@ CODE_RULES = [
     rule(rf"(?<![$€£¥]){numbers.PHONE}(?! ?{UNIT})", _phone),
     rule(r"\b(?:1-\d{3}|800|888)(?:-\d{3})?-(?=[A-Z]{2})", lambda m: _phone(m) + ", "),
     rule(rf"(?=\d)(?<={_BEFORE_CODE}){_CODE}(?! ?{UNIT})", _phone),
+    rule(rf"\b[Ee]xt\.(?= ?[\d{SPAN_START}])", "extension"),
     rule(r"\bv(\d+(?:\.\d+)+)", lambda m: f"version {SPELL.version(m[1])}"),
     rule(rf"{numbers.VERSION}|(?<=\b[Vv]ersion )\d+\.\d+", lambda m: SPELL.version(m[0])),
 ]
@@ -201,6 +213,9 @@ RATE_RULES = [
     rule(rf" ?{_PER}(?<=(?:{_PRICE}|\d ?{UNIT}) ?/ ?)(?P<name>[a-z]{{3,}})", _rate),
     # "5 mg/2 mL" is a strength, but "180°C/350°F" and "200 g/7 oz" are one amount twice.
     rule(r"(?<=\d ?(?:[mµ]?g|mcg|kcal|IU|L|kWh))/(?=\d+ ?(?:m[lL]|km|k?g)\b)", " per "),
+    rule(rf"/(?<={SPAN_START}{SPAN_REST}*/)(?=[\d.]+ ?{UNIT})", " per "),
+    rule(r"(?<=\d)/(?=\d+ ?(?:Hz|V)\b)", "or"),
+    rule(r"/(?<=\b[Oo]dds\b[^.]{1,16}\d/)(?=\d)", "to"),
     rule(rf"/(?<=\d ?{UNIT} ?/)(?= ?[\d.]+ ?{UNIT})", " or "),
     rule(
         rf"/(?<=\d/)(?=(?:5|10|100)\b(?![/.]\d))"
@@ -223,19 +238,20 @@ MEASURE_RULES = [
     rule(r"(?<![\w.])(\d\d?)['’′] ?(1[01]|\d(?:\.\d)?)(?:[\"”″]|''|(?![\w'’]))", _height),
     rule(
         rf"{_MIXED}(?P<fraction>{numbers.FRACTION}|{numbers.FRACTION_SIGN}|\d{{1,3}}⁄\d{{1,3}})"
-        rf"(?:(?:nd|rd|th)s?\b| ?{UNIT}{_UNIT_END}|(?<![\"“].*)(?P<unit>[\"″]))?",
+        rf"(?:(?:nd|rd|th)s?\b| ?{UNIT}{_UNIT_END}|{_UNQUOTED}(?P<unit>[\"″]))?",
         _fraction,
     ),
     rule(rf"(?=\d+s\b)(?=[1-9])(?:(?<={_NAME}[ -]?)|\b(?=7\d7s))(\d{{1,3}})s\b", _model),
     # "5m" is as often million as meters.
     rule(
-        rf"(?<![A-Za-z]){AMOUNT}(?!m\b(?![/²³]| (?:long|wide|high|tall|deep|away)))"
+        rf"(?<![A-Za-z]){AMOUNT}(?!m\b(?![/²³]| (?:{_DIMENSIONS}|away)))"
         rf"(?: (?P<scale>[mb]illion))?(?: ?|(?P<hyphen>-)(?=[a-z]{{2}})){UNIT}{_UNIT_END}",
         _measure,
     ),
     # Symbols that are also a word, a letter or a quotation mark.
     rule(
-        rf"(?<![A-Za-z]){AMOUNT}(?:″|(?<![\"“].*)\"|in\b| in\.(?= [a-z(])| in(?=\)| [x×] ))",
+        rf"(?<![A-Za-z]){AMOUNT}(?:″|{_UNQUOTED}\"|in\b| in\.(?= [a-z(])"
+        rf"| in(?=\)| (?:[x×]|{_DIMENSIONS})\b))",
         lambda m: _amount(m, _INCH),
     ),
     rule(rf"{AMOUNT}′", lambda m: _amount(m, units.unit("ft"))),

@@ -2,7 +2,7 @@
 
 from babel.dates import get_day_names, get_month_names
 
-from voxfleet_gateway.tts.frontend.aligned_text import Match
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, Match
 from voxfleet_gateway.tts.frontend.normalisation import numbers, units
 from voxfleet_gateway.tts.frontend.normalisation.english import spelling
 from voxfleet_gateway.tts.frontend.normalisation.english.spelling import (
@@ -39,7 +39,7 @@ _BEFORE_DAY = any_case("on due until till since dated", *_WEEKDAYS)
 _BEFORE_DATE = rf"(?:{_BEFORE_DAY}|{any_case('by from before after of')}),? "
 # In lower case these are also verbs, so it takes more to make them months.
 _NOT_VERB = (
-    rf"(?:(?!ma[yr]\b|march\b)|(?<={_BEFORE_DATE}|\d(?:st|nd|rd|th) )"
+    rf"(?:(?!ma[yr]\b|march\b)|(?<={_BEFORE_DATE})"
     r"|(?=\w+ (?:\d\d?(?:st|nd|rd|th)|(?:\d\d?,? )?[12]\d{3})\b))"
 )
 _NAMED_MONTH = rf"\b(?=[A-Za-z]){_NOT_VERB}(?P<name>{_ANY_MONTH}){DOT}"
@@ -64,20 +64,24 @@ _BEFORE_RATIO = any_case("ratio scale odds dilution dilute diluted mix")
 
 _YEAR_WORDS = """
     in since from until till by year years of circa between before after AD born died founded
-    established built dated c ca est
+    established built dated est during through
 """
 _YEAR = r"(?:1\d|20)\d\d"
 # The cue carries along a list, as in "in 1066, 1215 and 1776".
 _BEFORE_YEAR = (
-    rf"(?:{any_case(_YEAR_WORDS)}\.? (?:(?:early|late|about|around) |mid-)?"
+    rf"(?:(?:{any_case(_YEAR_WORDS)}|\bca?\.|\b(?:back|dates?|dating) to|\b[Aa]round)\.? "
+    rf"(?:(?:early|late|about|around) |mid-)?"
     rf"(?:{_YEAR}(?:,| and| or| to|, and|, or) (?:again )?(?:in )?){{0,8}})"
 )
-_DATING = rf"(?:{_BEFORE_YEAR}|{any_case('the a his her its our their')} |'s )"
-_NO_COUNT = rf"(?![.,]\d| {MEASURES}|(?<!{_DATING}[\d–— -]+){COUNTING})"
+_DATING = rf"(?:{_BEFORE_YEAR}(?<!round )|{any_case('the a his her its our their')} |'s )"
+_EARLY_COUNT = (
+    r"(?<=\b(?:from|by|of|between|around|through) (?:\d+ \w+ )?1[0-8]\d\d)(?: (?:to|and) \d+)?"
+)
+_NO_COUNT = rf"(?![.,]\d| {MEASURES}|(?:(?<!{_DATING}[\d–— -]+)|{_EARLY_COUNT}){COUNTING})"
 """Follows a year: it matches in "In 1984 people left", but not in "2000 people left"."""
 _IS_YEAR = (
     rf"(?:(?=19|20)|(?<={_BEFORE_YEAR})|(?<=\w \()(?=\d+\))|(?<=\b[Tt]he )(?=\d\d(?!00)\d\d \w)"
-    r"|(?=\d+ (?:AD|BCE?|CE|saw|marked|was (?:a|the)(?: \w+)? year)\b))"
+    r"|(?<=^\W*)(?=\d+ was\b)|(?=\d+ (?:AD|BCE?|CE|saw|marked|was (?:a|the)(?: \w+)? year)\b))"
 )
 _BEFORE_DECADE = r"(?i:\b(?:the|my|your|his|her|our|their|early|mid|late|and)[ -])"
 
@@ -130,21 +134,22 @@ def _decade(match: Match) -> str:
 
 
 NAME_RULES = [
-    # "Mon-Fri" and "Jan–Mar". On their own, "Sat" and "Jan" are other words.
+    # "Mon-Fri" and "Jan-Mar". On their own, "Sat" and "Jan" are other words.
     rule(
         rf"\b(?=\w+\.?{DASH}[A-Z])({_CAPITAL_NAME})\.?{DASH}({_CAPITAL_NAME}){DOT}",
         lambda m: f"{_name(m[1])} to {_name(m[2])}",
     ),
     rule(
         rf"\b(?=[A-Z][A-Za-z]{{2,4}}\b)({_WEEKDAY})(?:(?<![SsWw](?i:at|un|ed)){DOT}"
-        rf"|\.?(?=,? (?:{_ANY_MONTH}\.? \d|\d\d? {_ANY_MONTH}|\d\d?(?:[/:]\d|[ap]m|-\d))))",
+        rf"|\.?(?=,? (?:{_ANY_MONTH}\.? \d|\d\d? {_ANY_MONTH}|\d\d?(?:[/:]\d|[ap]m|[-–]\d))))",
         lambda m: _name(m[1]),
     ),
 ]
 RANGE_RULES = [
     rule(
-        rf"(?=[ –—-])(?:(?<={_ANY_MONTH}\.? \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?|{_ANY_MONTH} \d{{4}})"
-        rf"{DASH}(?={_ANY_MONTH})|(?<=\d {_ANY_MONTH}(?: \d{{4}})?){DASH}(?=\d\d? {_ANY_MONTH})"
+        rf"(?=[ –—-])(?:(?<={_ANY_MONTH}\.? \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?"
+        rf"|{_ANY_MONTH} \d{{4}}){DASH}(?={_ANY_MONTH})"
+        rf"|(?<=\d {_ANY_MONTH}(?: \d{{4}})?){DASH}(?=\d\d? {_ANY_MONTH})"
         rf"|(?<={_NUMERIC_DATE}){DASH}(?={_NUMERIC_DATE})|(?<=\bnoon|midnight){DASH}(?=\d)"
         rf"|(?<=\d|[ap]\.?m\.?){DASH}(?=(?i:present|now|today|noon|midnight)\b(?! [a-z])))",
         " to ",
@@ -204,4 +209,8 @@ YEAR_RULES = [
         lambda m: f"{_year(m['year'])} to {_year(m['last'])}",
     ),
     rule(rf"(?<![\w.,])(?={_YEAR}\b){_IS_YEAR}\d++{_NO_COUNT}", lambda m: _year(m[0])),
+    rule(
+        rf"(?<=[ (]|^)(?<![\d{SPAN_START}{SPAN_REST}] )ca?\.(?= ?[\d{SPAN_START}])(?<!^ *c\.)",
+        "circa",
+    ),
 ]

@@ -19,7 +19,7 @@ _TITLES = table("""
 """)
 _LABELS = table("""
     no = number; nos = numbers; fig = figure; vol = volume; vols = volumes; p = page; pp = pages
-    ch chap = chapter; pt = part; eq = equation; para = paragraph
+    ch chap = chapter; sec = section; pt = part; eq = equation; para = paragraph
 """)
 _ABBREVIATIONS = table("""
     e.g = for example; i.e = that is; etc = et cetera; vs = versus; approx = approximately
@@ -72,7 +72,7 @@ _DIVISIONS = """
 """
 _GRADES = """
     phase stage type class grade level tier category schedule division table figure fig annex
-    appendix factor mark mk series round unit apollo vatican saturn
+    appendix factor mk series round unit apollo vatican saturn
 """
 _RULERS = """
     Henry Edward George William Charles James Richard Elizabeth Mary Anne Louis Philip Philippe
@@ -93,6 +93,13 @@ _AFTER_FIRST = """
     is has of trial trials study diabetes error errors cancer clinical collagen drug drugs school
     schools covers describes reigned ruled died
 """
+_AFTER_RULER = """
+    was had became came took led built signed founded married succeeded inherited defeated invaded
+"""
+_MEDICAL = regex.compile(
+    r"(?i)\d ?(?:[mµ]?g|mcg|ml)\b|dose|patient|(?:in|ine|ol|one|ide|pam|um) IV"
+)
+_STARTS_CLAUSE = regex.compile(r"(?r)(?:^\W*|\d, |\b(?i:when|after|that|while) )$")
 _AFTER_PRONOUN = """
     am have think know love like read wrote said do don can will would went saw want need met
 """
@@ -101,14 +108,15 @@ _CUE = regex.compile(
     r"(?ar)(?P<earlier>[A-Z]\w* )?(?P<word>\w+)\.?[ -]"
     r"(?P<list>(?:[IVXL]+(?:, | and | or | to | through |[-–/])){0,6})$"
 )
-_IS_DIVISION, _IS_GRADE, _IS_DRIP, _ENDS_FIRST, _FOLLOWS_PRONOUN = (
+_IS_DIVISION, _IS_GRADE, _IS_DRIP, _ENDS_FIRST, _REIGNS, _FOLLOWS_PRONOUN = (
     regex.compile(pattern).match
     for pattern in (
         any_case(_DIVISIONS),
         any_case(_GRADES),
         "[ -]" + any_case(_DRIP_WORDS),
         rf"[,.;:!?)–/]|$|['’]s\b| {any_case(_AFTER_FIRST)}|(?: and | or | to |-)[IVX]+\b",
-        rf"['’](?!s)| {any_case(_AFTER_PRONOUN)}",
+        " " + any_case(_AFTER_RULER),
+        rf"['’](?!s)| [a-z]+ed\b(?<!ruled|reigned|died)| {any_case(_AFTER_PRONOUN)}",
     )
 )
 
@@ -143,21 +151,18 @@ def _is_counted(numeral: str, cue: Match, after: str) -> bool:
 
 def _is_regnal(numeral: str, cue: Match, after: str) -> bool:
     word, earlier = cue["word"], (cue["earlier"] or "").strip()
-    has_rank = earlier in _RANKS.split()
-    # "Henry Ford II" has a given name, which "Final Fantasy VII" lacks.
-    is_heir = earlier in _RULERS.split() and numeral in ("II", "III", "IV")
     if not (word.istitle() and set(numeral) <= set("IVX")):
         return False
-    if numeral != "I":
-        return has_rank or is_heir or word in _RULERS.split()
-    before = cue.string[: cue.start()]
-    is_subject = not before.strip() or before.endswith(("of ", "under ", "by ", "when ", ", "))
-    is_numeral = _ENDS_FIRST(after) or ((is_subject or has_rank) and not _FOLLOWS_PRONOUN(after))
-    is_told = earlier and not has_rank and earlier not in _RULERS.split()
-    return bool(
-        (has_rank or word in _RULERS.split())
-        and is_numeral
-        and not (is_told and not _ENDS_FIRST(after))
+    if earlier in _RANKS.split():
+        return numeral != "I" or not after.startswith(("'m", "’m", " am "))
+    if len(numeral) == 1 and regex.match(r"\. [A-Z]", after):  # "Robert V. Smith"
+        return False
+    if numeral == "I":  # "Henry I was king", but "I told Henry I was late".
+        is_subject = _STARTS_CLAUSE.search(cue.string, 0, cue.start("word")) and _REIGNS(after)
+        return word in _RULERS.split() and bool(is_subject or _ENDS_FIRST(after))
+    # "Henry Ford II" has a given name, which "Final Fantasy VII" lacks.
+    return word in _RULERS.split() or (
+        earlier in _RULERS.split() and numeral in ("II", "III", "IV")
     )
 
 
@@ -166,29 +171,32 @@ def _roman(match: Match) -> str | None:
         return None
     after, cardinal = match.string[match.end() :], SPELL.whole(value)
     cue = _CUE.search(match.string[: match.start()][-80:])
-    is_drip = numeral == "IV" and _IS_DRIP(after)
     if cue and _is_counted(numeral, cue, after) and not (numeral == "I" and cue["list"]):
         return cardinal.capitalize() if cue["word"].istitle() and "." not in cue[0] else cardinal
-    is_next = cue and not cue["list"] and cue[0].endswith(cue["word"] + " ")
-    if cue and is_next and not is_drip and _is_regnal(numeral, cue, after):
+    name = cue if cue and cue[0].endswith(cue["word"] + " ") and cue["word"].istitle() else None
+    if numeral == "IV" and _is_intravenous(match, name):
+        return "I V"  # Left as it is, espeak-ng would say "Roman four".
+    if name and _is_regnal(numeral, name, after):
         return f"the {spelling.ordinal(value).capitalize()}"
-    if numeral == "IV":
-        is_name = cue and is_next and cue["word"].istitle() and not is_drip
-        is_sequel = (
-            is_name
-            and cue
-            and cue["word"].lower() not in {*STOP_WORDS["en"], *_DRIP_VERBS.split(), "an"}
-        )
-        is_heading = not cue and after.startswith((".", ")"))
-        # Left as it is, espeak-ng would say "Roman four".
-        return "Four" if is_sequel or is_heading else "I V"
-    return _uncued(numeral, value)
+    return _uncued(numeral, value, after)
 
 
-def _uncued(numeral: str, value: int) -> str | None:
+def _is_intravenous(match: Match, name: Match | None) -> bool:
+    """It is a numeral only after a name, as in "Rocky IV", or at the head of a section."""
+    after = match.string[match.end() :]
+    if not name:
+        return bool(match.string[: match.start()].strip()) or not after.startswith((".", ")"))
+    if _IS_DRIP(after) or name["word"].lower() in {*STOP_WORDS["en"], *_DRIP_VERBS.split()}:
+        return True
+    return name["word"] not in _RULERS.split() and bool(_MEDICAL.search(match.string))
+
+
+def _uncued(numeral: str, value: int, after: str) -> str | None:
     """Letters that spell nothing but a numeral."""
     if numeral.startswith(("MCM", "MMX", "MDC")) and len(numeral) > 3:
         return spelling.year(value)
+    if len(numeral) > 1 and regex.match(r"(?i) (?:century|dynasty|olympiad|corps)\b", after):
+        return spelling.ordinal(value)
     is_plain = len(numeral) > 1 and set(numeral) <= set("IVX") and numeral not in ("XX", "XXX")
     return SPELL.whole(value) if is_plain or not numeral.isascii() else None
 
@@ -236,11 +244,13 @@ ROMAN_RULES = [
     rule(_NUMERAL, _roman),
     # Both ends are masked by now.
     rule(
-        rf"(?<={SPAN_START}{SPAN_REST}*)[-–](?={SPAN_START})(?<={any_case(_DIVISIONS, _GRADES)}s?\.? \S+)",
+        rf"(?<={SPAN_START}{SPAN_REST}*)[-–](?={SPAN_START})"
+        rf"(?<={any_case(_DIVISIONS, _GRADES)}s?\.? \S+)",
         "to",
     ),
     rule(
-        r"(?<=\(|^ *)(?:i[ivx]|iii|vi{1,3})(?=\))",
+        r"(?=[iv])(?:(?<=\(|^ *)(?=\w+\))|(?<=\b(?i:scene|page|part|chapter) ))"
+        r"(?:i[ivx]|iii|vi{1,3})\b",
         lambda m: SPELL.whole(numbers.roman_value(m[0].upper()) or 0),
     ),
 ]

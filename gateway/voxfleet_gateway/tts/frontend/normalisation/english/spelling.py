@@ -1,5 +1,6 @@
 """English number words, and the patterns that several kinds of rule share."""
 
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_START
 from voxfleet_gateway.tts.frontend.normalisation import numbers
 from voxfleet_gateway.tts.frontend.normalisation.numbers import any_case
 from voxfleet_gateway.tts.frontend.normalisation.units import Unit
@@ -7,7 +8,7 @@ from voxfleet_gateway.tts.frontend.normalisation.units import Unit
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 SPELL = numbers.NumberSpeller("en", _DIGITS, point="point", space=" ")
 
-DOT = r"(?:\.(?!\W*$))?"
+DOT = rf"(?:\.(?![^\w{SPAN_START}]*$))?"
 """The full stop of an abbreviation, unless it also ends the sentence."""
 MEASURES = any_case("""
     tokens bytes bits pixels samples words characters lines pages rows items steps points votes
