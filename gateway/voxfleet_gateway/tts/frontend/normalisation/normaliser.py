@@ -11,6 +11,7 @@ import regex
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
 from voxfleet_gateway.tts.frontend.languages import english_lead, main_script, primary_code
 from voxfleet_gateway.tts.frontend.normalisation import chinese, english, inline, multilingual
+from voxfleet_gateway.tts.frontend.normalisation.english import spelling
 from voxfleet_shared.text import scripts_of
 
 _PLAIN_FORMS = str.maketrans(
@@ -25,7 +26,7 @@ _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
 _LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})")
 _NOT_PROSE = regex.compile(
     r"\b(?:\p{L}|\p{Lu}+|(?<=\p{L}.*)\p{Lu}\p{L}+|\p{Lu}\p{L}+(?= \p{Lu})"
-    r"|(?<=\d |/)\p{L}{2,3}"
+    r"|(?<=\d |/)\p{L}{2,3}|(?<=\\)\p{L}+"
     r"|(?<=\p{Lu}\p{L}+ )\p{L}+(?: la)?(?= \p{Lu}))\b"
 )
 """Variables, units and names, as in "Los Angeles", say nothing of a sentence's language."""
@@ -55,7 +56,7 @@ def normalise(text: AlignedText, language: str) -> None:
 
 
 def _digit_reader(language: str) -> Callable[[str], str]:
-    speller = {"en": english.SPELL, "zh": chinese.SPELL}.get(language)
+    speller = {"en": spelling.SPELL, "zh": chinese.SPELL}.get(language)
     return speller.digits if speller else str
 
 
