@@ -71,6 +71,7 @@ _OTHER_UNITS = table("""
     TWh = terawatt hour, 太瓦时; mV = millivolt, 毫伏; kV = kilovolt, 千伏; kΩ = kilohm, 千欧
     mmol = millimole, 毫摩尔; µmol = micromole, 微摩尔; mEq = milliequivalent, 毫当量
     ng = nanogram, 纳克; µl µL = microliter, 微升; IU = international unit, 国际单位
+    pg = picogram, 皮克; mIU = milli international unit, 毫国际单位
     mm² = square millimeter, 平方毫米; mm³ = cubic millimeter, 立方毫米; µF = microfarad, 微法
     KiB = kibibyte, KiB; MiB = mebibyte, MiB; GiB = gibibyte, GiB; TiB = tebibyte, TiB
     kbps Kbps = kilobit per second, 每秒{}千比特; Mbps = megabit per second, 每秒{}兆比特

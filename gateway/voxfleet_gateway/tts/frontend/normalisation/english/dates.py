@@ -140,7 +140,8 @@ NAME_RULES = [
         lambda m: f"{_name(m[1])} to {_name(m[2])}",
     ),
     rule(
-        rf"\b(?=[A-Z][A-Za-z]{{2,4}}\b)({_WEEKDAY})(?:(?<![SsWw](?i:at|un|ed)){DOT}"
+        rf"\b(?=[A-Z][A-Za-z]{{2,4}}\b)({_WEEKDAY})"
+        rf"(?:(?:(?<![SsWw](?i:at|un|ed))|(?<=\b(?:on|next|last|every) \w+)(?! [A-Z])){DOT}"
         rf"|\.?(?=,? (?:{_ANY_MONTH}\.? \d|\d\d? {_ANY_MONTH}|\d\d?(?:[/:]\d|[ap]m|[-–]\d))))",
         lambda m: _name(m[1]),
     ),

@@ -108,7 +108,8 @@ class Dates:
         written, grammar = match["number"], self._grammar
         number = int(written) if written.isdigit() else numbers.roman_value(written)
         form = form_at(grammar.ordinal_forms, match)
-        return None if number is None else grammar.ordinal(number, form)
+        noun = f" {grammar.century(form)}" if match.groupdict().get("word") else ""
+        return None if number is None else grammar.ordinal(number, form) + noun
 
     def _ruler(self, match: Match) -> str | None:
         number, grammar = numbers.roman_value(match["number"]), self._grammar

@@ -90,6 +90,10 @@ class Grammar(ABC):
     def ruler(self, number: int, form: str) -> str:
         return self.ordinal(number, form)
 
+    def century(self, form: str) -> str:
+        """The noun for the group `word` of `ordinal_pattern`, if that has one."""
+        return ""
+
     def cardinal(self, number: int, gender: str = "", case: str = "") -> str:
         ruleset = f"cardinal-{gender or 'masculine'}{case}" if gender or case else "numbering"
         return spell_out(self.language, number, ruleset)

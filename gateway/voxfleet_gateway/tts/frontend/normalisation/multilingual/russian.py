@@ -57,6 +57,7 @@ class Russian(Grammar):
         r"(?P<number>\d{1,4})-(?!(?<=(?<!\d)[234]-)х)"
         r"(?:[оеыи]?(?:го|му|й|м|х|е)|[аь]?я|[уь]?ю|ыми)(?!\w)"
         rf"|(?={_LATER}(?:век|столети|вв?\.))(?P<number>[IVX]{{1,6}})(?!\w)"
+        r"(?P<word> в(?=\.)(?:\.(?=,| \P{Lu}))?)?"
     )
     ordinal_forms = (
         (_suffix("[ое]?го"), "ого"),
@@ -139,6 +140,9 @@ class Russian(Grammar):
             return stem + (soft or "ь" + {"о": "е", "ы": "и"}[form[0]] + form[1:])
         ending = "ой" if form == "ый" and stem.endswith(_STRESSED_STEMS) else form
         return stem.replace("четверт", "четвёрт") + ending
+
+    def century(self, form: str) -> str:
+        return {"ый": "век", "ого": "века", "ому": "веку", "ым": "веком"}.get(form, "веке")
 
     def _masculine_ordinal(self, number: int) -> str:
         """CLDR's rules give the cardinal for round hundreds and thousands."""
