@@ -73,9 +73,11 @@ class VoiceSelection:
 
     @property
     def notices(self) -> list[Notice]:
+        asked_as = {each.voices[0].key: each.stock_name for each in self._named.values()}
         replaced = [
-            f"The voice '{wanted}' could not be downloaded, so '{used[1]}' speaks in its place."
-            for (_, wanted), used in self._replacements.items()
+            f"'{used[1]}' speaks, because the voice '{asked_as.get(wanted) or wanted[1]}' "
+            "could not be downloaded."
+            for wanted, used in self._replacements.items()
             if used not in self._lost
         ]
         found = self._messages | {"voice_substituted": replaced[:_MAX_MESSAGES]}
