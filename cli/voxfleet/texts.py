@@ -20,6 +20,7 @@ _STYLING = ("abbr", "b", "cite", "em", "font", "i", "mark", "small", "span", "tt
 _SSML = ("break", "phoneme", "prosody", "say-as", "sub", "voice")
 _READ_ATTRIBUTES = ("alt", "aria-hidden", "hidden", "start", "value")
 _READ_CLASSES = ("headerlink", "mw-editsection", "reference")
+_NEWLINE = re.compile(r"\r\n?")
 _INDENT = re.compile(r"\n[ \t]+")
 _HIDING_STYLE = re.compile(r"(?i)display\s*:\s*none")
 
@@ -41,6 +42,7 @@ def read_text(text: str | None, file: Path | None, normalize: bool) -> str:
     except UnicodeError:
         wanted = f"{label}, as it declares" if declared else "UTF-8 or UTF-16"
         raise SetupError(f"{name} is not {wanted}") from None
+    decoded = _NEWLINE.sub("\n", decoded)
     if is_page and normalize and len(decoded) > MAX_SPEECH_CHARS:
         decoded = _shrink_page(decoded)
     if len(decoded) > MAX_SPEECH_CHARS:

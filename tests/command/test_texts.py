@@ -50,6 +50,10 @@ def test_a_file_that_cannot_be_read_names_the_cause(read, name, data, cause):
         read(name, data)
 
 
+def test_any_line_ending_ends_a_line(read):
+    assert read("a.md", b"# Title\r\rOne\r\nTwo\n") == "# Title\n\nOne\nTwo\n"
+
+
 def test_a_page_over_the_limit_reads_as_it_would_without_its_bulk(read):
     def page(bulk):
         return f"""<!DOCTYPE html><html><head><title>Tab</title><style>{bulk}</style></head><body>

@@ -47,7 +47,7 @@ _EXTRA_WIDTHS = (
     (regex.compile(r"\p{N}"), 7),
     (regex.compile(r"[\p{S}%‰&@#/§]"), 10),
     (regex.compile(r"(?<=\p{Lu})\p{Lu}|\b\p{Lu}(?!\p{Ll})"), 4),
-    (regex.compile(r"[\p{Terminal_Punctuation}…—]"), 6),
+    (regex.compile(r"[\p{Terminal_Punctuation}…—]"), 8),
 )
 """What a digit, a sign and a capital gain when they are spelled out, and the gap after a mark."""
 _JOURNAL_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM) * 4 / 3
