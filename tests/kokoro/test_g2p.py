@@ -78,6 +78,8 @@ def test_british_voices_have_their_own_dictionary():
         ("It is *used* to cut glass.", "jˈuzd"),
         ("It is still in *use*.", "jˈus"),
         ("Many people *use* trains.", "jˈuz"),
+        ("The team rarely *uses* paper.", "jˈuzᵻz"),
+        ("They are *estimates*.", "ˈɛstəməts"),
         ("Please *close* it.", "klˈOz"),
         ("She is a *close* friend.", "klˈOs"),
         ("Wait a *minute*.", "mˈɪnət"),

@@ -61,6 +61,7 @@ class _Context:
         before = self.earlier.copy()
         while before and (before[-1] in _ADVERBS or _is_adverb(before[-1])):
             before.pop()
+        self.follows_adverb = len(before) < len(self.earlier)
         self.before_previous, self.previous = ["", "", *before][-2:]
         self.next, self.after_next = [*self.later, "", ""][:2]
         # In a question, the auxiliary comes before the subject.
@@ -84,7 +85,8 @@ class _Context:
     @property
     def follows_subject(self) -> bool:
         if self.word.endswith("s"):
-            return self.previous in _SINGULAR_SUBJECTS
+            is_noun = _is_content(self.previous) and self.follows_adverb
+            return is_noun or self.previous in _SINGULAR_SUBJECTS
         is_plural = _is_content(self.previous) and self.previous.endswith("s")
         return self.previous in _PLURAL_SUBJECTS or (
             is_plural and not self.previous.endswith(("ss", "us", "'s")) and self.next != "of"
@@ -122,7 +124,7 @@ def _by_grammar(it: _Context) -> Tags:
     if it.is_verb:
         return ("VERB",)
     if it.follows_be or it.previous in ("very", "so", "too", "more", "quite"):
-        return ("ADJ",)
+        return ("ADJ",) if it.word in _ADJECTIVES | {"content"} else ("ADJ", "NOUN")
     if it.word in _ADJECTIVES:
         is_noun = it.previous in ("a", "an", "the") and not _is_content(it.next)
         return ("NOUN",) if is_noun else ("ADJ",)
@@ -151,6 +153,7 @@ def _used(it: _Context) -> Tags:
     """Tells "used to live" and "is used to it" from "is used to cut"."""
     is_accustomed = it.after_next.endswith("ing") or it.after_next in _DETERMINERS | _OBJECTS
     is_passive = it.follows_be and not it.previous.startswith(("get", "got")) and not is_accustomed
+    is_passive = is_passive or it.before_previous in ("a", "an")  # "A knife used to cut bread".
     return ("VBD",) if it.next == "to" and not is_passive else ()
 
 
@@ -224,5 +227,5 @@ _RULES: dict[str, Callable[[_Context], Tags]] = {
     "minute": lambda it: ("ADJ",) if it.next in _TINY else (),
     "learned": lambda it: ("ADJ",) if it.previous in ("a", "the", "my", "very") else (),
     "arithmetic": lambda it: ("ADJ",) if it.next in ("mean", "progression") else (),
-    "arsenic": lambda _: (),
+    **dict.fromkeys(("arsenic", "inside"), lambda _: ()),
 }
