@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from piper import PiperConfig, PiperVoice
+from piper import PiperConfig, PiperVoice, espeakbridge
 
 from voxfleet_services.families.piper.library import VoiceLibrary
 from voxfleet_services.families.piper.network import PiperNetwork
@@ -99,6 +99,15 @@ def test_a_voice_without_espeak_shares_its_sounds_among_the_characters():
     words = split_words("你好。", ())
     phonemes = spread_words(words[:2], ["n", "i", "3", "h", "ao", "3", "。"])
     assert [each.word for each in phonemes] == [words[0]] * 3 + [words[1]] * 3 + [None]
+
+
+def test_espeak_is_not_initialised_again_after_piper_has_done_it(speak, monkeypatch):
+    speak("Hi.")
+    monkeypatch.setattr(
+        espeakbridge, "initialize", lambda _: pytest.fail("it would corrupt memory")
+    )
+    espeak._initialise.cache_clear()
+    assert espeak.to_ipa("en", "Hi") == "hˈaɪ"
 
 
 def test_a_damaged_voice_is_named(path, tmp_path):

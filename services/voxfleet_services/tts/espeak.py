@@ -4,8 +4,7 @@ import functools
 import re
 import threading
 
-from piper import espeakbridge
-from piper.phonemize_espeak import ESPEAK_DATA_DIR
+from piper import PhonemeType, PiperConfig, PiperVoice, espeakbridge
 
 LOCK = threading.Lock()
 """espeak-ng has one voice and one buffer for the whole process. Hold this while Piper calls it."""
@@ -36,4 +35,6 @@ def to_ipa(voice: str, text: str) -> str:
 
 @functools.cache
 def _initialise() -> None:
-    espeakbridge.initialize(str(ESPEAK_DATA_DIR))
+    """Have Piper do it, which does it once. A second time would free data that is still in use."""
+    config = PiperConfig(0, 1, 0, "en", phoneme_id_map={}, phoneme_type=PhonemeType.ESPEAK)
+    PiperVoice(None, config).phonemize("")
