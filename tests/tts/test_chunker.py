@@ -238,8 +238,14 @@ def test_unbreakable_spaces_padding_and_colours_change_nothing():
 
 
 def test_without_a_short_start_the_first_sentence_stays_whole():
-    text = "Well, when we came home, it rained" + " and then some more" * 8
+    text = "Well, when we came home, it rained" + " and then some more" * 4
     assert chunk_texts(text, short_start=False) == [text]
+
+
+def test_a_long_sentence_stays_whole_once_there_is_enough_audio_to_play_meanwhile():
+    start, end = "When we came home it rained and rained for most of the night,", " on and on" * 9
+    chunks = chunk_texts(f"Hi. {start}{end}. {start}{end}.", short_start=False)
+    assert chunks == ["Hi.", start, f"{end[1:]}.", f"{start}{end}."]
 
 
 def test_a_partial_flush_follows_the_pause_before_it():

@@ -44,6 +44,8 @@ _BYTES_PER_CHARACTER = 32
 """For `offload`: outlining a character takes as long as parsing so many bytes."""
 _EAGER_CHUNKS = 2
 """Later chunks are made ahead of playback, so they can wait until their tokens are known good."""
+_LEAD_SHARE = 0.6
+"""A chunk is urgent if all the speech before it is shorter than this share of it."""
 _MAX_IGNORED_FIELDS = 16
 _MIN_SPEED, _MAX_SPEED = 0.25, 4
 _TRIAL_WAIT_S, _PACED_TRIAL_WAIT_S = 30, 4
@@ -226,19 +228,27 @@ class _Synthesis:
         self._numbers = itertools.count()
         self._vocoders: set[ModelStage] = set()
         self._has_audio = False
+        self._characters = 0
+        self._urgent: set[int] = set()
+        """The chunks that playback would soon wait for."""
         wait_s = _PACED_TRIAL_WAIT_S if request.paced else _TRIAL_WAIT_S
         self.trials = VoiceTrials(backend, request.selection, request.priority, wait_s)
 
     def concurrency(self) -> int:
-        if self._request.live and not self._has_audio:  # The first chunk has the workers to itself.
-            return 1
+        if self._urgent or (self._request.live and not self._has_audio):
+            return 1  # That chunk has the workers to itself.
         return 1 + max(1, sum(map(self._backend.registry.capacity, self._vocoders)))
 
     def run(self, item: tuple[TextChunk, Voice] | Pause) -> AsyncGenerator[Step]:
         if isinstance(item, Pause):
             return self._silence(item)
-        self._vocoders.add(item[1].model.stage(Role.VOCODER))
-        return self._speech(*item, next(self._numbers))
+        (chunk, voice), number = item, next(self._numbers)
+        self._vocoders.add(voice.model.stage(Role.VOCODER))
+        has_little_lead = self._characters < _LEAD_SHARE * len(chunk.text)
+        if self._request.live and voice.model.card.streams_audio and has_little_lead:
+            self._urgent.add(number)
+        self._characters += len(chunk.text)
+        return self._speech(chunk, voice, number)
 
     async def _silence(self, pause: Pause) -> AsyncGenerator[Step]:
         seconds = pause.seconds / (self._request.speed if pause.is_structural else 1)
@@ -253,11 +263,13 @@ class _Synthesis:
                     async for step in steps:
                         has_begun = True
                         yield step
+                self._urgent.discard(number)
                 return
             except VoxfleetError as error:
                 if has_begun or not (voice.is_optional and is_voice_failure(error)):
                     raise
                 selection.record_lost(voice)
+        self._urgent.discard(number)
         for piece, other in selection.assign(chunk):
             async with contextlib.aclosing(self._speech(piece, other, number)) as steps:
                 async for step in steps:
@@ -266,14 +278,15 @@ class _Synthesis:
     async def _in_voice(self, chunk: TextChunk, voice: Voice, number: int) -> AsyncGenerator[Step]:
         request = self._request
         speed = min(max(request.speed * chunk.rate, _MIN_SPEED), _MAX_SPEED)
-        slowest, fastest = voice.model.card.speed_range
+        card, is_early = voice.model.card, request.live and number < _EAGER_CHUNKS
+        slowest, fastest = card.speed_range
         task = ChunkRequest(
             chunk.text,
             voice,
             request.instructions,
             self._seed + number,
             is_first=not number,
-            eager=request.live and number < _EAGER_CHUNKS,
+            eager=number in self._urgent if card.streams_audio else is_early,
             priority=request.priority,
             # Once a stream's headers have gone, a substitution could not be reported.
             or_default=voice.is_stock and not (request.live and self._has_audio),

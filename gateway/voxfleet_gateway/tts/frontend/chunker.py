@@ -47,7 +47,8 @@ class TextChunker:
 
     `language` is called once per sentence with its beginning, as written, and the voice that the
     markup names. It returns a language code, or "" if unknown. Invalid markup is never an error
-    here. `is_reply` says that an LLM wrote the text, and `short_start` that someone is waiting.
+    here. `is_reply` says that an LLM wrote the text. With `short_start`, the first chunk is only a
+    clause.
     """
 
     def __init__(
@@ -69,7 +70,8 @@ class TextChunker:
         self._lexicon = Lexicon(lexicon)
         self._origins: list[Origin] = []  # Of the text that the lexicon holds back.
         self._buffer = AlignedText()
-        self._limit = splitting.FIRST_CHUNK if short_start else splitting.LATER_CHUNK
+        self._limit = splitting.FIRST_CHUNK if short_start else splitting.OPENING_CHUNKS
+        self._emitted_width = 0
 
     @property
     def buffered_width(self) -> int:
@@ -197,7 +199,9 @@ class TextChunker:
         for chunk in build_chunks(span, self._limit, self._style, tags, mark):
             yield from self._pauses.before_speech()
             yield replace(chunk, language=self._language or "")
-            self._limit = splitting.LATER_CHUNK
+            self._emitted_width += splitting.width_of(chunk.text)
+            if self._emitted_width > self._limit.lasts:
+                self._limit = splitting.LATER_CHUNK
 
     def _take_model_tags(self, span: AlignedText) -> list[ModelTag]:
         """Those inside the span, and end tags that directly follow it."""

@@ -131,10 +131,14 @@ class ChunkLimit:
     width: int
     eager: bool
     """Whether to split at the first clause, rather than the last that fits."""
+    lasts: int = 0
+    """The width of speech after which `LATER_CHUNK` takes over."""
 
 
 FIRST_CHUNK = ChunkLimit(64, eager=True)
 """The first chunk is short, to lower the time to first audio."""
+OPENING_CHUNKS = ChunkLimit(120, eager=False, lasts=60)
+"""For a model that streams within a chunk. They play for as long as a full one takes to make."""
 LATER_CHUNK = ChunkLimit(300, eager=False)
 
 
