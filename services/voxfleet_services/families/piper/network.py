@@ -146,6 +146,12 @@ def _floats(name: str) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
 
 
+def _inputs(node: onnx.NodeProto) -> set[str]:
+    """With the values that its branches read, if it has any."""
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return set(node.input).union(*map(_inputs, inner))
+
+
 def _subgraph(
     model: onnx.ModelProto, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[str]
 ) -> onnx.ModelProto:
@@ -153,7 +159,7 @@ def _subgraph(
     given, needed, nodes = {each.name for each in inputs}, set(outputs), []
     for node in reversed(model.graph.node):
         if needed.intersection(node.output) - given:
-            needed.update(node.input)
+            needed.update(_inputs(node))
             nodes.append(node)
     weights = [each for each in model.graph.initializer if each.name in needed]
     graph = onnx.helper.make_graph(nodes[::-1], "part", inputs, [*map(_floats, outputs)], weights)
