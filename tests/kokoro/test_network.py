@@ -26,11 +26,11 @@ def error_db(samples, reference):
 @pytest.mark.parametrize(("taps", "tile", "limit_db"), [(3, 8, -110), (7, 16, -80), (11, 20, -60)])
 def test_winograd_gives_the_direct_convolution(taps, tile, limit_db, dilation):
     random = np.random.default_rng(0)
-    weight = random.normal(size=(16, 16, taps))
+    weight = random.normal(size=(64, 64, taps))
     conv = WinogradConv(transform_kernel(weight, tile), taps, dilation)
-    out = np.full((7 * conv.step, 16), np.nan, np.float32)
-    x = random.normal(size=(len(out) + conv.context, 16)).astype(np.float32)
-    conv(x, out)
+    x = random.normal(size=(53 * conv.step + conv.context, 64)).astype(np.float32)
+    out = conv(x)
+    assert len(out) == 53 * conv.step
     direct = sum(x[tap * dilation :][: len(out)] @ weight[:, :, tap].T for tap in range(taps))
     assert error_db(out, direct) < limit_db
 

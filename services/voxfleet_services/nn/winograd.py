@@ -6,28 +6,31 @@ the tile, from -120 dB at 8.
 """
 
 import functools
-from collections.abc import Callable
-from typing import TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-F = TypeVar("F", bound=Callable[..., object])
+from voxfleet_services.nn.microkernel import HAS_AVX512, compiled, microkernel
+
 Floats = NDArray[np.float32]
-Steps = tuple[int, int]
-"""How many rows apart the tiles start, and how many apart the rows of a tile are."""
 
-
-def compiled(function: F) -> F:
-    """Compile a function's loops to this CPU's vector instructions, at its first call."""
-    jit = numba.njit(nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
-    return cast(F, jit(function))
+_PANEL, _ROWS = 16, 12 if HAS_AVX512 else 6
+"""The sums of so many columns and rows fill twelve vector registers."""
+_TRANSFORM_COLUMNS = 64 if HAS_AVX512 else 32
+_GROUP_ROWS = 48
+"""So many tiles are transformed and multiplied together, which keeps them in the L2 cache."""
+_PLANE_ROWS = _GROUP_ROWS + 1
+"""The spare row keeps a tile's points from competing for the same sets of the cache."""
+_multiply, _transform = microkernel(_ROWS, _PANEL), microkernel(2, _TRANSFORM_COLUMNS)
 
 
 def transform_kernel(weight: NDArray[np.floating], tile: int) -> Floats:
-    """[out, in, taps] to [tile, in, out]. `taps` must be odd, and `tile` a multiple of four."""
-    return np.tensordot(_vandermonde(tile, weight.shape[2]), weight.T, 1).astype(np.float32)
+    """[channels, channels, taps] to [tile, panels, channels, panel]."""
+    channels, _, taps = weight.shape
+    if channels % 64 or tile % 2 or not taps % 2:
+        raise ValueError("channels must come in 64s, with an even tile and an odd number of taps")
+    kernel = np.tensordot(_vandermonde(tile, taps), weight.T, 1)
+    return kernel.reshape(tile, channels, -1, _PANEL).swapaxes(1, 2).astype(np.float32, order="C")
 
 
 class WinogradConv:
@@ -35,50 +38,57 @@ class WinogradConv:
 
     def __init__(self, kernel: Floats, taps: int, dilation: int) -> None:
         self._kernel, self._dilation = kernel, dilation
-        self._to_points, self._from_points = _transforms(len(kernel), taps)
-        self.outputs_per_tile = len(self._from_points)
-        self.step = self.outputs_per_tile * dilation
+        self._transforms = _transforms(len(kernel), taps)
+        self.step = (len(kernel) - taps + 1) * dilation
         """The output's length must be a multiple of this."""
         self.context = (taps - 1) * dilation
         """The input is this much longer than the output."""
 
-    def __call__(self, x: Floats, out: Floats) -> None:
-        tile, channels, _ = self._kernel.shape
-        count = len(out) // self.step
-        # With each `dilation` rows side by side, the convolution is not dilated.
-        width, outputs = self._dilation * channels, self.outputs_per_tile
-        points = np.empty((tile * count, width), np.float32)
-        _transform(self._to_points, count, x.reshape(-1, width), (outputs, 1), points, (1, count))
-        products = (points.reshape(tile, -1, channels) @ self._kernel).reshape(-1, width)
-        _transform(
-            self._from_points, count, products, (1, count), out.reshape(-1, width), (outputs, 1)
-        )
+    def __call__(self, x: Floats) -> Floats:
+        length, channels = len(x) - self.context, self._kernel.shape[2]
+        if length % self.step or x.shape[1] != channels or not x.flags.c_contiguous:
+            raise ValueError(f"cannot convolve an array of shape {x.shape}")
+        out = np.empty((length, channels), np.float32)
+        _convolve(x, self._kernel, *self._transforms, self._dilation, out)
+        return out
 
 
 @compiled
-def _transform(
-    matrix: Floats, tiles: int, x: Floats, x_steps: Steps, out: Floats, out_steps: Steps
+def _convolve(
+    x: Floats, kernel: Floats, to_points: Floats, from_points: Floats, dilation: int, out: Floats
 ) -> None:
-    """Multiply each tile by `matrix`, two rows by four columns at a time, which fit in registers.
+    (outputs, tile), channels = from_points.shape, x.shape[1]
+    # Each of a dilation's phases has tiles of its own, whose rows are that far apart.
+    tiles, step, plane = len(out) // outputs, dilation * channels, _PLANE_ROWS * channels
+    points = np.zeros((tile * _PLANE_ROWS, channels), np.float32)
+    products = np.empty((tile * _PLANE_ROWS, channels), np.float32)
+    for first in range(0, tiles, _GROUP_ROWS):
+        count = min(_GROUP_ROWS, tiles - first)
+        for each in range(count):
+            start = _tile_start(first + each, outputs, dilation) * channels
+            for c in range(0, channels, _TRANSFORM_COLUMNS):
+                for row in range(0, tile, 2):
+                    to = row * plane + each * channels + c
+                    _transform(to_points, row, x, start + c, step, points, to, plane)
+        for point in range(tile):
+            for c in range(0, channels, _PANEL):
+                panel = (point * channels + c) * channels
+                for row in range(point * _PLANE_ROWS, point * _PLANE_ROWS + count, _ROWS):
+                    to = row * channels + c
+                    _multiply(points, row, kernel, panel, _PANEL, products, to, channels)
+        for each in range(count):
+            start = _tile_start(first + each, outputs, dilation) * channels
+            for c in range(0, channels, _TRANSFORM_COLUMNS):
+                for row in range(0, outputs, 2):
+                    to = start + row * step + c
+                    _transform(
+                        from_points, row, products, each * channels + c, plane, out, to, step
+                    )
 
-    BLAS takes twice as long over products this small.
-    """
-    for tile in range(tiles):
-        for row in range(0, matrix.shape[0], 2):
-            to = tile * out_steps[0] + row * out_steps[1]
-            first, second = out[to], out[to + out_steps[1]]
-            first[:] = 0
-            second[:] = 0
-            for column in range(0, matrix.shape[1], 4):
-                step = x_steps[1]
-                at = tile * x_steps[0] + column * step
-                x0, x1, x2, x3 = x[at], x[at + step], x[at + 2 * step], x[at + 3 * step]
-                a0, a1, a2, a3 = matrix[row, column : column + 4]
-                b0, b1, b2, b3 = matrix[row + 1, column : column + 4]
-                for c in range(x.shape[1]):
-                    v0, v1, v2, v3 = x0[c], x1[c], x2[c], x3[c]
-                    first[c] += a0 * v0 + a1 * v1 + a2 * v2 + a3 * v3
-                    second[c] += b0 * v0 + b1 * v1 + b2 * v2 + b3 * v3
+
+@compiled
+def _tile_start(index: int, outputs: int, dilation: int) -> int:
+    return index // dilation * outputs * dilation + index % dilation
 
 
 @functools.cache

@@ -128,12 +128,23 @@ class ThreadTeam:
 
     def size(self) -> int:
         """The caller's share now. At low priority it is alone, as the pool is not niced with it."""
-        return (
-            1 if LOW_PRIORITY.get() else max(1, self._cores.share() // max(1, len(self._callers)))
-        )
+        if LOW_PRIORITY.get():
+            return 1
+        return max(1, self._cores.share() // max(1, len(self._callers)))
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(self._pool.map(work, items) if self.size() > 1 else map(work, items))
+
+    def side_by_side(self, first: Callable[[], R], second: Callable[[], R]) -> tuple[R, R]:
+        """Run `second` as another caller, if there are threads to share with it."""
+        if self.size() == 1:
+            return first(), second()
+        # Not in the pool, where it could wait for work of its own that is queued behind it.
+        with ThreadPoolExecutor(1) as helper:
+            self._callers.add(caller := helper.submit(threading.get_ident).result())
+            other = helper.submit(second)
+            other.add_done_callback(lambda _: self._callers.discard(caller))
+            return first(), other.result()
 
 
 def tune_process() -> None:

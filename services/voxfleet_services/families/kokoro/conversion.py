@@ -76,7 +76,7 @@ def _layer(nodes: dict[str, ir.Node], block: str, side: int, index: int) -> Arra
         taps,
         conv.attributes["dilations"].as_ints()[0],
     )
-    return np.array(fields, layer_dtype(_TILES[taps], channels, style_weight.shape[1]))
+    return np.array(fields, layer_dtype(fields[0].shape, channels, style_weight.shape[1]))
 
 
 def _array(value: ir.Value | None) -> Array:

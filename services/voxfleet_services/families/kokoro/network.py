@@ -17,7 +17,7 @@ from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
 from voxfleet_services.nn.onnx_model import SPIN_US, Array, export_once, open_session
 from voxfleet_services.nn.winograd import Floats
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import ThreadTeam
+from voxfleet_services.runtime.cpu import ThreadTeam, release_memory
 from voxfleet_shared.errors import SetupError
 
 MODEL = "onnx/model.onnx"
@@ -25,12 +25,15 @@ RATE = 24_000
 FRAME_SAMPLES = 600
 MAX_PHONEMES = 510
 
+_BLOCKS = [[f"resblocks.{3 * stage + each}" for each in range(3)] for stage in range(2)]
 _FRAME_ROWS = 120
 """In the generator's second upsampling stage."""
 _DECODER_STYLE = slice(128)
-_OPENING_SHARE = 0.15
+_OPENING_SHARE = 0.2
 """The opening plays while the second stage runs on the whole chunk, which takes about half that."""
-_MIN_OPENING_FRAMES = 16
+_MIN_OPENING_FRAMES = 20
+_LONG_FRAMES = 320
+"""A shorter chunk's memory is kept for the next, which would otherwise wait for page faults."""
 _SAMPLING_ROWS = 24, 97
 """The statistics are estimated from this many rows in each so many: a prime, against aliasing."""
 
@@ -48,7 +51,7 @@ class Prosody:
 def export(checkpoint: Checkpoint, runtime: Runtime) -> Path:
     if runtime.dtype not in ("auto", "float32"):
         raise SetupError(f"Kokoro runs in float32, not {runtime.dtype}")
-    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-1", _convert)
+    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-2", _convert)
 
 
 def _convert(checkpoint: Checkpoint, folder: Path) -> None:
@@ -98,24 +101,36 @@ class KokoroNetwork:
             start, fade = len(opening) - FRAME_SAMPLES, opening[-FRAME_SAMPLES:]
         with self._team.shared():
             rest = self._second_stage(x, source, _over_all_rows(x, style))[start:stop]
+        del x, source
+        if total > _LONG_FRAMES:
+            release_memory()
         rest[: len(fade)] += (fade - rest[: len(fade)]) * np.linspace(1, 0, len(fade))
         yield rest
 
     def _first_stage(self, prosody: Prosody) -> tuple[Floats, Floats]:
         """The inputs of the second: the upsampled signal, and the harmonic source's features."""
-        inputs = [prosody.text, prosody.pitch, prosody.energy, prosody.style[None]]
-        # The source's STFT uses one thread, so the decoder runs beside it.
-        graphs = {"decoder": inputs, "source": [prosody.pitch]}
-        threads = max(1, self._team.size() - 1)
-        [x], [first, second] = self._team.map(
-            lambda name: self._run(name, *graphs[name], threads=threads), graphs
+        style = prosody.style[_DECODER_STYLE]
+
+        def decoder() -> list[Array]:
+            inputs = prosody.text, prosody.pitch, prosody.energy, prosody.style[None]
+            return self._run("decoder", *inputs)
+
+        def source() -> list[Array]:
+            [first], [second] = self._run("source", prosody.pitch)
+            return [self._sum_blocks(["noise_res.0"], first, _over_all_rows(first, style)), second]
+
+        # The source's STFT can use only one thread, so the decoder runs beside it.
+        decoded, sourced = self._team.side_by_side(decoder, source)
+        x = decoded[0][0] + sourced[0]
+        [[x]] = self._run(
+            "upsample", self._sum_blocks(_BLOCKS[0], x, _over_all_rows(x, style))[None]
         )
-        conditioning = _over_all_rows(x[0], prosody.style[_DECODER_STYLE])
-        [x] = self._run("upsample", self._stage(0, x[0], first[0], conditioning)[None])
-        return x[0], second[0]
+        return x, sourced[1]
 
     def _second_stage(self, x: Floats, source: Floats, conditioning: Conditioning) -> Floats:
-        [[samples]] = self._run("istft", self._stage(1, x, source, conditioning)[None])
+        mixed = self._sum_blocks(["noise_res.1"], source, conditioning)
+        mixed += x
+        [[samples]] = self._run("istft", self._sum_blocks(_BLOCKS[1], mixed, conditioning)[None])
         return np.asarray(samples)
 
     def _opening(self, x: Floats, source: Floats, style: Floats, frames: int) -> Floats:
@@ -127,17 +142,16 @@ class KokoroNetwork:
         conditioning = Conditioning(style, weights / weights.sum())
         return self._second_stage(x[kept], source[kept], conditioning)[: frames * FRAME_SAMPLES]
 
-    def _stage(self, index: int, x: Floats, source: Floats, conditioning: Conditioning) -> Floats:
-        mixed = self._blocks[f"noise_res.{index}"](source, conditioning)
-        mixed += x
-        first, *others = (self._blocks[f"resblocks.{3 * index + each}"] for each in range(3))
-        total = first(mixed, conditioning)
-        for block in others:
-            total += block(mixed, conditioning)
+    def _sum_blocks(self, names: Sequence[str], x: Floats, conditioning: Conditioning) -> Floats:
+        blocks, moments = [self._blocks[name] for name in names], conditioning.moments(x)
+        total = blocks[0](x, moments, conditioning)
+        for block in blocks[1:]:
+            total += block(x, moments, conditioning)
+        total += sum(block.bias for block in blocks)
         return total
 
-    def _run(self, graph: str, *inputs: Array, threads: int = 0) -> list[Array]:
-        sessions, threads = self._sessions[graph], threads or self._team.size()
+    def _run(self, graph: str, *inputs: Array) -> list[Array]:
+        sessions, threads = self._sessions[graph], self._team.size()
         session = sessions[max(size for size in sessions if size <= threads)]
         names = (slot.name for slot in session.get_inputs())
         return list(session.run(None, dict(zip(names, inputs, strict=True))))

@@ -13,13 +13,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_services.nn.winograd import Floats, WinogradConv, compiled
+from voxfleet_services.nn.microkernel import compiled
+from voxfleet_services.nn.winograd import Floats, WinogradConv
 from voxfleet_services.runtime.cpu import ThreadTeam
 
 _EPSILON = 1e-5
-_MAX_BLOCK_TILES, _MIN_BLOCK_TILES = 320, 32
-_SPARE_ROWS = 64
-"""A convolution writes whole tiles, and so beyond the signal's end."""
+_MAX_BLOCK_ROWS, _MIN_BLOCK_ROWS = 1440, 240
 _PI, _PER_PI = np.float32(np.pi), np.float32(1 / np.pi)
 _SINE_SQUARED = tuple(
     map(
@@ -32,11 +31,11 @@ _SINE_SQUARED = tuple(
 Doubles = NDArray[np.float64]
 
 
-def layer_dtype(tile: int, channels: int, style: int) -> np.dtype[np.void]:
+def layer_dtype(kernel: tuple[int, ...], channels: int, style: int) -> np.dtype[np.void]:
     """A layer as it is stored, in one record that can be memory-mapped."""
     return np.dtype(
         [
-            ("kernel", "<f4", (tile, channels, channels)),  # Includes Snake's 1 / alpha.
+            ("kernel", "<f4", kernel),  # Includes Snake's 1 / alpha.
             ("bias", "<f4", channels),
             ("style_weight", "<f4", (2, channels, style)),  # Of AdaIN's scale and shift,
             ("style_bias", "<f4", (2, channels)),  # both times Snake's alpha.
@@ -52,6 +51,10 @@ class Conditioning:
     weights: Floats
     """Each row's share in AdaIN's statistics. They sum to 1."""
 
+    def moments(self, x: Floats, rows: slice = slice(None)) -> Doubles:
+        """The share of these rows in each channel's mean and mean square, [2, channels]."""
+        return _weighted_sums(x, self.weights[rows])
+
 
 class ResBlock:
     def __init__(self, path: Path, team: ThreadTeam) -> None:
@@ -59,19 +62,17 @@ class ResBlock:
         layers = [_Layer(record, team) for record in records]
         self._pairs = list(zip(layers[::2], layers[1::2], strict=True))
         # AdaIN removes a constant, so only the biases on the residual path count, and at the end.
-        self._bias = records["bias"][1::2].sum(axis=0)
+        self.bias: Floats = records["bias"][1::2].sum(axis=0)
+        """To be added to the result."""
 
-    def __call__(self, x: Floats, conditioning: Conditioning) -> Floats:
-        """[time, channels] to the same."""
-        length, channels = x.shape
-        hidden, out = (np.empty((length + _SPARE_ROWS, channels), np.float32) for _ in range(2))
-        moments = _moments(x, conditioning.weights)
+    def __call__(self, x: Floats, moments: Doubles, conditioning: Conditioning) -> Floats:
+        """[time, channels] to the same. `moments` are those of `x`."""
+        hidden, out = np.empty_like(x), np.empty_like(x)
         for first, second in self._pairs:
             moments = first(x, moments, conditioning, hidden)
-            moments = second(hidden[:length], moments, conditioning, out, residual=x)
-            x = out[:length]
-        x += self._bias
-        return x
+            moments = second(hidden, moments, conditioning, out, residual=x)
+            x = out
+        return out
 
 
 class _Layer:
@@ -101,23 +102,21 @@ class _Layer:
             padded[: start - first] = padded[stop - first :] = 0
             _snake(x[start:stop], scale, shift, padded[start - first : stop - first])
             kept = slice(rows.start, min(rows.stop, length))
-            if residual is None:
-                conv(padded, out[rows.start : rows.stop])
-            else:
-                conv(padded, branch := np.empty((len(rows), channels), np.float32))
-                np.add(branch[: kept.stop - kept.start], residual[kept], out=out[kept])
-            return _moments(out[kept], conditioning.weights[kept])
+            result = conv(padded)[: kept.stop - kept.start]
+            if residual is not None:
+                result += residual[kept]
+            out[kept] = result
+            return conditioning.moments(result, kept)
 
         total: Doubles = np.sum(self._team.map(run_block, self._blocks(length)), axis=0)
         return total
 
     def _blocks(self, length: int) -> Iterator[range]:
-        """Of equal size, and as many for each thread."""
-        conv, threads = self._conv, self._team.size()
-        tiles, steps = length / conv.outputs_per_tile, math.ceil(length / conv.step)
-        count = threads * math.ceil(tiles / (_MAX_BLOCK_TILES * threads))
-        count = min(count, math.ceil(tiles / _MIN_BLOCK_TILES))
-        edges = (steps * each // count * conv.step for each in range(count + 1))
+        """Whole tiles, in blocks of equal size, and as many for each thread."""
+        threads, steps = self._team.size(), math.ceil(length / self._conv.step)
+        count = threads * math.ceil(length / (_MAX_BLOCK_ROWS * threads))
+        count = min(count, math.ceil(length / _MIN_BLOCK_ROWS))
+        edges = (steps * each // count * self._conv.step for each in range(count + 1))
         return itertools.starmap(range, itertools.pairwise(edges))
 
 
@@ -133,8 +132,7 @@ def _snake(x: Floats, scale: Floats, shift: Floats, out: Floats) -> None:
 
 
 @compiled
-def _moments(x: Floats, weights: Floats) -> Doubles:
-    """Each channel's weighted sum, and that of its squares."""
+def _weighted_sums(x: Floats, weights: Floats) -> Doubles:
     sums = np.zeros((2, x.shape[1]))
     for row in range(x.shape[0]):
         weight = np.float64(weights[row])
