@@ -70,12 +70,7 @@ def _convolve(
                 for row in range(0, tile, 2):
                     to = row * plane + each * channels + c
                     _transform(to_points, row, x, start + c, step, points, to, plane)
-        for point in range(tile):
-            for c in range(0, channels, _PANEL):
-                panel = (point * channels + c) * channels
-                for row in range(point * _PLANE_ROWS, point * _PLANE_ROWS + count, _ROWS):
-                    to = row * channels + c
-                    _multiply(points, row, kernel, panel, _PANEL, products, to, channels)
+        _multiply_points(points, kernel, count, products)
         for each in range(count):
             start = _tile_start(first + each, outputs, dilation) * channels
             for c in range(0, channels, _TRANSFORM_COLUMNS):
@@ -84,6 +79,17 @@ def _convolve(
                     _transform(
                         from_points, row, products, each * channels + c, plane, out, to, step
                     )
+
+
+@compiled
+def _multiply_points(points: Floats, kernel: Floats, count: int, products: Floats) -> None:
+    channels = points.shape[1]
+    for point in range(len(kernel)):
+        for c in range(0, channels, _PANEL):
+            panel = (point * channels + c) * channels
+            for row in range(point * _PLANE_ROWS, point * _PLANE_ROWS + count, _ROWS):
+                to = row * channels + c
+                _multiply(points, row, kernel, panel, _PANEL, products, to, channels)
 
 
 @compiled
