@@ -40,6 +40,10 @@ class ServedModel:
         return ModelStage(self.name, role)
 
 
+def describe_voiceless(name: str) -> str:
+    return f"The model '{name}' has no voices: they were refused or could not be downloaded"
+
+
 class Catalog:
     def __init__(self, settings: Settings, registry: WorkerRegistry) -> None:
         self._settings = settings
@@ -232,8 +236,8 @@ class Catalog:
             raise self._unsupported_error(name, card, capability)
         if card.lacks_voices:
             raise InvalidRequestError(
-                f"The model '{name}' has no voices, because the hub refused them. Its worker's "
-                "log has the reason; a folder with the voices can be its source instead.",
+                f"{describe_voiceless(name)}. Its worker's log has the reason; a folder with the "
+                "voices can be its source instead.",
                 param="model",
                 code="unsupported_model",
             )

@@ -133,6 +133,8 @@ class ModelConfig(Placement, EngineConfig):
     bundle: Folder | None = None
     """A folder written by `pull --to`, used instead of the Hugging Face Hub."""
     family: str | None = None
+    optional: bool | None = None
+    """The fleet starts even if the model cannot be had."""
     fast_path: bool | None = None
     cuda_graphs: bool | None = None
     roles: dict[Role, Placement] = {}

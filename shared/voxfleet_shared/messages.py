@@ -121,7 +121,7 @@ class ModelCard(BusMessage):
 
     @property
     def lacks_voices(self) -> bool:
-        """Whether it is a TTS model that cannot speak, because the hub refused its voices."""
+        """Whether it is a TTS model that cannot speak, because its voices could not be had."""
         return self.roles == (Role.VOCODER,) and not self.voices
 
     @property

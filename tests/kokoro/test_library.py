@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_api
 
-from tests.support.hub import OPEN, Hub, zeroed
+from tests.support.hub import GATED, OPEN, Hub, zeroed
 from voxfleet.commands.pull import pull
 from voxfleet_services.checkpoint import hub as hub_client
 from voxfleet_services.families.kokoro.library import MODEL, VoiceLibrary
+from voxfleet_services.provisioning import doctor
+from voxfleet_services.provisioning.bundling import write_bundle
 from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
-from voxfleet_shared.config import ModelConfig
+from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import SetupError, UnavailableError
 
 VOICES = ("af_heart", "am_adam", "bf_emma", "ef_dora", "jf_alpha")
@@ -112,6 +114,45 @@ def test_an_outage_is_not_taken_for_a_refusal(hub, start):
     hub.close()
     with pytest.raises(hub_client.UnreachableError):
         _ = model.card
+
+
+OPTIONAL = {"family": "kokoro", "optional": True}
+
+
+@pytest.mark.parametrize("was_interrupted", [False, True])
+def test_an_optional_model_that_was_never_downloaded_starts_offline(
+    hub, start, was_interrupted, caplog
+):
+    if was_interrupted:
+        start()
+    hub.close()
+    model = start(**OPTIONAL)
+    assert model.card.lacks_voices
+    assert model.card.high_quality
+    assert f"cannot download {OPEN}" in caplog.text
+    model.prepare()
+    model.family.load_vocoder(model.checkpoint, Runtime()).warm_up()
+    settings = Settings(models={"kokoro": model.config}, cache_dir=model.checkpoint.cache_dir)
+    assert "FAILED" not in {each.status for each in doctor._check_models(settings, {})}
+
+
+def test_an_optional_model_is_used_if_it_can_be_had_and_a_wrong_folder_fails(hub, start, tmp_path):
+    assert start(GATED, **OPTIONAL).card.lacks_voices
+    assert not start(**OPTIONAL).card.lacks_voices
+    hub.close()
+    assert not start(**OPTIONAL).card.lacks_voices
+    with pytest.raises(SetupError, match="does not exist"):
+        start(tmp_path / "misspelt", **OPTIONAL)
+
+
+def test_a_bundle_may_lack_an_optional_model(hub, start, tmp_path, caplog):
+    config = ModelConfig(source=[GATED], **OPTIONAL)
+    settings = Settings(models={"kokoro": config}, cache_dir=tmp_path / "cache")
+    write_bundle(bundle := tmp_path / "bundle", settings, ())
+    hub.requests.clear()
+    assert start(bundle=bundle, **OPTIONAL).card.lacks_voices
+    assert f"{OPEN} is not in the bundle" in caplog.text
+    assert not hub.requests
 
 
 def test_a_bundle_made_under_a_refusal_starts_without_voices(hub, start, tmp_path, monkeypatch):

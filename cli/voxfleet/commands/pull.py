@@ -39,11 +39,13 @@ def pull(
             folder = to.expanduser().absolute()
             for name, model in write_bundle(folder, settings, voices or ()).items():
                 at = f", at commit {model.checkpoint.commit}" if model.checkpoint.commit else ""
-                print(f"{name}: {model.checkpoint.source}{at}")
+                print(f"{name}: {model.checkpoint.absence or model.checkpoint.source}{at}")
             print(f"The bundle is ready: voxfleet serve --config {folder / CONFIG}")
             return
         for bundle in {each.bundle for each in settings.models.values() if each.bundle}:
             Bundle(bundle).verify(settings.cache_dir)
         for name, model in fetch_models(settings, voices or ()).items():
             model.prepare()
-            print(f"{name}: {model.checkpoint.source} is ready in {model.checkpoint.folder}")
+            state = "has no voices" if model.card.lacks_voices else "is ready"
+            where = "" if model.card.lacks_voices else f" in {model.checkpoint.folder}"
+            print(f"{name}: {model.checkpoint.source} {state}{where}")

@@ -54,6 +54,8 @@ class Checkpoint:
     """The bundle that contains the checkpoint, if any. A bundle is read-only."""
     digests: Mapping[Path, str] = field(default_factory=dict)
     """The expected digests, from a bundle's manifest, the hub's listing or a wheel's RECORD."""
+    absence: str = ""
+    """Why an optional model could not be had. Its checkpoint has no files."""
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()

@@ -23,6 +23,9 @@ from voxfleet_shared.errors import SetupError
 
 log = logging.getLogger(__name__)
 
+BRIEF_TIMEOUT_S = 5
+"""How long a start with no network waits for something that it can do without."""
+
 _REFUSAL_STATUSES = (401, 403, 404, 451)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -90,7 +93,7 @@ def list_files(source: str, timeout_s: float = 30) -> dict[str, int]:
 
 def is_on_hub(checkpoint: Checkpoint) -> bool:
     """Whether files that it lacks can be downloaded."""
-    return not (checkpoint.bundle or is_folder_source(checkpoint.source))
+    return not (checkpoint.absence or checkpoint.bundle or is_folder_source(checkpoint.source))
 
 
 def fetch_file(checkpoint: Checkpoint, name: str) -> Path:

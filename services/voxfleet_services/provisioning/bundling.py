@@ -62,12 +62,15 @@ class _Packer:
     def __init__(self, staging: Path) -> None:
         self._staging = staging
         self._manifest = bundle.Manifest(sources={})
+        self._manifest.write(staging)
         self._folders: dict[Path, str] = {}
         """The name in the bundle of each source that is a local folder."""
 
     def add_model(self, model: LocatedModel, voices: set[str]) -> ModelConfig:
         """Copy the model, and return its settings within the bundle."""
         checkpoint, family = model.checkpoint, model.family
+        if checkpoint.absence:
+            return model.config.model_copy(update={"source": [checkpoint.source]})
         source = self._add(checkpoint, family.files(checkpoint, voices))
         parts = {
             part: self._add(each, _files_of_part(part, each))

@@ -60,15 +60,16 @@ def _check_models(
     settings: Settings, estimates: dict[str, DownloadEstimate]
 ) -> Iterator[CheckResult]:
     """Fill `estimates`. After an outage the hub is not asked again, since each try may be slow."""
-    outage = None
+    outage, is_hub_needed = None, False
     for name, config in settings.models.items():
         try:
             found = estimate_download(config, settings.cache_dir, online=not outage)
         except (hub.UnreachableError, hub.NotCachedError) as error:
-            outage = outage or error.message
+            outage, is_hub_needed = outage or error.message, is_hub_needed or not config.optional
             yield CheckResult("model", f"{name}: not on disk, and its size is unknown", "warning")
         except SetupError as error:
-            yield failed_check("model", f"{name}: {error.message}")
+            can_start = config.optional and isinstance(error, hub.RefusedError)
+            yield CheckResult("model", f"{name}: {error}", "warning" if can_start else "FAILED")
         else:
             estimates[name], size = found, _format_size(found.missing)
             state = f"has {size} to download" if found.missing else "is on disk"
@@ -76,7 +77,8 @@ def _check_models(
     endpoint = huggingface_hub.constants.ENDPOINT
     if outage:
         advice = "check the network, HTTPS_PROXY and HF_ENDPOINT, or use a bundle from `pull --to`"
-        yield failed_check("hub", f"{outage.rstrip('.')}; {advice}")
+        text = f"{outage.rstrip('.')}; {advice}"
+        yield CheckResult("hub", text, "FAILED" if is_hub_needed else "warning")
     elif any(found.missing for found in estimates.values()):
         yield CheckResult("hub", f"{endpoint} answers")
     elif len(estimates) == len(settings.models):

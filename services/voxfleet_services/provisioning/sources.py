@@ -68,7 +68,18 @@ def locate(
     config: ModelConfig, cache_dir: Path, roles: Collection[Role] = tuple(Role)
 ) -> LocatedModel:
     """Use the first source that the hub does not refuse, downloading what the roles need."""
-    return _from_first_source(config, _Locator(config, cache_dir, roles).find)
+    locator = _Locator(config, cache_dir, roles)
+    if not config.optional:
+        return _from_first_source(config, locator.find)
+    try:
+        return _from_first_source(config, locator.find_optional)
+    except (hub.RefusedError, hub.UnreachableError) as error:
+        if not config.family:
+            raise
+        absent = Checkpoint(
+            cache_dir / "absent", config.source[0], cache_dir, absence=error.message
+        )
+        return LocatedModel(family_named(config.family), absent, config)
 
 
 def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, LocatedModel]:
@@ -88,7 +99,7 @@ def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, Locat
             model.family.fetch_voice(model.checkpoint, voice)
     if unknown := missing & wanted_voices(models.values(), voices):
         voiceless = (name for name, model in models.items() if model.card.lacks_voices)
-        causes = "".join(f"; the hub refused those of '{name}'" for name in voiceless)
+        causes = "".join(f"; those of '{name}' could not be downloaded" for name in voiceless)
         raise SetupError(f"none of these models has the voice '{min(unknown)}'{causes}")
     if missing:  # They may be cloned voices, which are in data_dir.
         log.warning("none of these models has the voices %s", ", ".join(sorted(missing)))
@@ -144,7 +155,7 @@ def _from_first_source(config: ModelConfig, find: Callable[[str, bool], T]) -> T
         if refusals:
             log.warning("using %s, because %s", source, "; ".join(refusals))
         return model
-    raise SetupError("; ".join(refusals))
+    raise hub.RefusedError("; ".join(refusals))
 
 
 @dataclass(frozen=True)
@@ -180,6 +191,13 @@ class _Locator:
             named["decoder"] = self.config.decoder_source
         parts = {part: self._part(part, reference, online) for part, reference in named.items()}
         return LocatedModel(family, replace(checkpoint, parts=parts), self.config)
+
+    def find_optional(self, source: str, online: bool) -> LocatedModel:
+        if online:
+            hub.list_files(source, hub.BRIEF_TIMEOUT_S)
+        model = self.find(source, online)
+        _ = model.card  # It may need further downloads.
+        return model
 
     def family(self, source: str, online: bool) -> Family:
         if self.config.family:

@@ -6,5 +6,5 @@ models:
   chat: {family: text, source: [Qwen/Qwen3-0.6B, HuggingFaceTB/SmolLM2-135M-Instruct], device: cpu}
   piper: {family: piper, source: rhasspy/piper-voices, device: cpu}
   # It speaks for tts-1-hd and gpt-4o-mini-tts. Piper, being first, is the default.
-  kokoro: {family: kokoro, source: onnx-community/Kokoro-82M-v1.0-ONNX, device: cpu}
+  kokoro: {family: kokoro, source: onnx-community/Kokoro-82M-v1.0-ONNX, device: cpu, optional: true}
   speaker: {family: speaker, source: resemblyzer, device: cpu, if_installed: resemblyzer}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.catalog import ServedModel, describe_voiceless
 from voxfleet_gateway.storage.records import Record, RecordStore
 from voxfleet_gateway.tts.frontend.languages import primary_code
 from voxfleet_gateway.tts.voices.identification import load_identifier
@@ -74,7 +74,7 @@ class VoiceDirectory:
         voiceless, targets = self._catalog.voiceless_models(), map(self._configured.get, names)
         lost_target = any(isinstance(each, str) and each not in STOCK_VOICES for each in targets)
         if voiceless and (lost_target or self._catalog.preferred_tts(alias) in voiceless):
-            return f"The model '{voiceless[0]}' has no voices, because the hub refused them"
+            return describe_voiceless(voiceless[0])
         failing = self._catalog.failing_vocoders()
         if failing and alias in HIGH_QUALITY_TTS and not used.card.high_quality:
             return f"The model '{failing[0]}' keeps failing to start"
@@ -155,8 +155,7 @@ class VoiceDirectory:
             message = f"{unknown}, and those at /v1/audio/voices"
             message = _blend_problem(target, self.tts_models()) if is_blend(target) else message
             if voiceless:
-                message = message.removesuffix(".")
-                message += f". The model '{voiceless[0]}' has no voices: the hub refused them."
+                message = f"{message.removesuffix('.')}. {describe_voiceless(voiceless[0])}."
         return InvalidRequestError(message, param="voice", code="invalid_voice")
 
 

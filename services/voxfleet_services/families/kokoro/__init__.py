@@ -22,6 +22,7 @@ class Kokoro(Family):
     model_types = ("style_text_to_speech_2",)
     roles = (Role.VOCODER,)
     capabilities = (Capability.SPEECH,)
+    settings = ("optional",)
     cpu_memory_ratio = 2.0
     metadata_files = ("config.json", TOKENIZER)
     contents = f"config.json, {TOKENIZER}, {MODEL} and at least one voice in {VOICES}"

@@ -20,8 +20,6 @@ VOICES = "voices/"
 
 _STYLE_WIDTH = 256
 _MAX_STYLES = 512
-_RETRY_TIMEOUT_S = 5
-"""A start with no network waits this long for a hub that refused the voices before."""
 
 _VOICE_FILE = re.compile(rf"{VOICES}([^/.][^/]*)\.bin")
 _PREFIX = re.compile(r"([abefhijpz])[fm]_")
@@ -89,10 +87,11 @@ class VoiceLibrary:
 
     def digest(self) -> str:
         checkpoint = self._checkpoint
+        if not self.voices:
+            return checkpoint.source
         # From the hub, workers may each have downloaded different voices.
         voices = self.voices if is_folder_source(checkpoint.source) else ()
-        files = (MODEL, *map(_file, voices)) if self.voices else ()
-        return replace(checkpoint, weight_names=files).digest
+        return replace(checkpoint, weight_names=(MODEL, *map(_file, voices))).digest
 
     def files(self, wanted: Collection[str]) -> list[str]:
         """The model and every voice, or from the hub, the stock and the wanted voices."""
@@ -127,7 +126,8 @@ class VoiceLibrary:
         """
         checkpoint = self._checkpoint
         if not hub.is_on_hub(checkpoint):
-            return "" if self.voices else "the hub refused them when this bundle was made"
+            reason = checkpoint.absence or "the hub refused them when this bundle was made"
+            return "" if self.voices else reason
         listed = self._read_listing()
         if listed and self.voices and checkpoint.has(_file(self.default)):
             return ""
@@ -146,7 +146,7 @@ class VoiceLibrary:
 
     def _download(self, is_retry: bool) -> list[str]:
         source = self._checkpoint.source
-        files = hub.list_files(source, _RETRY_TIMEOUT_S) if is_retry else hub.list_files(source)
+        files = hub.list_files(source, hub.BRIEF_TIMEOUT_S) if is_retry else hub.list_files(source)
         if not (listed := _voices_among(files)):
             raise hub.RefusedError(f"the hub serves it without {VOICES}*.bin")
         self.fetch(listed[0])

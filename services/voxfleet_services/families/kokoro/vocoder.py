@@ -138,7 +138,7 @@ class KokoroVocoder:
 
 
 class VoicelessVocoder:
-    """Keeps the worker ready, with no model loaded, where the hub has refused the voices."""
+    """Keeps the worker ready, with no model loaded, where the voices could not be had."""
 
     variant = "no voices"
 
@@ -146,7 +146,7 @@ class VoicelessVocoder:
         pass
 
     def fetch(self, voice: str, or_default: bool) -> str:
-        raise UnavailableError("The hub refused Kokoro's voices to this worker.", param="voice")
+        raise UnavailableError("Kokoro's voices were refused or out of reach.", param="voice")
 
     def synthesise(self, task: SynthesisTask) -> Iterator[AudioChunk]:
         raise NotImplementedError  # No voice can be fetched.

@@ -8,7 +8,6 @@ from pathlib import Path
 from pydantic import BaseModel, RootModel
 
 from voxfleet_services.checkpoint import Checkpoint, hub
-from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 
 INDEX = "voices.json"
@@ -70,7 +69,7 @@ class _VoiceFile:
 class VoiceLibrary:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._is_local = bool(checkpoint.bundle) or is_folder_source(checkpoint.source)
+        self._is_local = not hub.is_on_hub(checkpoint)
         self._is_on_demand = checkpoint.has(INDEX) and not self._is_local
         self.voices = self._read_index() if self._is_on_demand else self._scan_folder()
 
@@ -106,15 +105,9 @@ class VoiceLibrary:
 
     def fetch(self, name: str) -> Path:
         """Download or verify a voice. `name` only selects an entry, and is never part of a path."""
-        checkpoint, file = self._checkpoint, self.voices[name].file
-        for each in (f"{file}.json", file):
-            if self._is_on_demand and not checkpoint.has(each):
-                hub.add_file(checkpoint.source, checkpoint.folder, each)
-            if self._is_on_demand:
-                hub.repair(checkpoint, checkpoint.folder / each)
-            else:
-                checkpoint.require_intact(checkpoint.folder / each)
-        return checkpoint.folder / file
+        file = self.voices[name].file
+        hub.fetch_file(self._checkpoint, f"{file}.json")
+        return hub.fetch_file(self._checkpoint, file)
 
     def files(self, wanted: Collection[str]) -> list[str]:
         """Every voice's files, or if downloaded on demand, those of the stock and wanted voices."""
