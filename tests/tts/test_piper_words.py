@@ -16,6 +16,7 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores
 from voxfleet_services.tts import espeak
 from voxfleet_services.tts.alignment import phonemise_words, split_words, spread_words
+from voxfleet_services.tts.silence import audible
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.speech import Pronunciation, SynthesisTask
@@ -68,10 +69,11 @@ def test_words_are_timed_across_sentences(speak):
     assert [first.start_s, go.end_s, then.start_s, last.end_s] == pytest.approx(heard, abs=0.1)
 
 
-@pytest.mark.parametrize(("text", "gap_s"), [('"Go on."', 0.22), ("Go on,", 0.1), ("Go on", 0)])
+@pytest.mark.parametrize(("text", "gap_s"), [('"Go on."', 0.22), ("Go on,", 0.15), ("Go on", 0)])
 def test_the_gap_after_a_chunk_suits_its_last_mark(speak, text, gap_s):
     audio = speak(text)
-    assert np.flatnonzero(audio.samples[::-1])[0] / audio.rate == pytest.approx(gap_s, abs=0.01)
+    quiet = len(audio.samples) - audible(audio.samples, audio.rate).stop
+    assert quiet / audio.rate == pytest.approx(gap_s, abs=0.01)
     assert np.flatnonzero(np.abs(audio.samples) > 0.01)[0] / audio.rate < 0.08
 
 

@@ -14,7 +14,7 @@ _THRESHOLD = 10 ** (-52 / 20)
 _LAST_MARK = regex.compile(
     r"(?r)(?:(?P<sentence>[\p{STerm}…])|[\p{Term}—–])[\s\p{Pe}\p{Pf}\"'“]*\Z"
 )
-_SENTENCE_GAP_S, _CLAUSE_GAP_S = 0.22, 0.1
+_SENTENCE_GAP_S, _CLAUSE_GAP_S = 0.22, 0.15
 
 
 def gap_after(text: str) -> float:

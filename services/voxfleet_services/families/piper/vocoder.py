@@ -103,14 +103,13 @@ class _Voice:
         rate = self._config.sample_rate
         parts: list[Samples] = []
         timed: list[TimedPhoneme] = []
-        for sentence in self._sentences(task):
-            parts += [silence(gap_after("."), rate)] * bool(parts)
-            samples, times = self._speak_sentence(sentence, threads)
+        for sentence in (sentences := self._sentences(task)):
+            gap_s = gap_after(task.text if sentence is sentences[-1] else ".")
+            samples, times = self._speak_sentence(sentence, gap_s, threads)
             offset = sum(map(len, parts)) / rate
             timed += [(word, offset + start, offset + end) for word, start, end in times]
             parts.append(samples)
-        parts.append(silence(gap_after(task.text) if parts else gap_after("."), rate))
-        audio = AudioChunk.of(np.concatenate(parts), rate)
+        audio = AudioChunk.of(np.concatenate(parts or [silence(gap_after("."), rate)]), rate)
         return audio.model_copy(update={"words": time_words(timed)})
 
     def _sentences(self, task: SynthesisTask) -> list[list[Phoneme]]:
@@ -134,18 +133,19 @@ class _Voice:
         return unicodedata.normalize("NFD", espeak.to_ipa(self._config.espeak_voice, word))
 
     def _speak_sentence(
-        self, phonemes: Sequence[Phoneme], threads: int
+        self, phonemes: Sequence[Phoneme], gap_s: float, threads: int
     ) -> tuple[Samples, list[TimedPhoneme]]:
         to_ids, rate = self._frontend.phonemes_to_ids, self._config.sample_rate
         samples, lengths = self.network.run(to_ids([each.symbol for each in phonemes]), threads)
         samples *= _PEAK / max(np.abs(samples).max(), 1e-4)
-        kept = audible(samples, rate)
-        samples = samples[kept.start : kept.stop]
+        # The voice's own quiet end, where its last sound decays, is the start of the gap.
+        gap = silence(gap_s, rate)
+        samples = np.append(samples, gap)[: audible(samples, rate).stop + len(gap)]
         if lengths is None:
             return samples, []
         # A phoneme has its own ids and usually a pad, or none if the voice lacks it.
         around = len(to_ids([]))
         counts = [around - 1, *(len(to_ids([each.symbol])) - around for each in phonemes)]
-        edges = np.cumsum(lengths)[np.cumsum(counts) - 1] - kept.start
+        edges = np.cumsum(lengths)[np.cumsum(counts) - 1]
         times = (edges / rate - _LEAD_S).clip(0, len(samples) / rate).tolist()
         return samples, list(zip((each.word for each in phonemes), times, times[1:], strict=False))
