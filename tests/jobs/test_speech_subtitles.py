@@ -45,6 +45,11 @@ def test_cues_have_the_text_without_markup_and_end_where_the_speech_pauses(text,
     assert cues(text) == expected
 
 
+def test_signs_that_are_not_written_out_stay_in_the_cues():
+    text = "Tom & Jerry say 5 < 6 + 1, up 3 %, then go."
+    assert cues(text, normalize=False) == [text]
+
+
 def test_each_language_keeps_its_spacing():
     assert cues("你好，世界。再见！", language="zh") == ["你好，世界。", "再见！"]
     assert cues("Il dit « oui ». Vraiment ?", language="fr") == ["Il dit « oui ».", "Vraiment ?"]

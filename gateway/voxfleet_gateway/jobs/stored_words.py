@@ -22,6 +22,8 @@ _MARKUP = regex.compile(r"<[^<>]*>|\[\w+:[^\[\]]*\]|\]\([^()]*\)|!\[|[*_`~\[\]]"
 _ENTITY = regex.compile(r"&#?\w{1,32};")
 _CLOSING = regex.compile(r"""(?:[\p{Term}\p{Pe}\p{Pf}\p{Pd}…"']|\p{Zs}[\p{Term}…—–»](?!\w)){0,8}""")
 _OPENING = regex.compile(r"""(?r)(?:[\p{Ps}\p{Pi}¿¡"']|«\p{Zs}){0,4}""")
+_LONE_SIGN = regex.compile(r"( (?!\|)[\p{Sm}\p{Sc}&%°§@/]{1,3}\p{Term}?)\s*")
+"""A voice reads it, but it is a timed word only once normalisation has written it out."""
 _SPACES = regex.compile(r"[\s\p{Cc}]+")
 
 _StoredWord = tuple[str, int, float, float, str]
@@ -83,6 +85,8 @@ def _shown_words(words: Sequence[str], gaps: Sequence[str], normalize: bool) -> 
         gap = decoded(_MARKUP.sub("", gap))
         closing = _edge(_CLOSING, gap) if at else ""
         rest = gap[len(closing) :]
+        if sign := _LONE_SIGN.fullmatch(rest):
+            closing += sign[1]
         closings.append(closing)
         openings.append(" " * bool(_SPACES.search(rest)) + _edge(_OPENING, rest))
     parts = zip(openings, map(decoded, words), closings[1:], strict=False)
