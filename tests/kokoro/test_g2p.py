@@ -39,6 +39,12 @@ def by_word(text, locale="en-us", pronunciations=()):
         ("NASA and the US", "nˈæsə ænd ðə jˌuˈɛs"),
         ("at 3 p.m.", "æt θɹˈi pˌiˈɛm."),
         ("Nguyen's", "nˈujɛnz"),
+        ("the U.K.’s Ph.D.", "ðə jˌukˈAz pˌiˌAʧdˈi."),
+        ("hopin' to get 'em", "hˈOpɪn tə ɡɛt əm"),
+        ("a 'thin' coat", "ɐ θˈɪn kˈOt"),
+        ("Shh, sooo goood", "ʃ, sˌO ɡˈʊd"),
+        ("Zürich lamé", "zˈuɹɪk læmˈA"),
+        ("JSON, YAML, ONNX", "ʤˈAsˈɑn, jˈæməl, ˌOˌɛnˌɛnˈɛks"),
     ],
 )
 def test_english(text, phonemes):
@@ -47,6 +53,7 @@ def test_english(text, phonemes):
 
 def test_british_voices_have_their_own_dictionary():
     assert said("The water tomato", "en-gb") == "ðə wˈɔːtə təmˈɑːtQ"
+    assert said("read-only", "en-gb") == "ɹˈiːd ˈQnli"
     assert said("The water tomato") == "ðə wˈɔTəɹ təmˈATO"
 
 
@@ -85,6 +92,11 @@ def test_british_voices_have_their_own_dictionary():
         ("Wait a *minute*.", "mˈɪnət"),
         ("It needs a *minute* amount.", "mInˈut"),
         ("HELP *US* NOW", "ˈʌs"),
+        ("CALL THE *US* EMBASSY", "jˌuˈɛs"),
+        ("I *AM* here.", "ˈæm"),
+        ("I will *re-read* it.", "ɹˌiɹˈid"),
+        ("She *re-read* it.", "ɹˌiɹˈɛd"),
+        ("The *houses* fell.", "hˈWzᵻz"),
     ],
 )
 def test_heteronyms(text, phonemes):

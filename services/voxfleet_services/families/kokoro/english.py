@@ -14,9 +14,10 @@ from voxfleet_services.tts.alignment import Phoneme, Word
 
 _TOKEN = regex.compile(
     r"""
-      (?P<initials> (?:[A-Za-z]\.){2,}(?![A-Za-z]) | (?:[A-Za-z]\.)+[A-Za-z]\b )
+      (?P<initials> (?:Ph\.|[A-Za-z]\.)+[A-Za-z] (?:\.'s\b | \.(?![A-Za-z]) | \b) )
     | (?P<title> (?:Mrs?|Ms|Dr|Prof|St|Mt|vs)\. )
     | (?P<and> 'n' )
+    | (?P<elided> (?i: \p{L}{2,}in'(?!\p{L}) | (?<!\p{L})'em\b ) )
     | (?P<letters> \p{L}[\p{L}\p{M}]* (?:['-]\p{L}[\p{L}\p{M}]*)* )
     | (?P<currency>[$£€])? (?P<number> (?:(?<!\w)\.)?\d+(?:[.,]\d+)* (?:(?:st|nd|rd|th|'?s)\b)? )
     | (?P<minus> (?<![\w-])[-–](?=\.?\d) )
@@ -46,6 +47,11 @@ _CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
 _PREFIXES = {"re": "ɹˌi", "pre": "pɹˌi", "de": "dˌi", "bi": "bˌI"}
 _EMPHASISED = frozenset({"AS", "BE", "HE", "HI", "HMM", "IN", "IS", "ME", "OH", "OR"})
 """The dictionaries also know these as initials, which is the rarer use."""
+_NAMES_IN_CAPITALS = frozenset({"IT", "LA", "US", "WHO"})
+"""After "the" these are initials, even in a text that is all capitals."""
+_SAID_AS_A_WORD = regex.compile(r"[^AEIOU][AEIOU][^AEIOUHJQWY][AEIOULN]|[^AEIOU]{2}[AEIOU][LMNP]")
+_DRAWN_OUT = regex.compile(r"(\p{Ll})\1{2,}")
+_SOUNDS = {"sh": "ʃ", "shh": "ʃ"}
 _BEFORE_AN_ARTICLE = frozenset({"as", "at", "by", "for", "in", "is", "like", "of", "on", "with"})
 _AFTER_THE_LETTER_A = frozenset(
     {"and", "or", "is", "was", "to", "of", "in", "for", "equals", "times", "over", "squared", "has"}
@@ -91,7 +97,10 @@ class English:
         if token.is_mark:
             return _mark(text, is_opening=token.is_spaced or not at)
         if token.kind == "initials":
-            return lexicon.spell(text)
+            letters = lexicon.spell(text.removesuffix("'s"))
+            return lexicon.add_ending(letters, "s") if text.endswith("'s") else letters
+        if token.kind == "elided":
+            return self._elided(text.lower())
         if token.kind in ("letters", "title"):
             weak = self._function_word(written, at, following)
             text, tags = choose(written, at)
@@ -112,6 +121,8 @@ class English:
             return "ˌI" if following and not _is_letter(written, at + 1) else None
         if word in ("a", "A"):
             return "ɐ" if following and self._is_article(written, at) else "ˈA"
+        if word == "AM" and "I" in written[max(0, at - 1) : at + 2]:
+            return self._word("AM", is_shouted=True)
         if word.isupper() and not self._is_shouted(written, at):
             return None
         if not following:
@@ -132,6 +143,8 @@ class English:
 
     def _is_shouted(self, written: Sequence[str], at: int) -> bool:
         """Whether a neighbour is an ordinary word in capitals, so that "US" is not a country."""
+        if at and written[at - 1].lower() == "the" and written[at] in _NAMES_IN_CAPITALS:
+            return False
         neighbours = (*written[max(0, at - 1) : at], *written[at + 1 : at + 2])
         return any(
             len(it) > 1 and it.isupper() and self._lexicon.is_common(it) for it in neighbours
@@ -151,11 +164,21 @@ class English:
             return lexicon.add_ending(self._word(clitic[1], ("NOUN",)), clitic[2].lower())
         if "-" in word:
             first, *others = word.split("-")
-            rest = " ".join(self._word(each, ("ADJ", "NOUN")) for each in others)
-            return (_PREFIXES.get(first.lower()) or self._word(first, ("ADJ", "NOUN")) + " ") + rest
+            prefix, modifier = _PREFIXES.get(first.lower()), ("ADJ", "NOUN")
+            rest = " ".join(self._word(each, tags if prefix else modifier) for each in others)
+            is_verb = first.lower() == "read"  # As in "read-only", unlike "well-read".
+            return (prefix or self._word(first, () if is_verb else modifier) + " ") + rest
         if len(parts := _CASE_CHANGE.split(word)) > 1 and not word.startswith(("Mc", "Mac")):
             return " ".join(map(self._word, parts))
-        return self._guess(word)
+        found = (_SOUNDS.get(each.lower()) or lexicon.look_up(each) for each in _respellings(word))
+        return next(filter(None, found), None) or self._guess(word)
+
+    def _elided(self, word: str) -> str:
+        """As in "'em" and "goin'". The apostrophe may also close a quotation."""
+        if word == "'em":
+            return "əm"
+        full = not self._lexicon.is_common(word[:-1]) and self._lexicon.look_up(f"{word[:-1]}g")
+        return full.removesuffix("ŋ") + "n" if full else self._word(word[:-1])
 
     def _capitals(self, word: str, tags: tuple[str, ...], is_shouted: bool) -> str:
         lexicon = self._lexicon
@@ -166,7 +189,8 @@ class English:
         if is_word and (found := lexicon.look_up(word.lower(), tags)):
             return found if is_shouted else _stressed(found)
         # espeak-ng knows some acronyms, and spells out what cannot be pronounced.
-        return self._guess(word) if len(word) > 4 else lexicon.spell(word)
+        is_word = len(word) > 4 or _SAID_AS_A_WORD.fullmatch(word)
+        return self._guess(word) if is_word else lexicon.spell(word)
 
     def _number(self, text: str) -> str:
         if unit := _CURRENCIES.get(text[0]):
@@ -193,6 +217,15 @@ def _tokens(text: str, word: Word) -> list[_Token]:
         _Token(match[0], match.lastgroup or "symbol", word, is_spaced and not at)
         for at, match in enumerate(matches)
     ]
+
+
+def _respellings(word: str) -> list[str]:
+    """Without its drawn-out letters, as in "sooo", and without accents that change no vowel."""
+    shorter = [_DRAWN_OUT.sub(each, word) for each in (r"\1\1", r"\1")]
+    shorter = shorter[::-1] if word.endswith(word[-1] * 3) else shorter
+    plain = regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", word))
+    # An accent on a last e, or a tilde, is what tells "rosé" from "rose".
+    return shorter if regex.search(r"(?i)[éèë]s?$|ñ", word) else [*shorter, plain]
 
 
 def _is_letter(written: Sequence[str], at: int) -> bool:

@@ -116,6 +116,8 @@ def choose(words: Sequence[str], at: int) -> tuple[str, Tags]:
         return "led", ()
     if it.word == "resume" and it.follows_determiner:
         return "résumé", ()
+    if it.word.endswith(("houses", "mouths")):  # These plurals are voiced, as the verbs are.
+        return words[at], ("VERB",)
     rule = _RULES.get(it.word, _by_grammar)
     return words[at], rule(it)
 
@@ -216,7 +218,7 @@ def _is_content(word: str) -> bool:
 
 
 _RULES: dict[str, Callable[[_Context], Tags]] = {
-    **dict.fromkeys(("read", "reread"), _read),
+    **dict.fromkeys(("read", "reread", "re-read"), _read),
     **dict.fromkeys(("live", "lives"), _live),
     **dict.fromkeys(("wind", "winds", "wound", "dove"), _verb_with_particle),
     **dict.fromkeys(("tear", "tears"), _tear),
