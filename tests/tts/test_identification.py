@@ -2,6 +2,7 @@
 
 import pytest
 
+from voxfleet_gateway.tts.voices import identification
 from voxfleet_gateway.tts.voices.identification import LanguageTracker, identify
 
 GERMAN = "Der Zug nach Hamburg hat heute leider zwanzig Minuten Verspätung."
@@ -54,10 +55,41 @@ def test_an_ordinary_sentence_is_identified(language, texts):
         "sudo apt install -y libde265-dev",
         "https://www.example.de/das/ist/nicht/gut",
         "1, 2, 3",
+        "95 µm",
+        "95 μm",
+        "α = 0.05",
+        "Julio Domingo, 5 Mayo Clinic.",
+        "Guy Montag reads 451 books.",
+        "Soy sauce, 2 tbsp",
     ],
 )
 def test_names_lists_code_and_short_english_are_no_other_language(text):
     assert identify(text) in ("en", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    {
+        "Montag, 3. Mai ist frei.": "de",
+        "Termin: 31.12.2027 um 14:30 Uhr.": "de",
+        "Bitte warten.": "de",
+        "Lundi 1er mars 2027.": "fr",
+        "Hace -5 grados.": "es",
+    }.items(),
+)
+def test_a_short_phrase_is_identified_by_its_words(text, language):
+    assert identify(text) == language
+
+
+def test_plain_english_needs_no_model_and_nor_does_reading_a_surveyed_text(monkeypatch):
+    monkeypatch.setattr(identification, "_identifier", lambda: pytest.fail("It was loaded."))
+    for text in ("Hi.", "Hello there.", f"{ENGLISH} Rain hammered against broken windows."):
+        tracker = LanguageTracker(["en"])
+        assert {language for _, language in tracker.survey(text)} == {"en"}
+    # The lexicon and SSML can bring in words that the survey did not see.
+    assert tracker.language_of_words("Сьогодні ввечері ми їдемо") == "uk"
+    later = ["我喜欢你。", "今日は会議です。", "今日は会議ですから、東京には行きません。", GERMAN]
+    assert list(map(tracker.language_of, later)) == ["zh", "ja", "ja", "en"]
 
 
 def languages_of(sentences, separator="\n\n", own=("en",), given=""):

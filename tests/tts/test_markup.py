@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from voxfleet_gateway.tts.frontend.chunker import TextChunk, TextChunker, without_model_tags
+from voxfleet_gateway.tts.frontend.chunker import TextChunker
+from voxfleet_gateway.tts.frontend.chunks import TextChunk, without_model_tags
 from voxfleet_gateway.tts.frontend.markup import outline
 from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_shared.errors import InvalidRequestError
@@ -191,6 +192,38 @@ def test_prose_that_resembles_markup_loses_nothing(text):
 )
 def test_skipped_text_is_reported(text):
     assert (read(text), codes(text)) == (["Text."], ["markup_skipped"])
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_any_line_ending_gives_the_same_layout(line_end):
+    text = "# Plan\n\nWalk 5\nkm.\n\n- Tea\n- Cake\n\n```\n[pause:1s]\n```\nEnd.\n"
+    assert read(text.replace("\n", line_end)) == read(text)
+    assert (f"5{line_end}km.", "five kilometers.") in words(text.replace("\n", line_end))
+
+
+def test_tags_in_indented_code_are_not_obeyed_but_those_in_an_indented_script_are():
+    code = "Write this:\n\n    [voice:bob] Hi\n\n    [pause:soon]\n\nThen [voice:ann] go."
+    assert outline(code, True).voices == ("ann",)
+    assert "[pause:soon]." in read(code)
+    assert outline("Hello.\n\n    [voice:bob] Hi\n", True).voices == ("bob",)
+    assert outline("- Lines:\n\n    [voice:bob] Hi\n", True).voices == ("bob",)
+
+
+@pytest.mark.parametrize(
+    "text", ["| Pro | ✅ | ❌ |", "<table><tr><td>Pro</td><td>✔️</td><td>✗</td></tr></table>"]
+)
+def test_a_tick_or_a_cross_in_a_cell_is_an_answer(text):
+    assert read(text) == ["Pro,", CELL, "yes,", CELL, "no."]
+
+
+def test_a_long_url_is_read_as_one_to_its_end():
+    said = " ".join(read("See https://example.org/" + "a-b/" * 100 + "?id=12 now. Go."))
+    path = "a dash b slash " * 100
+    assert said == f"See example dot org slash {path}question mark id equals one two now. Go."
+
+
+def test_a_sign_between_spaces_does_not_join_two_words():
+    assert words("Go --> home.") == [("Go -->", "Go,"), ("home.", "home.")]
 
 
 def voices(text, **options):

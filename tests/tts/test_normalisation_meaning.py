@@ -13,6 +13,10 @@ from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 from voxfleet_gateway.tts.frontend.normalisation.say_as import say_as
 
 SIGNS = {
+    "UTC-5 or n-1": "UTC minus five or n minus one",
+    "x**2 - 1": "x squared minus one",
+    "25 ➕ 3": "twenty-five plus three",
+    "Rated ★★★★☆ or ⭐⭐⭐": "Rated four out of five stars or three stars",
     "It is –5 °C": "It is minus five degrees Celsius",
     "−3, ‒3, －3 or —3": "minus three, minus three, minus three or minus three",
     "It is - 5 °C": "It is minus five degrees Celsius",
@@ -44,6 +48,9 @@ SIGNS = {
     "$20 for lunch and $15": "twenty dollars for lunch and fifteen dollars",
 }
 DASHES = {
+    "5'-6' or 5'-6\"": "five feet to six feet or five feet six inches",
+    "1st-3rd": "first to third",
+    "Figure 2-3, Figures 2-3": "Figure two dash three, Figures two to three",
     "We know 10 - 3 = 7.": "We know ten minus three equals seven.",
     "x-1=0": "x minus one equals zero",
     "What is 3 - 10?": "What is three minus ten?",
@@ -80,6 +87,7 @@ NUMERALS = {
     "Morphine IV works": "Morphine I V works",
 }
 DATES = {
+    "Dec. '99 or 1/1/00": "December ninety-nine or January first, two thousand",
     "In 1066 and 1776.": "In ten sixty-six and seventeen seventy-six.",
     "from 1200 to 1300 residents": (
         "from one thousand two hundred to one thousand three hundred residents"
@@ -95,6 +103,10 @@ DATES = {
     "a ratio of 1:10": "a ratio of one to ten",
 }
 AMOUNTS = {
+    "8/day, in μg/mL or km/h": "eight per day, in micrograms per milliliter or kilometers per hour",
+    "9/10 dentists rate it 8/10": "nine out of ten dentists rate it eight out of ten",
+    "a 1:50,000 map": "a one to fifty thousand map",
+    "a 10' pole, 'it was 5'": "a ten foot pole, 'it was five'",
     "$20/month, $15/hr": "twenty dollars a month, fifteen dollars an hour",
     "$5/user/month": "five dollars per user per month",
     "5 mg/kg/day": "five milligrams per kilogram per day",
@@ -113,6 +125,7 @@ AMOUNTS = {
     "pages 3,5": "pages three comma five",
 }
 ADDRESSES = {
+    "Jr. and Sr. left": "Junior and Senior left",
     "410 Elm Hwy, Dayton, OH 45402.": (
         "four hundred ten Elm Highway, Dayton, Ohio four five four zero two."
     ),
@@ -124,6 +137,9 @@ ADDRESSES = {
     "www.example.com/24": "W W W dot example dot com slash two four",
 }
 GERMAN = {
+    "2 Mio. Menschen zahlen 5,- €": "zwei Millionen Menschen zahlen fünf Euro",
+    "Sa. 9.30-13.00 Uhr": "Sa. neun Uhr dreißig bis dreizehn Uhr",
+    "am Sa., 3.5. als 2. ins Ziel": "am Sa., dritten Mai als zweiter ins Ziel",
     "Montag, 3. Mai ist frei.": "Montag, dritter Mai ist frei.",
     "am 31.12.2027": "am einunddreißigsten Dezember zweitausendsiebenundzwanzig",
     "am 3. Okt. 1990": "am dritten Oktober neunzehnhundertneunzig",
@@ -146,6 +162,7 @@ FRENCH = {
     "3 M€, 21 min": "trois millions d'euros, vingt-et-une minutes",
 }
 SPANISH = {
+    "el 2° piso, a 30° centígrados": "el segundo piso, a treinta grados centígrados",
     "el 15/03/2027": "el quince de marzo de dos mil veintisiete",
     "a las 9:05, a la 1:00": "a las nueve y cinco, a la una",
     "el 3.er piso, la 2ª planta": "el tercer piso, la segunda planta",
@@ -154,6 +171,7 @@ SPANISH = {
     "1,234 km": "1,234 kilómetros",
 }
 RUSSIAN = {
+    "около 5 тыс. рублей": "около пяти тысяч рублей",
     "На улице -5 градусов.": "На улице минус 5 градусов.",
     "12.04.1961": "двенадцатое апреля тысяча девятьсот шестьдесят первого года",
     "Он придёт 5 мая в 14:05": "Он придёт пятого мая в четырнадцать ноль пять",
@@ -229,6 +247,11 @@ def test_the_reading_keeps_the_meaning(language, written, expected):
 )
 def test_a_look_alike_is_left_alone(language, text):
     assert spoken(text, language) == text
+
+
+def test_a_sign_keeps_its_meaning_in_a_language_with_no_grammar_here():
+    assert spoken("気温は-5度です。", "ja") == "気温はマイナス5度です。"
+    assert spoken("il 1° maggio, 30° all'ombra", "it") == "il 1º maggio, 30 gradi all'ombra"
 
 
 def test_an_english_voice_names_the_signs_of_a_text_that_may_be_foreign():

@@ -1,5 +1,7 @@
 """Which voice reads what, with cards like Piper's and Kokoro's, and no workers."""
 
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +79,16 @@ def read(text, voice="alloy", model="fine", language="", lost=(), lexicon={}):  
 def test_each_part_goes_to_a_voice_that_can_read_it(text, options, voices, warnings):
     pieces, codes = read(text, **options)
     assert ([voice.name for _, voice in pieces], codes) == (voices.split(), warnings.split())
+
+
+def test_long_prose_is_checked_quickly_and_to_its_end():
+    prose = "“I don’t know,” she said, and went out into\nthe rain. Nobody followed!\n\n" * 1400
+    read(GERMAN)  # The identifier is loaded once.
+    selection = VoiceSelection({"": named("alloy", MODELS["fine"])}, list(MODELS.values()))
+    start = time.process_time()
+    selection.survey(outline(prose + GERMAN, normalize=True).by_voice)
+    assert time.process_time() - start < 0.15
+    assert [voice.name for voice in selection.voices()] == ["heart", "dora"]
 
 
 def written(chunk):

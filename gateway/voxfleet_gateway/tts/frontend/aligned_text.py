@@ -99,6 +99,11 @@ class AlignedText:
         self.masked = self.masked[:start] + mask + self.masked[end:]
         self.spoken[start:end] = [words and SPAN_START + words + SPAN_START, *[""] * rest]
 
+    def replace_character(self, at: int, character: str) -> None:
+        """Unlike a substitution, it stays open to the rules."""
+        self.masked = self.masked[:at] + character + self.masked[at + 1 :]
+        self.spoken[at] = character
+
     def restore(self, start: int, end: int) -> None:
         """Undo a substitution."""
         self.masked = self.masked[:start] + self.written[start:end] + self.masked[end:]

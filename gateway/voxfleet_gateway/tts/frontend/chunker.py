@@ -1,6 +1,6 @@
 """Splits streaming text into chunks for synthesis.
 
-Each chunk is decided from a window of fixed width at the start of the buffered text. So the chunks
+Each chunk is decided from a limited window at the start of the buffered text. So the chunks
 do not depend on how the text arrives, and no pattern ever searches more than a window.
 """
 
@@ -15,12 +15,7 @@ import regex
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.tts.frontend import splitting
 from voxfleet_gateway.tts.frontend.aligned_text import AlignedText, Annotation, Origin
-from voxfleet_gateway.tts.frontend.chunks import (
-    TextChunk,
-    WrittenWord,
-    build_chunks,
-    without_model_tags,
-)
+from voxfleet_gateway.tts.frontend.chunks import TextChunk, build_chunks
 from voxfleet_gateway.tts.frontend.lexicon import Lexicon
 from voxfleet_gateway.tts.frontend.markup.events import Boundary, Event, ModelTag, Style, Text
 from voxfleet_gateway.tts.frontend.markup.parser import MarkupParser
@@ -28,7 +23,7 @@ from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 from voxfleet_gateway.tts.frontend.normalisation.say_as import say_as
 from voxfleet_gateway.tts.frontend.pauses import Pause, PauseMerger
 
-__all__ = ["Pacer", "TextChunk", "TextChunker", "WrittenWord", "without_model_tags"]
+__all__ = ["Pacer", "TextChunk", "TextChunker"]
 
 _ODD_SPACE = regex.compile(r"[\p{Zs}\x00]")
 _LINE_END = regex.compile(r"(?<=[\w)])[^\S\n]*\n")
@@ -143,8 +138,7 @@ class TextChunker:
     def _chunks(self, closing: bool, mark: str = "") -> Iterator[TextChunk | Pause]:
         """Emit whole sentences, and as much of a long one as the window decides."""
         while self._buffer:
-            width = self._limit.width + splitting.LOOKAHEAD
-            window = splitting.count_fitting(self._buffer.written, width)
+            window = splitting.window_end(self._buffer.written, self._limit)
             end = splitting.sentence_end(self._buffer.masked[:window])
             # With no final mark, as after the heading of a plain text.
             ends_line = bool(end and self._normalize and _LINE_END.match(self._buffer.written, end))

@@ -232,6 +232,10 @@ def _word_ranges(
         if has_letters and (is_unspaced or (after_unspaced and _STARTS_WORD.match(written))):
             yield range(first, start)
             first, has_letters, after_unspaced = start, False, False
+        if written[-1].isspace() and not _has_speech(written):  # A sign with its spaces: " → ".
+            yield range(first, end)
+            first, has_letters, after_unspaced = end, False, False
+            continue
         has_letters = has_letters or _has_speech(written)
         after_unspaced = after_unspaced or is_unspaced or written in "，。、；：！？"
     yield range(first, len(span))

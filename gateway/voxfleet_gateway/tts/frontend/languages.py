@@ -12,6 +12,8 @@ from voxfleet_shared.text import scripts_of
 
 _WORD = regex.compile(r"(?<![\w.'’])[\p{L}\p{M}]++(?!\.?\w)")
 """Not the letters of "e.g.", nor the endings of "it's" and "1990s"."""
+LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})[\p{Greek}µ\u2126](?!\p{Greek})")
+"""A symbol, as in "95 µm" or "α = 0.05", which says nothing of a sentence's script."""
 _SAMPLE_CHARACTERS = 2000
 _SYLLABIC = ("Han", "Kana", "Hangul")
 # Where the Unicode database's name for a script is not the one that `scripts_of` gives.

@@ -20,11 +20,12 @@ from voxfleet_shared.text import AMBIGUOUS_TITLES, TITLES
 _LEADING_ABBREVIATIONS = """
     Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
     e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
-    Mio Mrd Tsd ул им гр проф стр тов डॉ
+    Mio Mrd Tsd evtl zzgl EE av ул им гр проф стр тов डॉ
 """
 _TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Hwy Ln Pkwy Ct Dept Ph.D al etc"
 _ABBREVIATIONS_BEFORE_NUMBERS = """
     No Nos Fig fig Eq Vol vol Ch Sec Art pp ext Tel Rs Apt Ste Fl Rm Bldg Rte Hwy Pt Chap Abs
+    ch chap eq para Str tél pág Mo Di Mi Do Sa So
 """
 _MONTH_ABBREVIATIONS = """
     jan feb mar apr jun jul aug sep sept oct nov dec mär okt dez janv févr avr juil déc ene abr ago
@@ -60,7 +61,7 @@ _SENTENCE_END = regex.compile(
       # Or the parts of a date, as in "1.5. - 3.5." and "3. 5. 2027".
       (?! (?<=\b\d\d?\.[ ]?\d\d?\.) [ ] [-–\d] )
       (?! (?<=\b\d\d?\.) [ ] \d\d? (?:\Z | \.[ ]? (?:\d{{0,3}}\Z|\d{{4}})) )
-      (?! (?<=\b(?:\L<before_numbers>|(?i:\L<months>))\.) \s*+ (?:[\d\#]|\Z) )
+      (?! (?<=\b(?:\L<before_numbers>|(?i:\L<months>)|\w+str)\.) \s*+ ['’]? (?:[\d\#]|\Z) )
       (?! (?<=\b\L<before_numerals>\.) [ ] [IVXL]++ (?!\w) )
       (?! (?<=\b\L<weekdays>\.) [ ] (?:\d | \p{{L}}{{1,2}}\Z | (?i:\L<months>)) )
       # An initial or an abbreviation ends a sentence only if a new one plainly begins.
@@ -96,6 +97,7 @@ _SENTENCE_END = regex.compile(
 
 LOOKAHEAD = 40
 """How far past a split the text must be known, to be sure that no date or amount spans it."""
+_REST_OF_URL = regex.compile(r"(?<=(?:://|www\.|\.[a-z]{2,4}/)[!-~]*)[!-~]{1,2048}")
 
 _MIN_CLAUSE_WIDTH = 12
 _MAX_FRAGMENT_WIDTH = 20
@@ -140,6 +142,13 @@ FIRST_CHUNK = ChunkLimit(64, eager=True)
 OPENING_CHUNKS = ChunkLimit(120, eager=False, lasts=60)
 """For a model that streams within a chunk. They play for as long as a full one takes to make."""
 LATER_CHUNK = ChunkLimit(300, eager=False)
+
+
+def window_end(text: str, limit: ChunkLimit) -> int:
+    """How much of the text decides its next chunk. A URL is read whole, so it widens the window."""
+    end = count_fitting(text, limit.width + LOOKAHEAD)
+    url = _REST_OF_URL.match(text, end)
+    return min(len(text), url.end() + LOOKAHEAD) if url else end
 
 
 def sentence_end(text: str) -> int | None:

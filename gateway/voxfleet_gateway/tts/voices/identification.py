@@ -6,6 +6,7 @@ code for Dutch or Italian. So its answer counts only for prose that has that lan
 
 import asyncio
 import functools
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from babel.core import get_global
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from voxfleet_gateway.tts.frontend.languages import (
+    LONE_GREEK_LETTER,
     STOP_WORDS,
     detect_language,
     guess_language,
@@ -21,6 +23,12 @@ from voxfleet_gateway.tts.frontend.languages import (
     scripts_for,
     stop_word_scores,
 )
+from voxfleet_gateway.tts.voices.common_words import (
+    NAME_PARTICLES,
+    is_plainly_in,
+    language_of_phrase,
+)
+from voxfleet_gateway.tts.voices.scripts import is_all_latin
 from voxfleet_shared.text import scripts_of
 
 # The model's dialects and small languages are left out, since they split a large one's score.
@@ -39,11 +47,6 @@ _WORD = regex.compile(
 )
 _CODE = regex.compile(r"[={}<>|\\]|\w[_(\[]\w|\w\(\)|(?<!\S)--?[a-z]")
 _SENTENCE_END = regex.compile(r"[.!?…](?:\W|$)")
-_NAME_PARTICLES = regex.findall(
-    r"\w+",
-    "al bin da das de degli dei del della den der des di do dos du e el en et la las le les los "
-    "sur ten ter und van von y zu",
-)
 _GREETINGS = {
     "de": "danke|vielen dank|guten (?:morgen|tag|abend)|gute nacht|auf wiedersehen|tschüss|"
     "herzlich(?:en)? (?:willkommen|glückwunsch)|hallo welt|entschuldigung",
@@ -63,7 +66,7 @@ _ALSO_FOREIGN = "as had has he her my"
 _ENGLISH = STOP_WORDS["en"].union(_AROUND_NAMES.split()).difference(_ALSO_FOREIGN.split())
 _ONLY_ENGLISH = _ENGLISH.difference(*(it for key, it in STOP_WORDS.items() if key != "en"))
 _ANY_LANGUAGE = regex.compile("und_[A-Z][a-z]{3}")
-_PASSAGE = regex.compile(r"\S[^\n]{0,20}[^\n.!?。！？]{0,400}[.!?。！？]?")
+_PASSAGE = re.compile(r"\S[^\n]{0,20}[^\n.!?。！？]{0,400}[.!?。！？]?")
 """A sentence, or a few very short ones."""
 _LONG_WORDS, _LONG_CHARACTERS = 5, 16
 _OPENING_CHARACTERS = 100
@@ -75,18 +78,22 @@ _loading = threading.Lock()
 
 
 async def load_identifier() -> None:
-    """It takes 0.7 s and 75 MB, so a gateway that never speaks does without."""
+    """It takes 0.7 s and 75 MB, so a gateway that reads only plain English does without."""
+    if not is_identifier_loaded():
+        await asyncio.to_thread(_identifier)
 
-    def load() -> None:
-        with _loading:
-            _identifier()
 
-    if not _identifier.cache_info().currsize:
-        await asyncio.to_thread(load)
+def is_identifier_loaded() -> bool:
+    return bool(_load.cache_info().currsize)
+
+
+def _identifier() -> LanguageIdentifier:
+    with _loading:
+        return _load()
 
 
 @functools.cache
-def _identifier() -> LanguageIdentifier:
+def _load() -> LanguageIdentifier:
     model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
     model.set_languages([*_MAJOR, *_MINOR])
     return model
@@ -95,9 +102,9 @@ def _identifier() -> LanguageIdentifier:
 def script_of(text: str) -> str | None:
     """The script of a sentence's grammar: a long quotation does not make English Chinese."""
     sample = text[:_SAMPLE_CHARACTERS]
-    if sample.isascii():
-        return "Latin" if sample.lower().islower() else None
-    script = main_script(scripts_of(sample))
+    if is_all_latin(sample):
+        return "Latin" if sample.encode("ascii", "ignore").lower().islower() else None
+    script = main_script(scripts_of(LONE_GREEK_LETTER.sub("", sample)))
     is_english = script != "Latin" and len(_ONLY_ENGLISH.intersection(sample.split())) > 1
     return "Latin" if is_english else script
 
@@ -108,18 +115,22 @@ def identify(text: str, current: str = "") -> str | None:
     Leaving the `current` language, of the same script, takes a longer text and more certainty.
     """
     sample = text[:_SAMPLE_CHARACTERS]
-    if (script := script_of(sample)) == "Latin":
-        return _identify_latin(sample, current)
-    return _identify_other(sample, script, current) if script else None
+    if not (script := script_of(sample)):
+        return None
+    if script != "Latin":
+        return _identify_other(sample, script, current)
+    if is_plainly_in(current or "en", sample, is_expected=bool(current)):
+        return current or "en"  # Most text ends here, at little cost.
+    return _identify_latin(sample, current) or (None if current else language_of_phrase(sample))
 
 
 def _identify_latin(text: str, current: str) -> str | None:
     words = _WORD.findall(text)
     lowered = [word.lower() for word in words]
-    if len(words) < (_LONG_WORDS if current else 1):
-        return None
     english = sum(map(_ONLY_ENGLISH.__contains__, lowered))
-    if current == "en" and english > len(words) / 8:  # Most text ends here, at little cost.
+    if len(words) < (_LONG_WORDS if current else 2):
+        return None if current else "en" if english else _greeting_language(words)
+    if current == "en" and english > len(words) / 8:
         return current
     if _CODE.search(text) and len(words) < 0.8 * len(text.split()):
         return None
@@ -133,8 +144,12 @@ def _identify_latin(text: str, current: str) -> str | None:
         return language if english or scores[language] >= _VERY_LIKELY else None
     if _is_prose_in(language, text, words, scores):
         return language
+    return None if english else _greeting_language(words)
+
+
+def _greeting_language(words: list[str]) -> str | None:
     # Only names or one more word may follow, as in "Merci beaucoup" but not "Hola means hello".
-    greeting = not english and len(words) < _LONG_WORDS and _GREETING.match(" ".join(lowered))
+    greeting = len(words) < _LONG_WORDS and _GREETING.match(" ".join(words).lower())
     if greeting and sum(word.islower() for word in words[len(greeting[0].split()) :]) <= 1:
         return greeting.lastgroup
     return None
@@ -157,7 +172,7 @@ def _is_prose_in(language: str, text: str, words: list[str], scores: dict[str, f
         or (common[:1] == words[1:2] and common)
     ):
         common.insert(0, first)
-    telling = [word for word in common if word not in _NAME_PARTICLES]
+    telling = [word for word in common if word not in NAME_PARTICLES]
     own = sum(word in stop_words and word not in STOP_WORDS["en"] for word in telling)
     english = sum(word in _ENGLISH and word not in stop_words for word in telling)
     if english >= own and len(telling) < _LONG_WORDS * english:
@@ -180,6 +195,8 @@ def _identify_other(text: str, script: str, current: str) -> str | None:
         return next(iter(candidates), None)
     if len(text) < _LONG_CHARACTERS:
         return None if current else guess_language(text, candidates)
+    if current and is_plainly_in(current, text, is_expected=True):
+        return current
     scores = _scores(text)
     language = max(candidates, key=scores.__getitem__)
     if current:
@@ -236,7 +253,10 @@ class LanguageTracker:
             self._enter(language)
 
     def survey(self, text: str) -> Iterator[tuple[str, str]]:
-        """Yield a whole text's passages with their languages. No other is found afterwards."""
+        """Yield a whole text's passages with their languages. No other is found afterwards.
+
+        This loads the identifier if the text needs it, so that reading the text never has to.
+        """
         among_own = len(self._own) > 1 and detect_language(text[:_SAMPLE_CHARACTERS], self._own)
         if not self._given and (opening := identify(text) or among_own):
             self._enter(opening)
@@ -245,6 +265,8 @@ class LanguageTracker:
         for passage in _PASSAGE.findall(text):
             yield passage, self.language_of(passage)
         self._latest, self._current = start
+        if len(self._known) > 1:
+            _identifier()
         self._is_surveyed = True
 
     def language_of(self, sentence: str) -> str:
@@ -255,18 +277,21 @@ class LanguageTracker:
     def language_of_words(self, words: str) -> str:
         """For words in another script than their sentence's. It is empty for an unknown script."""
         script = main_script(scripts_of(words)) or ""
-        if not (language := self._current.get(script) or _first_in(script, self._known)):
-            language = _identify_other(words[:_SAMPLE_CHARACTERS], script, "") or ""
-            self._known.append(language)
+        if language := self._current.get(script) or _first_in(script, self._known):
+            return language
+        if self._is_surveyed:  # They come from the lexicon.
+            return guess_language(words, languages_written_in(script)) or ""
+        language = _identify_other(words[:_SAMPLE_CHARACTERS], script, "") or ""
+        self._known += [language] if language else []
         return language
 
     def _decide(self, sentence: str, script: str) -> str | None:
         if script in scripts_for(self._given):
             return self._given
         known = [language for language in self._known if script in scripts_for(language)]
-        if self._is_surveyed and len(known) == 1:
-            return known[0]
         usual = _first_in(script, [*known, *self._own])
+        if self._is_surveyed and len(known) < 2:
+            return usual or guess_language(sentence, languages_written_in(script))
         current = self._current.get(script) or usual
         if script != "Latin" and not known:
             return identify(sentence, usual) or usual or identify(sentence)
@@ -286,7 +311,7 @@ class LanguageTracker:
 
     def _enter(self, language: str) -> None:
         self._latest = language
-        self._known += [] if language in self._known else [language]
+        self._known += [] if language in self._known or self._is_surveyed else [language]
         self._current |= dict.fromkeys(scripts_for(language), language)
 
 

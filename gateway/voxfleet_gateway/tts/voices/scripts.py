@@ -1,6 +1,7 @@
 """Finds the words that are in a script which a voice cannot read, and cuts a chunk at them."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -17,11 +18,17 @@ _NON_LATIN_WORD = regex.compile(rf"(?V1){_LETTER}(?:{_LETTER}|[\p{{M}}ー\u200c\
 _MORE_THAN_A_LETTER = regex.compile(r"(?V1)\p{L}\p{M}*+\p{L}|[\p{Han}\p{Kana}\p{Hira}\p{Hang}]")
 _MARKS_AFTER = regex.compile(r"[\p{Pe}\p{Pf}\p{Terminal_Punctuation}…\"']*+")
 _JAPANESE = {"Han", "Kana"}
+_BEYOND_LATIN = re.compile(r"[^\x00-\u036f\u1e00-\u1eff\u2000-\u2bff\ufe0f\U0001f000-\U0001faff]")
+
+
+def is_all_latin(text: str) -> bool:
+    """A quick test that lets marks, symbols and emoji pass. False says nothing."""
+    return text.isascii() or not _BEYOND_LATIN.search(text)
 
 
 def unreadable_spans(text: str, readable: Set[str]) -> list[Span]:
     """Each run of words in one such script, with the digits and marks between them."""
-    if text.isascii():
+    if is_all_latin(text):
         return []
     runs: list[tuple[int, int, set[str]]] = []
     for word in _NON_LATIN_WORD.finditer(text):

@@ -12,7 +12,7 @@ from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.tts.frontend.chunks import TextChunk, without_model_tags
 from voxfleet_gateway.tts.frontend.languages import main_script, primary_code, scripts_for
 from voxfleet_gateway.tts.voices.identification import LanguageTracker, languages_written_in
-from voxfleet_gateway.tts.voices.scripts import Span, cut, unreadable_spans
+from voxfleet_gateway.tts.voices.scripts import Span, cut, is_all_latin, unreadable_spans
 from voxfleet_gateway.tts.voices.voice import NamedVoice, Voice, stock_voices_in
 from voxfleet_shared.chat import Turn
 from voxfleet_shared.errors import InvalidRequestError
@@ -110,14 +110,19 @@ class VoiceSelection:
     def survey(self, texts: Mapping[str, str], exempt: Iterable[str] = ()) -> None:
         """Find what each name's whole text needs, and refuse a text with nothing to read.
 
-        `exempt` are the lexicon's phrases, which are not read as they are written.
+        `exempt` are the lexicon's phrases, which are not read as they are written. This may load
+        the language identifier, so call it in a thread unless `is_identifier_loaded()`.
         """
         phrases = [phrase.strip() for phrase in exempt if not phrase.isascii()]
         replaced = phrases and regex.compile(r"(?i)\L<phrases>", phrases=phrases)
         has_speech = False
         for name, text in texts.items():
             text = replaced.sub("x", text) if replaced and not text.isascii() else text
+            seen = set()
             for passage, language in self._trackers[name].survey(text):
+                if has_speech and language in seen and is_all_latin(passage):
+                    continue  # It needs no voice that an earlier passage did not.
+                seen.add(language)
                 language = self._reading_language(name, language)
                 has_speech |= bool(self.assign(TextChunk(passage, voice=name, language=language)))
         if not has_speech:

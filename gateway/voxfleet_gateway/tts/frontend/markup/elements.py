@@ -5,7 +5,7 @@ import functools
 import regex
 
 from voxfleet_gateway.tts.frontend.markup.controls import Controls
-from voxfleet_gateway.tts.frontend.markup.events import Boundary, ModelTag
+from voxfleet_gateway.tts.frontend.markup.events import TICK, YES_OR_NO, Boundary, ModelTag
 from voxfleet_gateway.tts.frontend.markup.scanner import ENTITY, Pattern, Scanner, decode
 from voxfleet_gateway.tts.frontend.markup.tags import IN_PAGE, IN_PROSE, Tag, match_tag
 
@@ -73,6 +73,7 @@ _EXPONENT = regex.compile(r"(?i)([-−+]?[0-9]{1,6}|n)</sup>")
 _SUFFIX = regex.compile(r"(?:st|nd|rd|th|e|er|re|ème|[oaºª®™])</")
 _SUPERSCRIPTS = str.maketrans("0123456789-−+nN", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺ⁿⁿ")
 _NO_DISPLAY = regex.compile(r"(?i)display\s*:\s*none")
+_TICK_CELL = regex.compile(TICK + r"(?=\s*+</?t[dr])")
 _INTEGER = regex.compile(r"[0-9]{1,9}")
 
 
@@ -222,6 +223,7 @@ class Elements:
     def _block(self, tag: Tag) -> None:
         name, scanner = tag.name, self._scanner
         boundary = _BLOCKS[name]
+        tick = name == "td" and not tag.is_end and scanner.match(_TICK_CELL, tag.end)
         if name in ("ol", "ul", "menu"):
             if not tag.is_end:
                 self._lists.append(_integer(tag, "start", 1) if name == "ol" else None)
@@ -233,6 +235,9 @@ class Elements:
             scanner.emit(Boundary.AFTER_HEADING if tag.is_end and name in _HEADINGS else boundary)
         if name == "li":
             self._number_item(tag)
+        elif tick:
+            scanner.skip(tag.end)
+            scanner.read_decoded(tick.end(), YES_OR_NO)
         if name not in _VOID and not tag.is_empty:
             self._open_blocks = max(0, self._open_blocks + (-1 if tag.is_end else 1))
         if name in _DOCUMENTS:

@@ -11,6 +11,9 @@ SOUND_TAGS = (
     *("[clucking]", "[accent]", "[hissing]", "[sigh]", "[lipsmack]", "[mn]"),
 )
 """CosyVoice2's tags for a sound. They are kept as annotated text."""
+TICK = "[✅✓✔☑❌❎✗✘✖]\ufe0f?"
+YES_OR_NO = Annotation("say-as", "boolean")
+"""A tick or a cross is decoration in prose, but alone in a table's cell it is the answer."""
 
 
 @dataclass(frozen=True, slots=True)

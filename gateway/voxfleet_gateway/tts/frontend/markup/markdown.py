@@ -4,11 +4,12 @@ Emphasis and the other inline marks are left to normalisation.
 """
 
 import enum
+import re
 
 import regex
 
 from voxfleet_gateway.tts.frontend.aligned_text import Match
-from voxfleet_gateway.tts.frontend.markup.events import SOUND_TAGS, Boundary
+from voxfleet_gateway.tts.frontend.markup.events import SOUND_TAGS, TICK, YES_OR_NO, Boundary
 from voxfleet_gateway.tts.frontend.markup.scanner import Scanner
 
 _UNWRAPPED_LINE = 120
@@ -51,6 +52,7 @@ _DELIMITER_BELOW = regex.compile(
 )
 _ROW_START = regex.compile(r"\|[ \t]")
 _CELL_END = regex.compile(r"\|[ \t\r]*+(?=([^ \t\r]))")
+_TICK_CELL = regex.compile(TICK + r"(?=[ \t\r]*+[|\n])")
 _SENTENCE_END = regex.compile(r"(?:[.!?…:]|([。！？]))[\p{Pe}\p{Pf}\"'*_]*\s*\Z")
 
 _TARGET = r"""\(\s{0,9}+(?:[^\s()]|\([^\s()]*+\))*+(?:\s++["'][^\n]{0,300}?["'])?\)"""
@@ -65,6 +67,11 @@ _URL_TARGET = regex.compile(
 )
 _TICKS = regex.compile(r"`++(?=[^`])")
 _CODE_REST = regex.compile(r"[^`\n]{0,200}+(?:\n[^`\n]{1,200}+)?(?=`)")
+_PLAIN_LINES = re.compile(
+    r"""(?:[ \t]*+(?:(?![a-z]\))[^\W\d_]|["'“‘„«(¿¡—])[^\[\]<&|\\`*\n\u2029]*+"""
+    r"(?<!:)(?<![:\s]\s)\n|[ \t\r]*+\n)++"
+)
+"""Lines that have no markup, and do not change how the next is read."""
 _ESCAPE = regex.compile(r"\\(?:([<>|&#])|\r?\n)")
 
 
@@ -82,8 +89,8 @@ class Markdown:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self.at_line_start = True
-        self.fence = ""
-        """The marks that opened the code block, while in one."""
+        self._fence = ""  # The marks that opened the code block, while in one.
+        self._in_indented_code = self._is_unindented_prose = False
         self._block = _Block.NONE
         self._line_offset = 0
         self._quote_depth = 0
@@ -93,9 +100,15 @@ class Markdown:
         self._references: set[str] = set()
         self._definitions: set[str] = set()
 
+    @property
+    def in_code(self) -> bool:
+        return bool(self._fence) or self._in_indented_code
+
     def line_start(self) -> None:
         scanner = self._scanner
-        if self.fence:
+        if scanner.strict and self._plain_lines():
+            return
+        if self._fence:
             self._code_line()
         elif not scanner.offset and (front := scanner.match(_FRONT_MATTER)):
             scanner.warn("markup_skipped", "front matter")
@@ -103,14 +116,13 @@ class Markdown:
         elif indent := (not self._quote_depth and scanner.match(_COMPARISON)) or scanner.match(
             _INDENT
         ):
-            if not (self._leaf(indent) or self._item(indent.end())):
-                self._prose(indent)
+            self._line(indent)
             self._quote_depth = indent[2].count(">")
         self.at_line_start = False
 
     def line_end(self) -> bool:
         scanner = self._scanner
-        if self.fence:
+        if self._fence:
             scanner.emit(Boundary.LINE)
         elif self._block is _Block.HEADING:
             self._start(_Block.NONE, Boundary.AFTER_HEADING)
@@ -187,8 +199,11 @@ class Markdown:
                 return False
             self._block = _Block.ROW
         if cell := scanner.match(_CELL_END):
+            tick = scanner.match(_TICK_CELL, cell.end())
             scanner.emit(Boundary.ROW if cell[1] == "\n" else Boundary.CELL)
             scanner.skip(cell.end())
+            if tick:
+                scanner.read_decoded(tick.end(), YES_OR_NO)
         return bool(cell)
 
     def escape(self) -> bool:
@@ -214,10 +229,41 @@ class Markdown:
         if at is not None:
             self._scanner.skip(at)
 
+    def _plain_lines(self) -> bool:
+        """Take many lines at once. This gives no boundaries, so it is only for checking a text."""
+        scanner = self._scanner
+        is_open = self.in_code or self._in_table or self._ticks or self._quote_depth
+        if is_open or self._block not in (_Block.NONE, _Block.PARAGRAPH) or self._introduces_code():
+            return False
+        if not (lines := _PLAIN_LINES.match(scanner.text, scanner.at, scanner.end)):
+            return False
+        last_line = lines[0][lines[0].rfind("\n", 0, -1) + 1 :]
+        self._block = _Block.NONE if last_line.isspace() else _Block.PARAGRAPH
+        scanner.read(lines.end())
+        self._line_offset, self._starts_bold = scanner.offset, False
+        return True
+
+    def _introduces_code(self) -> bool:
+        """Scripts and books are indented too, so indented code must follow a colon."""
+        return self._is_unindented_prose and self._scanner.tail.rstrip().endswith(":")
+
+    def _line(self, indent: Match) -> None:
+        is_blank, is_indented = indent[3] == "\n", len(indent[1].expandtabs(4)) >= 4
+        may_start_code = is_indented and self._block is _Block.NONE and self._introduces_code()
+        goes_on = self._in_indented_code and (is_indented or is_blank)
+        is_prose = (goes_on and not is_blank) or not (
+            self._leaf(indent) or self._item(indent.end())
+        )
+        if is_prose:
+            self._prose(indent)
+        self._in_indented_code = goes_on or (is_prose and may_start_code)
+        if not is_blank:
+            self._is_unindented_prose = is_prose and not indent[1].strip("\ufeff")
+
     def _code_line(self) -> None:
         scanner = self._scanner
-        if (closing := scanner.match(_CLOSING_FENCE)) and closing[1].startswith(self.fence):
-            self.fence = ""
+        if (closing := scanner.match(_CLOSING_FENCE)) and closing[1].startswith(self._fence):
+            self._fence = ""
             self._start(_Block.NONE, Boundary.PARAGRAPH, closing.end())
         elif indent := scanner.match(_INDENT if self._quote_depth else _CODE_INDENT):
             scanner.skip(indent.end())
@@ -234,7 +280,7 @@ class Markdown:
             self._start(_Block.NONE, Boundary.AFTER_HEADING if is_underline else Boundary.RULE)
             scanner.skip(rule.end())
         elif fence := scanner.match(_FENCE, at):
-            self.fence = fence[1]
+            self._fence = fence[1]
             self._start(_Block.NONE, Boundary.PARAGRAPH, fence.end())
         elif heading := scanner.match(_HEADING, at):
             self._start(_Block.HEADING, Boundary.BEFORE_HEADING, heading.end())

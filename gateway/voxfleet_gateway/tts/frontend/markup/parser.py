@@ -36,7 +36,7 @@ class MarkupParser:
         self._html = html = Elements(self._scanner, self.controls)
         self._markdown = markdown = Markdown(self._scanner)
         self._tags_only = _Mode({"[": [self._bracket_tag]})
-        self._in_fence = _Mode({"\n": [markdown.line_end]})
+        self._in_code = _Mode({"\n": [markdown.line_end]})
         self._in_html = _Mode(
             {"[": [self._bracket_tag], "<": [html.angle_bracket], "&": [html.entity]}
             | {space: [html.white_space] for space in " \t\r\n"},
@@ -56,7 +56,8 @@ class MarkupParser:
                 "{": [markdown.heading_end],
                 "\n": [markdown.line_end],
                 "\u2029": [markdown.paragraph_end],
-            }
+            },
+            r"[\[\]<&|\\`#{\n\u2029]|!(?![^\[])",
         )
 
     @property
@@ -76,7 +77,7 @@ class MarkupParser:
 
     def _step(self) -> None:
         scanner, mode = self._scanner, self._mode()
-        if self._markdown.at_line_start and mode in (self._in_markdown, self._in_fence):
+        if self._markdown.at_line_start and mode in (self._in_markdown, self._in_code):
             self._markdown.line_start()
             return
         found = mode.pattern.search(scanner.text, scanner.at, scanner.end)
@@ -89,7 +90,7 @@ class MarkupParser:
             return self._tags_only
         if self._html.is_active:
             return self._in_html
-        return self._in_fence if self._markdown.fence else self._in_markdown
+        return self._in_code if self._markdown.in_code else self._in_markdown
 
     def _bracket_tag(self) -> bool:
         return not (self._html.in_code or self._scanner.is_hidden) and self.controls.bracket_tag()

@@ -17,6 +17,7 @@ from voxfleet_shared.errors import InvalidRequestError
 Pattern = regex.Pattern[str]
 
 ENTITY = regex.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,30});")
+_LONE_RETURN = regex.compile(r"\r(?!\n)")
 _RETRY_ALWAYS_CHARACTERS = 512
 _MAX_SUBJECTS = 8
 _MAX_SUBJECT_CHARACTERS = 60
@@ -49,6 +50,7 @@ class Scanner:
         """Goes before the next visible text, as a list item's number does."""
         self.tail = ""
         """The last few characters read."""
+        self._written = self.text  # In `text`, a carriage return on its own is a line feed.
         self._base = -1
         self._arrived: list[str] = []
         self._arrived_length = 0
@@ -79,9 +81,12 @@ class Scanner:
         if not closing and waiting > max(_RETRY_ALWAYS_CHARACTERS, 4 * self._arrived_length):
             return False
         self._base += self.at - 1
-        self.text = self.text[self.at - 1 :] + "".join(self._arrived)
+        arrived = "".join(self._arrived)
+        ready = arrived if closing else arrived.removesuffix("\r")  # A line feed may follow.
+        self._written = self._written[self.at - 1 :] + ready
+        self.text = self.text[self.at - 1 :] + _LONE_RETURN.sub("\n", ready)
         self.at, self.end, self.closing = 1, len(self.text), closing
-        self._arrived, self._arrived_length = [], 0
+        self._arrived, self._arrived_length = [arrived[len(ready) :]], 0
         if closing:
             self.text += "\n"  # Patterns then need no case for the end of the input.
         return True
@@ -124,7 +129,9 @@ class Scanner:
     def read(self, end: int) -> None:
         """Emit the input up to `end` as it is."""
         if text := self.text[self.at : min(end, self.end)]:
-            self.emit(Text(text, self.offset))
+            written = self._written[self.at : self.at + len(text)]
+            origins = () if written == text else Text(written, self.offset).origins()
+            self.emit(Text(text, self.offset, tuple(origins)))
         self.skip(end)
 
     def read_as(self, end: int, text: str) -> None:
@@ -162,7 +169,7 @@ class Scanner:
             raise InvalidRequestError(message, param="input")
 
     def _origins(self, start: int, end: int, length: int) -> tuple[Origin, ...]:
-        first = Origin(self._base + start, self.text[start:end])
+        first = Origin(self._base + start, self._written[start:end])
         return (first, *[Origin(self._base + end, "")] * length)[:length]
 
 

@@ -31,13 +31,16 @@ _ENGLISH_MARKS = table("""
 _MARKUP = regex.compile(
     r"\x1b\[[\d;]{0,24}m"  # A terminal's colours.
     # An asterisk between operands is an operator.
+    r"|(?<=(?<![\w*]|\*\*\w.*)[a-z])\*\*(?=\d)(*SKIP)(*FAIL)"
     r"|(?:(?<=\d)\*\*?(?=[\d(])|(?<=[\w)%] )\*\*?(?= [\w(\p{Sc}])|(?<=\))\*(?=[\w(]))(*SKIP)(*FAIL)"
     rf"|(?<!{WORD_CHARACTER})[*_]+|[*_]++(?!{WORD_CHARACTER})|\*\*+|`+|~~"
+    r"|(?<=\d ?)(?P<operator>[➕➖✖➗])\ufe0f?(?= ?\d)"
     r"|(?P<emoji>(?:[\p{Emoji}--[\p{ASCII}©®™‼⁉➡↔]][\ufe0f\u200d]*)+)"
     # Joiners are kept, being part of the spelling in Persian and the scripts of India.
     r"|[[\p{Cc}\p{Cf}\p{Cs}\p{Co}\ufe0f\u20e3]--[\s\u200c\u200d\x1b]]+|\x1b",
     regex.V1,
 )
+_EMOJI_OPERATORS = dict(zip("➕➖✖➗", "+−×÷", strict=True))
 
 # As in Pandoc, the dollars hug their formula and no digit follows. So "$5 or $10" is two prices.
 _MATHS = regex.compile(
@@ -62,7 +65,10 @@ Edit = tuple[int, int, str]
 
 
 def markup_edits(text: str) -> list[Edit]:
-    return [(*match.span(), " " if match["emoji"] else "") for match in _MARKUP.finditer(text)]
+    return [
+        (*match.span(), " " if match["emoji"] else _EMOJI_OPERATORS.get(match["operator"], ""))
+        for match in _MARKUP.finditer(text)
+    ]
 
 
 def maths_edits(text: str) -> list[Edit]:

@@ -9,7 +9,12 @@ from collections.abc import Callable, Iterable
 import regex
 
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
-from voxfleet_gateway.tts.frontend.languages import english_lead, main_script, primary_code
+from voxfleet_gateway.tts.frontend.languages import (
+    LONE_GREEK_LETTER,
+    english_lead,
+    main_script,
+    primary_code,
+)
 from voxfleet_gateway.tts.frontend.normalisation import chinese, english, inline, multilingual
 from voxfleet_gateway.tts.frontend.normalisation.english import spelling
 from voxfleet_shared.text import scripts_of
@@ -23,7 +28,6 @@ _CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]"
 _SYLLABLE = regex.compile(_CJK)
 _CJK_GRAMMAR = regex.compile(rf"(?<={_CJK})[\d，。？！]|(?<=\d){_CJK}")
 _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{_CJK}]{{2,}}")
-_LONE_GREEK_LETTER = regex.compile(r"(?<!\p{Greek})\p{Greek}(?!\p{Greek})")
 _NOT_PROSE = regex.compile(
     r"\b(?:\p{L}|\p{Lu}+|(?<=\p{L}.*)\p{Lu}\p{L}+|\p{Lu}\p{L}+(?= \p{Lu})"
     r"|(?<=\d |/)\p{L}{2,3}|(?<=\\)\p{L}+"
@@ -47,6 +51,8 @@ def normalise(text: AlignedText, language: str) -> None:
         text.substitute(
             *address.span(), inline.read_address(address[0], language, _digit_reader(language))
         )
+    if language == "en":
+        text.rewrite(english.BEFORE_MARKUP)
     if language:
         _edit(text, inline.maths_edits(text.masked))
     _edit(text, inline.markup_edits(text.masked))
@@ -67,8 +73,7 @@ def _edit(text: AlignedText, edits: Iterable[inline.Edit]) -> None:
             continue
         if end > start + 1:
             text.substitute(start + 1, end, "")
-        text.masked = text.masked[:start] + character + text.masked[start + 1 :]
-        text.spoken[start] = character
+        text.replace_character(start, character)
 
 
 def _read_visible(text: AlignedText, read: Callable[[AlignedText], None]) -> None:
@@ -105,7 +110,7 @@ def _rules_language(text: str, language: str) -> str:
     if _is_mainly_cjk(text, language):
         scripts = scripts_of(text)
         return "" if scripts["Kana"] or scripts["Hangul"] else "zh"
-    letters = _LONE_GREEK_LETTER.sub("", _SYLLABLE.sub("", text))
+    letters = LONE_GREEK_LETTER.sub("", _SYLLABLE.sub("", text))
     if main_script(scripts_of(letters)) not in ("Latin", None):
         return ""
     if english_lead(text) >= 1:

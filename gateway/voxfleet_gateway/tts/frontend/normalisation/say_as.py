@@ -11,12 +11,18 @@ from voxfleet_gateway.tts.frontend.aligned_text import AlignedText
 from voxfleet_gateway.tts.frontend.languages import primary_code
 from voxfleet_gateway.tts.frontend.normalisation import inline, numbers, signs
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
+from voxfleet_gateway.tts.frontend.normalisation.units import table
 
 _MAX_CHARACTERS = 1000
 _INTEGER = regex.compile(r"[-−]?[0-9]{1,15}")
 _DECIMAL = regex.compile(r"[-−+]?[0-9]+\.[0-9]+")
 _ORDINAL = regex.compile(r"([0-9]{1,3}(?:,[0-9]{3})?|[0-9]{1,6})(?:\.|-?\p{L}{1,3})?")
 _SKELETONS = {"dmy": "yMMMMd", "dm": "MMMMd", "my": "yMMMM", "m": "MMMM"}
+_TRUTHS = dict.fromkeys(["true", *"✅✓✔☑"], 0) | dict.fromkeys(["false", *"❌❎✗✘✖"], 1)
+_YES_AND_NO = table("""
+    en = yes no; de = ja nein; fr = oui non; es = sí no; it = sì no; pt = sim não; ru = да нет
+    nl = ja nee; pl = tak nie; hi = हाँ नहीं; zh = 是 否; ja = はい いいえ
+""")
 _LEAP_YEAR = 2000
 _ORDINALS = ("ordinal", "ordinal-masculine")
 
@@ -96,6 +102,12 @@ def _ordinal(text: str, language: str) -> str | None:
     return None if value is None else numbers.in_words(language, value, *_ORDINALS)
 
 
+def _boolean(text: str, language: str) -> str | None:
+    answers = _YES_AND_NO.get(language, _YES_AND_NO["en"]).split()
+    index = _TRUTHS.get(text.rstrip("\ufe0f").lower())
+    return None if index is None else answers[index]
+
+
 def _fraction(text: str, language: str) -> str | None:
     return _amount(regex.sub(r"(?<=\d)\+(?=\d)", " ", text), language)
 
@@ -137,6 +149,7 @@ _READERS: dict[str, Callable[[str, str], str | None]] = {
     **dict.fromkeys(("digits", "number_digit", "telephone"), _digits),
     **dict.fromkeys(("cardinal", "number"), _cardinal),
     **dict.fromkeys(("unit", "currency", "duration"), _amount),
+    "boolean": _boolean,
     "ordinal": _ordinal,
     "fraction": _fraction,
     "address": _normalised,

@@ -126,10 +126,11 @@ _OPERATORS = {
 }
 _ARROW = r"(?:[→⇒⟶⟹➔➜➝➞➡⇨]|(?<![-<=])(?:--?|==?)>)"
 _SUPERSCRIPT = "[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]++"
-_OPERAND_END = rf"[[\p{{L}}\p{{N}}\p{{M}}\p{{Sc}})\]%°℃℉{SPAN_START}]--[\p{{Han}}\p{{scx=Kana}}]]"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{scx=Kana}]"
+_OPERAND_END = rf"[[\p{{L}}\p{{N}}\p{{M}}\p{{Sc}})\]%°℃℉{SPAN_START}]--{_UNSPACED}]"
 _SPACED_NEGATIVE = r"(?<=(?::|\b(?:is|was|of|to|at|de|bei|auf|до)) )[-–] (?=[\d.,]+ ?°)"
 _NEGATIVE = (
-    rf"(?:(?<!{_OPERAND_END}|[-–—]|\w\.)[-–]|(?<=\S )—|(?<![\d)a-z] ?)−)"
+    rf"(?:(?<!{_OPERAND_END}|[-–—]|\w\.|\d['\"’”′″])[-–]|(?<=\S )—|(?<![\d)a-z] ?)−)"
     r"(?=(?:\p{Lu}{0,2}\p{Sc})?[.,]?\p{N}|[∞√]|(?<=[=<>(] ?.)(?:[a-z]\b|\())"
 )
 _LOPSIDED_DASH = r"(?<=\d)(?: -|- )(?=\d+ (?!deg|Grad|grad|градус)\p{L}{3})"
@@ -154,7 +155,9 @@ _EQUATION = regex.compile(
     rf"(?P<result>[?？]|$|{_TERM})"
 )
 _OPERATOR_AFTER = regex.compile(rf"(?V1){_TERM}(?: ?[+×*÷^] ?| / ){_TERM}")
-_OPERATOR_BEFORE = regex.compile(rf"(?rV1)[\w)] ?(?:[+×*÷^]| /) ?{_TERM}(?: - {_TERM}){{0,8}}$")
+_OPERATOR_BEFORE = regex.compile(
+    rf"(?rV1)[\w)] ?(?:[+×÷^]|\*\*?| /) ?{_TERM}(?: - {_TERM}){{0,8}}$"
+)
 _FORMULA_BEFORE = regex.compile(rf"(?rV1)[=<>≤≥] ?(?:{_TERM}|\p{{L}}{{3,}})$")
 _RESULT_AFTER = regex.compile(r" (?:is|gives|makes|leaves|ist|ergibt|font|fait|es|son|будет) -?\d")
 _ASKING = "what what's calculate compute solve evaluate berechne rechne combien cuánto сколько"
@@ -315,7 +318,7 @@ def rules(language: str, spell: Callable[[str], str] = str) -> list[Rule]:
         ),
         rule(
             rf"(?<=[\w)] ?)(?<!\d ?(?:[kc]?m|ft|m/s)(?=\^2)|\d ?c?m(?=\^3))"
-            r"(?: ?\^ ?|(?<=\d)\*\*(?=\d)|(?<=\d) \*\* )"
+            r"(?: ?\^ ?|(?<=\w)\*\*(?=\d)|(?<=\d) \*\* )"
             rf"(?:[({{](?P<exponent>{exponent})[)}}]|(?P<exponent>{exponent})|(?=\())",
             functools.partial(_power, say, spell),
         ),

@@ -36,14 +36,29 @@ def _greek(match: Match) -> str:
     return unicodedata.name(match[0]).split()[-1].lower().replace("lamda", "lambda")
 
 
+def _stars(match: Match) -> str:
+    count, empty = len(match.captures("full")), len(match["empty"])
+    return SPELL.whole(count) + f" out of {SPELL.whole(count + empty)}" * bool(empty) + " stars"
+
+
+BEFORE_MARKUP = [
+    # A rating. One star alone is a bullet.
+    rule(
+        r"(?=[★⭐]\ufe0f?[★⭐☆])(?<![★⭐☆\ufe0f])"
+        r"(?P<full>[★⭐]\ufe0f?){1,5}(?P<empty>☆{0,4})(?![★⭐☆\ufe0f])",
+        _stars,
+    ),
+]
 _BEFORE_SIGNS = [
+    rule(r"(?<=\b(?:UTC|GMT)|(?<![\w'’-])[nxy])[-–](?=\d\d?\b(?!-))", "minus"),
+    rule(r"(?<=\b(?:Fig|Figure|Table|Exhibit|Listing|Equation)\.? \d+)-(?=\d)", "dash"),
     rule(rf"[→←↑↓](?<={any_case('press tap click hit the use')} .)", lambda m: _ARROWS[m[0]]),
     rule(
         r"(?<=\b(?:AB?|B|O))[-−–+](?=[ ,.;)]|$)"
         r"(?:(?<=(?:[Bb]lood|[Tt]ype [ABO]|AB).{0,40})|(?= blood| donor))",
         lambda m: " positive" if m[0] == "+" else " negative",
     ),
-    rule(r"(?<=\b(?:an? |grade |of )[A-D])[-–](?=[,.;)]|$| (?!and|or|to))", " minus"),
+    rule(r"(?<=\b(?:an? |grade |of |or |and )[A-D])[-–](?=[,.;)]|$| (?!and|or|to))", " minus"),
     rule(r"(?<=\bA)[-–](?=Z\b)", "to"),
     rule(r"(?<=\b[A-G])[#♯](?!\w)", " sharp"),
     rule(r"#(?<!\w#)(?=\d+\b)", "number"),

@@ -10,6 +10,7 @@ from voxfleet_gateway.tts.frontend.normalisation import numbers, signs, units
 from voxfleet_gateway.tts.frontend.normalisation.english.dates import SAYINGS
 from voxfleet_gateway.tts.frontend.normalisation.english.spelling import (
     COUNTING,
+    MEASURES,
     SPELL,
     counted,
     ordinal,
@@ -50,7 +51,7 @@ _TIMING_WORDS = """
     wait waited sleep pause hold rest take takes took lasts every after within about around under
     over timeout delay latency duration interval time ttl
 """
-_RATING_WORDS = "rated rating score scored scores gave give got pain"
+_RATING_WORDS = "rate rated rating score scored scores gave give got pain"
 
 _SCALE = rf"(?:(?: (?=[a-z]{{2}}))?(?P<scale>{any_of(_SCALES)})\b)?"
 _MIXED = r"(?:\b(?P<whole>\d{1,3})(?: ?|-(?=[13]/\d+ ?(?:[a-z]|\"))))?"
@@ -71,7 +72,9 @@ _UNIT_END = r"(?:(?<=[a-z]{2})\.(?= [a-z(]|,))?"
 _UNQUOTED = r"(?<!(?:^|[ (\[])[\"“]\S.*)"
 _DIMENSIONS = "long|wide|high|tall|deep|thick"
 _PRICE = r"[$€£¥₹]\d[\d.,]*[kKM]?"
-_BEFORE_RATE = rf"(?:\d ?[A-Za-zµ°%€$¢]+[²³]?(?: [a-z]+)?|{_PRICE}|\b{any_of(_LONE_UNITS.split())})"
+_BEFORE_RATE = (
+    rf"(?:\d ?[A-Za-zµ°%€$¢]+[²³]?(?: [a-z]+)?|{_PRICE}|(?<!\w){any_of(_LONE_UNITS.split())})"
+)
 _PER = rf"/(?<!\bm/(?=s)|\dm/(?=s)|km/(?=h))(?<={_BEFORE_RATE}(?:/[A-Za-z]+){{0,3}} ?/) ?"
 
 _FOREIGN_NUMBER = regex.compile(
@@ -205,12 +208,17 @@ CODE_RULES = [
     rule(r"\b(?:1-\d{3}|800|888)(?:-\d{3})?-(?=[A-Z]{2})", lambda m: _phone(m) + ", "),
     rule(rf"(?=\d)(?<={_BEFORE_CODE}){_CODE}(?! ?{UNIT})", _phone),
     rule(rf"\b[Ee]xt\.(?= ?[\d{SPAN_START}])", "extension"),
+    rule(r"(?<=\b\d{1,3}(?:\.\d{1,3}){3}):(?=\d)", " port "),
     rule(r"\bv(\d+(?:\.\d+)+)", lambda m: f"version {SPELL.version(m[1])}"),
     rule(rf"{numbers.VERSION}|(?<=\b[Vv]ersion )\d+\.\d+", lambda m: SPELL.version(m[0])),
 ]
 RATE_RULES = [
     rule(rf" ?{_PER}(?P<name>{any_of([*_PERIODS, *units.SYMBOLS])})(?![A-Za-z²³])", _rate),
     rule(rf" ?{_PER}(?<=(?:{_PRICE}|\d ?{UNIT}) ?/ ?)(?P<name>[a-z]{{3,}})", _rate),
+    rule(
+        rf"(?<=\b\d+)/(?=[a-z]{{2}})(?P<name>{any_of([*_PERIODS, *units.SYMBOLS])})\b(?![/.]\w)",
+        _rate,
+    ),
     # "5 mg/2 mL" is a strength, but "180°C/350°F" and "200 g/7 oz" are one amount twice.
     rule(r"(?<=\d ?(?:[mµ]?g|mcg|kcal|IU|L|kWh))/(?=\d+ ?(?:m[lL]|km|k?g)\b)", " per "),
     rule(rf"/(?<={SPAN_START}{SPAN_REST}*/)(?=[\d.]+ ?{UNIT})", " per "),
@@ -219,7 +227,8 @@ RATE_RULES = [
     rule(rf"/(?<=\d ?{UNIT} ?/)(?= ?[\d.]+ ?{UNIT})", " or "),
     rule(
         rf"/(?<=\d/)(?=(?:5|10|100)\b(?![/.]\d))"
-        rf"(?:(?<={any_case(_RATING_WORDS)}[^.\d]{{1,12}}[\d.]+/|\d\.\d/)|(?=\d+ stars))",
+        rf"(?:(?<={any_case(_RATING_WORDS)}[^.\d]{{1,12}}[\d.]+/|\d\.\d/)|(?=\d+ stars)"
+        rf"|(?=100?(?! {MEASURES}){COUNTING}))",
         "out of",
     ),
 ]
@@ -230,12 +239,14 @@ MONEY_RULES = [
 MEASURE_RULES = [
     rule(rf"(?<=[\d¼-¾]){DASH}(?=\d/\d|{numbers.FRACTION_SIGN})(?<!\b\d\d?-(?=[13]/))", " to "),
     rule(rf"(?<=\d/\d|{numbers.FRACTION_SIGN}){DASH}(?=\d)", " to "),
+    rule(rf"(?<=\d(?:st|nd|rd|th)){DASH}(?=\d+(?:st|nd|rd|th)\b)", " to "),
+    rule(rf"(?<=\d(['’′\"”″])){DASH}(?=[\d.]+\1|\d+['’′])", " to "),
     rule(
         r"(?<![\w.])(\d{1,3}(?:\.\d+)?)°(?: ?(\d\d?(?:\.\d+)?)['′](?: ?(\d\d?(?:\.\d+)?)[\"″])?"
         r"|(?= ?[NSEW]\b))(?: ?([NSEW])\b)?",
         _coordinate,
     ),
-    rule(r"(?<![\w.])(\d\d?)['’′] ?(1[01]|\d(?:\.\d)?)(?:[\"”″]|''|(?![\w'’]))", _height),
+    rule(r"(?<![\w.])(\d\d?)['’′][ -]?(1[01]|\d(?:\.\d)?)(?:[\"”″]|''|(?![\w'’]))", _height),
     rule(
         rf"{_MIXED}(?P<fraction>{numbers.FRACTION}|{numbers.FRACTION_SIGN}|\d{{1,3}}⁄\d{{1,3}})"
         rf"(?:(?:nd|rd|th)s?\b| ?{UNIT}{_UNIT_END}|{_UNQUOTED}(?P<unit>[\"″]))?",
@@ -254,7 +265,10 @@ MEASURE_RULES = [
         rf"| in(?=\)| (?:[x×]|{_DIMENSIONS})\b))",
         lambda m: _amount(m, _INCH),
     ),
-    rule(rf"{AMOUNT}′", lambda m: _amount(m, units.unit("ft"))),
+    rule(
+        rf"(?<![A-Za-z]){AMOUNT}(?:′|(?<!(?:^|[ (\[])['‘]\S.*)['’](?![\w'’]))",
+        lambda m: _amount(m, units.unit("ft")),
+    ),
     rule(
         rf"(?<![A-Za-z]){AMOUNT}(?: A\b(?! [A-Z]|[-.]\w)|(?<=\.\d+|V[ ,/]+\d+)A\b"
         r"|A(?= (?:fuse|breaker|circuit|charger)))",
@@ -280,7 +294,7 @@ JOINT_RULES = [
 ]
 LONE_UNIT_RULES = [
     rule(
-        rf"(?<![\w./-])({any_of(_LONE_UNITS.split())}|km/h|m/s)(?![\w²³])",
+        rf"(?<![\w./-])(km/h|m/s|{any_of(_LONE_UNITS.split())})(?![\w²³])",
         lambda m: units.unit(m[1])[
             not regex.search(r"(?r)\b(?:per|an?|one) $", m.string, endpos=m.start())
         ],

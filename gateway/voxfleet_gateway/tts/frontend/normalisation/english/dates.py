@@ -91,6 +91,7 @@ def _name(written: str) -> str:
 
 
 def _year(written: str) -> str:
+    written = "2000" if written == "00" else written
     return two_digits(written) if len(written) == 2 else spelling.year(written)
 
 
@@ -179,6 +180,7 @@ TIME_RULES = [
     rule(
         rf":(?<=\b\d+:)(?:(?<={_BEFORE_RATIO}(?: of| is| it)? \d+:)|(?=\d+ {_BEFORE_RATIO}))", "to"
     ),
+    rule(r"(?<=(?<![\d:])1):(?=\d{1,3},\d{3})", "to"),  # A map's scale.
     # Three parts are a duration, unless something shows them to be a time of day.
     rule(
         rf"(?<![\d:])(?=\d+:)(?:(?<={_BEFORE_DURATION})|(?<!{_BEFORE_CLOCK})(?!1[3-9]:|2[0-3]:))"

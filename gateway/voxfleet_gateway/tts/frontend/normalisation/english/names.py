@@ -265,6 +265,7 @@ ABBREVIATION_RULES = [
         lambda m: _LABELS[m[1].lower()],
     ),
     rule(rf"\b(?![A-Z]{{2}})((?i:{any_of(_ABBREVIATIONS)}))(?=[. ])(?!\.\w){DOT}", _abbreviation),
+    rule(rf"\bSr(?=\.(?! [A-Z])){DOT}", "Senior"),  # Before a name it is Señor or Sister.
     rule(r"\bw/(o\b|(?= ))", lambda m: "without" if m[1] else "with"),
     rule(r"\band/or\b", "and or"),
     rule(r"\b(?i:n/a)\b", "N A"),

@@ -19,9 +19,17 @@ from voxfleet_gateway.tts.frontend.normalisation.multilingual.russian import Rus
 
 _GRAMMARS = {grammar.language: grammar for grammar in (German(), French(), Spanish(), Russian())}
 _NEEDS_RULES = regex.compile(r"[\p{N}\p{Sm}^*➡]|\b[IVX]+(?:er?|ème)?\b| - ")
+_ORDINAL_AS_DEGREE = regex.compile(
+    r"(?<=\b\d\d?)°(?= (?!sott|sopr|bajo|sobre|abaixo|acima|centi|centí|celsius|negativ|para|nel"
+    r"|gra|lat|lon|nor|sud|sul|sur|est|oest|ovest|lest|hoy|hoje|oggi|dur|con|com)\p{Ll}{4,}+(?!['’]))"
+)
+"""Keyboards have a degree sign, so it stands for the ordinal's in "2° piano"."""
 
 
 def read(text: AlignedText, language: str) -> None:
+    if language in ("es", "it", "pt"):
+        for sign in _ORDINAL_AS_DEGREE.finditer(text.masked):
+            text.replace_character(sign.start(), "º")
     if _NEEDS_RULES.search(text.masked):
         text.rewrite(_rules(language if localedata.exists(language) else ""))
 

@@ -11,6 +11,7 @@ from babel import Locale
 from babel.numbers import get_currency_name, get_decimal_symbol
 
 from voxfleet_gateway.tts.frontend.aligned_text import Match, Rule, as_written
+from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
 from voxfleet_gateway.tts.frontend.normalisation import numbers, signs, units
 from voxfleet_gateway.tts.frontend.normalisation.multilingual.grammar import (
     END,
@@ -20,7 +21,7 @@ from voxfleet_gateway.tts.frontend.normalisation.multilingual.grammar import (
     compiled,
     form_at,
 )
-from voxfleet_gateway.tts.frontend.normalisation.numbers import DASH, any_of
+from voxfleet_gateway.tts.frontend.normalisation.numbers import DASH, any_case, any_of
 from voxfleet_gateway.tts.frontend.normalisation.numbers import unicode_rule as rule
 
 _NUMBER = (
@@ -29,6 +30,7 @@ _NUMBER = (
 _WHOLE = regex.compile(r"\d+|[1-9]\d{0,2}(?:[ .,'’]\d{3}){1,4}")
 # The full stop of an abbreviation is taken only where it cannot also end the sentence.
 _UNIT_END = r"(?![\p{L}\d²³'’]|-\p{L})(?:(?<=\p{L})\.(?=[,;)]| \P{Lu}))?"
+_BEFORE_GERMAN_NOUN = rf"(?<=Tsd|Mio|Mrd)\.(?= (?!{any_case(*STOP_WORDS['de'], 'er')})\p{{Lu}})"
 # Symbols that are also words, or that stand for other things too.
 _NOT_UNITS = """
     ha mi mo mos sec secs cal gal Pa Ah kt lm cc in a m. J pi ch nd Mon. с В л. г. ми сл ans
@@ -64,10 +66,9 @@ class Amounts:
         self._currencies |= _LOCAL_CURRENCY_SIGNS
 
     def rules(self) -> list[Rule]:
-        amount = rf"(?P<low>{_NUMBER})(?:{DASH}(?P=currency)?(?P<high>{_NUMBER}))?"
-        scale = (
-            rf"(?: ?(?P<scale>{any_of(self._scales) if self._scales else NEVER})(?!\p{{L}})\.??)"
-        )
+        amount = rf"(?P<low>{_NUMBER})(?:{DASH}(?P=currency)?(?P<high>{_NUMBER})|,[-–]{{1,2}})?"
+        scales = any_of(self._scales) if self._scales else NEVER
+        scale = rf"(?: ?(?P<scale>{scales})(?!\p{{L}})(?:{_BEFORE_GERMAN_NOUN}|\.??))"
         currency, unit = f"(?P<currency>{any_of(self._currencies)})", any_of(self._units)
         end = rf"(?:/(?P<per>{unit}|\p{{L}}{{3,}}))?{_UNIT_END}"
         phone = rf"(?=[\d+(]){numbers.PHONE}(?! ?(?:{unit}|{currency}))|{START}0\d+-\d+"
@@ -76,7 +77,9 @@ class Amounts:
             rule(phone, as_written),
             rule(rf"(?<!\p{{L}}|\d ?){currency} ?{amount}{scale}?{end}", self._amount),
             rule(rf"{START}{amount}{scale}? ?(?:{currency}|(?P<unit>{unit})){end}", self._amount),
-            rule(rf"{START}{amount}{scale}(?<=\p{{L}}){end}(?P<currency>{NEVER})?", self._scaled),
+            rule(
+                rf"{START}{amount}{scale}(?<=\p{{L}}\.?){end}(?P<currency>{NEVER})?", self._scaled
+            ),
             rule(
                 rf"{START}(?<!\d-)(?P<low>{_NUMBER}){DASH}(?P<high>{_NUMBER})(?!-\d){END}",
                 self._range,
@@ -134,7 +137,8 @@ class Amounts:
     def _scaled(self, match: Match) -> str | None:
         """Only an abbreviation needs reading, and a lone letter may be something else."""
         scale = match["scale"]
-        return self._amount(match) if len(scale) > 1 and scale not in self._scales[scale] else None
+        is_short = len(scale) > 1 and scale not in self._scales[scale].split(", ")
+        return self._amount(match) if is_short else None
 
     def _amount(self, match: Match) -> str | None:
         if match["high"] and not self._signs.to:

@@ -2,6 +2,7 @@
 
 from babel.dates import get_month_names
 
+from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START
 from voxfleet_gateway.tts.frontend.normalisation.multilingual.grammar import Grammar, after
 from voxfleet_gateway.tts.frontend.normalisation.numbers import (
     DASH,
@@ -33,6 +34,7 @@ _NEUTER = (
     r"(?=\S+ \p{L}*(?i:kind|mal|jahr|buch|album|spiel|tor|quartal|kapitel|hundert|semester)\b)"
 )
 _NAMES = r"(?: \p{Lu}\p{L}+){1,3} "
+_WEEKDAY = r"\b(?:\p{Lu}\p{Ll}+(?:tag|woch)|(?:Mo|Di|Mi|Do|Fr|Sa|So)\.?),? "
 _BEFORE_YEAR = "Jahr Jahre Jahres seit ab bis von anno Sommer Winter Herbst Anfang Ende wurde"
 _MONTHS = " ".join(get_month_names(locale="de").values())
 
@@ -45,11 +47,12 @@ class German(Grammar):
         rf"(?=\d+\.){after(DETERMINERS, _EARLIER)}(?P<number>\d{{1,3}})"
         r"(?:\.(?= *[^\s\d])|(?=\. *$))"
         rf"|(?P<number>\d{{1,3}})\.(?= (?:{any_case(RANKED_NOUNS)}|(?:und|bis|oder) \d+\. ))"
+        r"|(?<=\bals )(?P<number>\d{1,3})\.(?= \p{Ll})"
     )
     ordinal_forms = day_forms = (
         (after(f"{_OBLIQUE} seit ab bis", _EARLIER), "n"),
         (rf"(?<={_PREPOSITIONS} der{_EARLIER})|{after('der')}{_FEMININE}", "n"),
-        (after("am ab bis vom zum", r" \p{Lu}\p{L}+(?:tag|woch),? "), "n"),
+        (after("am ab bis vom zum", " " + _WEEKDAY), "n"),
         (f"{after(_WEAK, _EARLIER)}|{_FEMININE}", ""),
         (_NEUTER, "s"),
         ("", "r"),
@@ -71,13 +74,19 @@ class German(Grammar):
 
     day_mark = r"\."
     day_range = "bis"
-    short_date = rf"{after('am vom zum bis ab dem den seit')}{DAY}\.{MONTH}(?:\.(?! *$)|(?=\. *$))"
+    short_date = (
+        rf"(?:{after('am vom zum bis ab dem den seit')}|(?<={_WEEKDAY})|(?=\S+ um \d))"
+        rf"{DAY}\.{MONTH}(?:\.(?! *$)|(?=\. *$))"
+    )
     year_pattern = (
         rf"(?=1[1-9])(?:{after(f'{_BEFORE_YEAR} {_MONTHS}')}|(?=\d+ (?:wurde|war|kam|begann)\b)"
         rf"|(?<=\()(?=\d+{DASH}\d+\)))(?P<year>\d{{4}})(?:{DASH}(?P<year>\d{{4}}))?+"
         r"(?![.,]?\d| ?[€%]| (?:Euro|Meter|\p{Ll}{1,2}(?<!in|an|am|im|zu)|\p{Lu}\p{L}+en)\b)"
     )
-    time_pattern = r"(?P<hour>2[0-4]|[01]?\d)(?:\.(?P<minute>[0-5]\d))?(?= Uhr\b)"
+    time_pattern = (
+        r"(?P<hour>2[0-4]|[01]?\d)(?:\.(?P<minute>[0-5]\d)"
+        rf"(?=(?:(?: bis |{SPAN_START}{SPAN_REST}*)[\d.]+)? Uhr\b)|(?= Uhr\b))"
+    )
     hour_word = "Uhr|h"
 
     feminine_unit = r"\w*(?:[^l ]e|Meile|ion|Milliarden)\b"

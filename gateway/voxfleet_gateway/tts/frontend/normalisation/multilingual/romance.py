@@ -65,7 +65,7 @@ class Spanish(Grammar):
 
     ordinal_pattern = (
         r"(?:(?P<number>\d{1,4})(?:\.?[ºª](?! ?[CF]\b)|\.°|\.?(?:er|ᵉʳ)|[rdtvnm][oa])"
-        r"|(?<=\b[Ss]iglos? (?:[IVX]+(?: y | al |[-–]))?)(?P<number>[IVX]{1,6}))(?!\w)"
+        r"|(?<=\b(?:[Ss]iglos?|s\.) (?:[IVX]+(?: y | al |[-–]))?)(?P<number>[IVX]{1,6}))(?!\w)"
     )
     ordinal_forms = (
         ("[IVX]", "century"),
