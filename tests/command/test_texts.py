@@ -64,6 +64,6 @@ def test_a_page_over_the_limit_reads_as_it_would_without_its_bulk(read):
             <ol start="3"><li>Fry<li>Eat</ol></body></html>"""
 
     shrunk = read("page.html", page("x" * 100_000).encode())
-    spoken = outline(shrunk, True).plain_text.split()
-    assert spoken == outline(page("x"), True).plain_text.split()
+    spoken = outline(shrunk, True).by_voice[""].split()
+    assert spoken == outline(page("x"), True).by_voice[""].split()
     assert "Use the <b> tag." in " ".join(spoken)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import re
 import secrets
@@ -25,6 +26,7 @@ from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.voice_trials import VoiceTrials, is_voice_failure
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
+from voxfleet_gateway.tts.voices.identification import is_identifier_loaded
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_gateway.tts.voices.voice import Voice
 from voxfleet_gateway.tts.words import ChunkWords, estimate_words, time_words
@@ -136,7 +138,8 @@ async def select_voices(
         return None
     selection = await VoiceDirectory(backend).select(model, voice, language, checked.voices)
     selection.record_markup(checked.notices)
-    await offload(size, lambda: selection.survey(checked.by_voice, exempt=lexicon))
+    survey = functools.partial(selection.survey, checked.by_voice, exempt=lexicon)
+    await (offload(size, survey) if is_identifier_loaded() else asyncio.to_thread(survey))
     return selection
 
 

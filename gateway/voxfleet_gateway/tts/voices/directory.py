@@ -50,15 +50,20 @@ class VoiceDirectory:
         return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
 
     async def select(
-        self, requested_model: str, name: str, language: str = "", in_markup: Iterable[str] = ()
+        self,
+        requested_model: str,
+        name: str,
+        language: str = "",
+        in_markup: Iterable[str] | None = None,
     ) -> VoiceSelection:
         """Resolve the request's voice, and those that its text names."""
-        await load_identifier()
+        if in_markup is None:  # The text is yet to be written, and is read on the event loop.
+            await load_identifier()
         if requested_model in ALIASES and requested_model not in self._catalog.names():
             await self._catalog.wait_for_tts_choice(requested_model)
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
         is_alias = requested_model in ALIASES and requested_model != first.name
-        names = {"": name} | {each: each for each in in_markup}
+        names = {"": name} | {each: each for each in in_markup or ()}
         named = {key: await self._resolve(each, first, is_alias) for key, each in names.items()}
         models = {voice.model.name for each in named.values() for voice in each.voices}
         for model in models - {first.name}:

@@ -26,10 +26,6 @@ class Outline:
         """Those that the markup names, in order of first use."""
         return tuple(filter(None, self.by_voice))
 
-    @property
-    def plain_text(self) -> str:
-        return "\n\n".join(filter(None, self.by_voice.values()))
-
 
 def outline(text: str, normalize: bool) -> Outline:
     """Check a whole text's markup now, because an error cannot be returned once audio streams."""
