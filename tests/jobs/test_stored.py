@@ -311,6 +311,8 @@ def test_speech_needs_disk_space_for_its_pauses_and_speed_in_its_format():
     wav = {"response_format": "wav"}
     assert megabytes("# Go.\n" * 100, **wav) - megabytes("Go. " * 100, **wav) > 99 * 0.7 * 0.048
     assert megabytes('Go.<break time="60s"/>Go.', **wav) > 60 * 0.048
+    hindi = "आज मौसम बहुत अच्छा है और हम बाहर जाएंगे।"  # Kokoro's slowest voice takes under 4.5 s.
+    assert megabytes(hindi, **wav) > 4.5 * 0.048 * (1 + 4 / 3)
 
 
 def test_speech_needs_disk_space_for_what_the_lexicon_makes_of_it():

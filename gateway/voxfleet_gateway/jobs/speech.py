@@ -48,8 +48,10 @@ _EXTRA_WIDTHS = (
     (regex.compile(r"[\p{S}%‰&@#/§]"), 10),
     (regex.compile(r"(?<=\p{Lu})\p{Lu}|\b\p{Lu}(?!\p{Ll})"), 4),
     (regex.compile(r"[\p{Terminal_Punctuation}…—]"), 8),
+    (regex.compile(r"[\u0590-\u0dff]"), 1),
 )
-"""What a digit, a sign and a capital gain when they are spelled out, and the gap after a mark."""
+"""What a digit, a sign and a capital gain when they are spelled out, the gap after a mark, and the
+vowels that Hebrew, Arabic and Indic scripts leave unwritten."""
 _JOURNAL_BYTES_PER_SECOND = bytes_per_second(AudioFormat.PCM) * 4 / 3
 """The journal has each text chunk's samples in base64, before any time-stretching."""
 _AUDIO_CHUNK = TypeAdapter(AudioChunk)
