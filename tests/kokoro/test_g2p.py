@@ -51,6 +51,16 @@ def test_english(text, phonemes):
     assert said(text) == phonemes
 
 
+@pytest.mark.parametrize("word", ["www", "xviii", "xxx"])
+def test_repeated_letters_that_count_are_kept(word):
+    assert said(word) not in (said(word[:-1]), said(word[:-2]))
+
+
+@pytest.mark.parametrize("ipa", ["日本", "ˈ", "T AH0"])
+def test_a_pronunciation_that_has_no_sounds_leaves_its_text_to_be_read(ipa):
+    assert said("cat", pronunciations=[Pronunciation(start=0, end=3, ipa=ipa)]) == said("cat")
+
+
 def test_british_voices_have_their_own_dictionary():
     assert said("The water tomato", "en-gb") == "ðə wˈɔːtə təmˈɑːtQ"
     assert said("read-only", "en-gb") == "ɹˈiːd ˈQnli"

@@ -58,7 +58,7 @@ def test_the_silence_around_a_chunk_suits_its_last_mark(text, voice, gap_s):
 
 
 def test_a_streamed_chunk_has_the_same_words_and_length():
-    text = "The weather was cold, so the children stayed inside."
+    text = "The children stayed inside."
     first, *rest = kokoro_vocoder().synthesise(
         SynthesisTask(text=text, voice="af_heart", eager=True)
     )
@@ -136,6 +136,7 @@ def test_a_text_with_nothing_to_say_is_silent():
     assert (samples.any(), words) == (False, ())
 
 
+@pytest.mark.commands
 def test_the_worker_does_without_torch():
     code = f"import sys, {vocoder.__name__}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,6 +13,8 @@ from voxfleet_shared.speech import Pronunciation, TimedSpan
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _PUNCTUATION = regex.compile(r"[^\w\s'’-]")
+_IPA_LETTER = regex.compile("[a-zæ-ʯβθχ]")
+"""A pronunciation without one would be silent, so its text is read instead."""
 _MIN_PAUSE_S = 0.12
 
 
@@ -41,7 +43,7 @@ def split_words(text: str, pronunciations: Iterable[Pronunciation]) -> list[Word
 
     words, at = [], 0
     for each in sorted(pronunciations, key=lambda it: it.start):
-        if each.start >= at and any(map(str.isalpha, each.ipa)):
+        if each.start >= at and _IPA_LETTER.search(each.ipa):
             words += [*between(at, each.start), Word(each.start, each.end, each.ipa)]
             at = each.end
     return words + between(at, len(text))

@@ -51,6 +51,8 @@ _NAMES_IN_CAPITALS = frozenset({"IT", "LA", "US", "WHO"})
 """After "the" these are initials, even in a text that is all capitals."""
 _SAID_AS_A_WORD = regex.compile(r"[^AEIOU][AEIOU][^AEIOUHJQWY][AEIOULN]|[^AEIOU]{2}[AEIOU][LMNP]")
 _DRAWN_OUT = regex.compile(r"(\p{Ll})\1{2,}")
+_NOT_DRAWN_OUT = regex.compile(r"(?i)[clxvi]+|(.)\1+")
+"""Roman numerals, and one letter repeated, as in "www"."""
 _SOUNDS = {"sh": "ʃ", "shh": "ʃ"}
 _BEFORE_AN_ARTICLE = frozenset({"as", "at", "by", "for", "in", "is", "like", "of", "on", "with"})
 _AFTER_THE_LETTER_A = frozenset(
@@ -222,7 +224,10 @@ def _tokens(text: str, word: Word) -> list[_Token]:
 def _respellings(word: str) -> list[str]:
     """Without its drawn-out letters, as in "sooo", and without accents that change no vowel."""
     shorter = [_DRAWN_OUT.sub(each, word) for each in (r"\1\1", r"\1")]
-    shorter = shorter[::-1] if word.endswith(word[-1] * 3) else shorter
+    if _NOT_DRAWN_OUT.fullmatch(word):
+        shorter = []
+    elif word.endswith(word[-1] * 3):
+        shorter.reverse()
     plain = regex.sub(r"\p{M}", "", unicodedata.normalize("NFD", word))
     # An accent on a last e, or a tilde, is what tells "rosé" from "rose".
     return shorter if regex.search(r"(?i)[éèë]s?$|ñ", word) else [*shorter, plain]
