@@ -41,6 +41,7 @@ def speak(piper):
     return lambda text, **it: next(vocoder.synthesise(SynthesisTask(text=text, voice=VOICE, **it)))
 
 
+@pytest.mark.accuracy
 def test_windows_give_the_samples_of_the_whole_graph(path):
     config = PiperConfig.from_dict(json.loads(path.with_suffix(".onnx.json").read_bytes()))
     config = replace(config, noise_scale=0, noise_w_scale=0)

@@ -172,8 +172,8 @@ class English:
             return (prefix or self._word(first, () if is_verb else modifier) + " ") + rest
         if len(parts := _CASE_CHANGE.split(word)) > 1 and not word.startswith(("Mc", "Mac")):
             return " ".join(map(self._word, parts))
-        found = (_SOUNDS.get(each.lower()) or lexicon.look_up(each) for each in _respellings(word))
-        return next(filter(None, found), None) or self._guess(word)
+        known = (_SOUNDS.get(each.lower()) or lexicon.look_up(each) for each in _respellings(word))
+        return next(filter(None, known), None) or self._guess(word)
 
     def _elided(self, word: str) -> str:
         """As in "'em" and "goin'". The apostrophe may also close a quotation."""
@@ -191,7 +191,7 @@ class English:
         if is_word and (found := lexicon.look_up(word.lower(), tags)):
             return found if is_shouted else _stressed(found)
         # espeak-ng knows some acronyms, and spells out what cannot be pronounced.
-        is_word = len(word) > 4 or _SAID_AS_A_WORD.fullmatch(word)
+        is_word = len(word) > 4 or bool(_SAID_AS_A_WORD.fullmatch(word))
         return self._guess(word) if is_word else lexicon.spell(word)
 
     def _number(self, text: str) -> str:
