@@ -40,10 +40,10 @@ def test_the_audio_is_the_published_graphs_whole_or_streamed():
     vocabulary = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
     phonemes = [vocabulary[each] for each in "ðə kˈɪʧən wˈɪndO lˈʊks ˈWt ˈOvəɹ ɐ ɡˈɑɹdᵊn."]
     style = np.fromfile(folder / "voices/am_fenrir.bin", "<f4").reshape(-1, 256)[len(phonemes)]
-    reference = PublishedKokoro(folder / MODEL, threads=1)(phonemes, style, 1.1)
+    reference = PublishedKokoro(folder / MODEL, threads=1)(phonemes, style, 1)
 
     network = KokoroNetwork(kokoro_model().checkpoint, Runtime(cores=Cores(2)))
-    prosody = network.predict(phonemes, style, 1.1)
+    prosody = network.predict(phonemes, style, 1)
     frames = range(8, prosody.durations.sum() - 3)
     reference = reference[8 * 600 : -3 * 600]
     [whole] = network.decode(prosody, frames, stream=False)

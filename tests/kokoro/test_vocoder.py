@@ -73,9 +73,14 @@ def test_a_loud_voice_does_not_clip():
     assert 0.8 < np.abs(samples).max() <= 0.9
 
 
-def test_speed_is_the_models_own():
-    slow, fast = (speak("Count the boats", speed=speed)[1][-1].end_s for speed in (0.8, 1.3))
-    assert slow / fast == pytest.approx(1.3 / 0.8, rel=0.15)
+def test_speed_is_the_models_own_and_is_what_was_asked():
+    def seconds(speed):
+        phonemes = phonemise("Count the boats on the lake.", "en-us")
+        timed = kokoro_vocoder()._predict(phonemes, {"af_heart": 1}, speed).timed
+        return timed[-2][1] - timed[0][1]
+
+    speeds, normal = (0.8, 1.05, 1.2), seconds(1)
+    assert [normal / seconds(speed) for speed in speeds] == pytest.approx(speeds, rel=0.04)
 
 
 def test_a_blend_is_the_weighted_mean_of_its_voices(monkeypatch):
@@ -116,14 +121,14 @@ def test_too_many_phonemes_are_split_with_none_lost(text):
     phonemes = phonemise(text, "en-us")
     pieces = list(vocoder._split(phonemes))
     assert len(pieces) > 1
-    assert all(50 < len(piece) < MAX_PHONEMES for piece in pieces)
+    assert all(50 < len(piece) <= MAX_PHONEMES for piece in pieces)
     kept = itertools.chain(*pieces)
     assert [it for it in kept if it.symbol != " "] == [it for it in phonemes if it.symbol != " "]
     assert "," not in text or all(piece[-1].symbol == "," for piece in pieces)
 
 
 def test_a_split_chunks_words_are_timed_across_its_pieces(monkeypatch):
-    monkeypatch.setattr(vocoder, "_MAX_PIECE", 16)
+    monkeypatch.setattr(vocoder, "MAX_PHONEMES", 16)
     samples, words = speak("Come here. Sit down.")
     assert len(words) == 4
     pause = samples[round((words[1].end_s + 0.1) * RATE) : round((words[2].start_s - 0.1) * RATE)]

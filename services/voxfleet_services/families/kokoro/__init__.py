@@ -13,7 +13,7 @@ from voxfleet_shared.messages import Capability, ModelCard, Role
 
 log = logging.getLogger(__name__)
 
-_SPEED_RANGE = (0.8, 1.3)
+_SPEED_RANGE = (0.8, 1.2)
 """Slower, it adds sounds to the last word. Faster, it swallows short ones."""
 
 

@@ -13,10 +13,12 @@ from voxfleet_shared.errors import SetupError
 _GENERATOR = "/decoder/decoder/generator/"
 _TILES = {3: 8, 7: 16, 11: 20}
 """By the number of taps. Larger tiles would save little, and lose precision."""
+_DURATIONS, _STATES = "/encoder/Gather", "/encoder/predictor/text_encoder/Concat_4"
 _TEXT = "/encoder/MatMul_1"
 _PITCH, _ENERGY = "/decoder/decoder/Unsqueeze", "/decoder/decoder/Unsqueeze_1"
 _STAGES = {
-    "prosody": (["input_ids", "style", "speed"], ["/encoder/Gather", _TEXT, _PITCH, _ENERGY]),
+    "durations": (["input_ids", "style", "speed"], [_DURATIONS, _STATES]),
+    "prosody": (["input_ids", "style", _DURATIONS, _STATES], [_TEXT, _PITCH, _ENERGY]),
     "decoder": ([_TEXT, _PITCH, _ENERGY, "style"], ["ups.0/ConvTranspose.T"]),
     "source": ([_PITCH], ["noise_convs.0/Conv.T", "noise_convs.1/Conv.T"]),
     "upsample": (["Add_4.T"], ["reflection_pad/Pad.T"]),

@@ -51,7 +51,7 @@ class Prosody:
 def export(checkpoint: Checkpoint, runtime: Runtime) -> Path:
     if runtime.dtype not in ("auto", "float32"):
         raise SetupError(f"Kokoro runs in float32, not {runtime.dtype}")
-    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-2", _convert)
+    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-3", _convert)
 
 
 def _convert(checkpoint: Checkpoint, folder: Path) -> None:
@@ -78,9 +78,11 @@ class KokoroNetwork:
 
     def predict(self, phonemes: Sequence[int], style: Floats, speed: float) -> Prosody:
         """`phonemes` has no pads, and `style` is one row of a voice, [256]."""
-        ids, speeds = np.array([[0, *phonemes, 0]], np.int64), np.array([speed], np.float32)
+        inputs = np.array([[0, *phonemes, 0]], np.int64), style[None]
         with self._team.shared():
-            durations, text, pitch, energy = self._run("prosody", ids, style[None], speeds)
+            durations, states = self._run("durations", *inputs, np.ones(1, np.float32))
+            durations = _at_speed(durations, speed)
+            text, pitch, energy = self._run("prosody", *inputs, durations, states)
         return Prosody(durations, text, pitch, energy, style)
 
     def decode(self, prosody: Prosody, frames: range, stream: bool) -> Iterator[Floats]:
@@ -155,6 +157,17 @@ class KokoroNetwork:
         session = sessions[max(size for size in sessions if size <= threads)]
         names = (slot.name for slot in session.get_inputs())
         return list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+
+def _at_speed(durations: NDArray[np.int64], speed: float) -> NDArray[np.int64]:
+    """Scale where each phoneme ends, leaving it at least a frame.
+
+    The graph's own speed input rounds each duration, of about two frames, and misses by up to 10%.
+    The leading pad is not scaled, because a short first word is spoken partly within it.
+    """
+    ends = durations[0] + np.rint((np.cumsum(durations) - durations[0]) / speed).astype(np.int64)
+    least = np.arange(len(ends))
+    return np.diff(np.maximum.accumulate(ends - least) + least, prepend=0)
 
 
 def _over_all_rows(x: Floats, style: Floats) -> Conditioning:

@@ -35,9 +35,6 @@ _ONSET_FRAMES, _DECAY_FRAMES = 7, 18
 """Safe bounds on the speech: before its first phoneme starts, and after its last one does."""
 _KNEE, _CEILING = 0.7, 0.9
 """Peaks above the knee are rounded off. The ceiling leaves headroom for resampling."""
-_RUN_UP = Phoneme("…"), Phoneme(" ")
-"""Above its normal speed the model swallows a first short word, unless something precedes it."""
-_MAX_PIECE = MAX_PHONEMES - len(_RUN_UP)
 _SPLIT_AFTER = (".!?…", ";:—", ",", " ")
 
 
@@ -119,14 +116,13 @@ class KokoroVocoder:
     def _predict(
         self, phonemes: Sequence[Phoneme], weights: dict[str, float], speed: float
     ) -> _Utterance:
-        phonemes = [*_RUN_UP, *phonemes] if speed > 1 else phonemes
         styles = [self._library.read(voice)[: len(phonemes)][-1] for voice in weights]
         style = np.average(styles, axis=0, weights=list(weights.values())).astype(np.float32)
         prosody = self._network.predict([self._ids[it.symbol] for it in phonemes], style, speed)
         edges = np.cumsum(prosody.durations)
         last_sound = max(at for at, each in enumerate(phonemes) if each.word)
         frames = range(
-            max(0, int(edges[0] - _ONSET_FRAMES / speed**1.5)),
+            max(0, int(edges[0] - _ONSET_FRAMES)),
             int(min(edges[-1], edges[last_sound] + _DECAY_FRAMES / speed)),
         )
         slots = edges - frames.start
@@ -156,8 +152,8 @@ def _split(phonemes: list[Phoneme]) -> Iterator[list[Phoneme]]:
     """Pieces that the model can take, cut at the strongest boundary that leaves neither tiny."""
     while phonemes:
         end = len(phonemes)
-        if end > _MAX_PIECE:
-            places = range(min(_MAX_PIECE, end * 3 // 4), _MAX_PIECE // 4, -1)
+        if end > MAX_PHONEMES:
+            places = range(min(MAX_PHONEMES, end * 3 // 4), MAX_PHONEMES // 4, -1)
             cuts = (
                 at for marks in _SPLIT_AFTER for at in places if phonemes[at - 1].symbol in marks
             )
