@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from benchmarks import table
-from benchmarks.speech.measuring import PARAGRAPHS, listen, memory_row, timed
+from benchmarks.speech.measuring import PARAGRAPHS, Listened, listen, memory_row, timed
 from tests.support.kokoro import SOURCE, kokoro_folder, kokoro_model
 from tests.support.kokoro_reference import PublishedKokoro, log_mel_distance
 from tests.support.processes import Fleet, serve
@@ -41,9 +41,8 @@ def run() -> bool:
         "voices": {"alloy": _VOICES[0]},
     }
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config) as fleet:
-        name, peer = _faster_peer()
-        table.heading(f"Kokoro, against {name}", "Ours")
-        met = [memory_row(fleet), *_speed_rows(fleet, peer)]
+        table.heading("Kokoro, against ONNX Runtime", "Ours")
+        met = [memory_row(fleet), *_speed_rows(fleet)]
     return all([*met, *_distance_rows()])
 
 
@@ -56,34 +55,38 @@ def _inputs(text: str, voice: str = _VOICES[0]) -> tuple[list[int], Floats]:
     return phonemes, styles[len(phonemes) - 1]
 
 
-def _faster_peer() -> tuple[str, PublishedKokoro]:
-    folder, inputs = hub.download(SOURCE, _FILES), _inputs(VARIED[0])
-    peers = {name: PublishedKokoro(folder / name) for name in _FILES}
-    return min(peers.items(), key=lambda each: min(timed(each[1], *inputs) for _ in range(2)))
+def _speed_rows(fleet: Fleet) -> list[bool]:
+    """The peer is given its phonemes. Both its files are timed, and each case takes the faster."""
+    folder = hub.download(SOURCE, _FILES)
+    peers = [PublishedKokoro(folder / name) for name in _FILES]
+    for peer in peers:
+        peer(*_inputs(VARIED[0]))
+    heard: list[Listened] = []
 
+    def compare(texts: list[str]) -> tuple[list[Listened], float]:
+        theirs = []
+        for text in texts:
+            heard.append(listen(fleet, text))
+            theirs.append([timed(peer, *_inputs(text)) for peer in peers])
+        return heard[-len(texts) :], np.sum(theirs, axis=0).min()
 
-def _speed_rows(fleet: Fleet, peer: PublishedKokoro) -> list[bool]:
-    """The peer is given its phonemes, and a whole text at once, which is its fastest."""
-
-    def compare(texts: list[str]) -> tuple[float, float, float, float]:
-        pairs = [(listen(fleet, text), timed(peer, *_inputs(text))) for text in texts]
-        rows = [(ours.first_s, ours.last_s, ours.underrun_s, theirs) for ours, theirs in pairs]
-        first, last, underrun, direct = np.sum(rows, axis=0)
-        return first / len(texts), last, underrun, direct
-
-    first, _, underrun, direct = compare(_FIFTEEN_WORDS * 2)
+    ours, direct = compare(_FIFTEEN_WORDS * 2)
+    first = statistics.fmean(each.first_s for each in ours)
     name = "Seconds to first audio, for a sentence of 15 words"
-    met = [table.row(name, first, direct / len(_FIFTEEN_WORDS * 2), most=FIRST_AUDIO_TARGET)]
-    _, last, more_underrun, direct = compare(PARAGRAPHS[:5])
-    size = sum(map(len, PARAGRAPHS[:5]))
+    met = [table.row(name, first, direct / len(ours), most=FIRST_AUDIO_TARGET)]
+    ours, direct = compare(PARAGRAPHS[:5])
+    size, last = sum(map(len, PARAGRAPHS[:5])), sum(each.last_s for each in ours)
     name = "Characters a second, a paragraph at a time"
     met.append(table.row(name, size / last, size / direct, THROUGHPUT_TARGET))
-    whole = listen(fleet, "\n\n".join(PARAGRAPHS[:5]))
+    heard.append(listen(fleet, "\n\n".join(PARAGRAPHS[:5])))
     name = "Characters a second, five paragraphs in one request"
-    met.append(table.row(name, size / whole.last_s, size / direct, THROUGHPUT_TARGET))
-    underrun += more_underrun + whole.underrun_s + listen(fleet, _UNEVEN).underrun_s
-    table.limit_heading("Playback", "Ours", "Peer")
-    return [*met, table.limit_row("Seconds of underrun in all of those", underrun, 0, 0)]
+    met.append(table.row(name, size / heard[-1].last_s, size / direct, THROUGHPUT_TARGET))
+    table.limit_heading("Seconds of underrun, for a player with no buffer", "Ours", "Peer")
+    return [
+        *met,
+        table.limit_row("All of those", sum(each.underrun_s for each in heard), 0, 0),
+        table.limit_row("One word, then a long sentence", listen(fleet, _UNEVEN).underrun_s, 0, 0),
+    ]
 
 
 def _distance_rows() -> list[bool]:
