@@ -21,6 +21,7 @@ from voxfleet_services.runtime.cpu import release_memory
 Floats = NDArray[np.float32]
 
 _WINDOW_FRAMES = 128
+"""Several threads get twice as many, since they would otherwise often wait for each other."""
 _CONTEXT_FRAMES = 12
 """More than the decoder's receptive field on each side, so that windows join exactly."""
 _LONG_IDS = 400
@@ -70,14 +71,18 @@ class PiperNetwork:
         if len(ids) > _LONG_IDS:
             release_memory()
         if self._decoder:
-            output = self._decode(self._decoder.session(threads), output)
+            output = self._decode(self._decoder.session(threads), output, threads)
         if not durations or durations[0].size != len(ids):
             return output.ravel(), None
         return output.ravel(), durations[0].ravel() * (output.size / max(1, durations[0].sum()))
 
-    def _decode(self, decoder: onnxruntime.InferenceSession, latent: Floats) -> Floats:
+    def _decode(
+        self, decoder: onnxruntime.InferenceSession, latent: Floats, threads: int
+    ) -> Floats:
         frames, parts = latent.shape[-1], []
-        edges = np.linspace(0, frames, -(-frames // _WINDOW_FRAMES) + 1).astype(int)
+        edges = np.linspace(0, frames, -(-frames // (_WINDOW_FRAMES * min(threads, 2))) + 1).astype(
+            int
+        )
         for start, stop in itertools.pairwise(edges):
             first = max(0, start - _CONTEXT_FRAMES)
             window = latent[:, :, None, first : stop + _CONTEXT_FRAMES]
