@@ -73,7 +73,7 @@ def test_each_alias_and_language_gets_its_model(fleet):
 def test_kokoro_speaks_at_the_requested_speed(fleet, speed):
     text = "The train to the coast is running twenty minutes late."
     usual, changed = (seconds(fleet.speak(text, model="kokoro", speed=it)) for it in (1, speed))
-    assert changed * speed == pytest.approx(usual, rel=0.15)
+    assert changed * speed == pytest.approx(usual, rel=0.05)
 
 
 def test_a_text_in_five_languages_is_read_and_timed_but_for_one_word(fleet):

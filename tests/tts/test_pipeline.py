@@ -10,7 +10,7 @@ import httpx2
 import numpy as np
 import pytest
 
-from tests.support.stub_gateway import SPEECH, tts_gateway
+from tests.support.stub_gateway import FINE, SPEECH, tts_gateway
 from tests.support.stubs import until
 from voxfleet_gateway.storage.records import Record
 from voxfleet_gateway.tts.pipeline import SpeechRequest, select_voices, speak
@@ -205,3 +205,16 @@ async def test_a_keys_own_voice_comes_before_a_shared_one_of_its_name(backend, m
     assert selection.voices()[1].reference.transcript == "private"
     with pytest.raises(InvalidRequestError):
         await select_voices(backend.by_key["ben"], "tts-1", "bob", text)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_chunk_is_made_in_parts_only_while_playback_has_little_lead(
+    bus, redis_server, tmp_path, stream
+):
+    cards = {"model": FINE | {"streams_audio": True}}
+    text = "Hi. This second sentence is a good deal longer. A short one. And another one."
+    settings = {"redis_url": redis_server.url, "data_dir": tmp_path}
+    async with tts_gateway(bus, vocoder := CountingVocoder(1), cards, **settings) as client:
+        body = SPEECH | {"input": text, "stream": stream}
+        (await client.post("/v1/audio/speech", json=body)).raise_for_status()
+    assert [task.eager for task in vocoder.chunks] == [stream, stream, False, False]
