@@ -16,7 +16,8 @@ from tests.support.processes import Fleet, serve
 from tests.support.sentences import VARIED
 from voxfleet_services.checkpoint import hub
 from voxfleet_services.families.kokoro.g2p import phonemise
-from voxfleet_services.families.kokoro.network import FRAME_SAMPLES, MODEL, Floats, KokoroNetwork
+from voxfleet_services.families.kokoro.library import MODEL
+from voxfleet_services.families.kokoro.network import FRAME_SAMPLES, Floats, KokoroNetwork
 from voxfleet_services.runtime import Runtime
 
 THROUGHPUT_TARGET = 2

@@ -9,7 +9,8 @@ import pytest
 from tests.support.kokoro import kokoro_folder, kokoro_model
 from tests.support.kokoro_reference import PublishedKokoro, log_mel_distance
 from voxfleet_services.families.kokoro.conversion import convert
-from voxfleet_services.families.kokoro.network import MODEL, KokoroNetwork
+from voxfleet_services.families.kokoro.library import MODEL
+from voxfleet_services.families.kokoro.network import KokoroNetwork
 from voxfleet_services.nn.winograd import WinogradConv, transform_kernel
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from voxfleet_services.checkpoint import Checkpoint, hub
@@ -61,7 +60,7 @@ class Kokoro(Family):
         from voxfleet_services.families.kokoro import network
 
         has_voices = bool(VoiceLibrary(checkpoint).voices)
-        return network.export(_with_weights(checkpoint), runtime) if has_voices else None
+        return network.export(checkpoint, runtime) if has_voices else None
 
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
         VoiceLibrary(checkpoint).fetch(voice)
@@ -74,9 +73,4 @@ class Kokoro(Family):
             library.download()
         if not library.voices:
             return VoicelessVocoder()
-        return KokoroVocoder(_with_weights(checkpoint), library, runtime)
-
-
-def _with_weights(checkpoint: Checkpoint) -> Checkpoint:
-    """Its digest, which names its conversions, then covers the model."""
-    return replace(checkpoint, weight_names=(MODEL,))
+        return KokoroVocoder(checkpoint, library, runtime)

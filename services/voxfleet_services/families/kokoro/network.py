@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.kokoro.library import MODEL
 from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
 from voxfleet_services.nn.onnx_model import SPIN_US, Array, export_once, open_session
 from voxfleet_services.nn.winograd import Floats
@@ -20,7 +21,6 @@ from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import ThreadTeam, release_memory
 from voxfleet_shared.errors import SetupError
 
-MODEL = "onnx/model.onnx"
 RATE = 24_000
 FRAME_SAMPLES = 600
 MAX_PHONEMES = 510
@@ -51,6 +51,7 @@ class Prosody:
 def export(checkpoint: Checkpoint, runtime: Runtime) -> Path:
     if runtime.dtype not in ("auto", "float32"):
         raise SetupError(f"Kokoro runs in float32, not {runtime.dtype}")
+    # The digest, which names the conversion, must cover the model.
     return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-3", _convert)
 
 
@@ -67,7 +68,7 @@ class KokoroNetwork:
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         folder, cores = export(checkpoint, runtime), runtime.cores
-        threadpool_limits(1, "blas")  # Each of the team's threads multiplies its own block.
+        threadpool_limits(1, "blas")  # Its own threads would compete with the team's.
         self._team = ThreadTeam(cores)
         self._blocks = {path.stem: ResBlock(path, self._team) for path in folder.glob("*.npy")}
         sizes = {1, max(1, cores.max_threads // 2), cores.max_threads}
