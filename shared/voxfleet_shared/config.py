@@ -97,6 +97,7 @@ Lexicon = dict[
     Annotated[str, Field(max_length=200), _pattern(r"(?s)\s*\S.*", "a word or a phrase")],
     Annotated[str, Field(max_length=200)],
 ]
+ModelAlias = Annotated[str, _pattern(r"\w[\w.:/-]*", "a name of letters, digits and . : / _ -")]
 ModelName = Annotated[str, _pattern(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
 Origin = Annotated[
     str,
@@ -160,9 +161,16 @@ class ModelConfig(Placement, EngineConfig, RemoteConfig):
     family: str | None = None
     optional: bool | None = None
     """The fleet starts even if the model cannot be had."""
+    load: Literal["at-start", "on-demand"] = "at-start"
+    idle_s: Seconds = 600.0
+    """How long an on-demand model stays loaded after its last use."""
     fast_path: bool | None = None
     cuda_graphs: bool | None = None
     roles: dict[Role, Placement] = {}
+
+    @property
+    def on_demand(self) -> bool:
+        return self.load == "on-demand"
 
     def placement(self, role: Role) -> Placement:
         inherited = self.model_dump(include=set(Placement.model_fields))
@@ -251,6 +259,8 @@ class KeyConfig(Section):
 
 class Settings(Section):
     models: dict[ModelName, ModelConfig] = {}
+    aliases: dict[ModelAlias, str] = {}
+    """Further names for models."""
     defaults: dict[Capability, str] = {}
     replicas: dict[Role, NonNegativeInt] = {}
     voices: dict[str, str | dict[str, str]] = {}
@@ -258,6 +268,10 @@ class Settings(Section):
     lexicon: Lexicon = {}
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    wyoming_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    """The Wyoming protocol has no authentication, so it is off unless this is set."""
+    wyoming_key: KeyName | None = None
+    """The name of the API key whose data and limits Wyoming's clients get."""
     redis_url: SecretStr | None = None
     data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("voxfleet"))
     cache_dir: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("voxfleet"))
@@ -289,6 +303,9 @@ class Settings(Section):
     """The origins whose web pages may call the gateway, besides its own."""
     allowed_hosts: Annotated[list[HostName], NoDecode, BeforeValidator(_parse_list)] = []
     """The public host names that the gateway accepts in the Host header."""
+    outbound_hosts: Annotated[list[str], NoDecode, BeforeValidator(_parse_list)] = []
+    """The hosts that a job's `url` and `callback_url` may name."""
+    webhook_secret: SecretStr | None = None
     api_key: ApiKey | None = None
     keys: Annotated[dict[KeyName, KeyConfig], BeforeValidator(_parse_named_keys)] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"
