@@ -12,7 +12,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from voxfleet_gateway.api import fleet, openapi
+from voxfleet_gateway.api import fleet, openapi, speakers
 from voxfleet_gateway.api.console import routes as console
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
 from voxfleet_gateway.api.middleware.body_limit import BodyLimitMiddleware
@@ -40,6 +40,7 @@ ROUTES = (
     calls,
     client_secrets,
     jobs,
+    speakers,
     fleet,
     console,
 )

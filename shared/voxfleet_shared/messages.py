@@ -107,6 +107,8 @@ class ModelCard(BusMessage):
     width: int = 0
     clustering_threshold: float = 0
     """For a speaker model: the similarity above which two voices count as one speaker."""
+    identification_threshold: float = 1
+    """For a speaker model: the cosine similarity above which a voice is a remembered one."""
     context: int = 0
     """A language model's context length, in tokens. It is 0 for other models."""
     sampling: Sampling = Sampling()

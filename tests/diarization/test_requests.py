@@ -111,12 +111,13 @@ def test_a_long_reference_of_studio_quality_is_taken(fleet):
 
 def test_channels_separate_even_one_voice_overlapping_itself(fleet):
     call = np.zeros((2, 12 * RATE), np.float32)
-    for channel, start, line in [(1, 0, LINES[0]), (0, 2, LINES[1]), (1, 7, LINES[2])]:
+    spoken = LINES[4], LINES[1], LINES[2]  # The first line has "today", which has two spellings.
+    for channel, start, line in zip((1, 0, 1), (0, 2, 7), spoken, strict=True):
         call[channel, start * RATE :][: len(speak(line))] = speak(line)
     file = "call.wav", encode(call)
     reply = diarize(fleet, file, channels="separate")
     assert speakers(reply) == list("BAB")
-    assert "".join(words(reply["text"])) == "".join(words(" ".join(LINES[:3])))  # "to day"
+    assert words(reply["text"]) == words(" ".join(spoken))
     assert reply["duration"] == 12
     named = diarize(fleet, file, channels="separate", known_speaker_names=["Agent", "Caller"])
     assert speakers(named) == ["Caller", "Agent", "Caller"]

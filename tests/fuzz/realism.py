@@ -51,6 +51,8 @@ def real_values(fleet):
         ],
         "speakers": [{"A": "Ann"}, {"A": None}],
         "name": ["Ann"],
+        "job": stored["job_id"],
+        "label": ["A"],
         "sdp": [asyncio.run(an_offer())],
         ("session", "calls"): ["{}", '{"type": "transcription"}'],
         "consent": stored["consent_id"],
@@ -107,7 +109,10 @@ def _create_resources(fleet, audio):
     ]
     assert all(ended(fleet, job)["status"] == "completed" for job in jobs)
     audio_model = "ultravox" if fleet.http.get("/v1/models/ultravox").is_success else "asr"
+    sample = {"file": ("a.wav", encode(speak()))}
+    speaker = fleet.http.post("/v1/speakers", data={"name": "Ann"}, files=sample).raise_for_status()
     return {
+        "speaker_id": [speaker.json()["id"]],
         "consent_id": [consent],
         "voice_id": [create("voices", "audio_sample", name="Ann", consent=consent)],
         "embedding_id": [create("embeddings", "file", model=audio_model)],

@@ -2,6 +2,7 @@
 
 import openai
 import pytest
+from safetensors.numpy import save_file
 
 from tests.support.audio import SENTENCE, silence, speak, upload, words
 from tests.support.processes import wait_until
@@ -79,3 +80,16 @@ def test_a_key_has_its_own_audio_length_limit(keyed_fleet):
     assert keyed_fleet.red.transcribe(upload(silence(61))).text == ""
     with pytest.raises(openai.APIStatusError, match="max_audio_s"):
         keyed_fleet.blue.transcribe(upload(silence(61)))
+
+
+def test_speakers(keyed_fleet):
+    red, blue = keyed_fleet.red, keyed_fleet.blue
+    # This fleet has no speaker model with which to enrol anyone.
+    refused = red.http.post("/v1/speakers", data={"name": "Ada"}, files={"file": upload(speak())})
+    assert refused.json()["error"]["code"] == "unsupported_model"
+    (folder := keyed_fleet.folder / "data/keys/red/speakers").mkdir(parents=True, exist_ok=True)
+    speaker = f"spk_{'0' * 32}"
+    save_file({}, folder / f"{speaker}.safetensors", {"format": "1", "name": "Ada"})
+    assert (ids(red, "/v1/speakers"), ids(blue, "/v1/speakers")) == ([speaker], [])
+    statuses = [each.http.delete(f"/v1/speakers/{speaker}").status_code for each in (blue, red)]
+    assert statuses == [404, 200]

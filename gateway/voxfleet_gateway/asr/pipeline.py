@@ -84,7 +84,14 @@ async def transcribe(
     damage = [Notice("damaged_audio", message) for message in source.damage]
     notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
     seconds = source.decoded_seconds
-    yield Transcript(tuple(passages), seconds, request.decoding, notices, request.model.name)
+    yield Transcript(
+        tuple(passages),
+        seconds,
+        request.decoding,
+        notices,
+        request.model.name,
+        voiceprints=transcriber.voiceprints,
+    )
 
 
 async def transcribe_whole(

@@ -29,6 +29,8 @@ class SpeakerHints:
     references: tuple[bytes, ...] = ()
     """Audio files in which those people speak."""
     by_channel: bool = False
+    identify: bool = False
+    """Name the speakers whom the key has asked to remember."""
 
 
 NO_HINTS = SpeakerHints()
@@ -76,6 +78,7 @@ class TranscriptionRequest:
                 tuple(form.known_speaker_names),
                 tuple(form.known_speaker_references),
                 form.by_channel,
+                form.identify,
             )
         model = model.for_languages(languages)
         is_chosen = form.model in (model.name, model.card.source) and not model.fallback

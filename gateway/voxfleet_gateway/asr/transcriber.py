@@ -10,6 +10,7 @@ from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.asr.recognisers.base import AsrClient
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Gap, Passage, to_passage
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad
@@ -27,6 +28,7 @@ class RecordingTranscriber:
     request: TranscriptionRequest
     gaps: list[Gap] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    voiceprints: dict[str, Voiceprint] = field(default_factory=dict)
 
     async def passages(
         self, source: AudioSource | Embeddings

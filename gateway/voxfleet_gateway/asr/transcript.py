@@ -6,13 +6,14 @@ recording's clock, and a transcript is the passages in order, with warnings of a
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.languages import CHINESE, ChineseScript
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.asr.words import estimate_words, fit_to_speech, skip_pauses, split_segments
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_shared.messages import Capability, TokenLogprob
@@ -84,6 +85,8 @@ class Transcript:
     notices: tuple[Notice, ...] = ()
     request_model: str = ""
     """The name that the request's `model` resolved to."""
+    voiceprints: Mapping[str, Voiceprint] = field(default_factory=dict, kw_only=True)
+    """By label, if a speaker model diarized the recording. No reply includes them."""
 
     @property
     def text(self) -> str:

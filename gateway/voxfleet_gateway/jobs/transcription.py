@@ -20,6 +20,7 @@ from voxfleet_gateway.jobs.journal import Journal, WindowCheckpoint
 from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.stored_transcript import to_stored
+from voxfleet_gateway.jobs.voiceprints import save_voiceprints
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.messages import Capability, Priority
 
@@ -56,6 +57,7 @@ async def run_transcription_job(
             [transcript] = [event async for event in events if isinstance(event, Transcript)]
     stored = await asyncio.to_thread(lambda: records.to_json(to_stored(transcript)))
     await asyncio.to_thread((temp / TRANSCRIPT).write_bytes, stored)
+    await asyncio.to_thread(save_voiceprints, temp, transcript.voiceprints)
     return JobOutcome(
         status=JobStatus.COMPLETED,
         finished_at=time.time(),

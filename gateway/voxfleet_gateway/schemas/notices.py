@@ -84,5 +84,14 @@ def speaker_count(found: int) -> Notice:
     return Notice("speaker_count", f"The number of speakers found, {found}, is not as hinted.")
 
 
+def voiceprint_outdated(names: Sequence[str]) -> Notice:
+    listed = ", ".join(f"'{name}'" for name in names[:10]) + " and others" * (len(names) > 10)
+    return Notice(
+        "voiceprint_outdated",
+        f"The voiceprints of {listed} are from another speaker model, so they were not looked "
+        "for. Enrol them again.",
+    )
+
+
 def speaker_not_found(name: str) -> Notice:
     return Notice("speaker_not_found", f"No voice matches the reference for '{name}'.")

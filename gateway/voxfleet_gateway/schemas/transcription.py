@@ -48,7 +48,7 @@ SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 
 _SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
-_CLUSTERING_HINTS = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES)
+_CLUSTERING_HINTS = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES, "identify")
 
 
 def _decode_reference(reference: object) -> bytes:
@@ -65,6 +65,7 @@ _KNOWN_SPEAKERS = max_items(16)
 
 class SpeakerFields(Fields):
     diarize: bool = False
+    identify: Annotated[bool, Field(description="Name the speakers in /v1/speakers.")] = False
     num_speakers: _SpeakerCount | None = None
     min_speakers: _SpeakerCount | None = None
     max_speakers: _SpeakerCount | None = None

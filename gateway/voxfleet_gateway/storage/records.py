@@ -214,6 +214,8 @@ class RecordStores:
         """`name`, `consent`, `transcript`, and `samples` at 24 kHz."""
         self.consents = store(folder / "consents", "cons", max_records=settings.max_voices)
         """`name`, `language`, and the `recording` as it was uploaded."""
+        self.speakers = store(folder / "speakers", "spk", max_records=settings.max_voices)
+        """`name`, `voiceprint` as JSON, and perhaps the speech behind it: `samples` at 16 kHz."""
 
     async def get_clip(self, embedding_id: str, param: str) -> Record:
         if record := await self.clips.find(embedding_id):
@@ -225,7 +227,7 @@ class RecordStores:
         )
 
     async def sweep_forever(self) -> NoReturn:
-        stores = self.clips, self.spoken_replies, self.voices, self.consents
+        stores = self.clips, self.spoken_replies, self.voices, self.consents, self.speakers
         await sweep_forever([each.sweep for each in stores], self._ttl_s)
 
 

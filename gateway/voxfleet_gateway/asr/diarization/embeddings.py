@@ -14,6 +14,7 @@ from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
 from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.asr.words import split_segments
 from voxfleet_gateway.audio.decoding import read_clip
 from voxfleet_gateway.audio.headers import invalid_audio
@@ -139,6 +140,14 @@ class SpeakerEmbedder:
     priority: Priority
     checkpoint: JobCheckpoint
 
+    @property
+    def weights(self) -> str:
+        return self.model.card.weights
+
+    def voiceprint(self, centroid: Centroid) -> Voiceprint:
+        direction = tuple(centroid.direction.round(5).tolist())
+        return Voiceprint(weights=self.weights, direction=direction, seconds=centroid.seconds)
+
     async def embed_passage(self, passage: Passage, window: AudioWindow) -> EmbeddedPassage:
         runs = list(_split_utterances(passage.words))
         span_s = self.model.card.window_seconds
@@ -195,16 +204,16 @@ async def read_enrolment_audio(
     for name, file in zip(names, files, strict=True):
         try:
             samples = await read_clip(io.BytesIO(file), "", _REFERENCES_PARAM, _MAX_REFERENCE_S)
-            found[name] = await asyncio.to_thread(_extract_speech, backend, samples)
+            found[name] = await asyncio.to_thread(extract_speech, backend, samples)
+            if len(found[name]) < _MIN_REFERENCE_S * SAMPLE_RATE:
+                raise invalid_audio(f"It has under {_MIN_REFERENCE_S:g} s of speech.")
         except InvalidRequestError as error:
             message = f"The reference for '{name}' cannot be used. {error.message}"
             raise InvalidRequestError(message, param=_REFERENCES_PARAM, code=error.code) from None
     return found
 
 
-def _extract_speech(backend: Backend, samples: Samples) -> Samples:
+def extract_speech(backend: Backend, samples: Samples) -> Samples:
     spans = find_speech(Vad(backend.vad).probabilities(samples), VadOptions.threshold)
     phrases = [samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES] for start, end in spans]
-    if sum(map(len, phrases)) < _MIN_REFERENCE_S * SAMPLE_RATE:
-        raise invalid_audio(f"It has under {_MIN_REFERENCE_S:g} s of speech.")
-    return np.concatenate(phrases)
+    return np.concatenate([samples[:0], *phrases])

@@ -30,6 +30,7 @@ from voxfleet_gateway.asr.diarization.embeddings import (
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
 
 _MIN_CLUSTERED_S = 0.5
@@ -59,13 +60,36 @@ def _numbered_labels(own: str, speakers: int) -> Iterator[str]:
 class LabelAllocator:
     """Hands out unique labels: an enrolled speaker's name, or else the next that is free."""
 
-    def __init__(self, known: Mapping[str, Centroid], threshold: float) -> None:
+    def __init__(
+        self,
+        known: Mapping[str, Centroid],
+        threshold: float,
+        remembered: Sequence[tuple[str, Voiceprint]] = (),
+        min_cosine: float = 1,
+    ) -> None:
+        """The `known` are said to be present. The `remembered` may not be, so need more proof."""
         self.unclaimed = dict(known)
-        self._taken = set(known)
+        self.remembered = [each for each in remembered if each[0] not in known]
+        self._min_cosine = min_cosine
+        self._taken = {*known, *(name for name, _ in remembered)}
         self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
 
     def identify(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         """The names of the enrolled speakers among `centroids`, by index."""
+        return self._match_remembered(centroids) | self._match_known(centroids)
+
+    def _match_remembered(self, centroids: Sequence[Centroid]) -> dict[int, str]:
+        if not centroids or not self.remembered:
+            return {}
+        directions = np.array([centroid.direction for centroid in centroids])
+        cosines = dot_products(directions, np.array([it.direction for _, it in self.remembered]))
+        owners = np.array([name for name, _ in self.remembered])
+        names = np.unique(owners).tolist()
+        best = np.stack([cosines[:, owners == name].max(axis=1) for name in names], axis=1)
+        matches = match_greedily(best - self._min_cosine)
+        return {row: names[column] for row, column in matches.items()}
+
+    def _match_known(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         if not centroids or not (names := list(self.unclaimed)):
             return {}
         similarities = similarity([*centroids, *self.unclaimed.values()])
@@ -75,6 +99,7 @@ class LabelAllocator:
     def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:
         label = name or next(each for each in fallbacks if each not in self._taken)
         self.unclaimed.pop(label, None)
+        self.remembered = [each for each in self.remembered if each[0] != label]
         self._taken.add(label)
         return label
 
@@ -90,6 +115,9 @@ class ClusteringLabeller:
         self._recent: list[Float64s] = []
         self._labelled: dict[str, Centroid] = {}
         self._level = SpeechLevel()
+
+    def speaker_centroids(self) -> dict[str, Centroid]:
+        return self._labelled
 
     def add(self, embedded: EmbeddedPassage) -> None:
         self._level += embedded.level
@@ -213,7 +241,8 @@ class LinkingLabeller:
 
     def is_final(self, pending: Sequence[EmbeddedPassage]) -> bool:
         """Whether more audio could not change the labels of these passages."""
-        has_candidates = len({window for window, _ in self._centroids}) > 1 or self._names.unclaimed
+        has_names = self._names.unclaimed or self._names.remembered
+        has_candidates = len({window for window, _ in self._centroids}) > 1 or has_names
         is_ambiguous = has_candidates or len(self._centroids) > self._max_speakers
         return not is_ambiguous or all(_local_key(each) in self._labels for each in pending)
 
@@ -226,7 +255,7 @@ class LinkingLabeller:
     def _link(self, new: Sequence[_LocalSpeaker]) -> None:
         """Label new speakers, who are all from one window."""
         present = {label for local, label in self._labels.items() if local[0] == new[0][0]}
-        speakers = self._speaker_centroids()
+        speakers = self.speaker_centroids()
         absent = {label: each for label, each in speakers.items() if label not in present}
         centroids = [self._centroids[local] for local in new]
         speech_seconds = sum(each.seconds for each in self._centroids.values())
@@ -240,12 +269,12 @@ class LinkingLabeller:
             self._labels[local] = self._new_label(local, known.get(index))
 
     def _new_label(self, local: _LocalSpeaker, name: str | None) -> str:
-        if len(speakers := self._speaker_centroids()) < self._max_speakers:
+        if len(speakers := self.speaker_centroids()) < self._max_speakers:
             return self._names.claim(name, _numbered_labels(local[1], len(speakers)))
         similarities = similarity([self._centroids[local], *speakers.values()])[0, 1:]
         return list(speakers)[int(np.argmax(similarities))]
 
-    def _speaker_centroids(self) -> dict[str, Centroid]:
+    def speaker_centroids(self) -> dict[str, Centroid]:
         parts: dict[str, list[Centroid]] = {}
         for local, label in self._labels.items():
             parts.setdefault(label, []).append(self._centroids[local])

@@ -17,6 +17,7 @@ from voxfleet_gateway.asr.diarization.labelling import (
     LinkingLabeller,
     letter_labels,
 )
+from voxfleet_gateway.asr.diarization.remembered import RememberedSpeakers, load_remembered
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
@@ -67,7 +68,13 @@ async def diarize(
     embedder = SpeakerEmbedder(transcriber.backend, model, request.priority, request.checkpoint)
     references = await read_enrolment_audio(transcriber.backend, hints.names, hints.references)
     enrolled = {name: await embedder.enrol(speech) for name, speech in references.items()}
-    names = LabelAllocator(enrolled, model.card.clustering_threshold)
+    remembered = await load_remembered(embedder) if hints.identify else RememberedSpeakers()
+    if remembered.unusable:
+        transcriber.notices.append(notices.voiceprint_outdated(remembered.unusable))
+    card = model.card
+    names = LabelAllocator(
+        enrolled, card.clustering_threshold, remembered.voiceprints, card.identification_threshold
+    )
     labeller_type = LinkingLabeller if request.has_own_labels else ClusteringLabeller
     labeller = labeller_type(model.card.clustering_threshold, hints, names)
     stage, found = model.stage(Role.ENCODER), set()
@@ -87,6 +94,9 @@ async def diarize(
             else:
                 transcriber.gaps.append(Gap(passage.start, passage.end, GapCause.BACKGROUND))
             yield passage
+    for label, centroid in labeller.speaker_centroids().items():
+        if label in found:
+            transcriber.voiceprints[label] = embedder.voiceprint(centroid)
     if found and not hints.min_speakers <= len(found) <= hints.max_speakers:
         transcriber.notices.append(notices.speaker_count(len(found)))
     transcriber.notices.extend(map(notices.speaker_not_found, names.unclaimed))

@@ -37,7 +37,11 @@ class SpeakerEmbedding(Family):
         threshold = _RESEMBLYZER_THRESHOLD if checkpoint.has(_RESEMBLYZER) else _ONNX_THRESHOLD
         digest = _single_file_checkpoint(checkpoint).digest
         return self._card(
-            checkpoint, digest, window_seconds=_SPAN_S, clustering_threshold=threshold
+            checkpoint,
+            digest,
+            window_seconds=_SPAN_S,
+            clustering_threshold=threshold,
+            identification_threshold=threshold - 0.06,
         )
 
     def prepare(self, checkpoint: Checkpoint) -> None:
