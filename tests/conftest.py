@@ -131,7 +131,8 @@ def fleet(tmp_path_factory, default_models, steady_voices):
         for name, model in default_models.items()
     }
     folder = tmp_path_factory.mktemp("fleet")
-    with serve(folder, {"models": models}, seconds=500, **steady_voices) as running:
+    config = {"models": models, "wyoming_port": 0}
+    with serve(folder, config, seconds=500, **steady_voices) as running:
         yield running
 
 

@@ -21,6 +21,7 @@ from voxfleet_gateway.api.openai import chat, jobs
 from voxfleet_gateway.api.openai.audio import embeddings, speech, transcriptions, voices
 from voxfleet_gateway.api.openai.realtime import calls, client_secrets, websocket
 from voxfleet_gateway.api.responses import on_http_exception
+from voxfleet_gateway.api.wyoming.server import wyoming_server
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import background_tasks
@@ -73,11 +74,20 @@ def create_app(backend: JobBackend) -> FastAPI:
     return app
 
 
-async def run_gateway(settings: Settings, listener: socket.socket, announce: bool = True) -> None:
+async def run_gateway(
+    settings: Settings,
+    listener: socket.socket,
+    announce: bool = True,
+    wyoming: socket.socket | None = None,
+) -> None:
     """Serve until SIGTERM or SIGINT, then release jobs and let open requests and calls finish."""
     stop = stop_signal()
     backend = JobBackend(settings)
-    async with backend.running(), http_server(create_app(backend), listener, settings):
+    async with (
+        backend.running(),
+        wyoming_server(backend, wyoming, stop),
+        http_server(create_app(backend), listener, settings),
+    ):
         if announce:
             log.info("listening at %s", url_of(listener))
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:

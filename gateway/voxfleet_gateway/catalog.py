@@ -127,6 +127,12 @@ class Catalog:
     def voiceless_models(self) -> list[str]:
         return [name for name in self.names() if (it := self.last_card(name)) and it.lacks_voices]
 
+    def starting_models(self) -> list[str]:
+        """Those that have yet to say what they are, and soon may."""
+        is_early = time.monotonic() - self._started_at < self._settings.bus.restart_grace_s
+        names = self.names() if is_early else [each.model for each in self._registry.expected()]
+        return [name for name in names if not self.last_card(name)]
+
     def failing_vocoders(self) -> list[str]:
         """The models whose vocoders keep failing before they can say what they are."""
         names = sorted(each.model for each in self._registry.failing if each.role is Role.VOCODER)

@@ -341,6 +341,20 @@ class Settings(Section):
         named = {key: name for name, config in self.keys.items() for key in config.key}
         return ({self.api_key: DEFAULT_KEY} if self.api_key else {}) | named
 
+    def wyoming_key_name(self) -> str:
+        """Only a gateway checks it, since workers and clients may be given other keys, or none."""
+        names = sorted(set(self.key_names().values()))
+        if names and not self.wyoming_key:
+            raise SetupError(
+                "Wyoming has no authentication, so with API keys wyoming_port needs wyoming_key: "
+                f"the name of the key that its clients act as ({', '.join(names)})"
+            )
+        if (name := self.wyoming_key or DEFAULT_KEY) not in (names or [DEFAULT_KEY]):
+            # It is not quoted, in case it is the key itself.
+            known = f"valid names: {', '.join(names)}" if names else "this fleet has no keys"
+            raise SetupError(f"wyoming_key is not the name of a key; {known}")
+        return name
+
     def for_key(self, name: str) -> Self:
         """Return the settings with that key's limits, and its own part of the data directory."""
         own = self.keys[name].model_dump(exclude={"key"}) if name in self.keys else {}

@@ -24,16 +24,23 @@ _MAX_IDLE = 2048
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, setting: str = "--port") -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            advice = "choose another with --port"
+            advice = f"choose another with {setting}"
             raise SetupError(f"port {port} on {host} is in use; {advice}") from None
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise SetupError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def listen_for_wyoming(settings: Settings) -> socket.socket | None:
+    if settings.wyoming_port is None:
+        return None
+    settings.wyoming_key_name()
+    return listen(settings.host, settings.wyoming_port, "wyoming_port")
 
 
 def local_url(host: str, port: int) -> str:

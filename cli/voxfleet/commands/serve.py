@@ -22,7 +22,7 @@ from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Role
-from voxfleet_shared.serving import listen, stop_signal, url_of
+from voxfleet_shared.serving import listen, listen_for_wyoming, stop_signal, url_of
 from voxfleet_shared.telemetry.logs import configure_logging
 from voxfleet_shared.telemetry.traces import exporting
 from voxfleet_shared.validation import describe_unknown
@@ -57,9 +57,10 @@ def serve(
     )
     configure_logging("voxfleet", settings)
     with listen(settings.host, settings.port) as listener, advertising(settings) as advertise:
+        wyoming = listen_for_wyoming(settings)
         if settings.redis_url:  # Before any download.
             asyncio.run(_check_redis(settings.required_redis_url()))
-        asyncio.run(_serve(make_plan(settings), listener, advertise))
+        asyncio.run(_serve(make_plan(settings), listener, advertise, wyoming))
 
 
 def _parse_replicas(text: str) -> tuple[str, str]:
@@ -75,19 +76,24 @@ async def _check_redis(url: str) -> None:
 
 
 async def _serve(
-    plan: FleetPlan, listener: socket.socket, advertise: Callable[[str], object]
+    plan: FleetPlan,
+    listener: socket.socket,
+    advertise: Callable[[str], object],
+    wyoming: socket.socket | None,
 ) -> None:
     """A signal lets a ready fleet drain. A second one, or one during start-up, stops it at once."""
     stop = stop_signal()
     ready, draining = asyncio.Event(), asyncio.Event()
 
     async def run() -> None:
-        async with running_fleet(plan, listener):
+        async with running_fleet(plan, listener, wyoming):
             ready.set()
             advertise(url_of(listener))
             print(f"voxfleet is ready at {url_of(listener)}/v1", flush=True)
             await draining.wait()
             listener.close()  # Otherwise new clients would wait for a gateway that has gone.
+            if wyoming:
+                wyoming.close()
 
     async def wait_for_forced_stop() -> None:
         await stop.wait()
@@ -117,7 +123,8 @@ def gateway(
     from voxfleet_gateway.app import run_gateway
 
     listener = _listener(slot, settings.host, settings.port)
-    _run_and_exit("gateway", settings, run_gateway(settings, listener, announce=not slot), slot)
+    process = run_gateway(settings, listener, not slot, _wyoming_listener(slot, settings))
+    _run_and_exit("gateway", settings, process, slot)
 
 
 def worker(
@@ -161,6 +168,13 @@ def worker(
 
 def _listener(slot: Slot | None, host: str, port: int) -> socket.socket:
     return socket.socket(fileno=slot.listener_fd) if slot else listen(host, port)
+
+
+def _wyoming_listener(slot: Slot | None, settings: Settings) -> socket.socket | None:
+    """Only `serve` hands one over, so a command's private fleet has none."""
+    if slot:
+        return None if slot.wyoming_fd is None else socket.socket(fileno=slot.wyoming_fd)
+    return listen_for_wyoming(settings)
 
 
 def _run_and_exit(

@@ -149,14 +149,20 @@ class Slot:
     """The fleet's temporary folder, joined with the child's name."""
     listener_fd: int
     """A socket that the supervisor holds open, so that no connection is refused in a restart."""
+    wyoming_fd: int | None = None
+    """Likewise, for a gateway that serves Wyoming."""
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [each for each in (self.listener_fd, self.wyoming_fd) if each is not None]
 
     def __str__(self) -> str:
-        return f"{self.listener_fd}:{self.stem}"
+        return f"{','.join(map(str, self.descriptors))}:{self.stem}"
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        descriptor, _, path = text.partition(":")
-        return cls(Path(path), int(descriptor))
+        descriptors, _, path = text.partition(":")
+        return cls(Path(path), *map(int, descriptors.split(",")))
 
     @property
     def busy_marker(self) -> Path:

@@ -59,7 +59,9 @@ def make_plan(settings: Settings) -> FleetPlan:
 
 
 @contextlib.asynccontextmanager
-async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterator[None]:
+async def running_fleet(
+    plan: FleetPlan, listener: socket.socket, wyoming: socket.socket | None = None
+) -> AsyncIterator[None]:
     """The block starts when every worker has run its model once."""
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
@@ -81,7 +83,7 @@ async def running_fleet(plan: FleetPlan, listener: socket.socket) -> AsyncIterat
         for number, stage in enumerate(plan.workers):
             probes = stack.enter_context(listen("127.0.0.1", 0))
             workers.append(make_child(folder / f"{stage.role}-{number}", probes, stage))
-        gateway = make_child(folder / "gateway", listener, None)
+        gateway = make_child(folder / "gateway", listener, None, wyoming)
         # The gateway stops first, so that its open requests still have workers.
         await stack.enter_async_context(_supervising(workers, settings.drain_s))
         await stack.enter_async_context(_supervising([gateway], settings.drain_s))
@@ -111,6 +113,7 @@ def _voxfleet_child(
     stem: Path,
     listener: socket.socket,
     stage: ModelStage | None,
+    wyoming: socket.socket | None = None,
 ) -> Child:
     """The worker for `stage`, or the gateway if there is none."""
 
@@ -121,10 +124,11 @@ def _voxfleet_child(
             return Health.UNRESPONSIVE
         return Health.READY if response.is_success else Health.STARTING
 
-    slot, config_file = Slot(stem, listener.fileno()), stem.with_suffix(".json")
+    slot = Slot(stem, listener.fileno(), wyoming.fileno() if wyoming else None)
+    config_file = stem.with_suffix(".json")
     # -P keeps the user's own files from being imported in place of a library.
     command = [sys.executable, "-P", "-m", "voxfleet"]
     command += ["worker", stage.role, "--model", stage.model] if stage else ["gateway"]
     command += ["--config", str(config_file), "--slot", str(slot)]
     name, files = str(stage or "gateway"), {config_file: config}
-    return Child(name, command, group, probe, slot.error_file, [slot.listener_fd], files)
+    return Child(name, command, group, probe, slot.error_file, slot.descriptors, files)

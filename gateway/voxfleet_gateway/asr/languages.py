@@ -18,6 +18,7 @@ _MAX_HINT_CHARACTERS = 2000
 _NAMES: dict[str, str] = {
     code: name.lower() for code, name in Locale("en").languages.items() if "_" not in code
 }
+LANGUAGE_CODES = tuple(_NAMES)
 _CODES = {name: code for code, name in _NAMES.items()}
 # Names and codes in common use that the Unicode database has under others.
 _CODES |= {"bengali": "bn", "mandarin": "zh", "cmn": "zh", "nb": "no", "fil": "tl"}
@@ -56,7 +57,7 @@ def without_auto(tags: Sequence[str]) -> list[str]:
 
 def language_codes(tags: Sequence[str], known: Sequence[str], param: str) -> tuple[str, ...]:
     """Accepts codes in any case, tags such as `pt-BR`, and English names."""
-    known = known or list(_NAMES)  # A model that lists no languages accepts any.
+    known = known or LANGUAGE_CODES  # A model that lists no languages accepts any.
     codes = []
     for tag in tags:
         code = _parse_code(tag, known)

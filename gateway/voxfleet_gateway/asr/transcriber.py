@@ -13,6 +13,7 @@ from voxfleet_gateway.asr.transcript import Gap, Passage, to_passage
 from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.audio.embeddings import Embeddings
+from voxfleet_gateway.audio.incoming import IncomingAudio
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.notices import EMBEDDINGS_SPLIT, KEYWORDS_DROPPED, Notice
@@ -65,7 +66,11 @@ class RecordingTranscriber:
 
         # One block per call, so that cancellation is noticed even in hours of silence.
         steps = chunk()
-        while (windows := await asyncio.to_thread(next, steps, None)) is not None:
+        while True:
+            if isinstance(source, IncomingAudio):
+                await source.wait_for(_BLOCK_SAMPLES)
+            if (windows := await asyncio.to_thread(next, steps, None)) is None:
+                return
             for window in windows:
                 yield window
 

@@ -109,7 +109,7 @@ class Recording:
         if max_seconds < math.inf:
             track = self._open()
             measured = track.measure(max_seconds + _CODEC_PADDING_S)
-            self._check_length(measured)
+            check_length(measured, max_seconds)
             self.stated_seconds, self.channel_count = (
                 measured or self.stated_seconds,
                 track.channels,
@@ -156,22 +156,23 @@ class Recording:
         self.before_downmix(channels)
         return to_mono(channels)
 
-    def _check_length(self, seconds: float) -> None:
-        if seconds > self._max_seconds + _CODEC_PADDING_S:
-            raise TooLargeError(
-                f"The recording is too long: it may last up to {self._max_seconds:g} s "
-                f"({self._max_seconds / 3600:.3g} hours; max_audio_s).",
-                param="file",
-                code="audio_too_long",
-            )
-
     def _decode(self) -> Iterator[Samples]:
         """Pieces of [samples, channels]."""
         tracks = [_decode_track(reader, self._rate) for reader in self._readers]
         for piece in tracks[0] if len(tracks) == 1 else _as_channels(tracks):
             self._decoded_samples += len(piece)
-            self._check_length(self.decoded_seconds)  # The packets may have understated it.
+            check_length(self.decoded_seconds, self._max_seconds)  # Packets may understate it.
             yield piece
+
+
+def check_length(seconds: float, max_seconds: float) -> None:
+    if seconds > max_seconds + _CODEC_PADDING_S:
+        raise TooLargeError(
+            f"The recording is too long: it may last up to {max_seconds:g} s "
+            f"({max_seconds / 3600:.3g} hours; max_audio_s).",
+            param="file",
+            code="audio_too_long",
+        )
 
 
 def _decode_track(track: AudioTrack, rate: int) -> Iterator[Samples]:

@@ -14,6 +14,7 @@ from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.backend.api_keys import Keyring
 from voxfleet_gateway.backend.calls import Calls
 from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.limits import RateLimiter
 from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S, RecordStores, secrets_store
 from voxfleet_gateway.storage.volume import Volume, sweep_forever
 from voxfleet_shared.bus import keys
@@ -61,6 +62,8 @@ class Backend:
         self.live_transcriptions: set[object] = set()
         """The transcriptions that calls have in progress."""
         self.calls = Calls(self._bus)
+        self.limiter = RateLimiter(settings)
+        """Every protocol shares it."""
         self.keyring = Keyring(settings, self._secrets)
         self.key = DEFAULT_KEY
         self.by_key: dict[str, Self] = {DEFAULT_KEY: self}

@@ -16,7 +16,6 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.limits import RateLimiter
 from voxfleet_shared.config import Settings
 from voxfleet_shared.connections import ADMITTED
 from voxfleet_shared.errors import ForbiddenError
@@ -33,7 +32,6 @@ class AuthMiddleware:
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
         self._backend = backend
-        self._limiter = RateLimiter(backend.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection, keyring = HTTPConnection(scope), self._backend.keyring
@@ -48,7 +46,7 @@ class AuthMiddleware:
                 caller = grant.key if keyring.has_keys else address
                 RequestContext.current().caller = caller
                 if kind := _slot_kind(scope):
-                    stack.enter_context(self._limiter.admit(kind, caller, backend.settings))
+                    stack.enter_context(backend.limiter.admit(kind, caller, backend.settings))
                     scope["state"][ADMITTED] = True
                     connection.state.slot = stack
             await self._app(scope, *_watch_for_end(receive, send, stack.close))

@@ -65,8 +65,6 @@ class _Exchange:
 
     async def _fail(self, failure: VoxfleetError) -> None:
         self.context.failure = failure
-        if isinstance(failure, RateLimitError):
-            _REFUSALS.labels(failure.limit).inc()
         if self._status:  # The reply has begun, so returning makes the server abort it.
             return
         scope, receive, send = self._scope, self._receive, self._send_with_headers
@@ -79,22 +77,8 @@ class _Exchange:
     def record(self, span: Span) -> None:
         """Record the route's pattern and not the path, which holds whatever the caller wrote."""
         route = getattr(self._scope.get("route"), "path", "none")
-        method, failure = self._scope.get("method", "GET"), self.context.failure
-        status = failure.status if failure else self._status or _CLIENT_CLOSED
-        code = (failure and failure.code) or ""
         seconds = time.monotonic() - self._started
-        _REQUESTS.labels(route, status).inc()
-        if 200 <= status < 400:
-            _SECONDS.labels(route).observe(seconds)
-        span.update_name(f"{method} {route}")
-        span.set_attribute("http.request.method", method)
-        span.set_attribute("http.route", route)
-        span.set_attribute("http.response.status_code", status)
-        if status >= 500:
-            traces.mark_failed(span, code or str(status))
-        fields = {"status": status, "code": code, "seconds": round(seconds, 3)}
-        fields["caller"] = self.context.caller
-        log.log(_log_level(method, status), "%s %s", method, route, extra={"fields": fields})
+        record_request(span, self._scope.get("method", "GET"), route, self._status, seconds)
 
     async def _send_with_headers(self, message: Message) -> None:
         if message["type"] in _START_MESSAGES:
@@ -107,6 +91,28 @@ class _Exchange:
                 f"{step};dur={seconds * 1000:.1f}" for step, seconds in timings.items()
             )
         await self._send(message)
+
+
+def record_request(span: Span, method: str, route: str, status: int | None, seconds: float) -> None:
+    """Count and log the current request, which has ended. With no status, its client left."""
+    context = RequestContext.current()
+    failure = context.failure
+    status = failure.status if failure else status or _CLIENT_CLOSED
+    code = (failure and failure.code) or ""
+    _REQUESTS.labels(route, status).inc()
+    if isinstance(failure, RateLimitError):
+        _REFUSALS.labels(failure.limit).inc()
+    if 200 <= status < 400:
+        _SECONDS.labels(route).observe(seconds)
+    span.update_name(f"{method} {route}")
+    span.set_attribute("http.request.method", method)
+    span.set_attribute("http.route", route)
+    span.set_attribute("http.response.status_code", status)
+    if status >= 500:
+        traces.mark_failed(span, code or str(status))
+    fields = {"status": status, "code": code, "seconds": round(seconds, 3)}
+    fields["caller"] = context.caller
+    log.log(_log_level(method, status), "%s %s", method, route, extra={"fields": fields})
 
 
 def _log_level(method: str, status: int) -> int:

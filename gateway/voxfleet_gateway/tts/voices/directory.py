@@ -49,6 +49,28 @@ class VoiceDirectory:
         """OpenAI's names and the configured ones, which are in no model's own list."""
         return list(dict.fromkeys([*STOCK_VOICES, *self._configured]))
 
+    async def languages_by_name(self) -> dict[str, tuple[str, ...]]:
+        """Each name that the default model's alias takes, with its own languages. Nothing waits."""
+        default = self._catalog.default(Capability.SPEECH)
+        models = [*self.tts_models(), *_tts_only(self._catalog.offline_models())]
+        if not (models := sorted(models, key=lambda model: model.name != default)):
+            return {}
+        found: dict[str, tuple[str, ...]] = {}
+        for name in self.names():
+            entry = self._configured.get(name, name)
+            targets = entry if isinstance(entry, dict) else {"": entry}
+            voices, _ = await self._find_all(name, targets, models[0], is_alias=True)
+            voices += [stock_voice(name, models[0])] if name in STOCK_VOICES else []
+            if voices:
+                found[name] = tuple(dict.fromkeys(it for each in voices for it in each.languages))
+        for model in models:
+            for language, names in model.card.voices.items():
+                found |= {name: (language,) for name in names if name not in found}
+        if cloning := next((model for model in models if can_clone(model.card)), None):
+            for record in await self._own_store.all():
+                found.setdefault(record.fields["name"], cloning.card.languages)
+        return found
+
     async def select(
         self,
         requested_model: str,

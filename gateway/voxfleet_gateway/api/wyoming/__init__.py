@@ -1,0 +1,1 @@
+"""The Wyoming protocol, through which Home Assistant transcribes and speaks."""
