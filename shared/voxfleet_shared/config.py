@@ -23,6 +23,7 @@ from pydantic_settings import NoDecode
 
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.outbound import canonical_host, check_webhook_secret
 from voxfleet_shared.validation import OneOrMore
 
 MB = 1 << 20
@@ -104,6 +105,7 @@ Origin = Annotated[
     AfterValidator(lambda origin: origin.lower().removesuffix("/")),
     _pattern(r"\*|[a-z][\w+.-]*://[^/\s*,]+", "* or an origin such as https://example.com"),
 ]
+OutboundHost = Annotated[str, AfterValidator(canonical_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Sources = Annotated[OneOrMore[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
@@ -303,9 +305,11 @@ class Settings(Section):
     """The origins whose web pages may call the gateway, besides its own."""
     allowed_hosts: Annotated[list[HostName], NoDecode, BeforeValidator(_parse_list)] = []
     """The public host names that the gateway accepts in the Host header."""
-    outbound_hosts: Annotated[list[str], NoDecode, BeforeValidator(_parse_list)] = []
+    outbound_hosts: Annotated[list[OutboundHost], NoDecode, BeforeValidator(_parse_list)] = []
     """The hosts that a job's `url` and `callback_url` may name."""
-    webhook_secret: SecretStr | None = None
+    url_timeout_s: Seconds = 600.0
+    """How long fetching a recording's `url` may take."""
+    webhook_secret: Annotated[ApiKey, AfterValidator(check_webhook_secret)] | None = None
     api_key: ApiKey | None = None
     keys: Annotated[dict[KeyName, KeyConfig], BeforeValidator(_parse_named_keys)] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"

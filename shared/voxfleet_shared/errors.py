@@ -10,7 +10,9 @@ VoxfleetError
 │   ├── ForbiddenError       403
 │   ├── RequestTimeoutError  408
 │   ├── RateLimitError       429; worth retrying
+│   ├── OutboundError        a URL that the caller gave is refused, or cannot be reached
 │   ├── ConflictError        409
+│   ├── PreconditionError    412
 │   └── NotFoundError        404
 │       └── UnknownModelError
 ├── UnavailableError         503; worth retrying
@@ -84,6 +86,15 @@ class RateLimitError(InvalidRequestError):
         super().__init__(f"{message} ({limit}).")
         self.limit = limit
         self.retry_after_s = retry_after_s
+
+
+class OutboundError(InvalidRequestError):
+    code = "url_unreachable"
+
+
+class PreconditionError(InvalidRequestError):
+    status = 412
+    code = "precondition_failed"
 
 
 class ConflictError(InvalidRequestError):

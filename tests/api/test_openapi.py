@@ -6,6 +6,7 @@ from fastapi.routing import APIRoute
 
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.schemas.jobs import RecordingJobFields
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_shared.config import Settings
 
@@ -46,7 +47,8 @@ def test_what_is_sent_has_a_body_and_the_api_needs_a_key(app):
 def test_a_form_has_its_models_fields_with_their_limits(app):
     body = app.openapi()["paths"]["/v1/audio/transcriptions"]["post"]["requestBody"]
     form = body["content"]["multipart/form-data"]["schema"]
-    assert form["properties"].keys() == {"file", "background", *TranscriptionForm.model_fields}
+    fields = {*RecordingJobFields.model_fields, *TranscriptionForm.model_fields}
+    assert form["properties"].keys() == {"file", *fields}
     assert form["required"] == ["model"]  # An embedding_id may stand in for the file.
     limits = {"type": "integer", "minimum": 1, "maximum": 64}
     assert form["properties"]["num_speakers"] == limits | {"title": "Num Speakers"}

@@ -34,6 +34,8 @@ CONFIG = {
     "bus": {"cache_mb": 0},
     "max_upload_mb": 4,
     "max_audio_s": 600,
+    "outbound_hosts": ["127.0.0.1"],
+    "webhook_secret": "secret",
 }
 PLACES = ["window", "garden", "mountain", "river", "kitchen", "station", "forest", "school"]
 SENTENCES = [f"We walked to the {place} in the morning." for place in PLACES]
@@ -317,3 +319,32 @@ def test_every_process_is_killed_in_the_middle(fleet, walk):
     assert 0 <= timings["duration"] - timings["words"][-1]["end"] < 0.6
     assert chunk_count(fleet, "disk") == kept
     assert chunk_count(fleet, "worker") == windows + len(SENTENCES * 2) - kept
+
+
+def test_a_program_sends_a_url_and_is_called_back(fleet, web):
+    recording = upload(speak())[1]
+    web.replies = {"/a%20b.wav": [(200, {}, recording)], "/hook": [(200, {}, b"")]}
+    form = {"model": "whisper-1", "url": f"{web.url}/a%20b.wav?token=1"}
+    assert words(fleet.http.post(ROUTE, data=form).json()["text"]) == words(SENTENCE)
+    form |= {"background": "true", "keep_audio": "true", "callback_url": f"{web.url}/hook"}
+
+    def send(ticket):
+        fields, key = form | {"metadata[ticket]": ticket}, {"Idempotency-Key": "by-url"}
+        return fleet.http.post(ROUTE, data=fields, headers=key)
+
+    job = accepted(send("42"))
+    assert accepted(send("42")) == job
+    assert code_of(send("43")) == (409, "idempotency_conflict")
+    spoken = accepted(
+        submit_speech(fleet, "Hi.", callback_url=f"{web.url}/hook", metadata={"n": 1})
+    )
+    wait_until(lambda: len(web.received) == 4, 240)
+    events = [json.loads(each.body) for each in web.received if each.method == "POST"]
+    assert {it["data"]["id"]: (it["type"], it["data"]["metadata"]) for it in events} == {
+        job: ("job.completed", {"ticket": "42"}),
+        spoken: ("job.completed", {"n": 1}),
+    }
+    assert (state(fleet, job)["name"], state(fleet, spoken)["warnings"]) == ("a b.wav", [])
+    part = fleet.http.get(f"/v1/jobs/{job}/audio", headers={"range": "bytes=4-"})
+    assert (part.status_code, part.content) == (206, recording[4:])
+    assert code_of(fleet.http.get(f"/v1/jobs/{spoken}/audio")) == (404, "audio_not_found")

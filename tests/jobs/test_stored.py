@@ -123,6 +123,9 @@ def test_a_stored_transcript_opens(http, backend, stored):
         "speakers": {"A": "Ada", "B": None},
         "warnings": [{"code": "damaged_audio", "message": "It is cut short."}],
         "error": None,
+        "metadata": {},
+        "callback": None,
+        "keep_audio": False,
     }
     assert http.get(f"/v1/jobs/{job}/result").text.startswith("1\n00:00:00,500 --> ")
     body = http.get(f"/v1/jobs/{job}/result?response_format=verbose_json").json()

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import re
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import parse_qsl
@@ -46,12 +46,13 @@ async def read_upload(
     field: str = "file",
     needed: str = "the audio, as a multipart file with a filename",
     or_file: str | None = None,
-    or_id: str | None = None,
+    or_id: str | tuple[str, ...] = (),
 ) -> Upload:
     """Read the file in `field`, or else the file in `or_file`. It closes with `resources`.
 
-    If the text field `or_id` is sent in place of a file, the upload's file is empty.
+    If a text field of `or_id` is sent in place of a file, the upload's file is empty.
     """
+    or_id = (or_id,) if isinstance(or_id, str) else or_id
     kind = request.headers.get("content-type", "").lower()
     if kind.startswith("application/json") and field == "file":  # Open WebUI can send this.
         return await read_json(request, lambda it: _upload_from_json(it, or_id), "input_audio")
@@ -61,11 +62,9 @@ async def read_upload(
     else:
         form = await _read_multipart(request, settings.max_fields_mb)
     resources.push_async_callback(form.close)
-    other, items = or_file or or_id, form.multi_items()
+    items = form.multi_items()
     given = {name.partition("[")[0] for name, it in items if not isinstance(it, str) or it.strip()}
-    if other and other in given:
-        if field in given:
-            raise _not_both(field, other)
+    if other := _stand_in(field, (or_file,) if or_file else or_id, given):
         if or_id:
             return Upload(io.BytesIO(), "", nest_fields(items))
         field, needed = other, "a multipart file with a filename"
@@ -119,8 +118,12 @@ async def _read_urlencoded(request: Request) -> FormData:
     return FormData([*await offload(len(body), lambda: parse_qsl(body.decode(errors="replace")))])
 
 
-def _not_both(name: str, other: str) -> InvalidRequestError:
-    return InvalidRequestError(f"Send {name} or {other}, not both.", param=other)
+def _stand_in(field: str, others: Iterable[str], given: Container[str]) -> str | None:
+    """Return which of `others` was given in place of `field`, if any."""
+    sent = [name for name in (field, *others) if name in given]
+    if len(sent) > 1:
+        raise InvalidRequestError(f"Send {sent[0]} or {sent[1]}, not both.", param=sent[1])
+    return next((name for name in sent if name != field), None)
 
 
 def _missing(name: str, what: str) -> InvalidRequestError:
@@ -146,12 +149,11 @@ def nest_fields(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]
     return {name: each[0] if len(each) == 1 else each for name, each in lists.items()} | objects
 
 
-def _upload_from_json(fields: dict[str, Any], or_id: str | None) -> Upload:
+def _upload_from_json(fields: dict[str, Any], or_id: Iterable[str]) -> Upload:
+    sent = {name for name, value in fields.items() if value not in (None, "")}
     given = fields.pop("input_audio", None)
     others = {name: value for name, value in fields.items() if value != ""}
-    if or_id and or_id in others:
-        if given is not None:
-            raise _not_both("input_audio", or_id)
+    if _stand_in("input_audio", or_id, sent):
         return Upload(io.BytesIO(), "", others)
     if not isinstance(given, dict) or not isinstance(given.get("data"), str | bytes):
         raise _missing("input_audio", "an object with base64 'data'; or send a multipart 'file'")

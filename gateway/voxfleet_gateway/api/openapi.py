@@ -95,14 +95,17 @@ def json_body(model: type[BaseModel], required: bool = True, **field_types: Any)
     return {"requestBody": {"required": required, "content": content}}
 
 
-def upload_body(*models: type[BaseModel], file: str = "file", instead: str = "") -> Json:
+def upload_body(
+    *models: type[BaseModel], file: str = "file", instead: str | tuple[str, ...] = ()
+) -> Json:
     """A multipart form. If its file field is named `file`, the route also takes JSON.
 
-    The field `instead` may replace the file. It is another file, unless a model declares it.
+    Any one field of `instead` may replace the file. It is another file, unless a model declares it.
     """
+    instead = (instead,) if isinstance(instead, str) else instead
     fields = _object_schema(*models)
     texts = {name: _as_text(each) for name, each in fields["properties"].items()}
-    form = fields | {"properties": {instead: _BINARY} | texts if instead else texts}
+    form = fields | {"properties": dict.fromkeys(instead, _BINARY) | texts}
     bodies = {"multipart/form-data": _require(form, file, _BINARY, instead)}
     if file == "file":
         bodies["application/json"] = _require(fields, "input_audio", _schema(InputAudio), instead)
@@ -228,10 +231,10 @@ def _object_schema(*models: type[BaseModel], **field_types: Any) -> Json:
     }
 
 
-def _require(fields: Json, name: str, schema: Json, instead: str) -> Json:
+def _require(fields: Json, name: str, schema: Json, instead: tuple[str, ...]) -> Json:
     fields = fields | {"properties": {name: schema} | fields["properties"]}
-    if instead in fields["properties"]:
-        return fields | {"oneOf": [{"required": [name]}, {"required": [instead]}]}
+    if others := [each for each in instead if each in fields["properties"]]:
+        return fields | {"oneOf": [{"required": [each]} for each in (name, *others)]}
     return fields | {"required": [name, *fields["required"]]}
 
 

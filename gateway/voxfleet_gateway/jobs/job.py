@@ -1,6 +1,7 @@
 """One job's folder. Everything here blocks, so use it off the event loop.
 
 job.json, request.json, input    appear together when the job is accepted
+callback.json                    with them, if it has a callback; rewritten at each attempt
 work/                            its lease, progress and journal; losing it only costs time
 result/                          outcome.json and the result; appears once, whoever ends the job
 names.json, fetched              speaker names, and a mark that the result was fetched; added later
@@ -12,21 +13,22 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.records import JobHeader, JobMessage, JobOutcome, JobProgress, JobStatus
 from voxfleet_gateway.storage.files import is_disk_full, publish, replace_file, temp_folder
-from voxfleet_shared.errors import DamagedJobError
+from voxfleet_shared.errors import DamagedJobError, UnavailableError
 
 log = logging.getLogger(__name__)
 
 HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
 RESULT, TRANSCRIPT, SPEECH, WORDS = "result", "transcript.json", "speech", "words.json"
-WORK, JOURNAL = "work", "answers"
+WORK, JOURNAL, CALLBACK = "work", "answers", "callback.json"
 _OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
+_LOCK_WAIT_S, _LOCK_RETRY_S = 10, 0.01
 _MAX_UNFINISHED = 0.99
 """Only a completed job is at 1."""
 
@@ -99,15 +101,48 @@ class Job:
         except OSError as error:
             if not is_disk_full(error):
                 raise
-        self._remove_request()
+        self._remove(INPUT, REQUEST)
         # Not all of work/, because the runner may be publishing from it.
         shutil.rmtree(self.work / JOURNAL, ignore_errors=True)
         return self.cancel()
 
+    @property
+    def request_files(self) -> tuple[str, ...]:
+        """Those that are removed when the job ends."""
+        return (REQUEST,) if self.header.keep_audio else (REQUEST, INPUT)
+
     def remove_work_files(self) -> None:
         """Remove what only an unfinished job needs."""
-        self._remove_request()
+        self._remove(*self.request_files)
         shutil.rmtree(self.work, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold this to read and then rewrite a file, or another gateway's change would be lost."""
+        # It polls, because flock has no timeout and a frozen gateway would block this thread.
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        with (self.folder / HEADER).open("r+b") as lock:
+            while time.monotonic() < deadline:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    time.sleep(_LOCK_RETRY_S)
+            else:
+                raise UnavailableError("Another request is still changing the job.")
+            yield
+
+    def callback(self) -> records.Callback | None:
+        if not self.header.has_callback:
+            return None
+        try:
+            return records.read(self.folder / CALLBACK, records.Callback)
+        except DamagedJobError as error:  # The result is still good.
+            failed = records.CallbackStatus.FAILED
+            return records.Callback(id="", host="", status=failed, error=error.message)
+
+    def save_callback(self, callback: records.Callback) -> None:
+        replace_file(self.folder / CALLBACK, records.to_json(callback))
 
     def names(self) -> dict[str, str]:
         path = self.folder / _NAMES
@@ -118,8 +153,7 @@ class Job:
             return {}
 
     def rename_speakers(self, changes: Mapping[str, str | None]) -> None:
-        with (self.folder / HEADER).open("r+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Or a concurrent rename would be lost.
+        with self.locked():
             names = {label: name for label, name in {**self.names(), **changes}.items() if name}
             stored = records.SpeakerNames(speakers=names)
             replace_file(self.folder / _NAMES, records.to_json(stored))
@@ -144,8 +178,8 @@ class Job:
             return (self.folder / _FETCHED).stat().st_mtime
         return None
 
-    def _remove_request(self) -> None:
-        for name in (INPUT, REQUEST):
+    def _remove(self, *names: str) -> None:
+        for name in names:
             with contextlib.suppress(OSError):
                 (self.folder / name).unlink()
 

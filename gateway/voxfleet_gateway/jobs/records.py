@@ -58,6 +58,9 @@ class JobHeader(StoredModel):
     """The estimated disk space to run the job. Only speech takes enough to count."""
     fingerprint: str | None = None
     """A digest of the request, if it had an idempotency key."""
+    metadata: dict[str, Any] = {}
+    keep_audio: bool = False
+    has_callback: bool = False
 
 
 class StoredRequest(StoredModel):
@@ -89,6 +92,24 @@ class JobOutcome(StoredModel):
 class JobProgress(StoredModel):
     fraction: float = 0
     remaining_s: float | None = None
+
+
+class CallbackStatus(StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+
+
+class Callback(StoredModel):
+    id: str
+    """The `webhook-id` of every attempt."""
+    host: str
+    url: str = ""
+    """It may hold credentials, so it is kept only while the delivery is pending."""
+    status: CallbackStatus = CallbackStatus.PENDING
+    attempts: int = 0
+    due_at: float = 0
+    error: str | None = None
 
 
 class SpeakerNames(StoredModel):

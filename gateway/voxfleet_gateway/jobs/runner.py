@@ -1,4 +1,4 @@
-"""Finds the jobs that no gateway is running, and runs them."""
+"""Finds the jobs that no gateway is running, and runs them. It also starts their callbacks."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ import prometheus_client
 from opentelemetry.trace import SpanKind
 
 from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
+from voxfleet_gateway.jobs.callbacks import CallbackSender, Undelivered
 from voxfleet_gateway.jobs.job import Job, ProgressMeter
 from voxfleet_gateway.jobs.journal import Journal
 from voxfleet_gateway.jobs.lease import Lease, LeaseMonitor, LeaseState, read_lease
@@ -56,6 +57,7 @@ class JobRunner:
         """Dedicated threads, or a lease would lapse while its renewal queued behind long work."""
         self._running: dict[str, asyncio.Task[None]] = {}
         self._limiter = ConcurrencyLimiter(self._config.at_once)
+        self._callbacks = CallbackSender()
         self._backoffs = backend.jobs.backoffs
 
     async def run(self) -> NoReturn:
@@ -65,6 +67,7 @@ class JobRunner:
                 self._store.changed.clear()
                 try:
                     self._schedule(await asyncio.to_thread(self._scan))
+                    self._callbacks.schedule(await asyncio.to_thread(self._undelivered))
                     last_error = None
                 except UnavailableError as error:
                     if error.message != last_error:
@@ -74,6 +77,7 @@ class JobRunner:
                         await self._store.changed.wait()
         finally:
             await cancel_all(self._running.values())
+            await self._callbacks.aclose()
             self._lease_threads.shutdown(wait=False)
 
     def _scan(self) -> list[_PendingJob]:
@@ -85,6 +89,10 @@ class JobRunner:
                     found.append(_PendingJob(job, read_lease(job.work), backend))
         _PENDING.set(len(found))
         return sorted(found, key=lambda each: each.job.header.created_at)
+
+    def _undelivered(self) -> list[Undelivered]:
+        views = self._backend.by_key.values()
+        return [Undelivered(at, backend) for backend in views for at in backend.jobs.undelivered()]
 
     def _schedule(self, pending: list[_PendingJob]) -> None:
         states = {each.job.id: each.lease_state for each in pending}

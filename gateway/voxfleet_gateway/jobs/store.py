@@ -17,9 +17,16 @@ from typing import BinaryIO, NoReturn
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoff
-from voxfleet_gateway.jobs.job import HEADER, INPUT, REQUEST, RESULT, WORK, Job
+from voxfleet_gateway.jobs.job import CALLBACK, HEADER, INPUT, REQUEST, RESULT, WORK, Job
 from voxfleet_gateway.jobs.lease import read_lease
-from voxfleet_gateway.jobs.records import JobHeader, JobOutcome, JobStatus, StoredRequest
+from voxfleet_gateway.jobs.records import (
+    Callback,
+    CallbackStatus,
+    JobHeader,
+    JobOutcome,
+    JobStatus,
+    StoredRequest,
+)
 from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Index, IndexEntry, Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, sweep_forever
@@ -36,6 +43,8 @@ _ID = re.compile(r"job_[0-9a-f]{32}")
 _PAGE_SIZE = 128
 _FOLDER_BYTES = 4 * BLOCK_BYTES
 """Two folders, the header and the speakers' names."""
+_UNDELIVERED = {status: f"{status}, undelivered" for status in JobStatus}
+"""The index groups of the jobs that have ended, and whose callback is pending."""
 _RETRY_S = 10
 
 
@@ -61,7 +70,12 @@ class JobStore:
         """Set this to wake the runner when there may be a job to start."""
 
     def add(
-        self, job_id: str, header: JobHeader, request: StoredRequest, audio: BinaryIO | None
+        self,
+        job_id: str,
+        header: JobHeader,
+        request: StoredRequest,
+        audio: BinaryIO | None,
+        callback: Callback | None = None,
     ) -> Job:
         """Return once the job is on disk. If the id is taken, the existing job stays."""
         fields = records.to_json(request)
@@ -74,6 +88,8 @@ class JobStore:
             with files.temp_folder(self._folder) as temp:
                 (temp / HEADER).write_bytes(records.to_json(header))
                 (temp / REQUEST).write_bytes(fields)
+                if callback:
+                    (temp / CALLBACK).write_bytes(records.to_json(callback))
                 if audio:
                     audio.seek(0)
                     with (temp / INPUT).open("wb") as copy:
@@ -96,7 +112,8 @@ class JobStore:
 
     def newest(self, statuses: Iterable[JobStatus], before: Position | None) -> Iterator[Position]:
         """Yield the jobs that may have one of the statuses. Queued and running count as one."""
-        groups = {JobStatus.QUEUED if each is JobStatus.RUNNING else each for each in statuses}
+        wanted = {JobStatus.QUEUED if each is JobStatus.RUNNING else each for each in statuses}
+        groups = [*wanted, *(_UNDELIVERED[each] for each in wanted)]
         self._unfinished()
         while positions := self._index.newest(groups, before, _PAGE_SIZE):
             yield from positions
@@ -111,6 +128,13 @@ class JobStore:
             except errors.DamagedJobError:
                 self._index.invalidate(job_id)
         return jobs
+
+    def undelivered(self) -> list[Position]:
+        """The ended jobs whose callback is pending, as of the last `pending`, the oldest first."""
+        return self._index.newest(_UNDELIVERED.values())[::-1]
+
+    def mark_changed(self, job: Job) -> None:
+        self._index.mark_changed(job.id)
 
     def mark_fetched(self, job: Job, outcome: JobOutcome) -> Callable[[], None]:
         """Start the job's retention period, and return a function that undoes that."""
@@ -138,7 +162,7 @@ class JobStore:
 
     def expiry(self, job: Job, outcome: JobOutcome) -> float | None:
         since = job.retention_start(outcome)
-        return None if since is None else since + self._config.retention_s
+        return None if since is None or _is_undelivered(job) else since + self._config.retention_s
 
     async def sweep_forever(self) -> NoReturn:
         await sweep_forever([self.sweep], self._config.retention_s)
@@ -173,10 +197,12 @@ class JobStore:
             if not (outcome := job.outcome()):
                 size = _unfinished_size(job.header, sizes.get(REQUEST, 0))
                 return IndexEntry(job.header.created_at, size, self._key, JobStatus.QUEUED)
-            size = _FOLDER_BYTES + sum(_sizes_in(job.result).values())
-            has_work_files = sizes.keys() & {REQUEST, INPUT, WORK}
+            size = _header_size(job.header) + sum(_sizes_in(job.result).values())
+            size += sizes.get(INPUT, 0) if job.header.keep_audio else 0
+            has_work_files = sizes.keys() & {*job.request_files, WORK}
+            group = _UNDELIVERED[outcome.status] if _is_undelivered(job) else outcome.status
             sweep_at = 0 if has_work_files else self.expiry(job, outcome) or math.inf
-            return IndexEntry(job.header.created_at, size, self._key, outcome.status, sweep_at)
+            return IndexEntry(job.header.created_at, size, self._key, group, sweep_at)
         except (errors.DamagedJobError, OSError) as error:
             if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises if it is unreadable
                 return None
@@ -198,7 +224,17 @@ def position_of(folder: Path) -> Position:
 
 def _unfinished_size(header: JobHeader, request_bytes: int) -> int:
     """A speech job reserves its whole estimate, so that an accepted job fits its key's quota."""
-    return _FOLDER_BYTES + disk_size(request_bytes + header.input_bytes + header.work_bytes)
+    return _header_size(header) + disk_size(request_bytes + header.input_bytes + header.work_bytes)
+
+
+def _header_size(header: JobHeader) -> int:
+    large_metadata = len(records.to_json(header)) // BLOCK_BYTES if header.metadata else 0
+    return _FOLDER_BYTES + (large_metadata + header.has_callback) * BLOCK_BYTES
+
+
+def _is_undelivered(job: Job) -> bool:
+    callback = job.callback()
+    return callback is not None and callback.status is CallbackStatus.PENDING
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:

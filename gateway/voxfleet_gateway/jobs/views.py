@@ -5,7 +5,7 @@ The reply types are here and not in `schemas`, because they use the types of the
 
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
@@ -15,7 +15,7 @@ from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
 from voxfleet_gateway.jobs.job import TRANSCRIPT, WORDS, Job
 from voxfleet_gateway.jobs.lease import read_lease
-from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobOutcome, JobStatus
+from voxfleet_gateway.jobs.records import CallbackStatus, JobKind, JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend, position_of
 from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.stored_words import StoredWords
@@ -23,6 +23,17 @@ from voxfleet_shared.errors import ConflictError, DamagedJobError
 
 _Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 """A plain `float` would turn the reply's 0 into 0.0."""
+
+
+class CallbackObject(TypedDict):
+    """It has the host and not the URL, which may hold credentials."""
+
+    id: str
+    host: str
+    status: CallbackStatus
+    attempts: int
+    next_attempt_at: int | None
+    error: str | None
 
 
 class JobObject(TypedDict):
@@ -42,6 +53,9 @@ class JobObject(TypedDict):
     speakers: dict[str, str | None]
     warnings: list[JobMessage]
     error: JobMessage | None
+    metadata: dict[str, Any]
+    callback: CallbackObject | None
+    keep_audio: bool
     status: JobStatus
 
 
@@ -75,6 +89,9 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         "speakers": {},
         "warnings": [],
         "error": None,
+        "metadata": {},
+        "callback": None,
+        "keep_audio": False,
         "status": JobStatus.FAILED,
     }
     try:
@@ -82,6 +99,8 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         header = job.header
         reply["kind"], reply["model"], reply["name"] = header.kind, header.model, header.name
         reply["response_format"] = header.result_options.get("response_format")
+        reply["metadata"], reply["keep_audio"] = header.metadata, header.keep_audio
+        reply["callback"] = _callback_object(job)
         pending = reply if job.result.exists() else _with_progress(reply, backend, job)
         outcome = job.outcome()  # Last, because ending a job removes its lease and its progress.
         return _with_outcome(reply, backend, job, outcome) if outcome else pending
@@ -113,6 +132,20 @@ def load_words(job: Job) -> StoredWords:
         message = "An earlier release made this speech, without word timings. Submit it again."
         raise ConflictError(message, param="response_format", code="job_has_no_words")
     return records.read(job.result / WORDS, StoredWords)
+
+
+def _callback_object(job: Job) -> CallbackObject | None:
+    if not (callback := job.callback()):
+        return None
+    is_waiting = callback.status is CallbackStatus.PENDING and callback.attempts
+    return {
+        "id": callback.id,
+        "host": callback.host,
+        "status": callback.status,
+        "attempts": callback.attempts,
+        "next_attempt_at": int(callback.due_at) if is_waiting else None,
+        "error": callback.error,
+    }
 
 
 def _with_outcome(

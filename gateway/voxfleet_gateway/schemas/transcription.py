@@ -108,12 +108,6 @@ CueSeconds = Annotated[float, Field(ge=0.5, le=60), _SUBTITLES_ONLY]
 Granularities = Annotated[list[Literal["word", "segment"]], max_items(8), ONE_AS_LIST]
 
 
-class BackgroundField(Fields):
-    """Apart from the form, because a job stores the form without it."""
-
-    background: bool = False
-
-
 class ServerVad(Fields):
     type: Literal["server_vad"]
     threshold: Annotated[float, Field(ge=0, le=1)] = VadOptions.threshold

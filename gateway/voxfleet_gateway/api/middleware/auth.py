@@ -22,7 +22,7 @@ from voxfleet_shared.errors import ForbiddenError
 from voxfleet_shared.telemetry.context import RequestContext
 
 _PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/favicon.ico")
-_DOWNLOAD = re.compile(r"/v1/audio/embeddings/.+|/v1/jobs/.+/result")
+_DOWNLOAD = re.compile(r"/v1/audio/embeddings/.+|/v1/jobs/.+/(result|audio)")
 _CANCEL = re.compile(r"/v1/jobs/[^/]+/cancel|/v1/realtime/calls/[^/]+/hangup")
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _END_MESSAGES = ("http.disconnect", "websocket.disconnect", "websocket.close")

@@ -79,6 +79,7 @@ class BodyLimitMiddleware:
         with contextlib.ExitStack() as held:
             hold_json = self._json.account(held)
             scope["state"]["hold_audio"] = self._audio.account(held)
+            scope["state"]["hold_upload"] = lambda mb: self._hold_upload(backend, mb, held)
             return await self._app(scope, limited_receive, send)
 
     async def _hold_upload(self, backend: Backend, mb: int, held: contextlib.ExitStack) -> None:

@@ -5,9 +5,12 @@ The routes read the disk, so most are plain functions, which FastAPI runs in thr
 
 import asyncio
 import contextlib
+import mimetypes
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -32,7 +35,7 @@ from voxfleet_gateway.api.responses import (
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.audio.encoding import media_type
-from voxfleet_gateway.jobs.job import SPEECH, Job
+from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
 from voxfleet_gateway.jobs.records import JobKind, JobStatus
 from voxfleet_gateway.jobs.speech import check_speech_file
 from voxfleet_gateway.jobs.store import (
@@ -76,6 +79,7 @@ TRANSCRIPT_OPTIONS = {
 }
 """The options that a job keeps for its result, with the formats that each applies to."""
 _WORD_FORMATS = (TranscriptFormat.JSON, TranscriptFormat.VERBOSE_JSON, *SUBTITLE_FORMATS)
+_RECORDING_TYPES = ("audio/*", "video/*", "application/octet-stream")
 _ResultFormat = TranscriptFormat | AudioFormat
 
 
@@ -206,6 +210,29 @@ def retrieve_result(job_id: str, request: Request) -> Response:
     result = (_speech_result if is_speech else _transcript_result)(job, query)
     size, outcome = int(result.headers["content-length"]), require_completed(job)
     return Download(result, size, lambda: backend.jobs.mark_fetched(job, outcome))
+
+
+@router.get(
+    "/{job_id}/audio",
+    summary="Download the recording of a job that keeps it",
+    response_class=Response,
+    responses={
+        200: response("The recording, as it was sent", *_RECORDING_TYPES),
+        206: response("The part that a Range header asked for", *_RECORDING_TYPES),
+    },
+)
+def retrieve_audio(job_id: str, request: Request) -> Response:
+    job: Job = request.state.backend.jobs.find(job_id)
+    if not job.header.keep_audio:
+        message = "The job does not keep its recording: submit it with keep_audio=true."
+        raise errors.NotFoundError(message, code="audio_not_found")
+    with job.open_input() as file:
+        status = os.fstat(file.fileno())
+    # The caller chose the name, so it must not make a browser run the file as a page.
+    guess = mimetypes.guess_type(f"audio{PurePosixPath(job.header.name).suffix}")[0] or ""
+    kind = guess if guess.startswith(("audio/", "video/")) else _RECORDING_TYPES[-1]
+    headers = {"x-content-type-options": "nosniff"}
+    return FileResponse(job.folder / INPUT, headers=headers, media_type=kind, stat_result=status)
 
 
 def _speech_result(job: Job, query: dict[str, Any]) -> Response:

@@ -13,9 +13,11 @@ from fastapi import Request, Response
 from pydantic_core import to_json
 
 from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.jobs.callbacks import new_callback
 from voxfleet_gateway.jobs.records import JobHeader, JobKind, StoredRequest
 from voxfleet_gateway.jobs.store import MAX_IDEMPOTENCY_KEY_LENGTH, JobBackend, make_job_id
 from voxfleet_gateway.jobs.views import view
+from voxfleet_gateway.schemas.jobs import JobFields, RecordingJobFields
 from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
 
 _MAX_NAME_CHARS = 255
@@ -27,11 +29,13 @@ class Submission:
     name: str
     fields: dict[str, Any]
     result_options: dict[str, Any]
+    job: JobFields
     audio: BinaryIO | None = None
     work_bytes: int = 0
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.kind, self.fields], sort_keys=True).encode())
+        request = [self.kind, self.fields | self.job.identity()]
+        digest = hashlib.sha256(json.dumps(request, sort_keys=True).encode())
         if self.audio:
             self.audio.seek(0)
             while part := self.audio.read(1 << 20):
@@ -57,6 +61,8 @@ async def submit(
     try:
         job = await asyncio.to_thread(backend.jobs.find, job_id)
     except NotFoundError:
+        own = submission.job
+        callback = new_callback(own.callback_url, backend.settings) if own.callback_url else None
         main, *others = await check()
         header = JobHeader(
             format=1,
@@ -71,10 +77,13 @@ async def submit(
             input_bytes=audio.seek(0, os.SEEK_END) if audio else 0,
             work_bytes=submission.work_bytes,
             fingerprint=fingerprint,
+            metadata=own.metadata or {},
+            keep_audio=isinstance(own, RecordingJobFields) and own.keep_audio,
+            has_callback=callback is not None,
         )
         stored = StoredRequest(fields=submission.fields)
         async with backend.upload_threads:
-            job = await asyncio.to_thread(backend.jobs.add, job_id, header, stored, audio)
+            job = await asyncio.to_thread(backend.jobs.add, job_id, header, stored, audio, callback)
     if job.header.fingerprint != fingerprint:
         message = f"This Idempotency-Key was used for another request, which made {job.id}."
         raise ConflictError(message, code="idempotency_conflict")

@@ -21,6 +21,8 @@ from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.speech import estimate_disk_bytes
 from voxfleet_gateway.limits import offload
+from voxfleet_gateway.schemas.jobs import JobFields, Metadata, Url
+from voxfleet_gateway.schemas.json_parsing import Json
 from voxfleet_gateway.schemas.notices import warnings_field
 from voxfleet_gateway.schemas.speech import (
     SpeechDelta,
@@ -45,7 +47,7 @@ _JOB_NAME_CHARS = 60
 @router.post(
     "/speech",
     summary="Generate speech from text",
-    openapi_extra=json_body(SpeechFields),
+    openapi_extra=json_body(SpeechFields, callback_url=Url | None, metadata=Metadata | None),
     response_class=Response,
     responses={
         200: response("The speech", *AUDIO_TYPES, warns=True, events=SpeechEvent),
@@ -54,9 +56,9 @@ _JOB_NAME_CHARS = 60
 )
 async def create_speech(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
-    fields = await read_json(request, pipeline.parse_speech)
-    if fields.background:
-        return await _submit_job(request, fields)
+    fields, job = await read_json(request, _parse_with_job)
+    if job:
+        return await _submit_job(request, fields, job)
 
     async def text() -> AsyncIterator[str]:
         yield fields.input
@@ -98,7 +100,16 @@ async def normalize_speech(request: Request) -> Response:
     return await responses.while_connected(request, respond())
 
 
-async def _submit_job(request: Request, fields: SpeechFields) -> Response:
+def _parse_with_job(given: Json) -> tuple[SpeechFields, JobFields | None]:
+    """Some clients add `metadata` to every request, so without a job it is an unknown field."""
+    fields = pipeline.parse_speech(given)
+    if not (fields.background or given.get("callback_url")):
+        return fields, None
+    job = JobFields.take_from(given)
+    return pipeline.parse_speech(given), job
+
+
+async def _submit_job(request: Request, fields: SpeechFields, job: JobFields) -> Response:
     backend: Backend = request.state.backend
     if fields.stream_format == "sse":
         raise cannot_stream("stream_format")
@@ -109,12 +120,12 @@ async def _submit_job(request: Request, fields: SpeechFields) -> Response:
         return (await pipeline.prepare_speech(backend, fields)).models
 
     name = " ".join(fields.input.split())[:_JOB_NAME_CHARS]
-    given = fields.model_dump(mode="json", exclude_unset=True, exclude={"background"})
+    given = fields.model_dump(mode="json", exclude_unset=True)
     options = {"response_format": fields.response_format}
     lexicon = backend.settings.lexicon
     size = 100 * len(fields.input)  # The frontend is far slower than parsing.
     work_bytes = await offload(size, lambda: estimate_disk_bytes(fields, lexicon))
-    submission = Submission(JobKind.SPEECH, name, given, options, work_bytes=work_bytes)
+    submission = Submission(JobKind.SPEECH, name, given, options, job, work_bytes=work_bytes)
     return await submit(request, submission, accept)
 
 

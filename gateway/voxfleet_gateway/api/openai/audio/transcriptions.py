@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.bodies import Upload, read_upload
+from voxfleet_gateway.api.fetching import fetch_into, upload_for_url
 from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
 from voxfleet_gateway.api.openapi import JOB_ACCEPTED, transcript_reply, upload_body
@@ -26,6 +27,7 @@ from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.transcription import FORMS
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import transcription as wire
+from voxfleet_gateway.schemas.jobs import RecordingJobFields
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
@@ -33,13 +35,13 @@ from voxfleet_shared.messages import Capability
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
-_EMBEDDING_ID = "embedding_id"
+_EMBEDDING_ID, _URL = "embedding_id", "url"
 
 
 @router.post(
     "/transcriptions",
     summary="Transcribe a recording",
-    openapi_extra=upload_body(TranscriptionForm, wire.BackgroundField, instead=_EMBEDDING_ID),
+    openapi_extra=upload_body(TranscriptionForm, RecordingJobFields, instead=(_EMBEDDING_ID, _URL)),
     response_model=wire.TranscriptReply,
     responses={
         200: transcript_reply("The transcript", events=wire.TranscriptEvent),
@@ -53,7 +55,7 @@ async def create_transcription(request: Request, resources: Resources) -> Respon
 @router.post(
     "/translations",
     summary="Translate a recording into English text",
-    openapi_extra=upload_body(TranslationForm, wire.BackgroundField),
+    openapi_extra=upload_body(TranslationForm, RecordingJobFields, instead=_URL),
     response_model=wire.TranscriptReply,
     responses={200: transcript_reply("The translation"), 202: JOB_ACCEPTED},
 )
@@ -63,15 +65,19 @@ async def create_translation(request: Request, resources: Resources) -> Response
 
 async def _respond(request: Request, resources: Resources, kind: JobKind) -> Response:
     backend: Backend = request.state.backend
-    upload = await read_upload(request, resources, or_id=_EMBEDDING_ID)
+    upload = await read_upload(request, resources, or_id=(_EMBEDDING_ID, _URL))
     if kind is JobKind.TRANSLATION and _EMBEDDING_ID in upload.fields:
         message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
         raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
-    mode = wire.BackgroundField.parse({"background": upload.fields.pop("background", False)})
+    mode = RecordingJobFields.take_from(upload.fields)
     to_decode = MB * ("known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
+    if mode.url:
+        upload = upload_for_url(request, resources, upload, mode.url)
 
     async def respond() -> Response:
+        if mode.url:
+            await fetch_into(request, upload.file, mode.url)
         events = pipeline.transcribe(backend, *await _open_request(request, upload, form))
         resources.push_async_callback(events.aclose)
         if isinstance(form, TranscriptionForm) and form.stream:
@@ -81,25 +87,30 @@ async def _respond(request: Request, resources: Resources, kind: JobKind) -> Res
         return await asyncio.to_thread(responses.transcript_response, transcript, options)
 
     if mode.background:
-        return await _submit_job(request, kind, upload, form)
+        return await _submit_job(request, kind, upload, form, mode)
     return await responses.while_connected(request, respond())
 
 
 async def _submit_job(
-    request: Request, kind: JobKind, upload: Upload, form: TranslationForm
+    request: Request, kind: JobKind, upload: Upload, form: TranslationForm, mode: RecordingJobFields
 ) -> Response:
     backend: Backend = request.state.backend
     if isinstance(form, TranscriptionForm) and form.stream:
         raise cannot_stream("stream")
+    if mode.keep_audio and form.stored_clip:
+        raise InvalidRequestError("keep_audio needs a file or a url.", param="keep_audio")
 
     async def accept() -> list[ServedModel]:
+        if mode.url:  # Here, so that a repeated idempotency key fetches nothing.
+            await fetch_into(request, upload.file, mode.url)
         transcription, source = await _open_request(request, upload, form, for_job=True)
         return await pipeline.validate_request(backend, transcription, source)
 
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
     options |= {"diarize": True} if form.wants_speakers else {}
-    job = Submission(kind, form.stored_clip or upload.filename, upload.fields, options, upload.file)
+    name = form.stored_clip or upload.filename
+    job = Submission(kind, name, upload.fields, options, mode, upload.file)
     return await submit(request, job, accept)
 
 
