@@ -7,6 +7,7 @@ from benchmarks import (
     limits,
     overhead,
     overload,
+    protocols,
     scale,
     speakers,
     transcription,
@@ -36,6 +37,7 @@ def main() -> int:
     rounds = {"rounds": asked.rounds} if asked.rounds else {}
     others = {
         "overhead": lambda: overhead.run(model),
+        "protocols": lambda: protocols.run(model, **rounds),
         "chat llama.cpp speed": lambda: llama_cpp.run_speed(chat_model, **rounds),
         "chat llama.cpp qwen3 shape": lambda: llama_cpp.run_qwen_shape(**rounds),
         "chat llama.cpp perplexity": lambda: llama_cpp.run_perplexity(chat_model),
@@ -62,7 +64,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
-    parser.add_argument("--rounds", type=int, help="timed rounds, in the chat and realtime cases")
+    parser.add_argument("--rounds", type=int, help="timed rounds, in the cases that have them")
     parser.add_argument("--clips", type=int, help="recordings from each folder, in the asr cases")
     parser.add_argument(
         "--every-setting",

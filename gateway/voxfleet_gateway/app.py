@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from voxfleet_gateway.api import fleet, openapi, speakers
+from voxfleet_gateway.api.asr_webservice import routes as asr_webservice
 from voxfleet_gateway.api.console import routes as console
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
 from voxfleet_gateway.api.middleware.body_limit import BodyLimitMiddleware
@@ -42,6 +43,7 @@ ROUTES = (
     client_secrets,
     jobs,
     speakers,
+    asr_webservice,
     fleet,
     console,
 )

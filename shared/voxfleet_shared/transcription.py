@@ -116,6 +116,11 @@ class DecodedText(BusMessage):
     def scores(self) -> Scores | None:
         return None
 
+    @property
+    def language_confidence(self) -> float:
+        """The probability of `language`, or 0 if the model does not report it."""
+        return 0.0
+
 
 class LanguageSpan(NamedTuple):
     first_word: int
@@ -133,6 +138,11 @@ class TransducerText(DecodedText):
         logprob = sum(math.log(word.probability or 1e-30) for word in self.words)
         tokens = max(1, sum(len(word.tokens) for word in self.words))
         return Scores(avg_logprob=logprob / tokens, compression_ratio=compression_ratio(self.text))
+
+    @property
+    def language_confidence(self) -> float:
+        own = (span.probability for span in self.language_spans if span.language == self.language)
+        return max(own, default=0.0)
 
     def part(self, first: int, stop: int, start_s: float) -> Self:
         """The words from `first` to `stop`, with their times counted from `start_s`."""
@@ -186,6 +196,10 @@ class ScoredText(DecodedText):
         return Scores(
             self.temperature, self.avg_logprob, self.compression_ratio, self.no_speech_prob
         )
+
+    @property
+    def language_confidence(self) -> float:
+        return self.language_probability
 
 
 class TimedSegment(ScoredText):

@@ -44,6 +44,24 @@ async def test_each_of_the_keys_works(gateway):
         assert (await client.speak(headers={"authorization": "bearer  the-one"})).is_success
 
 
+async def test_a_key_in_the_url_works_and_is_never_logged(gateway, caplog):
+    caplog.set_level("DEBUG", "voxfleet_gateway")
+    async with gateway(keys=KEYS | {"odd": "p@ss:w/rd"}) as client:
+
+        async def status(credentials):
+            url = str(client.base_url).replace("//", f"//{credentials}@")
+            return (await client.get(f"{url}/status")).status_code
+
+        for right in ("any:new-key", ":batch-key", "batch-key:", "x:p%40ss%3Aw%2Frd"):
+            assert await status(right) == 200
+        for wrong in ("app:new-ke", "new-key:wrong", "app:"):
+            assert await status(wrong) == 401
+        assert (await client.post("/asr?api_key=new-key")).status_code == 401
+    logged = [repr(vars(it)) for it in caplog.records if it.name.startswith("voxfleet")]
+    assert any("/status" in line for line in logged)
+    assert not any(key in line for line in logged for key in ("new-ke", "batch-key", "ss:w"))
+
+
 async def test_a_key_is_checked_before_the_body_is_asked_for(gateway):
     request = head(1 << 40, "expect: 100-continue")
     async with gateway(keys=KEYS) as client, sending(client, request) as reader:

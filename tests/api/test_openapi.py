@@ -41,7 +41,7 @@ def test_what_is_sent_has_a_body_and_the_api_needs_a_key(app):
         for method, operation in methods.items():
             sends = method in ("post", "patch") and not path.endswith(("/cancel", "/hangup"))
             assert ("requestBody" in operation) == sends, path
-            assert bool(operation["security"]) == path.startswith("/v1/")
+            assert bool(operation["security"]) == (path not in ("/healthz", "/readyz", "/metrics"))
 
 
 def test_a_form_has_its_models_fields_with_their_limits(app):

@@ -35,6 +35,8 @@ _DESCRIPTION = (
     "/v1/realtime or a WebRTC data channel, whose events OpenAPI cannot describe."
 )
 _BEARER = {"type": "http", "scheme": "bearer", "description": "Asked for only if keys are set."}
+_BASIC = {"type": "http", "scheme": "basic", "description": "The key is the password."}
+_PROBES = ("/healthz", "/readyz", "/metrics")
 _BINARY = {"type": "string", "format": "binary"}
 _HEADERS = {
     "location": "The path of the job or the call.",
@@ -77,14 +79,14 @@ class DocumentedApp(FastAPI):
             return self.openapi_schema
         document = super().openapi()  # FastAPI caches this object, so it is changed in place.
         components = document["components"]
-        components["securitySchemes"] = {"key": _BEARER}
+        components["securitySchemes"] = {"key": _BEARER, "basic": _BASIC}
         components["responses"] = {status: _error_reply(status) for status in _ERRORS}
         for name, schema in _pop_definitions(document["paths"]):
             if components["schemas"].setdefault(name, schema) != schema:
                 raise TypeError(f"Two types in the OpenAPI document are called {name}.")
         for path, methods in document["paths"].items():
             for operation in methods.values():
-                _add_common_parts(operation, needs_key=path.startswith("/v1/"))
+                _add_common_parts(operation, needs_key=path not in _PROBES)
         return document
 
 
@@ -168,7 +170,7 @@ def _error_reply(status: str) -> Json:
 
 
 def _add_common_parts(operation: Json, needs_key: bool) -> None:
-    operation["security"] = [{"key": []}] if needs_key else []
+    operation["security"] = [{"key": []}, {"basic": []}] if needs_key else []
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path":
             parameter["schema"]["minLength"] = 1

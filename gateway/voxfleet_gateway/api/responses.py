@@ -116,6 +116,10 @@ async def byte_stream(parts: AsyncIterator[bytes], content_type: str) -> Respons
 def transcript_response(transcript: Transcript, options: FormatOptions) -> Response:
     body = render(transcript, options)
     response = JSONResponse(body) if isinstance(body, dict) else text_response(body, options.format)
+    return with_transcript_headers(response, transcript)
+
+
+def with_transcript_headers(response: Response, transcript: Transcript) -> Response:
     if model := transcript.model:
         response.headers[MODEL_HEADER] = quote(model)  # A name may have letters of any script.
     return with_warnings(response, (notice.code for notice in transcript.notices))

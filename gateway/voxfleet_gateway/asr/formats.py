@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -26,23 +26,26 @@ class FormatOptions:
     cue_limits: CueLimits = field(default_factory=CueLimits)
     show_speakers: bool = False
     """Applies to `text` and `json`. The other formats always show speakers."""
+    segment_words: bool = False
+    """Each segment of `verbose_json` lists its own words too, as in faster-whisper."""
 
     @classmethod
     def of(cls, form: TranslationForm) -> Self:
         limits = CueLimits(form.max_line_width, form.max_line_count, form.max_cue_seconds)
-        return cls(form.response_format, form.wants_words, limits, form.wants_speakers)
+        format, segment_words = form.response_format, form.word_timestamps
+        return cls(format, form.wants_words, limits, form.wants_speakers, segment_words)
 
 
 def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptReply | str:
     match options.format:
         case TranscriptFormat.JSON:
-            return _to_json(transcript, options.show_speakers)
+            return _to_json(transcript, options)
         case TranscriptFormat.TEXT:
             return _to_text(transcript, options.show_speakers)
         case TranscriptFormat.VERBOSE_JSON:
-            return _to_verbose_json(transcript, options.list_words)
+            return _to_verbose_json(transcript, options)
         case TranscriptFormat.DIARIZED_JSON:
-            return {**_details(transcript), "segments": _speaker_segments(transcript)}
+            return _to_diarized_json(transcript, options)
         case TranscriptFormat.SRT:
             return to_srt(transcript, options.cue_limits)
         case TranscriptFormat.VTT:
@@ -85,26 +88,35 @@ def _to_text(transcript: Transcript, show_speakers: bool) -> str:
     return "".join(f"{speaker}: {text}\n" if speaker else f"{text}\n" for speaker, text in texts)
 
 
-def _to_json(transcript: Transcript, show_speakers: bool) -> wire.JsonTranscript:
-    turns: wire.WithSegments = {"segments": _speaker_segments(transcript)} if show_speakers else {}
-    return {**summarise(transcript), **turns, "usage": _usage(transcript)}
+def _to_json(transcript: Transcript, options: FormatOptions) -> wire.JsonTranscript:
+    turns: wire.WithSegments = {}
+    if options.show_speakers:
+        turns["segments"] = _speaker_segments(transcript)
+    words = _words(transcript, options)
+    return {**summarise(transcript), **turns, **words, "usage": _usage(transcript)}
 
 
-def _to_verbose_json(transcript: Transcript, list_words: bool) -> wire.VerboseTranscript:
-    words: wire.WithWords = {}
-    if list_words:
-        words["words"] = [
-            _verbose_word(word, passage)
-            for passage in transcript.passages
-            for word in passage.words
-        ]
+def _to_verbose_json(transcript: Transcript, options: FormatOptions) -> wire.VerboseTranscript:
     language = language_name(code) if (code := transcript.written_language) else "unknown"
-    segments = list(_verbose_segments(transcript))
+    segments = verbose_segments(transcript, options.segment_words)
+    words = _words(transcript, options)
     return {**_details(transcript), "language": language, "segments": segments, **words}
 
 
-def _verbose_word(word: Word, passage: Passage) -> wire.VerboseWord:
-    timed: wire.VerboseWord = {"word": word.text.strip(), "start": word.start, "end": word.end}
+def _to_diarized_json(transcript: Transcript, options: FormatOptions) -> wire.DiarizedTranscript:
+    words = _words(transcript, options)
+    return {**_details(transcript), "segments": _speaker_segments(transcript), **words}
+
+
+def _words(transcript: Transcript, options: FormatOptions) -> wire.WithWords:
+    if not options.list_words:
+        return {}
+    words = ((word, passage) for passage in transcript.passages for word in passage.words)
+    return {"words": [_verbose_word(word.text.strip(), word, passage) for word, passage in words]}
+
+
+def _verbose_word(text: str, word: Word, passage: Passage) -> wire.VerboseWord:
+    timed: wire.VerboseWord = {"word": text, "start": word.start, "end": word.end}
     if word.probability is not None:
         timed["probability"] = round(word.probability, 4)
     return {**timed, **_speaker(passage)}
@@ -129,13 +141,17 @@ def _speaker_segments(transcript: Transcript) -> list[wire.SpeakerSegment]:
     return [speaker_segment(*each) for each in enumerate(labelled)]
 
 
-def _verbose_segments(transcript: Transcript) -> Iterator[wire.VerboseSegment]:
-    ids = itertools.count()
+def verbose_segments(transcript: Transcript, with_words: bool = False) -> list[wire.VerboseSegment]:
+    """A segment's own words keep their spaces, so that they join to make its text."""
+    segments: list[wire.VerboseSegment] = []
     for passage in transcript.passages:
         scores = passage.scores or Scores()
         for words in passage.segments():
-            yield {
-                "id": next(ids),
+            own: wire.WithWords = {}
+            if with_words:
+                own["words"] = [_verbose_word(word.text, word, passage) for word in words]
+            segment: wire.VerboseSegment = {
+                "id": len(segments),
                 "seek": round(passage.start * _SEEK_PER_SECOND),
                 "start": words[0].start,
                 "end": words[-1].end,
@@ -148,7 +164,10 @@ def _verbose_segments(transcript: Transcript) -> Iterator[wire.VerboseSegment]:
                 "compression_ratio": scores.compression_ratio,
                 "no_speech_prob": scores.no_speech_prob,
                 **_speaker(passage),
+                **own,
             }
+            segments.append(segment)
+    return segments
 
 
 def _speaker(passage: Passage) -> wire.WithSpeaker:

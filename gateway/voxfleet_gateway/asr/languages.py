@@ -48,7 +48,8 @@ _SCRIPTS = {
 
 
 def language_name(code: str) -> str:
-    return _NAMES.get(code, code)
+    """Whisper has an obsolete code, `jw`, which only the aliases know."""
+    return _NAMES.get(code) or _NAMES.get(get_global("language_aliases").get(code, code), code)
 
 
 def without_auto(tags: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from voxfleet_gateway.asr.languages import (
 )
 from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.audio.vad import VadOptions
-from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.catalog import Catalog, ServedModel
 from voxfleet_gateway.schemas import notices
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS, TranscriptionForm, TranslationForm
@@ -62,6 +62,15 @@ class TranscriptionRequest:
         return Capability.DIARIZATION in self.model.card.capabilities
 
     @classmethod
+    async def resolve(cls, catalog: Catalog, form: TranslationForm) -> Self:
+        """For a form that comes with audio."""
+        model = await catalog.resolve(form.model, form.required_capability)
+        request = cls.from_form(form, model)
+        if request.model.name != model.name:  # The fallback must have workers too.
+            await catalog.resolve(request.model.name, Capability.TRANSCRIPTION)
+        return request
+
+    @classmethod
     def from_form(cls, form: TranslationForm, model: ServedModel) -> Self:
         vad, card = form.chunking_strategy, model.card
         param = "language" if form.language else "languages"
@@ -92,11 +101,13 @@ class TranscriptionRequest:
                 temperature=form.temperature,
                 with_words=form.wants_times or form.wants_speakers,
                 with_logprobs=form.wants_logprobs,
-                may_drop_keywords=not is_chosen,
+                # faster-whisper too takes as many hotwords as fit.
+                may_drop_keywords=not is_chosen or bool(form.hotwords),
             ),
             VadOptions(**vad.model_dump(exclude={"type"})) if vad else None,
             chinese_script(tags, "".join([form.prompt, *keywords]), param),
             notices=(
+                *form.notices,
                 *[notices.LANGUAGE_IGNORED] * bool(tags and not card.languages),
                 *[notices.WORDS_ESTIMATED] * estimates_words,
             ),

@@ -40,7 +40,7 @@ class RecordingTranscriber:
             windows = self._embedding_windows(source)
         else:
             chunker = recogniser.chunker(model.card.window_seconds, request.chunking)
-            windows = self._audio_windows(source, chunker)
+            windows = self.audio_windows(source, chunker)
         client = AsrClient(
             self.backend, model, request.priority, request.checkpoint, request.keeps_unsure_text
         )
@@ -55,9 +55,9 @@ class RecordingTranscriber:
                     passage = to_passage(item, request.script, passage)
                     yield passage, item.window
 
-    async def _audio_windows(
+    async def audio_windows(
         self, source: AudioSource, chunker: VadChunker
-    ) -> AsyncIterator[AudioWindow]:
+    ) -> AsyncGenerator[AudioWindow]:
         def chunk() -> Iterator[list[AudioWindow]]:
             vad = Vad(self.backend.vad)
             for block in source.blocks(_BLOCK_SAMPLES):

@@ -54,6 +54,8 @@ class Passage:
     """The tokens that no word owns."""
     model: str = ""
     """As in its hypothesis: empty means the request's own."""
+    language_probability: float = field(default=0.0, compare=False)
+    """Only language detection needs it, so a job does not store it."""
 
     def segments(self) -> Iterable[Sequence[Word]]:
         """The words of each segment. A passage that the model timed as a whole stays whole."""
@@ -160,6 +162,7 @@ def to_passage(hypothesis: Hypothesis, script: ChineseScript, previous: Passage 
         words_estimated=segment is not None,
         tokens=segment.tokens if segment else (),
         model=hypothesis.model,
+        language_probability=result.language_confidence,
     )
 
 

@@ -104,6 +104,11 @@ _SIGNATURES = [
 ]
 
 
+def has_header(file: SharedFile) -> bool:
+    head = file.read(0, _HEADER_BYTES)
+    return any(each.matches(head) for each in _SIGNATURES)
+
+
 def split_concatenated(file: SharedFile) -> list[SharedFile]:
     """The files that were joined to make this one. Usually there is only itself."""
     head = file.read(0, _HEADER_BYTES)

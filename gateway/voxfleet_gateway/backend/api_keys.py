@@ -1,5 +1,6 @@
 """API keys, and the short-lived client secrets that replace them in a live call."""
 
+import base64
 import hashlib
 import hmac
 import json
@@ -86,7 +87,21 @@ def _presented_keys(connection: HTTPConnection) -> list[str]:
     protocols = connection.scope.get("subprotocols", ())
     keys = [it.removeprefix(_KEY_PROTOCOL) for it in protocols if it.startswith(_KEY_PROTOCOL)]
     scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        return [*keys, _basic_key(key)]
     return [*keys, key.strip()] if scheme.lower() == "bearer" else keys
+
+
+def _basic_key(credentials: str) -> str:
+    """The password, or the user if there is none: all that a client with only a URL can send.
+
+    No reply ever asks for Basic, so a browser keeps no credentials for another site to use.
+    """
+    try:
+        user, _, password = base64.b64decode(credentials).decode().partition(":")
+    except ValueError:
+        return ""
+    return password or user
 
 
 def _digest(key: str) -> bytes:

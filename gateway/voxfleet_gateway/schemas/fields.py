@@ -78,7 +78,7 @@ def check_text_size(characters: int, limit: int, param: str) -> None:
         raise TooLongError(message, param=param)
 
 
-def _check_total_length(keywords: list[str]) -> list[str]:
+def check_total_length(keywords: list[str]) -> list[str]:
     if sum(map(len, keywords)) > _MAX_PROMPT_CHARS:
         raise ValueError(f"may hold {_MAX_PROMPT_CHARS:,} characters in all")
     return keywords
@@ -94,7 +94,7 @@ Prompt = Annotated[str, Field(max_length=_MAX_PROMPT_CHARS)]
 Keywords = Annotated[
     list[Annotated[str, Field(max_length=1000)]],
     max_items(1000),
-    AfterValidator(_check_total_length),
+    AfterValidator(check_total_length),
     ONE_AS_LIST,
 ]
 ToolSchemas = Annotated[list[dict[str, Any]], max_items(MAX_TOOLS), max_json_size(1024)]

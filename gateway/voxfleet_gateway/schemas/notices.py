@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing_extensions import TypedDict
 
 _MAX_NAMED_TRACKS = 16
+_MAX_NAMED_FIELDS, _MAX_FIELD_CHARS = 10, 80
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,17 @@ ONE_CHANNEL = Notice("one_channel", "The recording has one channel, so all of it
 SAME_CHANNELS = Notice(
     "one_channel", "Channels carry the same speech, so it is given once, with one label."
 )
+
+
+def field_ignored(name: str, reason: str) -> Notice:
+    """The name goes in a header, so it must be one of ours."""
+    return Notice(f"{name}_ignored", f"{name} was ignored: {reason}.")
+
+
+def unknown_fields(names: Sequence[str]) -> list[Notice]:
+    listed = ", ".join(ascii(name[:_MAX_FIELD_CHARS]) for name in names[:_MAX_NAMED_FIELDS])
+    message = f"These are not fields of this route, and were ignored: {listed}."
+    return [Notice("unknown_parameter", message)] if names else []
 
 
 def channels_overlap(seconds: float) -> Notice:

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StringConstraints
 from typing_extensions import TypedDict
 
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.schemas import fields as common
+from voxfleet_gateway.schemas.faster_whisper import (
+    UNSUPPORTED,
+    FasterWhisperFields,
+    unsupported_notices,
+)
 from voxfleet_gateway.schemas.fields import BASE64_SCHEMA, Fields, Name, max_items
 from voxfleet_gateway.schemas.json_parsing import decode_base64
-from voxfleet_gateway.schemas.notices import WithWarnings
+from voxfleet_gateway.schemas.notices import Notice, WithWarnings, field_ignored
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.messages import Capability
@@ -46,7 +51,7 @@ class CueLimits:
 SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 
 
-_SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
+SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 _NAMES, _REFERENCES = "known_speaker_names", "known_speaker_references"
 _CLUSTERING_HINTS = ("num_speakers", "min_speakers", "max_speakers", _REFERENCES, "identify")
 
@@ -66,9 +71,9 @@ _KNOWN_SPEAKERS = max_items(16)
 class SpeakerFields(Fields):
     diarize: bool = False
     identify: Annotated[bool, Field(description="Name the speakers in /v1/speakers.")] = False
-    num_speakers: _SpeakerCount | None = None
-    min_speakers: _SpeakerCount | None = None
-    max_speakers: _SpeakerCount | None = None
+    num_speakers: SpeakerCount | None = None
+    min_speakers: SpeakerCount | None = None
+    max_speakers: SpeakerCount | None = None
     known_speaker_names: Annotated[list[SpeakerName], _KNOWN_SPEAKERS, ONE_AS_LIST] = []
     known_speaker_references: Annotated[list[_Reference], _KNOWN_SPEAKERS, ONE_AS_LIST] = []
     channels: Literal["mixed", "separate"] = "mixed"
@@ -127,7 +132,13 @@ def _read_strategy(value: Any) -> Any:
 _STRATEGY = BeforeValidator(_read_strategy, json_schema_input_type=Literal["auto"] | ServerVad)
 
 
-class TranslationForm(Fields):
+class _AllKeywords(Fields):
+    """The hotwords and the keywords share their limits."""
+
+    hotwords: common.Keywords
+
+
+class TranslationForm(FasterWhisperFields):
     capability: ClassVar[Capability] = Capability.TRANSLATION
 
     model: Name
@@ -141,12 +152,20 @@ class TranslationForm(Fields):
     max_line_width: LineWidth = CueLimits.columns
     max_line_count: LineCount = CueLimits.lines
     max_cue_seconds: CueSeconds = CueLimits.seconds
+    _notices: tuple[Notice, ...] = PrivateAttr(())
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        form = super().parse(fields)
+        form = super().parse({name: it for name, it in fields.items() if name not in UNSUPPORTED})
+        form._notices = unsupported_notices(fields)
         form._check_combinations()
+        form._adopt_faster_whisper_fields()
         return form
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        """Warnings of the fields that have no effect."""
+        return self._notices
 
     @property
     def required_capability(self) -> Capability:
@@ -159,7 +178,8 @@ class TranslationForm(Fields):
 
     @property
     def wants_times(self) -> bool:
-        return self.response_format in (*SUBTITLE_FORMATS, TranscriptFormat.VERBOSE_JSON)
+        is_timed = self.response_format in (*SUBTITLE_FORMATS, TranscriptFormat.VERBOSE_JSON)
+        return is_timed or self.wants_words
 
     @property
     def wants_speakers(self) -> bool:
@@ -167,7 +187,7 @@ class TranslationForm(Fields):
 
     @property
     def wants_words(self) -> bool:
-        return False
+        return self.word_timestamps and self.response_format.is_json
 
     @property
     def wants_logprobs(self) -> bool:
@@ -182,6 +202,27 @@ class TranslationForm(Fields):
         for name in self.model_fields_set.intersection(_CUE_FIELDS):
             if self.response_format not in SUBTITLE_FORMATS:
                 raise _wrong_format(name, "srt or vtt")
+
+    def _adopt_faster_whisper_fields(self) -> None:
+        """Move their values into the fields that mean the same."""
+        if self.prompt and self.initial_prompt not in ("", self.prompt):
+            message = "Send prompt or initial_prompt, not both."
+            raise InvalidRequestError(message, param="initial_prompt")
+        self.prompt = self.prompt or self.initial_prompt
+        if self.hotwords:
+            terms = list(dict.fromkeys([*self.keywords, *self.hotwords]))
+            self.keywords = _AllKeywords.parse({"hotwords": terms}).hotwords
+        if self.word_timestamps and not self.wants_times:
+            self._notices += (field_ignored("word_timestamps", "only JSON formats list words"),)
+        if self.vad_filter:
+            return
+        if self.chunking_strategy:
+            message = "vad_filter is false, but chunking_strategy asks for the VAD."
+            raise InvalidRequestError(message, param="vad_filter")
+        if self.stored_clip:
+            self._notices += (field_ignored("vad_filter", "it applies only to a file"),)
+        else:
+            self.chunking_strategy = ServerVad(type="server_vad", threshold=0)
 
 
 class TranscriptionForm(TranslationForm, SpeakerFields):
@@ -209,7 +250,7 @@ class TranscriptionForm(TranslationForm, SpeakerFields):
 
     @property
     def wants_words(self) -> bool:
-        return "word" in self.timestamp_granularities
+        return super().wants_words or "word" in self.timestamp_granularities
 
     @property
     def wants_logprobs(self) -> bool:
@@ -268,7 +309,18 @@ class WithSpeaker(TypedDict, total=False):
     speaker: str
 
 
-class VerboseSegment(WithSpeaker):
+class VerboseWord(WithSpeaker):
+    word: str
+    start: float
+    end: float
+    probability: NotRequired[float]
+
+
+class WithWords(TypedDict, total=False):
+    words: list[VerboseWord]
+
+
+class VerboseSegment(WithSpeaker, WithWords):
     id: int
     seek: int
     start: float
@@ -283,22 +335,11 @@ class VerboseSegment(WithSpeaker):
     no_speech_prob: float
 
 
-class VerboseWord(WithSpeaker):
-    word: str
-    start: float
-    end: float
-    probability: NotRequired[float]
-
-
 class WithSegments(TypedDict, total=False):
     segments: list[SpeakerSegment]
 
 
-class WithWords(TypedDict, total=False):
-    words: list[VerboseWord]
-
-
-class JsonTranscript(TranscriptSummary, WithSegments):
+class JsonTranscript(TranscriptSummary, WithSegments, WithWords):
     """For `json`."""
 
     usage: DurationUsage
@@ -317,7 +358,7 @@ class VerboseTranscript(DetailedTranscript, WithWords):
     segments: list[VerboseSegment]
 
 
-class DiarizedTranscript(DetailedTranscript):
+class DiarizedTranscript(DetailedTranscript, WithWords):
     """For `diarized_json`."""
 
     segments: list[SpeakerSegment]

@@ -73,6 +73,7 @@ _NO_SPEAKERS = "The job has no speakers."
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
 TRANSCRIPT_OPTIONS = {
     "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
+    "word_timestamps": tuple(each for each in TranscriptFormat if each.is_json),
     "max_line_width": SUBTITLE_FORMATS,
     "max_line_count": SUBTITLE_FORMATS,
     "max_cue_seconds": SUBTITLE_FORMATS,
@@ -123,6 +124,7 @@ class _TranscriptQuery(Fields):
     response_format: TranscriptFormat = TranscriptFormat.JSON
     names: bool = True
     timestamp_granularities: wire.Granularities | None = None
+    word_timestamps: bool | None = None
     max_line_width: wire.LineWidth | None = None
     max_line_count: wire.LineCount | None = None
     max_cue_seconds: wire.CueSeconds | None = None

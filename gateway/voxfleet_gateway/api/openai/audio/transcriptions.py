@@ -31,7 +31,6 @@ from voxfleet_gateway.schemas.jobs import RecordingJobFields
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
-from voxfleet_shared.messages import Capability
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
@@ -121,10 +120,7 @@ async def _open_request(
     backend: Backend = request.state.backend
     hold_audio, capability = request.state.hold_audio, form.required_capability
     if not form.stored_clip:
-        model = await backend.catalog.resolve(form.model, capability)
-        transcription = TranscriptionRequest.from_form(form, model)
-        if transcription.model.name != model.name:  # The fallback must have workers too.
-            await backend.catalog.resolve(transcription.model.name, Capability.TRANSCRIPTION)
+        transcription = await TranscriptionRequest.resolve(backend.catalog, form)
         return transcription, await pipeline.open_recording(backend, upload.file, upload.filename)
     record = await load_embedding_record(backend, form.stored_clip, _EMBEDDING_ID, hold_audio)
     model = await backend.catalog.resolve(form.model, capability, needs_encoder=holds_audio(record))
@@ -163,7 +159,7 @@ async def _stream_events(
                 yield delta
         else:
             result: wire.WithResult = {}
-            if "response_format" in form.model_fields_set:
+            if "response_format" in form.model_fields_set or form.word_timestamps:
                 options = formats.FormatOptions.of(form)
                 result["result"] = await asyncio.to_thread(formats.render, event, options)
             yield {"type": "transcript.text.done", **formats.summarise(event), **result}

@@ -1,0 +1,1 @@
+"""whisper-asr-webservice's API, which Bazarr and Speakr use."""
