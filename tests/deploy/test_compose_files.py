@@ -4,13 +4,15 @@ import json
 
 import pytest
 
-from tests.deploy.tools import CPU, GPU, ROOT, TWO_HOSTS, services, settings_from
+from tests.deploy.tools import CPU, GPU, ROOT, TWO_HOSTS, WYOMING, services, settings_from
 
 pytestmark = pytest.mark.deploy
 
 SHELL = {"REDIS_PASSWORD": "quince", "REDIS_ADDRESS": "192.0.2.10", "COMPOSE_PROFILES": "first"}
 every_set = pytest.mark.parametrize(
-    "files", [CPU, GPU, TWO_HOSTS, [*CPU, "deploy/compose.prometheus.yml"]], ids=lambda it: it[-1]
+    "files",
+    [CPU, GPU, TWO_HOSTS, WYOMING, [*CPU, "deploy/compose.prometheus.yml"]],
+    ids=lambda it: it[-1],
 )
 
 
@@ -52,9 +54,18 @@ def test_secrets_and_the_collector_reach_those_who_need_them(files, caplog):
 
 
 def test_only_loopback_is_published_unless_asked():
-    def published(**shell):
-        ports = (port for it in services(CPU, **shell).values() for port in it.get("ports", ()))
+    def published(files=CPU, **shell):
+        ports = (port for it in services(files, **shell).values() for port in it.get("ports", ()))
         return [f"{port['host_ip']}:{port['published']}" for port in ports]
 
     assert published() == ["127.0.0.1:8000"]
     assert published(LISTEN="0.0.0.0:80") == ["0.0.0.0:80"]
+    assert published(WYOMING, LISTEN="0.0.0.0:80") == ["0.0.0.0:80", "127.0.0.1:10300"]
+
+
+def test_wyoming_is_off_without_its_file():
+    shell = {"VOXFLEET_API_KEY": "medlar", "VOXFLEET_WYOMING_KEY": "default"}
+    off, on = (
+        settings_from(services(it, **shell)["gateway"]["environment"]) for it in (CPU, WYOMING)
+    )
+    assert (off.wyoming_port, on.wyoming_port, on.wyoming_key_name()) == (None, 10300, "default")

@@ -128,3 +128,24 @@ def test_a_fixed_size_needs_no_operator(tmp_path):
     assert pods(tmp_path) == pods("gpu")
     assert not manifests(tmp_path, "ScaledObject")
     assert not manifests(tmp_path, "PodMonitor")
+
+
+def test_wyoming_is_a_component_that_admits_only_home_assistant(tmp_path):
+    base, added = (os.path.relpath(KUBERNETES / name, tmp_path) for name in ("base", "wyoming"))
+    (tmp_path / "kustomization.yaml").write_text(
+        yaml.dump({"resources": [base], "components": [added]})
+    )
+    (plain,), (gateway,) = (containers(pods(each)["gateway"]) for each in ("base", tmp_path))
+    assert settings_from(environment("base", plain)).wyoming_port is None
+    settings = settings_from(environment(tmp_path, gateway))
+    assert settings.wyoming_key_name() == "default"
+
+    service = manifests(tmp_path, "Service")["wyoming"]["spec"]
+    assert selected(tmp_path, {"matchLabels": service["selector"]}) == {"gateway"}
+    target = {"name": service["ports"][0]["targetPort"], "containerPort": settings.wyoming_port}
+    assert target in gateway["ports"]
+    policies = manifests(tmp_path, "NetworkPolicy").values()
+    rules = (rule for each in policies for rule in each["spec"]["ingress"])
+    (rule,) = (rule for rule in rules if {"port": settings.wyoming_port} in rule["ports"])
+    (source,) = rule["from"]
+    assert list(source["namespaceSelector"]["matchLabels"].values()) == ["home-assistant"]

@@ -1,5 +1,6 @@
 """The real nginx, with Compose's command and config. Only the addresses differ."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -11,11 +12,14 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 from websockets.sync.client import connect
+from wyoming.ping import Ping
 
 from tests.deploy.name_server import NameServer
-from tests.deploy.tools import CPU, free_port, services, tool
+from tests.deploy.tools import CPU, WYOMING, free_port, services, tool
+from tests.support import wyoming_client as wy
 from tests.support.audio import SENTENCE, speak, upload, words
 from tests.support.processes import Gateway, Process, wait_until
+from voxfleet_gateway.audio.samples import quantise
 
 pytestmark = pytest.mark.deploy
 
@@ -29,22 +33,29 @@ def names():
 
 
 @contextlib.contextmanager
-def proxy_to(gateway_port, names, folder):
-    service, port = services(CPU)["proxy"], free_port()
-    (mount,) = service["volumes"]
+def nginx_as(service, gateway_port, names, folder, modules=()):
+    """Gives its process and its port."""
+    (mount,), port = service["volumes"], free_port()
+    own_port = service["ports"][0]["target"]
     config = (
         Path(mount["source"])
         .read_text()
         .replace("127.0.0.11", f"127.0.0.1:{names.server_address[1]}")
-        .replace("gateway:8000", f"gateway:{gateway_port}")
-        .replace("listen 8000", f"listen 127.0.0.1:{port}")
+        .replace(f"gateway:{own_port}", f"gateway:{gateway_port}")
+        .replace(f"listen {own_port}", f"listen 127.0.0.1:{port}")
     )
-    (folder / "proxy.conf").write_text(config)
+    (folder / "proxy.conf").write_text("".join(f"load_module {it};" for it in modules) + config)
     here = {"nginx": tool("nginx"), "/tmp": folder, mount["target"]: folder / "proxy.conf"}
     command = [here.get(word, word) for word in service["entrypoint"]]
     if os.geteuid() == 0:  # It would change to an account that may not exist.
         command += ["-g", "user root;"]
     with contextlib.closing(Process(command, folder / "proxy.log", os.environ)) as nginx:
+        yield nginx, port
+
+
+@contextlib.contextmanager
+def proxy_to(gateway_port, names, folder):
+    with nginx_as(services(CPU)["proxy"], gateway_port, names, folder) as (nginx, port):
         proxy = Gateway(f"http://127.0.0.1:{port}")
 
         def has_resolved():
@@ -90,6 +101,23 @@ def test_the_gateways_own_page_can_open_a_call(proxy):
     url = proxy.url.replace("http", "ws") + "/v1/realtime?intent=transcription"
     with connect(url, origin=proxy.url, proxy=None) as call:
         assert "session.created" in call.recv(timeout=60)
+
+
+def test_wyoming_passes_through_its_own_proxy(small_fleet, names, tmp_path):
+    target = urlsplit(wy.address_in(small_fleet.processes["gateway"].output)).port
+    # The image's nginx has the module built in, and some other builds have it beside them.
+    modules = Path(tool("nginx")).resolve().parents[1].glob("lib/nginx/**/ngx_stream_module.so")
+    with nginx_as(services(WYOMING)["wyoming"], target, names, tmp_path, modules) as (nginx, port):
+        address = f"tcp://127.0.0.1:{port}"
+
+        def has_resolved():
+            assert nginx.popen.poll() is None, nginx.output
+            with contextlib.suppress(ConnectionError):
+                return asyncio.run(wy.exchange(address, [Ping()], "pong"))
+
+        wait_until(has_resolved)
+        text = asyncio.run(wy.transcript(address, quantise(speak()).tobytes()))
+    assert words(text) == words(SENTENCE)
 
 
 def read_until(connection, ending):

@@ -19,6 +19,7 @@ MONITORING = ROOT / "deploy/monitoring"
 
 CPU = ["docker-compose.yml"]
 GPU = [*CPU, "deploy/compose.gpu.yml"]
+WYOMING = [*CPU, "deploy/compose.wyoming.yml"]
 TWO_HOSTS = [*GPU, "examples/two-hosts/compose.yml"]
 
 
