@@ -27,7 +27,7 @@ def main(folder):
     }
     downloaded = [ModelConfig(**models[name]) for name in ("whisper", "smol")]
     os.environ["HF_HUB_CACHE"] = str(steady_hub_cache(folder / "hub", downloaded))
-    config = {"models": models, "defaults": {"chat": "smol"}}
+    config = {"models": models, "defaults": {"chat": "smol"}, "wyoming_port": 0}
     with compact_fleet(folder, config, ("encoder", "decoder", "vocoder")) as fleet:
         for line in (QUESTION, REQUEST):
             record(folder, line)

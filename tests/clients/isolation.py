@@ -9,8 +9,12 @@ import types
 
 def isolate():
     # No client may find an account or a collector of the developer's.
-    for name in [name for name in os.environ if name.startswith(("LIVEKIT_", "OPENAI_", "OTEL_"))]:
+    prefixes = ("LITELLM_", "LIVEKIT_", "OPENAI_", "OTEL_")
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
         del os.environ[name]
+    # Otherwise LiteLLM fetches its table of prices, and reads any .env, as it is imported.
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
+    os.environ["LITELLM_TELEMETRY_DISABLED"] = "true"
     sys.addaudithook(refuse_other_hosts)
     if not importlib.util.find_spec("pipecat_resampler"):
         sys.modules["pipecat_resampler"] = absent_resampler()

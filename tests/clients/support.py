@@ -9,6 +9,8 @@ from pathlib import Path
 
 import openai
 
+from tests.support.wyoming_client import address_in
+
 ROOT = Path(__file__).parents[2]
 RATE = 24_000
 REQUEST = "Tell me a long story about a dog."
@@ -23,9 +25,13 @@ class Fleet:
     def __init__(self, url, folder):
         self.url, self.folder = url, folder
 
-    def documented(self, heading):
-        """Runs the code under a heading of docs/clients.md against this fleet; gives its names."""
-        page = (ROOT / "docs/clients.md").read_text()
+    @property
+    def wyoming(self):
+        return address_in((self.folder / "gateway.log").read_text())
+
+    def documented(self, heading, file="clients.md"):
+        """Runs the code under a heading of the docs against this fleet; gives its names."""
+        page = (ROOT / "docs" / file).read_text()
         code = re.search(rf"^## {heading}\n+```python\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1]
         names = {}
         exec(re.sub(r"(?<=://)[^/]+", self.url.removeprefix("http://"), code), names)
