@@ -94,9 +94,9 @@ async def run_gateway(
             log.info("listening at %s", url_of(listener))
         if not backend.keyring.has_keys and not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
-        sweepers = (each.jobs.sweep_forever() for each in backend.by_key.values())
+        sweepers = backend.run_for_each_key(lambda view: view.jobs.sweep_forever())
         runner = JobRunner(backend).run()
-        async with background_tasks(_collect_garbage_periodically(), runner, *sweepers):
+        async with background_tasks(_collect_garbage_periodically(), runner, sweepers):
             await stop.wait()
             backend.calls.begin_draining(settings.drain_s)
 

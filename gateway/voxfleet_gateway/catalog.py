@@ -53,6 +53,11 @@ class Catalog:
         self._first_needed_fallback: float | None = None
         self._started_at = time.monotonic()
 
+    def reconfigure(self, settings: Settings) -> None:
+        for removed in self._settings.models.keys() - settings.models.keys():
+            self._last_cards.pop(removed, None)
+        self._settings = settings
+
     def names(self) -> list[str]:
         """The configured models, then any others that workers have announced."""
         announced = sorted(each.model for each in self._registry.expected())

@@ -70,6 +70,11 @@ class RateLimiter:
         }
         self._arrival_times = TTLCache[str, int](_MAX_CALLERS, 60)
 
+    def reconfigure(self, settings: Settings) -> None:
+        """Callers keep the slots that they hold, and what they have used of their rate."""
+        for kind, limiter in self._limiters.items():
+            limiter.count = getattr(settings, f"max_{kind}")
+
     @contextlib.contextmanager
     def admit(self, kind: str, caller: str, key_settings: Settings) -> Iterator[None]:
         """Hold a slot of `kind`, requests or sessions, within the gateway's and key's limits."""

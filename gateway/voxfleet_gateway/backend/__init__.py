@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import copy
 import time
-from collections.abc import AsyncIterator
-from typing import NoReturn, Self
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, NoReturn, Self
 
 from cachetools import TTLCache
 from prometheus_client import Histogram
@@ -48,7 +48,6 @@ class Backend:
         self.tensors = TensorStore(self._bus)
         self.tensor_budget = TensorBudget(self._bus, settings.bus)
         self.volume = Volume(settings)
-        self.records = RecordStores(settings.for_key(DEFAULT_KEY), self.volume, DEFAULT_KEY)
         self.upload_threads = asyncio.Semaphore(_UPLOAD_THREADS)
         """Acquire it to read a whole upload, or a few large ones would take every thread."""
         self._secrets = secrets_store(settings, self.volume)
@@ -61,22 +60,64 @@ class Backend:
         self.vad = load_vad()
         self.live_transcriptions: set[object] = set()
         """The transcriptions that calls have in progress."""
-        self.calls = Calls(self._bus)
         self.limiter = RateLimiter(settings)
         """Every protocol shares it."""
         self.keyring = Keyring(settings, self._secrets)
+        self.calls = Calls(self._bus, self.keyring)
         self.key = DEFAULT_KEY
-        self.by_key: dict[str, Self] = {DEFAULT_KEY: self}
-        """Each key's view. The default key's is this object, unless `keys` has an entry for it."""
-        self.by_key.update({name: self._scope_to(name) for name in settings.keys})
+        self._open_stores(settings.for_key(DEFAULT_KEY))
+        self.by_key: dict[str, Self] = {}
+        """Each key's view. The default key's is this object, unless `keys` has an entry for it.
+
+        A reload replaces the dictionary, so a thread may iterate over it.
+        """
+        self._views: dict[str, Self] = {}
+        """The named keys' views. A removed key's stays, since its work may still be running."""
+        self._reconfigured = asyncio.Event()
+        self._configure_views()
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Apply the settings that `config_changes` allows, in one step of the event loop."""
+        self.settings = settings
+        for part in (self.catalog, self.volume, self.limiter, self.keyring):
+            part.reconfigure(settings)
+        self._configure_views()
+        self._reconfigured.set()
+        self._reconfigured = asyncio.Event()
+
+    async def run_for_each_key(self, work: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
+        """Run `work` on each key's view until cancelled, including those that a reload adds."""
+        started: set[str] = set()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                for name in self.by_key.keys() - started:
+                    tasks.create_task(work(self.by_key[name]))
+                    started.add(name)
+                await self._reconfigured.wait()
+
+    def _configure_views(self: Self) -> None:
+        """Views are changed in place, so that open calls get new voices and limits too."""
+        for name in self.settings.keys.keys() - self._views.keys():
+            self._views[name] = self._scope_to(name)
+        self.by_key = {DEFAULT_KEY: self} | {name: self._views[name] for name in self.settings.keys}
+        for name, view in self._views.items():
+            view.settings, view.by_key = self.settings.for_key(name), self.by_key
+        for view in self.by_key.values():
+            view._apply_quotas()
 
     def _scope_to(self, key: str) -> Self:
         """Routes and jobs get only this view, so they cannot reach what another key has stored."""
         view = copy.copy(self)
-        view.key, view.settings = key, self.settings.for_key(key)
+        view.key = key
         if key != DEFAULT_KEY:
-            view.records = RecordStores(view.settings, self.volume, key)
+            view._open_stores(self.settings.for_key(key))
         return view
+
+    def _open_stores(self, settings: Settings) -> None:
+        self.records = RecordStores(settings, self.volume, self.key)
+
+    def _apply_quotas(self) -> None:
+        self.records.reconfigure(self.settings)
 
     async def prioritise_calls(self) -> NoReturn:
         """Run this while a call is open, so that workers give live tasks priority."""
@@ -93,7 +134,7 @@ class Backend:
                 self.dispatcher.read_replies(),
                 self.tensor_budget.renew_pins_forever(),
                 sweep_forever([self._secrets.sweep], MAX_SECRET_TTL_S),
-                *(each.records.sweep_forever() for each in self.by_key.values()),
+                self.run_for_each_key(lambda view: view.records.sweep_forever()),
             ),
             contextlib.aclosing(self.calls),
         ):

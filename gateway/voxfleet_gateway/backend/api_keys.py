@@ -1,5 +1,6 @@
 """API keys, and the short-lived client secrets that replace them in a live call."""
 
+import asyncio
 import base64
 import hashlib
 import hmac
@@ -35,10 +36,21 @@ class Grant:
 
 class Keyring:
     def __init__(self, settings: Settings, store: RecordStore) -> None:
+        self._secrets = store
+        self._changed = asyncio.Event()
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
         names = settings.key_names()
         self._names = {_digest(key.get_secret_value()): name for key, name in names.items()}
-        self._secrets = store
         self.has_keys = bool(names)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def wait_for_revocation(self, grant: Grant) -> None:
+        """Return once the key is gone or renamed. A grant with no key lasts until there is one."""
+        while (self._names or {b"": DEFAULT_KEY}).get(grant.digest) == grant.key:
+            await self._changed.wait()
 
     async def authenticate(self, connection: HTTPConnection) -> Grant:
         presented = _presented_keys(connection)

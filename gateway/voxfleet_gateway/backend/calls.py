@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from voxfleet_gateway.backend.api_keys import Grant
+from voxfleet_gateway.backend.api_keys import Grant, Keyring
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import race
@@ -20,7 +20,14 @@ from voxfleet_shared.errors import NotFoundError
 log = logging.getLogger(__name__)
 
 EndReason = Literal[
-    "hangup", "client_closed", "connect_timeout", "connection_lost", "backlog", "shutdown", "error"
+    "hangup",
+    "client_closed",
+    "connect_timeout",
+    "connection_lost",
+    "backlog",
+    "key_revoked",
+    "shutdown",
+    "error",
 ]
 _RENEWAL_S = 1
 _LEASE_MS = 5000
@@ -43,8 +50,9 @@ class Call:
 
 
 class Calls:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, keyring: Keyring) -> None:
         self._bus = bus
+        self._keyring = keyring
         self._open: dict[str, tuple[Call, asyncio.Task[None]]] = {}
         self._deadline = 0.0
 
@@ -92,7 +100,9 @@ class Calls:
         started = time.monotonic()
         try:
             async with resources:
-                await race(run(), self._renew_forever(call), call.wait())
+                await race(
+                    run(), self._renew_forever(call), self._end_if_revoked(call), call.wait()
+                )
         except Exception:
             log.exception("a call failed")
         finally:
@@ -102,6 +112,10 @@ class Calls:
             self._bus.cleanup_later(lambda: self._bus.control.delete(name))
             fields = {"reason": call.ended.result(), "seconds": round(time.monotonic() - started)}
             log.info("call ended", extra={"fields": fields})
+
+    async def _end_if_revoked(self, call: Call) -> None:
+        await self._keyring.wait_for_revocation(call.owner)
+        call.end("key_revoked")
 
     async def _renew_forever(self, call: Call) -> None:
         while True:

@@ -60,7 +60,7 @@ class JobStore:
     def __init__(self, settings: Settings, volume: Volume, key: str = DEFAULT_KEY) -> None:
         self._folder = settings.data_dir / "jobs"
         self._config = settings.jobs
-        self._max_pending = settings.max_jobs
+        self.max_pending = settings.max_jobs
         self._volume, self._key = volume, key
         self._index = Index(self._folder, _ID, self._entry)
         self._volume.track(self._index, key)
@@ -79,8 +79,8 @@ class JobStore:
     ) -> Job:
         """Return once the job is on disk. If the id is taken, the existing job stays."""
         fields = records.to_json(request)
-        if len(self._unfinished()) >= self._max_pending:
-            message = f"There may be {self._max_pending} unfinished jobs"
+        if len(self._unfinished()) >= self.max_pending:
+            message = f"There may be {self.max_pending} unfinished jobs"
             raise errors.RateLimitError(message, "max_jobs", _RETRY_S)
         size = _unfinished_size(header, len(fields))
         with files.writing_to(), self._volume.reserve(self._key, size):
@@ -249,14 +249,18 @@ def _sizes_in(folder: Path) -> dict[str, int]:
 class JobBackend(Backend):
     """Adds a job store to each key's view. As a subclass, it keeps `backend` free of jobs."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.jobs = JobStore(settings.for_key(DEFAULT_KEY), self.volume)
-        for key, view in self.by_key.items():
-            is_default = key == DEFAULT_KEY
-            view.jobs = self.jobs if is_default else JobStore(view.settings, self.volume, key)
-            # One runner serves every key.
-            view.jobs.backoffs, view.jobs.changed = self.jobs.backoffs, self.jobs.changed
+    jobs: JobStore
+
+    def _open_stores(self, settings: Settings) -> None:
+        super()._open_stores(settings)
+        jobs = JobStore(settings, self.volume, self.key)
+        if self.key != DEFAULT_KEY:  # One runner serves every key.
+            jobs.backoffs, jobs.changed = self.jobs.backoffs, self.jobs.changed
+        self.jobs = jobs
+
+    def _apply_quotas(self) -> None:
+        super()._apply_quotas()
+        self.jobs.max_pending = self.settings.max_jobs
 
     def has_workers(self, header: JobHeader) -> bool:
         card = self.catalog.card(header.model)

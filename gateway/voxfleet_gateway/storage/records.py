@@ -70,7 +70,7 @@ class RecordStore:
     ) -> None:
         """Records count against the quota of `key`. If that is None, each names its own `key`."""
         self._folder, self._prefix, self._ttl_s = folder, prefix, ttl_s
-        self._volume, self._key, self._max_records = volume, key, max_records
+        self._volume, self._key, self.max_records = volume, key, max_records
         self._names = re.compile(rf"{prefix}_[0-9a-f]{{32}}{re.escape(_SUFFIX)}")
         self._index = Index(folder, self._names, self._entry)
         self._write_locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
@@ -168,9 +168,9 @@ class RecordStore:
         path, owner = self._path(record.id), self._owner_of(record)
         assert path
         old = self._refresh_index().get(path.name)
-        if not old and self._index.counts[owner] >= self._max_records:
+        if not old and self._index.counts[owner] >= self.max_records:
             advice = "wait for some to expire" if self._ttl_s else "delete some (max_voices)"
-            raise QuotaError(f"A key may hold {self._max_records:,} {self._folder.name}: {advice}.")
+            raise QuotaError(f"A key may hold {self.max_records:,} {self._folder.name}: {advice}.")
         data = SerialisedTensors(record.tensors, record.fields)
         with self._volume.reserve(owner, disk_size(data.size), replaced=old.size if old else 0):
             make_folder(self._folder)
@@ -216,6 +216,10 @@ class RecordStores:
         """`name`, `language`, and the `recording` as it was uploaded."""
         self.speakers = store(folder / "speakers", "spk", max_records=settings.max_voices)
         """`name`, `voiceprint` as JSON, and perhaps the speech behind it: `samples` at 16 kHz."""
+
+    def reconfigure(self, settings: Settings) -> None:
+        for store in (self.voices, self.consents, self.speakers):
+            store.max_records = settings.max_voices
 
     async def get_clip(self, embedding_id: str, param: str) -> Record:
         if record := await self.clips.find(embedding_id):

@@ -44,17 +44,22 @@ async def sweep_forever(sweeps: Sequence[Callable[[], None]], lifetime_s: float)
 
 class Volume:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
         self._folder = settings.data_dir
-        self._has_several_keys = len(set(settings.key_names().values())) > 1
         self._marker: Path | None = None
         self._indexes: defaultdict[str | None, list[Index]] = defaultdict(list)
-        self._quota_locks = {key: threading.Lock() for key in (DEFAULT_KEY, *settings.keys)}
+        self._quota_locks = {DEFAULT_KEY: threading.Lock()}
         self._reserved_lock = threading.Lock()
         self._reserved: Counter[str] = Counter()
         """Bytes that are reserved for writes in progress, and that no index counts yet."""
         self._probe = ThreadPoolExecutor(1, "volume")
         """A dedicated thread, or readiness probes of a hung mount would take every thread."""
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self._settings = settings
+        self._has_several_keys = len(set(settings.key_names().values())) > 1
+        for key in settings.keys:
+            self._quota_locks.setdefault(key, threading.Lock())
 
     def track(self, index: Index, key: str | None) -> None:
         """Count an index towards a key's quota. With None, it holds records of every key."""

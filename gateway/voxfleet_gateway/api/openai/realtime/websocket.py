@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from typing import NoReturn
+from collections.abc import Coroutine
+from typing import Any, NoReturn
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from starlette.requests import HTTPConnection
@@ -15,7 +16,12 @@ from voxfleet_gateway.schemas.realtime_options import SessionOptions
 from voxfleet_gateway.session.context import Channel
 from voxfleet_gateway.session.session import open_session
 from voxfleet_shared.concurrency import race
-from voxfleet_shared.errors import InvalidRequestError, NotFoundError, RateLimitError
+from voxfleet_shared.errors import (
+    InvalidRequestError,
+    NotFoundError,
+    RateLimitError,
+    UnauthorizedError,
+)
 from voxfleet_shared.validation import describe_unknown
 
 router = APIRouter()
@@ -32,7 +38,7 @@ async def realtime(socket: WebSocket) -> None:
             await _join_call(socket, call_id)
         else:
             await _accept(socket)
-            await _run_call(socket, socket.state.backend, settings)
+            await _while_authorised(socket, _run_call(socket, socket.state.backend, settings))
     except* WebSocketDisconnect:
         pass
 
@@ -51,6 +57,17 @@ async def _close_with(socket: WebSocket, error: InvalidRequestError, code: int) 
     with contextlib.suppress(WebSocketDisconnect):
         await socket.send_text(serialise(error_event(error)))
         await socket.close(code, error.code)
+
+
+async def _while_authorised(socket: WebSocket, work: Coroutine[Any, Any, None]) -> None:
+    """A socket may stay open for an hour, so it ends when a reload takes its key away."""
+
+    async def revoked() -> UnauthorizedError:
+        await socket.state.backend.keyring.wait_for_revocation(socket.state.grant)
+        return UnauthorizedError("The API key that opened this call is no longer valid.")
+
+    if error := await race(work, revoked()):
+        await _close_with(socket, error, status.WS_1008_POLICY_VIOLATION)
 
 
 async def _run_call(socket: WebSocket, backend: Backend, settings: Json) -> None:
@@ -74,8 +91,12 @@ async def _join_call(socket: WebSocket, call_id: str) -> None:
         message = "This gateway holds no such call. A sideband must reach the one that answered."
         raise NotFoundError(message, param="call_id", code="call_not_found")
     await _accept(socket)
-    await race(call.sideband(socket), call.wait())
-    await socket.close()
+
+    async def serve(sideband: Coroutine[Any, Any, None]) -> None:
+        await race(sideband, call.wait())
+        await socket.close()
+
+    await _while_authorised(socket, serve(call.sideband(socket)))
 
 
 async def exchange(
