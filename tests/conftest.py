@@ -105,14 +105,14 @@ def default_models(request):
     """The default profile's. Parakeet takes over a minute to fetch and export, so most lack it.
 
     Only some hubs serve Kokoro's voices, so the tests that need it choose its source. The same
-    goes for the turn model.
+    goes for the turn model. All are loaded at the start, so that no test depends on the order.
     """
     models = load_settings(profile="cpu").models
     del models["kokoro"], models["turn"]
     has_accuracy_tests = any(item.get_closest_marker("accuracy") for item in request.session.items)
     if not (has_accuracy_tests or request.config.getoption("parakeet")):
         del models["parakeet"]
-    return models
+    return {name: model.model_copy(update={"load": "at-start"}) for name, model in models.items()}
 
 
 @pytest.fixture(scope="session")

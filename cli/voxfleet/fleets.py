@@ -21,7 +21,7 @@ from pydantic import SecretStr
 from voxfleet import print_status
 from voxfleet.client import FleetClient, response_error
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
-from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES
+from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES, find_model
 from voxfleet_shared.config import ModelConfig, Settings
 from voxfleet_shared.config_loading import model_name
 from voxfleet_shared.errors import SetupError
@@ -64,10 +64,13 @@ def private_fleet(settings: Settings, models: Models) -> FleetTarget:
     A random key acts as `default`, and keeps this machine's other users from that data.
     """
     key = SecretStr(secrets.token_hex(16))
-    own = {"models": models, "defaults": {}, "replicas": {}, "redis_url": None}
+    first = next(iter(models))
+    # Its one request needs the first model at once. The others may never be needed.
+    models = models | {first: models[first].model_copy(update={"load": "at-start"})}
+    own = {"models": models, "aliases": {}, "defaults": {}, "replicas": {}, "redis_url": None}
     private = {"api_key": key, "keys": {}, "log_level": "warning"}
     plan = make_plan(settings.model_copy(update=own | private))
-    return FleetTarget(plan, next(iter(models)), key)
+    return FleetTarget(plan, first, key)
 
 
 def choose_fleet(
@@ -94,7 +97,7 @@ def choose_fleet(
     models = {name: config}
     if capability is not Capability.SPEECH:
         models = _asr_models(name, config, settings, capability, languages)
-    elif model in ALIASES and model not in settings.models:
+    elif model in ALIASES and model not in {*settings.models, *settings.aliases}:
         # Only the gateway can choose, since a model's voices may turn out to be refused.
         alias = "tts-1" if capability in settings.defaults else model
         if alias in HIGH_QUALITY_TTS or not _has_voice(name, config, settings, voice):
@@ -108,6 +111,9 @@ def choose_fleet(
 def _resolve_model(
     name: str, settings: Settings, capability: Capability
 ) -> tuple[str, ModelConfig]:
+    if name not in settings.models:
+        sources = {each: config.source[0] for each, config in settings.models.items()}
+        name = settings.aliases.get(name) or find_model(name, sources) or name
     if name in ALIASES and name not in settings.models:
         name = _default_model(settings, capability) or ""
         if capability is Capability.DIARIZATION:  # With a speaker model, any ASR model can diarize.

@@ -18,7 +18,10 @@ groups:
           summary: A gateway cannot use Redis. Its requests wait for bus.worker_wait_s, then fail.
 
       - alert: VoxfleetNoWorker
-        expr: max by (namespace, model, role) (voxfleet_workers) == 0
+        # An on-demand model is ready without workers.
+        expr: |
+          max by (namespace, model, role) (voxfleet_workers) == 0
+          unless on (namespace, model) voxfleet_model_ready == 1
         for: 2m
         labels: {severity: critical}
         annotations:

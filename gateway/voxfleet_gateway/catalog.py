@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS
+from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, find_model
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import Settings
@@ -60,13 +60,22 @@ class Catalog:
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have announced."""
-        announced = sorted(each.model for each in self._registry.expected())
-        return list(dict.fromkeys([*self._settings.models, *announced]))
+        return list(dict.fromkeys([*self._settings.models, *sorted(self._announced())]))
+
+    def _announced(self) -> set[str]:
+        workers, loaders = self._registry.expected(), self._registry.loaders()
+        return {each.model for each in workers} | {each.model for each in loaders}
+
+    def _roles(self, name: str) -> set[Role]:
+        """Those that have a worker, or would get one on demand."""
+        roles = {each.role for each in self._registry.expected() if each.model == name}
+        return roles.union(*(each.roles for each in self._registry.loaders(name)))
 
     def card(self, name: str) -> ModelCard | None:
         """A worker that fetched only its own role's files may not know of the others."""
-        cards = (each.card for each in self._registry.expected() if each.model == name)
-        if card := max(filter(None, cards), key=lambda card: len(card.roles), default=None):
+        cards = [it.card for it in self._registry.expected() if it.model == name and it.card]
+        cards += (each.model_card for each in self._registry.loaders(name))
+        if card := max(cards, key=lambda it: (not it.is_provisional, len(it.roles)), default=None):
             self._last_cards[name] = card
         return card
 
@@ -89,24 +98,42 @@ class Catalog:
         roles = card.roles if (card := self.card(name)) else ()
         return bool(roles) and all(self._registry.ready(ModelStage(name, role)) for role in roles)
 
+    def is_available(self, name: str, role: Role | None = None) -> bool:
+        """Whether that stage, or else each one, has a ready worker or would get one on demand."""
+        roles = (role,) if role else card.roles if (card := self.card(name)) else ()
+        return bool(roles) and all(self._is_available(ModelStage(name, each)) for each in roles)
+
+    def _is_available(self, stage: ModelStage) -> bool:
+        return bool(self._registry.ready(stage)) or self._registry.will_load(stage)
+
     def is_served(self, model: ServedModel) -> bool:
         """Whether each of the model's stages has a worker that is ready, or may soon be."""
-        roles = {each.role for each in self._registry.expected() if each.model == model.name}
-        return roles.issuperset(model.card.roles)
+        return self._roles(model.name).issuperset(model.card.roles)
+
+    def failed_to_load(self, name: str) -> bool:
+        """Whether it is an on-demand model whose last load failed."""
+        loaders = self._registry.loaders(name)
+        return any(each.error for each in loaders) and not self.is_ready(name)
+
+    def is_openai_alias(self, name: str) -> bool:
+        """Whether the name means a default model, and not a particular one."""
+        return name in ALIASES and name not in self.names() and name not in self._settings.aliases
 
     def name_of(self, requested: str, capability: Capability) -> str:
-        """`requested` is a model's name, its source or an alias."""
+        """`requested` is a model's name, an alias, its source or another server's name for it."""
         names = self.names()
         if requested in names or requested in self._last_cards:
             return requested
+        if requested in self._settings.aliases:
+            return self._settings.aliases[requested]
         if requested in ALIASES and capability is Capability.SPEECH:
             return self._tts_for(requested) or names[0]
         if requested in ALIASES:
             return self.default(capability) or names[0]
-        for name in [*filter(self.card, names), *self._last_cards]:
-            if self._last_cards[name].source == requested:
-                return name
-        message = describe_unknown("model", requested, [*names, *ALIASES])
+        cards = {it: self._last_cards[it] for it in [*filter(self.card, names), *self._last_cards]}
+        if found := find_model(requested, {name: it.source for name, it in cards.items()}):
+            return found
+        message = describe_unknown("model", requested, [*names, *self._settings.aliases, *ALIASES])
         raise UnknownModelError(message, param="model")
 
     def default(self, capability: Capability) -> str | None:
@@ -114,7 +141,7 @@ class Catalog:
 
         Failing that, the first that no worker has announced yet.
         """
-        names, starting = self.names(), {each.model for each in self._registry.expected()}
+        names, starting = self.names(), self._announced()
         capabilities = {name: card.capabilities for name in names if (card := self.last_card(name))}
         possible = [name for name in names if capability in capabilities.get(name, [capability])]
         announced = [name for name in possible if name in capabilities or name in starting]
@@ -167,7 +194,7 @@ class Catalog:
         expected = self._registry.expected()
         names = [each.model for each in expected if each.role is Role.VOCODER]
         if time.monotonic() - self._started_at < self._settings.bus.restart_grace_s:
-            announced = {each.model for each in expected}
+            announced = self._announced()
             names += (name for name in self._settings.models if name not in announced)
         return [name for name in names if not self.last_card(name)]
 
@@ -180,11 +207,12 @@ class Catalog:
         return next((name for name in tts if name not in voiceless), preferred)
 
     def missing_stages(self) -> list[str]:
-        """The configured models, or their stages, that have no ready worker."""
+        """The configured models, or their stages, that have neither a ready worker nor a loader."""
         missing = []
         for name in self._settings.models:
             if card := self.card(name):
-                stages = (ModelStage(name, role) for role in card.roles)
+                unloaded = {role for each in self._registry.loaders(name) for role in each.roles}
+                stages = (ModelStage(name, role) for role in card.roles if role not in unloaded)
                 missing += [str(stage) for stage in stages if not self._registry.ready(stage)]
             else:
                 missing.append(name)
@@ -193,19 +221,31 @@ class Catalog:
     async def resolve(
         self, requested: str, capability: Capability, needs_encoder: bool = True
     ) -> ServedModel:
-        """The model for a new request. Only a worker that is starting is waited for."""
+        """The model for a new request. Only a download or a worker that is starting is waited for.
+
+        An on-demand model that has been downloaded is loaded later, by its first task.
+        """
         try:
             model = self._find(requested, capability, needs_encoder)
         except (UnavailableError, UnknownModelError):
             model = None  # The registry may be a moment behind.
         deadline = time.monotonic() + self._settings.bus.worker_wait_s
-        while not model:
+        while not model or model.card.is_provisional:
             await self._registry.refresh()
-            if not (model := self._find(requested, capability, needs_encoder)):
+            model = self._find(requested, capability, needs_encoder)
+            if model and model.card.is_provisional:
+                with self._registry.demand.using(model.name):
+                    await asyncio.sleep(_LOADING_CHECK_S)
+                deadline = time.monotonic() + self._settings.bus.worker_wait_s
+            elif not model:
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"The model '{requested}' is still loading.")
                 await asyncio.sleep(_LOADING_CHECK_S)
         return model
+
+    async def downloaded(self, model: ServedModel, capability: Capability) -> ServedModel:
+        """The model with its real card, in case it was listed before its download."""
+        return await self.resolve(model.name, capability) if model.card.is_provisional else model
 
     async def speaker_model(self, is_needed: bool) -> ServedModel | None:
         """Unless `is_needed`, a model that was never announced is not assumed to be one."""
@@ -225,8 +265,7 @@ class Catalog:
     ) -> ServedModel | None:
         """None means that a worker is still fetching the model."""
         name = self.name_of(requested, capability)
-        roles = {each.role for each in self._registry.expected() if each.model == name}
-        card = self.card(name)
+        roles, card = self._roles(name), self.card(name)
         all_roles = card.roles if card else tuple(Role)
         needed = (Role.ENCODER,) if capability is Capability.EMBEDDING else all_roles
         needed = tuple(role for role in needed if needs_encoder or role is not Role.ENCODER)
@@ -252,12 +291,19 @@ class Catalog:
                 param="model",
                 code="unsupported_model",
             )
-        if absent := [role for role in needed if role not in roles]:
-            raise UnavailableError(f"No {absent[0]} is serving the model '{name}'.", param="model")
+        self._check_stages(ServedModel(name, card), needed)
         fallback = self.fallback_for(card)
         if card.needs_fallback and not fallback and self._fallback_may_come():
             return None
         return ServedModel(name, card, needs_encoder, fallback)
+
+    def _check_stages(self, model: ServedModel, needed: Collection[Role]) -> None:
+        name, roles = model.name, self._roles(model.name)
+        for role in needed:
+            self._registry.check_loaders(model.stage(role))
+            # A provisional card may have roles that the checkpoint turns out to lack.
+            if role not in roles and not model.card.is_provisional:
+                raise UnavailableError(f"No {role} is serving the model '{name}'.", param="model")
 
     def fallback_for(self, main: ModelCard) -> ServedModel | None:
         for name in self.names() if main.needs_fallback else ():

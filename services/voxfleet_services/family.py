@@ -127,6 +127,8 @@ class Family(ABC):
     """The family-specific model settings that it accepts."""
     ctranslate2_roles: tuple[Role, ...] = ()
     """The roles that CTranslate2 runs on a GPU."""
+    has_index = False
+    """Its checkpoint is only an index of files that are downloaded when they are first used."""
     cpu_memory_ratio = 1.0
     """The memory that its weights take on a CPU by default, over the size of their files."""
     contents = "config.json, the tokenizer's files and the weights, in the Hugging Face layout"
@@ -151,6 +153,14 @@ class Family(ABC):
 
     @abstractmethod
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard: ...
+
+    def provisional_card(self, source: str, cache_dir: Path) -> ModelCard:
+        """What can be said before the weights are downloaded. It may ask the hub briefly."""
+        return self._card(Checkpoint(cache_dir / "absent", source, cache_dir), weights="")
+
+    def is_downloaded(self, checkpoint: Checkpoint) -> bool:
+        """Whether `describe` can do without the hub."""
+        return True
 
     def configure(self, card: ModelCard, config: ModelConfig) -> ModelCard:
         """Add to the card whatever depends on the model's settings, and not on its checkpoint."""

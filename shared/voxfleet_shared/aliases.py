@@ -1,8 +1,11 @@
-"""OpenAI's model and voice names.
+"""The model and voice names that clients bring from OpenAI, and from other servers.
 
 A model alias means the default model for the request's capability, and a stock voice means a kind
 of voice.
 """
+
+import re
+from collections.abc import Mapping
 
 from voxfleet_shared.messages import Capability
 
@@ -61,3 +64,36 @@ _VOICES = {
 }
 
 STOCK_VOICES = {name: kind for kind, names in _VOICES.items() for name in names}
+
+_WHISPER = re.compile(
+    r"((openai|systran|guillaumekln|deepdml|mobiuslabsgmbh|dropbox-dash|distil-whisper)/)?"
+    r"(faster-)?(whisper-)?(?P<distil>distil-)?(whisper-)?"
+    r"(?P<size>(tiny|base|small|medium)(\.en)?|large(-v[123](\.5)?)?(-turbo)?|turbo)(-ct2)?"
+)
+"""The owners publish the original weights. Anyone else's `whisper-small` may be a fine-tune."""
+_KOKORO = re.compile(r"((hexgrad|onnx-community|speaches-ai)/)?kokoro(-82m(-v1\.0)?(-onnx.*)?)?")
+_WHISPER_SIZES = {"large": "large-v3", "turbo": "large-v3-turbo"}
+
+
+def find_model(requested: str, sources: Mapping[str, str]) -> str | None:
+    """The model that has that source, or is that Whisper or Kokoro under another name.
+
+    `sources` are by model name.
+    """
+    exact = (name for name, source in sources.items() if source == requested)
+    wanted = _canonical_name(requested)
+    same = (
+        name
+        for name, source in sources.items()
+        if wanted and wanted == (_canonical_name(source) or _canonical_name(name))
+    )
+    return next(exact, None) or next(same, None)
+
+
+def _canonical_name(name: str) -> str | None:
+    name = name.partition("@")[0].lower()
+    if found := _WHISPER.fullmatch(name):
+        if name == "openai/whisper-large":  # Elsewhere, `large` means the latest.
+            return "large-v1"
+        return (found["distil"] or "") + _WHISPER_SIZES.get(found["size"], found["size"])
+    return "kokoro" if _KOKORO.fullmatch(name) else None

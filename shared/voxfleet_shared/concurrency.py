@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import threading
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -11,6 +13,7 @@ from collections.abc import (
     Coroutine,
     Iterable,
 )
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -48,6 +51,21 @@ async def gather_or_cancel(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list
         return await asyncio.gather(*tasks)
     finally:
         await cancel_all(tasks)
+
+
+async def to_daemon_thread(work: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, except that the process can exit without waiting for `work`."""
+    result = Future[T]()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 @contextlib.asynccontextmanager

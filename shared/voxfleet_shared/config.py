@@ -319,13 +319,16 @@ class Settings(Section):
     webrtc: WebRtcConfig = WebRtcConfig()
 
     @model_validator(mode="after")
-    def _check_defaults(self) -> Self:
-        for capability, name in self.defaults.items():
+    def _check_model_names(self) -> Self:
+        named = {f"defaults.{capability}": name for capability, name in self.defaults.items()}
+        named |= {f"aliases.{alias}": name for alias, name in self.aliases.items()}
+        for setting, name in named.items():
             if name not in self.models:
                 raise ValueError(
-                    f"defaults.{capability}: unknown model '{name}'; "
-                    f"valid models: {', '.join(self.models)}"
+                    f"{setting}: unknown model '{name}'; valid models: {', '.join(self.models)}"
                 )
+        if taken := self.aliases.keys() & self.models:
+            raise ValueError(f"aliases.{min(taken)}: a model already has that name")
         return self
 
     @model_validator(mode="after")

@@ -88,7 +88,7 @@ class ModelCard(BusMessage):
     family: str
     source: str
     weights: str
-    """A digest of the checkpoint."""
+    """A digest of the checkpoint. It is empty until an on-demand model has been downloaded."""
     decoder_weights: str = ""
     """A digest of the language model, if it is a checkpoint of its own and this worker has it."""
     roles: tuple[Role, ...]
@@ -132,9 +132,14 @@ class ModelCard(BusMessage):
     """A text chunk's audio starts before all of it is made, so the first need not be short."""
 
     @property
+    def is_provisional(self) -> bool:
+        """Whether it says only what the model's family may do, so that no task may rely on it."""
+        return not self.weights
+
+    @property
     def lacks_voices(self) -> bool:
         """Whether it is a TTS model that cannot speak, because its voices could not be had."""
-        return self.roles == (Role.VOCODER,) and not self.voices
+        return self.roles == (Role.VOCODER,) and not (self.voices or self.is_provisional)
 
     @property
     def can_be_fallback(self) -> bool:
@@ -156,6 +161,21 @@ class WorkerStatus(BusMessage):
     """The settings, besides the weights, that change this worker's output."""
     capacity: int = 0
     in_flight: int = 0
+
+
+class LoaderStatus(BusMessage):
+    """The heartbeat of a process that loads a model on demand."""
+
+    loader: str
+    model: str
+    roles: tuple[Role, ...]
+    """Those that it would start."""
+    model_card: ModelCard
+    state: Literal["unloaded", "downloading", "loading", "loaded", "failed", "stopped"] = "unloaded"
+    progress: float | None = None
+    """Of a download, from 0 to 1."""
+    error: str | None = None
+    """Why the last load failed. It stays until one succeeds."""
 
 
 class TraceContext(BusMessage):

@@ -93,7 +93,11 @@ async def transcribe(*script, model=PARAKEET, languages=(), priority=None, is_se
     async def windows():
         yield AudioWindow(0, np.zeros(len(script) * step * FRAME_SAMPLES, np.float32), phrases)
 
-    backend = SimpleNamespace(catalog=SimpleNamespace(is_served=lambda _: is_served))
+    async def downloaded(model, capability):
+        return model
+
+    catalog = SimpleNamespace(is_served=lambda _: is_served, downloaded=downloaded)
+    backend = SimpleNamespace(catalog=catalog)
     client = ScriptedClient(backend, model, priority, NO_CHECKPOINT, script=script, **own)
     decoding = DecodingOptions(languages=languages)
     results = [it async for it in TransducerRecogniser().transcribe(client, windows(), decoding)]

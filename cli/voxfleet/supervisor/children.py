@@ -100,6 +100,8 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 self._process.kill()
             await self._process.wait()
+        for path in self.files:
+            path.unlink(missing_ok=True)
 
     async def _spawn(self) -> Process:
         for path, content in self.files.items():

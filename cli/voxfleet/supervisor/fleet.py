@@ -1,13 +1,15 @@
 """Plans a fleet's processes, starts them in order, restarts them, and stops them in reverse."""
 
+import asyncio
 import contextlib
 import functools
+import itertools
 import json
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx2
@@ -19,8 +21,7 @@ from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.concurrency import background_tasks, gather_or_cancel
 from voxfleet_shared.config import Settings
-from voxfleet_shared.config_loading import is_folder_source
-from voxfleet_shared.messages import Role
+from voxfleet_shared.messages import ModelCard, Role
 from voxfleet_shared.serving import listen, url_of
 
 _MAX_SOCKET_FOLDER_LENGTH = 60
@@ -31,38 +32,41 @@ _MAX_SOCKET_FOLDER_LENGTH = 60
 class FleetPlan:
     settings: Settings
     """With each model's family and one source filled in, so that all replicas agree."""
-    workers: list[ModelStage]
+    cards: dict[str, ModelCard]
+    """An on-demand model's may be provisional, and its source is chosen when it first loads."""
 
 
 def make_plan(settings: Settings) -> FleetPlan:
     """Work out which workers the fleet needs, downloading and exporting its models on the way."""
     from voxfleet_services.provisioning import preflight
-    from voxfleet_services.provisioning.sources import locate
+    from voxfleet_services.provisioning.sources import describe_without_download, locate
     from voxfleet_services.runtime.devices import choose_device
 
     # Before any download, which for a GPU's models is gigabytes.
     settings = preflight.preflight(settings, preflight.fleet_stages(settings))
     preflight.raise_if_failed(preflight.check_gpu_memory(settings))
-    models, workers = {}, []
+    models, cards = dict(settings.models), {}
     for name, config in settings.models.items():
-        wanted = [role for role in Role if settings.replica_count(name, role)]
+        wanted = _wanted_roles(settings, name)
+        if config.on_demand:
+            cards[name] = describe_without_download(config, settings.cache_dir, wanted)
+            continue
         model = locate(config, settings.cache_dir, wanted)
-        card = model.card
+        models[name], cards[name] = model.pinned_config, model.card
         # Here it has the memory to itself, and a private fleet's quiet log does not hide it.
         model.export(wanted, choose_device(None))
-        source = str(model.checkpoint.folder) if is_folder_source(card.source) else card.source
-        sources = config.source if card.remote else [source]  # The card has no credentials.
-        models[name] = config.model_copy(update={"family": card.family, "source": sources})
-        for role in card.roles:
-            workers += [ModelStage(name, role)] * settings.replica_count(name, role)
-    return FleetPlan(settings.model_copy(update={"models": models}), workers)
+    return FleetPlan(settings.model_copy(update={"models": models}), cards)
+
+
+def _wanted_roles(settings: Settings, model: str) -> list[Role]:
+    return [role for role in Role if settings.replica_count(model, role)]
 
 
 @contextlib.asynccontextmanager
 async def running_fleet(
     plan: FleetPlan, listener: socket.socket, wyoming: socket.socket | None = None
 ) -> AsyncIterator[None]:
-    """The block starts when every worker has run its model once."""
+    """The block starts when every worker has run its model once, but for those on demand."""
     parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
     async with process_group(folder) as group, contextlib.AsyncExitStack() as stack:
@@ -76,19 +80,45 @@ async def running_fleet(
             await redis.was_ready.wait()
 
         http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
-        values = settings.model_dump(exclude_none=True)
-        config = json.dumps(values, ensure_ascii=False, default=_as_text)
-        make_child = functools.partial(_voxfleet_child, group, config, http)
-        workers = []
-        for number, stage in enumerate(plan.workers):
-            probes = stack.enter_context(listen("127.0.0.1", 0))
-            workers.append(make_child(folder / f"{stage.role}-{number}", probes, stage))
-        gateway = make_child(folder / "gateway", listener, None, wyoming)
-        # The gateway stops first, so that its open requests still have workers.
-        await stack.enter_async_context(_supervising(workers, settings.drain_s))
-        await stack.enter_async_context(_supervising([gateway], settings.drain_s))
-        await gather_or_cancel(child.was_ready.wait() for child in [*workers, gateway])
-        yield
+        processes, stop = _Processes(folder, group, http), asyncio.Event()
+        started = {name: asyncio.Event() for name in plan.cards}
+        gateway, stopped = processes.child(settings, listener, None, wyoming), asyncio.Event()
+
+        async def run_models() -> None:
+            await gather_or_cancel(
+                _run_model(processes, settings, name, card, started[name], stop)
+                for name, card in plan.cards.items()
+            )
+            stopped.set()
+
+        async with background_tasks(run_models()):
+            # The gateway stops first, so that its open requests still have workers.
+            async with _supervising([gateway], settings.drain_s):
+                await gather_or_cancel(it.wait() for it in [*started.values(), gateway.was_ready])
+                yield
+            stop.set()
+            await stopped.wait()
+
+
+async def _run_model(
+    processes: "_Processes",
+    settings: Settings,
+    name: str,
+    card: ModelCard,
+    started: asyncio.Event,
+    stop: asyncio.Event,
+) -> None:
+    """Run the model's workers, or their loader. After `stop` they finish their work."""
+    from voxfleet_services.worker.loader import OnDemandLoader
+
+    workers = functools.partial(processes.workers, name)
+    if settings.models[name].on_demand:
+        loader = OnDemandLoader(settings, name, _wanted_roles(settings, name), card, started)
+        await loader.run(workers, stop)
+    else:
+        async with workers(settings, card.roles):
+            started.set()
+            await stop.wait()
 
 
 @contextlib.asynccontextmanager
@@ -106,29 +136,54 @@ def _as_text(value: object) -> str:
     return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
 
-def _voxfleet_child(
-    group: int,
-    config: str,
-    http: httpx2.AsyncClient,
-    stem: Path,
-    listener: socket.socket,
-    stage: ModelStage | None,
-    wyoming: socket.socket | None = None,
-) -> Child:
-    """The worker for `stage`, or the gateway if there is none."""
+@dataclass(frozen=True)
+class _Processes:
+    """Starts the gateway and the workers of one fleet."""
 
-    async def probe() -> Health:
-        try:
-            response = await http.get(url_of(listener) + ("/readyz" if stage else "/healthz"))
-        except httpx2.HTTPError:
-            return Health.UNRESPONSIVE
-        return Health.READY if response.is_success else Health.STARTING
+    folder: Path
+    group: int
+    http: httpx2.AsyncClient
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
 
-    slot = Slot(stem, listener.fileno(), wyoming.fileno() if wyoming else None)
-    config_file = stem.with_suffix(".json")
-    # -P keeps the user's own files from being imported in place of a library.
-    command = [sys.executable, "-P", "-m", "voxfleet"]
-    command += ["worker", stage.role, "--model", stage.model] if stage else ["gateway"]
-    command += ["--config", str(config_file), "--slot", str(slot)]
-    name, files = str(stage or "gateway"), {config_file: config}
-    return Child(name, command, group, probe, slot.error_file, slot.descriptors, files)
+    @contextlib.asynccontextmanager
+    async def workers(
+        self, model: str, settings: Settings, roles: Sequence[Role]
+    ) -> AsyncIterator[None]:
+        """The block starts when each has run the model once."""
+        with contextlib.ExitStack() as probes:
+            children = [
+                self.child(settings, probes.enter_context(listen("127.0.0.1", 0)), stage)
+                for stage in (ModelStage(model, role) for role in roles)
+                for _ in range(settings.replica_count(model, stage.role))
+            ]
+            async with _supervising(children, settings.drain_s):
+                await gather_or_cancel(child.was_ready.wait() for child in children)
+                yield
+
+    def child(
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        stage: ModelStage | None,
+        wyoming: socket.socket | None = None,
+    ) -> Child:
+        """The worker for `stage`, or the gateway if there is none."""
+        url = url_of(listener) + ("/readyz" if stage else "/healthz")
+
+        async def probe() -> Health:
+            try:
+                response = await self.http.get(url)
+            except httpx2.HTTPError:
+                return Health.UNRESPONSIVE
+            return Health.READY if response.is_success else Health.STARTING
+
+        stem = self.folder / (f"{stage.role}-{next(self._numbers)}" if stage else "gateway")
+        slot = Slot(stem, listener.fileno(), wyoming.fileno() if wyoming else None)
+        config_file, values = stem.with_suffix(".json"), settings.model_dump(exclude_none=True)
+        files = {config_file: json.dumps(values, ensure_ascii=False, default=_as_text)}
+        # -P keeps the user's own files from being imported in place of a library.
+        command = [sys.executable, "-P", "-m", "voxfleet"]
+        command += ["worker", stage.role, "--model", stage.model] if stage else ["gateway"]
+        command += ["--config", str(config_file), "--slot", str(slot)]
+        name = str(stage or "gateway")
+        return Child(name, command, self.group, probe, slot.error_file, slot.descriptors, files)

@@ -2,13 +2,20 @@
 
 import asyncio
 import time
+from typing import get_args
 
 from fastapi import APIRouter, Request
 from prometheus_client import Gauge
 
 from voxfleet_gateway.backend import Backend
-from voxfleet_gateway.catalog import Catalog, ServedModel
-from voxfleet_gateway.schemas.fleet import FleetObject, ModelList, ModelObject, WorkerObject
+from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.schemas.fleet import (
+    FleetObject,
+    ModelList,
+    ModelObject,
+    ModelState,
+    WorkerObject,
+)
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.errors import UnavailableError
@@ -22,28 +29,38 @@ _DEPTH = Gauge("voxfleet_queue_depth", "Tasks in a queue", [*_STAGE, "priority",
 _WORKERS = Gauge("voxfleet_workers", "Workers that are ready", _STAGE)
 _CAPACITY = Gauge("voxfleet_worker_capacity", "Tasks that they take at once", _STAGE)
 _REDIS_UP = Gauge("voxfleet_redis_up", "Whether this gateway reaches Redis")
-_READY = Gauge("voxfleet_model_ready", "Whether each of its roles has a worker", ["model"])
+_READY = Gauge("voxfleet_model_ready", "Whether each role has a worker, or can load one", ["model"])
 _REDIS_TIMEOUT_S = 2
 
 
 @router.get("/models", tags=["models"], summary="List the models, then their aliases")
 async def list_models(request: Request) -> ModelList:
-    catalog: Catalog = request.state.backend.catalog
+    backend: Backend = request.state.backend
+    catalog = backend.catalog
     aliases = (alias for alias, capability in ALIASES.items() if catalog.default(capability))
-    ids = dict.fromkeys([*catalog.names(), *aliases])
-    return {"object": "list", "data": [_describe_model(catalog, each) for each in ids]}
+    ids = dict.fromkeys([*catalog.names(), *backend.settings.aliases, *aliases])
+    return {"object": "list", "data": [_describe_model(backend, each) for each in ids]}
 
 
 @router.get("/models/{model:path}", tags=["models"], summary="Show a model")
 async def retrieve_model(request: Request, model: str) -> ModelObject:
-    return _describe_model(request.state.backend.catalog, model)
+    return _describe_model(request.state.backend, model)
 
 
-def _describe_model(catalog: Catalog, model_id: str) -> ModelObject:
+def _describe_model(backend: Backend, model_id: str) -> ModelObject:
     model = ModelObject(id=model_id, object="model", created=_STARTED, owned_by="voxfleet")
+    catalog = backend.catalog
     name = catalog.name_of(model_id, ALIASES.get(model_id, Capability.TRANSCRIPTION))
     if name != model_id:
         return model | {"alias_of": name}
+    loaders, config = backend.registry.loaders(name), backend.settings.models.get(name)
+    model["load"] = "on-demand" if loaders else config.load if config else "at-start"
+    model["state"] = _model_state(backend, name)
+    for loader in loaders:
+        if loader.progress is not None:
+            model["progress"] = loader.progress
+        if loader.error:
+            model["error"] = loader.error
     if not (card := catalog.card(name)):
         return model
     if Capability.SPEECH in card.capabilities:
@@ -55,6 +72,25 @@ def _describe_model(catalog: Catalog, model_id: str) -> ModelObject:
         "languages": list(ServedModel(name, card, fallback=catalog.fallback_for(card)).languages),
         "context": card.context,
     }
+
+
+def _model_state(backend: Backend, name: str) -> ModelState:
+    registry = backend.registry
+
+    def stage_state(stage: ModelStage) -> ModelState:
+        if registry.ready(stage):
+            return "loaded"
+        if stage in registry.failing:
+            return "failed"
+        for loader in registry.loaders(name, stage.role):
+            if loader.state not in ("loaded", "stopped"):
+                return loader.state
+        return "loading" if stage in starting else "offline"
+
+    starting = {ModelStage(it.model, it.role) for it in registry.expected() if it.model == name}
+    card = backend.catalog.last_card(name)
+    stages = [ModelStage(name, role) for role in card.roles] if card else starting
+    return min(map(stage_state, stages), key=get_args(ModelState).index, default="offline")
 
 
 @router.get("/fleet", tags=["fleet"], summary="Show the workers and their queues")
@@ -105,7 +141,7 @@ class FleetGauges:
         for name in {*catalog.names(), *(stage.model for stage in self._stages)}:
             if card := catalog.last_card(name):
                 self._stages.update(ModelStage(name, role) for role in card.roles)
-            _READY.labels(name).set(catalog.is_ready(name))
+            _READY.labels(name).set(catalog.is_available(name))
         for stage in self._stages:
             _WORKERS.labels(stage.model, stage.role).set(len(registry.ready(stage)))
             _CAPACITY.labels(stage.model, stage.role).set(registry.capacity(stage))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import numpy as np
@@ -31,6 +31,7 @@ from voxfleet_gateway.schemas.notices import (
     track_not_read,
 )
 from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import Capability
 
 _LARGE_UPLOAD_BYTES = 8 << 20
 
@@ -66,6 +67,8 @@ async def transcribe(
     backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> AsyncGenerator[TranscriptionEvent]:
     """Yield each passage as it is ready, and last the whole transcript."""
+    model = await backend.catalog.downloaded(request.model, Capability.TRANSCRIPTION)
+    request = replace(request, model=model)  # It may be the fallback, chosen for its language.
     transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds
     overlap = OverlapDetector(backend.vad)
     if isinstance(source, Recording):

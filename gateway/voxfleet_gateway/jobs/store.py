@@ -31,7 +31,6 @@ from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Index, IndexEntry, Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, sweep_forever
 from voxfleet_shared import errors
-from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.config import DEFAULT_KEY, MB, Settings
 from voxfleet_shared.messages import Capability, Role
 
@@ -267,5 +266,5 @@ class JobBackend(Backend):
         if not card or Capability(header.kind) not in card.capabilities:
             return False
         if header.embedded_for:
-            return bool(self.registry.ready(ModelStage(header.model, Role.DECODER)))
-        return all(map(self.catalog.is_ready, (header.model, *header.other_models)))
+            return self.catalog.is_available(header.model, Role.DECODER)
+        return all(map(self.catalog.is_available, (header.model, *header.other_models)))

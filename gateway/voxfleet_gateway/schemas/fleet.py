@@ -6,15 +6,22 @@ from typing_extensions import TypedDict
 
 from voxfleet_shared.messages import Capability, Priority, Role
 
+ModelState = Literal["failed", "offline", "downloading", "loading", "unloaded", "loaded"]
+"""A model is in the first of these that any of its stages is in."""
+
 
 class ModelObject(TypedDict):
-    """An alias has `alias_of`. A model has the other optional fields once it has been loaded."""
+    """An alias has `alias_of`. A model has `load` and `state`, and what is known of the rest."""
 
     id: str
     object: Literal["model"]
     created: int
     owned_by: str
     alias_of: NotRequired[str]
+    load: NotRequired[Literal["at-start", "on-demand"]]
+    state: NotRequired[ModelState]
+    progress: NotRequired[float]
+    error: NotRequired[str]
     family: NotRequired[str]
     source: NotRequired[str]
     capabilities: NotRequired[list[Capability]]

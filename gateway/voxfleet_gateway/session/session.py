@@ -21,6 +21,7 @@ from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import EventSink
 from voxfleet_gateway.session.history import History, check_size
 from voxfleet_gateway.session.items import Item, snapshot, user_speech
+from voxfleet_gateway.session.models import keep_models_loaded
 from voxfleet_gateway.session.partials import PartialResults
 from voxfleet_gateway.session.responder import Responder
 from voxfleet_gateway.session.transcriber import LiveTranscriber
@@ -33,10 +34,13 @@ class CallSession:
         self._transcriber = LiveTranscriber(call)
         self._responder = Responder(call)
         self._turns = TurnManager(call, self._transcriber, self._responder)
+        self._reconfigured = asyncio.Event()
+        call.tasks.create_task(keep_models_loaded(call, self._reconfigured))
 
     def configure(self, config: SessionConfig) -> None:
         """Responses that are already open keep their settings."""
         self._call.config = config
+        self._reconfigured.set()
         self._turns.discard_speculative_work()
 
     async def append_audio(self, blocks: Iterable[Samples], seconds: float) -> None:

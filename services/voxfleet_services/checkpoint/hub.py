@@ -18,6 +18,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.checkpoint.progress import PROGRESS
 from voxfleet_shared.config_loading import is_folder_source
 from voxfleet_shared.errors import SetupError
 
@@ -61,7 +62,11 @@ def download(source: str, patterns: Sequence[str]) -> Path:
     with _translating_errors(source, f"{source} is not a folder, and the hub refused it"):
         # Ask first, because a failed download does not tell a refusal from an outage.
         commit = str(huggingface_hub.model_info(repository, revision=revision, timeout=30).sha)
-        first, *others = _select_files(_file_sizes(source), patterns)
+        sizes = _file_sizes(source)
+        first, *others = names = _select_files(sizes, patterns)
+        if progress := PROGRESS.get():
+            for name in names:
+                progress.expect(f"{source}/{name}", sizes[name])
         folder = _download_file(source, first, revision)
         if folder.name == commit and _is_listed(repository, commit):
             # This caches the commit's listing, by which `find_cached` detects a partial download.
@@ -155,10 +160,15 @@ def _split(source: str) -> tuple[str, str | None]:
 
 def _download_file(source: str, name: str, revision: str | None, force: bool = False) -> Path:
     """Return the snapshot folder of the commit that the file came from."""
-    repository = _split(source)[0]
-    path = huggingface_hub.hf_hub_download(
-        repository, name, revision=revision, force_download=force
-    )
+    repository, file, progress = _split(source)[0], f"{source}/{name}", PROGRESS.get()
+    bar_class = progress.bar_class(file) if progress else None
+    try:
+        path = huggingface_hub.hf_hub_download(
+            repository, name, revision=revision, force_download=force, tqdm_class=bar_class
+        )
+    finally:
+        if progress:
+            progress.finish(file)
     folder = Path(str(path)).parents[name.count("/")]
     if revision and _COMMIT.fullmatch(revision) and folder.name != revision:
         raise SetupError(f"the hub served {name} of {source} from {folder.name}, not {revision}")

@@ -44,6 +44,14 @@ class LocatedModel:
         card = self.family.describe(self.checkpoint, self.config.context)
         return self.family.configure(card, self.config)
 
+    @property
+    def pinned_config(self) -> ModelConfig:
+        """With the family and the one source that were found, so that all replicas agree."""
+        card = self.card
+        source = str(self.checkpoint.folder) if is_folder_source(card.source) else card.source
+        sources = self.config.source if card.remote else [source]  # The card has no credentials.
+        return self.config.model_copy(update={"family": card.family, "source": sources})
+
     def export(self, roles: Collection[Role], default_device: str) -> set[Path]:
         """Export the networks that the roles need on their devices, and return their folders."""
         placements = [self.config.placement(role) for role in roles if role in self.family.roles]
@@ -86,6 +94,25 @@ def locate(
             cache_dir / "absent", config.source[0], cache_dir, absence=error.message
         )
         return LocatedModel(family_named(config.family), absent, config)
+
+
+def describe_without_download(
+    config: ModelConfig, cache_dir: Path, roles: Collection[Role]
+) -> ModelCard:
+    """The model's card, which is provisional unless its first source is on disk."""
+    if config.bundle or _locate_remote(config, cache_dir):
+        return locate(config, cache_dir, roles).card
+    locator, source = _Locator(config, cache_dir, roles), config.source[0]
+    with contextlib.suppress(hub.NotCachedError):
+        model = locator.find(source, online=False)
+        if model.family.is_downloaded(model.checkpoint):
+            return model.card
+    family = identify_family(config, cache_dir)
+    _check_settings(config, family)
+    if family.has_index:  # So that its voices can be listed.
+        with contextlib.suppress(hub.RefusedError, hub.UnreachableError):
+            return locator.find_optional(source, online=True).card
+    return family.provisional_card(source, cache_dir)
 
 
 def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, LocatedModel]:

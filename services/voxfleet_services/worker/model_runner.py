@@ -47,8 +47,15 @@ class MissingRoleError(SetupError):
 
 class ModelRunner:
     def __init__(
-        self, worker: str, stage: ModelStage, settings: Settings, bus: Bus, busy_marker: Path | None
+        self,
+        worker: str,
+        stage: ModelStage,
+        settings: Settings,
+        bus: Bus,
+        busy_marker: Path | None,
+        ready: asyncio.Event,
     ) -> None:
+        """`ready` is set once the model has been loaded and announced."""
         self.stage = stage
         self._settings = settings
         self._bus = bus
@@ -72,17 +79,14 @@ class ModelRunner:
             host=socket.gethostname(),
             pid=os.getpid(),
         )
-
-    @property
-    def ready(self) -> bool:
-        return self._status.state == "ready"
+        self._ready = ready
 
     async def run(self, stop: asyncio.Event, loading: asyncio.Lock) -> None:
         """A process loads one model at a time, because libraries change global state meanwhile."""
 
         async def drain_deadline() -> None:
             await stop.wait()
-            if self.ready:
+            if self._ready.is_set():
                 await asyncio.sleep(self._settings.drain_s)
 
         async with background_tasks(self._keep_announcing()):
@@ -107,6 +111,7 @@ class ModelRunner:
             capacity = handler.batch_size * handler.concurrency
             self._update(state="ready", variant=handler.variant, capacity=capacity)
             await self._bus.retry(self._announce)
+            self._ready.set()
             source, device = model.checkpoint.source, self._runtime.device
             log.info("serving %s on %s (%s)", source, device, handler.variant)
             if role is Role.DECODER and self._runtime.shares_cores:

@@ -79,7 +79,10 @@ class Dispatcher:
     ) -> AsyncGenerator[T]:
         """Yield each delta of the reply once, in order. Closing the generator cancels the task."""
         timer = TaskTimer(stage, priority)
-        with traces.span(f"{stage} task", SpanKind.CLIENT, {"voxfleet.priority": priority}) as span:
+        with (
+            traces.span(f"{stage} task", SpanKind.CLIENT, {"voxfleet.priority": priority}) as span,
+            self._registry.demand.using(stage.model),
+        ):
             request_id = RequestContext.current().id
             origin = TraceContext(request_id=request_id, trace=traces.to_headers(span))
             received = self._submit_and_receive(stage, task, priority, origin)
@@ -102,7 +105,8 @@ class Dispatcher:
         try:
             worker_seen_at = time.monotonic()
             for resubmissions in itertools.count():
-                if self._registry.ready(stage):
+                self._registry.check_loaders(stage)
+                if self._registry.ready(stage) or self._registry.will_load(stage):
                     worker_seen_at = time.monotonic()
                 elif time.monotonic() - worker_seen_at > self._worker_wait_s:
                     raise UnavailableError(

@@ -9,6 +9,7 @@ TTL_MS = 60_000
 CACHE_TTL_MS = 600_000
 
 WORKERS = "voxfleet:workers"
+LOADERS = "voxfleet:loaders"
 CALLS = "voxfleet:calls"
 CACHE_ORDER = "voxfleet:cache:order"
 CACHE_SIZES = "voxfleet:cache:sizes"
@@ -34,6 +35,10 @@ def task(task_id: str) -> str:
 
 def replies(gateway_id: str) -> str:
     return f"voxfleet:replies:{gateway_id}"
+
+
+def demand(model: str) -> str:
+    return f"voxfleet:demand:{model}"
 
 
 def call(key_name: str, call_id: str) -> str:

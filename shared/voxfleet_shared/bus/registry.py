@@ -1,20 +1,25 @@
-"""Presence: workers send heartbeats several times per lease, and gateways announce live calls."""
+"""Presence: workers and loaders send several heartbeats per lease, and gateways announce calls."""
 
 import asyncio
 import math
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Generic, NoReturn, TypeVar
 
 from pydantic import ValidationError
 
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
+from voxfleet_shared.bus.demand import Demand
 from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import BusConfig
-from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import WorkerStatus
+from voxfleet_shared.errors import SetupError, UnavailableError
+from voxfleet_shared.messages import LoaderStatus, Role, WorkerStatus
+
+S = TypeVar("S", WorkerStatus, LoaderStatus)
 
 _RETENTION_S = 600
 _MAX_FAILED_STARTS = 3
@@ -32,9 +37,14 @@ async def announce(bus: Bus, status: WorkerStatus, lease_s: float) -> None:
         )
 
 
+async def announce_loader(bus: Bus, status: LoaderStatus, lease_s: float) -> None:
+    args = [f"{status.loader}:{status.model}", status.model_dump_json(), round(lease_s * 1000)]
+    await bus.script("announce", [keys.LOADERS], args)
+
+
 @dataclass(frozen=True)
-class _LastHeartbeat:
-    status: WorkerStatus
+class _LastHeartbeat(Generic[S]):
+    status: S
     at: float
     """On this process's monotonic clock, which stops while a laptop sleeps."""
     first_read_at: float
@@ -46,16 +56,18 @@ class WorkerRegistry:
     def __init__(self, bus: Bus, config: BusConfig) -> None:
         self._bus = bus
         self._config = config
-        self._heartbeats: dict[bytes, _LastHeartbeat] = {}
+        self._heartbeats: dict[bytes, _LastHeartbeat[WorkerStatus]] = {}
+        self._loaders: dict[bytes, _LastHeartbeat[LoaderStatus]] = {}
+        self.demand = Demand(bus, config.lease_s)
         self.failing: set[ModelStage] = set()
         """The stages whose workers keep dying before they are ready."""
 
     def alive(self) -> list[WorkerStatus]:
-        return self._seen_within(self._config.lease_s)
+        return _seen_within(self._heartbeats, self._config.lease_s)
 
     def expected(self) -> list[WorkerStatus]:
         """The workers that are alive, and those that may be restarting, unless they crash-loop."""
-        seen = self._seen_within(self._config.lease_s + self._config.restart_grace_s)
+        seen = _seen_within(self._heartbeats, self._config.lease_s + self._config.restart_grace_s)
         return [each for each in seen if ModelStage(each.model, each.role) not in self.failing]
 
     def ready(self, stage: ModelStage) -> list[WorkerStatus]:
@@ -65,10 +77,28 @@ class WorkerRegistry:
     def capacity(self, stage: ModelStage) -> int:
         return sum(each.capacity for each in self.ready(stage))
 
+    def loaders(self, model: str | None = None, role: Role | None = None) -> list[LoaderStatus]:
+        """The loaders that are alive, or may be restarting."""
+        seen = _seen_within(self._loaders, self._config.lease_s + self._config.restart_grace_s)
+        return [it for it in seen if model in (None, it.model) and role in (None, *it.roles)]
+
+    def will_load(self, stage: ModelStage) -> bool:
+        """Whether a loader is starting the stage, or would on demand."""
+        states = {each.state for each in self.loaders(stage.model, stage.role)}
+        return bool(states - {"loaded", "failed"}) and stage not in self.failing
+
+    def check_loaders(self, stage: ModelStage) -> None:
+        """Raise if the stage has no worker because its loaders have just failed."""
+        loaders = self.loaders(stage.model, stage.role)
+        if {each.state for each in loaders} == {"failed"} and not self.ready(stage):
+            message = f"The model '{stage.model}' could not be loaded: {loaders[0].error}"
+            raise UnavailableError(message, param="model")
+
     async def refresh_forever(self) -> NoReturn:
-        while True:
-            await self.refresh()
-            await asyncio.sleep(self._config.lease_s / 6)
+        async with background_tasks(self.demand.renew_forever(self.loaders)):
+            while True:
+                await self.refresh()
+                await asyncio.sleep(self._config.lease_s / 6)
 
     async def refresh(self) -> None:
         await self._bus.best_effort(self._read)
@@ -76,28 +106,38 @@ class WorkerRegistry:
     async def _read(self) -> None:
         pipeline = self._bus.control.pipeline(transaction=False)  # A full Redis refuses MULTI.
         pipeline.hgetall(keys.WORKERS)
+        pipeline.hgetall(keys.LOADERS)
         pipeline.time()
-        records, (seconds, microseconds) = await pipeline.execute()
+        workers, loaders, (seconds, microseconds) = await pipeline.execute()
         now = time.monotonic()
-        for field, record in records.items():
-            time_ms, _, body = record.partition(b" ")
-            at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
-            try:
-                status = WorkerStatus.model_validate_json(body)
-            except ValidationError:
-                continue  # A newer worker, with a role that this gateway could not use anyway.
-            known = self._heartbeats.get(field) or _LastHeartbeat(status, at, now)
-            self._heartbeats[field] = _LastHeartbeat(status, max(at, known.at), known.first_read_at)
         since = now - self._config.lease_s - self._config.restart_grace_s - _RETENTION_S
-        self._heartbeats = {field: it for field, it in self._heartbeats.items() if it.at > since}
-        self.failing = self._failing_stages(now)
+
+        def merge(
+            known: dict[bytes, _LastHeartbeat[S]], records: dict[bytes, bytes], kind: type[S]
+        ) -> dict[bytes, _LastHeartbeat[S]]:
+            for field, record in records.items():
+                time_ms, _, body = record.partition(b" ")
+                at = now - (seconds + microseconds / 1e6 - int(time_ms) / 1000)
+                try:
+                    status = kind.model_validate_json(body)
+                except ValidationError:
+                    continue  # A newer worker, with a role that this gateway could not use anyway.
+                last = known.get(field) or _LastHeartbeat(status, at, now)
+                known[field] = _LastHeartbeat(status, max(at, last.at), last.first_read_at)
+            return {field: each for field, each in known.items() if each.at > since}
+
+        self._heartbeats = merge(self._heartbeats, workers, WorkerStatus)
+        self._loaders = merge(self._loaders, loaders, LoaderStatus)
+        # A loader that reports its failures also decides when to try again.
+        retried = {each.model for each in self.loaders() if each.error}
+        self.failing = {stage for stage in self._failing_stages(now) if stage.model not in retried}
 
     def _failing_stages(self, now: float) -> set[ModelStage]:
         """A start has failed if the worker's heartbeats stopped while it was loading.
 
         Only consecutive starts count, because replicas may stall together and then recover.
         """
-        failures: dict[ModelStage, list[_LastHeartbeat]] = defaultdict(list)
+        failures: dict[ModelStage, list[_LastHeartbeat[WorkerStatus]]] = defaultdict(list)
         for each in sorted(self._heartbeats.values(), key=lambda heartbeat: heartbeat.at):
             streak = failures[ModelStage(each.status.model, each.status.role)]
             ended_at = max(streak[-1].at, streak[-1].first_read_at) if streak else -math.inf
@@ -107,11 +147,12 @@ class WorkerRegistry:
                 streak.append(each)
         return {stage for stage, streak in failures.items() if len(streak) >= _MAX_FAILED_STARTS}
 
-    def _seen_within(self, seconds: float) -> list[WorkerStatus]:
-        """The most recent heartbeat first."""
-        since = time.monotonic() - seconds
-        recent = sorted(self._heartbeats.values(), key=lambda heartbeat: -heartbeat.at)
-        return [s.status for s in recent if s.at >= since and s.status.state != "stopped"]
+
+def _seen_within(heartbeats: Mapping[bytes, _LastHeartbeat[S]], seconds: float) -> list[S]:
+    """The most recent heartbeat first."""
+    since = time.monotonic() - seconds
+    recent = sorted(heartbeats.values(), key=lambda heartbeat: -heartbeat.at)
+    return [each.status for each in recent if each.at >= since and each.status.state != "stopped"]
 
 
 async def announce_call_forever(bus: Bus, lease_s: float) -> NoReturn:

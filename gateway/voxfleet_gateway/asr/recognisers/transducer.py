@@ -26,7 +26,8 @@ from voxfleet_gateway.asr.recognisers.encoder_decoder import EncoderDecoderRecog
 from voxfleet_gateway.asr.transcript import MIN_GAP_S, Gap, GapCause, Hypothesis
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_shared.concurrency import gather_or_cancel
-from voxfleet_shared.messages import Priority
+from voxfleet_shared.errors import UnavailableError
+from voxfleet_shared.messages import Capability, Priority
 from voxfleet_shared.text import scripts_of
 from voxfleet_shared.transcription import (
     DecodingOptions,
@@ -58,7 +59,14 @@ class TransducerRecogniser:
         self, client: AsrClient, windows: AsyncIterator[AudioWindow], decoding: DecodingOptions
     ) -> AsyncGenerator[Result]:
         async def decode(window: AudioWindow) -> AsyncIterator[Result]:
-            for result in await _Router(_without_lost_fallback(client), decoding).decode(window):
+            model, catalog = client.model, client.backend.catalog
+            try:
+                results = await _Router(_without_lost_fallback(client), decoding).decode(window)
+            except UnavailableError:
+                if not (model.fallback and catalog.failed_to_load(model.fallback.name)):
+                    raise
+                results = await _Router(_without_fallback(client), decoding).decode(window)
+            for result in results:
                 yield result
 
         return client.map_windows(decode, windows)
@@ -69,7 +77,11 @@ def _without_lost_fallback(client: AsrClient) -> AsrClient:
     model, is_job = client.model, client.priority is Priority.BACKGROUND
     if not model.fallback or is_job or client.backend.catalog.is_served(model.fallback):
         return client
-    return replace(client, model=replace(model, fallback=None))
+    return _without_fallback(client)
+
+
+def _without_fallback(client: AsrClient) -> AsrClient:
+    return replace(client, model=replace(client.model, fallback=None))
 
 
 @dataclass(frozen=True)
@@ -175,8 +187,9 @@ class _Router:
         async def only() -> AsyncIterator[AudioWindow]:
             yield window
 
-        model = self.client.model.fallback
-        assert model
+        assert self.client.model.fallback
+        catalog = self.client.backend.catalog
+        model = await catalog.downloaded(self.client.model.fallback, Capability.TRANSCRIPTION)
         client = replace(self.client, model=model)
         return [
             replace(each, model=model.name) if isinstance(each, Hypothesis) else each

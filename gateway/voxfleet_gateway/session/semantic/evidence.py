@@ -88,7 +88,7 @@ def find_turn_model(catalog: Catalog) -> ServedModel | None:
     if card and Capability.TURN_DETECTION in card.capabilities and catalog.is_ready(name):
         _told_of_absence.discard(catalog)
         return ServedModel(name, card)
-    if catalog not in _told_of_absence:
+    if catalog not in _told_of_absence and not catalog.is_available(name):
         _told_of_absence.add(catalog)
         log.warning("no turn model is being served, so semantic_vad uses the transcript alone")
     return None

@@ -19,7 +19,7 @@ from voxfleet_gateway.tts.voices.voice import (
     stock_voice,
     stock_voices_in,
 )
-from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES
+from voxfleet_shared.aliases import HIGH_QUALITY_TTS, STOCK_VOICES
 from voxfleet_shared.config import DEFAULT_KEY
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
@@ -81,20 +81,28 @@ class VoiceDirectory:
         """Resolve the request's voice, and those that its text names."""
         if in_markup is None:  # The text is yet to be written, and is read on the event loop.
             await load_identifier()
-        if requested_model in ALIASES and requested_model not in self._catalog.names():
+        if is_alias := self._catalog.is_openai_alias(requested_model):
             await self._catalog.wait_for_tts_choice(requested_model)
         first = await self._catalog.resolve(requested_model, Capability.SPEECH)
-        is_alias = requested_model in ALIASES and requested_model != first.name
         names = {"": name} | {each: each for each in in_markup or ()}
         named = {key: await self._resolve(each, first, is_alias) for key, each in names.items()}
-        models = {voice.model.name for each in named.values() for voice in each.voices}
-        for model in models - {first.name}:
+        models = {voice.model.name: voice.model for each in named.values() for voice in each.voices}
+        if listed := [model for model in models.values() if model.card.is_provisional]:
+            await self._download(listed)  # Only its real card tells whether it has the voice.
+            return await self.select(requested_model, name, language, in_markup and list(names)[1:])
+        for model in models.keys() - {first.name}:
             await self._catalog.resolve(model, Capability.SPEECH)  # Its workers must be there too.
-        selection = VoiceSelection(named, self.tts_models(), language)
+        known = [model for model in self.tts_models() if not model.card.is_provisional]
+        selection = VoiceSelection(named, known, language)
         stock = [names[key] for key, each in named.items() if each.stock_name]
         if is_alias and stock and (cause := self._why_substituted(requested_model, first, stock)):
             selection.warn("model_substituted", f"{cause}, so '{first.name}' speaks in its place.")
         return selection
+
+    async def _download(self, models: Iterable[ServedModel]) -> None:
+        for model in models:
+            with contextlib.suppress(InvalidRequestError):  # It has turned out to have no voices.
+                await self._catalog.downloaded(model, Capability.SPEECH)
 
     def _why_substituted(self, alias: str, used: ServedModel, names: list[str]) -> str | None:
         """`names` have come to mean OpenAI's names on the model `used`."""

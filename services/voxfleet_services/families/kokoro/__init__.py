@@ -5,7 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from voxfleet_services.checkpoint import Checkpoint, hub
-from voxfleet_services.families.kokoro.library import MODEL, TOKENIZER, VOICES, VoiceLibrary
+from voxfleet_services.families.kokoro.library import (
+    MODEL,
+    TOKENIZER,
+    VOICES,
+    VoiceLibrary,
+    voices_on_hub,
+)
 from voxfleet_services.family import Family, TextVocoder
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import Capability, ModelCard, Role
@@ -52,6 +58,13 @@ class Kokoro(Family):
             speed_range=_SPEED_RANGE,
             streams_audio=True,
         )
+
+    def provisional_card(self, source: str, cache_dir: Path) -> ModelCard:
+        fields = {"voices": voices_on_hub(source), "high_quality": True, "blends_voices": True}
+        return super().provisional_card(source, cache_dir).model_copy(update=fields)
+
+    def is_downloaded(self, checkpoint: Checkpoint) -> bool:
+        return not hub.is_on_hub(checkpoint) or VoiceLibrary(checkpoint).is_downloaded()
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         VoiceLibrary(checkpoint).download()

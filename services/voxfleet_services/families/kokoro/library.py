@@ -79,11 +79,7 @@ class VoiceLibrary:
         return found
 
     def by_language(self) -> dict[str, tuple[str, ...]]:
-        found: dict[str, tuple[str, ...]] = {}
-        for voice in self.voices:
-            language = str(locale_of(voice)).partition("-")[0]
-            found[language] = (*found.get(language, ()), voice)
-        return found
+        return _by_language(self.voices)
 
     def digest(self) -> str:
         checkpoint = self._checkpoint
@@ -118,6 +114,11 @@ class VoiceLibrary:
             f"it should hold 510 rows of {_STYLE_WIDTH} float32 numbers"
         )
 
+    def is_downloaded(self) -> bool:
+        """Whether a checkpoint from the hub has all that `download` fetches."""
+        has_voices = bool(self._read_listing() and self.voices)
+        return has_voices and self._checkpoint.has(_file(self.default))
+
     def download(self) -> str:
         """Fetch the list of voices, the default voice and the model. Return why there are none.
 
@@ -128,10 +129,9 @@ class VoiceLibrary:
         if not hub.is_on_hub(checkpoint):
             reason = checkpoint.absence or "the hub refused them when this bundle was made"
             return "" if self.voices else reason
-        listed = self._read_listing()
-        if listed and self.voices and checkpoint.has(_file(self.default)):
+        if self.is_downloaded():
             return ""
-        reason, was_refused = "", listed == []
+        reason, was_refused = "", self._read_listing() == []
         try:
             self._write_listing(self._download(is_retry=was_refused or bool(self.voices)))
         except hub.RefusedError as error:
@@ -176,6 +176,21 @@ class VoiceLibrary:
     def _write_listing(self, voices: list[str]) -> None:
         with contextlib.suppress(OSError):  # The cache may be read-only.
             self._listing.write_text(json.dumps(voices))
+
+
+def voices_on_hub(source: str) -> dict[str, tuple[str, ...]]:
+    """By language. There are none if the hub does not answer."""
+    with contextlib.suppress(hub.RefusedError, hub.UnreachableError):
+        return _by_language(_voices_among(hub.list_files(source, hub.BRIEF_TIMEOUT_S)))
+    return {}
+
+
+def _by_language(voices: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
+    for voice in voices:
+        language = str(locale_of(voice)).partition("-")[0]
+        found[language] = (*found.get(language, ()), voice)
+    return found
 
 
 def _file(voice: str) -> str:

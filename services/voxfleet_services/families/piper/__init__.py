@@ -14,6 +14,7 @@ class Piper(Family):
     markers = (INDEX, "*.onnx.json")
     roles = (Role.VOCODER,)
     capabilities = (Capability.SPEECH,)
+    has_index = True
     contents = "a voice's .onnx file with its .onnx.json"
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:

@@ -10,6 +10,13 @@ from voxfleet_services.nn.config import POSITIONS_PER_SECOND
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.messages import AsrArchitecture, Capability, ModelCard, Role
 
+_LANGUAGES = """
+en zh de es ru ko fr ja pt tr pl ca nl ar sv it id hi fi vi he uk el ms cs ro da hu ta no th ur hr
+bg lt la mi ml cy sk te fa lv bn sr az sl kn et mk br eu is hy ne mn bs kk sq sw gl mr pa si km sn
+yo so af oc ka be tg sd gu am yi lo uz fo ht ps tk nn mt sa lb my bo tl mg as tt haw ln ha ba jv su
+"""
+"""Those that every multilingual checkpoint has."""
+
 
 class Whisper(Family):
     name = "whisper"
@@ -42,6 +49,12 @@ class Whisper(Family):
             tokens_per_second=POSITIONS_PER_SECOND,
             width=config.d_model,
         )
+
+    def provisional_card(self, source: str, cache_dir: Path) -> ModelCard:
+        """With its languages, so that it can be another model's fallback."""
+        languages = ("en",) if ".en" in source else tuple(_LANGUAGES.split())
+        fields = {"asr": AsrArchitecture.ENCODER_DECODER, "languages": languages}
+        return super().provisional_card(source, cache_dir).model_copy(update=fields)
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         from voxfleet_services.families.whisper.decoders.conversion import convert_decoder

@@ -1,5 +1,6 @@
 -- Records a worker's heartbeat, unless a live worker serves the same model with other weights.
 -- Returns that worker's status if so. A record is "<time> <status>".
+-- A loader's heartbeat is recorded in the same way. It has no `card`, so it is never refused.
 local registry = KEYS[1]
 local field, body, lease_ms = ARGV[1], ARGV[2], tonumber(ARGV[3])
 
