@@ -51,6 +51,7 @@ def real_values(fleet):
         ],
         "speakers": [{"A": "Ann"}, {"A": None}],
         "name": ["Ann"],
+        "edits": [[{"find": "e", "replace": "a b"}], [{"start": 0, "end": 1, "text": "Hi."}]],
         "job": stored["job_id"],
         "label": ["A"],
         "sdp": [asyncio.run(an_offer())],

@@ -3,7 +3,7 @@ from starlette.testclient import TestClient
 
 from tests.support.web_server import web_server
 from voxfleet_gateway.app import create_app
-from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.jobs.store import JobBackend, make_job_id
 from voxfleet_shared.config import Settings
 
 
@@ -30,3 +30,16 @@ def configure(backend):
         backend.settings = backend.settings.model_copy(update=settings)
 
     return change
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def store(files, job_id=None):
+        job_id = job_id or make_job_id(None)
+        for name, content in files.items():
+            path = tmp_path / "jobs" / job_id / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content)
+        return job_id
+
+    return store

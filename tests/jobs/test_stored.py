@@ -1,4 +1,4 @@
-"""Jobs on disk. The literal files here are format 1: add to them, but never change them."""
+"""Jobs on disk."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from urllib.parse import unquote
 import numpy as np
 import pytest
 
+from tests.jobs.format_1 import FAILED, MEETING, QUEUED, SPEECH, TIMED_SPEECH, TWO_MODELS
 from tests.support.encoding import encode_whole
 from tests.support.jobs import code_of
 from tests.support.stubs import until
@@ -33,64 +34,6 @@ from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
 from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.serving import http_server, listen
-
-MEETING = {
-    "job.json": '{"format":1,"kind":"transcription","created_at":1700000000.5,"model":"asr",'
-    '"name":"meeting.mp3","result_options":{"response_format":"srt"},"input_bytes":9}',
-    "result/outcome.json": '{"status":"completed","finished_at":1700000060.5,"duration":4.0,'
-    '"speakers":["A","B"],"warnings":[{"code":"damaged_audio","message":"It is cut short."}]}',
-    "result/transcript.json": '{"passages":['
-    '{"text":"Good morning.","start":0.5,"end":1.5,"speaker":"A","language":"en",'
-    '"words":[["Good",0.5,0.9,[2205]],[" morning.",0.9,1.5,[2446,13]]],'
-    '"scores":[0.0,-0.25,1.5,0.01],"logprobs":[["Good",[71,111,111,100],-0.5]]},'
-    '{"text":" Hallo.","start":3.0,"end":3.5,"speaker":"B","language":"de",'
-    '"words":[[" Hallo.",3.0,3.5,[]]],"scores":[0.0,-0.5,1.0,0.0],"tokens":[7]}],'
-    '"languages":["en","de"],"with_logprobs":true}',
-    "names.json": '{"speakers":{"A":"Ada"}}',
-}
-TWO_MODELS = MEETING | {
-    "result/transcript.json": '{"passages":['
-    '{"text":"Hi, Al.","start":0.0,"end":1.0,"language":"en",'
-    '"words":[["Hi,",0.0,0.5,[]],[" Al.",0.5,1.0,[]]],"scores":[0.0,0.0,0.0,0.0],'
-    '"probabilities":[0.5,0.0]},'
-    '{"text":" 你好","start":1.0,"end":4.0,"language":"zh",'
-    '"words":[[" 你好",1.0,4.0,[]]],"scores":[0.0,-0.5,1.0,0.0],"model":"备用"}]}',
-}
-SPEECH = {
-    "job.json": '{"format":1,"kind":"speech","created_at":1700000001.5,"model":"voice",'
-    '"name":"Hello.","result_options":{"response_format":"pcm"},"fingerprint":"00ff"}',
-    "result/outcome.json": '{"status":"completed","finished_at":1700000002.0,"duration":0.5}',
-    "result/speech": "sound!",
-}
-TIMED_SPEECH = SPEECH | {
-    "result/outcome.json": '{"status":"completed","finished_at":1700000002.0,"duration":3.0,'
-    '"has_words":true}',
-    "result/words.json": '{"passages":[[["Title",2,0.0,0.5,"Title"]],'
-    '[["Good",8,1.5,2.0," Good"],["morning",14,2.0,2.75," morning."]]],"estimated":true}',
-}
-FAILED = {
-    "job.json": MEETING["job.json"],
-    "result/outcome.json": '{"status":"failed","finished_at":1700000060.5,"progress":0.25,'
-    '"error":{"code":"task_failed","message":"It broke."}}',
-}
-QUEUED = {
-    "job.json": MEETING["job.json"],
-    "request.json": '{"fields":{"model":"whisper-1","response_format":"srt"}}',
-    "input": "recording",
-}
-
-
-@pytest.fixture
-def stored(tmp_path):
-    def store(files, job_id=None):
-        job_id = job_id or make_job_id(None)
-        for name, content in files.items():
-            path = tmp_path / "jobs" / job_id / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content)
-        return job_id
-
-    return store
 
 
 def add(store, data=b"recording"):
@@ -126,6 +69,7 @@ def test_a_stored_transcript_opens(http, backend, stored):
         "metadata": {},
         "callback": None,
         "keep_audio": False,
+        "edited": False,
     }
     assert http.get(f"/v1/jobs/{job}/result").text.startswith("1\n00:00:00,500 --> ")
     body = http.get(f"/v1/jobs/{job}/result?response_format=verbose_json").json()

@@ -29,6 +29,13 @@ TEXT_TYPES = ("text/plain", "text/vtt")
 JOB_ACCEPTED = {"model": JobObject, "description": "With `background`, a job"}
 """The 202 of a route that can start a job. Such a route also takes an Idempotency-Key."""
 
+IF_MATCH = {
+    "name": "If-Match",
+    "in": "header",
+    "description": "An ETag. If the job has been changed since, the request gets a 412.",
+    "schema": {"type": "string"},
+}
+
 _DESCRIPTION = (
     "A speech server behind OpenAI's audio API. Some fields exclude or need others, which these "
     "schemas do not show; the error then names the field. Live calls use the WebSocket "
@@ -39,6 +46,7 @@ _BASIC = {"type": "http", "scheme": "basic", "description": "The key is the pass
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _BINARY = {"type": "string", "format": "binary"}
 _HEADERS = {
+    "etag": "Changes when the job ends, and with its edits and its speakers' names.",
     "location": "The path of the job or the call.",
     "retry-after": "The seconds to wait.",
     "x-request-id": "Names the request in the logs.",
@@ -154,6 +162,10 @@ def transcript_reply(description: str, *media_types: str, events: Any = None) ->
     """The `response` of a route that sends a transcript, in any format."""
     reply = response(description, *TEXT_TYPES, *media_types, warns=True, events=events)
     return reply | {"headers": reply["headers"] | _headers(MODEL_HEADER)}
+
+
+def with_etag(reply: Json) -> Json:
+    return reply | {"headers": reply["headers"] | _headers("etag")}
 
 
 def _headers(*names: str) -> Json:

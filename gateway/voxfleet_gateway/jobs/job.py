@@ -5,6 +5,7 @@ callback.json                    with them, if it has a callback; rewritten at e
 work/                            its lease, progress and journal; losing it only costs time
 result/                          outcome.json and the result; appears once, whoever ends the job
 names.json, fetched              speaker names, and a mark that the result was fetched; added later
+edited.jsonl                     the transcript as corrected, if it has been
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 HEADER, REQUEST, INPUT = "job.json", "request.json", "input"
 RESULT, TRANSCRIPT, SPEECH, WORDS = "result", "transcript.json", "speech", "words.json"
 WORK, JOURNAL, CALLBACK = "work", "answers", "callback.json"
+EDITED = "edited.jsonl"
 _OUTCOME, _NAMES, _FETCHED = "outcome.json", "names.json", "fetched"
 _LOCK_WAIT_S, _LOCK_RETRY_S = 10, 0.01
 _MAX_UNFINISHED = 0.99
@@ -152,11 +154,13 @@ class Job:
             log.warning("%s: %s", self.id, error.message)
             return {}
 
-    def rename_speakers(self, changes: Mapping[str, str | None]) -> None:
-        with self.locked():
-            names = {label: name for label, name in {**self.names(), **changes}.items() if name}
-            stored = records.SpeakerNames(speakers=names)
-            replace_file(self.folder / _NAMES, records.to_json(stored))
+    def save_names(self, names: dict[str, str]) -> None:
+        replace_file(self.folder / _NAMES, records.to_json(records.SpeakerNames(speakers=names)))
+
+    def extend_retention(self) -> None:
+        """Start the retention period again, if it has started."""
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / _FETCHED)
 
     def mark_fetched(self) -> None:
         with contextlib.suppress(OSError):  # The job is then just kept longer.

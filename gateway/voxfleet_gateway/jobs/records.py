@@ -112,6 +112,12 @@ class Callback(StoredModel):
     error: str | None = None
 
 
+class EditSummary(StoredModel):
+    digest: str
+    """Of the corrected transcript, which follows on the next line."""
+    speakers: tuple[str, ...] = ()
+
+
 class SpeakerNames(StoredModel):
     speakers: dict[str, str] = {}
 

@@ -17,7 +17,7 @@ from typing import BinaryIO, NoReturn
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoff
-from voxfleet_gateway.jobs.job import CALLBACK, HEADER, INPUT, REQUEST, RESULT, WORK, Job
+from voxfleet_gateway.jobs.job import CALLBACK, EDITED, HEADER, INPUT, REQUEST, RESULT, WORK, Job
 from voxfleet_gateway.jobs.lease import read_lease
 from voxfleet_gateway.jobs.records import (
     Callback,
@@ -197,7 +197,7 @@ class JobStore:
                 size = _unfinished_size(job.header, sizes.get(REQUEST, 0))
                 return IndexEntry(job.header.created_at, size, self._key, JobStatus.QUEUED)
             size = _header_size(job.header) + sum(_sizes_in(job.result).values())
-            size += sizes.get(INPUT, 0) if job.header.keep_audio else 0
+            size += sizes.get(EDITED, 0) + (sizes.get(INPUT, 0) if job.header.keep_audio else 0)
             has_work_files = sizes.keys() & {*job.request_files, WORK}
             group = _UNDELIVERED[outcome.status] if _is_undelivered(job) else outcome.status
             sweep_at = 0 if has_work_files else self.expiry(job, outcome) or math.inf

@@ -13,11 +13,11 @@ from typing_extensions import TypedDict
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs import records
 from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
-from voxfleet_gateway.jobs.job import TRANSCRIPT, WORDS, Job
+from voxfleet_gateway.jobs.corrections.revisions import Revision, check_completed
+from voxfleet_gateway.jobs.job import WORDS, Job
 from voxfleet_gateway.jobs.lease import read_lease
 from voxfleet_gateway.jobs.records import CallbackStatus, JobKind, JobMessage, JobOutcome, JobStatus
 from voxfleet_gateway.jobs.store import JobBackend, position_of
-from voxfleet_gateway.jobs.stored_transcript import StoredTranscript, from_stored
 from voxfleet_gateway.jobs.stored_words import StoredWords
 from voxfleet_shared.errors import ConflictError, DamagedJobError
 
@@ -56,6 +56,7 @@ class JobObject(TypedDict):
     metadata: dict[str, Any]
     callback: CallbackObject | None
     keep_audio: bool
+    edited: bool
     status: JobStatus
 
 
@@ -70,7 +71,7 @@ class JobList(TypedDict):
     next: str | None
 
 
-def view(backend: JobBackend, folder: Path) -> JobObject:
+def view(backend: JobBackend, folder: Path, revision: Revision | None = None) -> JobObject:
     """A job that cannot be read shows as failed, so that it can be found and deleted."""
     reply: JobObject = {
         "id": folder.name,
@@ -92,6 +93,7 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         "metadata": {},
         "callback": None,
         "keep_audio": False,
+        "edited": False,
         "status": JobStatus.FAILED,
     }
     try:
@@ -102,8 +104,10 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
         reply["metadata"], reply["keep_audio"] = header.metadata, header.keep_audio
         reply["callback"] = _callback_object(job)
         pending = reply if job.result.exists() else _with_progress(reply, backend, job)
-        outcome = job.outcome()  # Last, because ending a job removes its lease and its progress.
-        return _with_outcome(reply, backend, job, outcome) if outcome else pending
+        # Last, because ending a job removes its lease and its progress.
+        revision = revision or Revision.read(job)
+        outcome = revision.outcome
+        return _with_outcome(reply, backend, revision, outcome) if outcome else pending
     except DamagedJobError as error:
         message = error.message
     except OSError as error:
@@ -112,19 +116,11 @@ def view(backend: JobBackend, folder: Path) -> JobObject:
 
 
 def require_completed(job: Job) -> JobOutcome:
-    if not (outcome := job.outcome()):
-        raise ConflictError("The job has not finished yet.", code="job_not_finished")
-    if outcome.error:
-        raise ConflictError(f"The job failed: {outcome.error.message}", code="job_failed")
-    if outcome.status is not JobStatus.COMPLETED:
-        raise ConflictError("The job was cancelled.", code="job_cancelled")
-    return outcome
+    return check_completed(job.outcome())
 
 
 def load_transcript(job: Job) -> Transcript:
-    outcome = require_completed(job)
-    stored = records.read(job.result / TRANSCRIPT, StoredTranscript)
-    return from_stored(stored, job.header.kind, outcome, job.header.model)
+    return Revision.read(job, with_transcript=True).transcript()
 
 
 def load_words(job: Job) -> StoredWords:
@@ -149,9 +145,9 @@ def _callback_object(job: Job) -> CallbackObject | None:
 
 
 def _with_outcome(
-    reply: JobObject, backend: JobBackend, job: Job, outcome: JobOutcome
+    reply: JobObject, backend: JobBackend, revision: Revision, outcome: JobOutcome
 ) -> JobObject:
-    expiry, names = backend.jobs.expiry(job, outcome), job.names()
+    expiry = backend.jobs.expiry(revision.job, outcome)
     return reply | {
         "status": outcome.status,
         "progress": round(outcome.progress, 3),
@@ -159,7 +155,8 @@ def _with_outcome(
         "finished_at": int(outcome.finished_at),
         "expires_at": None if expiry is None else int(expiry),
         "duration": outcome.duration and round(outcome.duration, 3),
-        "speakers": {label: names.get(label) for label in outcome.speakers},
+        "speakers": {label: revision.names.get(label) for label in revision.labels},
+        "edited": revision.edits is not None,
         "warnings": list(outcome.warnings),
         "error": outcome.error,
     }

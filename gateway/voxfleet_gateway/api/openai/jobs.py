@@ -1,9 +1,8 @@
-"""/v1/jobs: list, follow, cancel and delete jobs, name their speakers, and download results.
+"""/v1/jobs: list, follow, cancel and delete jobs, correct them, and download results.
 
 The routes read the disk, so most are plain functions, which FastAPI runs in threads.
 """
 
-import asyncio
 import contextlib
 import mimetypes
 import os
@@ -15,15 +14,17 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from voxfleet_gateway.api.bodies import nest_fields, read_json
 from voxfleet_gateway.api.openapi import (
     AUDIO_TYPES,
+    IF_MATCH,
     json_body,
     query_parameters,
     response,
     transcript_reply,
+    with_etag,
 )
 from voxfleet_gateway.api.responses import (
     Download,
@@ -35,6 +36,7 @@ from voxfleet_gateway.api.responses import (
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
 from voxfleet_gateway.audio.encoding import media_type
+from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
 from voxfleet_gateway.jobs.records import JobKind, JobStatus
 from voxfleet_gateway.jobs.speech import check_speech_file
@@ -45,31 +47,31 @@ from voxfleet_gateway.jobs.store import (
     position_of,
 )
 from voxfleet_gateway.jobs.transcription import FORMS
+from voxfleet_gateway.jobs.updates import update_job
 from voxfleet_gateway.jobs.views import (
     JobList,
     JobObject,
-    load_transcript,
     load_words,
     require_completed,
     view,
 )
+from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import transcription as wire
+from voxfleet_gateway.schemas.corrections import JobChanges
 from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED, Notice
 from voxfleet_gateway.schemas.speech import Granularities, SpeechTimings
 from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
-from voxfleet_gateway.storage.volume import BLOCK_BYTES
 from voxfleet_gateway.tts.replies import word_list
 from voxfleet_shared import errors
+from voxfleet_shared.config import MB
 from voxfleet_shared.formats import AudioFormat, TranscriptFormat
-from voxfleet_shared.validation import ONE_AS_LIST, describe_unknown
+from voxfleet_shared.validation import ONE_AS_LIST
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-_MAX_NAMES = 1000
-_NO_SPEAKERS = "The job has no speakers."
 _CURSOR = re.compile(r"(job_\w+)@(\d+\.?\d*)")
 TRANSCRIPT_OPTIONS = {
     "timestamp_granularities": (TranscriptFormat.VERBOSE_JSON,),
@@ -84,26 +86,11 @@ _RECORDING_TYPES = ("audio/*", "video/*", "application/octet-stream")
 _ResultFormat = TranscriptFormat | AudioFormat
 
 
-def _check_count(speakers: Any) -> Any:
-    """Pydantic checks a dictionary's length only after it has validated every item."""
-    if isinstance(speakers, dict) and len(speakers) > _MAX_NAMES:
-        raise ValueError(f"should have at most {_MAX_NAMES:,} items, not {len(speakers):,}")
-    return speakers
-
-
 class JobQuery(Fields):
     limit: Annotated[int, Field(ge=1, le=100)] = 20
     after: Name | None = None
     status: Annotated[list[JobStatus], max_items(20), ONE_AS_LIST] = list(JobStatus)
     idempotency_key: Annotated[str, Field(max_length=MAX_IDEMPOTENCY_KEY_LENGTH)] | None = None
-
-
-class SpeakerNameFields(Fields):
-    speakers: Annotated[
-        dict[Name, wire.SpeakerName | None],
-        Field(max_length=_MAX_NAMES),
-        BeforeValidator(_check_count),
-    ]
 
 
 class _SpeechQuery(Fields):
@@ -153,18 +140,32 @@ def list_jobs(request: Request) -> JobList:
     }
 
 
-@router.get("/{job_id}", summary="Show a job")
-def retrieve_job(job_id: str, request: Request) -> JobObject:
+@router.get("/{job_id}", summary="Show a job", responses={200: with_etag(response("The job"))})
+def retrieve_job(job_id: str, request: Request, reply: Response) -> JobObject:
     backend: JobBackend = request.state.backend
-    return view(backend, backend.jobs.folder_of(job_id))
+    folder, revision = backend.jobs.folder_of(job_id), None
+    with contextlib.suppress(errors.DamagedJobError, OSError):  # It then shows as failed.
+        revision = Revision.read(Job(folder))
+        reply.headers["etag"] = revision.etag
+    return view(backend, folder, revision)
 
 
 @router.patch(
-    "/{job_id}", summary="Name a job's speakers", openapi_extra=json_body(SpeakerNameFields)
+    "/{job_id}",
+    summary="Correct a job's transcript, or name its speakers",
+    openapi_extra=json_body(JobChanges) | {"parameters": [IF_MATCH]},
+    responses={200: with_etag(response("The job"))},
 )
-async def name_speakers(job_id: str, request: Request) -> JobObject:
-    names = (await read_json(request, SpeakerNameFields.parse)).speakers
-    return await asyncio.to_thread(_rename_speakers, request.state.backend, job_id, names)
+async def change_job(job_id: str, request: Request, reply: Response) -> JobObject:
+    backend: JobBackend = request.state.backend
+    changes, etags = await read_json(request, JobChanges.parse), _expected_etags(request)
+
+    def update() -> JobObject:
+        revision = update_job(backend, backend.jobs.find(job_id), changes, etags)
+        reply.headers["etag"] = revision.etag
+        return view(backend, revision.job.folder, revision)
+
+    return await offload(MB, update)  # A short edit may rewrite hours of words.
 
 
 @router.post("/{job_id}/cancel", summary="Cancel a job, unless it has ended")
@@ -198,7 +199,7 @@ def delete_job(job_id: str, request: Request) -> JobObject | DeletedObject:
     openapi_extra=query_parameters(_TranscriptQuery, response_format=_ResultFormat),
     response_model=wire.TranscriptReply | SpeechTimings,
     responses={
-        200: transcript_reply("The transcript, the speech or its words", *AUDIO_TYPES),
+        200: with_etag(transcript_reply("The transcript, the speech or its words", *AUDIO_TYPES)),
         206: response("The part of the speech that a Range header asked for", *AUDIO_TYPES),
     },
 )
@@ -206,10 +207,14 @@ def retrieve_result(job_id: str, request: Request) -> Response:
     backend: JobBackend = request.state.backend
     job = backend.jobs.find(job_id)
     query = nest_fields(request.query_params.multi_items())
-    is_speech = job.header.kind is JobKind.SPEECH
-    if is_speech and query.get("response_format") in _WORD_FORMATS:
+    revision = Revision.read(job, with_transcript=True)
+    if job.header.kind is not JobKind.SPEECH:
+        result = _transcript_result(revision, query)
+    elif query.get("response_format") in _WORD_FORMATS:
         return _words_result(job, query)  # It is not the audio, so it does not count as a fetch.
-    result = (_speech_result if is_speech else _transcript_result)(job, query)
+    else:
+        result = _speech_result(job, query)
+    result.headers["etag"] = revision.etag
     size, outcome = int(result.headers["content-length"]), require_completed(job)
     return Download(result, size, lambda: backend.jobs.mark_fetched(job, outcome))
 
@@ -263,15 +268,16 @@ def _words_result(job: Job, query: dict[str, Any]) -> Response:
     return with_warnings(subtitles, (each.code for each in notices))
 
 
-def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
-    header, submitted = job.header, job.header.result_options
+def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
+    header, submitted = revision.job.header, revision.job.header.result_options
     format = submitted.get("response_format", TranscriptFormat.JSON)
     fields = _TranscriptQuery.parse({"response_format": format} | query)
     kept = (it for it in submitted if fields.response_format in TRANSCRIPT_OPTIONS.get(it, ()))
     given = {name: submitted[name] for name in kept}
     given |= fields.model_dump(exclude={"names"}, exclude_none=True)
     options = FormatOptions.of(FORMS[header.kind].parse({"model": header.model} | given))
-    transcript, was_diarized = load_transcript(job), submitted.get("diarize", False)
+    outcome, transcript = revision.completed(), revision.transcript()
+    was_diarized = submitted.get("diarize", False) or revision.labels != outcome.speakers
     has_speakers = was_diarized or transcript.speakers
     if options.format is TranscriptFormat.DIARIZED_JSON and not has_speakers:
         message = "The job was not diarized: submit it with diarize=true."
@@ -279,22 +285,17 @@ def _transcript_result(job: Job, query: dict[str, Any]) -> Response:
     is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
-    names = job.names() if fields.names else {}
+    names = revision.names if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
     return transcript_response(rename_speakers(transcript, names), options)
 
 
-def _rename_speakers(backend: JobBackend, job_id: str, names: dict[str, str | None]) -> JobObject:
-    job = backend.jobs.find(job_id)
-    labels = require_completed(job).speakers
-    for label in names:
-        if label not in labels:
-            message = describe_unknown("speaker", label, labels) if labels else _NO_SPEAKERS
-            raise errors.InvalidRequestError(message, param="speakers")
-    with writing_to():
-        backend.volume.check_free_space(BLOCK_BYTES)
-        job.rename_speakers(names)
-    return view(backend, job.folder)
+def _expected_etags(request: Request) -> list[str] | None:
+    """A weak tag counts too, because a proxy that compresses a reply weakens its ETag."""
+    if not (lines := request.headers.getlist("if-match")):
+        return None
+    tags = [each.strip().removeprefix("W/").strip('"') for each in ",".join(lines).split(",")]
+    return None if "*" in tags else [f'"{each}"' for each in tags]
 
 
 def _list_positions(backend: JobBackend, query: JobQuery) -> Iterable[Position]:

@@ -1,0 +1,1 @@
+"""Corrections to a finished transcript: the edits, their word times, and their storage."""
