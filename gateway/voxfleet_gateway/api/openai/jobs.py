@@ -35,6 +35,8 @@ from voxfleet_gateway.api.responses import (
 )
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
+from voxfleet_gateway.asr.subtitles import without_srt_markup
+from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
@@ -68,6 +70,7 @@ from voxfleet_gateway.tts.replies import word_list
 from voxfleet_shared import errors
 from voxfleet_shared.config import MB
 from voxfleet_shared.formats import AudioFormat, TranscriptFormat
+from voxfleet_shared.transcription import Word
 from voxfleet_shared.validation import ONE_AS_LIST
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -285,9 +288,22 @@ def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
     is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
+    if revision.edits and options.format is TranscriptFormat.SRT:
+        transcript = _without_srt_tags(transcript)
     names = revision.names if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
     return transcript_response(rename_speakers(transcript, names), options)
+
+
+def _without_srt_tags(transcript: Transcript) -> Transcript:
+    """A corrected transcript has text that a user typed, and SubRip has no escapes."""
+
+    def plain(word: Word) -> Word:
+        text = without_srt_markup(word.text)
+        return word if text == word.text else word.model_copy(update={"text": text})
+
+    passages = (replace(it, words=tuple(map(plain, it.words))) for it in transcript.passages)
+    return replace(transcript, passages=tuple(passages))
 
 
 def _expected_etags(request: Request) -> list[str] | None:
