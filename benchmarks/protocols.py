@@ -1,5 +1,6 @@
 """What each other protocol adds to the same clip through /v1/audio/transcriptions."""
 
+import asyncio
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ import numpy as np
 
 from benchmarks.table import heading, row
 from benchmarks.transcription import uncached
-from tests.support import corpus
+from tests.support import corpus, wyoming_client
 from tests.support.audio import decode, encode
 from tests.support.processes import Fleet
 
@@ -48,9 +49,17 @@ def _asr(output: str, encode: bool) -> Transcribe:
     return transcribe
 
 
+def _wyoming(fleet: Fleet, clip: Clip) -> str:
+    """A new connection, and chunks of 64 ms that are sent as fast as an upload is."""
+    address = wyoming_client.address_in(fleet.process.output)
+    text: str = asyncio.run(wyoming_client.transcript(address, clip.pcm, language="en"))
+    return text
+
+
 CASES: Mapping[str, tuple[Transcribe, Transcribe]] = {
     "/asr: raw PCM to SRT, as from Bazarr": (_asr("srt", encode=False), _v1("srt")),
     "/asr: a file to JSON, as from Speakr": (_asr("json", encode=True), _v1("verbose_json")),
+    "Wyoming: as from Home Assistant": (_wyoming, _v1("json")),
 }
 """A protocol, and the request under /v1 that asks for the same."""
 
@@ -59,7 +68,9 @@ def run(model: str, rounds: int = _ROUNDS) -> bool:
     corpus.require()
     rows = sorted(corpus.rows("short"), key=lambda each: abs(each["seconds"] - _CLIP_S))[:_CLIPS]
     clips = [Clip(decode(each["audio"].read_bytes())) for each in rows]
-    with uncached({"models": {"asr": {"source": model, "device": "cpu"}}}) as fleet:
+    with uncached(
+        {"models": {"asr": {"source": model, "device": "cpu"}}, "wyoming_port": 0}
+    ) as fleet:
         heading(f"{model}: other protocols against /v1, for a 6 s clip", "Milliseconds")
         met = [_compare(name, *ways, fleet, clips, rounds) for name, ways in CASES.items()]
     return all(met)

@@ -160,6 +160,17 @@ async def test_clients_share_their_keys_limits_with_v1(serving):
         assert error["code"] == "audio_too_long"
 
 
+async def test_an_open_connection_follows_a_change_of_keys(serving):
+    async with serving() as it, wy.connect(it.address) as client:
+        await wy.send(client, [Synthesize("Hello.")])
+        assert wy.audio_of(await wy.read_until(client, "audio-stop"))
+        changed = Settings(keys={"home": {"key": "quince", "max_requests": 0}}, wyoming_key="home")
+        update = {"keys": changed.keys, "wyoming_key": changed.wyoming_key}
+        it.backend.reconfigure(it.backend.settings.model_copy(update=update))
+        await wy.send(client, [Synthesize("Hello.")])
+        assert "may have 0 requests" in wy.error_of(await wy.read_until(client))["text"]
+
+
 async def test_idle_and_stalled_connections_are_closed(serving, monkeypatch):
     monkeypatch.setattr(server, "MAX_IDLE", 1)
     async with serving(stall_timeout_s=0.3) as it, wy.connect(it.address) as oldest:

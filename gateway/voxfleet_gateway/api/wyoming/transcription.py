@@ -1,6 +1,7 @@
 """`transcribe` and audio in, transcripts out, while the audio is still arriving."""
 
 import contextlib
+from dataclasses import replace
 
 from wyoming.asr import Transcribe, TranscriptChunk, TranscriptStart, TranscriptStop
 from wyoming.asr import Transcript as TranscriptEvent
@@ -33,10 +34,10 @@ async def transcribe(backend: Backend, connection: Connection, first: Event) -> 
             "keywords": [*(options.transcript_names or ()), *(options.transcript_terms or ())],
         }
     )
-    model = await backend.catalog.resolve(form.model, form.required_capability)
-    request = TranscriptionRequest.from_form(form, model)
-    if request.model.name != model.name:  # The fallback must have workers too.
-        await backend.catalog.resolve(request.model.name, form.required_capability)
+    request = await TranscriptionRequest.resolve(backend.catalog, form)
+    # The protocol ranks its names and terms, so a model takes those that fit.
+    decoding = request.decoding.model_copy(update={"may_drop_keywords": True})
+    request = replace(request, decoding=decoding)
     event = await _next_audio(connection) if Transcribe.is_type(first.type) else first
     silent = PcmFormat(rate=SAMPLE_RATE, width=2, channels=1)
     pcm = silent if AudioStop.is_type(event.type) else PcmFormat.parse(event.data)
