@@ -50,8 +50,8 @@ class Vocoder:
 @pytest.fixture
 def serving(bus, redis_server, tmp_path):
     @contextlib.asynccontextmanager
-    async def start(**settings):
-        cards = {"fast": FAST, "fine": FINE}
+    async def start(cards=None, **settings):
+        cards = cards or {"fast": FAST, "fine": FINE}
         settings |= {"redis_url": redis_server.url, "data_dir": tmp_path}
         settings["models"] = {name: {"source": name} for name in ("model", *cards)}
         for role in (Role.ENCODER, Role.DECODER):  # They take no tasks, and silence makes none.
@@ -105,6 +105,25 @@ async def test_voices_are_listed_and_speak_as_they_do_through_v1(serving):
             assert " ".join(task.text for task in it.vocoder.tasks) == FIRST + SECOND
             framing = [event.type for event in events if event.type != "audio-chunk"]
             assert framing == ["audio-start", "audio-stop", "synthesize-stopped"]
+
+
+async def test_a_model_that_has_not_been_downloaded_is_listed(serving):
+    cards = {"cold": {"weights": "", "voices": {"fr": ("fleur",)}}}
+    async with serving(cards) as it:
+        assert it.backend.catalog.card("cold").is_provisional
+        (tts,) = (await wy.describe(it.address)).tts
+        languages = {voice.name: voice.languages for voice in tts.voices}
+        assert (languages["alloy"], languages["fleur"]) == (["en"], ["fr"])
+
+
+async def test_a_fleet_that_may_yet_gain_a_service_is_not_described(serving):
+    async with serving({"mute": {}}) as it:
+        assert (await wy.describe(it.address)).tts == []
+        models = it.backend.settings.models
+        late = it.backend.settings.model_copy(update={"models": models | {"late": models["mute"]}})
+        it.backend.reconfigure(late)
+        error = wy.error_of(await wy.exchange(it.address, [Describe()]))
+        assert "'late' is still starting" in error["text"]
 
 
 async def test_bad_input_gets_an_error_that_names_it_and_ends_the_connection(serving):

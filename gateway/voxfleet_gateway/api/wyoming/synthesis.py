@@ -46,7 +46,9 @@ async def synthesize_stream(backend: Backend, connection: Connection, start: Eve
             lexicon=backend.settings.lexicon,
             is_reply=True,  # Text that comes in pieces is usually an LLM's.
         )
-        await _send_speech(backend, connection, request, aiter(texts))
+        # The model loads while the first sentence is being written.
+        with backend.registry.demand.using(request.selection.default.model.name):
+            await _send_speech(backend, connection, request, aiter(texts))
     return [AudioStop().event(), SynthesizeStopped().event()]
 
 

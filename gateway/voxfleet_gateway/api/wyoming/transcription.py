@@ -71,7 +71,8 @@ async def transcribe(backend: Backend, connection: Connection, first: Event) -> 
                     final = TranscriptEvent(result.text, options.context, result.written_language)
                     last.append(final.event())
 
-    await gather_or_cancel([receive(event), reply()])
+    with backend.registry.demand.using(request.model.name):  # It loads while the user speaks.
+        await gather_or_cancel([receive(event), reply()])
     return [*last, TranscriptStop().event()]
 
 

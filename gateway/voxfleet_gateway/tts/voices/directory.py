@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TTS_MODEL = "tts-1"
 """An alias, so it means the default TTS model, or whichever has the voice."""
+_ENGLISH = ("en",)
+"""What a voice is listed as speaking until its model has been downloaded."""
 
 
 class VoiceDirectory:
@@ -59,17 +61,30 @@ class VoiceDirectory:
         for name in self.names():
             entry = self._configured.get(name, name)
             targets = entry if isinstance(entry, dict) else {"": entry}
-            voices, _ = await self._find_all(name, targets, models[0], is_alias=True)
-            voices += [stock_voice(name, models[0])] if name in STOCK_VOICES else []
-            if voices:
-                found[name] = tuple(dict.fromkeys(it for each in voices for it in each.languages))
+            languages = [
+                language
+                for tag, target in targets.items()
+                if (own := await self._languages_of(target, models))
+                for language in ([primary_code(tag)] if tag else own)
+            ]
+            if name in STOCK_VOICES and (isinstance(entry, dict) or not languages):
+                languages += await self._languages_of(name, models)
+            if languages:
+                found[name] = tuple(dict.fromkeys(languages))
         for model in models:
             for language, names in model.card.voices.items():
                 found |= {name: (language,) for name in names if name not in found}
         if cloning := next((model for model in models if can_clone(model.card)), None):
             for record in await self._own_store.all():
-                found.setdefault(record.fields["name"], cloning.card.languages)
+                found.setdefault(record.fields["name"], cloning.card.languages or _ENGLISH)
         return found
+
+    async def _languages_of(self, name: str, models: list[ServedModel]) -> tuple[str, ...]:
+        """Empty if there is no such voice."""
+        if name in STOCK_VOICES and models[0].card.is_provisional:
+            return _ENGLISH
+        voice = await self._find(name, models, is_configured=True)
+        return (voice.languages or _ENGLISH) if voice else ()
 
     async def select(
         self,
