@@ -12,7 +12,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from voxfleet_gateway.api import fleet, openapi, speakers
+from voxfleet_gateway.api import fleet, openapi, speakers, usage
 from voxfleet_gateway.api.asr_webservice import routes as asr_webservice
 from voxfleet_gateway.api.console import routes as console
 from voxfleet_gateway.api.middleware.auth import AuthMiddleware
@@ -45,6 +45,7 @@ ROUTES = (
     speakers,
     asr_webservice,
     fleet,
+    usage,
     console,
 )
 _GC_INTERVAL_S = 0.25

@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import numpy as np
 import pytest
@@ -110,6 +111,8 @@ async def test_a_job_survives_the_loss_of_its_workers_and_redis(backend, bus, re
         async with workers(bus) as answered:
             assert await text_of(job) == "Yes. Yes. Yes. Yes."
     assert len(answered) == 2
+    [used] = (await backend.usage.read(date.min, date.max)).values()
+    assert (used.requests, used.audio_seconds) == (1, job.outcome().duration)
 
 
 async def test_jobs_that_cannot_run_hold_up_no_other(backend, bus):

@@ -15,6 +15,7 @@ from tests.support.realtime import (
 )
 from tests.support.sentences import VARIED
 from tests.support.speech import says
+from tests.support.usage import usage_during
 from voxfleet_gateway.audio.wire import WireDecoder, WireFormat
 
 QUESTION = "What is the capital of France?"
@@ -90,17 +91,22 @@ async def test_events_come_in_the_order_of_the_contract(fleet):
 
 async def test_a_speculative_response_is_dropped_if_the_user_goes_on(fleet):
     before = {it: fleet.metric("voxfleet_drafts_total", outcome=it) for it in ("used", "dropped")}
-    async with call(fleet.url) as caller:
-        slow = {"turn_detection": {"type": "semantic_vad", "eagerness": "low"}}
-        await caller.update(audio={"input": TRANSCRIBED["input"] | slow}, **BRIEF)
-        await caller.play(turn("I have a question.", pause_s=0.1), live=True)
-        await caller.play(turn(QUESTION, pause_s=2))
-        await caller.response()
+    with usage_during(fleet) as used:
+        async with call(fleet.url) as caller:
+            slow = {"turn_detection": {"type": "semantic_vad", "eagerness": "low"}}
+            await caller.update(audio={"input": TRANSCRIBED["input"] | slow}, **BRIEF)
+            await caller.play(turn("I have a question.", pause_s=0.1), live=True)
+            await caller.play(turn(QUESTION, pause_s=2))
+            await caller.response()
     [final] = caller.of(f"{TRANSCRIPTION}.completed")
     assert is_close(final["transcript"], f"I have a question. {QUESTION}")
     assert len(caller.of("response.created")) == 1
     assert fleet.metric("voxfleet_drafts_total", outcome="used") == before["used"] + 1
     assert fleet.metric("voxfleet_drafts_total", outcome="dropped") > before["dropped"]
+    assert [each["requests"] for each in used.values()] == [1, 1, 1]  # ASR, chat and speech.
+    [chat] = [each for each in used.values() if "input_tokens" in each]
+    reported = caller.of("response.done")[0]["response"]["usage"]
+    assert all(chat[name] == reported[name] for name in ("input_tokens", "output_tokens"))
 
 
 async def test_an_item_added_in_the_closing_pause_reaches_the_model(fleet):

@@ -8,6 +8,7 @@ from tests.support.audio import SENTENCE, silence, speak, tone
 from tests.support.calls import TRANSCRIPTION, is_close, quiet, refused, turn
 from tests.support.realtime import call, on_the_wire
 from tests.support.sentences import VARIED
+from tests.support.usage import usage_during
 
 INTENT = {"extra_query": {"intent": "transcription"}}
 MANUAL = {"input": {"turn_detection": None}}
@@ -15,21 +16,26 @@ PLAIN = [line for line in VARIED if not any(map(str.isdigit, line))]
 
 
 async def test_partial_results_come_during_speech(call_fleet):
-    async with call(call_fleet.url, **INTENT) as caller:
-        options = {"model": "gpt-realtime-whisper", "language": "en", "delay": "minimal"}
-        session = await caller.update("transcription", audio={"input": {"transcription": options}})
-        assert session["audio"]["input"]["turn_detection"] is None
-        # However slow the machine is, the talk goes on until it has caught up.
-        spoken = []
-        while not caller.of(f"{TRANSCRIPTION}.delta"):
-            spoken.append(PLAIN[len(spoken)])
-            await caller.play(on_the_wire(speak(spoken[-1])), live=True)
-        await caller.send("input_audio_buffer.commit")
-        final = await caller.next(f"{TRANSCRIPTION}.completed")
+    with usage_during(call_fleet) as used:
+        async with call(call_fleet.url, **INTENT) as caller:
+            options = {"model": "gpt-realtime-whisper", "language": "en", "delay": "minimal"}
+            session = await caller.update(
+                "transcription", audio={"input": {"transcription": options}}
+            )
+            assert session["audio"]["input"]["turn_detection"] is None
+            # However slow the machine is, the talk goes on until it has caught up.
+            spoken = []
+            while not caller.of(f"{TRANSCRIPTION}.delta"):
+                spoken.append(PLAIN[len(spoken)])
+                await caller.play(on_the_wire(speak(spoken[-1])), live=True)
+            await caller.send("input_audio_buffer.commit")
+            final = await caller.next(f"{TRANSCRIPTION}.completed")
     deltas = caller.of(f"{TRANSCRIPTION}.delta", item_id=final["item_id"])
     assert deltas[0]["at"] < caller.of("input_audio_buffer.committed")[0]["at"]
     assert is_close(final["transcript"], " ".join(spoken))
     assert is_close("".join(event["delta"] for event in deltas), final["transcript"])
+    seconds = pytest.approx(final["usage"]["seconds"], abs=0.01)
+    assert used == {"asr": {"requests": 1, "audio_seconds": seconds}}
 
 
 async def test_each_commit_gets_one_final_in_order_even_if_it_is_silent(call_fleet):

@@ -30,6 +30,7 @@ from voxfleet_gateway.schemas.notices import (
     channels_overlap,
     track_not_read,
 )
+from voxfleet_gateway.storage.usage import Usage
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 
@@ -67,6 +68,25 @@ async def transcribe(
     backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> AsyncGenerator[TranscriptionEvent]:
     """Yield each passage as it is ready, and last the whole transcript."""
+    model, streamed_s = request.model.name, 0.0
+    try:
+        async with contextlib.aclosing(_transcribe(backend, request, source)) as events:
+            async for event in events:
+                if isinstance(event, Transcript):
+                    streamed_s = 0
+                    usage = Usage(requests=1, audio_seconds=event.seconds)
+                    await backend.usage.record(model, usage)
+                elif request.streamed:
+                    streamed_s = max(streamed_s, event.passage.end)
+                yield event
+    finally:
+        if streamed_s:  # A stream that was cut short counts as far as it got.
+            backend.usage.add(model, Usage(requests=1, audio_seconds=streamed_s))
+
+
+async def _transcribe(
+    backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
+) -> AsyncGenerator[TranscriptionEvent]:
     model = await backend.catalog.downloaded(request.model, Capability.TRANSCRIPTION)
     request = replace(request, model=model)  # It may be the fallback, chosen for its language.
     transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds

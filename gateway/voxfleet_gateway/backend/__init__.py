@@ -13,9 +13,11 @@ from prometheus_client import Histogram
 from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.backend.api_keys import Keyring
 from voxfleet_gateway.backend.calls import Calls
+from voxfleet_gateway.backend.usage import UsageMeter
 from voxfleet_gateway.catalog import Catalog
 from voxfleet_gateway.limits import RateLimiter
 from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S, RecordStores, secrets_store
+from voxfleet_gateway.storage.usage import UsageLedger
 from voxfleet_gateway.storage.volume import Volume, sweep_forever
 from voxfleet_shared.bus import keys
 from voxfleet_shared.bus.connection import Bus
@@ -48,6 +50,8 @@ class Backend:
         self.tensors = TensorStore(self._bus)
         self.tensor_budget = TensorBudget(self._bus, settings.bus)
         self.volume = Volume(settings)
+
+        self._usage_ledger = UsageLedger(self.volume)
         self.upload_threads = asyncio.Semaphore(_UPLOAD_THREADS)
         """Acquire it to read a whole upload, or a few large ones would take every thread."""
         self._secrets = secrets_store(settings, self.volume)
@@ -119,6 +123,10 @@ class Backend:
     def _apply_quotas(self) -> None:
         self.records.reconfigure(self.settings)
 
+    @property
+    def usage(self) -> UsageMeter:
+        return UsageMeter(self._usage_ledger, self.settings.data_dir)
+
     async def prioritise_calls(self) -> NoReturn:
         """Run this while a call is open, so that workers give live tasks priority."""
         await announce_call_forever(self._bus, self.settings.bus.lease_s)
@@ -129,9 +137,11 @@ class Backend:
         async with (
             contextlib.aclosing(self._bus),
             contextlib.aclosing(self.dispatcher),
+            contextlib.aclosing(self._usage_ledger),
             background_tasks(
                 self.registry.refresh_forever(),
                 self.dispatcher.read_replies(),
+                self._usage_ledger.sync_forever(),
                 self.tensor_budget.renew_pins_forever(),
                 sweep_forever([self._secrets.sweep], MAX_SECRET_TTL_S),
                 self.run_for_each_key(lambda view: view.records.sweep_forever()),

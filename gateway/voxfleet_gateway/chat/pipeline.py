@@ -17,6 +17,7 @@ from voxfleet_gateway.backend import TIME_TO_FIRST_TOKEN, Backend, FirstOutputTi
 from voxfleet_gateway.backend.embeddings import embedding_spec, hash_audio
 from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.storage.usage import Usage
 from voxfleet_shared.chat import AudioPlaceholder, ChatDelta, ChatTask, Turn, merge_text_parts
 from voxfleet_shared.concurrency import ReadAhead, gather_or_cancel
 from voxfleet_shared.errors import InvalidRequestError, TooLongError
@@ -52,11 +53,31 @@ async def generate_reply(backend: Backend, request: ChatRequest) -> AsyncGenerat
     task = task.model_copy(update={"embeddings": tuple(spec.name for spec in specs)})
     decoder = request.model.stage(Role.DECODER)
     deltas = TensorCache(backend, specs, request.priority).generate(decoder, task, _DELTA)
+    usage = Usage(requests=1, audio_seconds=sum(map(seconds_of, clips)))
+    counted = _count_usage(backend, request.model.name, usage, deltas)
     # Read ahead, so that a client that stops reading keeps nothing pinned.
-    async with contextlib.aclosing(ReadAhead(deltas)) as reply:
+    async with contextlib.aclosing(ReadAhead(counted)) as reply:
         async for delta in reply:
             first_token.end()
             yield delta
+
+
+async def _count_usage(
+    backend: Backend, model: str, usage: Usage, deltas: AsyncGenerator[ChatDelta]
+) -> AsyncGenerator[ChatDelta]:
+    """A reply that is cut short counts its tokens so far. Only the last delta has the prompt's."""
+    tokens, is_due = 0, False
+    try:
+        async with contextlib.aclosing(deltas):
+            async for delta in deltas:
+                tokens, is_due = tokens + len(delta.tokens), not delta.ending
+                if end := delta.ending:
+                    total = Usage(input_tokens=end.prompt_tokens, output_tokens=end.output_tokens)
+                    await backend.usage.record(model, usage + total)
+                yield delta
+    finally:
+        if is_due:
+            backend.usage.add(model, usage + Usage(output_tokens=tokens))
 
 
 def check_context(model: ServedModel, turns: Sequence[Turn], seconds: float) -> None:

@@ -12,6 +12,7 @@ from typing import NoReturn, TypeVar
 import prometheus_client
 from opentelemetry.trace import SpanKind
 
+from voxfleet_gateway.backend.usage import hold_usage
 from voxfleet_gateway.jobs.backoff import Backoff, WaitReason
 from voxfleet_gateway.jobs.callbacks import CallbackSender, Undelivered
 from voxfleet_gateway.jobs.job import Job, ProgressMeter
@@ -177,7 +178,10 @@ async def _execute(pending: _PendingJob, meter: ProgressMeter) -> None:
         for stale in list(job.work.glob(TEMP_GLOB)):  # Left by an earlier lease holder.
             await asyncio.to_thread(discard, stale)
         with temp_folder(job.work) as temp:
-            outcome = await run(pending.backend, job, Journal(job.work, meter), temp)
+            with hold_usage() as used:
+                outcome = await run(pending.backend, job, Journal(job.work, meter), temp)
+            # Before the end, so that a crash between the two repeats it and does not lose it.
+            await pending.backend.usage.record_job(job.id, job.header.created_at, used)
             await asyncio.to_thread(job.end, outcome, temp)
     except Exception as error:
         if WaitReason.from_error(error):

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.backend import Backend
+from voxfleet_gateway.backend.usage import hold_usage
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.chat.pipeline import ChatRequest, generate_reply
 from voxfleet_gateway.limits import offload
@@ -180,10 +181,11 @@ async def check_response(backend: Backend, config: ResponseConfig) -> list[Notic
 
 
 async def _run_briefly(backend: Backend, request: ChatRequest, **changes: Any) -> None:
-    """Run a changed request until its first delta."""
+    """Run a changed request until its first delta. No client asked for it, so it is not usage."""
     request = replace(request, task=request.task.model_copy(update=changes))
-    async with contextlib.aclosing(generate_reply(backend, request)) as deltas:
-        await anext(deltas)
+    with hold_usage():
+        async with contextlib.aclosing(generate_reply(backend, request)) as deltas:
+            await anext(deltas)
 
 
 @dataclass(frozen=True)

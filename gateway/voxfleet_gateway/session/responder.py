@@ -11,6 +11,7 @@ from prometheus_client import Counter, Histogram
 
 from voxfleet_gateway.audio.encoding import OUTPUT_RATE
 from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.backend.usage import hold_usage
 from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.schemas.fields import MAX_CONVERSATION_CHARS
 from voxfleet_gateway.session import events
@@ -63,7 +64,7 @@ class LiveResponse:
         self._opened = asyncio.Event()
         self._requested_at = 0.0
         self._on_end: Callable[[], None] | None = None
-        self._task = call.tasks.create_task(self._run(queue))
+        self._task = call.tasks.create_task(self._run_metered(queue))
 
     def open(self, on_end: Callable[[], None], speech_end: float | None = None) -> None:
         self._on_end, self._requested_at = on_end, speech_end or time.monotonic()
@@ -85,6 +86,15 @@ class LiveResponse:
     def _position(self) -> tuple[str, int, str]:
         """The fields of an `OutputEvent` about the newest item."""
         return self.id, len(self.items) - 1, self.items[-1].id
+
+    async def _run_metered(self, queue: asyncio.Lock) -> None:
+        """A speculative response that is discarded is not usage."""
+        try:
+            with hold_usage() as used:
+                await self._run(queue)
+        finally:
+            if self._opened.is_set():
+                self.generator.backend.usage.add_all(used)
 
     async def _run(self, queue: asyncio.Lock) -> None:
         try:

@@ -12,6 +12,7 @@ A command that cannot be carried out raises a `CommandError`.
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from voxfleet_gateway.audio.samples import Samples
@@ -89,7 +90,10 @@ class CallSession:
         if source is None:
             source = self._call.history.items
         elif not isinstance(source, ReadAloud):
+            new = [item for item in source if not isinstance(item, str)]
             source = await self._resolve(source)
+            for _, speech in itertools.chain.from_iterable(map(user_speech, new)):
+                self._call.tasks.create_task(self._transcriber.count_usage(speech))
         self._responder.respond(config, source, in_history)
 
     def cancel_response(self, response_id: str | None = None) -> None:

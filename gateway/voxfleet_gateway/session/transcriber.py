@@ -10,11 +10,13 @@ from voxfleet_gateway.asr.pipeline import transcribe_whole
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.samples import Samples
+from voxfleet_gateway.backend.usage import hold_usage
 from voxfleet_gateway.schemas.errors import to_voxfleet_error
 from voxfleet_gateway.session.context import CallContext
 from voxfleet_gateway.session.events import FinalTranscript
 from voxfleet_gateway.session.items import TranscriptionTask, UserSpeech
 from voxfleet_gateway.session.partials import PartialResults
+from voxfleet_gateway.storage.usage import Usage
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
 
@@ -67,12 +69,22 @@ class LiveTranscriber:
         self._finals.append(final)
         final.add_done_callback(lambda _: self._finals.popleft())
 
+    async def count_usage(self, speech: UserSpeech) -> None:
+        """For a clip that is never finalised, because it is not added to the history."""
+        if speech.is_transcribed:
+            self._count(speech, await speech.transcript())
+
     async def catch_up(self) -> None:
         """Backpressure, for a client that sends audio faster than the workers transcribe it."""
         while len(self._finals) > _MAX_PENDING_FINALS:
             await asyncio.wait([self._finals[0]])
         while sum(self._backlog_s.values()) > _MAX_BACKLOG_S:
             await asyncio.wait(list(self._backlog_s), return_when=asyncio.FIRST_COMPLETED)
+
+    def _count(self, speech: UserSpeech, result: Transcript | VoxfleetError) -> None:
+        if isinstance(result, Transcript):
+            usage = Usage(requests=1, audio_seconds=speech.seconds)
+            self._call.backend.usage.add(result.model, usage)
 
     def _model(self) -> str:
         model = self._call.config.transcription.model
@@ -113,7 +125,8 @@ class LiveTranscriber:
                 is_semantic = config.turn_detection and config.turn_detection.semantic
                 decoding = asked.model_copy(update={"with_logprobs": True} if is_semantic else {})
                 request = replace(request, decoding=decoding)
-                transcript = await transcribe_whole(backend, request, samples)
+                with hold_usage():  # Passes overlap, so only a final result counts.
+                    transcript = await transcribe_whole(backend, request, samples)
                 transcript = replace(transcript, decoding=asked)
         except Exception as error:
             return to_voxfleet_error(error)
@@ -132,6 +145,7 @@ class LiveTranscriber:
         self, speech: UserSpeech, partials: PartialResults, earlier: asyncio.Task[None] | None
     ) -> None:
         call, result = self._call, await speech.transcript()
+        self._count(speech, result)
         if earlier:
             await asyncio.wait([earlier])
         if call.config.emit_transcripts:

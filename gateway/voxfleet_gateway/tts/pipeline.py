@@ -24,6 +24,7 @@ from voxfleet_gateway.tts.frontend.chunker import Pacer, TextChunk, TextChunker
 from voxfleet_gateway.tts.frontend.markup import outline
 from voxfleet_gateway.tts.frontend.pauses import Pause
 from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
+from voxfleet_gateway.tts.usage import SpeechTally
 from voxfleet_gateway.tts.voice_trials import VoiceTrials, is_voice_failure
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
 from voxfleet_gateway.tts.voices.identification import is_identifier_loaded
@@ -176,6 +177,22 @@ async def speak_with_chunks(
     backend: Backend, request: SpeechRequest, texts: AsyncIterator[str]
 ) -> AsyncGenerator[Step]:
     """As `speak`, but also yield each text chunk just before its first block, and its words."""
+    tally, is_complete = SpeechTally(), False
+    try:
+        async with contextlib.aclosing(_speak(backend, request, tally.read(texts), tally)) as steps:
+            async for step in steps:
+                yield step
+        tally.finish()
+        is_complete = True
+    finally:
+        if is_complete or request.live:  # A stream that was cut short counts as far as it got.
+            backend.usage.add_all(tally.by_model())
+    await backend.usage.written()
+
+
+async def _speak(
+    backend: Backend, request: SpeechRequest, texts: AsyncIterator[str], tally: SpeechTally
+) -> AsyncGenerator[Step]:
     synthesis = _Synthesis(backend, request)
     if request.live and request.selection.voices() != [request.selection.default]:
         await synthesis.trials.try_all()
@@ -185,16 +202,18 @@ async def speak_with_chunks(
     samples, chunk_start_s, spoken_until_s, has_speech = 0, 0.0, 0.0, False
     async with contextlib.aclosing(steps):
         async for step in steps:
-            if isinstance(step, TextChunk):
+            if isinstance(step, _ChunkStart):
+                tally.begin_chunk(step.model, step.chunk.end)
                 chunk_start_s, has_speech = samples / OUTPUT_RATE, True
             elif isinstance(step, ChunkWords):
                 step = step.placed(chunk_start_s, spoken_until_s)
                 spoken_until_s = step.words[-1].end if step.words else spoken_until_s
             elif len(step):
                 samples += len(step)
+                tally.add_audio(len(step))
             else:
                 continue
-            pending.append(step)
+            pending.append(step.chunk if isinstance(step, _ChunkStart) else step)
             # A leading pause is held too, so that a voice that fails does so before any audio.
             while pending and has_speech:
                 yield pending.pop(0)
@@ -222,6 +241,15 @@ async def speak_reply(
         yield piece
 
 
+@dataclass(frozen=True)
+class _ChunkStart:
+    chunk: TextChunk
+    model: str
+
+
+_Steps = AsyncGenerator[_ChunkStart | ChunkWords | Samples]
+
+
 class _Synthesis:
     """Turns one request's items into audio, several at a time. Word times are each chunk's own."""
 
@@ -242,7 +270,7 @@ class _Synthesis:
             return 1  # That chunk has the workers to itself.
         return 1 + max(1, sum(map(self._backend.registry.capacity, self._vocoders)))
 
-    def run(self, item: tuple[TextChunk, Voice] | Pause) -> AsyncGenerator[Step]:
+    def run(self, item: tuple[TextChunk, Voice] | Pause) -> _Steps:
         if isinstance(item, Pause):
             return self._silence(item)
         (chunk, voice), number = item, next(self._numbers)
@@ -253,11 +281,11 @@ class _Synthesis:
         self._characters += len(chunk.text)
         return self._speech(chunk, voice, number)
 
-    async def _silence(self, pause: Pause) -> AsyncGenerator[Step]:
+    async def _silence(self, pause: Pause) -> _Steps:
         seconds = pause.seconds / (self._request.speed if pause.is_structural else 1)
         yield np.zeros(round(seconds * OUTPUT_RATE), np.float32)
 
-    async def _speech(self, chunk: TextChunk, voice: Voice, number: int) -> AsyncGenerator[Step]:
+    async def _speech(self, chunk: TextChunk, voice: Voice, number: int) -> _Steps:
         """If an optional voice cannot be had, the chunk goes to the next best, or is skipped."""
         selection, has_begun = self._request.selection, False
         if not (voice.is_optional and self._request.live) or await self.trials.is_usable(voice):
@@ -278,7 +306,7 @@ class _Synthesis:
                 async for step in steps:
                     yield step
 
-    async def _in_voice(self, chunk: TextChunk, voice: Voice, number: int) -> AsyncGenerator[Step]:
+    async def _in_voice(self, chunk: TextChunk, voice: Voice, number: int) -> _Steps:
         request = self._request
         speed = min(max(request.speed * chunk.rate, _MIN_SPEED), _MAX_SPEED)
         card, is_early = voice.model.card, request.live and number < _EAGER_CHUNKS
@@ -308,7 +336,7 @@ class _Synthesis:
                     first_audio.end()
                 block = await asyncio.to_thread(_postprocess, audio, stretcher)
                 if is_timed is None:
-                    yield chunk
+                    yield _ChunkStart(chunk, voice.model.name)
                     if is_timed := bool(audio.words):
                         yield time_words(chunk, audio.words, stretch)
                 untimed += [] if is_timed else [block]

@@ -20,8 +20,9 @@ from voxfleet_gateway.backend.tensor_cache import TensorCache
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_gateway.schemas.transcription import EmbeddingForm, EmbeddingObject
 from voxfleet_gateway.storage.records import Record
+from voxfleet_gateway.storage.usage import Usage
 from voxfleet_shared.config import MB
-from voxfleet_shared.messages import Capability, Priority, Role
+from voxfleet_shared.messages import SAMPLE_RATE, Capability, Priority, Role
 from voxfleet_shared.tensor_format import SerialisedTensors, Tensors
 
 router = APIRouter(prefix="/v1/audio/embeddings", tags=["audio"])
@@ -51,6 +52,8 @@ async def create_embedding(request: Request, resources: Resources) -> EmbeddingO
             fields, tensors = fields | {"weights": model.card.weights}, {EMBEDDINGS_TENSOR: rows}
         store, (tokens, dim) = backend.records.clips, rows.shape
         clip = await store.add(Record(store.new_id(), fields, tensors))
+        seconds = len(samples) / SAMPLE_RATE if has_audio else 0
+        await backend.usage.record(model.name, Usage(requests=1, audio_seconds=seconds))
         return {
             "id": clip.id,
             "object": "audio.embedding",
