@@ -17,7 +17,8 @@ from voxfleet_shared.validation import describe_unknown
 
 _MAX_MATCHES = 20_000
 _MAX_WORDS_READ = 500_000
-"""Per request, as are the matches. Each edit counts the words of the passages that it touches."""
+"""Per request, as are the matches. Each edit counts the words of the passages that it touches,
+and the matches that `whole_words` rules out."""
 _MAX_ADDED_CHARS = 100_000
 """Per request."""
 _MAX_PASSAGE_CHARS = 10_000
@@ -60,8 +61,9 @@ class _Editor:
 
     def _find_and_replace(self, edit: Edit, old: str, new: str) -> None:
         text = "".join(each.text for each in self.passages)
-        found = selection.find_all(text, old, bool(edit.ignore_case), bool(edit.whole_words))
-        matches = list(itertools.islice(found, _MAX_MATCHES + 1))
+        found = list(selection.find_all(text, old, bool(edit.ignore_case), bool(edit.whole_words)))
+        matches = [each for each in found if each]
+        self._words_read += len(found) - len(matches)
         self._matches += len(matches)
         self._added_chars += len(matches) * max(len(new) - len(old), 0)
         if self._matches > _MAX_MATCHES or self._added_chars > _MAX_ADDED_CHARS:

@@ -77,17 +77,27 @@ def _without_crosstalk(
     return [each for each in ranges if is_period(spans[each]) or is_period(turns[each])] or ranges
 
 
-def find_all(text: str, wanted: str, ignore_case: bool, whole_words: bool) -> Iterator[range]:
-    """`wanted` is literal. It also matches composed, since keyboards differ on accents."""
-    forms = dict.fromkeys([wanted, unicodedata.normalize("NFC", wanted)])
-    pattern = re.compile("|".join(map(re.escape, forms)), re.IGNORECASE if ignore_case else 0)
+def find_all(
+    text: str, wanted: str, ignore_case: bool, whole_words: bool
+) -> Iterator[range | None]:
+    """Yield each match, or None for one inside a word, so that the caller can limit the work.
+
+    This uses no regular expression, whose search can be quadratic and holds the GIL.
+    """
+    searched, wanted = (_lower(text), _lower(wanted)) if ignore_case else (text, wanted)
+    if wanted not in searched:  # Keyboards differ on whether an accent is a character of its own.
+        wanted = unicodedata.normalize("NFC", wanted)
     position = 0
-    while found := pattern.search(text, position):
-        if whole_words and any(_is_inside_word(text, at) for at in found.span()):
-            position = found.start() + 1
-        else:
-            position = found.end()
-            yield range(*found.span())
+    while (start := searched.find(wanted, position)) >= 0:
+        stop = start + len(wanted)
+        is_part = whole_words and (_is_inside_word(text, start) or _is_inside_word(text, stop))
+        yield None if is_part else range(start, stop)
+        position = start + 1 if is_part else stop
+
+
+def _lower(text: str) -> str:
+    """Keeps every position: the dotted I alone would become two characters."""
+    return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
 def _is_inside_word(text: str, at: int) -> bool:
