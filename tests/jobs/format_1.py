@@ -44,3 +44,18 @@ QUEUED = {
     "request.json": '{"fields":{"model":"whisper-1","response_format":"srt"}}',
     "input": "recording",
 }
+RELEASED = {  # As commit 5fb7cda wrote it, with whisper-tiny.
+    "job.json": '{"format":1,"kind":"transcription","created_at":1798942297.6498785,"model":"asr",'
+    '"name":"speech.wav","result_options":{"response_format":"json"},"input_bytes":159190,'
+    '"fingerprint":"e22f419c5c26195a69e5ff34bd473491bc4b8aae90cabd60daa9f014f45a449d"}',
+    "result/outcome.json": '{"status":"completed","finished_at":1798942298.7911856,'
+    '"duration":4.97225}',
+    "result/transcript.json": '{"passages":[{"text":"We walked to the window in the morning. '
+    'Then it rained.","start":0.0,"end":4.972,"language":"en","words":[["We",0.0,0.28,[492]],'
+    '[" walked",0.28,0.6,[7628]],[" to",0.6,0.86,[281]],[" the",0.86,0.96,[264]],'
+    '[" window",0.96,1.22,[4910]],[" in",1.22,1.5,[294]],[" the",1.5,1.58,[264]],'
+    '[" morning.",1.58,1.928,[2446,13]],[" Then",4.14,4.28,[1396]],[" it",4.28,4.52,[309]],'
+    '[" rained.",4.52,4.86,[47533,13]]],'
+    '"scores":[0.0,-0.0647382949079786,0.9491525423728814,0.014704863540828228]}]}',
+    "fetched": "",
+}

@@ -7,7 +7,7 @@ from threading import Barrier
 import pytest
 from starlette.testclient import TestClient
 
-from tests.jobs.format_1 import MEETING, QUEUED, SPEECH
+from tests.jobs.format_1 import MEETING, QUEUED, RELEASED, SPEECH
 from tests.support.jobs import code_of
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.jobs.store import JobBackend
@@ -45,6 +45,19 @@ def test_every_format_follows_and_the_original_comes_back(http, backend, job):
     reply = http.patch(job, json={"restore": True})
     assert (reply.json()["edited"], reply.headers["etag"], used(backend)) == (False, etag, size)
     assert results(http, job) == original
+
+
+def test_a_job_of_the_first_release_can_be_corrected(http, stored):
+    job = f"/v1/jobs/{stored(RELEASED)}"
+    edits = [
+        {"start": 0.96, "end": 1.22, "text": "red door", "speaker": "Ada"},
+        {"start": 0, "end": 2, "speaker": "Ada"},
+        {"find": "rained", "replace": "snowed"},
+    ]
+    assert http.patch(job, json={"edits": edits}).json()["speakers"] == {"Ada": None}
+    text = http.get(f"{job}/result?response_format=text").text
+    assert text == "Ada: We walked to the red door in the morning.\nThen it snowed.\n"
+    assert "2\n00:00:04,140 --> " in http.get(f"{job}/result?response_format=srt").text
 
 
 def used(backend):

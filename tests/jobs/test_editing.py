@@ -112,7 +112,11 @@ def test_editing_a_turn_spares_someone_who_talks_over_it():
             {"find": "京", "replace": "海道", "whole_words": True},
             "我们去北海道。好的OK吗？",
         ),
-        (transcript(turn("A", 0, "İzmir ΟΔΟΣ")), {"find": "οδος", "replace": "x", "ignore_case": True}, "İzmir x"),
+        (
+            transcript(turn("A", 0, "İzmir ΟΔΟΣ")),
+            {"find": "οδος", "replace": "x", "ignore_case": True},
+            "İzmir x",
+        ),
         (CHINESE, {"start": 1, "end": 1.4, "text": "上海。"}, "我们去上海。好的OK吗？"),
         (CHINESE, {"start": 3, "end": 3.4, "text": ""}, "我们去北京。好的吗？"),
         (transcript(turn("A", 0, "Café")), {"find": "e\u0301", "replace": "e"}, "Cafe"),
