@@ -105,7 +105,7 @@ def _create_resources(fleet, audio):
 
     consent = create("voice_consents", "recording", name="Ann", language="en")
     jobs = [
-        accepted(submit(fleet, ("a.wav", audio), diarize="true")),
+        accepted(submit(fleet, ("a.wav", audio), diarize="true", keep_audio="true")),
         accepted(submit_speech(fleet, "Hi.")),
     ]
     assert all(ended(fleet, job)["status"] == "completed" for job in jobs)

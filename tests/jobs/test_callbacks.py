@@ -99,15 +99,15 @@ async def test_an_attempt_that_a_restart_cuts_off_is_repeated(gateway, web, monk
     job = add(first, f"{web.url}/hook")
     async with running(first):
         await until(lambda: web.received)
+    event_id = job.callback().id
     first.jobs.sweep()  # A job does not expire before its delivery.
     assert [at[1] for at in first.jobs.newest([JobStatus.CANCELLED], None)] == [job.id]
     assert view(first, job.folder)["callback"]["next_attempt_at"] > time.time() + 5
     job.save_callback(job.callback().model_copy(update={"due_at": time.time()}))
     async with running(second := gateway()):
         assert (await settled(second, job))["status"] == "delivered"
-    assert len({(it.headers["webhook-id"], it.path) for it in web.received}) == 1
-    first.jobs.sweep()
-    assert not job.folder.exists()
+        await until(lambda: first.jobs.sweep() or not job.folder.exists())
+    assert [each.headers["webhook-id"] for each in web.received] == [event_id] * 2
 
 
 async def test_failures_end_and_show_no_credentials(gateway, web, monkeypatch, caplog):
