@@ -30,9 +30,14 @@ class ReceivedSpeech:
     chunks: list[list[TimedWord]] = field(default_factory=list)
     warnings: list[WarningObject] = field(default_factory=list)
 
-    def subtitles(self, format: TranscriptFormat) -> str:
+    def subtitles(self, format: TranscriptFormat, cue_fields: dict[str, float]) -> str:
         words = store_words(self.text, self.chunks, self.normalize)
-        return words.subtitles(format, self.seconds, CueLimits())
+        limits = CueLimits(
+            int(cue_fields.get("max_line_width", CueLimits.columns)),
+            int(cue_fields.get("max_line_count", CueLimits.lines)),
+            cue_fields.get("max_cue_seconds", CueLimits.seconds),
+        )
+        return words.subtitles(format, self.seconds, limits)
 
 
 async def fetch_speech(

@@ -10,10 +10,17 @@ class TranscriptFormat(StrEnum):
     DIARIZED_JSON = "diarized_json"
     SRT = "srt"
     VTT = "vtt"
+    MARKDOWN = "markdown"
 
     @property
     def is_json(self) -> bool:
         return self.endswith("json")
+
+
+SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
+MIN_LINE_WIDTH, MAX_LINE_WIDTH = 8, 200
+MAX_LINE_COUNT = 10
+MIN_CUE_S, MAX_CUE_S = 0.5, 60
 
 
 class AudioFormat(StrEnum):

@@ -144,3 +144,18 @@ def test_a_private_fleet_resumes_too(voxfleet, tmp_path):
     assert f"reattached to {job.name}" in second.stderr
     assert words(second.stdout) == words(SENTENCE) * 6
     assert not list(tmp_path.glob("data/runs/*"))
+
+
+@pytest.mark.commands
+def test_subtitle_options_and_markdown(voxfleet, fleet, tmp_path):
+    (tmp_path / "talk.wav").write_bytes(encode(speak()))
+    options = "--url", fleet.url, "--max-line-width", "24", "--max-line-count", "1"
+    done = voxfleet("transcribe", "talk.wav", "-f", "srt,markdown", "--output-dir", ".", *options)
+    assert done.returncode == 0, done.stderr
+    cues = [cue.splitlines()[2:] for cue in (tmp_path / "talk.srt").read_text().split("\n\n")[:-1]]
+    assert all(len(cue) == 1 and len(cue[0]) <= 24 for cue in cues)
+    text = " ".join(cue[0] for cue in cues)
+    assert words(text) == words(SENTENCE)
+    assert (tmp_path / "talk.md").read_text() == f"[00:00:00] {text}\n"
+    refused = voxfleet("transcribe", "talk.wav", "-o", "talk.md", *options)
+    assert "--max-line-width needs --format srt or vtt" in refused.stderr

@@ -38,6 +38,29 @@ def recording(tmp_path):
     return path
 
 
+async def test_subtitle_options_redo_only_the_subtitles_and_reuse_the_job(recording):
+    kinds, asked = [TranscriptFormat.SRT, TranscriptFormat.MARKDOWN], []
+
+    def answer(request):
+        asked.extend([dict(request.url.params)] * request.url.path.endswith("/result"))
+        assert request.method == "GET"
+        return gateway(request, [FETCHED])
+
+    for limits in ({}, {"max_line_width": 20}, {"max_line_width": 20}):
+        provenance = Provenance(recording.parent / "records", None, limits)
+        files, folder = {recording: recording.relative_to(recording.parent)}, recording.parent
+        plans = plan_outputs(files, kinds, None, folder, False, provenance)
+        transport = httpx2.MockTransport(answer)
+        async with httpx2.AsyncClient(base_url="http://fleet", transport=transport) as client:
+            assert await BatchTranscriber(JobClient(client, "", {}, limits), False).run(plans)
+    assert asked == [
+        {"response_format": "srt"},
+        {"response_format": "markdown"},
+        {"response_format": "srt", "max_line_width": "20"},
+    ]
+    assert recording.with_suffix(".md").is_file()
+
+
 def plan(recording, force=False):
     files, kinds = {recording: recording.relative_to(recording.parent)}, [TranscriptFormat.TEXT]
     provenance = Provenance(recording.parent / "records", None)

@@ -218,3 +218,10 @@ def test_every_format_has_an_empty_form(fleet):
 )
 def test_awkward_recordings(fleet, data):
     assert words(fleet.transcribe(("blob", data())).text) == words(SENTENCE)
+
+
+def test_markdown(fleet):
+    data = {"model": "whisper-1", "response_format": "markdown"}
+    reply = fleet.http.post("/v1/audio/transcriptions", data=data, files={"file": upload(speak())})
+    assert reply.headers["content-type"] == "text/markdown; charset=utf-8"
+    assert words(reply.text.removeprefix("[00:00:00] ")) == words(SENTENCE)

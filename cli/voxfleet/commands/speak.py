@@ -14,12 +14,11 @@ from voxfleet.files import atomic_write
 from voxfleet.fleets import choose_fleet
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.formats import AudioFormat, TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, AudioFormat, TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
 
 _SUFFIXES = {"ogg": "opus", "raw": "pcm"}
-_SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 _STDIO = "-"
 
 
@@ -50,6 +49,9 @@ def speak(
     instructions: Annotated[str, Option(help="How to say it, for a model that can be told.")] = "",
     seed: Annotated[int | None, Option(help="Repeats a result, for a model that can.")] = None,
     normalize: Annotated[bool, Option(help="Read markup, and write out numbers and dates.")] = True,
+    max_line_width: options.MaxLineWidth = None,
+    max_line_count: options.MaxLineCount = None,
+    max_cue_seconds: options.MaxCueSeconds = None,
     url: options.Url = None,
     api_key: options.ApiKey = None,
     profile: options.Profile = None,
@@ -67,6 +69,8 @@ def speak(
     if text is not None and file:
         raise SetupError("give either a text or --file, not both")
     subtitle_paths = _subtitle_paths(subtitles or [], output)
+    missing = None if subtitle_paths else "--subtitles"
+    cue_fields = options.cue_fields(max_line_width, max_line_count, max_cue_seconds, missing)
     if file and file.resolve() in (it.resolve() for it in [output, *subtitle_paths.values()] if it):
         raise SetupError(f"the output would overwrite the text {file}")
     format = _choose_format(kind, output)
@@ -94,15 +98,15 @@ def speak(
         print_status(f"wrote {output}")
     for subtitle_format, path in subtitle_paths.items():
         with atomic_write(path) as sink:
-            sink.write(speech.subtitles(subtitle_format).encode())
+            sink.write(speech.subtitles(subtitle_format, cue_fields).encode())
         print_status(f"wrote {path}")
 
 
 def _subtitle_paths(names: list[str], output: Path | None) -> dict[TranscriptFormat, Path]:
     paths = {}
     for name in (name.strip().lower() for each in names for name in each.split(",")):
-        if name not in _SUBTITLE_FORMATS:
-            raise SetupError(describe_unknown("subtitle format", name, _SUBTITLE_FORMATS))
+        if name not in SUBTITLE_FORMATS:
+            raise SetupError(describe_unknown("subtitle format", name, SUBTITLE_FORMATS))
         if not (output and output.name):
             raise SetupError("--subtitles needs --output FILE, to write them beside")
         if (path := output.with_suffix(f".{name}")) == output:

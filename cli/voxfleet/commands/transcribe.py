@@ -24,7 +24,7 @@ from voxfleet.transcription.outputs import OutputPlan, Provenance, implied_forma
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
 
@@ -74,6 +74,12 @@ def transcribe(
     by_channel: Annotated[
         bool, Option("--by-channel", help="Each channel is one speaker, as in a call.")
     ] = False,
+    identify: Annotated[
+        bool, Option("--identify", help="Name the speakers whom the fleet remembers.")
+    ] = False,
+    max_line_width: options.MaxLineWidth = None,
+    max_line_count: options.MaxLineCount = None,
+    max_cue_seconds: options.MaxCueSeconds = None,
     url: options.Url = None,
     api_key: options.ApiKey = None,
     profile: options.Profile = None,
@@ -82,11 +88,16 @@ def transcribe(
 ) -> None:
     """Transcribe recordings, with the running fleet or else with one started for the purpose."""
     kinds = _parse_formats(formats or []) or [implied_format(output)]
-    diarize |= bool(speakers or known_speaker or TranscriptFormat.DIARIZED_JSON in kinds)
+    missing = None if set(kinds) & set(SUBTITLE_FORMATS) else "--format srt or vtt"
+    cue_fields = options.cue_fields(max_line_width, max_line_count, max_cue_seconds, missing)
+    diarize |= bool(
+        speakers or known_speaker or identify or TranscriptFormat.DIARIZED_JSON in kinds
+    )
     if translate and (diarize or by_channel):
         raise SetupError("a translation has no speakers: leave out --translate, or the speakers")
-    if by_channel and speakers:
-        raise SetupError("with --by-channel a speaker is a channel, so --speakers does not apply")
+    if by_channel and (speakers or identify):
+        option = "--speakers" if speakers else "--identify"
+        raise SetupError(f"with --by-channel a speaker is a channel, so {option} does not apply")
     parse_speakers = _channel_names if by_channel else _known_speakers
     fields = {
         "languages[]": language or [],
@@ -95,6 +106,7 @@ def transcribe(
         "temperature": temperature,
         **({"channels": "separate"} if by_channel else {"diarize": "true"} if diarize else {}),
         **({"num_speakers": speakers} if speakers else {}),
+        **({"identify": "true"} if identify else {}),
         **parse_speakers(known_speaker or []),
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
@@ -107,16 +119,18 @@ def transcribe(
         asyncio.run(_cancel_all(url, settings, route, fields | {"model": model}, files))
         return
     request = route, fields, model, profile, config and str(config.resolve())
-    provenance = Provenance(settings.cache_dir / "results", request)
+    provenance = Provenance(settings.cache_dir / "results", request, cue_fields)
     planned = plan_outputs(find_recordings(files), kinds, output, output_dir, force, provenance)
     if not (plans := _skip_finished(planned)):
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run, language or ())
+    if identify and not isinstance(fleet.location, str):
+        raise SetupError("--identify needs the running fleet that remembers the speakers")
 
     async def transcribe_all() -> bool:
         async with fleet.client() as client:
-            jobs = JobClient(client, route, fields | {"model": fleet.model})
+            jobs = JobClient(client, route, fields | {"model": fleet.model}, cue_fields)
             return await BatchTranscriber(jobs, force).run(plans)
 
     try:

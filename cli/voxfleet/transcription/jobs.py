@@ -18,7 +18,7 @@ import httpx2
 from voxfleet.client import raise_for_error, response_error
 from voxfleet.files import file_version
 from voxfleet_shared.errors import VoxfleetError
-from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, TranscriptFormat
 
 JobJson = dict[str, Any]
 
@@ -30,11 +30,21 @@ _OUTAGE_STATUSES = (502, 503, 504)
 
 
 class JobClient:
-    def __init__(self, client: httpx2.AsyncClient, route: str, fields: dict[str, Any]) -> None:
-        """`route` and `fields` are sent for every recording, whatever the output formats."""
+    def __init__(
+        self,
+        client: httpx2.AsyncClient,
+        route: str,
+        fields: dict[str, Any],
+        cue_fields: dict[str, float] | None = None,
+    ) -> None:
+        """`route` and `fields` are sent for every recording, whatever the output formats.
+
+        `cue_fields` are sent only to fetch subtitles, so other limits need no second pass.
+        """
         self._client = client
         self._route = route
         self._fields = fields
+        self._cue_fields = cue_fields or {}
         self._failing_since: dict[str, float] = {}
         """By method, because a fleet that refuses new jobs may still answer polls."""
 
@@ -76,7 +86,9 @@ class JobClient:
         yield job
 
     async def result(self, job: JobJson, kind: TranscriptFormat) -> str | dict[str, Any]:
-        query = {"response_format": kind.value}
+        query: dict[str, Any] = {"response_format": kind.value}
+        if kind in SUBTITLE_FORMATS:
+            query |= self._cue_fields
         if kind is TranscriptFormat.VERBOSE_JSON and job["kind"] == "transcription":
             query["timestamp_granularities[]"] = "word"
         response = await self._request("GET", f"/v1/jobs/{job['id']}/result", params=query)

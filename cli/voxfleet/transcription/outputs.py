@@ -6,21 +6,22 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from voxfleet.files import atomic_write, file_version
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, TranscriptFormat
 
+_SUFFIXES = {TranscriptFormat.TEXT: ".txt", TranscriptFormat.MARKDOWN: ".md"}
 _MTIME_RESOLUTION_S = 2
 """The resolution of modification times on FAT, the coarsest in use."""
 
 
 def implied_format(output: Path | None) -> TranscriptFormat:
     suffix = output.suffix.lower() if output else ""
-    matching = (kind for kind in TranscriptFormat if _suffix(kind) == suffix)
+    matching = (kind for kind in TranscriptFormat if suffix in (_suffix(kind), f".{kind}"))
     return next(matching, TranscriptFormat.TEXT)
 
 
@@ -28,7 +29,7 @@ def _suffix(kind: TranscriptFormat, among: Sequence[TranscriptFormat] = ()) -> s
     """Gives `.verbose.json` and `.diarized.json` where `.json` alone would clash."""
     if kind.is_json and sum(each.is_json for each in among) > 1:
         return f".{kind.replace('_', '.')}"
-    return ".txt" if kind is TranscriptFormat.TEXT else f".{kind.rpartition('_')[2]}"
+    return _SUFFIXES.get(kind, f".{kind.rpartition('_')[2]}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Provenance:
     folder: Path
     options: Any
     """Everything that determines a result besides its recording and format, as JSON values."""
+    cue_fields: Mapping[str, float] = field(default_factory=dict)
+    """The options that change only subtitles."""
 
     def record(self, target: Path, recording: Path, kind: TranscriptFormat) -> None:
         with contextlib.suppress(SetupError), atomic_write(self._path(target)) as file:
@@ -55,7 +58,8 @@ class Provenance:
     def _digest(self, recording: Path, kind: TranscriptFormat) -> str:
         """Covers format and name: three formats share `.json`, and recordings may share a stem."""
         size, _ = file_version(recording) or (None, None)
-        return _hash(recording.name, size, kind, self.options)
+        limits = self.cue_fields.items() if kind in SUBTITLE_FORMATS else ()
+        return _hash(recording.name, size, kind, self.options, *limits)
 
 
 @dataclass(frozen=True)

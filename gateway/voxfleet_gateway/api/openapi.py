@@ -25,7 +25,7 @@ from voxfleet_shared.formats import AudioFormat
 from voxfleet_shared.validation import ONE_AS_LIST
 
 AUDIO_TYPES = tuple(map(media_type, AudioFormat))
-TEXT_TYPES = ("text/plain", "text/vtt")
+TEXT_TYPES = ("text/plain", "text/vtt", "text/markdown")
 JOB_ACCEPTED = {"model": JobObject, "description": "With `background`, a job"}
 """The 202 of a route that can start a job. Such a route also takes an Idempotency-Key."""
 

@@ -35,6 +35,7 @@ MODEL_HEADER = "x-voxfleet-model"
 WARNINGS_HEADER = "x-voxfleet-warnings"
 
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
+_TEXT_TYPES = {TranscriptFormat.VTT: "text/vtt", TranscriptFormat.MARKDOWN: "text/markdown"}
 _EVENT_BYTES = 24_000
 """Some clients cannot read a line of more than 64 KB."""
 
@@ -126,7 +127,7 @@ def with_transcript_headers(response: Response, transcript: Transcript) -> Respo
 
 
 def text_response(body: str, format: TranscriptFormat) -> Response:
-    return Response(body, media_type="text/vtt" if format is TranscriptFormat.VTT else "text/plain")
+    return Response(body, media_type=_TEXT_TYPES.get(format, "text/plain"))
 
 
 def json_response(body: Mapping[str, object], notices: Sequence[Notice]) -> Response:

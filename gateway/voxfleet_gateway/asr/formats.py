@@ -1,4 +1,4 @@
-"""A transcript in each of OpenAI's response formats."""
+"""A transcript in each response format."""
 
 import itertools
 import math
@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from voxfleet_gateway.asr.languages import language_name
-from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
+from voxfleet_gateway.asr.markdown import to_markdown
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, with_sentences_joined
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.notices import warnings_field
@@ -47,9 +48,11 @@ def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptRep
         case TranscriptFormat.DIARIZED_JSON:
             return _to_diarized_json(transcript, options)
         case TranscriptFormat.SRT:
-            return to_srt(transcript, options.cue_limits)
+            return to_srt(with_sentences_joined(transcript), options.cue_limits)
         case TranscriptFormat.VTT:
-            return to_vtt(transcript, options.cue_limits)
+            return to_vtt(with_sentences_joined(transcript), options.cue_limits)
+        case TranscriptFormat.MARKDOWN:
+            return to_markdown(transcript)
 
 
 def summarise(transcript: Transcript) -> wire.TranscriptSummary:

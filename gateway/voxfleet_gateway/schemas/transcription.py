@@ -21,7 +21,15 @@ from voxfleet_gateway.schemas.fields import BASE64_SCHEMA, Fields, Name, max_ite
 from voxfleet_gateway.schemas.json_parsing import decode_base64
 from voxfleet_gateway.schemas.notices import Notice, WithWarnings, field_ignored
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.formats import (
+    MAX_CUE_S,
+    MAX_LINE_COUNT,
+    MAX_LINE_WIDTH,
+    MIN_CUE_S,
+    MIN_LINE_WIDTH,
+    SUBTITLE_FORMATS,
+    TranscriptFormat,
+)
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import ONE_AS_LIST
 
@@ -48,7 +56,7 @@ class CueLimits:
     seconds: float = 7.0
 
 
-SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
+_TIMED_FORMATS = (*SUBTITLE_FORMATS, TranscriptFormat.VERBOSE_JSON, TranscriptFormat.MARKDOWN)
 
 
 SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
@@ -107,9 +115,9 @@ _CUE_FIELDS = ("max_line_width", "max_line_count", "max_cue_seconds")
 _SUBTITLES_ONLY = Field(description="Only with response_format srt or vtt.")
 _MAX_STRATEGY_CHARS = 1000
 
-LineWidth = Annotated[int, Field(ge=8, le=200), _SUBTITLES_ONLY]
-LineCount = Annotated[int, Field(ge=1, le=10), _SUBTITLES_ONLY]
-CueSeconds = Annotated[float, Field(ge=0.5, le=60), _SUBTITLES_ONLY]
+LineWidth = Annotated[int, Field(ge=MIN_LINE_WIDTH, le=MAX_LINE_WIDTH), _SUBTITLES_ONLY]
+LineCount = Annotated[int, Field(ge=1, le=MAX_LINE_COUNT), _SUBTITLES_ONLY]
+CueSeconds = Annotated[float, Field(ge=MIN_CUE_S, le=MAX_CUE_S), _SUBTITLES_ONLY]
 Granularities = Annotated[list[Literal["word", "segment"]], max_items(8), ONE_AS_LIST]
 
 
@@ -178,8 +186,7 @@ class TranslationForm(FasterWhisperFields):
 
     @property
     def wants_times(self) -> bool:
-        is_timed = self.response_format in (*SUBTITLE_FORMATS, TranscriptFormat.VERBOSE_JSON)
-        return is_timed or self.wants_words
+        return self.response_format in _TIMED_FORMATS or self.wants_words
 
     @property
     def wants_speakers(self) -> bool:
@@ -212,7 +219,8 @@ class TranslationForm(FasterWhisperFields):
         if self.hotwords:
             terms = list(dict.fromkeys([*self.keywords, *self.hotwords]))
             self.keywords = _AllKeywords.parse({"hotwords": terms}).hotwords
-        if self.word_timestamps and not self.wants_times:
+        uses_words = self.wants_words or self.response_format in SUBTITLE_FORMATS
+        if self.word_timestamps and not uses_words:
             self._notices += (field_ignored("word_timestamps", "only JSON formats list words"),)
         if self.vad_filter:
             return

@@ -15,7 +15,8 @@ from voxfleet_gateway.asr.formats import FormatOptions, render, verbose_segments
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.schemas.asr_webservice import AsrTranscript
 from voxfleet_gateway.schemas.notices import warnings_field
-from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS, VerboseSegment
+from voxfleet_gateway.schemas.transcription import VerboseSegment
+from voxfleet_shared.formats import SUBTITLE_FORMATS
 
 UNDETERMINED = "und"
 """ISO 639's code, which Bazarr takes to mean that there is no language."""

@@ -63,13 +63,12 @@ from voxfleet_gateway.schemas.corrections import JobChanges
 from voxfleet_gateway.schemas.fields import DeletedObject, Fields, Name, max_items
 from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED, Notice
 from voxfleet_gateway.schemas.speech import Granularities, SpeechTimings
-from voxfleet_gateway.schemas.transcription import SUBTITLE_FORMATS
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_gateway.storage.index import Position
 from voxfleet_gateway.tts.replies import word_list
 from voxfleet_shared import errors
 from voxfleet_shared.config import MB
-from voxfleet_shared.formats import AudioFormat, TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, AudioFormat, TranscriptFormat
 from voxfleet_shared.transcription import Word
 from voxfleet_shared.validation import ONE_AS_LIST
 
