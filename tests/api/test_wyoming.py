@@ -163,7 +163,7 @@ async def test_bad_input_gets_an_error_that_names_it_and_ends_the_connection(ser
         assert not it.backend.limiter._limiters["requests"].held
 
 
-async def test_clients_share_their_keys_limits_with_v1(serving):
+async def test_clients_share_their_keys_limits_and_usage_with_v1(serving):
     async with serving(keys=KEYS, wyoming_key="home") as it:
         body = SPEECH | {"input": "Hello."}
         async with wy.connect(it.address) as client:
@@ -178,6 +178,14 @@ async def test_clients_share_their_keys_limits_with_v1(serving):
         error = wy.error_of(await wy.exchange(it.address, wy.recording(bytes(4 * 32_000))))
         assert error["code"] == "audio_too_long"
 
+        await wy.transcript(it.address, bytes(32_000))
+        await wy.exchange(it.address, wy.text_stream(FIRST, SECOND), "synthesize-stopped")
+        usage = (await it.get("/v1/usage", headers=HEADERS)).json()["data"]
+        counted = {row["model"]: (row["requests"], row["characters"]) for row in usage}
+        assert counted == {"model": (1, 0), "fast": (1, len(FIRST + SECOND))}
+        others = await it.get("/v1/usage", headers={"authorization": "Bearer medlar"})
+        assert others.json()["data"] == []
+
 
 async def test_an_open_connection_follows_a_change_of_keys(serving):
     async with serving() as it, wy.connect(it.address) as client:
@@ -190,6 +198,7 @@ async def test_an_open_connection_follows_a_change_of_keys(serving):
         assert "may have 0 requests" in wy.error_of(await wy.read_until(client))["text"]
 
 
+@pytest.mark.survival
 async def test_idle_and_stalled_connections_are_closed(serving, monkeypatch):
     monkeypatch.setattr(server, "MAX_IDLE", 1)
     async with serving(stall_timeout_s=0.3) as it, wy.connect(it.address) as oldest:
@@ -199,6 +208,7 @@ async def test_idle_and_stalled_connections_are_closed(serving, monkeypatch):
         assert await wy.read_until(oldest) == []
 
 
+@pytest.mark.survival
 async def test_a_stopping_gateway_finishes_requests_for_drain_s(serving):
     async with (
         serving(drain_s=1) as it,
