@@ -8,9 +8,9 @@ class TranscriptFormat(StrEnum):
     TEXT = "text"
     VERBOSE_JSON = "verbose_json"
     DIARIZED_JSON = "diarized_json"
+    MARKDOWN = "markdown"
     SRT = "srt"
     VTT = "vtt"
-    MARKDOWN = "markdown"
 
     @property
     def is_json(self) -> bool:

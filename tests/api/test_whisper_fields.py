@@ -37,9 +37,8 @@ def test_hotwords_are_keywords(kind, hotwords, keywords):
 
 
 @FORMS
-def test_the_prompt_and_the_vad_have_other_names(kind):
-    form = kind.parse({"model": "m", "initial_prompt": "Hi.", "vad_filter": "False"})
-    assert (form.prompt, form.chunking_strategy.threshold) == ("Hi.", 0)
+def test_the_prompt_has_another_name(kind):
+    assert kind.parse({"model": "m", "initial_prompt": "Hi."}).prompt == "Hi."
     form = kind.parse({"model": "m", "initial_prompt": "Hi.", "prompt": "Hi.", "vad_filter": True})
     assert (form.prompt, form.chunking_strategy, form.notices) == ("Hi.", None, ())
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voxfleet_gateway.asr.chunking import ContiguousChunker, VadChunker
+from voxfleet_gateway.asr.chunking import ContiguousChunker, UnfilteredChunker, VadChunker
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, VadOptions
 
 
@@ -71,3 +71,14 @@ def test_contiguous_windows_keep_all_speech_and_a_recording_that_fits_is_not_cut
     assert (speech > coverage).sum() <= 2 * len(windows)  # A cut can leave too little to count.
     if runs and len(speech) <= 625:
         assert [len(window.samples) for window in windows] == [len(samples)]
+
+
+def test_unfiltered_windows_hold_all_the_sound_and_still_know_its_pauses():
+    speech = np.repeat([0, 1, 0], [2000, 100, 2000]).astype(np.float32)
+    samples = np.arange(1, len(speech) + 1, dtype=np.float32).repeat(FRAME_SAMPLES)
+    chunker = UnfilteredChunker(30, VadOptions())
+    windows = chunker.feed(samples, speech) + chunker.finish()
+    assert frames_of(windows) == list(range(1, len(speech) + 1))
+    spans = [(it.first_frame + a, it.first_frame + b) for it in windows for a, b in it.phrases]
+    assert (2000, 2100) in spans
+    assert len(spans) == len(windows)

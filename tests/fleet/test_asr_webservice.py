@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support.audio import SENTENCE, silence, speak, upload, words
+from tests.support.audio import SENTENCE, silence, speak, tone, upload, words
 from tests.support.jobs import accepted, result, submit
 from tests.support.speakers import conversation
 
@@ -86,3 +86,20 @@ def test_a_job_takes_faster_whispers_fields(fleet, route):
     assert " ".join(word["word"] for word in reply["words"]) == reply["text"] != ""
     assert [warning["code"] for warning in reply["warnings"]] == ["beam_size_ignored"]
     assert result(fleet, job, response_format="verbose_json").json()["segments"][0]["words"]
+
+
+@pytest.mark.accuracy
+def test_without_the_vad_filter_words_keep_their_times_and_noise_reaches_the_model(fleet):
+    def transcribe(*parts, **fields):
+        return fleet.transcribe(upload(*parts), extra_body={"word_timestamps": True, **fields})
+
+    def lookups():
+        return fleet.metric("voxfleet_embedding_lookups_total")
+
+    reply = transcribe(silence(4), speak(), vad_filter=False)
+    assert reply.words[0]["start"] == pytest.approx(4, abs=0.3)
+    before = lookups()
+    transcribe(tone(3))
+    assert lookups() == before
+    transcribe(tone(3), vad_filter=False)
+    assert lookups() > before

@@ -7,7 +7,7 @@ window needs only an offset. A phrase is a span of speech between two pauses.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -176,7 +176,10 @@ class ContiguousChunker(VadChunker):
         while len(self._probabilities) > frames:
             phrases = find_speech(self._probabilities, self._threshold)
             windows.append(self._take(self._end_of_window(phrases), phrases))
-        return [window for window in windows if window.phrases]
+        return [window for window in map(self._prepare, windows) if window.phrases]
+
+    def _prepare(self, window: AudioWindow) -> AudioWindow:
+        return window
 
     def _end_of_window(self, phrases: list[Span]) -> int:
         length = len(self._probabilities)
@@ -189,6 +192,19 @@ class ContiguousChunker(VadChunker):
             start, end = _best_pause(pauses, self._max_frames)
             return max((start + end) // 2, end - _TAIL)
         return self._forced_cut()
+
+
+class UnfilteredChunker(ContiguousChunker):
+    """Also keeps the windows in which the VAD finds no speech, each as one phrase.
+
+    A threshold of 0 would too, but would hide the pauses, which place the cuts and time the words.
+    """
+
+    def _prepare(self, window: AudioWindow) -> AudioWindow:
+        frames = len(window.samples) // FRAME_SAMPLES
+        if window.phrases or frames < _TAIL or not window.samples.any():
+            return window
+        return replace(window, phrases=((0, frames),))
 
 
 def _pauses(phrases: Sequence[Span]) -> list[Span]:

@@ -55,6 +55,8 @@ class TranscriptionRequest:
     """Speakers are then labelled along the way, and not at the end of the recording."""
     keeps_unsure_text: bool = False
     """A transducer's text then stands, and is neither checked by the fallback nor left out."""
+    vad_filter: bool = True
+    """False also sends the model the audio in which the VAD finds no speech."""
 
     @property
     def has_own_labels(self) -> bool:
@@ -112,5 +114,6 @@ class TranscriptionRequest:
                 *[notices.WORDS_ESTIMATED] * estimates_words,
             ),
             speakers=speakers,
+            vad_filter=form.vad_filter,
             streamed=isinstance(form, TranscriptionForm) and form.stream,
         )

@@ -5,7 +5,12 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass, field
 
-from voxfleet_gateway.asr.chunking import AudioWindow, VadChunker, split_embeddings
+from voxfleet_gateway.asr.chunking import (
+    AudioWindow,
+    UnfilteredChunker,
+    VadChunker,
+    split_embeddings,
+)
 from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.asr.recognisers.base import AsrClient
 from voxfleet_gateway.asr.request import TranscriptionRequest
@@ -14,7 +19,7 @@ from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.audio.decoding import AudioSource
 from voxfleet_gateway.audio.embeddings import Embeddings
 from voxfleet_gateway.audio.incoming import IncomingAudio
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad
+from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.notices import EMBEDDINGS_SPLIT, KEYWORDS_DROPPED, Notice
 
@@ -40,6 +45,8 @@ class RecordingTranscriber:
             windows = self._embedding_windows(source)
         else:
             chunker = recogniser.chunker(model.card.window_seconds, request.chunking)
+            if not request.vad_filter:
+                chunker = UnfilteredChunker(model.card.window_seconds, VadOptions())
             windows = self.audio_windows(source, chunker)
         client = AsrClient(
             self.backend, model, request.priority, request.checkpoint, request.keeps_unsure_text

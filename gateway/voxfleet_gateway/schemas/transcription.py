@@ -222,15 +222,9 @@ class TranslationForm(FasterWhisperFields):
         uses_words = self.wants_words or self.response_format in SUBTITLE_FORMATS
         if self.word_timestamps and not uses_words:
             self._notices += (field_ignored("word_timestamps", "only JSON formats list words"),)
-        if self.vad_filter:
-            return
-        if self.chunking_strategy:
+        if self.chunking_strategy and not self.vad_filter:
             message = "vad_filter is false, but chunking_strategy asks for the VAD."
             raise InvalidRequestError(message, param="vad_filter")
-        if self.stored_clip:
-            self._notices += (field_ignored("vad_filter", "it applies only to a file"),)
-        else:
-            self.chunking_strategy = ServerVad(type="server_vad", threshold=0)
 
 
 class TranscriptionForm(TranslationForm, SpeakerFields):
