@@ -127,6 +127,9 @@ def attempts(case, real):
     part = "body" if isinstance(case.body, dict) else "query"
     for _ in range(attempts_allowed):
         yield (response := call_and_check(case))
+        if response.status_code == 412:
+            case.headers["If-Match"] = "*"
+            yield (response := call_and_check(case))
         if (refused := refused_field(response)) not in (fields := dict(getattr(case, part))):
             return
         setattr(case, part, mixer.repair(fields, refused))
