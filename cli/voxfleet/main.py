@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from voxfleet import print_error
-from voxfleet.commands import bench, check, pull, serve, speak, status, transcribe
+from voxfleet.commands import bench, check, pull, reload, serve, speak, status, transcribe
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.logs import configure_logging
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     serve.serve,
+    reload.reload,
     transcribe.transcribe,
     speak.speak,
     status.status,

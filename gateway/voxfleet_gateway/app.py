@@ -5,6 +5,8 @@ import gc
 import itertools
 import logging
 import socket
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from ipaddress import ip_address
 from typing import Any
 
@@ -82,12 +84,17 @@ async def run_gateway(
     listener: socket.socket,
     announce: bool = True,
     wyoming: socket.socket | None = None,
+    control: Callable[[JobBackend], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> None:
-    """Serve until SIGTERM or SIGINT, then release jobs and let open requests and calls finish."""
+    """Serve until SIGTERM or SIGINT, then release jobs and let open requests and calls finish.
+
+    `control` lets another process reconfigure the backend, for as long as it runs.
+    """
     stop = stop_signal()
     backend = JobBackend(settings)
     async with (
         backend.running(),
+        control(backend),
         wyoming_server(backend, wyoming, stop),
         http_server(create_app(backend), listener, settings),
     ):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, find_model
 from voxfleet_shared.bus.keys import ModelStage
@@ -14,6 +15,8 @@ from voxfleet_shared.messages import Capability, ModelCard, Role
 from voxfleet_shared.validation import describe_unknown
 
 _LOADING_CHECK_S = 0.2
+_held: WeakValueDictionary[int, "ServedModel"] = WeakValueDictionary()
+"""Every task is sent through one of these, so workers are needed while any refers to them."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class ServedModel:
     """False for a request that brings its own embeddings."""
     fallback: "ServedModel | None" = None
     """The model for the languages that this one lacks, if its card asks for one."""
+
+    def __post_init__(self) -> None:
+        _held[id(self)] = self
 
     @property
     def languages(self) -> tuple[str, ...]:
@@ -37,7 +43,13 @@ class ServedModel:
         return self.fallback if self.fallback and lacks_all else self
 
     def stage(self, role: Role) -> ModelStage:
-        return ModelStage(self.name, role)
+        return ModelStage(self.name, role, self.card.generation)
+
+
+def is_held(name: str, generation: int) -> bool:
+    """Whether any request, job or call that resolved that generation of a model still has it."""
+    models = (reference() for reference in _held.valuerefs())
+    return any(it and (it.name, it.card.generation) == (name, generation) for it in models)
 
 
 def describe_voiceless(name: str) -> str:
@@ -52,11 +64,13 @@ class Catalog:
         """Kept so that names and defaults resolve the same way during an outage."""
         self._first_needed_fallback: float | None = None
         self._started_at = time.monotonic()
+        self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
         for removed in self._settings.models.keys() - settings.models.keys():
             self._last_cards.pop(removed, None)
         self._settings = settings
+        self._registry.select_generations({k: it.generation for k, it in settings.models.items()})
 
     def names(self) -> list[str]:
         """The configured models, then any others that workers have announced."""

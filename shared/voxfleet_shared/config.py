@@ -166,6 +166,8 @@ class ModelConfig(Placement, EngineConfig, RemoteConfig):
     load: Literal["at-start", "on-demand"] = "at-start"
     idle_s: Seconds = 600.0
     """How long an on-demand model stays loaded after its last use."""
+    generation: NonNegativeInt = 0
+    """Each has its own queues, so a model's old and new workers can run side by side."""
     fast_path: bool | None = None
     cuda_graphs: bool | None = None
     roles: dict[Role, Placement] = {}

@@ -39,6 +39,10 @@ class ConfigChanges:
     applied: list[str]
     needs_restart: list[str]
 
+    def report(self) -> list[str]:
+        stale = f"Not applied until a restart: {', '.join(self.needs_restart)}"
+        return [*(self.applied or ["Nothing to apply."]), *([stale] if self.needs_restart else [])]
+
 
 def compare_settings(running: Settings, new: Settings) -> ConfigChanges:
     """Raise if the new settings would let in clients that have no key."""

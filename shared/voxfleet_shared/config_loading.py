@@ -42,12 +42,7 @@ def load_settings(
     """
     if "api_key" not in flags:
         _refuse_empty_keys()
-    if not config and not profile:
-        named_file = os.environ.get(f"{ENV_PREFIX}CONFIG")
-        config = Path(named_file) if named_file else None
-        profile = None if config else os.environ.get(f"{ENV_PREFIX}PROFILE")
-    if config and profile:
-        raise SetupError("give either a profile or a config file, not both")
+    config, profile = choose_origin(config, profile)
     variables = _read_environment()
     added = _models_from(sources)
     if config:
@@ -65,6 +60,17 @@ def load_settings(
     if bundle := os.environ.get(f"{ENV_PREFIX}BUNDLE"):
         tree["bundle"] = bundle
     return _override_replicas(_validate(tree, config), given.get("replicas", ()))
+
+
+def choose_origin(config: Path | None, profile: str | None) -> tuple[Path | None, str | None]:
+    """The file or the profile that the flags name, or else the variables."""
+    if not config and not profile:
+        named_file = os.environ.get(f"{ENV_PREFIX}CONFIG")
+        config = Path(named_file) if named_file else None
+        profile = None if config else os.environ.get(f"{ENV_PREFIX}PROFILE")
+    if config and profile:
+        raise SetupError("give either a profile or a config file, not both")
+    return config, profile
 
 
 def load_config_file(config: Path) -> Settings:

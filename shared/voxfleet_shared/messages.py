@@ -91,6 +91,8 @@ class ModelCard(BusMessage):
     """A digest of the checkpoint. It is empty until an on-demand model has been downloaded."""
     decoder_weights: str = ""
     """A digest of the language model, if it is a checkpoint of its own and this worker has it."""
+    generation: int = 0
+    """That of the model's settings."""
     roles: tuple[Role, ...]
     capabilities: tuple[Capability, ...]
     asr: AsrArchitecture | None = None
@@ -153,6 +155,7 @@ class WorkerStatus(BusMessage):
     worker: str
     role: Role
     model: str
+    generation: int = 0
     host: str
     pid: int
     state: Literal["loading", "ready", "stopped"] = "loading"
@@ -176,6 +179,10 @@ class LoaderStatus(BusMessage):
     """Of a download, from 0 to 1."""
     error: str | None = None
     """Why the last load failed. It stays until one succeeds."""
+
+    @property
+    def generation(self) -> int:
+        return self.model_card.generation
 
 
 class TraceContext(BusMessage):

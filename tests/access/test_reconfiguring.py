@@ -1,15 +1,22 @@
 """What a reload does inside a gateway. `tests/command/test_reload.py` runs the command itself."""
 
+import asyncio
+import gc
 import json
 
 import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from tests.support.stubs import until
+from tests.support.realtime import call
+from tests.support.stub_gateway import FAST, vocoder_status
+from tests.support.stubs import running_worker, until
+from voxfleet_shared.bus.keys import ModelStage
+from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_changes import compare_settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.messages import Role
 
 KEYS = {"app": {"key": ["old-key", "new-key"]}, "batch": "batch-key"}
 
@@ -149,3 +156,45 @@ def test_changes_are_named_without_their_values():
 def test_a_change_that_leaves_a_way_in_without_a_key_is_refused(running, new, cause):
     with pytest.raises(SetupError, match=cause):
         compare_settings(Settings(**running), Settings(**new))
+
+
+async def test_a_request_stays_with_the_generation_that_it_began_with(gateway, bus, vocoder):
+    newer = type(vocoder)()
+    status = vocoder_status("model", generation=1, weights="other", **FAST)
+    status = status.model_copy(update={"worker": "newer", "generation": 1})
+    async with (
+        gateway(models={"model": {"source": "old"}}) as client,
+        running_worker(bus, newer, ModelStage("model", Role.VOCODER, 1)),
+    ):
+        await announce(bus, status, lease_s=60)
+        await client.backend.registry.refresh()
+        long = client.speak("Wait. " + "This is one of many sentences. " * 60)
+        await until(lambda: vocoder.texts)
+        reconfigure(client, models={"model": {"source": "new", "generation": 1}})
+        unused = asyncio.create_task(client.backend.wait_until_unused("model", 0))
+        assert (await client.speak("Next.")).is_success
+        assert not unused.done()
+        vocoder.go.set()
+        assert (await long).is_success
+        assert newer.texts == ["next."]
+        gc.collect()
+        await asyncio.wait_for(unused, 60)
+
+
+async def test_a_call_outlives_the_model_that_it_names(gateway):
+    models = {name: {"source": name} for name in ("model", "gone")}
+    async with gateway(models=models) as client, call(str(client.base_url), model="gone") as caller:
+        await caller.update(
+            audio={"input": {"turn_detection": None, "transcription": {"model": "gone"}}}
+        )
+        reconfigure(client, models={"model": models["model"]})
+        await caller.append(bytes(48_000))
+        await caller.send("input_audio_buffer.commit")
+        failed = await caller.next("conversation.item.input_audio_transcription.failed")
+        assert failed["error"]["code"] == "model_not_found"
+        await caller.send("response.create")
+        await until(lambda: caller.of("response.done"))
+        [done] = caller.of("response.done")
+        assert done["response"]["status_details"]["error"]["code"] == "model_not_found"
+        await caller.send("input_audio_buffer.clear")
+        await until(lambda: caller.of("input_audio_buffer.cleared"))

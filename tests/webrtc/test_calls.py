@@ -138,6 +138,14 @@ async def test_a_secret_starts_and_ends_its_own_call_and_nothing_else(gateway):
             await peer.closed.wait()
 
 
+async def test_a_call_ends_when_a_reload_removes_its_key(gateway):
+    async with gateway(**KEYS) as client, webrtc_call(client.url, "ann-key") as peer:
+        settings = client.backend.settings
+        keys = {"bob": settings.keys["bob"]}
+        client.backend.reconfigure(settings.model_copy(update={"keys": keys}))
+        await asyncio.wait_for(peer.closed.wait(), 60)
+
+
 @pytest.mark.network
 async def test_a_sideband_shares_a_call_that_has_no_data_channel(gateway):
     async with (

@@ -2,24 +2,28 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
 
 import uvloop
 from typer import Argument, Option
 
 from voxfleet import print_error
 from voxfleet.commands import options
+from voxfleet.control import ServerInfo
 from voxfleet.fleets import advertising
-from voxfleet.supervisor.children import Slot
-from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
+from voxfleet.supervisor.children import Slot, control_socket
+from voxfleet.supervisor.fleet import Fleet, FleetPlan, make_plan, running_fleet
+from voxfleet.supervisor.reloading import reloading_fleet
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import race
 from voxfleet_shared.config import Settings
-from voxfleet_shared.config_loading import load_settings
+from voxfleet_shared.config_loading import DEFAULT_PROFILE, choose_origin, load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
 from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen, listen_for_wyoming, stop_signal, url_of
@@ -45,7 +49,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run Redis, the gateway and the workers on this machine."""
-    settings = load_settings(
+    load = functools.partial(
+        load_settings,
         config=config,
         profile=profile,
         sources=sources or (),
@@ -55,12 +60,34 @@ def serve(
         redis_url=redis_url,
         replicas=dict(map(_parse_replicas, replicas or ())),
     )
+    settings = load()
     configure_logging("voxfleet", settings)
     with listen(settings.host, settings.port) as listener, advertising(settings) as advertise:
         wyoming = listen_for_wyoming(settings)
         if settings.redis_url:  # Before any download.
             asyncio.run(_check_redis(settings.required_redis_url()))
-        asyncio.run(_serve(make_plan(settings), listener, advertise, wyoming))
+        info = _describe("serve", settings, listener, config, profile, bool(sources))
+        control = functools.partial(reloading_fleet, settings, load, info)
+        asyncio.run(_serve(make_plan(settings), listener, advertise, wyoming, control))
+
+
+def _describe(
+    command: Literal["serve", "gateway"],
+    settings: Settings,
+    listener: socket.socket,
+    config: Path | None,
+    profile: str | None,
+    has_sources: bool = False,
+) -> ServerInfo:
+    config, profile = choose_origin(config, profile)
+    return ServerInfo(
+        command=command,
+        pid=os.getpid(),
+        url=url_of(listener),
+        config=config.absolute() if config else None,
+        profile=profile or (None if config or has_sources else DEFAULT_PROFILE),
+        data_dir=settings.data_dir,
+    )
 
 
 def _parse_replicas(text: str) -> tuple[str, str]:
@@ -80,13 +107,14 @@ async def _serve(
     listener: socket.socket,
     advertise: Callable[[str], object],
     wyoming: socket.socket | None,
+    control: Callable[[Fleet], contextlib.AbstractAsyncContextManager[None]],
 ) -> None:
     """A signal lets a ready fleet drain. A second one, or one during start-up, stops it at once."""
     stop = stop_signal()
     ready, draining = asyncio.Event(), asyncio.Event()
 
     async def run() -> None:
-        async with running_fleet(plan, listener, wyoming):
+        async with running_fleet(plan, listener, wyoming) as fleet, control(fleet):
             ready.set()
             advertise(url_of(listener))
             print(f"voxfleet is ready at {url_of(listener)}/v1", flush=True)
@@ -116,14 +144,23 @@ def gateway(
     slot: SlotOption = None,
 ) -> None:
     """Run only the gateway."""
-    settings = load_settings(
-        config=config, profile=profile, host=host, port=port, data_dir=data_dir, redis_url=redis_url
-    )
+    flags = {"host": host, "port": port, "data_dir": data_dir, "redis_url": redis_url}
+
+    def load() -> Settings:
+        return load_settings(config=config, profile=profile, sources=(), **flags)
+
+    settings = load()
     configure_logging("gateway", settings)
+    from voxfleet.gateway_control import reloading_child, reloading_lone_gateway
     from voxfleet_gateway.app import run_gateway
 
     listener = _listener(slot, settings.host, settings.port)
-    process = run_gateway(settings, listener, not slot, _wyoming_listener(slot, settings))
+    if slot:
+        control = functools.partial(reloading_child, load, control_socket(slot.stem))
+    else:
+        info = _describe("gateway", settings, listener, config, profile)
+        control = functools.partial(reloading_lone_gateway, load, info)
+    process = run_gateway(settings, listener, not slot, _wyoming_listener(slot, settings), control)
     _run_and_exit("gateway", settings, process, slot)
 
 

@@ -103,9 +103,14 @@ class Child:
         for path in self.files:
             path.unlink(missing_ok=True)
 
-    async def _spawn(self) -> Process:
+    def write_files(self) -> None:
+        """Each is replaced whole, since the program may be reading it."""
         for path, content in self.files.items():
-            path.write_text(content, encoding="utf-8")
+            path.with_suffix(".new").write_text(content, encoding="utf-8")
+            path.with_suffix(".new").replace(path)
+
+    async def _spawn(self) -> Process:
+        self.write_files()
         # Children are given the resolved settings, which the variables would override again.
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ENV_PREFIX)}
         return await create_subprocess_exec(
@@ -141,6 +146,10 @@ class Child:
         if status < 0:
             return f"it was ended by {signal.Signals(-status).name}"
         return f"it exited with status {status}"
+
+
+def control_socket(stem: Path) -> Path:
+    return stem.with_suffix(".sock")
 
 
 @dataclass(frozen=True)

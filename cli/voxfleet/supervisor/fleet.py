@@ -2,30 +2,21 @@
 
 import asyncio
 import contextlib
-import functools
-import itertools
-import json
 import socket
-import sys
-import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass
 
 import httpx2
 from pydantic import SecretStr
 
-from voxfleet.supervisor.children import Child, Health, Slot, process_group
+from voxfleet.control import make_private_folder
+from voxfleet.supervisor.children import Child, process_group
+from voxfleet.supervisor.processes import Processes, supervising
 from voxfleet.supervisor.redis import private_redis, private_url
 from voxfleet_shared.bus.connection import Bus
-from voxfleet_shared.bus.keys import ModelStage
-from voxfleet_shared.concurrency import background_tasks, gather_or_cancel
+from voxfleet_shared.concurrency import background_tasks, cancel_all, gather_or_cancel, race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.messages import ModelCard, Role
-from voxfleet_shared.serving import listen, url_of
-
-_MAX_SOCKET_FOLDER_LENGTH = 60
-"""A Unix socket's whole path must fit in about a hundred bytes."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +27,11 @@ class FleetPlan:
     """An on-demand model's may be provisional, and its source is chosen when it first loads."""
 
 
-def make_plan(settings: Settings) -> FleetPlan:
-    """Work out which workers the fleet needs, downloading and exporting its models on the way."""
+def make_plan(settings: Settings, running: Collection[str] = ()) -> FleetPlan:
+    """Work out which workers the fleet needs, downloading and exporting its models on the way.
+
+    The models in `running` count towards the checks, but get no card.
+    """
     from voxfleet_services.provisioning import preflight
     from voxfleet_services.provisioning.sources import describe_without_download, locate
     from voxfleet_services.runtime.devices import choose_device
@@ -47,6 +41,8 @@ def make_plan(settings: Settings) -> FleetPlan:
     preflight.raise_if_failed(preflight.check_gpu_memory(settings))
     models, cards = dict(settings.models), {}
     for name, config in settings.models.items():
+        if name in running:
+            continue
         wanted = _wanted_roles(settings, name)
         if config.on_demand:
             cards[name] = describe_without_download(config, settings.cache_dir, wanted)
@@ -62,13 +58,114 @@ def _wanted_roles(settings: Settings, model: str) -> list[Role]:
     return [role for role in Role if settings.replica_count(model, role)]
 
 
+class ModelTask:
+    """Runs one generation of a model: its workers, or the loader that starts them on demand."""
+
+    def __init__(
+        self, processes: Processes, settings: Settings, name: str, card: ModelCard, preload: bool
+    ) -> None:
+        self.name, self.generation = name, settings.models[name].generation
+        self.roles = card.roles
+        self.loaded = asyncio.Event()
+        """Set while its workers are running, once they are ready."""
+        self._processes, self._settings, self._card = processes, settings, card
+        self._preload = preload or not settings.models[name].on_demand
+        self._announced, self._stop = asyncio.Event(), asyncio.Event()
+        self.has_started = False
+        self.task = asyncio.create_task(self._run())
+
+    async def started(self) -> None:
+        """Wait until it can take requests, or raise the reason why it cannot."""
+
+        async def ready() -> None:
+            await self._announced.wait()
+            if self._preload:
+                await self.loaded.wait()
+
+        async def failure() -> None:
+            await asyncio.shield(self.task)
+
+        await race(ready(), failure())
+        self.has_started = True
+
+    async def stop(self) -> None:
+        """Let its workers finish their batches. If it never started, they are killed."""
+        self._stop.set()
+        if not self.has_started:
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def _run(self) -> None:
+        from voxfleet_services.worker.loader import OnDemandLoader
+
+        name, settings = self.name, self._settings
+        if settings.models[name].on_demand:
+            roles = _wanted_roles(settings, name)
+            loader = OnDemandLoader(settings, name, roles, self._card, self._announced)
+            await loader.run(self._workers, self._stop, self._preload)
+        else:
+            self._announced.set()
+            async with self._workers(settings, self._card.roles):
+                await self._stop.wait()
+
+    @contextlib.asynccontextmanager
+    async def _workers(self, settings: Settings, roles: Sequence[Role]) -> AsyncIterator[None]:
+        async with self._processes.workers(self.name, settings, roles):
+            self.loaded.set()
+            try:
+                yield
+            finally:
+                self.loaded.clear()
+
+
+class Fleet:
+    def __init__(self, processes: Processes, settings: Settings, gateway: Child) -> None:
+        self.folder, self.gateway = processes.folder, gateway
+        self.settings = settings
+        """As the gateway has them: from the plan, and with the URL of Redis."""
+        self.models: dict[str, ModelTask] = {}
+        """Those that new requests get."""
+        self._processes = processes
+        self._tasks: set[ModelTask] = set()
+        """Also those that a reload is starting, or has replaced."""
+        self._failure = asyncio.Future[None]()
+
+    def start_model(
+        self, settings: Settings, name: str, card: ModelCard, preload: bool = False
+    ) -> ModelTask:
+        """With `preload`, an on-demand model starts loaded."""
+
+        def on_end(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(model)
+            error = None if task.cancelled() else task.exception()
+            if error and model.has_started and not self._failure.done():
+                self._failure.set_exception(error)
+
+        self._tasks.add(model := ModelTask(self._processes, settings, name, card, preload))
+        model.task.add_done_callback(on_end)
+        return model
+
+    @contextlib.asynccontextmanager
+    async def running_models(self) -> AsyncIterator[None]:
+        """A block that ends normally lets the workers finish their work; any other kills them."""
+
+        async def raise_any_failure() -> None:
+            await self._failure
+
+        try:
+            async with background_tasks(raise_any_failure()):
+                yield
+                await gather_or_cancel(model.stop() for model in list(self._tasks))
+        finally:
+            await cancel_all(model.task for model in self._tasks)
+
+
 @contextlib.asynccontextmanager
 async def running_fleet(
     plan: FleetPlan, listener: socket.socket, wyoming: socket.socket | None = None
-) -> AsyncIterator[None]:
+) -> AsyncIterator[Fleet]:
     """The block starts when every worker has run its model once, but for those on demand."""
-    parent = None if len(tempfile.gettempdir()) <= _MAX_SOCKET_FOLDER_LENGTH else "/tmp"
-    folder = Path(tempfile.mkdtemp(prefix="voxfleet-", dir=parent))
+    folder = make_private_folder()
     async with process_group(folder) as group, contextlib.AsyncExitStack() as stack:
         settings = plan.settings
         if not settings.redis_url:
@@ -76,114 +173,16 @@ async def running_fleet(
             settings = settings.model_copy(update={"redis_url": SecretStr(url)})
             bus = await stack.enter_async_context(contextlib.aclosing(Bus(url)))
             redis = private_redis(folder, group, bus)
-            await stack.enter_async_context(_supervising([redis], settings.drain_s))
+            await stack.enter_async_context(supervising([redis], settings.drain_s))
             await redis.was_ready.wait()
 
         http = await stack.enter_async_context(httpx2.AsyncClient(timeout=2, trust_env=False))
-        processes, stop = _Processes(folder, group, http), asyncio.Event()
-        started = {name: asyncio.Event() for name in plan.cards}
-        gateway, stopped = processes.child(settings, listener, None, wyoming), asyncio.Event()
-
-        async def run_models() -> None:
-            await gather_or_cancel(
-                _run_model(processes, settings, name, card, started[name], stop)
-                for name, card in plan.cards.items()
-            )
-            stopped.set()
-
-        async with background_tasks(run_models()):
-            # The gateway stops first, so that its open requests still have workers.
-            async with _supervising([gateway], settings.drain_s):
-                await gather_or_cancel(it.wait() for it in [*started.values(), gateway.was_ready])
-                yield
-            stop.set()
-            await stopped.wait()
-
-
-async def _run_model(
-    processes: "_Processes",
-    settings: Settings,
-    name: str,
-    card: ModelCard,
-    started: asyncio.Event,
-    stop: asyncio.Event,
-) -> None:
-    """Run the model's workers, or their loader. After `stop` they finish their work."""
-    from voxfleet_services.worker.loader import OnDemandLoader
-
-    workers = functools.partial(processes.workers, name)
-    if settings.models[name].on_demand:
-        loader = OnDemandLoader(settings, name, _wanted_roles(settings, name), card, started)
-        await loader.run(workers, stop)
-    else:
-        async with workers(settings, card.roles):
-            started.set()
-            await stop.wait()
-
-
-@contextlib.asynccontextmanager
-async def _supervising(children: Sequence[Child], drain_s: float) -> AsyncIterator[None]:
-    """A block that ends normally lets the children finish their work; any other kills them."""
-    try:
-        async with background_tasks(*(child.keep_running() for child in children)):
-            yield
-        await gather_or_cancel(child.stop(drain_s) for child in children)
-    finally:
-        await gather_or_cancel(child.kill() for child in children)
-
-
-def _as_text(value: object) -> str:
-    return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-
-
-@dataclass(frozen=True)
-class _Processes:
-    """Starts the gateway and the workers of one fleet."""
-
-    folder: Path
-    group: int
-    http: httpx2.AsyncClient
-    _numbers: Iterator[int] = field(default_factory=itertools.count)
-
-    @contextlib.asynccontextmanager
-    async def workers(
-        self, model: str, settings: Settings, roles: Sequence[Role]
-    ) -> AsyncIterator[None]:
-        """The block starts when each has run the model once."""
-        with contextlib.ExitStack() as probes:
-            children = [
-                self.child(settings, probes.enter_context(listen("127.0.0.1", 0)), stage)
-                for stage in (ModelStage(model, role) for role in roles)
-                for _ in range(settings.replica_count(model, stage.role))
-            ]
-            async with _supervising(children, settings.drain_s):
-                await gather_or_cancel(child.was_ready.wait() for child in children)
-                yield
-
-    def child(
-        self,
-        settings: Settings,
-        listener: socket.socket,
-        stage: ModelStage | None,
-        wyoming: socket.socket | None = None,
-    ) -> Child:
-        """The worker for `stage`, or the gateway if there is none."""
-        url = url_of(listener) + ("/readyz" if stage else "/healthz")
-
-        async def probe() -> Health:
-            try:
-                response = await self.http.get(url)
-            except httpx2.HTTPError:
-                return Health.UNRESPONSIVE
-            return Health.READY if response.is_success else Health.STARTING
-
-        stem = self.folder / (f"{stage.role}-{next(self._numbers)}" if stage else "gateway")
-        slot = Slot(stem, listener.fileno(), wyoming.fileno() if wyoming else None)
-        config_file, values = stem.with_suffix(".json"), settings.model_dump(exclude_none=True)
-        files = {config_file: json.dumps(values, ensure_ascii=False, default=_as_text)}
-        # -P keeps the user's own files from being imported in place of a library.
-        command = [sys.executable, "-P", "-m", "voxfleet"]
-        command += ["worker", stage.role, "--model", stage.model] if stage else ["gateway"]
-        command += ["--config", str(config_file), "--slot", str(slot)]
-        name = str(stage or "gateway")
-        return Child(name, command, self.group, probe, slot.error_file, slot.descriptors, files)
+        processes = Processes(folder, group, http)
+        fleet = Fleet(processes, settings, processes.child(settings, listener, None, wyoming))
+        # The gateway stops first, so that its open requests still have workers.
+        async with fleet.running_models(), supervising([fleet.gateway], settings.drain_s):
+            for name, card in plan.cards.items():
+                fleet.models[name] = fleet.start_model(settings, name, card)
+            await gather_or_cancel(model.started() for model in fleet.models.values())
+            await fleet.gateway.was_ready.wait()
+            yield fleet

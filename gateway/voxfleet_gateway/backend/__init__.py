@@ -14,7 +14,7 @@ from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_gateway.backend.api_keys import Keyring
 from voxfleet_gateway.backend.calls import Calls
 from voxfleet_gateway.backend.usage import UsageMeter
-from voxfleet_gateway.catalog import Catalog
+from voxfleet_gateway.catalog import Catalog, is_held
 from voxfleet_gateway.limits import RateLimiter
 from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S, RecordStores, secrets_store
 from voxfleet_gateway.storage.usage import UsageLedger
@@ -38,6 +38,7 @@ TIME_TO_FIRST_AUDIO = Histogram(
 _MAX_CACHED_TRANSCRIPTS = 4096
 _MAX_VOICE_TRIALS, _VOICE_TRIAL_TTL_S = 1024, 600
 _UPLOAD_THREADS = 2
+_UNUSED_CHECK_S = 0.25
 
 
 class Backend:
@@ -82,12 +83,26 @@ class Backend:
 
     def reconfigure(self, settings: Settings) -> None:
         """Apply the settings that `config_changes` allows, in one step of the event loop."""
+        if settings.models != self.settings.models:
+            self.transcripts.clear()
+            self.voice_trials.clear()
         self.settings = settings
         for part in (self.catalog, self.volume, self.limiter, self.keyring):
             part.reconfigure(settings)
         self._configure_views()
         self._reconfigured.set()
-        self._reconfigured = asyncio.Event()
+        self._reconfigured.clear()
+
+    async def wait_for_reload(self) -> None:
+        await self._reconfigured.wait()
+
+    async def wait_until_unused(self, model: str, generation: int) -> None:
+        """Return once the workers that served a model before a reload may stop.
+
+        If its generation is the same, its new workers share their queues, and take over at once.
+        """
+        while self.registry.generation_of(model) != generation and is_held(model, generation):  # noqa: ASYNC110
+            await asyncio.sleep(_UNUSED_CHECK_S)
 
     async def run_for_each_key(self, work: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
         """Run `work` on each key's view until cancelled, including those that a reload adds."""

@@ -45,7 +45,7 @@ class Keyring:
         self._names = {_digest(key.get_secret_value()): name for key, name in names.items()}
         self.has_keys = bool(names)
         self._changed.set()
-        self._changed = asyncio.Event()
+        self._changed.clear()
 
     async def wait_for_revocation(self, grant: Grant) -> None:
         """Return once the key is gone or renamed. A grant with no key lasts until there is one."""

@@ -12,6 +12,7 @@ from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_gateway.tts.pipeline import SpeechRequest, select_voices
 from voxfleet_gateway.tts.voices.directory import DEFAULT_TTS_MODEL, VoiceDirectory
 from voxfleet_shared.chat import Tools
+from voxfleet_shared.errors import UnknownModelError
 from voxfleet_shared.messages import Capability, ModelCard, Priority
 
 
@@ -62,6 +63,13 @@ class ResponseConfig:
     def model_card(self, backend: Backend, capability: Capability) -> ModelCard | None:
         """Raises if there is no such model. Returns None if no worker has announced it yet."""
         return backend.catalog.last_card(backend.catalog.name_of(self.model, capability))
+
+    def chat_card(self, backend: Backend) -> ModelCard | None:
+        """None too if a reload has removed the model, which fails responses but not the call."""
+        try:
+            return self.model_card(backend, Capability.CHAT)
+        except UnknownModelError:
+            return None
 
     async def speech_request(
         self, backend: Backend, read_aloud: "ReadAloud | None" = None

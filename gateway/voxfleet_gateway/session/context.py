@@ -10,7 +10,7 @@ from voxfleet_gateway.session.config import SessionConfig
 from voxfleet_gateway.session.events import EventSink
 from voxfleet_gateway.session.history import History
 from voxfleet_gateway.session.playback import Playback
-from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.messages import Role
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class CallContext:
 
     def model_takes_audio(self) -> bool:
         """Whether the session's model reads the user's audio, and so needs no transcript."""
-        card = self.config.response.model_card(self.backend, Capability.CHAT)
+        card = self.config.response.chat_card(self.backend)
         return not self.config.transcribe_only and card is not None and Role.ENCODER in card.roles
 
 

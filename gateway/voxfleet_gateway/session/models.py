@@ -7,6 +7,7 @@ from typing import NoReturn
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.session.config import SessionConfig
 from voxfleet_gateway.session.context import CallContext
+from voxfleet_shared.concurrency import race
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.messages import Capability
 
@@ -28,7 +29,8 @@ async def keep_models_loaded(call: CallContext, reconfigured: asyncio.Event) -> 
                 with contextlib.suppress(VoxfleetError):
                     speech = await config.response.speech_request(backend)
                     stack.enter_context(demand.using(speech.selection.default.model.name))
-            await reconfigured.wait()
+                    del speech  # Or it would keep a replaced model's workers for the whole call.
+            await race(reconfigured.wait(), backend.wait_for_reload())
 
 
 def _input_models(backend: Backend, config: SessionConfig) -> list[str]:

@@ -30,7 +30,6 @@ from voxfleet_gateway.session.items import (
 )
 from voxfleet_gateway.tts.words import ChunkWords
 from voxfleet_shared.errors import VoxfleetError
-from voxfleet_shared.messages import Capability
 
 _MAX_CHAT_RESPONSES = 16
 _MAX_READ_ALOUD_RESPONSES = 1000
@@ -324,7 +323,7 @@ class Responder:
         config = self._call.config
         if config.transcribe_only:
             return False
-        card = config.response.model_card(self._call.backend, Capability.CHAT)
+        card = config.response.chat_card(self._call.backend)
         return card is not None and card.speculative
 
     def _start(

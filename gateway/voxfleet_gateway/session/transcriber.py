@@ -17,7 +17,7 @@ from voxfleet_gateway.session.events import FinalTranscript
 from voxfleet_gateway.session.items import TranscriptionTask, UserSpeech
 from voxfleet_gateway.session.partials import PartialResults
 from voxfleet_gateway.storage.usage import Usage
-from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.errors import UnknownModelError, VoxfleetError
 from voxfleet_shared.messages import SAMPLE_RATE, Capability
 
 _MIN_LANGUAGE_ID_S = 2.5
@@ -88,7 +88,10 @@ class LiveTranscriber:
 
     def _model(self) -> str:
         model = self._call.config.transcription.model
-        return self._call.backend.catalog.name_of(model, Capability.TRANSCRIPTION)
+        try:
+            return self._call.backend.catalog.name_of(model, Capability.TRANSCRIPTION)
+        except UnknownModelError:  # A reload has removed it, which each turn's result reports.
+            return model
 
     def _is_served(self) -> bool:
         return self._call.backend.catalog.is_ready(self._model())

@@ -42,7 +42,8 @@ class LocatedModel:
     @cached_property
     def card(self) -> ModelCard:
         card = self.family.describe(self.checkpoint, self.config.context)
-        return self.family.configure(card, self.config)
+        card = self.family.configure(card, self.config)
+        return card.model_copy(update={"generation": self.config.generation})
 
     @property
     def pinned_config(self) -> ModelConfig:
@@ -112,7 +113,8 @@ def describe_without_download(
     if family.has_index:  # So that its voices can be listed.
         with contextlib.suppress(hub.RefusedError, hub.UnreachableError):
             return locator.find_optional(source, online=True).card
-    return family.provisional_card(source, cache_dir)
+    card = family.provisional_card(source, cache_dir)
+    return card.model_copy(update={"generation": config.generation})
 
 
 def fetch_models(settings: Settings, voices: Collection[str]) -> dict[str, LocatedModel]:

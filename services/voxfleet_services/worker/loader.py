@@ -56,8 +56,16 @@ class OnDemandLoader:
             loader=secrets.token_hex(4), model=model, roles=self._roles_in(card), model_card=card
         )
 
-    async def run(self, load: Load, stop: asyncio.Event) -> None:
-        """Return once `stop` is set, and the model has finished its work."""
+    async def run(self, load: Load, stop: asyncio.Event, preload: bool = False) -> None:
+        """Return once `stop` is set, and the model has finished its work.
+
+        With `preload`, the first load waits for no demand, and its failure is raised.
+        """
+
+        async def serve() -> None:
+            if preload:
+                await self._load_until_idle(bus, load, stop)
+            await self._load_repeatedly(bus, load, stop)
 
         async def stopped() -> None:
             await stop.wait()
@@ -67,7 +75,7 @@ class OnDemandLoader:
         async with contextlib.aclosing(Bus(self._settings.required_redis_url())) as bus:
             try:
                 async with background_tasks(self._keep_announcing(bus)):
-                    await race(self._load_repeatedly(bus, load, stop), stopped())
+                    await race(serve(), stopped())
             finally:
                 self._update(state="stopped")
                 await bus.best_effort(lambda: self._announce(bus))

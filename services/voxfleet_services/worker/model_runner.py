@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -59,8 +60,9 @@ class ModelRunner:
         self.stage = stage
         self._settings = settings
         self._bus = bus
-        self._consumer = Consumer(bus, stage, settings.bus.lease_s, worker)
         self._config = settings.models[stage.model]
+        queues = replace(stage, generation=self._config.generation)
+        self._consumer = Consumer(bus, queues, settings.bus.lease_s, worker)
         placement = self._config.placement(stage.role)
         self._runtime = Runtime(
             device=choose_device(configured_device(self._config, stage.role)),
@@ -76,6 +78,7 @@ class ModelRunner:
             worker=worker,
             role=stage.role,
             model=stage.model,
+            generation=self._config.generation,
             host=socket.gethostname(),
             pid=os.getpid(),
         )

@@ -15,7 +15,7 @@ import json
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from voxfleet_shared.bus import keys, replies
@@ -70,7 +70,7 @@ class Consumer:
 
     def defer_partial_batches(self, upstream: Role) -> None:
         """Let batches fill while `upstream` has a backlog. It uses the shared cores meanwhile."""
-        upstream_stage = ModelStage(self.stage.model, upstream)
+        upstream_stage = replace(self.stage, role=upstream)
         self._upstream_queues = {
             self.stage.queue(each): upstream_stage.queue(each) for each in _DEFERRABLE
         }

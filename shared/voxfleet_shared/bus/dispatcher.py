@@ -140,7 +140,7 @@ class Dispatcher:
 
     async def depths(self, stages: Sequence[ModelStage]) -> list[QueueDepth]:
         queues = [(stage, priority) for stage in stages for priority in Priority]
-        names = [stage.queue(priority) for stage, priority in queues]
+        names = [self._registry.pin(stage).queue(priority) for stage, priority in queues]
         counts = await self._bus.retry(lambda: self._bus.script("depth", names), timeout_s=0)
         return [QueueDepth(*queue, *count) for queue, count in zip(queues, counts, strict=True)]
 

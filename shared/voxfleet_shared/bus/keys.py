@@ -1,6 +1,6 @@
 """The name and lifetime of every Redis key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from voxfleet_shared.messages import Priority, Role
 
@@ -21,12 +21,15 @@ class ModelStage:
 
     model: str
     role: Role
+    generation: int | None = field(default=None, compare=False)
+    """To a gateway's registry, None means the one that new requests get."""
 
     def __str__(self) -> str:
         return f"{self.model} {self.role}"
 
     def queue(self, priority: Priority) -> str:
-        return f"voxfleet:queue:{self.role}:{self.model}:{priority}"
+        model = f"{self.model}@{self.generation}" if self.generation else self.model
+        return f"voxfleet:queue:{self.role}:{model}:{priority}"
 
 
 def task(task_id: str) -> str:

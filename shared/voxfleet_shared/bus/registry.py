@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NoReturn, TypeVar
 
 from pydantic import ValidationError
@@ -22,6 +22,8 @@ from voxfleet_shared.messages import LoaderStatus, Role, WorkerStatus
 S = TypeVar("S", WorkerStatus, LoaderStatus)
 
 _RETENTION_S = 600
+_REMOVED = -1
+"""The generation of a model that a reload has removed, which no worker has."""
 _MAX_FAILED_STARTS = 3
 """After this many failed starts in a row, a loading worker is no longer expected to get ready."""
 
@@ -33,7 +35,7 @@ async def announce(bus: Bus, status: WorkerStatus, lease_s: float) -> None:
         other = WorkerStatus.model_validate_json(found)
         raise SetupError(
             f"model '{other.model}' is already served with different weights, by {other.worker}; "
-            "stop that worker or give this model another name"
+            "stop that worker or give this model another name or generation"
         )
 
 
@@ -58,9 +60,23 @@ class WorkerRegistry:
         self._config = config
         self._heartbeats: dict[bytes, _LastHeartbeat[WorkerStatus]] = {}
         self._loaders: dict[bytes, _LastHeartbeat[LoaderStatus]] = {}
+        self._generations: dict[str, int] = {}
         self.demand = Demand(bus, config.lease_s)
         self.failing: set[ModelStage] = set()
         """The stages whose workers keep dying before they are ready."""
+
+    def select_generations(self, generations: Mapping[str, int]) -> None:
+        """Choose the workers that new requests get. Others serve only a stage that names theirs."""
+        self._generations = dict.fromkeys(self._generations, _REMOVED) | dict(generations)
+        self.failing = {it for it in self.failing if it.generation == self.generation_of(it.model)}
+
+    def pin(self, stage: ModelStage) -> ModelStage:
+        if stage.generation is not None:
+            return stage
+        return replace(stage, generation=self.generation_of(stage.model))
+
+    def generation_of(self, model: str) -> int:
+        return self._generations.get(model, 0)
 
     def alive(self) -> list[WorkerStatus]:
         return _seen_within(self._heartbeats, self._config.lease_s)
@@ -68,10 +84,12 @@ class WorkerRegistry:
     def expected(self) -> list[WorkerStatus]:
         """The workers that are alive, and those that may be restarting, unless they crash-loop."""
         seen = _seen_within(self._heartbeats, self._config.lease_s + self._config.restart_grace_s)
-        return [each for each in seen if ModelStage(each.model, each.role) not in self.failing]
+        current = (each for each in seen if each.generation == self.generation_of(each.model))
+        return [each for each in current if ModelStage(each.model, each.role) not in self.failing]
 
     def ready(self, stage: ModelStage) -> list[WorkerStatus]:
-        ready = (each for each in self.alive() if each.state == "ready")
+        generation = self.pin(stage).generation
+        ready = (it for it in self.alive() if it.state == "ready" and it.generation == generation)
         return [each for each in ready if ModelStage(each.model, each.role) == stage]
 
     def capacity(self, stage: ModelStage) -> int:
@@ -79,23 +97,41 @@ class WorkerRegistry:
 
     def loaders(self, model: str | None = None, role: Role | None = None) -> list[LoaderStatus]:
         """The loaders that are alive, or may be restarting."""
+        current = (
+            it for it in self._all_loaders(model) if it.generation == self.generation_of(it.model)
+        )
+        return [it for it in current if role in (None, *it.roles)]
+
+    def _all_loaders(self, model: str | None) -> list[LoaderStatus]:
         seen = _seen_within(self._loaders, self._config.lease_s + self._config.restart_grace_s)
-        return [it for it in seen if model in (None, it.model) and role in (None, *it.roles)]
+        return [it for it in seen if model in (None, it.model)]
+
+    def _loaders_of(self, stage: ModelStage) -> list[LoaderStatus]:
+        generation, found = self.pin(stage).generation, self._all_loaders(stage.model)
+        return [it for it in found if it.generation == generation and stage.role in it.roles]
+
+    def can_serve(self, model: str, generation: int) -> bool:
+        """Whether each role of that generation has a ready worker, or would get one on demand."""
+        cards = [it.card for it in self.alive() if it.model == model and it.card]
+        cards += (it.model_card for it in self._all_loaders(model))
+        roles = {role for it in cards if it.generation == generation for role in it.roles}
+        stages = [ModelStage(model, role, generation) for role in roles]
+        return bool(stages) and all(self.ready(it) or self.will_load(it) for it in stages)
 
     def will_load(self, stage: ModelStage) -> bool:
         """Whether a loader is starting the stage, or would on demand."""
-        states = {each.state for each in self.loaders(stage.model, stage.role)}
+        states = {each.state for each in self._loaders_of(stage)}
         return bool(states - {"loaded", "failed"}) and stage not in self.failing
 
     def check_loaders(self, stage: ModelStage) -> None:
         """Raise if the stage has no worker because its loaders have just failed."""
-        loaders = self.loaders(stage.model, stage.role)
+        loaders = self._loaders_of(stage)
         if {each.state for each in loaders} == {"failed"} and not self.ready(stage):
             message = f"The model '{stage.model}' could not be loaded: {loaders[0].error}"
             raise UnavailableError(message, param="model")
 
     async def refresh_forever(self) -> NoReturn:
-        async with background_tasks(self.demand.renew_forever(self.loaders)):
+        async with background_tasks(self.demand.renew_forever(self._all_loaders)):
             while True:
                 await self.refresh()
                 await asyncio.sleep(self._config.lease_s / 6)
@@ -139,7 +175,10 @@ class WorkerRegistry:
         """
         failures: dict[ModelStage, list[_LastHeartbeat[WorkerStatus]]] = defaultdict(list)
         for each in sorted(self._heartbeats.values(), key=lambda heartbeat: heartbeat.at):
-            streak = failures[ModelStage(each.status.model, each.status.role)]
+            status = each.status
+            if status.generation != self.generation_of(status.model):
+                continue
+            streak = failures[ModelStage(status.model, status.role, status.generation)]
             ended_at = max(streak[-1].at, streak[-1].first_read_at) if streak else -math.inf
             if each.status.state != "loading":
                 streak.clear()

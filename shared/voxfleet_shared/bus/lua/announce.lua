@@ -23,7 +23,8 @@ for i = 1, #records, 2 do
     redis.call('HDEL', registry, records[i])
   elseif age <= lease_ms and card(own) then
     local other = cjson.decode(other_body)
-    if other.model == own.model and card(other) and differ(card(other), card(own)) then
+    local is_peer = other.model == own.model and (other.generation or 0) == own.generation
+    if is_peer and card(other) and differ(card(other), card(own)) then
       return other_body
     end
   end
