@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks import (
     length,
     limits,
+    on_demand,
     overhead,
     overload,
     protocols,
@@ -36,6 +37,7 @@ def main() -> int:
         met.append(default_model.run(sections, asked.clips, asked.every_setting))
     rounds = {"rounds": asked.rounds} if asked.rounds else {}
     others = {
+        "on demand": lambda: on_demand.run(**rounds),
         "overhead": lambda: overhead.run(model),
         "protocols": lambda: protocols.run(model, **rounds),
         "chat llama.cpp speed": lambda: llama_cpp.run_speed(chat_model, **rounds),

@@ -50,3 +50,9 @@ def workers_memory_mb(fleet: Fleet) -> tuple[float, float]:
     workers = [each for each in fleet.process.descendants() if "worker" in each.cmdline()]
     sizes = [each.memory_full_info() for each in workers]
     return sum(each.pss for each in sizes) / _MB, sum(each.rss for each in sizes) / _MB
+
+
+def fleet_pss_gb(fleet: Fleet) -> float:
+    """Of `serve` and all that it has started, in units of 10^9 bytes."""
+    processes = [psutil.Process(fleet.process.popen.pid), *fleet.process.descendants()]
+    return sum(each.memory_full_info().pss for each in processes) / 1e9

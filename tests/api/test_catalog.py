@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.stubs import ROLES, until, worker_status
 from voxfleet_gateway.catalog import Catalog
+from voxfleet_shared.aliases import find_model
 from voxfleet_shared.bus.registry import WorkerRegistry, announce
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
@@ -204,3 +205,58 @@ async def test_a_transducer_serves_alone_if_no_fallback_comes(bus):
     model = await make_catalog(bus, restart_grace_s=0.1).resolve("model", TRANSCRIPTION)
     assert model.fallback is None
     assert model.languages == ("en",)
+
+
+async def test_a_configured_alias_names_a_model_and_overrides_openais(bus):
+    await announce_workers(bus, "model")
+    await announce_workers(bus, "other")
+    catalog = make_catalog(bus, aliases={"acme/dictation:1": "other", "whisper-1": "other"})
+    for name in ("acme/dictation:1", "whisper-1"):
+        assert (await catalog.resolve(name, TRANSCRIPTION)).name == "other"
+    assert (await catalog.resolve("gpt-transcribe", TRANSCRIPTION)).name == "model"
+
+
+@pytest.mark.parametrize(
+    ("aliases", "problem"),
+    [({"a": "absent"}, "aliases.a: unknown model 'absent'"), ({"other": "model"}, "already has")],
+)
+def test_an_alias_must_be_a_new_name_for_a_model(aliases, problem):
+    with pytest.raises(ValueError, match=problem):
+        make_catalog(None, aliases=aliases)
+
+
+SOURCES = {
+    "a": "openai/whisper-small@" + "c" * 40,
+    "b": "openai/whisper-large-v3-turbo",
+    "c": "distil-whisper/distil-large-v3",
+    "d": "onnx-community/Kokoro-82M-v1.0-ONNX",
+    "e": "someone/whisper-medium",
+    "whisper-base": "/models/base",
+    "whisper-tiny": "openai/whisper-tiny.en",
+}
+
+
+@pytest.mark.parametrize(
+    ("requested", "meant"),
+    [
+        ("small", "a"),
+        ("whisper-small", "a"),
+        ("openai/whisper-small", "a"),
+        ("Systran/faster-whisper-small", "a"),
+        ("turbo", "b"),
+        ("deepdml/faster-whisper-large-v3-turbo-ct2", "b"),
+        ("Systran/faster-distil-whisper-large-v3", "c"),
+        ("kokoro", "d"),
+        ("speaches-ai/Kokoro-82M-v1.0-ONNX-fp16", "d"),
+        ("someone/whisper-medium", "e"),
+        ("base", "whisper-base"),
+        ("tiny.en", "whisper-tiny"),
+        ("tiny", None),
+        ("small.en", None),
+        ("large-v3", None),
+        ("medium", None),
+        ("someone/whisper-small", None),
+    ],
+)
+def test_another_servers_name_means_only_that_very_model(requested, meant):
+    assert find_model(requested, SOURCES) == meant

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.chaos import report
 from tests.chaos.models import ON_VLLM, STAGES, TINY, served_stages
 from tests.chaos.run import Plan, run
-from tests.chaos.schedule import KINDS, NEEDS_VLLM, ROUNDS
+from tests.chaos.schedule import KINDS, NEEDS_ON_DEMAND, NEEDS_VLLM, ROUNDS
 from tests.support import reference
 
 _STAGES = {f"{stage.model}:{stage.role}": stage for stage in STAGES}
@@ -42,9 +42,13 @@ def _plan() -> Plan:
     add("--stage", choices=_STAGES, action="append", help="where to aim; may be repeated")
     add("--engine", choices=("transformers", "vllm"), default="transformers")
     add("--short", action="store_true", help="each fault once, with no limit on takeovers")
+    add("--on-demand", action="store_true", help="unload each model as soon as it is idle")
     given = parser.parse_args()
     has_vllm = given.engine == "vllm"
-    kinds = tuple(given.only or (kind for kind in KINDS if has_vllm or kind != NEEDS_VLLM))
+    unmet = {NEEDS_VLLM: not has_vllm, NEEDS_ON_DEMAND: not given.on_demand}
+    kinds = tuple(given.only or (kind for kind in KINDS if not unmet.get(kind)))
+    if NEEDS_ON_DEMAND in kinds and not given.on_demand:
+        parser.error(f"{NEEDS_ON_DEMAND} needs --on-demand")
     usual = ON_VLLM if has_vllm else served_stages()
     stages = tuple(map(_STAGES.__getitem__, given.stage) if given.stage else usual)
     if NEEDS_VLLM in kinds and not (has_vllm and set(stages) <= set(ON_VLLM)):
@@ -65,6 +69,7 @@ def _plan() -> Plan:
         stages=stages,
         engine=given.engine,
         is_short=given.short,
+        on_demand=given.on_demand,
     )
 
 

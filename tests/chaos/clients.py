@@ -106,6 +106,7 @@ class Clients:
         self._queue: list[tuple[str, Behaviour]] = []
         self._tasks = asyncio.TaskGroup()
         self._is_sending = True
+        self._pause = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
@@ -116,6 +117,10 @@ class Clients:
             yield
             self._is_sending = False
 
+    def paused(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Meanwhile the regular clients send nothing new."""
+        return self._pause
+
     def send(self, kind: str, gateway: Gateway, stalls_for: asyncio.Event | None = None) -> Attempt:
         """One more, besides those of the regular clients."""
         attempt = self._attempt(kind, Behaviour.STALLS if stalls_for else Behaviour.READS)
@@ -125,6 +130,8 @@ class Clients:
 
     async def _keep_sending(self) -> None:
         while self._is_sending:
+            async with self._pause:
+                pass
             await self._attempt(*self._draw()).run(self._balancer.next())
 
     def _draw(self) -> tuple[str, Behaviour]:

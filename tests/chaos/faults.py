@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.chaos.balancer import Gateway
+from tests.chaos.models import STAGES
 from tests.chaos.proxy import Proxy
 from tests.chaos.redis import ClaimedTask
 from tests.chaos.replica import GATEWAY
@@ -69,6 +70,22 @@ async def join_worker(context: FaultContext) -> str:
     worker = await context.id_of(replica)
     await until(lambda: context.fleet.redis.claimed_tasks(worker))
     return f"{replica.name} has taken work"
+
+
+_UNLOADS = 3
+
+
+async def unload_model(context: FaultContext) -> str:
+    """A request comes just as the first worker begins to unload its model."""
+    fleet, stage = context.fleet, context.stage
+    async with context.clients.paused():
+        for _ in range(_UNLOADS):
+            attempt = context.clients.send(STAGES[stage], fleet.balancer.next())
+            await until(lambda it=attempt: it.result)
+            before = fleet.unloads(stage.model)
+            await until(lambda before=before: fleet.unloads(stage.model) > before, every_s=0.005)
+        context.clients.send(STAGES[stage], fleet.balancer.next())
+    return f"{stage.model}, {_UNLOADS} times, each with a request on its way"
 
 
 async def _cut_off(

@@ -32,13 +32,15 @@ _SETTINGS = {
 
 
 class Fleet:
-    def __init__(self, folder: Path, engine: str) -> None:
+    def __init__(self, folder: Path, engine: str, on_demand: bool = False) -> None:
         self.redis = ChaosRedis(folder)
         self.balancer = Balancer()
         self.replicas: list[Replica] = []
         """Those that have ended too."""
         self.folder = folder
-        self._models = model_settings(engine)
+        self._on_demand = on_demand
+        loading = {"load": "on-demand", "idle_s": 0.1} if on_demand else {}
+        self._models = {name: each | loading for name, each in model_settings(engine).items()}
         self._roles = [GATEWAY, *sorted({stage.role for stage in served_stages()})]
         self._numbers = itertools.count(1)
         self._admissions: list[asyncio.Task[None]] = []
@@ -77,11 +79,12 @@ class Fleet:
         return replica
 
     async def workers(self, role: str) -> dict[str, Replica]:
-        """The ready ones, by the ids that they announce."""
+        """The ready ones, by the ids that they announce. On demand, those with a model loaded."""
         by_pid = {replica.pid: replica for replica in self.alive(role)}
         with contextlib.suppress(httpx2.HTTPStatusError):  # The gateway has no Redis just now.
             listed = (await self.balancer.get("/v1/fleet")).json()["workers"]
-            ready = (each for each in listed if each["pid"] in by_pid and _is_ready(each))
+            known = (each for each in listed if each["pid"] in by_pid)
+            ready = (each for each in known if self._on_demand or _is_ready(each))
             return {each["id"]: by_pid[each["pid"]] for each in ready}
         return {}
 
@@ -89,11 +92,18 @@ class Fleet:
         """Wait for a spare in each of the roles; by default, in all."""
 
         async def is_ready(role: str) -> bool:
+            if self._on_demand and role != GATEWAY:
+                return sum([await each.is_ready() for each in self.alive(role)]) >= REPLICAS
             ready = self.balancer.gateways if role == GATEWAY else await self.workers(role)
             return len(ready) >= REPLICAS
 
         for role in roles or self._roles:
             await until(functools.partial(is_ready, role), every_s=0.25)
+
+    def unloads(self, model: str = "", role: str | None = None) -> int:
+        """How often a worker has begun to unload a model."""
+        logs = (each.process.output for each in self.replicas if role in (None, each.role))
+        return sum(log.count(f"unloading {model}") for log in logs)
 
     def _configure(self) -> None:
         models = [ModelConfig.model_validate(model) for model in self._models.values()]

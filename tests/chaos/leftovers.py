@@ -17,6 +17,7 @@ GRACE_S = 60
 
 _SETTLING_S = 10
 """Cleaning up comes after the answer."""
+_REGISTRY = (keys.WORKERS, keys.LOADERS)
 _OF_WORK = (keys.task("*"), "voxfleet:queue:*")
 
 
@@ -28,7 +29,7 @@ async def keys_when_idle(redis: ChaosRedis, quick: bool) -> list[str]:
 
     async def left() -> list[str]:
         found = (await redis.lifetimes()).items()
-        return [key for key, seconds in found if key != keys.WORKERS and not will_go(key, seconds)]
+        return [key for key, seconds in found if key not in _REGISTRY and not will_go(key, seconds)]
 
     async def are_gone() -> bool:
         return not await left()

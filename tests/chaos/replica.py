@@ -6,6 +6,8 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import httpx2
+
 from tests.chaos.proxy import Proxy
 from tests.chaos.waiting import until
 from tests.support.processes import Process
@@ -34,6 +36,12 @@ class Replica:
     async def address(self) -> str:
         said: re.Match[str] = await until(lambda: re.search(r" at (http\S+)", self.process.output))
         return said[1]
+
+    async def is_ready(self) -> bool:
+        with contextlib.suppress(httpx2.HTTPError):
+            async with httpx2.AsyncClient(trust_env=False) as client:
+                return (await client.get(f"{await self.address()}/readyz")).is_success
+        return False
 
     async def kill(self) -> None:
         await self._end(signal.SIGKILL)

@@ -27,12 +27,16 @@ def checks(plan: Plan, findings: Findings) -> list[Check]:
     lasting = [key for key, seconds in findings.last_keys.items() if seconds > GRACE_S]
     kinds = Counter(key.split(":")[1] for key in findings.last_keys)
     expiring = f"none; expiring within {GRACE_S} s: " + ", ".join(f"{k} {kinds[k]}" for k in kinds)
+    unloads = Check("Models unloaded", f"{findings.unloads} times", findings.unloads > 0)
     return [
         _answers(findings),
         Check("Faults", f"{findings.faults} of {plan.faults}", findings.faults == plan.faults),
         _none_of("Unclean ends", findings.failures),
         Check("Jobs stored", f"{stored} for {jobs} sent", stored == jobs),
-        _takeovers(findings.takeovers_s, is_enforced=not plan.is_short),
+        *[Check("Models unloaded", f"{findings.unloads} times", findings.unloads > 0)]
+        * plan.on_demand,
+        # On demand, a takeover may include a load.
+        _takeovers(findings.takeovers_s, is_enforced=not (plan.is_short or plan.on_demand)),
         _none_of("Keys left when idle", findings.idle_keys),
         _none_of("Keys left after stopping", lasting, expiring if findings.last_keys else "none"),
         _none_of("Processes left", findings.processes),

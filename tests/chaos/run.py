@@ -28,6 +28,7 @@ class Plan:
     """Those that the faults are aimed at."""
     engine: str
     is_short: bool
+    on_demand: bool = False
 
     @property
     def timeout_s(self) -> float:
@@ -43,6 +44,7 @@ class Findings:
     """Faults that the fleet did not get over as it should, and unclean stops."""
     takeovers_s: list[float] = field(default_factory=list)
     stored_jobs: int = 0
+    unloads: int = 0
     idle_keys: list[str] = field(default_factory=list)
     last_keys: dict[str, float] = field(default_factory=dict)
     """With the seconds that each has left."""
@@ -50,7 +52,7 @@ class Findings:
 
 
 async def run(plan: Plan, folder: Path) -> Findings:
-    fleet, findings = Fleet(folder, plan.engine), Findings()
+    fleet, findings = Fleet(folder, plan.engine, plan.on_demand), Findings()
     try:
         async with fleet.running():
             async with fleet.supervised():
@@ -60,6 +62,7 @@ async def run(plan: Plan, folder: Path) -> Findings:
     except Exception as error:
         traceback.print_exc()
         findings.failures.append(f"the run broke off: {error!r}")
+    findings.unloads = fleet.unloads()
     findings.processes = leftovers.processes_in(folder)
     return findings
 

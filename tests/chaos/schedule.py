@@ -18,6 +18,7 @@ from tests.chaos.faults import (
     restart_redis,
     terminate_gateway,
     terminate_worker,
+    unload_model,
 )
 from tests.chaos.targeting import FaultContext
 from voxfleet_shared.bus.keys import ModelStage
@@ -36,8 +37,9 @@ KINDS: dict[str, Callable[[FaultContext], Awaitable[str]]] = {
     "gateway-terminated": terminate_gateway,
     "gateway-joins": join_gateway,
     "engine-killed": kill_engine,
+    "model-unloads": unload_model,
 }
-NEEDS_VLLM = "engine-killed"
+NEEDS_VLLM, NEEDS_ON_DEMAND = "engine-killed", "model-unloads"
 ROUNDS = 4
 """In a full run."""
 

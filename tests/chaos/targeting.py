@@ -46,7 +46,9 @@ class FaultContext:
     async def worker_at_work(self) -> AsyncIterator[Target]:
         """Any, once there is another to take over."""
         await self.fleet.until_ready(self.stage.role)
-        async with self.at_work(await self.fleet.workers(self.stage.role)) as target:
+        while not (workers := await self.fleet.workers(self.stage.role)):  # None is loaded.
+            await self.clients.send(STAGES[self.stage], self.fleet.balancer.next()).has_begun.wait()
+        async with self.at_work(workers) as target:
             yield target
 
     @contextlib.asynccontextmanager
