@@ -33,8 +33,7 @@ def checks(plan: Plan, findings: Findings) -> list[Check]:
         Check("Faults", f"{findings.faults} of {plan.faults}", findings.faults == plan.faults),
         _none_of("Unclean ends", findings.failures),
         Check("Jobs stored", f"{stored} for {jobs} sent", stored == jobs),
-        *[Check("Models unloaded", f"{findings.unloads} times", findings.unloads > 0)]
-        * plan.on_demand,
+        *[unloads] * plan.on_demand,
         # On demand, a takeover may include a load.
         _takeovers(findings.takeovers_s, is_enforced=not (plan.is_short or plan.on_demand)),
         _none_of("Keys left when idle", findings.idle_keys),
