@@ -29,6 +29,7 @@ from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
+from voxfleet_shared.memory import release_memory_when_idle
 from voxfleet_shared.serving import http_server, stop_signal, url_of
 from voxfleet_shared.telemetry.probes import probe_routes
 
@@ -104,7 +105,9 @@ async def run_gateway(
             log.warning("whoever can reach %s may use it; set api_key to stop that", settings.host)
         sweepers = backend.run_for_each_key(lambda view: view.jobs.sweep_forever())
         runner = JobRunner(backend).run()
-        async with background_tasks(_collect_garbage_periodically(), runner, sweepers):
+        async with background_tasks(
+            _collect_garbage_periodically(), release_memory_when_idle(), runner, sweepers
+        ):
             await stop.wait()
             backend.calls.begin_draining(settings.drain_s)
 

@@ -16,6 +16,7 @@ from voxfleet.supervisor.redis import private_redis, private_url
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import background_tasks, cancel_all, gather_or_cancel, race
 from voxfleet_shared.config import Settings
+from voxfleet_shared.memory import release_memory_when_idle
 from voxfleet_shared.messages import ModelCard, Role
 
 
@@ -153,7 +154,7 @@ class Fleet:
             await self._failure
 
         try:
-            async with background_tasks(raise_any_failure()):
+            async with background_tasks(raise_any_failure(), release_memory_when_idle()):
                 yield
                 await gather_or_cancel(model.stop() for model in list(self._tasks))
         finally:

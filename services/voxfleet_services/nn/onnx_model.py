@@ -131,7 +131,7 @@ def save_packed(model: "onnx_ir.Model", path: Path) -> None:
 def open_session(
     path: Path, threads: int, spin_us: int = 0, arena: bool = True
 ) -> "onnxruntime.InferenceSession":
-    """An `arena` saves time in allocation, but keeps the memory of the largest input for good."""
+    """An `arena` saves time in allocation, but keeps the largest input's memory until idle."""
     import onnxruntime  # A GPU's networks load without it.
 
     options = onnxruntime.SessionOptions()
@@ -153,3 +153,14 @@ def share_arena() -> None:
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT)
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+
+
+def shrink_arena() -> None:
+    """Free the shared arena's unused blocks. ONNX Runtime does that only at the end of a run."""
+    if share_arena.cache_info().currsize:
+        import onnxruntime.datasets
+
+        options = onnxruntime.RunOptions()
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        trivial = open_session(Path(onnxruntime.datasets.get_example("mul_1.onnx")), threads=1)
+        trivial.run(None, {"X": np.zeros((3, 2), np.float32)}, options)

@@ -168,9 +168,3 @@ def tune_allocator() -> None:
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
         for parameter, size in _MALLOC.items():
             ctypes.CDLL(None).mallopt(parameter, size)
-
-
-def release_memory() -> None:
-    """Hand back to the kernel the freed memory that the tuned allocator would keep."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

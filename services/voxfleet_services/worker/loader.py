@@ -16,7 +16,6 @@ from typing import NoReturn
 
 from voxfleet_services.checkpoint.progress import PROGRESS, DownloadProgress
 from voxfleet_services.provisioning.sources import LocatedModel, locate
-from voxfleet_services.runtime.cpu import release_memory
 from voxfleet_services.runtime.devices import choose_device
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.demand import wait_for_demand, wait_until_idle
@@ -24,6 +23,7 @@ from voxfleet_shared.bus.registry import announce_loader
 from voxfleet_shared.concurrency import background_tasks, race, run_unless_stopped, to_daemon_thread
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import ModelLostError, VoxfleetError
+from voxfleet_shared.memory import release_memory
 from voxfleet_shared.messages import LoaderStatus, ModelCard, Role
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
+from voxfleet_services.nn.onnx_model import shrink_arena
 from voxfleet_services.provisioning.preflight import preflight
 from voxfleet_services.provisioning.sources import describe_without_download
 from voxfleet_services.registry import possible_roles
@@ -22,6 +23,7 @@ from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.concurrency import background_tasks, gather_or_cancel
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.memory import release_memory_when_idle
 from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import http_server, stop_signal, url_of
 from voxfleet_shared.telemetry.probes import probe_routes
@@ -49,7 +51,8 @@ async def run_worker(
         worker = _Worker(settings, role, models, bus, busy_marker)
         app = FastAPI(title="voxfleet worker", openapi_url=None)
         app.include_router(probe_routes(worker.starting))
-        async with http_server(app, listener, settings):
+        releasing = background_tasks(release_memory_when_idle(shrink_arena))
+        async with releasing, http_server(app, listener, settings):
             level = logging.DEBUG if busy_marker else logging.INFO
             log.log(level, "probes at %s", url_of(listener))
             await gather_or_cancel(worker.serve(model, stop) for model in worker.started)

@@ -18,8 +18,9 @@ from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
 from voxfleet_services.nn.onnx_model import SPIN_US, Array, export_once, open_session
 from voxfleet_services.nn.winograd import Floats
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import ThreadTeam, release_memory
+from voxfleet_services.runtime.cpu import ThreadTeam
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.memory import release_memory
 
 RATE = 24_000
 FRAME_SAMPLES = 600

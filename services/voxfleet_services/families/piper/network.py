@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from piper import PiperConfig
 
 from voxfleet_services.nn.onnx_model import share_arena
-from voxfleet_services.runtime.cpu import release_memory
+from voxfleet_shared.memory import release_memory
 
 Floats = NDArray[np.float32]
 
