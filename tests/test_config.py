@@ -149,3 +149,16 @@ def test_a_lone_worker_has_every_core_and_busy_ones_share(tmp_path, monkeypatch)
             assert (one.share(), other.share()) == (4, 4)
             assert Cores(threads=6, marker=tmp_path / "fixed").share() == 6
         assert one.share() == 8
+
+
+def test_only_the_cpu_profile_loads_on_demand_unless_asked(load, monkeypatch):
+    def at_start(settings):
+        return [name for name, model in settings.models.items() if not model.on_demand]
+
+    assert at_start(load_settings(profile="cpu")) == ["parakeet"]
+    assert at_start(load(MINIMAL)) == ["asr"]
+    monkeypatch.setenv("VOXFLEET_LOAD", "at-start")
+    assert at_start(settings := load_settings(profile="cpu")) == list(settings.models)
+    monkeypatch.setenv("VOXFLEET_LOAD", "always")
+    with pytest.raises(SetupError, match="VOXFLEET_LOAD should be at-start or on-demand"):
+        load(MINIMAL)

@@ -98,6 +98,7 @@ Lexicon = dict[
     Annotated[str, Field(max_length=200), _pattern(r"(?s)\s*\S.*", "a word or a phrase")],
     Annotated[str, Field(max_length=200)],
 ]
+Loading = Literal["at-start", "on-demand"]
 ModelAlias = Annotated[str, _pattern(r"\w[\w.:/-]*", "a name of letters, digits and . : / _ -")]
 ModelName = Annotated[str, _pattern(r"\w[\w./-]*", "a name of letters, digits and . / _ -")]
 Origin = Annotated[
@@ -163,7 +164,7 @@ class ModelConfig(Placement, EngineConfig, RemoteConfig):
     family: str | None = None
     optional: bool | None = None
     """The fleet starts even if the model cannot be had."""
-    load: Literal["at-start", "on-demand"] = "at-start"
+    load: Loading = "at-start"
     idle_s: Seconds = 600.0
     """How long an on-demand model stays loaded after its last use."""
     generation: NonNegativeInt = 0

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from voxfleet_shared.config import Settings
+from voxfleet_shared.config import Loading, Settings
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
 from voxfleet_shared.validation import describe_error, describe_unknown
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 ENV_PREFIX = "VOXFLEET_"
 DEFAULT_PROFILE = "cpu"
-_COMMAND_VARIABLES = ("bundle", "config", "profile", "url", "worker_port")
+_COMMAND_VARIABLES = ("bundle", "config", "load", "profile", "url", "worker_port")
 _KEY_VARIABLE = re.compile(rf"{ENV_PREFIX}(API_KEY|KEYS(__((?!__).)+(__KEY)?)?)", re.IGNORECASE)
 _PROFILES = files(__package__) / "profiles"
 
@@ -57,8 +57,7 @@ def load_settings(
         base = {} if own_models else _read_profile(DEFAULT_PROFILE)
     given = {name: value for name, value in flags.items() if value is not None}
     tree = _merge(_merge(_merge({"models": added}, base), variables), {"models": added} | given)
-    if bundle := os.environ.get(f"{ENV_PREFIX}BUNDLE"):
-        tree["bundle"] = bundle
+    _apply_to_every_model(tree)
     return _override_replicas(_validate(tree, config), given.get("replicas", ()))
 
 
@@ -71,6 +70,17 @@ def choose_origin(config: Path | None, profile: str | None) -> tuple[Path | None
     if config and profile:
         raise SetupError("give either a profile or a config file, not both")
     return config, profile
+
+
+def _apply_to_every_model(tree: Tree) -> None:
+    """The variables that are not settings of their own."""
+    if bundle := os.environ.get(f"{ENV_PREFIX}BUNDLE"):
+        tree["bundle"] = bundle
+    if load := os.environ.get(f"{ENV_PREFIX}LOAD"):
+        if load not in get_args(Loading):
+            raise SetupError(f"{ENV_PREFIX}LOAD should be {' or '.join(get_args(Loading))}")
+        for model in _listed_models(tree):
+            model["load"] = load
 
 
 def load_config_file(config: Path) -> Settings:

@@ -17,5 +17,6 @@ configMapGenerator:
   - name: settings # Its name includes a content hash, so a change rolls the pods.
     literals:
       - VOXFLEET_PROFILE=cpu
+      - VOXFLEET_LOAD=at-start # A pod reserves its memory anyway, and autoscaling needs workers.
       - VOXFLEET_LOG_FORMAT=json
       - VOXFLEET_DRAIN_S=30

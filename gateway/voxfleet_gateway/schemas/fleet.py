@@ -4,6 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from voxfleet_shared.config import Loading
 from voxfleet_shared.messages import Capability, Priority, Role
 
 ModelState = Literal["failed", "offline", "downloading", "loading", "unloaded", "loaded"]
@@ -18,7 +19,7 @@ class ModelObject(TypedDict):
     created: int
     owned_by: str
     alias_of: NotRequired[str]
-    load: NotRequired[Literal["at-start", "on-demand"]]
+    load: NotRequired[Loading]
     state: NotRequired[ModelState]
     progress: NotRequired[float]
     error: NotRequired[str]
