@@ -23,7 +23,7 @@ def codes(notices):
 @pytest.mark.parametrize(
     ("hotwords", "keywords"),
     [
-        ("Ada Lovelace, Grafana ,,\r\nk8s;", ["Ada Lovelace", "Grafana", "k8s"]),
+        ("Ada\xa0Lovelace,, Grafana \rk8s;\r\n", ["Ada Lovelace", "Grafana", "k8s"]),
         ("New York", ["New York"]),
         ("Grafana Loki Tempo Mimir", ["Grafana", "Loki", "Tempo", "Mimir"]),
         ("10,000 Maniacs,U2", ["10,000 Maniacs", "U2"]),

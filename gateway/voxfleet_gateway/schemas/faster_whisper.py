@@ -45,7 +45,7 @@ UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
 }
 """Each with the values that ask for what happens anyway, and so need no warning."""
 
-_SEPARATOR = re.compile(r",(?!\d)|(?<!\d),|[;\n，、；]")
+_SEPARATOR = re.compile(r",(?!\d)|(?<!\d),|[;\r\n，、；]")
 """The comma in "10,000 Maniacs" is not one."""
 _MAX_TERM_WORDS = 3
 
@@ -61,7 +61,8 @@ def unsupported_notices(fields: Mapping[str, Any]) -> tuple[Notice, ...]:
 
 def _split_terms(texts: list[str]) -> list[str]:
     """faster-whisper takes one string, in which people put commas or only spaces between terms."""
-    terms = [term.strip() for text in texts for term in _SEPARATOR.split(text) if term.strip()]
+    parts = (part.split() for text in texts for part in _SEPARATOR.split(text))
+    terms = [" ".join(words) for words in parts if words]
     if len(terms) == 1 and len(words := terms[0].split()) > _MAX_TERM_WORDS:
         return words
     return terms

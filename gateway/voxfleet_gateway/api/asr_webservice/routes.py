@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
+from pydantic import Field
 
 from voxfleet_gateway.api import responses
 from voxfleet_gateway.api.asr_webservice.outputs import (
@@ -27,6 +28,7 @@ from voxfleet_gateway.audio.pcm import RawPcm, is_raw
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import asr_webservice as wire
+from voxfleet_gateway.schemas.errors import ErrorReply
 from voxfleet_gateway.schemas.notices import unknown_fields
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import VoxfleetError
@@ -35,14 +37,19 @@ from voxfleet_shared.messages import Capability
 router = APIRouter(tags=["whisper-asr-webservice"])
 
 _FILE = "audio_file"
+_UrlText = Annotated[str, Field(max_length=20_000)]
+"""What fits in a URL, within the limit on headers. Beside the file, a text may be longer."""
+_REFUSED = response("The request is refused: in plain text, if its URL is too long", "text/plain")
+_REFUSED["model"] = ErrorReply
 
 
 @router.post(
     "/asr",
     summary="Transcribe or translate a recording, as whisper-asr-webservice does",
-    openapi_extra=query_parameters(wire.AsrQuery) | upload_body(file=_FILE),
+    openapi_extra=query_parameters(wire.AsrQuery, initial_prompt=_UrlText, hotwords=_UrlText)
+    | upload_body(file=_FILE),
     response_model=wire.AsrTranscript,
-    responses={200: transcript_reply("The transcript")},
+    responses={200: transcript_reply("The transcript"), 400: _REFUSED},
 )
 async def create_asr_transcript(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
@@ -72,7 +79,7 @@ async def create_asr_transcript(request: Request, resources: Resources) -> Respo
     summary="Identify a recording's language, as whisper-asr-webservice does",
     openapi_extra=query_parameters(wire.RecordingQuery) | upload_body(file=_FILE),
     response_model=wire.DetectedLanguage,
-    responses={200: response("The language of the first speech", warns=True)},
+    responses={200: response("The language of the first speech", warns=True), 400: _REFUSED},
 )
 async def detect_recording_language(request: Request, resources: Resources) -> Response:
     backend: Backend = request.state.backend
