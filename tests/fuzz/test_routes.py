@@ -144,6 +144,7 @@ def call_and_check(case):
 
 
 def refused_field(response):
-    if response.status_code in (400, 404) and response.content:
+    is_json = "json" in response.headers.get("content-type", [""])[0]  # Not if the URL is too long.
+    if response.status_code in (400, 404) and response.content and is_json:
         return (response.json()["error"]["param"] or "").partition(".")[0]
     return None
