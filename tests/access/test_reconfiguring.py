@@ -11,8 +11,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from tests.support.realtime import call
 from tests.support.stub_gateway import FAST, vocoder_status
 from tests.support.stubs import running_worker, until
+from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
+from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_changes import compare_settings
 from voxfleet_shared.errors import SetupError
@@ -198,3 +200,21 @@ async def test_a_call_outlives_the_model_that_it_names(gateway):
         assert done["response"]["status_details"]["error"]["code"] == "model_not_found"
         await caller.send("input_audio_buffer.clear")
         await until(lambda: caller.of("input_audio_buffer.cleared"))
+
+
+async def test_a_removed_model_is_needed_until_its_queued_jobs_have_run(gateway, vocoder):
+    async def status(job):
+        return (await client.get(f"/v1/jobs/{job['id']}")).json()["status"]
+
+    async with gateway(models={"model": {"source": "old"}}, jobs={"lease_s": 1}) as client:
+        job = (await client.speak("Wait.", model="model", background=True)).json()
+        reconfigure(client, models={"other": {"source": "other"}})
+        assert (await client.speak(model="model")).status_code == 404
+        gc.collect()
+        unused = asyncio.create_task(client.backend.wait_until_unused("model", 0))
+        async with background_tasks(JobRunner(client.backend).run()):
+            await until(lambda: vocoder.texts)
+            assert not unused.done()
+            vocoder.go.set()
+            await until(lambda: gc.collect() >= 0 and unused.done())
+        assert await status(job) == "completed"

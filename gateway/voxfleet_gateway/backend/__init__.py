@@ -97,12 +97,13 @@ class Backend:
         await self._reconfigured.wait()
 
     async def wait_until_unused(self, model: str, generation: int) -> None:
-        """Return once the workers that served a model before a reload may stop.
-
-        If its generation is the same, its new workers share their queues, and take over at once.
-        """
-        while self.registry.generation_of(model) != generation and is_held(model, generation):  # noqa: ASYNC110
+        """Return once the workers that served a model before a reload may stop."""
+        while self._is_in_use(model, generation):  # noqa: ASYNC110 - a weak reference has no event
             await asyncio.sleep(_UNUSED_CHECK_S)
+
+    def _is_in_use(self, model: str, generation: int) -> bool:
+        """New workers of the same generation share its queues, and so take over at once."""
+        return self.registry.generation_of(model) != generation and is_held(model, generation)
 
     async def run_for_each_key(self, work: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
         """Run `work` on each key's view until cancelled, including those that a reload adds."""

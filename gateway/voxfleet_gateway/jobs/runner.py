@@ -67,7 +67,9 @@ class JobRunner:
             while True:
                 self._store.changed.clear()
                 try:
-                    self._schedule(await asyncio.to_thread(self._scan))
+                    closed = await self._backend.removed_models.refresh()
+                    self._schedule(pending := await asyncio.to_thread(self._scan))
+                    self._backend.removed_models.release(closed, [it.job.header for it in pending])
                     self._callbacks.schedule(await asyncio.to_thread(self._undelivered))
                     last_error = None
                 except UnavailableError as error:
@@ -179,7 +181,9 @@ async def _execute(pending: _PendingJob, meter: ProgressMeter) -> None:
             await asyncio.to_thread(discard, stale)
         with temp_folder(job.work) as temp:
             with hold_usage() as used:
-                outcome = await run(pending.backend, job, Journal(job.work, meter), temp)
+                outcome = await run(
+                    pending.backend.for_job(job.header), job, Journal(job.work, meter), temp
+                )
             # Before the end, so that a crash between the two repeats it and does not lose it.
             await pending.backend.usage.record_job(job.id, job.header.created_at, used)
             await asyncio.to_thread(job.end, outcome, temp)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import hashlib
 import logging
 import math
@@ -12,7 +13,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import BinaryIO, NoReturn, Self
 
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.jobs import records
@@ -27,10 +28,12 @@ from voxfleet_gateway.jobs.records import (
     JobStatus,
     StoredRequest,
 )
+from voxfleet_gateway.jobs.removed_models import RemovedModels
 from voxfleet_gateway.storage import files
 from voxfleet_gateway.storage.index import Index, IndexEntry, Position
 from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, sweep_forever
 from voxfleet_shared import errors
+from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import DEFAULT_KEY, MB, Settings
 from voxfleet_shared.messages import Capability, Role
 
@@ -249,22 +252,43 @@ class JobBackend(Backend):
     """Adds a job store to each key's view. As a subclass, it keeps `backend` free of jobs."""
 
     jobs: JobStore
+    removed_models: RemovedModels
 
     def _open_stores(self, settings: Settings) -> None:
         super()._open_stores(settings)
         jobs = JobStore(settings, self.volume, self.key)
         if self.key != DEFAULT_KEY:  # One runner serves every key.
             jobs.backoffs, jobs.changed = self.jobs.backoffs, self.jobs.changed
+        else:  # Before any view is copied.
+            registry = WorkerRegistry(self._bus, settings.bus)
+            registry.demand = self.registry.demand
+            self.removed_models = RemovedModels(self.settings, registry)
         self.jobs = jobs
 
     def _apply_quotas(self) -> None:
         super()._apply_quotas()
         self.jobs.max_pending = self.settings.max_jobs
 
+    def reconfigure(self, settings: Settings) -> None:
+        super().reconfigure(settings)
+        self.removed_models.reconfigure(settings)
+
+    def _is_in_use(self, model: str, generation: int) -> bool:
+        return model in self.removed_models or super()._is_in_use(model, generation)
+
+    def for_job(self, header: JobHeader) -> Self:
+        """This view, with the job's models even if a reload has removed them."""
+        if not self.removed_models.are_needed_by(header):
+            return self
+        view = copy.copy(self)
+        view.catalog = self.removed_models.catalog
+        return view
+
     def has_workers(self, header: JobHeader) -> bool:
-        card = self.catalog.card(header.model)
+        catalog = self.for_job(header).catalog
+        card = catalog.card(header.model)
         if not card or Capability(header.kind) not in card.capabilities:
             return False
         if header.embedded_for:
-            return self.catalog.is_available(header.model, Role.DECODER)
-        return all(map(self.catalog.is_available, (header.model, *header.other_models)))
+            return catalog.is_available(header.model, Role.DECODER)
+        return all(map(catalog.is_available, (header.model, *header.other_models)))
