@@ -174,10 +174,12 @@ def test_speak_reads_a_saved_page_and_writes_subtitles_and_warnings(voxfleet, fl
     page = f"<!DOCTYPE html><html><head>{head}</head><body>{body}</body></html>"
     (tmp_path / "page.html").write_text(page, encoding="cp1252", errors="xmlcharrefreplace")
     options = "-i", "page.html", "-o", "page.wav", "--subtitles", "srt", "--subtitles", "vtt"
-    result = voxfleet("speak", *options, "--url", fleet.url)
+    result = voxfleet("speak", *options, "--max-line-width", 10, "--url", fleet.url)
     assert re.search(r"warning: .*Greek", result.stderr), result.stderr
     cues = [cue.split("\n") for cue in (tmp_path / "page.srt").read_text().strip().split("\n\n")]
     assert [cue[2] for cue in cues[:2]] == ["Café", "It’s open."]
+    assert max(len(line) for cue in cues for line in cue[2:]) == 10
+    assert cues[2][2] == "Come in,"
     assert "\nIt’s open.\n" in (tmp_path / "page.vtt").read_text()
     with wave.open(str(tmp_path / "page.wav")) as file:
         assert 44 + 2 * file.getnframes() == (tmp_path / "page.wav").stat().st_size

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import budoux
 from wcwidth import wcswidth
 
-from voxfleet_gateway.asr.function_words import FunctionWords, function_words
+from voxfleet_gateway.asr.function_words import FunctionWords, function_words, likeliest_language
 from voxfleet_shared.text import ends_clause, ends_sentence, is_unspaced, scripts_of
 from voxfleet_shared.transcription import Word
 
@@ -47,7 +47,8 @@ def break_costs(words: Sequence[Word], language: str) -> list[float]:
     """The cost of a break before each word, and after the last. Both ends are free."""
     texts = [word.text for word in words]
     bare = [_EDGES.sub("", text).lower().replace("’", "'") for text in texts]
-    lists, starts = function_words(language, bare), _phrase_starts(texts, language)
+    language = language or likeliest_language(bare)
+    lists, starts = function_words(language), _phrase_starts(texts, language)
     costs = [0.0]
     for at, offset in enumerate(itertools.accumulate(map(len, texts[:-1])), 1):
         before, after = texts[at - 1], texts[at]

@@ -117,8 +117,10 @@ _LANGUAGES = {
 }
 
 
-def function_words(language: str, words: Sequence[str]) -> FunctionWords:
-    """With no `language`, the lists that have most of the `words`."""
-    if language:
-        return _LANGUAGES.get(language, FunctionWords())
-    return max(_LANGUAGES.values(), key=lambda lists: sum(map(lists.leads, words)))
+def function_words(language: str) -> FunctionWords:
+    return _LANGUAGES.get(language, FunctionWords())
+
+
+def likeliest_language(words: Sequence[str]) -> str:
+    """The one whose lists have most of the `words`, for a text that comes with no language."""
+    return max(_LANGUAGES, key=lambda language: sum(map(_LANGUAGES[language].leads, words)))
