@@ -29,7 +29,11 @@ def run(rounds: int = 3) -> bool:
     # Not every hub serves these two, and a model that is absent would take no memory.
     models["kokoro"]["source"] = str(kokoro_folder())
     models["turn"]["source"] = str(smart_turn_folder())
-    variables = {"VOXFLEET_MODELS": json.dumps(models), "VOXFLEET_BUS__CACHE_MB": "0"}
+    variables = {
+        "VOXFLEET_PROFILE": "cpu",
+        "VOXFLEET_MODELS": json.dumps(models),
+        "VOXFLEET_BUS__CACHE_MB": "0",
+    }
     with tempfile.TemporaryDirectory() as folder:
         with serve(Path(folder), seconds=900, **variables) as fleet:  # Downloads and converts.
             for request in _requests(fleet).values():
