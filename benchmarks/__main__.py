@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import (
+    alignment,
     length,
     limits,
     on_demand,
@@ -52,6 +53,7 @@ def main() -> int:
         "realtime capacity": lambda: load.run_capacity(model, chat_model, **rounds),
         "turns": lambda: turns.run(model),
         "speakers": lambda: speakers.run(model),
+        "alignment": lambda: alignment.run(model),
         "length": lambda: length.run(model, asked.length),
         "overload": lambda: overload.run(model),
         "limits": limits.run,

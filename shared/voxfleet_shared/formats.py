@@ -21,6 +21,8 @@ SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
 MIN_LINE_WIDTH, MAX_LINE_WIDTH = 8, 200
 MAX_LINE_COUNT = 10
 MIN_CUE_S, MAX_CUE_S = 0.5, 60
+MAX_SCRIPT_CHARS = 1_000_000
+"""In a text to align: about 18 hours of English."""
 
 
 class AudioFormat(StrEnum):

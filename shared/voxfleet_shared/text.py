@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 
 TITLES = ("Mr", "Mrs", "Ms", "Prof", "Sra")
 """Abbreviations that come before a name, so their full stop never ends a sentence."""
@@ -55,6 +56,17 @@ def split_words(text: str) -> list[str]:
     In a script without spaces, a word is one letter with its marks and punctuation.
     """
     return _WORD_BOUNDARY.split(text.rstrip()) if text.strip() else []
+
+
+def word_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where the words of `split_words` are, without their spaces. It holds the GIL only briefly."""
+    for run in re.finditer(r"\S+", text):
+        cuts = () if run[0].isascii() else _WORD_BOUNDARY.finditer(text, run.start() + 1, run.end())
+        start = run.start()
+        for cut in cuts:
+            yield start, cut.start()
+            start = cut.start()
+        yield start, run.end()
 
 
 def ends_sentence(word: str, next_word: str) -> bool:

@@ -5,9 +5,10 @@ import io
 import re
 from collections.abc import AsyncGenerator, Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
+import webencodings
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 from starlette.datastructures import FormData, Headers, UploadFile
@@ -21,8 +22,11 @@ from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
 
 T = TypeVar("T")
+_Item = tuple[str, str | UploadFile]
 
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
+_UTF16_MARKS = ("\xff\xfe", "\xfe\xff")
+"""As Starlette gives them: it reads a field that is not UTF-8 as Latin-1."""
 _MAX_URLENCODED_MB = 4
 _MAX_FILES = 20
 """Each keeps its first megabyte in memory. Only one is valid, but a few get a clearer error."""
@@ -40,6 +44,13 @@ class Upload:
     """The form field that held the file."""
 
 
+class TextFile(NamedTuple):
+    """A text field that may also be sent as a file."""
+
+    field: str
+    max_chars: int
+
+
 async def read_upload(
     request: Request,
     resources: contextlib.AsyncExitStack,
@@ -47,6 +58,7 @@ async def read_upload(
     needed: str = "the audio, as a multipart file with a filename",
     or_file: str | None = None,
     or_id: str | tuple[str, ...] = (),
+    text_file: TextFile | None = None,
 ) -> Upload:
     """Read the file in `field`, or else the file in `or_file`. It closes with `resources`.
 
@@ -63,6 +75,8 @@ async def read_upload(
         form = await _read_multipart(request, settings.max_fields_mb)
     resources.push_async_callback(form.close)
     items = form.multi_items()
+    if text_file:
+        items = await _with_text_decoded(items, text_file)
     given = {name.partition("[")[0] for name, it in items if not isinstance(it, str) or it.strip()}
     if other := _stand_in(field, (or_file,) if or_file else or_id, given):
         if or_id:
@@ -77,6 +91,27 @@ async def read_upload(
         raise too_large("max_upload_mb", settings.max_upload_mb)
     others = ((name, value) for name, value in items if name != field)
     return Upload(files[0].file, files[0].filename or "", nest_fields(others), field)
+
+
+async def _with_text_decoded(items: list[_Item], text_file: TextFile) -> list[_Item]:
+    """The text is UTF-8, or UTF-16 with a byte order mark."""
+    name, max_chars = text_file
+    parts = [part for each, part in items if each == name]
+    if len(parts) > 1:
+        raise InvalidRequestError(f"Send one {name} per request.", param=name)
+    if not parts or (isinstance(parts[0], str) and not parts[0].startswith(_UTF16_MARKS)):
+        return items
+    if isinstance(part := parts[0], str):
+        data = part.encode("latin-1", "replace")
+    elif len(data := await part.read(4 * max_chars + 4)) < (part.size or 0):
+        message = f"The file in '{name}' is too large: it may have {max_chars:,} characters."
+        raise TooLargeError(message, param=name)
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    except UnicodeError:
+        message = f"The file in '{name}' is not plain text in UTF-8 or UTF-16: save it as that."
+        raise InvalidRequestError(message, param=name) from None
+    return [(each, text if each == name else value) for each, value in items]
 
 
 async def read_small_form(request: Request, max_mb: int, raw_field: str) -> dict[str, str]:
@@ -131,7 +166,7 @@ def _missing(name: str, what: str) -> InvalidRequestError:
     return InvalidRequestError(message, param=name, code="missing_required_parameter")
 
 
-def nest_fields(items: Iterable[tuple[str, str | UploadFile]]) -> dict[str, Any]:
+def nest_fields(items: Iterable[_Item]) -> dict[str, Any]:
     """`a[]`, `a[0]` and a repeated `a` make a list, and `a[b]` an object. Empty means absent."""
     lists: dict[str, list[Any]] = {}
     objects: dict[str, dict[str, Any]] = {}

@@ -8,7 +8,7 @@ from typing import Self
 
 from voxfleet_gateway.asr.languages import language_name
 from voxfleet_gateway.asr.markdown import to_markdown
-from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, with_sentences_joined
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, with_sentences_joined, without_srt_tags
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.notices import warnings_field
@@ -48,6 +48,8 @@ def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptRep
         case TranscriptFormat.DIARIZED_JSON:
             return _to_diarized_json(transcript, options)
         case TranscriptFormat.SRT:
+            if transcript.mismatches:
+                transcript = without_srt_tags(transcript)
             return to_srt(with_sentences_joined(transcript), options.cue_limits)
         case TranscriptFormat.VTT:
             return to_vtt(with_sentences_joined(transcript), options.cue_limits)
@@ -102,8 +104,27 @@ def _to_json(transcript: Transcript, options: FormatOptions) -> wire.JsonTranscr
 def _to_verbose_json(transcript: Transcript, options: FormatOptions) -> wire.VerboseTranscript:
     language = language_name(code) if (code := transcript.written_language) else "unknown"
     segments = verbose_segments(transcript, options.segment_words)
-    words = _words(transcript, options)
-    return {**_details(transcript), "language": language, "segments": segments, **words}
+    words, mismatches = _words(transcript, options), _mismatches(transcript)
+    return {
+        **_details(transcript),
+        "language": language,
+        "segments": segments,
+        **words,
+        **mismatches,
+    }
+
+
+def _mismatches(transcript: Transcript) -> wire.WithMismatches:
+    if not transcript.mismatches:
+        return {}
+    unspoken, unscripted = transcript.mismatches
+    return {
+        "unspoken": [
+            {"text": it.text, "offset": it.offset, "start": it.start, "end": it.end}
+            for it in unspoken
+        ],
+        "unscripted": [{"text": it.text, "start": it.start, "end": it.end} for it in unscripted],
+    }
 
 
 def _to_diarized_json(transcript: Transcript, options: FormatOptions) -> wire.DiarizedTranscript:

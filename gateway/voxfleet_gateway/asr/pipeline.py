@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from voxfleet_gateway.asr.alignment.aligner import align
 from voxfleet_gateway.asr.diarization import pipeline as diarization
 from voxfleet_gateway.asr.diarization.embeddings import read_enrolment_audio
 from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
@@ -24,6 +26,7 @@ from voxfleet_gateway.audio.samples import Samples
 from voxfleet_gateway.audio.tracks import choose_tracks
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.catalog import ServedModel
+from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas.notices import (
     SPEAKERS_UNLINKED,
     Notice,
@@ -31,6 +34,7 @@ from voxfleet_gateway.schemas.notices import (
     track_not_read,
 )
 from voxfleet_gateway.storage.usage import Usage
+from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 
@@ -107,7 +111,7 @@ async def _transcribe(
     damage = [Notice("damaged_audio", message) for message in source.damage]
     notices = (*request.notices, *gap_notices(transcriber.gaps), *damage, *transcriber.notices)
     seconds = source.decoded_seconds
-    yield Transcript(
+    transcript = Transcript(
         tuple(passages),
         seconds,
         request.decoding,
@@ -115,6 +119,9 @@ async def _transcribe(
         request.model.name,
         voiceprints=transcriber.voiceprints,
     )
+    if text := request.text_to_align:  # Even a short text may take a while against hours of speech.
+        transcript = await offload(MB, functools.partial(align, transcript, text))
+    yield transcript
 
 
 async def transcribe_whole(

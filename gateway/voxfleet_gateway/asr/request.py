@@ -14,6 +14,7 @@ from voxfleet_gateway.asr.recognisers import recogniser_for
 from voxfleet_gateway.audio.vad import VadOptions
 from voxfleet_gateway.catalog import Catalog, ServedModel
 from voxfleet_gateway.schemas import notices
+from voxfleet_gateway.schemas.alignment import AlignmentForm
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS, TranscriptionForm, TranslationForm
 from voxfleet_shared.messages import Capability, Priority
@@ -57,6 +58,8 @@ class TranscriptionRequest:
     """A transducer's text then stands, and is neither checked by the fallback nor left out."""
     vad_filter: bool = True
     """False also sends the model the audio in which the VAD finds no speech."""
+    text_to_align: str = ""
+    """The transcript is then this text, with the times of the recognised words."""
 
     @property
     def has_own_labels(self) -> bool:
@@ -115,5 +118,6 @@ class TranscriptionRequest:
             ),
             speakers=speakers,
             vad_filter=form.vad_filter,
+            text_to_align=form.text if isinstance(form, AlignmentForm) else "",
             streamed=isinstance(form, TranscriptionForm) and form.stream,
         )

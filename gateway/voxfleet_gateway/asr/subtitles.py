@@ -55,6 +55,17 @@ def without_srt_markup(text: str) -> str:
     return _SRT_SYNTAX.sub(lambda sign: sign[0].translate(_SRT_MARKUP), text)
 
 
+def without_srt_tags(transcript: Transcript) -> Transcript:
+    """A script or a correction is text that a user typed, and SubRip has no escapes."""
+
+    def plain(word: Word) -> Word:
+        text = without_srt_markup(word.text)
+        return word if text == word.text else word.model_copy(update={"text": text})
+
+    passages = (replace(it, words=tuple(map(plain, it.words))) for it in transcript.passages)
+    return replace(transcript, passages=tuple(passages))
+
+
 def cues(
     transcript: Transcript, limits: CueLimits, label: Callable[[str | None], str] = lambda _: ""
 ) -> Iterator[Cue]:

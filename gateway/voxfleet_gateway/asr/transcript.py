@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.languages import CHINESE, ChineseScript
@@ -79,6 +79,28 @@ class Passage:
         )
 
 
+class Unspoken(NamedTuple):
+    text: str
+    offset: int
+    """In characters of the script."""
+    start: float
+    end: float
+    """The times are those between the spoken words on each side."""
+
+
+class Unscripted(NamedTuple):
+    text: str
+    start: float
+    end: float
+
+
+class Mismatches(NamedTuple):
+    """What only a script has, and what only the recording has."""
+
+    unspoken: tuple[Unspoken, ...]
+    unscripted: tuple[Unscripted, ...]
+
+
 @dataclass(frozen=True)
 class Transcript:
     passages: tuple[Passage, ...]
@@ -89,6 +111,8 @@ class Transcript:
     """The name that the request's `model` resolved to."""
     voiceprints: Mapping[str, Voiceprint] = field(default_factory=dict, kw_only=True)
     """By label, if a speaker model diarized the recording. No reply includes them."""
+    mismatches: Mismatches | None = field(default=None, kw_only=True)
+    """Set if the words are those of a script, which was aligned with the recording."""
 
     @property
     def text(self) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from voxfleet_shared.errors import DamagedJobError
+from voxfleet_shared.messages import Capability
 
 
 class StoredModel(BaseModel):
@@ -24,7 +25,12 @@ S = TypeVar("S", bound=StoredModel)
 class JobKind(StrEnum):
     TRANSCRIPTION = "transcription"
     TRANSLATION = "translation"
+    ALIGNMENT = "alignment"
     SPEECH = "speech"
+
+    @property
+    def capability(self) -> Capability:
+        return Capability.TRANSCRIPTION if self is JobKind.ALIGNMENT else Capability(self)
 
 
 class JobStatus(StrEnum):

@@ -35,7 +35,7 @@ from voxfleet_gateway.storage.volume import BLOCK_BYTES, Volume, disk_size, swee
 from voxfleet_shared import errors
 from voxfleet_shared.bus.registry import WorkerRegistry
 from voxfleet_shared.config import DEFAULT_KEY, MB, Settings
-from voxfleet_shared.messages import Capability, Role
+from voxfleet_shared.messages import Role
 
 log = logging.getLogger(__name__)
 
@@ -287,7 +287,7 @@ class JobBackend(Backend):
     def has_workers(self, header: JobHeader) -> bool:
         catalog = self.for_job(header).catalog
         card = catalog.card(header.model)
-        if not card or Capability(header.kind) not in card.capabilities:
+        if not card or header.kind.capability not in card.capabilities:
             return False
         if header.embedded_for:
             return catalog.is_available(header.model, Role.DECODER)

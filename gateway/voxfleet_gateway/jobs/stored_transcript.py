@@ -1,9 +1,9 @@
 """A transcript in format 1. It is spelled out, so that the pipeline's own types may change."""
 
-from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_gateway.asr.transcript import Mismatches, Passage, Transcript, Unscripted, Unspoken
 from voxfleet_gateway.jobs.records import JobKind, JobOutcome, StoredModel
 from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_shared.messages import Capability, TokenLogprob
+from voxfleet_shared.messages import TokenLogprob
 from voxfleet_shared.transcription import DecodingOptions, Scores, Word
 
 
@@ -27,18 +27,29 @@ class StoredPassage(StoredModel):
     """Empty means the job's own."""
 
 
+class StoredMismatches(StoredModel):
+    unspoken: tuple[tuple[str, int, float, float], ...]
+    """Text, offset, start and end."""
+    unscripted: tuple[tuple[str, float, float], ...]
+    """Text, start and end."""
+
+
 class StoredTranscript(StoredModel):
     passages: tuple[StoredPassage, ...]
     languages: tuple[str, ...] = ()
     """The languages that the request named."""
     with_logprobs: bool = False
+    mismatches: StoredMismatches | None = None
+    """An alignment's."""
 
 
 def to_stored(transcript: Transcript) -> StoredTranscript:
+    found = transcript.mismatches
     return StoredTranscript(
         passages=tuple(map(_to_stored_passage, transcript.passages)),
         languages=transcript.decoding.languages,
         with_logprobs=transcript.decoding.with_logprobs,
+        mismatches=StoredMismatches(**found._asdict()) if found else None,
     )
 
 
@@ -46,14 +57,19 @@ def from_stored(
     stored: StoredTranscript, kind: JobKind, outcome: JobOutcome, model: str
 ) -> Transcript:
     decoding = DecodingOptions(
-        capability=Capability(kind),
+        capability=kind.capability,
         languages=stored.languages,
         with_words=True,
         with_logprobs=stored.with_logprobs,
     )
     notices = tuple(Notice(each.code or "", each.message) for each in outcome.warnings)
     passages = tuple(map(_from_stored_passage, stored.passages))
-    return Transcript(passages, outcome.duration or 0, decoding, notices, model)
+    mismatches = None
+    if found := stored.mismatches:
+        unspoken = tuple(map(Unspoken._make, found.unspoken))
+        mismatches = Mismatches(unspoken, tuple(map(Unscripted._make, found.unscripted)))
+    seconds = outcome.duration or 0
+    return Transcript(passages, seconds, decoding, notices, model, mismatches=mismatches)
 
 
 def _to_stored_passage(passage: Passage) -> StoredPassage:

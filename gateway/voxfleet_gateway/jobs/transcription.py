@@ -1,4 +1,4 @@
-"""Transcription and translation jobs: the ASR pipeline at background priority, with a journal."""
+"""Jobs that take a recording: the ASR pipeline at background priority, with a journal."""
 
 import asyncio
 import contextlib
@@ -21,10 +21,15 @@ from voxfleet_gateway.jobs.records import JobKind, JobMessage, JobOutcome, JobSt
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.jobs.stored_transcript import to_stored
 from voxfleet_gateway.jobs.voiceprints import save_voiceprints
+from voxfleet_gateway.schemas.alignment import AlignmentForm
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.messages import Capability, Priority
 
-FORMS = {JobKind.TRANSCRIPTION: TranscriptionForm, JobKind.TRANSLATION: TranslationForm}
+FORMS: dict[JobKind, type[TranslationForm]] = {
+    JobKind.TRANSCRIPTION: TranscriptionForm,
+    JobKind.TRANSLATION: TranslationForm,
+    JobKind.ALIGNMENT: AlignmentForm,
+}
 
 
 async def run_transcription_job(

@@ -353,7 +353,24 @@ class DetailedTranscript(TranscriptSummary):
     usage: DurationUsage
 
 
-class VerboseTranscript(DetailedTranscript, WithWords):
+class UnscriptedObject(TypedDict):
+    text: str
+    start: float
+    end: float
+
+
+class UnspokenObject(UnscriptedObject):
+    offset: int
+
+
+class WithMismatches(TypedDict, total=False):
+    """Only an alignment has these."""
+
+    unspoken: list[UnspokenObject]
+    unscripted: list[UnscriptedObject]
+
+
+class VerboseTranscript(DetailedTranscript, WithWords, WithMismatches):
     """For `verbose_json`."""
 
     language: str

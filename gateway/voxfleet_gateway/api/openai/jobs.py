@@ -35,8 +35,7 @@ from voxfleet_gateway.api.responses import (
 )
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
-from voxfleet_gateway.asr.subtitles import without_srt_markup
-from voxfleet_gateway.asr.transcript import Transcript
+from voxfleet_gateway.asr.subtitles import without_srt_tags
 from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
@@ -69,7 +68,6 @@ from voxfleet_gateway.tts.replies import word_list
 from voxfleet_shared import errors
 from voxfleet_shared.config import MB
 from voxfleet_shared.formats import SUBTITLE_FORMATS, AudioFormat, TranscriptFormat
-from voxfleet_shared.transcription import Word
 from voxfleet_shared.validation import ONE_AS_LIST
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -277,7 +275,8 @@ def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
     kept = (it for it in submitted if fields.response_format in TRANSCRIPT_OPTIONS.get(it, ()))
     given = {name: submitted[name] for name in kept}
     given |= fields.model_dump(exclude={"names"}, exclude_none=True)
-    options = FormatOptions.of(FORMS[header.kind].parse({"model": header.model} | given))
+    form = FORMS[JobKind.TRANSCRIPTION if header.kind is JobKind.ALIGNMENT else header.kind]
+    options = FormatOptions.of(form.parse({"model": header.model} | given))
     outcome, transcript = revision.completed(), revision.transcript()
     was_diarized = submitted.get("diarize", False) or revision.labels != outcome.speakers
     has_speakers = was_diarized or transcript.speakers
@@ -288,21 +287,10 @@ def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
     if revision.edits and options.format is TranscriptFormat.SRT:
-        transcript = _without_srt_tags(transcript)
+        transcript = without_srt_tags(transcript)
     names = revision.names if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
     return transcript_response(rename_speakers(transcript, names), options)
-
-
-def _without_srt_tags(transcript: Transcript) -> Transcript:
-    """A corrected transcript has text that a user typed, and SubRip has no escapes."""
-
-    def plain(word: Word) -> Word:
-        text = without_srt_markup(word.text)
-        return word if text == word.text else word.model_copy(update={"text": text})
-
-    passages = (replace(it, words=tuple(map(plain, it.words))) for it in transcript.passages)
-    return replace(transcript, passages=tuple(passages))
 
 
 def _expected_etags(request: Request) -> list[str] | None:

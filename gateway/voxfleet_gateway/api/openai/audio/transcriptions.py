@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions and /v1/audio/translations."""
+"""POST /v1/audio/transcriptions, /v1/audio/translations and /v1/audio/alignments."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from voxfleet_gateway.api import responses
-from voxfleet_gateway.api.bodies import Upload, read_upload
+from voxfleet_gateway.api.bodies import TextFile, Upload, read_upload
 from voxfleet_gateway.api.fetching import fetch_into, upload_for_url
 from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
@@ -27,14 +27,17 @@ from voxfleet_gateway.jobs.records import JobKind
 from voxfleet_gateway.jobs.transcription import FORMS
 from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import transcription as wire
+from voxfleet_gateway.schemas.alignment import AlignmentForm
 from voxfleet_gateway.schemas.jobs import RecordingJobFields
 from voxfleet_gateway.schemas.transcription import TranscriptionForm, TranslationForm
 from voxfleet_shared.config import MB
 from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+from voxfleet_shared.formats import MAX_SCRIPT_CHARS
 
 router = APIRouter(prefix="/v1/audio", tags=["audio"])
 
 _EMBEDDING_ID, _URL = "embedding_id", "url"
+_SCRIPT = TextFile("text", MAX_SCRIPT_CHARS)
 
 
 @router.post(
@@ -62,14 +65,28 @@ async def create_translation(request: Request, resources: Resources) -> Response
     return await _respond(request, resources, JobKind.TRANSLATION)
 
 
+@router.post(
+    "/alignments",
+    summary="Time the words of a script against its recording",
+    openapi_extra=upload_body(AlignmentForm, RecordingJobFields, instead=_URL),
+    response_model=wire.VerboseTranscript,
+    responses={200: transcript_reply("The script, with times"), 202: JOB_ACCEPTED},
+)
+async def create_alignment(request: Request, resources: Resources) -> Response:
+    return await _respond(request, resources, JobKind.ALIGNMENT)
+
+
 async def _respond(request: Request, resources: Resources, kind: JobKind) -> Response:
     backend: Backend = request.state.backend
-    upload = await read_upload(request, resources, or_id=(_EMBEDDING_ID, _URL))
-    if kind is JobKind.TRANSLATION and _EMBEDDING_ID in upload.fields:
-        message = f"A translation takes no {_EMBEDDING_ID}: send the audio as 'file'."
+    script = _SCRIPT if kind is JobKind.ALIGNMENT else None
+    upload = await read_upload(request, resources, or_id=(_EMBEDDING_ID, _URL), text_file=script)
+    if kind is not JobKind.TRANSCRIPTION and _EMBEDDING_ID in upload.fields:
+        message = (
+            f"{'An' if script else 'A'} {kind} takes no {_EMBEDDING_ID}: send the audio as 'file'."
+        )
         raise InvalidRequestError(message, param=_EMBEDDING_ID, code="unsupported_parameter")
     mode = RecordingJobFields.take_from(upload.fields)
-    to_decode = MB * ("known_speaker_references" in upload.fields)
+    to_decode = MB * bool(script or "known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
     if mode.url:
         upload = upload_for_url(request, resources, upload, mode.url)
@@ -108,6 +125,7 @@ async def _submit_job(
     given = form.model_dump(include=set(TRANSCRIPT_OPTIONS), exclude_unset=True)
     options = {"response_format": form.response_format, **given}
     options |= {"diarize": True} if form.wants_speakers else {}
+    options |= {"timestamp_granularities": ["word"]} if kind is JobKind.ALIGNMENT else {}
     name = form.stored_clip or upload.filename
     job = Submission(kind, name, upload.fields, options, mode, upload.file)
     return await submit(request, job, accept)

@@ -29,7 +29,7 @@ export function titleOf({ id, name }) {
 
 /** Translations have no word times. */
 export function timedQuery({ kind }) {
-  const words = kind === "transcription" ? { "timestamp_granularities[]": "word" } : {};
+  const words = kind !== "translation" ? { "timestamp_granularities[]": "word" } : {};
   return { response_format: "verbose_json", ...words };
 }
 

@@ -1,0 +1,137 @@
+"""Gives each spoken word of a script its share of the recognised words' time."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from voxfleet_gateway.asr.alignment.matching import Matching
+from voxfleet_gateway.asr.alignment.tokens import LETTER, Tokens
+from voxfleet_shared.transcription import Word
+
+_PAUSE_S = 0.3
+"""No word but a number spans a longer one."""
+_NUMBER_PAUSE_S = 1.0
+_LETTER_S = 0.06
+_MAX_NUMBER_WORDS = 8
+_MIN_WORD_S = 0.01
+
+
+class TimedWord(NamedTuple):
+    written: int
+    heard: int
+    """The first recognised word that it takes time from."""
+    start: float
+    end: float
+
+
+def consecutive(numbers: Iterable[int]) -> Iterator[range]:
+    for _, group in itertools.groupby(enumerate(numbers), lambda it: it[1] - it[0]):
+        run = [number for _, number in group]
+        yield range(run[0], run[-1] + 1)
+
+
+def time_words(
+    script: Tokens, speech: Tokens, words: Sequence[Word], matching: Matching
+) -> list[TimedWord]:
+    """In order, and none is empty. A word that is left out counts as unspoken."""
+    timer = _Timer(script, speech, words, matching)
+    timer.widen_numbers()
+    timer.place_missed_words()
+    return timer.share_time()
+
+
+class _Timer:
+    def __init__(
+        self, script: Tokens, speech: Tokens, words: Sequence[Word], matching: Matching
+    ) -> None:
+        self._script, self._speech, self._matching = script, speech, matching
+        self._starts, self._ends = [it.start for it in words], [it.end for it in words]
+        self._sources = {
+            written: self._strongest(written, {heard: count for _, heard, count in links})
+            for written, links in itertools.groupby(matching.links, lambda link: link[0])
+        }
+        """For a script's word: its recognised words, in order, with the letters that it claims."""
+
+    def _pause_before(self, heard: int) -> float:
+        return self._starts[heard] - (self._ends[heard - 1] if heard else 0)
+
+    def _strongest(self, written: int, counts: dict[int, int]) -> dict[int, int]:
+        """Drops the letters that strayed into a neighbour, or across a pause or a skip."""
+        token, best = self._script.items[written], max(counts, key=counts.__getitem__)
+        longest_s = _NUMBER_PAUSE_S if token.has_digits else _PAUSE_S
+        kept = {best: counts[best]}
+        for step in (-1, 1):
+            at = best + step
+            while min(counts) <= at <= max(counts) and at in self._matching.scripted:
+                if self._pause_before(max(at, at - step)) > longest_s:
+                    break
+                shorter = min(len(token.letters), len(self._speech.items[at].letters))
+                if 2 * counts.get(at, 0) >= shorter:
+                    kept[at] = counts[at]
+                at += step
+        return dict(sorted(kept.items()))
+
+    def widen_numbers(self) -> None:
+        """Digits also take the words beside them that nothing else has, as "$5" takes "dollars"."""
+        free = self._matching.scripted.difference(*self._sources.values())
+        for sources in self._sources.values():
+            free.difference_update(range(min(sources), max(sources)))
+        for step in (1, -1):
+            for written, sources in self._sources.items():
+                at = (max(sources) if step > 0 else min(sources)) + step
+                for _ in range(_MAX_NUMBER_WORDS * self._script.items[written].has_digits):
+                    if at not in free or self._pause_before(max(at, at - step)) > _PAUSE_S:
+                        break
+                    free.remove(at)
+                    sources[at] = 1
+                    at += step
+
+    def place_missed_words(self) -> None:
+        """Words without a recognised one share a neighbour's, and some of the pause beside it."""
+        for run in consecutive(sorted(self._matching.spoken.difference(self._sources))):
+            before, after = self._sources.get(run.start - 1), self._sources.get(run.stop)
+            if before and after:
+                split = self._split(run, max(before), min(after))
+            else:
+                split = run.stop if before else run.start
+            if before:
+                self._attach(range(run.start, split), max(before), 1)
+            if after:
+                self._attach(range(split, run.stop), min(after), -1)
+
+    def _split(self, run: range, before: int, after: int) -> int:
+        """The first of the words that go with the later neighbour."""
+        in_digits = [self._speech.items[at].has_digits for at in (before, after)]
+        tie = 1 if in_digits[0] and not in_digits[1] else -1
+        places = range(run.start, run.stop + 1)
+        return min(places, key=lambda at: (self._script.boundaries[at], -tie * at))
+
+    def _attach(self, run: range, host: int, side: int) -> None:
+        for written in run:
+            self._sources[written] = {host: len(self._script.items[written].letters)}
+        if self._speech.items[host].has_digits:  # Its time covers them already.
+            return
+        wanted_s = sum(self._script.items[at].weight for at in run) / LETTER * _LETTER_S
+        if side < 0:
+            self._starts[host] -= max(0, min(wanted_s, self._pause_before(host)))
+        elif host + 1 < len(self._starts):
+            self._ends[host] += max(0, min(wanted_s, self._pause_before(host + 1)))
+
+    def share_time(self) -> list[TimedWord]:
+        claims: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for written, sources in sorted(self._sources.items()):
+            for heard, count in sources.items():
+                claims[heard].append((written, count))
+        timed: dict[int, TimedWord] = {}
+        for heard, shares in sorted(claims.items()):
+            start, seconds = self._starts[heard], self._ends[heard] - self._starts[heard]
+            if self._speech.items[heard].has_digits:  # Its spelling is only a guess.
+                shares = [(at, self._script.items[at].weight) for at, _ in shares]
+            total = sum(count for _, count in shares)
+            spare_s = max(0, seconds - _MIN_WORD_S * len(shares))
+            for written, count in shares:
+                end = start + (seconds - spare_s) / len(shares) + spare_s * count / total
+                first = timed.get(written) or TimedWord(written, heard, round(start, 3), 0)
+                timed[written], start = first._replace(end=round(end, 3)), end
+        return [word for _, word in sorted(timed.items()) if word.start < word.end]

@@ -1,0 +1,264 @@
+"""Aligning a script with a transcript. `tests/fleet/test_alignments.py` has real recordings."""
+
+import itertools
+import random
+import string
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voxfleet_gateway.asr.alignment import anchors, matching
+from voxfleet_gateway.asr.alignment.aligner import align
+from voxfleet_gateway.asr.formats import FormatOptions, render
+from voxfleet_gateway.asr.transcript import Passage, Transcript
+from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.text import split_words, word_spans
+from voxfleet_shared.transcription import DecodingOptions, Word
+
+OPENING = "The ferry left the harbour shortly after dawn."
+MIDDLE = "Nobody on board had expected such a violent storm."
+CLOSING = "By evening they were safely ashore."
+
+
+def heard(text, language="en"):
+    """Word `n` lasts from second `n` to the next. A lone `|` is a second of silence."""
+    words = [
+        Word(text=word, start=at, end=at + 1, probability=0.5)
+        for at, word in enumerate(split_words(text))
+        if word.strip() != "|"
+    ]
+    seconds = len(split_words(text))
+    passage = Passage("".join(w.text for w in words), 0, seconds, tuple(words), language=language)
+    return Transcript((passage,) * bool(words), seconds, DecodingOptions())
+
+
+def aligned(script, speech, language="en"):
+    options = FormatOptions(TranscriptFormat.VERBOSE_JSON, list_words=True)
+    return render(align(heard(speech, language), script), options)
+
+
+def times(reply):
+    return {word["word"]: (word["start"], word["end"]) for word in reply["words"]}
+
+
+def texts(entries):
+    return [each["text"] for each in entries]
+
+
+def codes(reply):
+    return [warning["code"] for warning in reply.get("warnings", ())]
+
+
+def sentences(count, seed=0):
+    """Of made-up words, a few of which are as common as "the" is."""
+    chance = random.Random(seed)
+    pool = random.Random(0)
+    words = ["".join(pool.choices(string.ascii_lowercase, k=2 + n % 7)) for n in range(500)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, 501)))
+    lines = (" ".join(chance.choices(words, cum_weights=weights, k=12)) for _ in range(count))
+    return [f"{line.capitalize()}." for line in lines]
+
+
+def test_the_script_keeps_its_spelling_and_punctuation():
+    script = "“Colour,” said Zoë —\r\nTom & I agreed… « Voilà ! »"
+    reply = aligned(script, "color said zoe tom and i agreed voila")
+    words = ["“Colour,”", "said", "Zoë —", "Tom", "&", "I", "agreed…", "« Voilà ! »"]
+    assert times(reply) == {word: (at, at + 1) for at, word in enumerate(words)}
+    assert reply["text"] == " ".join(script.split())
+    assert (reply["unspoken"], reply["unscripted"], codes(reply)) == ([], [], [])
+    assert ["probability" in word for word in reply["words"][:2]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("digits", "words"),
+    [
+        ("1851", "eighteen fifty-one"),
+        ("1851", "one thousand eight hundred and fifty one"),
+        ("2005", "twenty oh five"),
+        ("$5.50", "five dollars and fifty cents"),
+        ("15%", "fifteen percent"),
+        ("3rd", "third"),
+        ("3.14", "three point one four"),
+        ("10:30", "half past ten"),
+        ("1,200,000", "one point two million"),
+        ("1,234,567", "one million two hundred thirty four thousand five hundred sixty seven"),
+        ("415-555-0123", "four one five five five five oh one two three"),
+    ],
+)
+def test_a_number_may_be_in_digits_on_either_side(digits, words):
+    frame, count = "The answer was {} according to her.", len(words.split())
+    reply = aligned(frame.format(digits), frame.format(words))
+    assert times(reply)[digits] == (3, 3 + count)
+    assert reply["unspoken"] == reply["unscripted"] == []
+    reply = aligned(frame.format(words), frame.format(digits))
+    assert reply["unspoken"] == reply["unscripted"] == []
+    assert (reply["words"][3]["start"], reply["words"][2 + count]["end"]) == (3, 4)
+
+
+def test_numbers_are_read_in_the_language_spoken():
+    reply = aligned("Es waren 342 Gäste da.", "es waren dreihundertzweiundvierzig gäste da", "de")
+    assert times(reply)["342"] == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [("Tchaikovsky", "chai coffee ski"), ("Siobhan", "shiv on"), ("Nguyen", "win")],
+)
+def test_a_misspelt_name_takes_the_time_of_what_was_recognised(name, written):
+    reply = aligned(f"We met {name} in the hall.", f"We met {written} in the hall.")
+    assert times(reply)[name] == (2, 2 + len(written.split()))
+    assert reply["unspoken"] == reply["unscripted"] == []
+
+
+def test_words_that_the_recogniser_joined_or_missed_stay_in_their_sentence():
+    reply = aligned("It was any one. A storm came up.", "It was anyone. | | Storm came up.")
+    found = times(reply)
+    assert (found["any"], found["one."]) == ((2, 2.5), (2.5, 3))
+    assert 4.5 < found["A"][0] < found["A"][1] == found["storm"][0] < 5.5
+
+
+@pytest.mark.parametrize("left_out", range(3))
+def test_an_unspoken_passage_is_reported_with_its_place(left_out):
+    parts = [OPENING, MIDDLE, CLOSING]
+    script, omitted = "\r\n\r\n".join(parts), parts.pop(left_out)
+    reply = aligned(script, " ".join(parts))
+    at = len(" ".join(parts[:left_out]).split())
+    place = {"offset": script.index(omitted), "start": at, "end": at}
+    assert reply["unspoken"] == [{"text": omitted, **place}]
+    assert (reply["text"], codes(reply)) == (" ".join(parts), ["text_unspoken"])
+
+
+@pytest.mark.parametrize("omitted", ["The ferry was late.", "Chapter 2\n\n", "[Applause]\n\n"])
+def test_an_unspoken_passage_may_be_short_or_begin_like_the_next(omitted):
+    reply = aligned(f"{CLOSING}\n\n{omitted} {OPENING}", f"{CLOSING} {OPENING}")
+    assert texts(reply["unspoken"]) == [omitted.strip()]
+
+
+def test_speech_that_is_not_in_the_script_gives_no_word_its_time():
+    aside = "Sorry, let me just find the right page."
+    reply = aligned(f"{OPENING} {CLOSING}", f"{OPENING} {aside} {CLOSING}")
+    assert reply["unscripted"] == [{"text": aside, "start": 8, "end": 16}]
+    assert (times(reply)["dawn."], times(reply)["By"]) == ((7, 8), (16, 17))
+
+
+def test_a_sentence_in_place_of_another_is_reported_on_both_sides():
+    other = "This programme is brought to you by our sponsor."
+    reply = aligned(f"{OPENING} {MIDDLE} {CLOSING}", f"{OPENING} {other} {CLOSING}")
+    assert (texts(reply["unspoken"]), texts(reply["unscripted"])) == ([MIDDLE], [other])
+
+
+def test_a_passage_that_occurs_twice_is_matched_whole():
+    verse = " ".join(sentences(5)).replace(".", "")
+    once, twice = ("\n\n".join([OPENING, *[verse] * n, CLOSING]) for n in (1, 2))
+    assert texts(aligned(twice, " ".join(once.split()))["unspoken"]) == [verse]
+
+
+@pytest.mark.parametrize(("written", "spoken"), [(60, 60), (60, 40), (40, 60)])
+def test_a_text_of_repetitions_aligns(written, spoken):
+    reply = aligned(" ".join([OPENING] * written), " ".join([OPENING] * spoken))
+    assert len(reply["words"]) == 8 * min(written, spoken)
+    assert all(word["end"] - word["start"] == 1 for word in reply["words"])
+    assert len(reply["unspoken"]) + len(reply["unscripted"]) == (written != spoken)
+
+
+@pytest.mark.parametrize(
+    ("language", "parts", "speech"),
+    [
+        (
+            "zh",
+            ["這座橋於2011年完工。", "那天下了一場很大的雨。", "「張偉」參加了通車典禮。"],
+            "这座桥于二零一一年完工章伟参加了通车典礼",
+        ),
+        (
+            "ja",
+            ["私はネコが好きです。", "明日は雨が降るでしょう。", "駅まで歩いて行きます。"],
+            "わたしはねこが好きです駅まであるいていきます",
+        ),
+        (
+            "th",
+            ["วันนี้อากาศดีมาก\n", "ฉันชอบกินข้าวผัดกุ้ง\n", "เราจะไปทะเลกัน"],
+            "วันนี้อากาศดีมากเราจะไปทะเลกัน",
+        ),
+    ],
+)
+def test_languages_without_spaces(language, parts, speech):
+    reply = aligned("".join(parts), speech, language)
+    assert texts(reply["unspoken"]) == [parts[1].strip()]
+    assert reply["text"] == parts[0].strip() + parts[2]
+
+
+@pytest.mark.parametrize(
+    ("script", "speech"),
+    [
+        (MIDDLE, OPENING),
+        (MIDDLE, "|"),
+        ("你好，欢迎收听今天的节目。", OPENING),
+        (" ".join(sentences(200, 1)), " ".join(sentences(200, 2))),
+    ],
+    ids=["sentence", "silence", "language", "long"],
+)
+def test_an_unrelated_script_gets_no_times(script, speech):
+    reply = aligned(script, speech)
+    assert (reply["words"], texts(reply["unspoken"])) == ([], [script])
+    assert "text_not_found" in codes(reply)
+
+
+def test_an_excerpt_is_found_in_either():
+    whole = sentences(400)
+    excerpt = " ".join(whole[250:253])
+    reply = aligned(" ".join(whole), excerpt)
+    assert (reply["text"], codes(reply)) == (excerpt, ["text_unspoken"])
+    reply = aligned(excerpt, " ".join(whole))
+    assert [word["start"] for word in reply["words"]] == list(range(3000, 3036))
+
+
+@pytest.mark.parametrize("lines", [sentences, lambda count: [MIDDLE] * count])
+def test_the_work_grows_with_the_length(monkeypatch, lines):
+    work, table, extend = [], matching._score_table, anchors._Chains.extend
+
+    def counted_table(rows, columns):
+        work.append(len(rows.codes) * len(columns.codes))
+        return table(rows, columns)
+
+    def counted_extend(self, spoken, places):
+        work.append(len(places))
+        extend(self, spoken, places)
+
+    monkeypatch.setattr(matching, "_score_table", counted_table)
+    monkeypatch.setattr(anchors._Chains, "extend", counted_extend)
+    totals = []
+    for count in (40, 160):
+        words = " ".join(lines(count)).split()
+        speech = " ".join("zz" if at % 11 == 5 else word for at, word in enumerate(words))
+        assert len(aligned(" ".join(words), speech)["words"]) == len(words)
+        totals.append(sum(work) - sum(totals))
+    assert totals[1] < 4.5 * totals[0]
+
+
+def test_subtitles_break_at_paragraphs_and_have_no_markup():
+    transcript = align(heard("a title say i hello"), "A title\n\nSay <i>{hello}")
+    srt, vtt = (render(transcript, FormatOptions(TranscriptFormat(it))) for it in ("srt", "vtt"))
+    assert srt.splitlines()[2::4] == ["A title", "Say ‹i›(hello)"]
+    assert "Say &lt;i&gt;{hello}" in vtt
+
+
+_PIECES = st.sampled_from(
+    [*"aeé中カก1٣²&.—«\u200b\u0301 \n", " the ", " twelve ", " 1,000 ", " | "]
+)
+_TEXTS = st.lists(_PIECES, max_size=30).map("".join)
+
+
+@given(_TEXTS, _TEXTS, _TEXTS)
+def test_every_word_is_timed_in_order_or_reported(shared, written, spoken):
+    script = f"{shared} word {written}"
+    assert [script[a:b] for a, b in word_spans(script)] == [w.strip() for w in split_words(script)]
+    reply = aligned(script, " ".join(f"{spoken} {shared}".split()))
+    edges = [edge for word in reply["words"] for edge in (word["start"], word["end"])]
+    assert edges == sorted(edges)
+    assert all(0 <= word["start"] < word["end"] <= reply["duration"] for word in reply["words"])
+    for passage in reversed(reply["unspoken"]):
+        before, after = script[: passage["offset"]], script[passage["offset"] :]
+        assert after.startswith(passage["text"])
+        script = before + after.removeprefix(passage["text"])
+    assert "".join(script.split()) == "".join(reply["text"].split())
