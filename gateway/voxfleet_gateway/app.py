@@ -10,9 +10,10 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from ipaddress import ip_address
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
 
 from voxfleet_gateway.api import fleet, openapi, speakers, usage
 from voxfleet_gateway.api.asr_webservice import routes as asr_webservice
@@ -27,6 +28,7 @@ from voxfleet_gateway.api.responses import on_http_exception
 from voxfleet_gateway.api.wyoming.server import wyoming_server
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_gateway.jobs.store import JobBackend
+from voxfleet_gateway.schemas.redaction import refuse_redaction
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 from voxfleet_shared.memory import release_memory_when_idle
@@ -75,9 +77,15 @@ def create_app(backend: JobBackend) -> FastAPI:
         app.add_middleware(CORSMiddleware, allow_origins=origins, **_CORS)
     app.add_exception_handler(HTTPException, on_http_exception)
     for routes in ROUTES:
-        app.include_router(routes.router)
+        checks = [] if routes is asr_webservice else [Depends(_refuse_redaction_in_query)]
+        app.include_router(routes.router, dependencies=checks)
     app.include_router(probe_routes(waiting_for, fleet.FleetGauges(backend).read))
     return app
+
+
+async def _refuse_redaction_in_query(connection: HTTPConnection) -> None:
+    """Most routes ignore their query, and would reply with unmasked text."""
+    refuse_redaction(connection.query_params)
 
 
 async def run_gateway(

@@ -278,6 +278,8 @@ class Settings(Section):
     wyoming_key: KeyName | None = None
     """The name of the API key whose data and limits Wyoming's clients get."""
     redis_url: SecretStr | None = None
+    redis_in_memory: bool = False
+    """Redis never saves to disk. Redaction needs this if Redis withholds its configuration."""
     data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("voxfleet"))
     cache_dir: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("voxfleet"))
     embedding_ttl_s: Seconds = 3600.0

@@ -22,6 +22,7 @@ RELOADABLE = (
     "allowed_hosts",
     "outbound_hosts",
     "url_timeout_s",
+    "redis_in_memory",
     "webhook_secret",
     "webrtc",
     "max_fields_mb",

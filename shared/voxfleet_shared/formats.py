@@ -1,4 +1,4 @@
-"""The values of `response_format`, which the gateway serves and the command asks for."""
+"""The values of `response_format` and `redact`, which the gateway and the command share."""
 
 from enum import StrEnum
 
@@ -23,6 +23,13 @@ MAX_LINE_COUNT = 10
 MIN_CUE_S, MAX_CUE_S = 0.5, 60
 MAX_SCRIPT_CHARS = 1_000_000
 """In a text to align: about 18 hours of English."""
+
+
+class RedactionKind(StrEnum):
+    CARD = "card"
+    PHONE = "phone"
+    EMAIL = "email"
+    NUMBER = "number"
 
 
 class AudioFormat(StrEnum):

@@ -48,7 +48,8 @@ class Priority(StrEnum):
 
 
 class BusMessage(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    # An unexpected error is logged, and must not quote a transcript.
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
 
 class Token(BusMessage):

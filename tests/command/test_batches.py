@@ -159,3 +159,13 @@ def test_subtitle_options_and_markdown(voxfleet, fleet, tmp_path):
     assert (tmp_path / "talk.md").read_text() == f"[00:00:00] {text}\n"
     refused = voxfleet("transcribe", "talk.wav", "-o", "talk.md", *options)
     assert "--max-line-width needs --format srt or vtt" in refused.stderr
+
+
+def test_redaction_never_keeps_an_unmasked_file(voxfleet, fleet, tmp_path):
+    (tmp_path / "call.wav").write_bytes(encode(speak("The number is 415 555 0123, thank you.")))
+    (tmp_path / "call.txt").write_text("415")
+    command = "transcribe", "call.wav", "--output-dir", ".", "--url", fleet.url, "--redact"
+    assert "did you mean 'phone'" in voxfleet(*command, "phones").stderr.lower()
+    assert "may hold unmasked text" in voxfleet(*command, "card,phone").stderr
+    assert voxfleet(*command, "card,phone", "--force").returncode == 0
+    assert words((tmp_path / "call.txt").read_text()) == words("The number is phone, thank you.")

@@ -69,6 +69,7 @@ def test_a_stored_transcript_opens(http, backend, stored):
         "metadata": {},
         "callback": None,
         "keep_audio": False,
+        "redact": [],
         "edited": False,
     }
     assert http.get(f"/v1/jobs/{job}/result").text.startswith("1\n00:00:00,500 --> ")

@@ -7,8 +7,9 @@ import hashlib
 import shutil
 import time
 from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -24,9 +25,11 @@ from voxfleet.transcription.outputs import OutputPlan, Provenance, implied_forma
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.formats import SUBTITLE_FORMATS, TranscriptFormat
+from voxfleet_shared.formats import SUBTITLE_FORMATS, RedactionKind, TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
+
+E = TypeVar("E", bound=StrEnum)
 
 _INTERRUPTED = 130
 
@@ -77,6 +80,10 @@ def transcribe(
     identify: Annotated[
         bool, Option("--identify", help="Name the speakers whom the fleet remembers.")
     ] = False,
+    redact: Annotated[
+        list[str] | None,
+        Option(metavar="KIND", help=f"Mask one or more of {', '.join(RedactionKind)}."),
+    ] = None,
     max_line_width: options.MaxLineWidth = None,
     max_line_count: options.MaxLineCount = None,
     max_cue_seconds: options.MaxCueSeconds = None,
@@ -87,7 +94,9 @@ def transcribe(
     data_dir: options.DataDir = None,
 ) -> None:
     """Transcribe recordings, with the running fleet or else with one started for the purpose."""
-    kinds = _parse_formats(formats or []) or [implied_format(output)]
+    kinds = _parse_choices(formats, TranscriptFormat, "format", "--format") or [
+        implied_format(output)
+    ]
     missing = None if set(kinds) & set(SUBTITLE_FORMATS) else "--format srt or vtt"
     cue_fields = options.cue_fields(max_line_width, max_line_count, max_cue_seconds, missing)
     diarize |= bool(
@@ -98,6 +107,7 @@ def transcribe(
     if by_channel and (speakers or identify):
         option = "--speakers" if speakers else "--identify"
         raise SetupError(f"with --by-channel a speaker is a channel, so {option} does not apply")
+    masked = sorted(_parse_choices(redact, RedactionKind, "kind", "--redact"))
     parse_speakers = _channel_names if by_channel else _known_speakers
     fields = {
         "languages[]": language or [],
@@ -107,6 +117,7 @@ def transcribe(
         **({"channels": "separate"} if by_channel else {"diarize": "true"} if diarize else {}),
         **({"num_speakers": speakers} if speakers else {}),
         **({"identify": "true"} if identify else {}),
+        **({"redact[]": [kind.value for kind in masked]} if masked else {}),
         **parse_speakers(known_speaker or []),
     }
     route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
@@ -121,7 +132,7 @@ def transcribe(
     request = route, fields, model, profile, config and str(config.resolve())
     provenance = Provenance(settings.cache_dir / "results", request, cue_fields)
     planned = plan_outputs(find_recordings(files), kinds, output, output_dir, force, provenance)
-    if not (plans := _skip_finished(planned)):
+    if not (plans := _skip_finished(planned, bool(masked))):
         return
     run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run, language or ())
@@ -144,17 +155,18 @@ def transcribe(
     shutil.rmtree(run, ignore_errors=True)
 
 
-def _parse_formats(given: Sequence[str]) -> list[TranscriptFormat]:
-    names = dict.fromkeys(name.strip() for each in given for name in each.split(","))
-    if invalid := [name for name in names if name not in list(TranscriptFormat)]:
-        message = describe_unknown("format", invalid[0], TranscriptFormat)
-        raise typer.BadParameter(message, param_hint="--format")
-    return [*map(TranscriptFormat, names)]
+def _parse_choices(given: list[str] | None, valid: type[E], noun: str, option: str) -> list[E]:
+    names = dict.fromkeys(name.strip() for each in given or () for name in each.split(","))
+    if invalid := [name for name in names if name not in list(valid)]:
+        raise typer.BadParameter(describe_unknown(noun, invalid[0], valid), param_hint=option)
+    return [*map(valid, names)]
 
 
-def _skip_finished(plans: list[OutputPlan]) -> list[OutputPlan]:
+def _skip_finished(plans: list[OutputPlan], is_redacted: bool) -> list[OutputPlan]:
     for each in plans:
         for path in each.unrecorded:
+            if is_redacted:
+                raise SetupError(f"{path} may hold unmasked text: move it, or redo it with --force")
             print_status(f"warning: kept {path}, whose options are unknown; --force redoes it")
         if not each.targets and not each.unrecorded:
             print_status(f"{each.recording}: already done; --force redoes it")

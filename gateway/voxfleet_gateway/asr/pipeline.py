@@ -16,6 +16,7 @@ from voxfleet_gateway.asr.diarization.embeddings import read_enrolment_audio
 from voxfleet_gateway.asr.diarization.labelling import UnlinkedLabels
 from voxfleet_gateway.asr.names import NameSpellings
 from voxfleet_gateway.asr.recognisers import recogniser_for
+from voxfleet_gateway.asr.redaction.pipeline import check_redaction, redact_passages
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
 from voxfleet_gateway.asr.transcript import Passage, Transcript, gap_notices
@@ -55,6 +56,7 @@ async def validate_request(
     backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> list[ServedModel]:
     """Raise whatever `transcribe` would before decoding, and return the models that it needs."""
+    await check_redaction(backend, request)
     if isinstance(source, Embeddings):
         _check_needs_no_audio(request)
         return [request.model]
@@ -91,6 +93,7 @@ async def transcribe(
 async def _transcribe(
     backend: Backend, request: TranscriptionRequest, source: AudioSource | Embeddings
 ) -> AsyncGenerator[TranscriptionEvent]:
+    await check_redaction(backend, request)
     model = await backend.catalog.downloaded(request.model, Capability.TRANSCRIPTION)
     request = replace(request, model=model)  # It may be the fallback, chosen for its language.
     transcriber, stated = RecordingTranscriber(backend, request), source.stated_seconds
@@ -99,7 +102,10 @@ async def _transcribe(
         source = await _with_speech_tracks(transcriber, source)
         source.before_downmix = overlap.feed
     passages: list[Passage] = []
-    async with contextlib.aclosing(await _passages(transcriber, source)) as results:
+    results = await _passages(transcriber, source)
+    if request.redact:
+        results = redact_passages(results, request, transcriber.notices)
+    async with contextlib.aclosing(results):
         async for passage in results:
             passages.append(passage)
             yield PassageReady(passage, min(1, round(passage.end / stated, 3)) if stated else None)

@@ -17,6 +17,7 @@ from voxfleet_gateway.schemas import notices
 from voxfleet_gateway.schemas.alignment import AlignmentForm
 from voxfleet_gateway.schemas.notices import Notice
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS, TranscriptionForm, TranslationForm
+from voxfleet_shared.formats import RedactionKind
 from voxfleet_shared.messages import Capability, Priority
 from voxfleet_shared.transcription import DecodingOptions
 
@@ -60,6 +61,7 @@ class TranscriptionRequest:
     """False also sends the model the audio in which the VAD finds no speech."""
     text_to_align: str = ""
     """The transcript is then this text, with the times of the recognised words."""
+    redact: frozenset[RedactionKind] = frozenset()
 
     @property
     def has_own_labels(self) -> bool:
@@ -119,5 +121,6 @@ class TranscriptionRequest:
             speakers=speakers,
             vad_filter=form.vad_filter,
             text_to_align=form.text if isinstance(form, AlignmentForm) else "",
+            redact=frozenset(form.redact),
             streamed=isinstance(form, TranscriptionForm) and form.stream,
         )

@@ -20,6 +20,7 @@ from voxfleet_gateway.storage.records import MAX_SECRET_TTL_S, RecordStores, sec
 from voxfleet_gateway.storage.usage import UsageLedger
 from voxfleet_gateway.storage.volume import Volume, sweep_forever
 from voxfleet_shared.bus import keys
+from voxfleet_shared.bus.client import saves_to_disk
 from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry, announce_call_forever
@@ -142,6 +143,9 @@ class Backend:
     @property
     def usage(self) -> UsageMeter:
         return UsageMeter(self._usage_ledger, self.settings.data_dir)
+
+    async def redis_saves_to_disk(self) -> bool | None:
+        return await self._bus.retry(lambda: saves_to_disk(self._bus.control))
 
     async def prioritise_calls(self) -> NoReturn:
         """Run this while a call is open, so that workers give live tasks priority."""

@@ -1,8 +1,10 @@
 """A job's checkpoint: the workers' replies on disk, so that the job resumes where it stopped."""
 
 import asyncio
+import base64
 import contextlib
 import hashlib
+import hmac
 import math
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -11,6 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 import prometheus_client
+from cryptography.fernet import Fernet, InvalidToken
 from pydantic import TypeAdapter, ValidationError
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
@@ -28,9 +31,15 @@ _PIECES = prometheus_client.Counter(
 
 
 class Journal:
-    """Each reply is a file of JSON lines, named by a hash of its key. A damaged one is redone."""
+    """Each reply is a file of JSON lines, named by a hash of its key. A damaged one is redone.
 
-    def __init__(self, folder: Path, meter: ProgressMeter) -> None:
+    A redacted job's replies cannot be masked: an item may span windows, and a replay needs the
+    exact text. So they are encrypted under their keys, which are digests of the audio and are
+    stored nowhere. Only who has the recording can read them, and it goes when the job ends.
+    """
+
+    def __init__(self, folder: Path, meter: ProgressMeter, is_encrypted: bool = False) -> None:
+        self.is_encrypted = is_encrypted
         self._folder = folder / JOURNAL
         self._folder.mkdir(exist_ok=True)
         self._meter = meter
@@ -44,14 +53,16 @@ class Journal:
     ) -> AsyncGenerator[T]:
         """`finished` is called once the reply is on disk, and returns the job's progress."""
         path = self._folder / hashlib.sha256(key.encode()).hexdigest()
-        stored = await asyncio.to_thread(_read_reply, path, kind)
+        cipher = _cipher(key) if self.is_encrypted else None
+        stored = await asyncio.to_thread(_read_reply, path, kind, cipher)
         if stored is None:
             lines = []
             async with contextlib.aclosing(work()) as pieces:
                 async for piece in pieces:
                     lines.append(kind.dump_json(piece))
                     yield piece
-            await asyncio.to_thread(replace_file, path, b"\n".join([*lines, _END]))
+            data = b"\n".join([*lines, _END])
+            await asyncio.to_thread(replace_file, path, cipher.encrypt(data) if cipher else data)
         else:
             for piece in stored:
                 yield piece
@@ -87,7 +98,10 @@ class WindowCheckpoint(JobCheckpoint):
     ) -> AsyncGenerator[T]:
         self._in_flight[window.start_seconds] += 1
         settings = f"{window.first_frame} {window.phrases} {key}"
-        digest = await hash_audio(settings, np.ascontiguousarray(window.samples))
+        content = window.samples
+        if window.embeddings and self._journal.is_encrypted:  # Its samples are only zeros.
+            content = window.embeddings.rows.ravel()
+        digest = await hash_audio(settings, np.ascontiguousarray(content))
         pieces = self._journal.cached(digest, kind, work, lambda: self._finished(window))
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
@@ -103,9 +117,15 @@ class WindowCheckpoint(JobCheckpoint):
         return done / self._seconds if self._seconds else 0
 
 
-def _read_reply(path: Path, kind: TypeAdapter[T]) -> list[T] | None:
-    with contextlib.suppress(OSError, ValidationError):
-        *lines, last = path.read_bytes().split(b"\n")
+def _cipher(key: str) -> Fernet:
+    """Derived apart from the file's name, which must not give it away."""
+    return Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), b"journal", "sha256")))
+
+
+def _read_reply(path: Path, kind: TypeAdapter[T], cipher: Fernet | None) -> list[T] | None:
+    with contextlib.suppress(OSError, ValidationError, InvalidToken):
+        data = path.read_bytes()
+        *lines, last = (cipher.decrypt(data) if cipher else data).split(b"\n")
         if last == _END:
             return [kind.validate_json(line) for line in lines]
     return None

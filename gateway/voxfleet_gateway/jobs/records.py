@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from voxfleet_shared.errors import DamagedJobError
+from voxfleet_shared.formats import RedactionKind
 from voxfleet_shared.messages import Capability
 
 
@@ -66,6 +67,7 @@ class JobHeader(StoredModel):
     """A digest of the request, if it had an idempotency key."""
     metadata: dict[str, Any] = {}
     keep_audio: bool = False
+    redact: tuple[RedactionKind, ...] = ()
     has_callback: bool = False
 
 

@@ -181,9 +181,8 @@ async def _execute(pending: _PendingJob, meter: ProgressMeter) -> None:
             await asyncio.to_thread(discard, stale)
         with temp_folder(job.work) as temp:
             with hold_usage() as used:
-                outcome = await run(
-                    pending.backend.for_job(job.header), job, Journal(job.work, meter), temp
-                )
+                journal = Journal(job.work, meter, is_encrypted=bool(job.header.redact))
+                outcome = await run(pending.backend.for_job(job.header), job, journal, temp)
             # Before the end, so that a crash between the two repeats it and does not lose it.
             await pending.backend.usage.record_job(job.id, job.header.created_at, used)
             await asyncio.to_thread(job.end, outcome, temp)

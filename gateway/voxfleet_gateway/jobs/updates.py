@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from voxfleet_gateway.asr.redaction.pipeline import redact_corrections
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.jobs.corrections.editor import apply_edits
 from voxfleet_gateway.jobs.corrections.revisions import Revision, edited_file
@@ -63,6 +64,8 @@ def _edited(revision: Revision, changes: JobChanges) -> Transcript | None:
     if len(edited.text) > len(original.text) + _MAX_GROWTH_CHARS:
         message = f"Edits may add {_MAX_GROWTH_CHARS:,} characters to a transcript."
         raise InvalidRequestError(message, param="edits")
+    if kinds := revision.job.header.redact:
+        edited = redact_corrections(edited, original, kinds)
     return None if edited == original else edited
 
 

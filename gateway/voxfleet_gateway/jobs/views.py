@@ -20,6 +20,7 @@ from voxfleet_gateway.jobs.records import CallbackStatus, JobKind, JobMessage, J
 from voxfleet_gateway.jobs.store import JobBackend, position_of
 from voxfleet_gateway.jobs.stored_words import StoredWords
 from voxfleet_shared.errors import ConflictError, DamagedJobError
+from voxfleet_shared.formats import RedactionKind
 
 _Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
 """A plain `float` would turn the reply's 0 into 0.0."""
@@ -56,6 +57,7 @@ class JobObject(TypedDict):
     metadata: dict[str, Any]
     callback: CallbackObject | None
     keep_audio: bool
+    redact: list[RedactionKind]
     edited: bool
     status: JobStatus
 
@@ -93,6 +95,7 @@ def view(backend: JobBackend, folder: Path, revision: Revision | None = None) ->
         "metadata": {},
         "callback": None,
         "keep_audio": False,
+        "redact": [],
         "edited": False,
         "status": JobStatus.FAILED,
     }
@@ -102,6 +105,7 @@ def view(backend: JobBackend, folder: Path, revision: Revision | None = None) ->
         reply["kind"], reply["model"], reply["name"] = header.kind, header.model, header.name
         reply["response_format"] = header.result_options.get("response_format")
         reply["metadata"], reply["keep_audio"] = header.metadata, header.keep_audio
+        reply["redact"] = list(header.redact)
         reply["callback"] = _callback_object(job)
         pending = reply if job.result.exists() else _with_progress(reply, backend, job)
         # Last, because ending a job removes its lease and its progress.

@@ -10,6 +10,7 @@ from voxfleet_gateway.schemas import fields as common
 from voxfleet_gateway.schemas.faster_whisper import UNSUPPORTED, FasterWhisperFields
 from voxfleet_gateway.schemas.fields import Fields, Name
 from voxfleet_gateway.schemas.notices import Notice, WithWarnings, field_ignored, unknown_fields
+from voxfleet_gateway.schemas.redaction import Redactions, refuse_redaction
 from voxfleet_gateway.schemas.transcription import (
     SpeakerCount,
     TranscriptionForm,
@@ -40,6 +41,7 @@ class AsrQuery(RecordingQuery, FasterWhisperFields):
     task: Literal["transcribe", "translate"] = "transcribe"
     output: Literal["txt", "text", "vtt", "srt", "tsv", "json"] = "txt"
     language: common.Language | None = None
+    redact: Redactions = []
     diarize: bool = False
     enable_diarization: Annotated[bool, Field(description="Another name for diarize.")] = False
     num_speakers: SpeakerCount | None = None
@@ -50,11 +52,13 @@ class AsrQuery(RecordingQuery, FasterWhisperFields):
     def to_form(self, others: Mapping[str, Any]) -> tuple[TranslationForm, list[Notice]]:
         """Those of the `others` that the form knows have the same meaning as under /v1."""
         kind = TranscriptionForm if self.task == "transcribe" else TranslationForm
-        # A translation must refuse, and not ignore, a field such as `redact`.
+        # A translation must refuse, and not ignore, a field such as `channels`.
         known = {*TranscriptionForm.model_fields, *UNSUPPORTED} - _ONLY_IN_V1
         fields = {name: value for name, value in others.items() if name in known}
-        notices = unknown_fields([name for name in others if name not in known])
-        fields |= self.model_dump(include={"model", "language", *FasterWhisperFields.model_fields})
+        refuse_redaction(unknown := [name for name in others if name not in known])
+        notices = unknown_fields(unknown)
+        shared = {"model", "language", "redact", *FasterWhisperFields.model_fields}
+        fields |= self.model_dump(include=shared)
         fields["response_format"] = self._response_format
         # Speakr sends the counts even when it wants no speakers.
         if (diarize := self.diarize or self.enable_diarization) and kind is TranscriptionForm:

@@ -14,6 +14,7 @@ from voxfleet_gateway.schemas.fields import (
     max_items,
 )
 from voxfleet_gateway.schemas.notices import WithWarnings
+from voxfleet_gateway.schemas.redaction import refuse_redaction
 from voxfleet_shared.config import Lexicon
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.formats import AudioFormat
@@ -44,6 +45,7 @@ class SpeechFields(Fields):
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
         parsed = super().parse(fields)
+        refuse_redaction(parsed.model_extra or ())
         if parsed.stream_format == "sse" and not parsed.stream:
             raise InvalidRequestError("stream_format 'sse' needs a stream.", param="stream")
         return parsed

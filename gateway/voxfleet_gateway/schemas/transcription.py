@@ -20,6 +20,7 @@ from voxfleet_gateway.schemas.faster_whisper import (
 from voxfleet_gateway.schemas.fields import BASE64_SCHEMA, Fields, Name, max_items
 from voxfleet_gateway.schemas.json_parsing import decode_base64
 from voxfleet_gateway.schemas.notices import Notice, WithWarnings, field_ignored
+from voxfleet_gateway.schemas.redaction import Redactions
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.formats import (
     MAX_CUE_S,
@@ -156,6 +157,7 @@ class TranslationForm(FasterWhisperFields):
     keywords: common.Keywords = []
     temperature: Annotated[float, Field(ge=0, le=1)] = 0
     response_format: TranscriptFormat = TranscriptFormat.JSON
+    redact: Redactions = []
     chunking_strategy: Annotated[ServerVad | None, _STRATEGY] = None
     max_line_width: LineWidth = CueLimits.columns
     max_line_count: LineCount = CueLimits.lines

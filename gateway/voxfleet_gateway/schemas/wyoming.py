@@ -1,10 +1,11 @@
 """The Wyoming events that clients send. The `wyoming` package's own types check nothing."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
 from voxfleet_gateway.schemas.fields import Fields, Keywords, Language, Name, max_json_size
+from voxfleet_gateway.schemas.redaction import refuse_redaction
 
 Context = Annotated[dict[str, Any], max_json_size(16)]
 
@@ -30,6 +31,11 @@ class TranscribeData(EventData):
     context: Context | None = None
     transcript_names: Keywords | None = None
     transcript_terms: Keywords | None = None
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> Self:
+        refuse_redaction(fields)
+        return super().parse(fields)
 
 
 class PcmFormat(EventData):

@@ -193,6 +193,19 @@ async def check_server(client: redis.Redis) -> None:
         )
 
 
+async def saves_to_disk(client: redis.Redis) -> bool | None:
+    """None if it will not say: hosted services and ACLs often withhold CONFIG."""
+    if (await client.info("persistence")).get("aof_enabled"):
+        return True
+    try:
+        settings = await client.config_get("save")
+    except redis.ResponseError as error:
+        if classify_error(error) not in (RedisFailure.FORBIDDEN, RedisFailure.OTHER):
+            raise
+        return None
+    return any(settings.values()) if settings else None
+
+
 def is_misconfiguration(error: Exception) -> bool:
     """Whether a failure to connect would recur however long the process waited.
 

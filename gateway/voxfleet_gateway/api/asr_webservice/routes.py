@@ -30,8 +30,9 @@ from voxfleet_gateway.limits import offload
 from voxfleet_gateway.schemas import asr_webservice as wire
 from voxfleet_gateway.schemas.errors import ErrorReply
 from voxfleet_gateway.schemas.notices import unknown_fields
+from voxfleet_gateway.schemas.redaction import refuse_redaction
 from voxfleet_shared.config import MB
-from voxfleet_shared.errors import VoxfleetError
+from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
 from voxfleet_shared.messages import Capability
 
 router = APIRouter(tags=["whisper-asr-webservice"])
@@ -85,6 +86,7 @@ async def detect_recording_language(request: Request, resources: Resources) -> R
     backend: Backend = request.state.backend
     upload, fields = await _read(request, resources)
     query, others = wire.RecordingQuery.parse_known(fields)
+    refuse_redaction(others)
 
     async def respond() -> Response:
         model = await backend.catalog.resolve(query.model, Capability.TRANSCRIPTION)
@@ -109,7 +111,11 @@ async def retrieve_status(request: Request) -> wire.ServerStatus:
 async def _read(request: Request, resources: Resources) -> tuple[Upload, dict[str, Any]]:
     """The options belong in the query, but one that is sent beside the file counts too."""
     upload = await read_upload(request, resources, _FILE)
-    return upload, upload.fields | nest_fields(request.query_params.multi_items())
+    query = nest_fields(request.query_params.multi_items())
+    if "redact" in query and upload.fields.get("redact", query["redact"]) != query["redact"]:
+        message = "Send redact in the query or beside the file, not both."
+        raise InvalidRequestError(message, param="redact")
+    return upload, upload.fields | query
 
 
 async def _open(backend: Backend, upload: Upload, is_encoded: bool) -> AudioSource:

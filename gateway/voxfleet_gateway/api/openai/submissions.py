@@ -19,6 +19,7 @@ from voxfleet_gateway.jobs.store import MAX_IDEMPOTENCY_KEY_LENGTH, JobBackend, 
 from voxfleet_gateway.jobs.views import view
 from voxfleet_gateway.schemas.jobs import JobFields, RecordingJobFields
 from voxfleet_shared.errors import ConflictError, InvalidRequestError, NotFoundError
+from voxfleet_shared.formats import RedactionKind
 
 _MAX_NAME_CHARS = 255
 
@@ -32,6 +33,7 @@ class Submission:
     job: JobFields
     audio: BinaryIO | None = None
     work_bytes: int = 0
+    redact: tuple[RedactionKind, ...] = ()
 
     def fingerprint(self) -> str:
         request = [self.kind, self.fields | self.job.identity()]
@@ -79,6 +81,7 @@ async def submit(
             fingerprint=fingerprint,
             metadata=own.metadata or {},
             keep_audio=isinstance(own, RecordingJobFields) and own.keep_audio,
+            redact=submission.redact,
             has_callback=callback is not None,
         )
         stored = StoredRequest(fields=submission.fields)

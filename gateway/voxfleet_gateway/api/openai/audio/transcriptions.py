@@ -16,6 +16,7 @@ from voxfleet_gateway.api.openapi import JOB_ACCEPTED, transcript_reply, upload_
 from voxfleet_gateway.api.responses import Resources
 from voxfleet_gateway.asr import formats, pipeline
 from voxfleet_gateway.asr.recognisers import check_takes_embeddings
+from voxfleet_gateway.asr.redaction.pipeline import with_hints_redacted
 from voxfleet_gateway.asr.request import TranscriptionRequest
 from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.decoding import AudioSource, InMemoryAudio, seconds_of
@@ -88,6 +89,9 @@ async def _respond(request: Request, resources: Resources, kind: JobKind) -> Res
     mode = RecordingJobFields.take_from(upload.fields)
     to_decode = MB * bool(script or "known_speaker_references" in upload.fields)
     form = await offload(to_decode, lambda: FORMS[kind].parse(upload.fields))
+    if mode.keep_audio and form.redact:
+        message = "keep_audio cannot go with redact: the recording says what the text hides."
+        raise InvalidRequestError(message, param="keep_audio")
     if mode.url:
         upload = upload_for_url(request, resources, upload, mode.url)
 
@@ -127,7 +131,10 @@ async def _submit_job(
     options |= {"diarize": True} if form.wants_speakers else {}
     options |= {"timestamp_granularities": ["word"]} if kind is JobKind.ALIGNMENT else {}
     name = form.stored_clip or upload.filename
-    job = Submission(kind, name, upload.fields, options, mode, upload.file)
+    fields, redact = upload.fields, tuple(dict.fromkeys(form.redact))
+    if redact:
+        fields = await asyncio.to_thread(with_hints_redacted, fields, form)
+    job = Submission(kind, name, fields, options, mode, upload.file, redact=redact)
     return await submit(request, job, accept)
 
 

@@ -1,0 +1,1 @@
+"""Redaction: masks card numbers, phone numbers, email addresses and numbers in a transcript."""

@@ -1,0 +1,226 @@
+"""Replaces the items in a stream of passages with labels."""
+
+import itertools
+from collections import deque
+from collections.abc import Collection, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import py3langid
+import regex
+
+from voxfleet_gateway.asr import numerals
+from voxfleet_gateway.asr.redaction import vocabulary
+from voxfleet_gateway.asr.redaction.detection import REACH, detect, is_sign
+from voxfleet_gateway.asr.redaction.tokens import Token, tokenise
+from voxfleet_gateway.asr.transcript import Passage
+from voxfleet_gateway.asr.words import estimate_words
+from voxfleet_shared.formats import RedactionKind
+from voxfleet_shared.messages import Capability, TokenLogprob
+from voxfleet_shared.text import split_words
+from voxfleet_shared.transcription import DecodingOptions, Word
+
+_QUIET_WORDS = 3 * REACH
+"""Text is final once this many words follow it with no sign of an item."""
+_CONTEXT_TOKENS = 200
+"""It is also final with this many tokens after it, so that a stream of figures never stalls."""
+_MAX_NAMED_LANGUAGES = 4
+_MIN_IDENTIFIED_CHARS = 20
+_WHOLE = "[REDACTED]"
+_CLOSING = regex.compile(r"[\p{Term}…]*$")
+
+
+def supported_languages(kinds: Collection[RedactionKind]) -> frozenset[str]:
+    known = numerals.languages()
+    return known & vocabulary.LANGUAGES if RedactionKind.EMAIL in kinds else known
+
+
+@dataclass(frozen=True)
+class _Held:
+    passage: Passage
+    tokens: list[Token]
+    is_supported: bool
+
+
+class Redactor:
+    """Holds passages back until what follows can no longer make them part of an item."""
+
+    def __init__(
+        self,
+        kinds: Collection[RedactionKind],
+        decoding: DecodingOptions,
+        spared: Container[tuple[str, float]] = (),
+    ) -> None:
+        """`spared` has the text and start of words that must stay as they are."""
+        self._kinds, self._spared, self._named = kinds, spared, decoding.languages
+        self._is_translation = decoding.capability is Capability.TRANSLATION
+        self._supported = supported_languages(kinds)
+        self.unsupported: set[str] = set()
+        self._previous: Passage | None = None
+        self._held: deque[_Held] = deque()
+        self._released: deque[Token] = deque(maxlen=_CONTEXT_TOKENS)
+        self._quiet: deque[Token] = deque()
+        self._quiet_words = 0.0
+        self._count = self._final = 0
+        """The tokens held, and how many of them are final."""
+
+    def add(self, passage: Passage) -> list[Passage]:
+        language = passage.language or next(iter(self._named), "")
+        is_supported = self._is_translation or not language or language in self._supported
+        if not is_supported:
+            self.unsupported.add(language)
+        # Digits alone say little of their language, so the one before them counts too.
+        earlier = self._previous.language if self._previous else ""
+        main = "en" if self._is_translation else language or _identify(passage.text)
+        tokens = tokenise(passage.text, _known([main, language, earlier], self._named))
+        for token in tokens:
+            token.speaker = passage.speaker
+            self._advance(token)
+        if tokens and self._previous:
+            tokens[0].before = f"{_closing(self._previous.text)}{tokens[0].before}"
+        self._previous = passage
+        self._held.append(_Held(passage, tokens, is_supported))
+        return self._release()
+
+    def finish(self) -> list[Passage]:
+        self._final = self._count
+        return self._release()
+
+    def _advance(self, token: Token) -> None:
+        self._count += 1
+        if self._count - self._final > 2 * _CONTEXT_TOKENS:
+            self._final = self._count - _CONTEXT_TOKENS
+        if is_sign(token):
+            self._quiet.clear()
+            self._quiet_words = 0
+            return
+        self._quiet.append(token)
+        self._quiet_words += token.width
+        while self._quiet_words >= _QUIET_WORDS:
+            self._quiet_words -= self._quiet.popleft().width
+            self._final = self._count - len(self._quiet)
+
+    def _release(self) -> list[Passage]:
+        if not self._held or len(self._held[0].tokens) > self._final:
+            return []
+        tokens = [*self._released, *(token for held in self._held for token in held.tokens)]
+        # Each speaker's words are also read alone, since another may interrupt an item.
+        speakers = dict.fromkeys(token.speaker for token in tokens)
+        views = [[it for it in tokens if it.speaker == speaker] for speaker in speakers]
+        for view in [*views, tokens] if len(views) > 1 else views:
+            for at, kind in detect(view, self._kinds).items():
+                view[at].kind = kind
+        released = []
+        while self._held and (count := len(self._held[0].tokens)) <= self._final:
+            self._released += self._held[0].tokens
+            released.append(_mask(self._held.popleft(), self._spared))
+            self._count, self._final = self._count - count, self._final - count
+        return released
+
+
+def without_items(text: str, kinds: Collection[RedactionKind], languages: Sequence[str]) -> str:
+    """Items are left out and not labelled, because a model would copy a label in its prompt."""
+    edges = [0, *itertools.chain(*_item_spans(text, kinds, languages)), len(text)]
+    return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def terms_without_items(
+    terms: Sequence[str], kinds: Collection[RedactionKind], languages: Sequence[str]
+) -> list[str]:
+    """They are read as one text, since an item may have been split into several."""
+    owners = [at for at, term in enumerate(terms) for _ in f"{term} "]
+    spans = _item_spans(" ".join(terms), kinds, languages)
+    dropped = {at for start, end in spans for at in owners[start:end]}
+    return [term for at, term in enumerate(terms) if at not in dropped]
+
+
+def _item_spans(
+    text: str, kinds: Collection[RedactionKind], languages: Sequence[str]
+) -> list[tuple[int, int]]:
+    tokens = tokenise(text, _known([_identify(text)], languages))
+    spans: list[tuple[int, int]] = []
+    for at in sorted(found := detect(tokens, kinds)):
+        start = spans.pop()[0] if at - 1 in found else tokens[at].start
+        spans.append((start, tokens[at].end))
+    return spans
+
+
+def _identify(text: str) -> str:
+    """For a model that reports no language."""
+    return py3langid.classify(text)[0] if len(text.encode()) >= _MIN_IDENTIFIED_CHARS else ""
+
+
+def _known(heard: Iterable[str], named: Sequence[str]) -> tuple[str, ...]:
+    codes = dict.fromkeys([*heard, *named[:_MAX_NAMED_LANGUAGES], "en"])
+    return tuple(it for it in codes if it in numerals.languages())
+
+
+def _closing(text: str) -> str:
+    return found[0] if (found := _CLOSING.search(text[-8:])) else ""
+
+
+def _mask(held: _Held, spared: Container[tuple[str, float]]) -> Passage:
+    """Neighbouring words of an item become one, so that not even its length shows."""
+    passage = held.passage
+    words = _words_of(passage)
+    labels = _labels(words, held.tokens) if held.is_supported else [_WHOLE] * len(words)
+    for at, word in enumerate(words):
+        if (word.text.strip(), word.start) in spared:
+            labels[at] = ""
+    shown: list[Word] = []
+    logprobs: list[TokenLogprob] = []
+    labelled = zip(labels, words, _logprobs_by_word(words, passage.logprobs), strict=True)
+    for label, group in itertools.groupby(labelled, lambda it: it[0]):
+        _, own, own_logprobs = zip(*group, strict=True)
+        if not label:
+            shown += own
+            logprobs += itertools.chain(*own_logprobs)
+            continue
+        text = " " * own[0].text.startswith(" ") + label + _closing(own[-1].text)
+        shown.append(Word(text=text, start=own[0].start, end=own[-1].end))
+        if passage.logprobs:
+            logprobs.append(TokenLogprob(token=text, bytes=tuple(text.encode()), logprob=0))
+    return replace(
+        passage,
+        text="".join(word.text for word in shown),
+        words=tuple(shown) if passage.words else (),
+        logprobs=tuple(logprobs),
+        tokens=(),  # Those that no word owns are shared out by estimate, and may be a neighbour's.
+    )
+
+
+def _words_of(passage: Passage) -> Sequence[Word]:
+    """Words that join to make the text, which a model need not give."""
+    if "".join(word.text for word in passage.words) == passage.text:
+        return passage.words
+    pieces = split_words(passage.text)
+    timed = estimate_words(passage.text, passage.start, passage.end) if pieces else []
+    return [it.model_copy(update={"text": text}) for it, text in zip(timed, pieces, strict=True)]
+
+
+def _labels(words: Sequence[Word], tokens: Sequence[Token]) -> list[str]:
+    owners = [at for at, word in enumerate(words) for _ in word.text]
+    labels, last = [""] * len(words), None
+    for token in tokens:
+        if token.kind:
+            # Bare punctuation within an item is part of it.
+            start = last.end if last and last.kind is token.kind else token.start
+            for at in owners[start : token.end]:
+                labels[at] = f"[{token.kind.upper()}]"
+        last = token
+    return labels
+
+
+def _logprobs_by_word(
+    words: Sequence[Word], logprobs: Sequence[TokenLogprob]
+) -> list[list[TokenLogprob]]:
+    """None is kept unless they spell the words exactly, and none that spans two words."""
+    texts = [b"".join(word.text.encode().split()) for word in words]
+    pieces = [b"".join(bytes(each.bytes).split()) for each in logprobs]
+    shares: list[list[TokenLogprob]] = [[] for _ in words]
+    if b"".join(texts) == b"".join(pieces):
+        owners, at = [index for index, text in enumerate(texts) for _ in text], 0
+        for piece, logprob in zip(pieces, logprobs, strict=True):
+            if len(spanned := set(owners[at : at + max(1, len(piece))])) == 1:
+                shares[spanned.pop()].append(logprob)
+            at += len(piece)
+    return shares

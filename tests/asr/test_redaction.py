@@ -1,0 +1,129 @@
+"""What redaction masks and spares, on text as recognisers write it."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support.redaction import passage, redact, redactor
+from voxfleet_gateway.asr.redaction.pipeline import with_hints_redacted
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
+from voxfleet_shared.errors import InvalidRequestError
+from voxfleet_shared.messages import TokenLogprob
+
+PERSONAL = ("card", "phone", "email")
+
+
+def text_of(passages, kinds=PERSONAL):
+    return "".join(it.text for it in redact(passages, kinds))
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "masked"),
+    [
+        ("en", "It is 4111-1111-1111-1111, thanks.", "It is [CARD], thanks."),
+        ("en", "It is 4,111,111,111,111,111.", "It is [CARD]."),
+        ("en", "The card ending in 4242 was lost.", "The card ending in [CARD] was lost."),
+        ("en", "Call (415) 555-0123 for help.", "Call [PHONE] for help."),
+        ("en", "Try oh seven seven double oh, nine hundred, um, twelve.", "Try [PHONE]."),
+        ("en", "Try for one five, five five five, oh one to three.", "Try [PHONE]."),
+        ("en", "Try five five five sex one two three four now.", "Try [PHONE] now."),
+        ("en", "Try cinco cinco cinco, cero uno, veintitrés, ocho.", "Try [PHONE]."),
+        ("en", "Write to j.doe+x@mail.example.co.uk, please.", "Write to [EMAIL], please."),
+        ("en", "It is Mary Ann dot Lee at north wind dot org. Bye.", "It is [EMAIL]. Bye."),
+        ("en", "It is j o e 7 at acme dot i o, thanks.", "It is [EMAIL], thanks."),
+        ("de", "Es ist null dreißig zwo vierundzwanzig siebzehn.", "Es ist [PHONE]."),
+        ("es", "Es ana punto ruiz arroba correo punto es.", "Es [EMAIL]."),
+        ("zh", "我的是幺三八零零一三八零零零，谢谢。", "我的是[PHONE]，谢谢。"),
+        ("en", "Try ０９０−１２３４−５６７８.", "Try [PHONE]."),
+    ],
+)
+def test_an_item_is_masked_however_it_is_written(language, text, masked):
+    assert text_of([passage(text, language)]) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "We met at the station in 1999, and took 2 of the 12 trains.",
+        "The card was charged $1,500,000, or 250 dollars for 120 days.",
+        "Call me at 10:30 a.m. on the third.",
+    ],
+)
+def test_other_numbers_are_masked_only_if_asked_for(text):
+    assert text_of([passage(text)]) == text
+    masked = text_of([passage(text)], ["number"])
+    assert not any(map(str.isdigit, masked))
+    assert "third" not in masked
+
+
+def test_a_kind_masks_only_its_own():
+    text = "Write to ann@example.org. I paid for twenty-five of them."
+    assert text_of([passage(text)], ["number"]) == text.replace("twenty-five", "[NUMBER]")
+    assert text_of([passage(text)], ["email"]) == text.replace("ann@example.org", "[EMAIL]")
+
+
+@pytest.mark.parametrize("item", ["four one five 555 oh one 23", "ann dot lee at acme dot org"])
+def test_an_item_is_masked_wherever_passages_cut_it(item):
+    words = [f" {it}" for it in f"{'well ' * 40}it is {item} so {'on ' * 40}".split()]
+    for cut in range(38, len(words) - 38):
+        masked = text_of([passage("".join(words[:cut])), passage("".join(words[cut:]))])
+        assert set(masked.split()) - {"[PHONE]", "[EMAIL]"} == {"well", "it", "is", "so", "on"}
+
+
+def test_an_item_is_masked_though_another_speaker_interrupts():
+    reply = passage(" Thank you, and whenever you are ready please go on with the next group.")
+    turns = [passage(" 4111.", speaker="A"), replace(reply, speaker="B")] * 4
+    assert text_of(turns) == f" [CARD].{reply.text}" * 4
+
+
+def test_a_stream_is_held_back_only_so_far():
+    for text in (" and so on" * 5, " 12 34" * 10):
+        masking = redactor(PERSONAL)
+        assert sum(len(masking.add(passage(text))) for _ in range(60)) >= 40
+
+
+def test_no_word_token_or_logprob_of_an_item_is_left():
+    plain = passage("Try 555 0123 45 now")
+    pieces = ("Try", " 55", "5", " 0123", " 45", " now")
+    logprobs = [TokenLogprob(token=it, bytes=tuple(it.encode()), logprob=-1) for it in pieces]
+    words = [it.model_copy(update={"tokens": (7,), "probability": 0.5}) for it in plain.words]
+    given = replace(plain, words=tuple(words), logprobs=tuple(logprobs), tokens=(8, 9))
+    [masked] = redact([given], PERSONAL)
+    assert [(it.text, it.start, it.end, it.tokens) for it in masked.words] == [
+        ("Try", 0, 3, (7,)),
+        (" [PHONE]", 3, 15, ()),
+        (" now", 15, 19, (7,)),
+    ]
+    assert [bytes(it.bytes) for it in masked.logprobs] == [b"Try", b" [PHONE]", b" now"]
+    assert masked.tokens == ()
+    [untimed] = redact([replace(given, words=(), logprobs=given.logprobs[1:])], PERSONAL)
+    assert (untimed.text, untimed.words) == (masked.text, ())
+    assert [it.token for it in untimed.logprobs] == [" [PHONE]"]
+
+
+def test_a_language_with_no_number_words_is_masked_whole():
+    assert text_of([passage("ʻEkahi ʻelua ʻekolu.", "haw")]) == "[REDACTED]."
+
+
+def test_a_job_stores_no_item_from_its_hints():
+    fields = {
+        "model": "any",
+        "redact": "Card, email",
+        "initial_prompt": "Ann said 4111 1111 1111 1111 and left.",
+        "hotwords": "Okafor 4111 1111 1111 1111",
+        "prefix": "It is 4111 1111 1111 1111",
+    }
+    form = TranscriptionForm.parse(fields)
+    stored = with_hints_redacted(fields, form)
+    again = TranscriptionForm.parse(stored)
+    assert "111" not in str(stored)
+    assert (again.prompt.split(), again.keywords) == (["Ann", "said", "and", "left."], ["Okafor"])
+    assert (again.redact, again.notices) == (["card", "email"], form.notices)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"redact": "cards"}, {"redact": ","}, {"redact": True}, {"redacts": "card"}]
+)
+def test_a_mistyped_kind_or_field_is_refused(fields):
+    with pytest.raises(InvalidRequestError, match="redact"):
+        TranscriptionForm.parse({"model": "any"} | fields)
