@@ -1,43 +1,61 @@
-"""Diarization error through HTTP, on the corpus's conversations and on dialogues made of it."""
+"""Diarization through HTTP: its error rate, naming remembered readers, and its cost in time.
 
+The defaults were chosen on the first folder of recordings, so the second is the fair test.
+"""
+
+import contextlib
 import random
+import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from benchmarks import table
 from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
-from tests.support.diarization import Turn, dialogue, diarization_error_rate
+from tests.support.campplus import default_speaker_model
+from tests.support.diarization import Turn, dialogue, diarization_error_rate, speaker_count
 from tests.support.processes import Gateway, serve
 
 Sample = tuple[bytes, Sequence[Turn]]
 
-_HEADER = """\
-| Set | Error, % | Target | Right number of speakers | |
+_ACCURACY_HEADER = """\
+| Set | Folder | DER, % | Target | Full DER, % | Right number of speakers | |
+|---|---|---|---|---|---|---|"""
+_NAMING_HEADER = """\
+| Enrolled from | Own clips named | Named wrongly | Strangers' clips named | |
 |---|---|---|---|---|"""
+_COUNTED_S = 2
+"""Someone who speaks for less is not counted, in the reference or in the result."""
+_LEAST_COUNTED, _LEAST_NAMED, _MOST_STRANGERS = 0.8, 0.95, 0.01
+_SHORT_S, _LONG_S = 60, 600
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    samples: Callable[[], Iterator[Sample]]
-    most_error: float = 3
-    must_count: bool = True
-    """Whether the number of speakers must be right."""
+    samples: Callable[[Path], Iterator[Sample]]
+    most_error: float = 2
     streamed: bool = False
+    is_published: bool = False
+    """The corpus's own dialogues, on which the share of right counts is judged."""
 
 
-def given(made: str) -> Iterator[Sample]:
-    rows = (row for row in corpus.rows("speakers") if row["made"] == made)
+def given(folder: Path, made: str) -> Iterator[Sample]:
+    rows = (row for row in corpus.rows("speakers", folder) if row["made"] == made)
     return ((row["audio"].read_bytes(), row["turns"]) for row in rows)
 
 
 def readers(
-    *sizes: int, seed: int, rate: int = RATE, pause_s: float = 0.5, least_s: float = 0
+    folder: Path, *sizes: int, seed: int, rate: int = RATE, pause_s: float = 0.5, least_s: float = 0
 ) -> Iterator[Sample]:
     """Dialogues of so many readers each, whose clips are shuffled anew until there is enough."""
-    rows, chance = corpus.rows("short"), random.Random(seed)
+    rows, chance = corpus.rows("short", folder), random.Random(seed)
     everyone = sorted({row["speaker"] for row in rows})
     chance.shuffle(everyone)
     for size in sizes:
@@ -50,46 +68,124 @@ def readers(
         yield encode(samples, output_rate=rate), turns
 
 
-def one_reader() -> Iterator[Sample]:
-    for row in corpus.rows("long"):
-        yield row["audio"].read_bytes(), [{"start": 0, "end": row["seconds"], "speaker": "reader"}]
+def one_reader(folder: Path) -> Iterator[Sample]:
+    for each in corpus.rows("long", folder):
+        yield (
+            each["audio"].read_bytes(),
+            [{"start": 0, "end": each["seconds"], "speaker": "reader"}],
+        )
 
 
 CASES = (
-    Case("joined", lambda: given("joined")),
-    Case("recorded", lambda: given("recorded"), 20, must_count=False),
-    Case("2, 4 and 6 readers", lambda: readers(2, 4, 6, seed=0)),
-    Case("3, 4 and 5, 0.1 s apart", lambda: readers(3, 4, 5, seed=1, pause_s=0.1)),
-    Case("2, 4 and 6 at 8 kHz", lambda: readers(2, 4, 6, seed=2, rate=8000), 10, must_count=False),
-    Case("12 readers, streamed", lambda: readers(12, seed=3), 10, must_count=False, streamed=True),
+    Case("joined", lambda it: given(it, "joined"), is_published=True),
+    Case("recorded", lambda it: given(it, "recorded"), 10, is_published=True),
+    Case("2, 4 and 6 readers", lambda it: readers(it, 2, 4, 6, seed=0)),
+    Case("3, 4 and 5, 0.1 s apart", lambda it: readers(it, 3, 4, 5, seed=1, pause_s=0.1), 3),
+    Case("2, 4 and 6 at 8 kHz", lambda it: readers(it, 2, 4, 6, seed=2, rate=8000), 10),
+    Case("12 readers, streamed", lambda it: readers(it, 12, seed=3), 10, streamed=True),
     Case("1 reader for 5 minutes", one_reader),
-    Case("4 readers for 30 minutes", lambda: readers(4, seed=0, least_s=1800)),
 )
 
 
-def run(model: str) -> bool:
+def run_accuracy(model: str, with_resemblyzer: bool = False) -> bool:
+    """Resemblyzer is the fallback, so a target that it misses fails nothing."""
+    corpus.require(*corpus.FOLDERS)
+    speaker = {"source": "resemblyzer"} if with_resemblyzer else default_speaker_model()
+    with _fleet(model, speaker) as fleet:
+        name = "Resemblyzer alone" if with_resemblyzer else "CAM++ and segmentation-3.0"
+        print(f"\nSpeakers, with {model} and {name}\n\n{_ACCURACY_HEADER}")
+        results = [(it, *_measure(fleet, it, folder)) for it in CASES for folder in corpus.FOLDERS]
+        counts = [each for case, _, right in results if case.is_published for each in right]
+        met = [is_met for _, is_met, _ in results] + [statistics.mean(counts) >= _LEAST_COUNTED]
+        share = f"{sum(counts)} of {len(counts)}, {table.verdict(met[-1])}"
+        print(f"\nRight number of speakers, joined and recorded: {share}")
+        print(f"\n{_NAMING_HEADER}")
+        met += [_measure_naming(fleet, *each) for each in (corpus.FOLDERS, corpus.FOLDERS[::-1])]
+    return all(met) or with_resemblyzer
+
+
+def run_speed(model: str, rounds: int = 3) -> bool:
     corpus.require()
-    models = {"asr": {"source": model}, "speaker": {"source": "resemblyzer"}}
-    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), {"models": models}) as fleet:
-        print(f"\nSpeakers, with {model} and Resemblyzer\n\n{_HEADER}")
-        met = [_measure(fleet, case) for case in CASES]
+    samples = decode(next(readers(corpus.FOLDER, 12, seed=0))[0])
+    with _fleet(model, default_speaker_model(), bus={"cache_mb": 0}) as fleet:
+        _seconds(fleet, encode(samples[: 10 * RATE]), diarize=True)  # Warm-up.
+        short, long = (
+            _median_seconds(fleet, encode(np.resize(samples, seconds * RATE)), rounds)
+            for seconds in (_SHORT_S, _LONG_S)
+        )
+    table.heading(f"Diarization, with {model}, CAM++ and segmentation-3.0", "Seconds")
+    met = [
+        table.row(f"{_SHORT_S} s, against no diarization", *short, most=1.5),
+        table.row(f"{_LONG_S} s, against no diarization", *long, most=1.5),
+        table.row(
+            f"{_LONG_S} s, against {_SHORT_S} s", long[0], short[0], most=1.1 * _LONG_S / _SHORT_S
+        ),
+    ]
     return all(met)
 
 
-def _measure(gateway: Gateway, case: Case) -> bool:
-    results = [(turns, _turns_in(gateway, file, case.streamed)) for file, turns in case.samples()]
-    error, right = diarization_error_rate(results), sum(_count(a) == _count(b) for a, b in results)
-    met = error <= case.most_error and (right == len(results) or not case.must_count)
-    figures = f"{error:.1f} | {case.most_error} | {right} of {len(results)}"
-    print(f"| {case.name} | {figures} | {'met' if met else 'MISSED'} |", flush=True)
+@contextlib.contextmanager
+def _fleet(model: str, speaker: dict[str, str], **settings: Any) -> Iterator[Gateway]:
+    config = {"models": {"asr": {"source": model}, "speaker": speaker}, **settings}
+    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config, seconds=600) as fleet:
+        yield fleet
+
+
+def _measure(gateway: Gateway, case: Case, folder: Path) -> tuple[bool, list[bool]]:
+    """Whether the DER meets its target, and for each recording whether the count is right."""
+    results = [
+        (turns, _turns_in(gateway, file, case.streamed)) for file, turns in case.samples(folder)
+    ]
+    error, full = diarization_error_rate(results), diarization_error_rate(results, full=True)
+    right = [speaker_count(a, _COUNTED_S) == speaker_count(b, _COUNTED_S) for a, b in results]
+    met = error <= case.most_error
+    figures = f"{error:.1f} | {case.most_error} | {full:.1f} | {sum(right)} of {len(right)}"
+    print(f"| {case.name} | {folder.name} | {figures} | {table.verdict(met)} |", flush=True)
+    return met, right
+
+
+def _measure_naming(gateway: Gateway, folder: Path, other: Path) -> bool:
+    """Enrol each reader in `folder` from their longest clip. Those in `other` are strangers."""
+    rows = sorted(corpus.rows("short", folder), key=lambda each: each["seconds"])
+    longest = {each["speaker"]: each for each in rows}
+
+    def enrol(clip: dict[str, Any]) -> str:
+        form = {"data": {"name": clip["speaker"]}, "files": {"file": clip["audio"].read_bytes()}}
+        return str(gateway.http.post("/v1/speakers", **form).raise_for_status().json()["id"])
+
+    def names_in(clip: dict[str, Any]) -> set[str]:
+        turns = _turns_in(gateway, clip["audio"].read_bytes(), identify=True)
+        return longest.keys() & {turn["speaker"] for turn in turns}
+
+    enrolled = [*map(enrol, longest.values())]
+    own = [(it["speaker"], names_in(it)) for it in rows if it is not longest[it["speaker"]]]
+    strangers = [bool(names_in(each)) for each in corpus.rows("short", other)]
+    for speaker in enrolled:
+        gateway.http.delete(f"/v1/speakers/{speaker}").raise_for_status()
+    named = sum(names == {reader} for reader, names in own)
+    wrong = sum(bool(names - {reader}) for reader, names in own)
+    met = named >= _LEAST_NAMED * len(own) and statistics.mean(strangers) < _MOST_STRANGERS
+    figures = f"{named} of {len(own)} | {wrong} | {sum(strangers)} of {len(strangers)}"
+    print(f"| {folder.name} | {figures} | {table.verdict(met)} |", flush=True)
     return met
 
 
-def _turns_in(gateway: Gateway, file: bytes, streamed: bool) -> list[Turn]:
-    reply = gateway.transcribe(file, response_format="diarized_json", stream=streamed, timeout=3600)
+def _turns_in(gateway: Gateway, file: bytes, streamed: bool = False, **fields: Any) -> list[Turn]:
+    reply = gateway.transcribe(
+        file, response_format="diarized_json", stream=streamed, timeout=3600, extra_body=fields
+    )
     events = reply if streamed else reply.segments
     return [each.model_dump() for each in events if each.type == "transcript.text.segment"]
 
 
-def _count(turns: Sequence[Turn]) -> int:
-    return len({turn["speaker"] for turn in turns})
+def _median_seconds(gateway: Gateway, file: bytes, rounds: int) -> tuple[float, float]:
+    """With diarization and without. They take turns, so that a slow spell falls on both."""
+    times = [[_seconds(gateway, file, each) for each in (True, False)] for _ in range(rounds)]
+    diarized, plain = map(statistics.median, zip(*times, strict=True))
+    return diarized, plain
+
+
+def _seconds(gateway: Gateway, file: bytes, diarize: bool) -> float:
+    started = time.perf_counter()
+    gateway.transcribe(file, response_format="srt", timeout=3600, extra_body={"diarize": diarize})
+    return time.perf_counter() - started

@@ -7,6 +7,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.campplus import campplus_folder
 from tests.support.processes import serve
 from tests.support.redis import RedisServer
 from tests.support.voices import steady_hub_cache
@@ -105,10 +106,12 @@ def default_models(request):
     """The default profile's. Parakeet takes over a minute to fetch and export, so most lack it.
 
     Only some hubs serve Kokoro's voices, so the tests that need it choose its source. The same
-    goes for the turn model. All are loaded at the start, so that no test depends on the order.
+    goes for the turn model and for CAM++. All are loaded at the start, so that no test depends on
+    the order.
     """
     models = load_settings(profile="cpu").models
     del models["kokoro"], models["turn"]
+    models["speaker"] = models["speaker"].model_copy(update={"source": [campplus_folder()]})
     has_accuracy_tests = any(item.get_closest_marker("accuracy") for item in request.session.items)
     if not (has_accuracy_tests or request.config.getoption("parakeet")):
         del models["parakeet"]

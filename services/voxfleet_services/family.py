@@ -66,6 +66,19 @@ class Tower(BatchedModel, Protocol):
     def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]: ...
 
 
+class AbsentTower:
+    """Lets the worker of an optional model start. Its card offers nothing, so it gets no tasks."""
+
+    variant = "no model"
+    batch_size = 1
+
+    def warm_up(self) -> None:
+        pass
+
+    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
+        raise TaskFailedError("This worker could not download its model.")
+
+
 @runtime_checkable
 class MultiStream(Protocol):
     streams: int

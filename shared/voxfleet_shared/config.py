@@ -169,6 +169,8 @@ class ModelConfig(Placement, EngineConfig, RemoteConfig):
     """How long an on-demand model stays loaded after its last use."""
     generation: NonNegativeInt = 0
     """Each has its own queues, so a model's old and new workers can run side by side."""
+    segmentation_source: Annotated[str, Field(min_length=1)] | None = None
+    """For a speaker model: pyannote's segmentation-3.0, in ONNX."""
     fast_path: bool | None = None
     cuda_graphs: bool | None = None
     roles: dict[Role, Placement] = {}

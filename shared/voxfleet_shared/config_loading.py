@@ -196,9 +196,9 @@ def _read_profile(name: str) -> Tree:
     if name not in profile_names():
         raise SetupError(describe_unknown("profile", name, profile_names()))
     tree = _parse((_PROFILES / f"{name}.yaml").read_bytes(), name)
-    for model, config in list(tree["models"].items()):
+    for config in tree["models"].values():
         if (package := config.pop("if_installed", None)) and not importlib.util.find_spec(package):
-            del tree["models"][model]
+            config["source"].remove(package)
     return tree
 
 
@@ -227,8 +227,8 @@ def _resolve_paths(tree: Tree, folder: Path) -> None:
     for model in _listed_models(tree):
         source = model["source"]
         model["source"] = [*map(resolve, source)] if isinstance(source, list) else resolve(source)
-        if "decoder_source" in model:
-            model["decoder_source"] = resolve(model["decoder_source"])
+        for key in model.keys() & {"decoder_source", "segmentation_source"}:
+            model[key] = resolve(model[key])
 
 
 class _YamlLoader(yaml.SafeLoader):

@@ -108,6 +108,10 @@ class ModelCard(BusMessage):
     """The longest audio that it embeds at once."""
     tokens_per_second: float = 0
     width: int = 0
+    stride_seconds: float = 0.5
+    """For a speaker model: the step between the spans that it embeds, of `window_seconds` each."""
+    segmentation: str = ""
+    """For a speaker model: the digest of its segmentation network, if it has one."""
     clustering_threshold: float = 0
     """For a speaker model: the similarity above which two voices count as one speaker."""
     identification_threshold: float = 1
@@ -229,7 +233,8 @@ class EncodeTask(Task):
     """Encode the tensor `samples` stored at `audio`, and store the result at `embeddings`.
 
     For a speaker model, `audio` also holds `spans`, [rows, 2] in samples, and each span gives one
-    row. For a transducer, they are where the VAD found speech.
+    row; with `whole`, it gives `segments` instead: [rows, 3] of start, end and local speaker.
+    For a transducer, they are where the VAD found speech.
     """
 
     audio: str

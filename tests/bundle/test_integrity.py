@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bundles import contents, models_in, sources_in
+from tests.support.campplus import SEGMENTATION
 from tests.support.hub import zeroed
 from voxfleet.commands.pull import pull
 from voxfleet.fleets import choose_fleet
@@ -65,6 +66,12 @@ def test_a_start_refuses_a_file_that_changed_but_kept_its_size(bundled, pattern)
     path.write_bytes(zeroed(path.read_bytes()))
     with pytest.raises(SetupError, match=f"{path.name} is damaged.*copy or pull the bundle again"):
         start()
+
+
+def test_a_bundle_holds_the_segmentation_model(bundled):
+    bundle = bundled({"speaker": {"source": "resemblyzer", "segmentation_source": SEGMENTATION}})
+    part = models_in(bundle)["speaker"].checkpoint.parts["segmentation"]
+    assert [path.is_relative_to(bundle) for path in part.weight_files()] == [True]
 
 
 def test_a_bundle_can_be_pulled_onto_itself(bundled, chat):

@@ -13,14 +13,14 @@ from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedPassage,
     EmbeddedUtterance,
     SpeechLevel,
-    sliding_spans,
 )
 from voxfleet_gateway.asr.diarization.labelling import (
     ClusteringLabeller,
-    LabelAllocator,
     LinkingLabeller,
 )
+from voxfleet_gateway.asr.diarization.naming import LabelAllocator
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
+from voxfleet_gateway.asr.diarization.utterances import Segment, find_utterances, sliding_spans
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
@@ -37,13 +37,13 @@ CLEAR = SpeechLevel(energy=1, seconds=1)
 def embedded(at, *speakers, label=None, window=0, level=CLEAR):
     """An utterance of 4 s from each of the speakers, without a pause between them."""
     text = passage(spaced(" ".join(["word"] * 10 * len(speakers))), step=0.4, at=at * 250)
-    spans = sliding_spans(text.words[0].start, text.words[-1].end, 1.6)
+    spans = sliding_spans(text.words[0].start, text.words[-1].end, 1.6, 0.5)
     owners = np.array(speakers)[((spans.mean(axis=1) - spans[0, 0]) // 4).astype(int)]
     noise = np.random.default_rng(at + 1).normal(size=(len(spans) + 1, 256))
     embeddings = SPEAKERS[owners] + 0.5 * noise[1:] + 0.25 * noise[0]
-    utterance = EmbeddedUtterance(
-        text.words, spans, embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
-    )
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    extent = spans[0, 0], spans[-1, 1]
+    utterance = EmbeddedUtterance(text.words, extent, spans, embeddings=embeddings)
     return EmbeddedPassage(replace(text, speaker=label), [utterance], (), level, window)
 
 
@@ -75,7 +75,7 @@ def test_labels_hold_for_an_hour_whether_streamed_or_not():
 @pytest.mark.parametrize(("stranger", "count"), [(0.55, 2), (0.8, 3)])
 def test_a_second_tone_is_a_speaker_only_where_speakers_are_similar(stranger, count):
     cosines = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
-    spans = sliding_spans(0, 4, 1.6)
+    spans = sliding_spans(0, 4, 1.6, 0.5)
     centroids = [
         Centroid.of(np.tile(row, (len(spans), 1)), spans) for row in np.linalg.cholesky(cosines)
     ]
@@ -148,6 +148,16 @@ def test_names_stay_text_in_subtitles_and_count_toward_the_width():
     assert all(line.startswith("‹b›R&D (x): ") and len(line) <= 24 for line in lines)
     assert render(named, FormatOptions(TranscriptFormat.DIARIZED_JSON))["text"] == spoken.text
     assert (spoken.speakers, named.speakers) == (["A"], ["<b>R&D {x}"])
+
+
+def test_an_utterance_ends_where_the_voice_changes_and_leaves_out_overlap():
+    words = estimate_words("aaa bbb ccc ddd eee fff", 0, 6)
+    first, second = find_utterances(words, [Segment(0, 3.9, 2), Segment(3.4, 6.5, 0)], 10, 10)
+    assert [len(first.words), len(second.words)] == [4, 2]
+    assert (first.spans.tolist(), second.spans.tolist()) == ([[0, 3.4]], [[3.9, 6.5]])
+    assert (first.extent[0], second.extent) == (0, (3.4, 6.5))
+    [whole] = find_utterances(words, [], 10, 10)
+    assert whole.spans.tolist() == [[0, 6]]
 
 
 def test_estimated_words_are_kept_out_of_pauses():

@@ -1,7 +1,9 @@
 import importlib.util
+import itertools
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,11 +11,15 @@ import torch
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from tests.support.audio import RATE, speak
+from tests.support.campplus import REPOSITORY, SEGMENTATION, campplus_folder
 from tests.support.needs import references
-from tests.support.speakers import speaker_model, tower_of
+from tests.support.speakers import conversation, speaker_model, tower_of
+from voxfleet_services.checkpoint import hub
+from voxfleet_services.families.speaker import CAMPPLUS
 from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import kaldi_fbank
 from voxfleet_services.nn.onnx_model import OnnxModel
+from voxfleet_services.provisioning.sources import locate
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -56,15 +62,62 @@ def test_an_embedding_depends_on_neither_gain_nor_its_batch():
     np.testing.assert_allclose(quiet[0], loud[1], atol=1e-4)
 
 
+def test_the_segmentation_model_finds_a_change_of_voice_and_overlap():
+    samples, turns = conversation("woman", "man", "woman", "man")
+    samples[RATE // 2 : 2 * RATE] += speak(voice="man")[: 3 * RATE // 2]
+    tower = tower_of(speaker_model(segmentation=SEGMENTATION))
+    [segments] = tower.encode([AudioClip(samples, whole=True)])[0].values()
+
+    def active(at):
+        return {who for start, end, who in segments if start <= at * RATE < end}
+
+    assert len(active(1.25)) == 2
+    ends = [active(turn["end"] - 0.5) for turn in turns]
+    assert all(len(a) == len(b) == 1 and a != b for a, b in itertools.pairwise(ends))
+    assert tower.encode([AudioClip(samples[:0], whole=True)])[0]["segments"].shape == (0, 3)
+
+
+def test_a_model_that_does_not_segment_is_refused(tmp_path):
+    shutil.copy(references("cosyvoice2") / "checkpoint" / "campplus.onnx", tmp_path / "model.onnx")
+    with pytest.raises(SetupError, match="is not pyannote's segmentation"):
+        tower_of(speaker_model(segmentation=str(tmp_path)))
+
+
+@pytest.mark.parametrize("failure", [hub.RefusedError, hub.UnreachableError])
+def test_a_profile_does_without_what_the_hub_will_not_give(monkeypatch, failure):
+    def fail(error):
+        return Mock(side_effect=error("no"))
+
+    monkeypatch.setattr(hub, "find_cached", fail(hub.NotCachedError))
+    monkeypatch.setattr(hub, "list_files", fail(failure))
+    settings = load_settings(profile="cpu")
+    card = locate(settings.models["speaker"], settings.cache_dir).card
+    assert (card.source, card.segmentation) == ("resemblyzer", "")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    alone = load_settings(profile="cpu").models["speaker"]
+    assert alone.source == [REPOSITORY]
+    assert locate(alone, settings.cache_dir).card.capabilities == ()
+
+
+def test_only_campplus_is_taken_from_a_repository_of_many_models(monkeypatch, tmp_path):
+    monkeypatch.setattr(hub, "list_files", lambda source: {CAMPPLUS: 28, "other.onnx": 900})
+    family = speaker_model().family
+    assert hub.download_size(REPOSITORY, family.downloads(family.roles))[0] == 28
+    (tmp_path / CAMPPLUS).symlink_to(f"{campplus_folder()}/{CAMPPLUS}")
+    (tmp_path / "other.onnx").touch()
+    assert family.files(speaker_model(str(tmp_path)).checkpoint, ()) == [CAMPPLUS]
+
+
 def test_a_prepared_model_runs_without_pytorch_or_its_package():
     model = speaker_model()
     model.family.prepare(model.checkpoint)
-    program = """
+    program = f"""
 import sys
 import voxfleet_services.worker.process
 from tests.support.speakers import speaker_model, tower_of
 tower_of(speaker_model()).warm_up()
-sys.exit(bool({"torch", "resemblyzer"} & sys.modules.keys()))
+tower_of(speaker_model({campplus_folder()!r}, segmentation={SEGMENTATION!r})).warm_up()
+sys.exit(bool({{"torch", "resemblyzer"}} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
@@ -103,9 +156,7 @@ def test_a_missing_tensor_is_named(tmp_path):
         tower_of(speaker_model(str(tmp_path)))
 
 
-def test_without_the_package_a_profile_skips_the_model_and_a_config_file_fails(monkeypatch):
-    assert "speaker" in load_settings(profile="cpu").models
+def test_without_the_package_a_config_file_fails(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert "speaker" not in load_settings(profile="cpu").models
     with pytest.raises(SetupError, match="pip install --no-deps resemblyzer"):
         speaker_model.__wrapped__()

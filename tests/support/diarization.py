@@ -1,6 +1,7 @@
 """Computes the diarization error rate (DER), and joins single-speaker clips into dialogues."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,19 +19,28 @@ _BRIDGED_S = 2.0
 _QUIET = 0.1
 
 
-def diarization_error_rate(pairs: Iterable[tuple[Sequence[Turn], Sequence[Turn]]]) -> float:
+def diarization_error_rate(
+    pairs: Iterable[tuple[Sequence[Turn], Sequence[Turn]]], full: bool = False
+) -> float:
     """DER in percent, over (reference, hypothesis) pairs: missed, false alarm and confused time."""
-    wrong, spoken = np.sum([errors(*pair) for pair in pairs], axis=0)
+    wrong, spoken = np.sum([errors(*pair, full) for pair in pairs], axis=0)
     return float(100 * wrong / spoken)
 
 
-def errors(reference: Sequence[Turn], hypothesis: Sequence[Turn]) -> tuple[float, float]:
-    """Seconds wrong and seconds of speech, outside the collars and the reference's overlaps."""
+def errors(
+    reference: Sequence[Turn], hypothesis: Sequence[Turn], full: bool = False
+) -> tuple[float, float]:
+    """Seconds wrong and seconds of speech, outside the collars and the reference's overlaps.
+
+    `full` scores everything: no collar, overlaps included, and no pauses bridged.
+    """
     times = np.arange(_STEP_S / 2, max(t["end"] for t in [*reference, *hypothesis]), _STEP_S)
-    true, predicted = _activity(reference, times), _activity(hypothesis, times)
+    bridged_s = 0 if full else _BRIDGED_S
+    true, predicted = (_activity(each, times, bridged_s) for each in (reference, hypothesis))
     scored = true.sum(axis=0) <= 1
     for edge in np.nonzero(np.diff(true, prepend=False, append=False))[1]:
         scored &= np.abs(times - edge * _STEP_S) > _COLLAR_S
+    scored |= full
     true, predicted = true[:, scored].astype(int), predicted[:, scored].astype(int)
     wrong = np.maximum(true.sum(axis=0), predicted.sum(axis=0)).sum() - _best_match(
         true @ predicted.T
@@ -38,14 +48,16 @@ def errors(reference: Sequence[Turn], hypothesis: Sequence[Turn]) -> tuple[float
     return wrong * _STEP_S, true.sum() * _STEP_S
 
 
-def _activity(turns: Sequence[Turn], times: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _activity(
+    turns: Sequence[Turn], times: NDArray[np.float64], bridged_s: float
+) -> NDArray[np.bool_]:
     """[speakers, times], with each speaker's short pauses bridged."""
     speakers = sorted({turn["speaker"] for turn in turns})
     active = np.zeros((len(speakers), len(times)), bool)
     for row, speaker in zip(active, speakers, strict=True):
         reached = -np.inf
         for start, end in sorted((t["start"], t["end"]) for t in turns if t["speaker"] == speaker):
-            start = reached if start - reached <= _BRIDGED_S else start
+            start = reached if start - reached <= bridged_s else start
             row[slice(*np.searchsorted(times, (start, end)))] = True
             reached = max(reached, end)
     return active
@@ -59,6 +71,14 @@ def _best_match(shared: NDArray[np.int64]) -> int:
             if not used >> row & 1:
                 best[used | 1 << row] = max(best.get(used | 1 << row, 0), total + column[row])
     return max(best.values())
+
+
+def speaker_count(turns: Sequence[Turn], least_s: float = 0) -> int:
+    """How many speak for at least so long."""
+    seconds: Counter[str] = Counter()
+    for turn in turns:
+        seconds.update({turn["speaker"]: turn["end"] - turn["start"]})
+    return sum(each >= least_s for each in seconds.values())
 
 
 def dialogue(

@@ -1,14 +1,11 @@
 """A Smart Turn folder, with the ONNX file from its makers' wheel."""
 
-import subprocess
-import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 from filelock import FileLock
 
-from tests.support.needs import missing
+from tests.support.wheels import download_wheel
 from voxfleet_shared.config import Settings
 
 PACKAGE = "pipecat-ai==1.19.0"
@@ -27,10 +24,6 @@ def smart_turn_folder() -> Path:
 
 def _unpack_graph(folder):
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:"]
-        fetched = subprocess.run([*pip, PACKAGE], cwd=scratch, capture_output=True, text=True)
-        if fetched.returncode:
-            missing(f"pip cannot fetch {PACKAGE}, which has Smart Turn: {fetched.stderr}")
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+        with download_wheel(PACKAGE, scratch, "Smart Turn") as wheel:
             graph = wheel.extract(f"pipecat/audio/turn/smart_turn/data/{GRAPH}", scratch)
         Path(graph).rename(folder / GRAPH)

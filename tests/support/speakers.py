@@ -24,8 +24,9 @@ def conversation(*voices):
 
 
 @functools.cache
-def speaker_model(source="resemblyzer", family=None):
-    return locate(ModelConfig(source=[source], family=family), Settings().cache_dir)
+def speaker_model(source="resemblyzer", family=None, segmentation=None):
+    config = ModelConfig(source=[source], family=family, segmentation_source=segmentation)
+    return locate(config, Settings().cache_dir)
 
 
 def tower_of(model):

@@ -77,10 +77,14 @@ def download(source: str, patterns: Sequence[str]) -> Path:
 
 
 def download_size(source: str, choices: Sequence[Sequence[str]]) -> tuple[int, int]:
-    """The bytes of the largest choice of files, and how many of them are not yet cached."""
+    """The bytes to download, and how many of them are not yet cached.
+
+    That is the first choice of files if the hub lists them all by name, or else the largest.
+    """
     repository, revision = _split(source)
     sizes = list_files(source)
-    matches = (_select_files(sizes, patterns) for patterns in choices)
+    likely = choices[:1] if sizes.keys() >= set(choices[0]) else choices
+    matches = (_select_files(sizes, patterns) for patterns in likely)
     names = max(matches, key=lambda names: sum(sizes[name] for name in names))
     is_cached = huggingface_hub.try_to_load_from_cache
     absent = [n for n in names if not isinstance(is_cached(repository, n, revision=revision), str)]

@@ -77,10 +77,11 @@ class _Packer:
             for part, each in checkpoint.parts.items()
         }
         decoder = parts.pop("decoder") if model.config.decoder_source else None
+        segmentation = parts.pop("segmentation", None)
         self._manifest.sources[source].parts |= parts
         self._manifest.write(self._staging)
         resolved = {"source": [source], "family": family.name, "decoder_source": decoder}
-        return model.config.model_copy(update=resolved)
+        return model.config.model_copy(update=resolved | {"segmentation_source": segmentation})
 
     def add_conversions(self, config: ModelConfig) -> None:
         with tempfile.TemporaryDirectory(dir=self._staging) as cache_dir:
@@ -134,6 +135,8 @@ class _Packer:
 
 
 def _files_of_part(part: str, checkpoint: Checkpoint) -> list[str]:
+    if checkpoint.weight_names:
+        return list(checkpoint.weight_names)
     return ["config.json"] if part == "text_config" else family_named("text").files(checkpoint, ())
 
 

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_SEGMENTATION_GRAPHS = ("onnx/model.onnx", "model.onnx")
+
 
 @dataclass(frozen=True)
 class LocatedModel:
@@ -84,12 +86,11 @@ def locate(
     if remote := _locate_remote(config, cache_dir):
         return remote
     locator = _Locator(config, cache_dir, roles)
-    if not config.optional:
-        return _from_first_source(config, locator.find)
+    find = locator.find_optional if config.optional else locator.find
     try:
-        return _from_first_source(config, locator.find_optional)
+        return locator.with_any_segmentation(_from_first_source(config, find))
     except (hub.RefusedError, hub.UnreachableError) as error:
-        if not config.family:
+        if not (config.optional and config.family):
             raise
         absent = Checkpoint(
             cache_dir / "absent", config.source[0], cache_dir, absence=error.message
@@ -105,7 +106,7 @@ def describe_without_download(
         return locate(config, cache_dir, roles).card
     locator, source = _Locator(config, cache_dir, roles), config.source[0]
     with contextlib.suppress(hub.NotCachedError):
-        model = locator.find(source, online=False)
+        model = locator.with_segmentation(locator.find(source, online=False), online=False)
         if model.family.is_downloaded(model.checkpoint):
             return model.card
     family = identify_family(config, cache_dir)
@@ -246,6 +247,28 @@ class _Locator:
         model = self.find(source, online)
         _ = model.card  # It may need further downloads.
         return model
+
+    def with_segmentation(self, model: LocatedModel, online: bool) -> LocatedModel:
+        if not (source := self.config.segmentation_source):
+            return model
+        names = _SEGMENTATION_GRAPHS
+        if_missing = f"{source} is not a segmentation model: it needs {' or '.join(names)}"
+        choices = [[name] for name in names]
+        found = self._fetch(source, choices, lambda it: it.has_any(names), if_missing, online)
+        name = next(filter(found.has, names))
+        parts = {"segmentation": replace(found, config_name=name, weight_names=(name,))}
+        return replace(model, checkpoint=replace(model.checkpoint, parts=parts))
+
+    def with_any_segmentation(self, model: LocatedModel) -> LocatedModel:
+        """Diarization works without it, so a hub that lacks it does not stop the start."""
+        try:
+            with contextlib.suppress(hub.NotCachedError):
+                return self.with_segmentation(model, online=False)
+            hub.list_files(str(self.config.segmentation_source), hub.BRIEF_TIMEOUT_S)
+            return self.with_segmentation(model, online=True)
+        except (hub.RefusedError, hub.UnreachableError, hub.NotCachedError) as error:
+            log.warning("diarization will have no segmentation model: %s", error.message)
+            return model
 
     def family(self, source: str, online: bool) -> Family:
         if self.config.family:

@@ -16,11 +16,14 @@ models:
     device: cpu
     optional: true
     load: on-demand
+  # CAM++, or else Resemblyzer.
   speaker:
     family: speaker
-    source: resemblyzer
+    source: [csukuangfj/speaker-embedding-models, resemblyzer]
+    segmentation_source: onnx-community/pyannote-segmentation-3.0
     device: cpu
     if_installed: resemblyzer
+    optional: true
     load: on-demand
   # It helps semantic_vad to tell a pause from the end of a turn.
   turn:

@@ -38,6 +38,13 @@ models:
   # Turbo cannot translate, and the card has no room for a second Whisper.
   whisper-small: {family: whisper, source: openai/whisper-small, device: cpu}
   piper: {family: piper, source: rhasspy/piper-voices, device: cpu}
-  speaker: {family: speaker, source: resemblyzer, device: cpu, if_installed: resemblyzer}
+  # CAM++, or else Resemblyzer.
+  speaker:
+    family: speaker
+    source: [csukuangfj/speaker-embedding-models, resemblyzer]
+    segmentation_source: onnx-community/pyannote-segmentation-3.0
+    device: cpu
+    if_installed: resemblyzer
+    optional: true
   # It helps semantic_vad to tell a pause from the end of a turn.
   turn: {family: smart-turn, source: pipecat-ai/smart-turn-v3, device: cpu, optional: true}

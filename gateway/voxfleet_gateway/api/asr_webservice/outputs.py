@@ -9,7 +9,7 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 
 from voxfleet_gateway.api.responses import text_response, with_transcript_headers
-from voxfleet_gateway.asr.diarization.labelling import letter_labels
+from voxfleet_gateway.asr.diarization.naming import letter_labels
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions, render, verbose_segments
 from voxfleet_gateway.asr.transcript import Transcript

@@ -18,10 +18,13 @@ _SATURATION_S = 3.0
 """An utterance keeps one tone, so beyond this length it says ever less about its speaker."""
 _PRIOR_SELF_SIMILARITY = 0.75
 """Matters only until the recording has enough speech for its own estimate."""
-_SAMPLING_NOISE = 3.0
-"""The distance that chance allows between one speaker's centroids, given one second of speech. It
-is a multiple of `1 - threshold`, the distance allowed for any amount of speech.
+_SAMPLING_NOISE = 0.4
+"""The further distance that chance allows for a centroid of one second of speech, as a multiple of
+`1 - threshold`. It falls with the square of the seconds: an embedding of a word says little about
+its speaker, but those of a sentence are enough to tell two people apart.
 """
+_BRIEF_S, _BRIEF_FACTOR = 1.5, 2.75
+"""An exclamation sounds unlike its speaker, so one this brief must be this many times further."""
 _NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
 _MEDIAN_DISTANCE_SHARE = 0.35
@@ -45,11 +48,15 @@ class Centroid:
     def of(cls, embeddings: NDArray[np.floating], spans: Float64s) -> "Centroid":
         """Summarise one utterance. `embeddings` have unit length, and `spans` are their times."""
         starts, ends = spans.T
-        seconds = max(float(ends[-1] - starts[0]), _EPSILON)
-        weight = seconds / len(embeddings)
-        weighted = embeddings.astype(np.float64) * weight
-        overlap = (starts[:, None] <= ends) & (starts <= ends[:, None])
-        overlap_sums = dot_products(weighted, weighted)[overlap].sum(), overlap.sum() * weight**2
+        lengths = np.maximum(ends - starts, _EPSILON)
+        seconds = float(lengths.sum() - (ends[:-1] - starts[1:]).clip(0).sum())
+        weights = lengths * seconds / lengths.sum()
+        weighted = embeddings.astype(np.float64) * weights[:, None]
+        overlap = (starts[:, None] < ends) & (starts < ends[:, None]) | np.eye(
+            len(ends), dtype=bool
+        )
+        products = dot_products(weighted, weighted), np.outer(weights, weights)
+        overlap_sums = [each[overlap].sum() for each in products]
         effective_seconds = seconds / (1 + seconds / _SATURATION_S)
         return cls(weighted.sum(axis=0), seconds, effective_seconds, np.array(overlap_sums))
 
@@ -102,7 +109,7 @@ def _self_similarity(centroids: Sequence[Centroid]) -> Float64s:
 
 @dataclass
 class AgglomerativeClusterer:
-    """Clusters stay apart if their distance exceeds both the threshold's and sampling noise."""
+    """Clusters stay apart if their distance exceeds the threshold's plus sampling noise."""
 
     threshold: float
     """The clustering threshold: centroids with this `similarity` may always be one speaker."""
@@ -113,11 +120,12 @@ class AgglomerativeClusterer:
     def margins(self, centroids: Sequence[Centroid]) -> Float64s:
         """For each pair: a margin that is not negative if they may be one speaker."""
         doublings = math.log2(max(1, self.speech_seconds / 60))
-        variances = 1 / np.array([centroid.effective_seconds for centroid in centroids])
-        variance = variances[:, None] + variances
-        noise = _SAMPLING_NOISE * variance * (1 + _NOISE_PER_DOUBLING * doublings)
-        allowed = np.maximum(noise, 1 + _DRIFT_PER_DOUBLING * doublings)
-        tone_tolerance = _MEDIAN_DISTANCE_SHARE * self.median_distance * (1 + variance)
+        each = 1 / np.array([centroid.effective_seconds for centroid in centroids]) ** 2
+        noise = _SAMPLING_NOISE * (each[:, None] + each) * (1 + _NOISE_PER_DOUBLING * doublings)
+        allowed = noise + 1 + _DRIFT_PER_DOUBLING * doublings
+        is_brief = np.array([centroid.seconds < _BRIEF_S for centroid in centroids])
+        allowed = np.maximum(allowed, _BRIEF_FACTOR * (is_brief[:, None] | is_brief))
+        tone_tolerance = _MEDIAN_DISTANCE_SHARE * self.median_distance
         tolerance = np.maximum((1 - self.threshold) * allowed, tone_tolerance)
         margins: Float64s = similarity(centroids) - 1 + tolerance
         return margins

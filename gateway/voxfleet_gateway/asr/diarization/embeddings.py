@@ -2,9 +2,8 @@
 
 import asyncio
 import io
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,14 @@ from pydantic import ConfigDict, TypeAdapter
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
+from voxfleet_gateway.asr.diarization.utterances import (
+    Segment,
+    Utterance,
+    find_utterances,
+    sliding_spans,
+)
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.asr.voiceprint import Voiceprint
-from voxfleet_gateway.asr.words import split_segments
 from voxfleet_gateway.audio.decoding import read_clip
 from voxfleet_gateway.audio.headers import invalid_audio
 from voxfleet_gateway.audio.samples import Samples, frame_rms
@@ -26,7 +30,8 @@ from voxfleet_gateway.backend.tensor_cache import TensorCache, TensorSpec
 from voxfleet_gateway.catalog import ServedModel
 from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import SAMPLE_RATE, EncodeTask, Priority, Role
-from voxfleet_shared.transcription import Interval, Word
+from voxfleet_shared.tensor_format import Tensors
+from voxfleet_shared.transcription import Interval
 
 SpeakerEmbeddings = NDArray[np.float16]
 """[spans, width]"""
@@ -34,12 +39,11 @@ SpeakerEmbeddings = NDArray[np.float16]
 _MIN_SNR = 10 ** (15 / 10)
 _BACKGROUND_POWER_RATIO = 10 ** (-25 / 10)
 _NOISE_QUANTILE = 0.1
-_MIN_PAUSE_S = 0.3
-_SPAN_STRIDE_S = 0.5
 _MIN_SPANS_PER_HALF = 2
 _REFERENCES_PARAM = "known_speaker_references"
 _MIN_REFERENCE_S, _MAX_REFERENCE_S = 1.0, 30.0
 _BYTES = TypeAdapter(bytes, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+_ROWS = TypeAdapter(list[list[int]])
 _PADDING_S = 0.1
 
 
@@ -73,13 +77,8 @@ class SpeechLevel:
 
 
 @dataclass(frozen=True, eq=False)
-class EmbeddedUtterance:
-    """A run of words that is likely to be one speaker's."""
-
-    words: Sequence[Word]
-    spans: Float64s
-    """[spans, 2]: the start and end of the audio behind each embedding."""
-    embeddings: SpeakerEmbeddings
+class EmbeddedUtterance(Utterance):
+    embeddings: SpeakerEmbeddings = field(kw_only=True)
 
     @property
     def centroid(self) -> Centroid:
@@ -109,26 +108,21 @@ class EmbeddedPassage:
     passage: Passage
     utterances: Sequence[EmbeddedUtterance]
     phrases: Sequence[Interval]
-    """Where the VAD found speech, in seconds from the start of the recording."""
+    """Where the VAD or the segmentation found speech, on the recording's clock."""
     level: SpeechLevel
     window: int
     """Identifies the ASR window. A model's own speaker labels hold only within one."""
 
-
-def _split_utterances(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """Split at sentence ends and pauses, which is where speakers take turns."""
-    for sentence in split_segments(words):
-        neighbours = enumerate(itertools.pairwise(sentence), 1)
-        cuts = [at for at, (left, right) in neighbours if right.start - left.end >= _MIN_PAUSE_S]
-        yield from (sentence[a:b] for a, b in itertools.pairwise([0, *cuts, len(sentence)]))
-
-
-def sliding_spans(start: float, end: float, span_seconds: float) -> Float64s:
-    """Overlapping spans that cover the interval and stay within it."""
-    length = min(span_seconds, end - start)
-    strides = max(round((end - start - length) / _SPAN_STRIDE_S), end - start > length)
-    starts = np.linspace(start, end - length, 1 + strides)
-    return np.stack([starts, starts + length], axis=1)
+    def word_extents(self) -> list[Interval]:
+        """Each word's times, with an utterance's first and last widened to its extent."""
+        return [
+            (
+                each.extent[0] if word is each.words[0] else word.start,
+                each.extent[1] if word is each.words[-1] else word.end,
+            )
+            for each in self.utterances
+            for word in each.words
+        ]
 
 
 @dataclass(frozen=True)
@@ -149,20 +143,39 @@ class SpeakerEmbedder:
         return Voiceprint(weights=self.weights, direction=direction, seconds=centroid.seconds)
 
     async def embed_passage(self, passage: Passage, window: AudioWindow) -> EmbeddedPassage:
-        runs = list(_split_utterances(passage.words))
-        span_s = self.model.card.window_seconds
-        spans = [sliding_spans(words[0].start, words[-1].end, span_s) for words in runs]
+        card, offset = self.model.card, window.start_seconds
+        part = window.between(passage.start - offset, passage.end - offset)
+        # A model that labels speakers has done its own segmentation.
+        segments = await self._segment(part) if card.segmentation and not passage.speaker else []
+        found = find_utterances(passage.words, segments, card.window_seconds, card.stride_seconds)
+        spans = [each.spans for each in found]
         embeddings = await self._embed_checkpointed(window, np.concatenate(spans))
         per_run = np.split(embeddings, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
-        utterances = [EmbeddedUtterance(*each) for each in zip(runs, spans, per_run, strict=True)]
-        offset = window.start_seconds
-        part = window.between(passage.start - offset, passage.end - offset)
-        level = SpeechLevel.of(part)
-        return EmbeddedPassage(passage, utterances, part.speech, level, window.first_frame)
+        utterances = [
+            EmbeddedUtterance(**vars(each), embeddings=rows)
+            for each, rows in zip(found, per_run, strict=True)
+        ]
+        speech = sorted([*part.speech, *((start, end) for start, end, _ in segments)])
+        return EmbeddedPassage(
+            passage, utterances, speech, SpeechLevel.of(part), window.first_frame
+        )
 
     async def enrol(self, speech: Samples) -> Centroid:
-        spans = sliding_spans(0, len(speech) / SAMPLE_RATE, self.model.card.window_seconds)
+        card, seconds = self.model.card, len(speech) / SAMPLE_RATE
+        spans = sliding_spans(0, seconds, card.window_seconds, card.stride_seconds)
         return Centroid.of(await self._embed(speech, spans), spans)
+
+    async def _segment(self, part: AudioWindow) -> list[Segment]:
+        weights = self.model.card.segmentation
+
+        async def segment() -> list[list[int]]:
+            tensors = await self._encode(weights, {"samples": part.samples}, whole=True)
+            rows: list[list[int]] = tensors["segments"].tolist()
+            return rows
+
+        rows = await self.checkpoint.cached(part, f"segments {weights}", _ROWS, segment)
+        at = part.start_seconds
+        return [Segment(at + a / SAMPLE_RATE, at + b / SAMPLE_RATE, who) for a, b, who in rows]
 
     async def _embed_checkpointed(self, window: AudioWindow, spans: Float64s) -> SpeakerEmbeddings:
         # A window may last many minutes, of which a passage needs a few seconds.
@@ -181,19 +194,22 @@ class SpeakerEmbedder:
 
     async def _embed(self, samples: Samples, spans: Float64s) -> SpeakerEmbeddings:
         edges = (spans * SAMPLE_RATE).round().astype(np.int64)
-        inputs = {"samples": np.ascontiguousarray(samples), "spans": edges.clip(0, len(samples))}
-        settings = f"{self.backend.key} {self.model.card.weights} {edges.tolist()}"
-        name = await hash_audio(settings, inputs["samples"])
+        inputs = {"samples": samples, "spans": edges.clip(0, len(samples))}
+        tensors = await self._encode(f"{self.weights} {edges.tolist()}", inputs)
+        return tensors["embeddings"].astype(np.float16)
+
+    async def _encode(self, settings: str, inputs: Tensors, whole: bool = False) -> Tensors:
+        inputs = {key: np.ascontiguousarray(each) for key, each in inputs.items()}
+        name = await hash_audio(f"{self.backend.key} {settings}", inputs["samples"])
         spec = TensorSpec(
             name,
             size_bytes=0,  # A few kilobytes, which need not wait for the cache budget.
             stage=self.model.stage(Role.ENCODER),
             inputs=lambda: inputs,
-            task=lambda audio: EncodeTask(audio=audio, embeddings=name),
+            task=lambda audio: EncodeTask(audio=audio, embeddings=name, whole=whole),
         )
         cache = TensorCache(self.backend, [spec], self.priority)
-        tensors = await cache.use(lambda: self.backend.tensors.get(name))
-        return tensors["embeddings"].astype(np.float16)
+        return await cache.use(lambda: self.backend.tensors.get(name))
 
 
 async def read_enrolment_audio(

@@ -7,8 +7,7 @@
 import functools
 import itertools
 import operator
-import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,81 +26,31 @@ from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedUtterance,
     SpeechLevel,
 )
+from voxfleet_gateway.asr.diarization.naming import LabelAllocator, letter_labels
 from voxfleet_gateway.asr.diarization.turns import split_turns
+from voxfleet_gateway.asr.diarization.utterances import viterbi
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.transcript import Passage
-from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
 
-_MIN_CLUSTERED_S = 0.5
-"""Shorter utterances resemble each other more than their speakers, so they are only assigned."""
+_MIN_CLUSTERED_S, _MIN_SEGMENTED_S = 0.5, 0.8
+"""Shorter utterances resemble each other more than their speakers, so they are only assigned.
+One from a segmentation model includes the quiet around its words, so it must be longer.
+"""
 _SPEAKER_CHANGE_FACTOR = 2.5
 """An utterance is split if its ends are this many times further apart than the threshold allows."""
 _REPLAY_COSINE = 0.95
 _REPLAY_HISTORY = 1000
-_ENROLMENT_FACTOR = 2.0
-"""Enrolment audio is from another session, so it may be this many times further away."""
 _TURN_COST, _MID_UTTERANCE_TURN_COST = 0.03, 0.07
 """The cost of a change of speaker, in cosine similarity times seconds."""
+_SAME_VOICE_COST, _LOCAL_GAP_S = 0.15, 2.0
+"""The cost where the segmentation model hears one voice on both sides of a gap up to this long."""
 _MIN_OVERLAP_S = 1e-6
-
-
-def letter_labels() -> Iterator[str]:
-    """A to Z, then AA."""
-    for length in itertools.count(1):
-        yield from map("".join, itertools.product(string.ascii_uppercase, repeat=length))
 
 
 def _numbered_labels(own: str, speakers: int) -> Iterator[str]:
     """The ASR model's own label, and then the numbers after those of the speakers so far."""
     return itertools.chain([own], (f"S{number:02}" for number in itertools.count(speakers + 1)))
-
-
-class LabelAllocator:
-    """Hands out unique labels: an enrolled speaker's name, or else the next that is free."""
-
-    def __init__(
-        self,
-        known: Mapping[str, Centroid],
-        threshold: float,
-        remembered: Sequence[tuple[str, Voiceprint]] = (),
-        min_cosine: float = 1,
-    ) -> None:
-        """The `known` are said to be present. The `remembered` may not be, so need more proof."""
-        self.unclaimed = dict(known)
-        self.remembered = [each for each in remembered if each[0] not in known]
-        self._min_cosine = min_cosine
-        self._taken = {*known, *(name for name, _ in remembered)}
-        self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
-
-    def identify(self, centroids: Sequence[Centroid]) -> dict[int, str]:
-        """The names of the enrolled speakers among `centroids`, by index."""
-        return self._match_remembered(centroids) | self._match_known(centroids)
-
-    def _match_remembered(self, centroids: Sequence[Centroid]) -> dict[int, str]:
-        if not centroids or not self.remembered:
-            return {}
-        directions = np.array([centroid.direction for centroid in centroids])
-        cosines = dot_products(directions, np.array([it.direction for _, it in self.remembered]))
-        owners = np.array([name for name, _ in self.remembered])
-        names = np.unique(owners).tolist()
-        best = np.stack([cosines[:, owners == name].max(axis=1) for name in names], axis=1)
-        matches = match_greedily(best - self._min_cosine)
-        return {row: names[column] for row, column in matches.items()}
-
-    def _match_known(self, centroids: Sequence[Centroid]) -> dict[int, str]:
-        if not centroids or not (names := list(self.unclaimed)):
-            return {}
-        similarities = similarity([*centroids, *self.unclaimed.values()])
-        margins = similarities[: len(centroids), len(centroids) :] - self._min_similarity
-        return {row: names[column] for row, column in match_greedily(margins).items()}
-
-    def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:
-        label = name or next(each for each in fallbacks if each not in self._taken)
-        self.unclaimed.pop(label, None)
-        self.remembered = [each for each in self.remembered if each[0] != label]
-        self._taken.add(label)
-        return label
 
 
 class ClusteringLabeller:
@@ -142,14 +91,16 @@ class ClusteringLabeller:
                 passages.append(each.passage)
             else:
                 labels = [next(speakers) for _ in each.passage.words]
-                passages += split_turns(each.passage, labels, each.phrases)
+                passages += split_turns(
+                    each.passage, labels, each.phrases, extents=each.word_extents()
+                )
         return passages
 
     def _label_words(self, utterances: Sequence[EmbeddedUtterance], min_speakers: int) -> list[str]:
         if len(self._clusters) < min_speakers:
-            for centroid in (each.centroid for each in utterances):
-                if centroid.seconds < _MIN_CLUSTERED_S:
-                    self._add_centroid(centroid)
+            for each in utterances:
+                if each.centroid.seconds < _min_clustered_s(each):
+                    self._add_centroid(each.centroid)
         speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.max_speakers)
         chosen = _assign_words(utterances, speakers)
         labels = self._match_labels(speakers, chosen)
@@ -159,7 +110,7 @@ class ClusteringLabeller:
         min_similarity = 1 - _SPEAKER_CHANGE_FACTOR * (1 - self._clusterer.threshold)
         for utterance in embedded.utterances:
             for centroid in utterance.split(min_similarity):
-                if centroid.seconds >= _MIN_CLUSTERED_S:
+                if centroid.seconds >= _min_clustered_s(utterance):
                     self._add_centroid(centroid)
 
     def _add_centroid(self, centroid: Centroid) -> None:
@@ -189,22 +140,29 @@ class ClusteringLabeller:
         return labels
 
 
+def _min_clustered_s(utterance: EmbeddedUtterance) -> float:
+    return _MIN_CLUSTERED_S if utterance.local_speaker is None else _MIN_SEGMENTED_S
+
+
 def _assign_words(
     utterances: Sequence[EmbeddedUtterance], speakers: Sequence[Centroid]
 ) -> list[int]:
     """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
     directions = np.array([speaker.direction for speaker in speakers])
-    best, staying = np.zeros(len(speakers)), np.arange(len(speakers), dtype=np.uint8)
-    backpointers = []
-    for utterance in utterances:
-        for index, scores in enumerate(_word_scores(utterance, directions)):
-            changed = best.max() - (_MID_UTTERANCE_TURN_COST if index else _TURN_COST)
-            backpointers.append(np.where(changed > best, staying[best.argmax()], staying).tobytes())
-            best = np.maximum(best, changed) + scores
-    path = [int(best.argmax())]
-    for backpointer in reversed(backpointers[1:]):
-        path.append(backpointer[path[-1]])
-    return path[::-1]
+
+    def steps() -> Iterator[tuple[float, Float64s]]:
+        for previous, utterance in itertools.pairwise([utterances[0], *utterances]):
+            for index, scores in enumerate(_word_scores(utterance, directions)):
+                yield _MID_UTTERANCE_TURN_COST if index else _turn_cost(previous, utterance), scores
+
+    return viterbi(steps())
+
+
+def _turn_cost(previous: EmbeddedUtterance, utterance: EmbeddedUtterance) -> float:
+    is_near = utterance.extent[0] - previous.extent[1] <= _LOCAL_GAP_S
+    if not is_near or None in (previous.local_speaker, utterance.local_speaker):
+        return _TURN_COST
+    return _SAME_VOICE_COST if previous.local_speaker == utterance.local_speaker else 0
 
 
 def _word_scores(utterance: EmbeddedUtterance, directions: Float64s) -> Iterator[Float64s]:

@@ -13,10 +13,9 @@ from voxfleet_gateway.asr.diarization.embeddings import (
 )
 from voxfleet_gateway.asr.diarization.labelling import (
     ClusteringLabeller,
-    LabelAllocator,
     LinkingLabeller,
-    letter_labels,
 )
+from voxfleet_gateway.asr.diarization.naming import LabelAllocator, letter_labels
 from voxfleet_gateway.asr.diarization.remembered import RememberedSpeakers, load_remembered
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest

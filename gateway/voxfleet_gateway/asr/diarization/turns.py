@@ -17,20 +17,24 @@ def split_turns(
     speakers: Sequence[str],
     phrases: Sequence[Interval] = (),
     max_pause_s: float = _MAX_PAUSE_S,
+    extents: Sequence[Interval] = (),
 ) -> list[Passage]:
-    """`speakers` has a label for each word, and `phrases` are where the VAD found speech."""
-    words = passage.words
+    """`speakers` has a label for each word, and `phrases` are where there is speech.
+
+    `extents` replace the words' own times, and let two speakers' turns overlap.
+    """
+    starts, ends = zip(*extents or [(word.start, word.end) for word in passage.words], strict=True)
     cuts = [
         at
-        for at in range(1, len(words))
-        if speakers[at] != speakers[at - 1] or words[at].start - words[at - 1].end > max_pause_s
+        for at in range(1, len(starts))
+        if speakers[at] != speakers[at - 1] or starts[at] - ends[at - 1] > max_pause_s
     ]
-    middles = [(words[at - 1].end + words[at].start) / 2 for at in cuts]
-    limits = [passage.start, *middles, passage.end]
-    parts = []
-    for index, (first, stop) in enumerate(itertools.pairwise([0, *cuts, len(words)])):
-        turn = words[first].start, words[stop - 1].end
+    limits = [passage.start, *((ends[at - 1] + starts[at]) / 2 for at in cuts), passage.end]
+    parts: list[Passage] = []
+    for index, (first, stop) in enumerate(itertools.pairwise([0, *cuts, len(starts)])):
+        turn = starts[first], max(ends[first:stop])
         start, end = _extend_over_speech(turn, phrases, limits[index], limits[index + 1])
+        start = max(start, parts[-1].start) if parts else start
         part = passage.part(first, stop)
         parts.append(replace(part, start=start, end=end, speaker=speakers[first]))
     return parts
@@ -52,6 +56,6 @@ def _extend_over_speech(
     inside = [(max(a, low), min(b, high)) for a, b in phrases if a < high and b > low]
     for a, b in inside:
         end = max(end, b) if a <= end + _MAX_EXTENSION_GAP_S else end
-    for a, b in reversed(inside):
+    for a, b in sorted(inside, key=lambda each: -each[1]):
         start = min(start, a) if b >= start - _MAX_EXTENSION_GAP_S else start
     return round(start, 3), round(end, 3)

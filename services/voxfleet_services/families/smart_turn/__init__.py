@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Family, Tower
+from voxfleet_services.family import AbsentTower, Family, Tower
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, ModelCard, Role
@@ -43,7 +43,7 @@ class SmartTurn(Family):
         return self._card(checkpoint, digest, window_seconds=_WINDOW_S)
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
-        from voxfleet_services.families.smart_turn.tower import AbsentTower, SmartTurnTower
+        from voxfleet_services.families.smart_turn.tower import SmartTurnTower
 
         if checkpoint.absence:
             return AbsentTower()

@@ -12,7 +12,7 @@ from voxfleet_services.nn.fbank import BINS, Floats
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import Cores
-from voxfleet_shared.errors import SetupError, TaskFailedError
+from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
@@ -60,19 +60,6 @@ class SmartTurnTower:
         log_mel = np.log10(np.maximum(mel, _MIN_POWER))
         log_mel = np.maximum(log_mel, log_mel.max() - _DYNAMIC_RANGE_LOG10)
         return np.asarray((log_mel + 4) / 4, np.float32)
-
-
-class AbsentTower:
-    """Lets the worker of an optional model start. Its card offers nothing, so it gets no tasks."""
-
-    variant = "no model"
-    batch_size = 1
-
-    def warm_up(self) -> None:
-        pass
-
-    def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
-        raise TaskFailedError("This worker could not download the turn model.")
 
 
 def _mel_filters() -> Floats:

@@ -1,31 +1,47 @@
 """Speaker embedding models, which map a second or two of speech to a vector for diarization."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.family import Family, Tower
+from voxfleet_services.family import AbsentTower, Family, Tower
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, ModelCard, Role
 
+log = logging.getLogger(__name__)
+
+CAMPPLUS = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
+"""The file to use from sherpa-onnx's repository, which holds many models."""
 _RESEMBLYZER = "pretrained.pt"
-_SPAN_S = 1.6
-"""What Resemblyzer was trained on, and about what the others are given to diarize."""
-_RESEMBLYZER_THRESHOLD, _ONNX_THRESHOLD = 0.91, 0.8
-"""Clustering thresholds. Resemblyzer's values are never negative, so its cosines are all high."""
+_RESEMBLYZER_CARD = {
+    "window_seconds": 1.6,  # What it was trained on.
+    "stride_seconds": 0.5,
+    # Its values are never negative, so its cosines are all high.
+    "clustering_threshold": 0.895,
+    "identification_threshold": 0.81,
+}
+_ONNX_CARD = {
+    "window_seconds": 1.2,
+    "stride_seconds": 1.2,  # Overlapping spans cost more, and are no more accurate.
+    "clustering_threshold": 0.74,
+    "identification_threshold": 0.55,
+}
+"""Chosen for CAM++."""
 
 
 class SpeakerEmbedding(Family):
     name = "speaker"
-    markers = (_RESEMBLYZER,)
+    markers = (_RESEMBLYZER, CAMPPLUS)
     packages = ("resemblyzer",)
     roles = (Role.ENCODER,)
     capabilities = (Capability.SPEAKER_EMBEDDING,)
+    settings = ("optional", "segmentation_source")
     contents = f"Resemblyzer's {_RESEMBLYZER}, or one .onnx file"
 
     def downloads(self, roles: Collection[Role]) -> list[tuple[str, ...]]:
-        return [("*.onnx",), (_RESEMBLYZER,)]
+        return [(CAMPPLUS,), ("*.onnx",), (_RESEMBLYZER,)]
 
     def is_complete(self, checkpoint: Checkpoint, role: Role) -> bool:
         return checkpoint.has_any([_RESEMBLYZER, "*.onnx"])
@@ -34,15 +50,15 @@ class SpeakerEmbedding(Family):
         return list(_single_file_checkpoint(checkpoint).weight_names)
 
     def describe(self, checkpoint: Checkpoint, context: int | None = None) -> ModelCard:
-        threshold = _RESEMBLYZER_THRESHOLD if checkpoint.has(_RESEMBLYZER) else _ONNX_THRESHOLD
-        digest = _single_file_checkpoint(checkpoint).digest
-        return self._card(
-            checkpoint,
-            digest,
-            window_seconds=_SPAN_S,
-            clustering_threshold=threshold,
-            identification_threshold=threshold - 0.06,
+        if checkpoint.absence:
+            log.warning("diarization will have no speaker model: %s", checkpoint.absence)
+            return self._card(checkpoint, "absent", capabilities=())
+        fields = _RESEMBLYZER_CARD if checkpoint.has(_RESEMBLYZER) else _ONNX_CARD
+        part, digest = (
+            checkpoint.parts.get("segmentation"),
+            _single_file_checkpoint(checkpoint).digest,
         )
+        return self._card(checkpoint, digest, segmentation=part.digest if part else "", **fields)
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         from voxfleet_services.families.speaker.resemblyzer import convert_weights
@@ -52,17 +68,22 @@ class SpeakerEmbedding(Family):
 
     def load_tower(self, checkpoint: Checkpoint, runtime: Runtime) -> Tower:
         from voxfleet_services.families.speaker.resemblyzer import Resemblyzer
+        from voxfleet_services.families.speaker.segmentation import Segmenter
         from voxfleet_services.families.speaker.tower import OnnxSpeakerNetwork, SpeakerTower
 
+        if checkpoint.absence:
+            return AbsentTower()
         if runtime.dtype not in ("auto", "float32"):
             raise SetupError(f"a speaker model runs in float32, not {runtime.dtype}")
         kind = Resemblyzer if checkpoint.has(_RESEMBLYZER) else OnnxSpeakerNetwork
-        return SpeakerTower(kind(_single_file_checkpoint(checkpoint), runtime), _SPAN_S, runtime)
+        part = checkpoint.parts.get("segmentation")
+        segmenter = Segmenter(part, runtime) if part else None
+        return SpeakerTower(kind(_single_file_checkpoint(checkpoint), runtime), segmenter, runtime)
 
 
 def _single_file_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     graphs = sorted(path.name for path in checkpoint.folder.glob("*.onnx"))
-    name, *others = [_RESEMBLYZER] if checkpoint.has(_RESEMBLYZER) else graphs
+    name, *others = [*filter(checkpoint.has, [_RESEMBLYZER, CAMPPLUS])][:1] or graphs
     if others:
         raise SetupError(
             f"{checkpoint.source} has several models ({', '.join(graphs)}); "

@@ -3,6 +3,7 @@
 Only the package's weights are used. It is never imported, so its dependencies may be absent.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
 
 _FFT_SAMPLES, _HOP_SAMPLES, _BINS = 400, 160, 40
+_SPAN_SAMPLES = 160 * _HOP_SAMPLES
 _LAYERS, _WIDTH = 3, 256
 _FILE = "model.safetensors"
 
@@ -52,11 +54,11 @@ class Resemblyzer:
         self._layers = [_Lstm(self._weights, layer) for layer in range(_LAYERS)]
         self._blas = ThreadpoolController().select(user_api="blas")
 
-    def __call__(self, spans: Floats) -> Floats:
-        """[spans, samples] -> [spans, width]"""
+    def __call__(self, spans: Sequence[Floats]) -> Floats:
+        batch = np.stack([np.resize(span, _SPAN_SAMPLES) for span in spans])
         # Each step is so small that more threads would mostly spin, and slow other workers.
         with self._blas.limit(limits=1):
-            states = self._mel(spans)
+            states = self._mel(batch)
             for layer in self._layers:
                 states = layer(states)
             embeddings = (

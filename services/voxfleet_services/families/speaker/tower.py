@@ -1,10 +1,11 @@
-"""The encoder stage: a unit-length speaker embedding for each span of a clip."""
+"""The encoder stage: a unit-length speaker embedding for each span of a clip, or its segments."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from voxfleet_services.checkpoint import Checkpoint
+from voxfleet_services.families.speaker.segmentation import Segmenter
 from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import BINS, Floats, kaldi_fbank
 from voxfleet_services.nn.onnx_model import OnnxModel
@@ -16,6 +17,7 @@ from voxfleet_shared.tensor_format import Tensors
 _TARGET_RMS = 10 ** (-24 / 20)
 """That of ordinary speech. Resemblyzer takes no logarithm, so gain would change the embedding."""
 _MAX_BATCH_SPANS = 64
+_MIN_SPAN_SAMPLES = SAMPLE_RATE // 2
 _EPSILON = 1e-9
 _WESPEAKER_INPUT = "feats"
 _FULL_SCALE = 2**15
@@ -25,38 +27,49 @@ class SpeakerTower:
     variant = "float32, always on the CPU"
 
     def __init__(
-        self, network: Callable[[Floats], Floats], span_seconds: float, runtime: Runtime
+        self,
+        network: Callable[[Sequence[Floats]], Floats],
+        segmenter: Segmenter | None,
+        runtime: Runtime,
     ) -> None:
-        """`network` takes [spans, samples] to [spans, width]."""
+        """`network` takes the samples of each span to [spans, width]."""
         self.batch_size = runtime.batch_size or 4
         self._network = network
-        self._span_samples = round(span_seconds * SAMPLE_RATE)
+        self._segmenter = segmenter
         self._heartbeat = runtime.heartbeat
 
     def warm_up(self) -> None:
-        self.encode([AudioClip(np.zeros(self._span_samples, np.float32))])
+        self.encode([AudioClip(np.zeros(SAMPLE_RATE, np.float32))])
 
     def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
         by_clip = [_spans(clip) for clip in clips]
         spans = [span for each in by_clip for span in each]
         starts = range(0, len(spans), _MAX_BATCH_SPANS)
-        embeddings = np.concatenate(
-            [self._embed(spans[at : at + _MAX_BATCH_SPANS]) for at in starts]
-        )
-        cuts = np.cumsum([len(each) for each in by_clip[:-1]], dtype=int)
-        return [{"embeddings": each} for each in np.split(embeddings, cuts)]
+        rows = (row for at in starts for row in self._embed(spans[at : at + _MAX_BATCH_SPANS]))
+        return [
+            self._segment(clip)
+            if clip.whole
+            else {"embeddings": np.stack([next(rows) for _ in own])}
+            for clip, own in zip(clips, by_clip, strict=True)
+        ]
+
+    def _segment(self, clip: AudioClip) -> Tensors:
+        """A replica that could not download its segmentation model finds no segments."""
+        segmenter = self._segmenter
+        return {"segments": segmenter(clip.samples) if segmenter else np.zeros((0, 3), np.int64)}
 
     def _embed(self, spans: Sequence[Floats]) -> Floats:
         self._heartbeat.set()
         # A short span is repeated, because padding would change its embedding.
-        batch = np.stack([np.resize(span, self._span_samples) for span in spans])
-        batch *= _TARGET_RMS / (batch.std(axis=1, keepdims=True) + _EPSILON)
-        embeddings = self._network(batch)
+        repeated = (np.resize(span, max(len(span), _MIN_SPAN_SAMPLES)) for span in spans)
+        embeddings = self._network([it * (_TARGET_RMS / (it.std() + _EPSILON)) for it in repeated])
         embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + _EPSILON
         return embeddings
 
 
 def _spans(clip: AudioClip) -> list[Floats]:
+    if clip.whole:
+        return []
     return [clip.samples] if clip.spans is None else [clip.samples[a:b] for a, b in clip.spans]
 
 
@@ -74,8 +87,7 @@ class OnnxSpeakerNetwork:
             )
         self._is_wespeaker = _WESPEAKER_INPUT in shapes
 
-    def __call__(self, spans: Floats) -> Floats:
-        """[spans, samples] -> [spans, width]"""
+    def __call__(self, spans: Sequence[Floats]) -> Floats:
         fbanks = map(self._fbank, spans)
         return np.stack([self._graph.run(fbank - fbank.mean(axis=0)) for fbank in fbanks])
 
