@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import regex
 from babel.core import get_global
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
+from py3langid.langid import LanguageIdentifier
 
 from voxfleet_gateway.tts.frontend.languages import (
     LONE_GREEK_LETTER,
@@ -29,6 +29,7 @@ from voxfleet_gateway.tts.voices.common_words import (
     language_of_phrase,
 )
 from voxfleet_gateway.tts.voices.scripts import is_all_latin
+from voxfleet_shared.language_id import identifier_for
 from voxfleet_shared.text import scripts_of
 
 # The model's dialects and small languages are left out, since they split a large one's score.
@@ -78,7 +79,7 @@ _loading = threading.Lock()
 
 
 async def load_identifier() -> None:
-    """It takes 0.7 s and 75 MB, so a gateway that reads only plain English does without."""
+    """It takes 0.7 s and 60 MB, so a gateway that reads only plain English does without."""
     if not is_identifier_loaded():
         await asyncio.to_thread(_identifier)
 
@@ -94,9 +95,7 @@ def _identifier() -> LanguageIdentifier:
 
 @functools.cache
 def _load() -> LanguageIdentifier:
-    model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    model.set_languages([*_MAJOR, *_MINOR])
-    return model
+    return identifier_for([*_MAJOR, *_MINOR])
 
 
 def script_of(text: str) -> str | None:

@@ -70,10 +70,10 @@ class Kokoro(Family):
         VoiceLibrary(checkpoint).download()
 
     def export(self, checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
-        from voxfleet_services.families.kokoro import network
+        from voxfleet_services.families.kokoro.export import export
 
         has_voices = bool(VoiceLibrary(checkpoint).voices)
-        return network.export(checkpoint, runtime) if has_voices else None
+        return export(checkpoint, runtime) if has_voices else None
 
     def fetch_voice(self, checkpoint: Checkpoint, voice: str) -> None:
         VoiceLibrary(checkpoint).fetch(voice)

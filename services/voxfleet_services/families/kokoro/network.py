@@ -5,21 +5,19 @@ blocks, which `resblocks` runs faster, and the samples stay the same to within r
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
-from voxfleet_services.families.kokoro.library import MODEL
+from voxfleet_services.families.kokoro.export import export
 from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
-from voxfleet_services.nn.onnx_model import SPIN_US, Array, export_once, open_session
+from voxfleet_services.nn.onnx_model import SPIN_US, Array, open_session
 from voxfleet_services.nn.winograd import Floats
 from voxfleet_services.runtime import Runtime
 from voxfleet_services.runtime.cpu import ThreadTeam
-from voxfleet_shared.errors import SetupError
 from voxfleet_shared.memory import release_memory
 
 RATE = 24_000
@@ -47,19 +45,6 @@ class Prosody:
     pitch: Floats
     energy: Floats
     style: Floats
-
-
-def export(checkpoint: Checkpoint, runtime: Runtime) -> Path:
-    if runtime.dtype not in ("auto", "float32"):
-        raise SetupError(f"Kokoro runs in float32, not {runtime.dtype}")
-    # The digest, which names the conversion, must cover the model.
-    return export_once(replace(checkpoint, weight_names=(MODEL,)), "kokoro-3", _convert)
-
-
-def _convert(checkpoint: Checkpoint, folder: Path) -> None:
-    from voxfleet_services.families.kokoro.conversion import convert
-
-    convert(checkpoint.folder / MODEL, folder)
 
 
 class KokoroNetwork:

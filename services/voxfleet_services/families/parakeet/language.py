@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
+from voxfleet_shared.language_id import identifier_for
 from voxfleet_shared.text import ends_sentence
 from voxfleet_shared.transcription import LanguageSpan, Word
 
@@ -15,8 +14,7 @@ _LIKELY, _RULED_OUT = 0.7, 0.02
 class TextLanguageId:
     def __init__(self, languages: Sequence[str]) -> None:
         self._languages = languages
-        self._model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-        self._model.set_languages(languages)
+        self._model = identifier_for(languages)
 
     def spans(self, words: Sequence[Word], expected: Sequence[str]) -> tuple[LanguageSpan, ...]:
         """A new span starts only at a sentence that is certainly in another language."""
