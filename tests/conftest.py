@@ -115,7 +115,7 @@ def default_models(request):
     has_accuracy_tests = any(item.get_closest_marker("accuracy") for item in request.session.items)
     if not (has_accuracy_tests or request.config.getoption("parakeet")):
         del models["parakeet"]
-    return {name: model.model_copy(update={"load": "at-start"}) for name, model in models.items()}
+    return {name: model.at_start() for name, model in models.items()}
 
 
 @pytest.fixture(scope="session")

@@ -179,6 +179,9 @@ class ModelConfig(Placement, EngineConfig, RemoteConfig):
     def on_demand(self) -> bool:
         return self.load == "on-demand"
 
+    def at_start(self) -> Self:
+        return self.model_copy(update={"load": "at-start"})
+
     def placement(self, role: Role) -> Placement:
         inherited = self.model_dump(include=set(Placement.model_fields))
         own = self.roles.get(role, Placement()).model_dump(exclude_none=True)

@@ -149,6 +149,11 @@ class ModelCard(BusMessage):
         return self.roles == (Role.VOCODER,) and not (self.voices or self.is_provisional)
 
     @property
+    def is_absent(self) -> bool:
+        """Whether its files could not be had, and the fleet does without it."""
+        return self.lacks_voices or not self.capabilities
+
+    @property
     def can_be_fallback(self) -> bool:
         """Whether it identifies languages as it transcribes."""
         return self.asr is AsrArchitecture.ENCODER_DECODER and len(self.languages) > 1

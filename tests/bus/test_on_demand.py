@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +17,7 @@ from tests.support.stubs import (
     until,
     worker_status,
 )
-from voxfleet_services.provisioning.sources import describe_without_download
+from voxfleet_services.provisioning.sources import describe_without_download, locate
 from voxfleet_services.worker import loader
 from voxfleet_shared.bus.dispatcher import Dispatcher
 from voxfleet_shared.bus.registry import WorkerRegistry, announce
@@ -103,3 +104,23 @@ async def test_a_failed_load_fails_its_tasks_with_the_cause_and_is_tried_again(m
     model.error = None
     await until(lambda: model.registry.will_load(STAGE))
     assert (await send(model.dispatcher, "second")).text == "SECOND"
+
+
+async def test_a_load_that_hangs_fails_its_tasks(model, monkeypatch):
+    monkeypatch.setattr(loader, "_MAX_LOAD_S", 0.05)
+    model.load_s = 3600
+    with pytest.raises(UnavailableError, match=r"still loading after 0\.05 s"):
+        await send(model.dispatcher, "first")
+
+
+async def test_an_optional_model_that_could_not_be_had_is_tried_again(model, monkeypatch):
+    def locate_in_an_outage(*arguments):
+        monkeypatch.setattr(loader, "locate", locate)
+        return SimpleNamespace(card=locate(*arguments).card.model_copy(update={"capabilities": ()}))
+
+    monkeypatch.setattr(loader, "locate", locate_in_an_outage)
+    monkeypatch.setattr(loader, "_ABSENT_RETRY_S", LEASE_S)
+    with model.registry.demand.using("model"):
+        await until(lambda: model.registry.loaders()[0].model_card.is_absent)
+    await until(lambda: not model.registry.loaders()[0].model_card.is_absent)
+    assert (await send(model.dispatcher, "back")).text == "BACK"

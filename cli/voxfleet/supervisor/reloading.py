@@ -89,7 +89,7 @@ class _Reloader:
         notes = [
             f"The optional model '{name}' could not be fetched, so the fleet does without it."
             for name, card in plan.cards.items()
-            if _is_absent(card)
+            if card.is_absent
         ]
         if replaced:
             notes.append(f"Old workers stop when their work is done: {', '.join(replaced)}")
@@ -113,7 +113,8 @@ class _Reloader:
         if not changed:
             return FleetPlan(settings, {})
         log.info("preparing %s", ", ".join(changed))
-        eager = _with_models(settings, settings.models | {k: _eager(v) for k, v in changed.items()})
+        at_start = {name: config.at_start() for name, config in changed.items()}
+        eager = _with_models(settings, settings.models | at_start)
         unchanged = settings.models.keys() - changed.keys()
         try:
             plan = await to_daemon_thread(functools.partial(make_plan, eager, unchanged))
@@ -132,7 +133,7 @@ class _Reloader:
             return model
 
         async def try_and_start(name: str) -> ModelTask:
-            if not settings.models[name].on_demand or _is_absent(cards[name]):
+            if not settings.models[name].on_demand or cards[name].is_absent:
                 return await start(name)
             trial, old = await start(name, preload=True), self._fleet.models.get(name)
             if old and old.loaded.is_set() and self._requested.models[name].on_demand:
@@ -202,11 +203,3 @@ async def _stop_all(models: list[ModelTask]) -> None:
 
 def _with_models(settings: Settings, models: Mapping[str, ModelConfig]) -> Settings:
     return settings.model_copy(update={"models": models})
-
-
-def _eager(config: ModelConfig) -> ModelConfig:
-    return config.model_copy(update={"load": "at-start"})
-
-
-def _is_absent(card: ModelCard) -> bool:
-    return card.lacks_voices or not card.capabilities

@@ -22,7 +22,7 @@ from voxfleet_shared.bus.demand import wait_for_demand, wait_until_idle
 from voxfleet_shared.bus.registry import announce_loader
 from voxfleet_shared.concurrency import background_tasks, race, run_unless_stopped, to_daemon_thread
 from voxfleet_shared.config import Settings
-from voxfleet_shared.errors import ModelLostError, VoxfleetError
+from voxfleet_shared.errors import ModelLostError, SetupError, VoxfleetError
 from voxfleet_shared.memory import release_memory
 from voxfleet_shared.messages import LoaderStatus, ModelCard, Role
 
@@ -32,6 +32,9 @@ Load = Callable[[Settings, tuple[Role, ...]], AbstractAsyncContextManager[object
 """Runs a model's roles during the block, which starts when they are ready."""
 
 _MAX_BACKOFF_S = 60
+_MAX_LOAD_S = 1800
+"""Requests wait for a load with no limit of their own, so one that hangs must fail."""
+_ABSENT_RETRY_S = 600
 _PROGRESS_S, _PROGRESS_LOG_S = 0.25, 5
 
 
@@ -107,16 +110,17 @@ class OnDemandLoader:
         self._update(state="loading")
         async with self._reporting_downloads():
             model = await to_daemon_thread(self._locate)
-        card = model.card
+        if (card := model.card).is_absent:
+            await self._do_without(card)
+            return
         self._update(model_card=card, roles=self._roles_in(card), state="loading", progress=None)
-        if card.lacks_voices or not card.capabilities:
-            self._update(state="failed", error="its files were refused, or could not be downloaded")
-            await asyncio.Future()  # It is optional. Gateways now do without it, until a restart.
         self._config = config = model.pinned_config
-        await to_daemon_thread(lambda: model.export(self._wanted, choose_device(None)))
         models = self._settings.models | {name: config}
         settings = self._settings.model_copy(update={"models": models})
-        async with contextlib.AsyncExitStack() as last, load(settings, self._status.roles):
+        async with contextlib.AsyncExitStack() as last, contextlib.AsyncExitStack() as loaded:
+            async with _load_deadline():
+                await to_daemon_thread(lambda: model.export(self._wanted, choose_device(None)))
+                await loaded.enter_async_context(load(settings, self._status.roles))
             await last.enter_async_context(self._in_use)
             self._update(state="loaded", error=None)
             log.info("loaded %s in %.1f s", name, time.monotonic() - started)
@@ -125,6 +129,13 @@ class OnDemandLoader:
             if not stop.is_set():
                 log.info("unloading %s, which has been idle for %g s", name, config.idle_s)
             self._update(state="unloaded")  # Tasks that come meanwhile wait for the next load.
+
+    async def _do_without(self, absent: ModelCard) -> None:
+        """Gateways leave an optional model out for a while, and then a request may try again."""
+        card, error = self._status.model_card, "its files were refused, or could not be downloaded"
+        self._update(model_card=absent, state="failed", error=error, progress=None)
+        await asyncio.sleep(_ABSENT_RETRY_S)
+        self._update(model_card=card)
 
     def _locate(self) -> LocatedModel:
         model = locate(self._config, self._settings.cache_dir, self._wanted)
@@ -168,6 +179,17 @@ class OnDemandLoader:
             await bus.retry(lambda: self._announce(bus))
             self._announced.set()
             await race(self._changed.wait(), asyncio.sleep(self._settings.bus.lease_s / 3))
+
+
+@contextlib.asynccontextmanager
+async def _load_deadline() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_MAX_LOAD_S) as deadline:
+            yield
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise SetupError(f"it was still loading after {_MAX_LOAD_S:g} s") from None
 
 
 def _release_model_memory() -> None:

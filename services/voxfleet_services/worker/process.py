@@ -102,6 +102,7 @@ class _Worker:
         config = settings.models[model]
         card = await asyncio.to_thread(describe_without_download, config, settings.cache_dir, roles)
         if self._role in card.roles:
+            log.info("%s will load on demand", model)
             loader = OnDemandLoader(settings, model, roles, card, self.started[model])
             await loader.run(functools.partial(self._loaded, model), stop)
         else:
