@@ -218,3 +218,16 @@ async def test_a_removed_model_is_needed_until_its_queued_jobs_have_run(gateway,
             vocoder.go.set()
             await until(lambda: gc.collect() >= 0 and unused.done())
         assert await status(job) == "completed"
+
+
+async def test_a_removed_model_leaves_the_gauges_so_that_no_alert_fires(gateway):
+    async def series():
+        lines = (await client.get("/metrics")).text.splitlines()
+        gauges = ("model_ready", "workers", "worker_capacity", "queue_depth")
+        own = [line for line in lines if 'model="model"' in line]
+        return [line for line in own if line.removeprefix("voxfleet_").startswith(gauges)]
+
+    async with gateway(models={"model": {"source": "old"}}) as client:
+        assert 'voxfleet_model_ready{model="model"} 1.0' in await series()
+        reconfigure(client, models={"other": {"source": "other"}})
+        assert await series() == []

@@ -134,14 +134,17 @@ class FleetGauges:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._stages: set[ModelStage] = set()
-        """Every stage ever seen, so that one which loses its workers shows 0."""
+        """Every stage seen and not removed, so that one which loses its workers shows 0."""
 
     async def read(self) -> None:
         registry, catalog = self._backend.registry, self._backend.catalog
+        self._stages = {stage for stage in self._stages if not registry.is_removed(stage.model)}
+        for gauge in (_READY, _WORKERS, _CAPACITY):
+            gauge.clear()
         for name in {*catalog.names(), *(stage.model for stage in self._stages)}:
             if card := catalog.last_card(name):
                 self._stages.update(ModelStage(name, role) for role in card.roles)
-            _READY.labels(name).set(catalog.is_available(name))
+            _READY.labels(name).set(catalog.is_available(name) or bool(card and card.is_absent))
         for stage in self._stages:
             _WORKERS.labels(stage.model, stage.role).set(len(registry.ready(stage)))
             _CAPACITY.labels(stage.model, stage.role).set(registry.capacity(stage))
@@ -153,6 +156,7 @@ class FleetGauges:
             _DEPTH.clear()
             return
         _REDIS_UP.set(1)
+        _DEPTH.clear()
         for depth in depths:
             queue = (depth.stage.model, depth.stage.role, depth.priority)
             _DEPTH.labels(*queue, "waiting").set(depth.waiting)

@@ -78,6 +78,9 @@ class WorkerRegistry:
     def generation_of(self, model: str) -> int:
         return self._generations.get(model, 0)
 
+    def is_removed(self, model: str) -> bool:
+        return self.generation_of(model) == _REMOVED
+
     def alive(self) -> list[WorkerStatus]:
         return _seen_within(self._heartbeats, self._config.lease_s)
 
