@@ -147,8 +147,8 @@ class Catalog:
         cards = {it: self._last_cards[it] for it in [*filter(self.card, names), *self._last_cards]}
         if found := find_model(requested, {name: it.source for name, it in cards.items()}):
             return found
-        message = describe_unknown("model", requested, [*names, *self._settings.aliases, *ALIASES])
-        raise UnknownModelError(message, param="model")
+        valid = list(dict.fromkeys([*names, *self._settings.aliases, *ALIASES]))
+        raise UnknownModelError(describe_unknown("model", requested, valid), param="model")
 
     def default(self, capability: Capability) -> str | None:
         """The first model that has the capability, or is starting and may have it.

@@ -78,20 +78,26 @@ _WHISPER_SIZES = {"large": "large-v3", "turbo": "large-v3-turbo"}
 def find_model(requested: str, sources: Mapping[str, str]) -> str | None:
     """The model that has that source, or is that Whisper or Kokoro under another name.
 
-    `sources` are by model name.
+    `sources` are by model name. A folder's path says nothing, so there the model's name counts.
     """
     exact = (name for name, source in sources.items() if source == requested)
     wanted = _canonical_name(requested)
     same = (
         name
         for name, source in sources.items()
-        if wanted and wanted == (_canonical_name(source) or _canonical_name(name))
+        if wanted
+        and wanted == _canonical_name(name if _is_path(source) else source.partition("@")[0])
     )
     return next(exact, None) or next(same, None)
 
 
+def _is_path(source: str) -> bool:
+    """By its form alone, since the folder may be on another machine."""
+    return not re.fullmatch(r"\w[\w.-]*/[\w.-]+(@.*)?", source)
+
+
 def _canonical_name(name: str) -> str | None:
-    name = name.partition("@")[0].lower()
+    name = name.lower()
     if found := _WHISPER.fullmatch(name):
         if name == "openai/whisper-large":  # Elsewhere, `large` means the latest.
             return "large-v1"

@@ -4,11 +4,17 @@ import pytest
 
 from tests.support.stubs import ROLES, until, worker_status
 from voxfleet_gateway.catalog import Catalog
+from voxfleet_services.registry import family_named
 from voxfleet_shared.aliases import find_model
-from voxfleet_shared.bus.registry import WorkerRegistry, announce
+from voxfleet_shared.bus.registry import WorkerRegistry, announce, announce_loader
 from voxfleet_shared.config import Settings
-from voxfleet_shared.errors import InvalidRequestError, SetupError, UnavailableError
-from voxfleet_shared.messages import AsrArchitecture, Capability, Role
+from voxfleet_shared.errors import (
+    InvalidRequestError,
+    SetupError,
+    UnavailableError,
+    UnknownModelError,
+)
+from voxfleet_shared.messages import AsrArchitecture, Capability, LoaderStatus, Role
 
 TRANSCRIPTION, TRANSLATION = Capability.TRANSCRIPTION, Capability.TRANSLATION
 
@@ -207,6 +213,14 @@ async def test_a_transducer_serves_alone_if_no_fallback_comes(bus):
     assert model.languages == ("en",)
 
 
+async def test_a_translation_is_handed_on_without_downloading_the_transducer(bus, tmp_path):
+    card = family_named("parakeet").provisional_card("owner/model", tmp_path)
+    status = LoaderStatus(loader="cold", model="model", roles=card.roles, model_card=card)
+    await announce_loader(bus, status, lease_s=30)
+    await announce_workers(bus, "other", capabilities=(TRANSCRIPTION, TRANSLATION))
+    assert (await make_catalog(bus).resolve("model", TRANSLATION)).name == "other"
+
+
 async def test_a_configured_alias_names_a_model_and_overrides_openais(bus):
     await announce_workers(bus, "model")
     await announce_workers(bus, "other")
@@ -214,6 +228,9 @@ async def test_a_configured_alias_names_a_model_and_overrides_openais(bus):
     for name in ("acme/dictation:1", "whisper-1"):
         assert (await catalog.resolve(name, TRANSCRIPTION)).name == "other"
     assert (await catalog.resolve("gpt-transcribe", TRANSCRIPTION)).name == "model"
+    with pytest.raises(UnknownModelError) as caught:
+        catalog.name_of("absent", TRANSCRIPTION)
+    assert caught.value.message.count(" whisper-1,") == 1
 
 
 @pytest.mark.parametrize(
@@ -231,6 +248,7 @@ SOURCES = {
     "c": "distil-whisper/distil-large-v3",
     "d": "onnx-community/Kokoro-82M-v1.0-ONNX",
     "e": "someone/whisper-medium",
+    "whisper-large-v2": "someone/whisper-large-v2",
     "whisper-base": "/models/base",
     "whisper-tiny": "openai/whisper-tiny.en",
 }
@@ -256,6 +274,9 @@ SOURCES = {
         ("large-v3", None),
         ("medium", None),
         ("someone/whisper-small", None),
+        ("openai/whisper-large-v2", None),
+        ("openai/whisper-small@" + "c" * 40, "a"),
+        ("openai/whisper-small@v1.0", None),
     ],
 )
 def test_another_servers_name_means_only_that_very_model(requested, meant):

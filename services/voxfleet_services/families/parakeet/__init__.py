@@ -33,6 +33,11 @@ class Parakeet(Family):
             width=ParakeetConfig.read(checkpoint).decoder_hidden_size,
         )
 
+    def provisional_card(self, source: str, cache_dir: Path) -> ModelCard:
+        """So that a translation is handed on, and a call loads the fallback too."""
+        fields = {"asr": AsrArchitecture.TRANSDUCER, "needs_fallback": True}
+        return super().provisional_card(source, cache_dir).model_copy(update=fields)
+
     def export(self, checkpoint: Checkpoint, runtime: Runtime) -> Path | None:
         from voxfleet_services.families.parakeet.int8 import exported_networks
         from voxfleet_services.nn.onnx_model import uses_int8
