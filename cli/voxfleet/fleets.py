@@ -9,7 +9,7 @@ import contextlib
 import fcntl
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
@@ -23,7 +23,7 @@ from voxfleet.client import FleetClient, response_error
 from voxfleet.supervisor.fleet import FleetPlan, make_plan, running_fleet
 from voxfleet_shared.aliases import ALIASES, HIGH_QUALITY_TTS, STOCK_VOICES, find_model
 from voxfleet_shared.config import ModelConfig, Settings
-from voxfleet_shared.config_loading import model_name
+from voxfleet_shared.config_loading import is_folder_source, model_name
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Capability, ModelCard
 from voxfleet_shared.serving import listen, local_url, url_of
@@ -58,15 +58,15 @@ class FleetTarget:
             yield await stack.enter_async_context(FleetClient(url, self.key))
 
 
-def private_fleet(settings: Settings, models: Models) -> FleetTarget:
+def private_fleet(settings: Settings, models: Models, spares: Collection[str] = ()) -> FleetTarget:
     """A fleet for requests to the first of `models`.
 
+    Only `spares` may load on demand. The rest start together, and show their downloads.
     A random key acts as `default`, and keeps this machine's other users from that data.
     """
     key = SecretStr(secrets.token_hex(16))
     first = next(iter(models))
-    # Its one request needs the first model at once. The others may never be needed.
-    models = models | {first: models[first].model_copy(update={"load": "at-start"})}
+    models = {name: it if name in spares else it.at_start() for name, it in models.items()}
     own = {"models": models, "aliases": {}, "defaults": {}, "replicas": {}, "redis_url": None}
     private = {"api_key": key, "keys": {}, "log_level": "warning"}
     plan = make_plan(settings.model_copy(update=own | private))
@@ -97,23 +97,26 @@ def choose_fleet(
     models = {name: config}
     if capability is not Capability.SPEECH:
         models = _asr_models(name, config, settings, capability, languages)
-    elif model in ALIASES and model not in {*settings.models, *settings.aliases}:
+        fallbacks = list(models)[1:]
+        if capability is Capability.DIARIZATION:
+            models |= _speaker_model(settings)
+        return private_fleet(own, models, fallbacks)
+    if model in ALIASES and model not in {*settings.models, *settings.aliases}:
         # Only the gateway can choose, since a model's voices may turn out to be refused.
         alias = "tts-1" if capability in settings.defaults else model
         if alias in HIGH_QUALITY_TTS or not _has_voice(name, config, settings, voice):
             models |= {each: settings.models[each] for each in _capable(settings, capability)}
         return replace(private_fleet(own, models), model=alias)
-    if capability is Capability.DIARIZATION:
-        models |= _speaker_model(settings)
     return private_fleet(own, models)
 
 
 def _resolve_model(
     name: str, settings: Settings, capability: Capability
 ) -> tuple[str, ModelConfig]:
-    if name not in settings.models:
+    name = settings.aliases.get(name, name)
+    if name not in settings.models and not is_folder_source(name):
         sources = {each: config.source[0] for each, config in settings.models.items()}
-        name = settings.aliases.get(name) or find_model(name, sources) or name
+        name = find_model(name, sources) or name
     if name in ALIASES and name not in settings.models:
         name = _default_model(settings, capability) or ""
         if capability is Capability.DIARIZATION:  # With a speaker model, any ASR model can diarize.

@@ -32,9 +32,28 @@ def settings(tmp_path_factory):
         ("whisper-1", TRANSCRIPTION, ["Chinese"], ["whisper"]),
         ("whisper-1", Capability.DIARIZATION, [], ["parakeet", "whisper", "voices"]),
         ("parakeet", TRANSLATION, [], ["whisper"]),
-        ("openai/whisper-tiny", TRANSCRIPTION, [], ["whisper-tiny"]),
+        ("openai/whisper-tiny", TRANSCRIPTION, [], ["whisper"]),
+        ("Systran/faster-whisper-tiny", TRANSCRIPTION, [], ["whisper"]),
     ],
 )
 def test_only_the_models_that_the_request_may_use(settings, model, capability, languages, expected):
     fleet = choose_fleet(None, settings, True, model, capability, languages=languages)
     assert (list(fleet.location.settings.models), fleet.model) == (expected, expected[0])
+
+
+def test_only_a_fallback_stays_on_demand(settings):
+    models = {k: it.model_copy(update={"load": "on-demand"}) for k, it in settings.models.items()}
+    settings = settings.model_copy(update={"models": models})
+    fleet = choose_fleet(None, settings, True, "whisper-1", Capability.DIARIZATION)
+    started = fleet.location.settings.models
+    assert {name: it.on_demand for name, it in started.items()} == {
+        "parakeet": False,
+        "whisper": True,
+        "voices": False,
+    }
+
+
+def test_a_folder_wins_over_another_servers_name_for_a_model(settings, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tiny").symlink_to(tiny.checkpoint.folder)
+    assert choose_fleet(None, settings, True, "tiny", TRANSCRIPTION).model != "whisper"

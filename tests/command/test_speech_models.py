@@ -104,9 +104,11 @@ def test_a_text_in_five_languages_is_read_and_timed_but_for_one_word(fleet):
 def test_a_private_fleet_has_what_the_request_may_use(
     models, tmp_path, model, voice, defaults, started, asked
 ):
+    models = {name: config | {"load": "on-demand"} for name, config in models.items()}
     settings = Settings(models=models, defaults=defaults, data_dir=tmp_path, port=0)
     target = choose_fleet(None, settings, True, model, Capability.SPEECH, voice=voice)
     assert (list(target.location.settings.models), target.model) == (started, asked)
+    assert not any(each.on_demand for each in target.location.settings.models.values())
 
 
 def test_pulling_a_blend_pulls_its_parts(models):
