@@ -46,6 +46,10 @@ def small_models(profile, folder):
     }
 
 
+def model_states(gateway):
+    return {each.get("state") for each in gateway.http.get("/v1/models").json()["data"]}
+
+
 @pytest.mark.parametrize(("files", "profile"), [(CPU, "cpu"), (GPU, "gpu-large")])
 def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
     definitions = services(files, GPU_PROFILE=profile if profile == "gpu-large" else "")
@@ -92,7 +96,7 @@ def test_the_services_commands_make_a_fleet(tmp_path, files, profile):
         assert "piper-voices is ready" in pull.output
         roles = definitions.keys() - {"gateway", "proxy", "pull", "redis"}
         workers = {role: start(role) for role in roles}
-        wait_until(lambda: all(map(gateway.workers, roles)))
+        wait_until(lambda: "offline" not in model_states(gateway))
         reply = gateway.transcribe(upload(speak()))
         assert (reply.model, words(reply.text)) == ("parakeet", words(SENTENCE))
         assert gateway.chat("gpt-audio", [spoken(speak())], max_tokens=2).model == "chat"

@@ -73,7 +73,7 @@ class Project:
         return subprocess.run(command, env=self._store.environment).returncode == 0
 
     def wait_until_healthy(self, name):
-        self.processes[name].wait_for_output(r"listening at|serving", 900)
+        self.processes[name].wait_for_output(r"listening at|probes at", 900)
         wait_until(lambda: self.passes_check(name), 900)
 
     def main_process(self, name):
