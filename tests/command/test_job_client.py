@@ -86,6 +86,16 @@ async def test_a_fetched_job_is_used_again_unless_forced(recording, force, chang
     assert methods == ["GET", *changes, "GET"]
 
 
+async def test_force_rewrites_the_files_of_a_corrected_job_and_keeps_it(recording, capsys):
+    def answer(request):
+        assert request.method == "GET"
+        return gateway(request, [FETCHED | {"edited": True}])
+
+    assert await transcribe(recording, answer, force=True)
+    assert (recording.parent / "out/talk.txt").read_text() == "Hello."
+    assert "job_1 has corrections" in capsys.readouterr().err
+
+
 async def test_an_unavailable_fleet_is_retried_until_a_deadline(recording, monkeypatch, capsys):
     refusals = [httpx2.Response(503, json={"error": {"message": "No worker."}})] * 3
 

@@ -24,6 +24,7 @@ _CONCURRENCY = 3
 """One fewer than a gateway runs by default, so that a large folder does not shut others out."""
 _PROGRESS_STEP = 0.05
 _CHANGED = "it has changed since it was uploaded; run this again to transcribe all of it"
+_CORRECTED = "{} has corrections, so it is kept; restore or delete it to transcribe again"
 _STARTUP_GRACE_S = 5
 """A gateway that has just started takes a moment to discover its workers."""
 
@@ -79,6 +80,9 @@ class BatchTranscriber:
         if job := await self._jobs.find(plan.recording):
             # --force keeps a result that was never fetched, so that a forced run can resume.
             must_redo = self._force and job["expires_at"]
+            if must_redo and job.get("edited"):  # They are a person's work, and the only copy.
+                print_status(f"warning: {plan.recording}: {_CORRECTED.format(job['id'])}")
+                must_redo = False
             if job["status"] not in ("failed", "cancelled") and not must_redo:
                 print_status(f"{plan.recording}: reattached to {job['id']}")
                 return job
