@@ -125,3 +125,9 @@ def test_names_and_words_are_shown_as_text(name, text):
     assert [each.type for each in tokens] == ["strong_open", "text", "strong_close", "text"]
     assert tokens[1].content == " ".join(name.split())
     assert tokens[3].content == f" [00:00:00] {' '.join(text.split())}"
+
+
+def test_no_transcript_puts_a_tag_in_subrip():
+    """A model writes a keyword as it was given, and a tag may span words that have no spaces."""
+    assert cues(transcript(said("Use <b>this</b> if x < 5"))) == [["Use ‹b›this‹/b› if x < 5"]]
+    assert cues(transcript(said("好<i>的", language="zh"))) == [["好‹i›的"]]

@@ -8,7 +8,7 @@ from typing import Self
 
 from voxfleet_gateway.asr.languages import language_name
 from voxfleet_gateway.asr.markdown import to_markdown
-from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, with_sentences_joined, without_srt_tags
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, with_sentences_joined
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.schemas import transcription as wire
 from voxfleet_gateway.schemas.notices import warnings_field
@@ -48,8 +48,6 @@ def render(transcript: Transcript, options: FormatOptions) -> wire.TranscriptRep
         case TranscriptFormat.DIARIZED_JSON:
             return _to_diarized_json(transcript, options)
         case TranscriptFormat.SRT:
-            if transcript.mismatches:
-                transcript = without_srt_tags(transcript)
             return to_srt(with_sentences_joined(transcript), options.cue_limits)
         case TranscriptFormat.VTT:
             return to_vtt(with_sentences_joined(transcript), options.cue_limits)

@@ -38,7 +38,7 @@ class Cue:
 
 def to_srt(transcript: Transcript, limits: CueLimits) -> str:
     return "".join(
-        f"{number}\n{_timestamps(cue, ',')}\n{cue.text}\n\n"
+        f"{number}\n{_timestamps(cue, ',')}\n{_without_srt_markup(cue.text)}\n\n"
         for number, cue in enumerate(cues(transcript, limits, _srt_label), 1)
     )
 
@@ -50,20 +50,9 @@ def to_vtt(transcript: Transcript, limits: CueLimits) -> str:
     )
 
 
-def without_srt_markup(text: str) -> str:
-    """For text that a user wrote. A sign on its own, as in "dose < 5", is no tag and stays."""
+def _without_srt_markup(text: str) -> str:
+    """A sign on its own, as in "dose < 5", is no tag and stays."""
     return _SRT_SYNTAX.sub(lambda sign: sign[0].translate(_SRT_MARKUP), text)
-
-
-def without_srt_tags(transcript: Transcript) -> Transcript:
-    """A script or a correction is text that a user typed, and SubRip has no escapes."""
-
-    def plain(word: Word) -> Word:
-        text = without_srt_markup(word.text)
-        return word if text == word.text else word.model_copy(update={"text": text})
-
-    passages = (replace(it, words=tuple(map(plain, it.words))) for it in transcript.passages)
-    return replace(transcript, passages=tuple(passages))
 
 
 def cues(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import regex
 
-from voxfleet_gateway.asr.subtitles import to_srt, to_vtt, without_srt_markup
+from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.jobs.records import StoredModel
 from voxfleet_gateway.schemas.transcription import CueLimits
@@ -40,15 +40,13 @@ class StoredWords(StoredModel):
         return [TimedWord(*word[:4]) for passage in self.passages for word in passage]
 
     def subtitles(self, format: TranscriptFormat, seconds: float, limits: CueLimits) -> str:
-        is_srt = format is TranscriptFormat.SRT
-        clean = without_srt_markup if is_srt else str
         passages = []
         for stored in filter(None, self.passages):
-            words = tuple(Word(text=clean(text), start=a, end=b) for _, _, a, b, text in stored)
+            words = tuple(Word(text=text, start=a, end=b) for _, _, a, b, text in stored)
             text = "".join(word.text for word in words)
             passages.append(Passage(text, words[0].start, words[-1].end, words))
         transcript = Transcript(tuple(passages), seconds, DecodingOptions())
-        return (to_srt if is_srt else to_vtt)(transcript, limits)
+        return (to_srt if format is TranscriptFormat.SRT else to_vtt)(transcript, limits)
 
 
 def store_words(

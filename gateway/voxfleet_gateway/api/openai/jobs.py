@@ -35,7 +35,6 @@ from voxfleet_gateway.api.responses import (
 )
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
-from voxfleet_gateway.asr.subtitles import without_srt_tags
 from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
@@ -286,8 +285,6 @@ def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
     is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
-    if revision.edits and options.format is TranscriptFormat.SRT:
-        transcript = without_srt_tags(transcript)
     names = revision.names if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
     return transcript_response(rename_speakers(transcript, names), options)
