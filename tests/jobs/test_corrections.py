@@ -58,6 +58,16 @@ def test_a_job_of_the_first_release_can_be_corrected(http, stored):
     text = http.get(f"{job}/result?response_format=text").text
     assert text == "Ada: We walked to the red door in the morning.\nThen it snowed.\n"
     assert "2\n00:00:04,140 --> " in http.get(f"{job}/result?response_format=srt").text
+    for format in ("json", "diarized_json"):
+        _, rest = http.get(f"{job}/result?response_format={format}").json()["segments"]
+        assert (rest["speaker"], rest["text"]) == ("unknown", "Then it snowed.")
+
+
+def test_a_translation_lists_its_words_for_an_editor(http, stored):
+    header = RELEASED["job.json"].replace('"transcription"', '"translation"')
+    result = f"/v1/jobs/{stored(RELEASED | {'job.json': header})}/result"
+    reply = http.get(f"{result}?response_format=verbose_json&timestamp_granularities[]=word").json()
+    assert (reply["task"], reply["words"][0]["word"]) == ("translate", "We")
 
 
 def used(backend):

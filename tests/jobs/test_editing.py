@@ -81,6 +81,11 @@ def test_missed_speech_can_be_added_anywhere():
     assert timed(edit(emptied, {"start": 1, "end": 2, "text": "Oh"})) == [("Oh", 1, 2)]
 
 
+def test_added_speech_gets_a_speaker_even_beside_background_speech():
+    original = transcript(turn("A", 0, "Hello."), turn(None, 5, " Murmur."))
+    assert turns(edit(original, {"start": 6, "end": 7, "text": "Bye."}))[-1] == ("A", " Bye.")
+
+
 def test_words_move_to_the_turn_whose_sentence_they_end():
     edited = edit(TALK, {"start": 3, "end": 3.4, "speaker": "A"})
     assert turns(edited) == [("A", "We flew to new york."), ("B", " Is Ann's annual due?")]

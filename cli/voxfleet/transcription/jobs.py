@@ -89,7 +89,7 @@ class JobClient:
         query: dict[str, Any] = {"response_format": kind.value}
         if kind in SUBTITLE_FORMATS:
             query |= self._cue_fields
-        if kind is TranscriptFormat.VERBOSE_JSON and job["kind"] == "transcription":
+        if kind is TranscriptFormat.VERBOSE_JSON:
             query["timestamp_granularities[]"] = "word"
         response = await self._request("GET", f"/v1/jobs/{job['id']}/result", params=query)
         return response.json() if kind.is_json else response.text

@@ -35,6 +35,7 @@ from voxfleet_gateway.api.responses import (
 )
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
 from voxfleet_gateway.asr.formats import FormatOptions
+from voxfleet_gateway.asr.transcript import Transcript
 from voxfleet_gateway.audio.encoding import media_type
 from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.job import INPUT, SPEECH, Job
@@ -46,7 +47,6 @@ from voxfleet_gateway.jobs.store import (
     make_job_id,
     position_of,
 )
-from voxfleet_gateway.jobs.transcription import FORMS
 from voxfleet_gateway.jobs.updates import update_job
 from voxfleet_gateway.jobs.views import (
     JobList,
@@ -81,6 +81,7 @@ TRANSCRIPT_OPTIONS = {
 }
 """The options that a job keeps for its result, with the formats that each applies to."""
 _WORD_FORMATS = (TranscriptFormat.JSON, TranscriptFormat.VERBOSE_JSON, *SUBTITLE_FORMATS)
+_TURN_FORMATS = (TranscriptFormat.JSON, TranscriptFormat.DIARIZED_JSON)
 _RECORDING_TYPES = ("audio/*", "video/*", "application/octet-stream")
 _ResultFormat = TranscriptFormat | AudioFormat
 
@@ -274,20 +275,28 @@ def _transcript_result(revision: Revision, query: dict[str, Any]) -> Response:
     kept = (it for it in submitted if fields.response_format in TRANSCRIPT_OPTIONS.get(it, ()))
     given = {name: submitted[name] for name in kept}
     given |= fields.model_dump(exclude={"names"}, exclude_none=True)
-    form = FORMS[JobKind.TRANSCRIPTION if header.kind is JobKind.ALIGNMENT else header.kind]
-    options = FormatOptions.of(form.parse({"model": header.model} | given))
+    options = FormatOptions.of(wire.TranscriptionForm.parse({"model": header.model} | given))
     outcome, transcript = revision.completed(), revision.transcript()
     was_diarized = submitted.get("diarize", False) or revision.labels != outcome.speakers
     has_speakers = was_diarized or transcript.speakers
     if options.format is TranscriptFormat.DIARIZED_JSON and not has_speakers:
-        message = "The job was not diarized: submit it with diarize=true."
+        message = "The job was not diarized: submit a transcription with diarize=true."
         raise errors.InvalidRequestError(message, param="response_format")
     is_estimated = any(each.words_estimated for each in transcript.passages)
     if options.list_words and is_estimated and WORDS_ESTIMATED not in transcript.notices:
         transcript = replace(transcript, notices=(*transcript.notices, WORDS_ESTIMATED))
     names = revision.names if fields.names else {}
     options = replace(options, show_speakers=bool(was_diarized or names))
+    lists_turns = options.show_speakers and options.format in _TURN_FORMATS
+    if lists_turns and revision.edits and not (outcome.speakers and transcript.speakers):
+        transcript = _with_unknown_speaker(transcript)
     return transcript_response(rename_speakers(transcript, names), options)
+
+
+def _with_unknown_speaker(transcript: Transcript) -> Transcript:
+    """Turns leave out text with no speaker, which here is just text that no edit has reached."""
+    passages = (replace(it, speaker=it.speaker or "unknown") for it in transcript.passages)
+    return replace(transcript, passages=tuple(passages))
 
 
 def _expected_etags(request: Request) -> list[str] | None:

@@ -146,7 +146,7 @@ class _Editor:
         """It has the language of the nearest passage, and by default its speaker."""
         empty = Passage("", *room, (), language=self._transcript.written_language or "")
         nearest = min(
-            self.passages,
+            [it for it in self.passages if it.speaker] or self.passages,
             key=lambda it: max(it.words[0].start - room[1], room[0] - it.words[-1].end),
             default=empty,
         )
