@@ -86,6 +86,31 @@ def test_added_speech_gets_a_speaker_even_beside_background_speech():
     assert turns(edit(original, {"start": 6, "end": 7, "text": "Bye."}))[-1] == ("A", " Bye.")
 
 
+@pytest.mark.parametrize(
+    ("at", "expected"),
+    [
+        (0, "X We flew to"),
+        (1, "X We flew to"),
+        (1.4, "We X flew to"),
+        (1.5, "We X flew to"),
+        (1.6, "We X to"),
+        (3, "We flew to new X york."),
+        (SECONDS, "due? X"),
+    ],
+)
+def test_a_single_time_inserts_unless_it_is_inside_a_word(at, expected):
+    assert expected in edit(TALK, {"start": at, "end": at, "text": "X"}).text
+
+
+def test_a_word_can_be_inserted_where_there_is_no_pause():
+    words = tuple(Word(text=it, start=n, end=n + 1) for n, it in enumerate(["a", " b", " c"]))
+    first, second = Passage("a b", 0, 2, words[:2], "A"), Passage(" c", 2, 3, words[2:], "B")
+    for at, expected in enumerate(["X a b c", "a X b c", "a b X c"]):
+        edited = edit(transcript(first, second), {"start": at, "end": at, "text": "X"})
+        assert edited.text == expected
+        assert all(start < end for _, start, end in timed(edited))
+
+
 def test_words_move_to_the_turn_whose_sentence_they_end():
     edited = edit(TALK, {"start": 3, "end": 3.4, "speaker": "A"})
     assert turns(edited) == [("A", "We flew to new york."), ("B", " Is Ann's annual due?")]
@@ -122,6 +147,8 @@ def test_editing_a_turn_spares_someone_who_talks_over_it():
             {"find": "οδος", "replace": "x", "ignore_case": True},
             "İzmir x",
         ),
+        (TALK, {"find": "Ann’s", "replace": "Jo’s"}, "We flew to new york. Is Jo’s annual due?"),
+        (transcript(turn("A", 0, "‘l’eau’ l'eau")), {"find": "l'eau", "replace": "x"}, "‘x’ x"),
         (CHINESE, {"start": 1, "end": 1.4, "text": "上海。"}, "我们去上海。好的OK吗？"),
         (CHINESE, {"start": 3, "end": 3.4, "text": ""}, "我们去北京。好的吗？"),
         (transcript(turn("A", 0, "Café")), {"find": "e\u0301", "replace": "e"}, "Cafe"),

@@ -8,10 +8,16 @@ from dataclasses import replace
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_gateway.jobs.corrections import selection
 from voxfleet_gateway.jobs.corrections.selection import Replacement, WordRange
-from voxfleet_gateway.jobs.corrections.timing import PlacedWord, put_in_order, retime, spread_words
+from voxfleet_gateway.jobs.corrections.timing import (
+    USUAL_WORD_S,
+    PlacedWord,
+    put_in_order,
+    retime,
+    spread_words,
+)
 from voxfleet_gateway.schemas.corrections import Edit
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.text import ends_sentence, is_unspaced
+from voxfleet_shared.text import ends_sentence, is_unspaced, split_words
 from voxfleet_shared.transcription import Interval, Word
 from voxfleet_shared.validation import describe_unknown
 
@@ -88,7 +94,12 @@ class _Editor:
         if not ranges:
             if not (text and text.strip()):
                 raise InvalidRequestError(f"There are no words from {start:g} s to {end:g} s.")
-            added = [self._insert(text.strip(), self._room(near, period, None), near, by)]
+            if start == end:  # It names only the place, so the words take any pause there.
+                reach = USUAL_WORD_S * len(split_words(text)) / 2
+                period = max(start - reach, 0), min(end + reach, seconds)
+                near = selection.passages_during(self.passages, period, by)
+            room = self._room(near, period, ((start + end) / 2,) * 2)
+            added = [self._insert(text.strip(), room, near, by)]
             return [it.passage for it in (self._reassign(added, speaker) if speaker else added)]
         room = self._room(near, period, selection.span_of(self.passages, ranges))
         if speaker:
@@ -106,9 +117,9 @@ class _Editor:
             limit = f"{_MAX_WORDS_READ:,} words in all"
             raise InvalidRequestError(f"A request's edits may cover {limit}: send several.")
 
-    def _room(self, near: Sequence[int], period: Interval, span: Interval | None) -> Interval:
+    def _room(self, near: Sequence[int], period: Interval, span: Interval) -> Interval:
         """The period, as far as no word outside the selected `span` takes it up."""
-        start, end = span or (sum(period) / 2,) * 2
+        start, end = span
         words = [word for at in near for word in self.passages[at].words]
         low = max([period[0], *(word.end for word in words if word.start < start)])
         high = min([period[1], *(word.start for word in words if word.end > end)])
@@ -132,7 +143,9 @@ class _Editor:
         start, end = room
         for at in near:
             words = self.passages[at].words
-            if 0 < (first := sum(word.start < start for word in words)) < len(words):
+            first = sum(word.start < start for word in words)
+            has_no_room = words[0].start <= start == end <= words[-1].end
+            if 0 < first < len(words) or has_no_room:
                 break
         else:
             at, first = sum(each.words[0].start < start for each in self.passages), 0

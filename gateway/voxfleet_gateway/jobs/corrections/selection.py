@@ -53,7 +53,9 @@ def words_during(
         WordRange(at, n, n + 1)
         for at in candidates
         for n, word in enumerate(passages[at].words)
-        if min(end, word.end) - max(start, word.start) >= (end - start) / 2
+        if word.start < end
+        and start < word.end
+        and min(end, word.end) - max(start, word.start) >= (end - start) / 2
     ][:1]
 
 
@@ -85,6 +87,8 @@ def find_all(
     This uses no regular expression, whose search can be quadratic and holds the GIL.
     """
     searched, wanted = (_lower(text), _lower(wanted)) if ignore_case else (text, wanted)
+    if any(map(str.isalnum, wanted)):  # Phones and word processors type a curly apostrophe.
+        searched, wanted = searched.replace("’", "'"), wanted.replace("’", "'")
     if wanted not in searched:  # Keyboards differ on whether an accent is a character of its own.
         wanted = unicodedata.normalize("NFC", wanted)
     position = 0

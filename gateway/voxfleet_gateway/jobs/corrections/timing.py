@@ -14,7 +14,7 @@ from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.text import ends_sentence, split_words
 from voxfleet_shared.transcription import Interval, Word
 
-_USUAL_WORD_S = 0.3
+USUAL_WORD_S = 0.3
 _QUICK_WORD_S = 0.1
 """Words with less time than this each take more from a pause beside them, or from a neighbour."""
 _SHORTEST_WORD_S = 0.002
@@ -63,7 +63,7 @@ def retime(old: Sequence[PlacedWord], text: str, room: Interval) -> list[PlacedW
         if words and replaced:
             placed += _substitute(_widen(replaced, len(words), low, high), words)
         elif words:
-            seconds, beside = min(high - low, len(words) * _USUAL_WORD_S), host(before, after)
+            seconds, beside = min(high - low, len(words) * USUAL_WORD_S), host(before, after)
             start = low if beside is before else high - seconds
             placed += _spread(old[beside.old].passage, words, start, start + seconds)
         if after is not ends[1]:
@@ -117,7 +117,7 @@ def _widen(old: Sequence[PlacedWord], count: int, low: float, high: float) -> Se
     spoken = sum(it.word.end - it.word.start for it in old)
     if count <= len(old) or spoken >= count * _QUICK_WORD_S:
         return old
-    lacking, wider = count * _USUAL_WORD_S - spoken, list(old)
+    lacking, wider = count * USUAL_WORD_S - spoken, list(old)
     later = max(min(lacking, high - old[-1].word.end), 0)
     earlier = max(min(lacking - later, old[0].word.start - low), 0)
     for at, edge, shift in ((-1, "end", later), (0, "start", -earlier)):
