@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.jobs import code_of
+from voxfleet_gateway.api.bodies import nest_fields
 from voxfleet_gateway.schemas.jobs import JobFields
 from voxfleet_shared.config import MB, Settings
 from voxfleet_shared.errors import InvalidRequestError
@@ -100,6 +101,16 @@ def test_metadata_has_limits():
     for bad in ({"a": deepest}, {"a": "é" * 8192}, '{"a": NaN}', '{"a": "\\ud800"}', "[" * 9999):
         with pytest.raises(InvalidRequestError, match="metadata: "):
             parse(bad)
+
+
+def test_a_form_loses_no_metadata():
+    def read(*names):
+        return nest_fields((f"metadata{name}", "{}") for name in names)["metadata"]
+
+    assert read("[2027]", "[a]") == {"2027": "{}", "a": "{}"}
+    for names in [("", "[a]"), ("[a]", ""), ("[a]", "[a]"), ("", ""), ("[a][b]",), ("[]",)]:
+        with pytest.raises(InvalidRequestError, match="as JSON text"):
+            read(*names)
 
 
 def test_the_settings_are_checked():

@@ -27,6 +27,8 @@ _Item = tuple[str, str | UploadFile]
 _FIELD = re.compile(r"(?P<name>[^\[]+)(?:\[(?P<key>[^\]]*)\])?")
 _UTF16_MARKS = ("\xff\xfe", "\xfe\xff")
 """As Starlette gives them: it reads a field that is not UTF-8 as Latin-1."""
+_METADATA = "metadata"
+"""The one object whose keys the caller chooses, so `metadata[2027]` is not an item of a list."""
 _MAX_URLENCODED_MB = 4
 _MAX_FILES = 20
 """Each keeps its first megabyte in memory. Only one is valid, but a few get a clearer error."""
@@ -177,7 +179,12 @@ def nest_fields(items: Iterable[_Item]) -> dict[str, Any]:
         name, key = parts.groups() if parts else (full_name, None)
         if not value.strip():
             continue
-        if key and not key.isdigit():
+        if full_name.partition("[")[0] == _METADATA:
+            known = objects.get(_METADATA, {})
+            if not parts or key == "" or key in known or _METADATA in lists or (known and not key):
+                message = "Send metadata as JSON text, or else as one metadata[KEY] for each value."
+                raise InvalidRequestError(message, param=_METADATA)
+        if key and (name == _METADATA or not key.isdigit()):
             objects.setdefault(name, {})[key] = value
         else:
             lists.setdefault(name, []).append(value)
