@@ -348,3 +348,6 @@ def test_a_program_sends_a_url_and_is_called_back(fleet, web):
     part = fleet.http.get(f"/v1/jobs/{job}/audio", headers={"range": "bytes=4-"})
     assert (part.status_code, part.content) == (206, recording[4:])
     assert code_of(fleet.http.get(f"/v1/jobs/{spoken}/audio")) == (404, "audio_not_found")
+    web.replies["/login"] = [(200, {}, b"<html>Sign in</html>")]
+    error = fleet.http.post(ROUTE, data=form | {"url": f"{web.url}/login"}).json()["error"]
+    assert (error["code"], error["param"]) == ("invalid_audio", "url")

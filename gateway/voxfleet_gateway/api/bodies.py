@@ -3,7 +3,7 @@
 import contextlib
 import io
 import re
-from collections.abc import AsyncGenerator, Callable, Container, Iterable
+from collections.abc import AsyncGenerator, Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
@@ -19,7 +19,7 @@ from voxfleet_gateway.schemas.fields import InputAudio, as_invalid_request
 from voxfleet_gateway.schemas.json_parsing import Json, JsonBody
 from voxfleet_gateway.storage.files import writing_to
 from voxfleet_shared.config import MB
-from voxfleet_shared.errors import InvalidRequestError, TooLargeError
+from voxfleet_shared.errors import InvalidRequestError, TooLargeError, VoxfleetError
 
 T = TypeVar("T")
 _Item = tuple[str, str | UploadFile]
@@ -260,6 +260,17 @@ class _LimitedParser(MultiPartParser):
         which = f"'{name}' number {earlier + 1}" if earlier else f"'{name}'"
         message = f"The field {which} is too large: {limit}."
         return TooLargeError(message, param=name.partition("[")[0])
+
+
+@contextlib.contextmanager
+def naming_the_file(field: str) -> Iterator[None]:
+    """The pipelines blame `file` for bad audio, whichever field it came by."""
+    try:
+        yield
+    except VoxfleetError as error:
+        if error.param == "file":
+            error.param = field
+        raise
 
 
 def too_large(setting: str, megabytes: int) -> TooLargeError:

@@ -1,8 +1,6 @@
 """POST /asr and /detect-language, and GET /status, which is Bazarr's connection test."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -15,7 +13,7 @@ from voxfleet_gateway.api.asr_webservice.outputs import (
     output_response,
     with_numbered_speakers,
 )
-from voxfleet_gateway.api.bodies import Upload, nest_fields, read_upload
+from voxfleet_gateway.api.bodies import Upload, naming_the_file, nest_fields, read_upload
 from voxfleet_gateway.api.openapi import query_parameters, response, transcript_reply, upload_body
 from voxfleet_gateway.api.responses import Resources
 from voxfleet_gateway.asr import pipeline
@@ -32,7 +30,7 @@ from voxfleet_gateway.schemas.errors import ErrorReply
 from voxfleet_gateway.schemas.notices import unknown_fields
 from voxfleet_gateway.schemas.redaction import refuse_redaction
 from voxfleet_shared.config import MB
-from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
+from voxfleet_shared.errors import InvalidRequestError
 from voxfleet_shared.messages import Capability
 
 router = APIRouter(tags=["whisper-asr-webservice"])
@@ -71,7 +69,7 @@ async def create_asr_transcript(request: Request, resources: Resources) -> Respo
             )
         )
 
-    with _naming_the_file():
+    with naming_the_file(_FILE):
         return await responses.while_connected(request, respond())
 
 
@@ -99,7 +97,7 @@ async def detect_recording_language(request: Request, resources: Resources) -> R
         }
         return responses.json_response(reply, unknown_fields(list(others)))
 
-    with _naming_the_file():
+    with naming_the_file(_FILE):
         return await responses.while_connected(request, respond())
 
 
@@ -122,13 +120,3 @@ async def _open(backend: Backend, upload: Upload, is_encoded: bool) -> AudioSour
     if not is_encoded and await asyncio.to_thread(is_raw, upload.file):
         return RawPcm(upload.file, backend.settings.max_audio_s)
     return await pipeline.open_recording(backend, upload.file, upload.filename)
-
-
-@contextlib.contextmanager
-def _naming_the_file() -> Iterator[None]:
-    try:
-        yield
-    except VoxfleetError as error:
-        if error.param == "file":
-            error.param = _FILE
-        raise

@@ -8,7 +8,7 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 
 from voxfleet_gateway.api import responses
-from voxfleet_gateway.api.bodies import TextFile, Upload, read_upload
+from voxfleet_gateway.api.bodies import TextFile, Upload, naming_the_file, read_upload
 from voxfleet_gateway.api.fetching import fetch_into, upload_for_url
 from voxfleet_gateway.api.openai.jobs import TRANSCRIPT_OPTIONS
 from voxfleet_gateway.api.openai.submissions import Submission, cannot_stream, submit
@@ -106,9 +106,10 @@ async def _respond(request: Request, resources: Resources, kind: JobKind) -> Res
         options = formats.FormatOptions.of(form)  # Hours of words take a while to format.
         return await asyncio.to_thread(responses.transcript_response, transcript, options)
 
-    if mode.background:
-        return await _submit_job(request, kind, upload, form, mode)
-    return await responses.while_connected(request, respond())
+    with naming_the_file(_URL if mode.url else upload.field):
+        if mode.background:
+            return await _submit_job(request, kind, upload, form, mode)
+        return await responses.while_connected(request, respond())
 
 
 async def _submit_job(
