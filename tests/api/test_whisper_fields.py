@@ -25,7 +25,10 @@ def codes(notices):
     [
         ("Ada\xa0Lovelace,, Grafana \rk8s;\r\n", ["Ada Lovelace", "Grafana", "k8s"]),
         ("New York", ["New York"]),
-        ("Grafana Loki Tempo Mimir", ["Grafana", "Loki", "Tempo", "Mimir"]),
+        ("Grafana loki k8s Mimir", ["Grafana", "loki", "k8s", "Mimir"]),
+        ("aws gcp ssh tls", ["aws", "gcp", "ssh", "tls"]),
+        ("北京 上海 广州 Shenzhen", ["北京", "上海", "广州", "Shenzhen"]),
+        ("Bank of New York Mellon", ["Bank of New York Mellon"]),
         ("10,000 Maniacs,U2", ["10,000 Maniacs", "U2"]),
         ("北京，上海、广州", ["北京", "上海", "广州"]),
         (["one, two", "two"], ["one", "two"]),

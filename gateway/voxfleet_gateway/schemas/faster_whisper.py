@@ -47,7 +47,7 @@ UNSUPPORTED: Mapping[str, tuple[str, ...]] = {
 
 _SEPARATOR = re.compile(r",(?!\d)|(?<!\d),|[;\r\n，、；]")
 """The comma in "10,000 Maniacs" is not one."""
-_MAX_TERM_WORDS = 3
+_MAX_TERM_WORDS, _MAX_NAME_WORDS, _MAX_PARTICLE_LETTERS = 3, 8, 3
 
 
 def unsupported_notices(fields: Mapping[str, Any]) -> tuple[Notice, ...]:
@@ -64,8 +64,20 @@ def _split_terms(texts: list[str]) -> list[str]:
     parts = (part.split() for text in texts for part in _SEPARATOR.split(text))
     terms = [" ".join(words) for words in parts if words]
     if len(terms) == 1 and len(words := terms[0].split()) > _MAX_TERM_WORDS:
-        return words
+        return terms if _may_be_one_name(words) else words
     return terms
+
+
+def _may_be_one_name(words: list[str]) -> bool:
+    """Split up, "New York Stock Exchange" would give every "exchange" a capital.
+
+    If it is a list of names after all, the models find each of them in it.
+    """
+    lower = (word for word in words if not any(map(str.isupper, word)))
+    are_particles = all(
+        it.islower() and it.isalpha() and len(it) <= _MAX_PARTICLE_LETTERS for it in lower
+    )
+    return len(words) <= _MAX_NAME_WORDS and words[-1] != words[-1].lower() and are_particles
 
 
 _Hotwords = Annotated[
