@@ -23,6 +23,8 @@ from tests.support.stub_gateway import FAST, FINE, SPEECH, tts_gateway
 from tests.support.stubs import until, worker_status
 from voxfleet_gateway.api.wyoming import server
 from voxfleet_gateway.audio.incoming import IncomingAudio
+from voxfleet_gateway.schemas.transcription import TranscriptionForm
+from voxfleet_gateway.schemas.wyoming import TranscribeData
 from voxfleet_shared import speech
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.config import Settings
@@ -161,6 +163,14 @@ async def test_bad_input_gets_an_error_that_names_it_and_ends_the_connection(ser
         assert not it.vocoder.tasks
         assert await wy.transcript(it.address, b"") == ""
         assert not it.backend.limiter._limiters["requests"].held
+
+
+@pytest.mark.parametrize(("letters", "kept"), [(10, 1000), (200, 500)])
+def test_a_home_with_too_many_names_keeps_the_first(letters, kept):
+    names = [str(number).zfill(letters) for number in range(1200)]
+    data = {"transcript_names": ["x" * 1001, *names[:600]], "transcript_terms": names}
+    form = TranscriptionForm.parse({"model": "m", "keywords": TranscribeData.parse(data).keywords})
+    assert form.keywords == names[:kept]
 
 
 async def test_clients_share_their_keys_limits_and_usage_with_v1(serving):

@@ -1,7 +1,9 @@
 """The types and limits that all routes and events share."""
 
+import bisect
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -31,6 +33,7 @@ MAX_NAME_CHARS = 256
 
 _MAX_PROMPT_CHARS = 100_000
 """Characters in a transcription's prompt, or in all its keywords."""
+_MAX_KEYWORDS, _MAX_KEYWORD_CHARS = 1000, 1000
 _MAX_FIELDS = 200
 _VALUES_PER_KB = 64
 _ERROR_CODES = {"missing": "missing_required_parameter", "extra_forbidden": "unknown_parameter"}
@@ -84,6 +87,12 @@ def check_total_length(keywords: list[str]) -> list[str]:
     return keywords
 
 
+def keywords_that_fit(ranked: Iterable[str]) -> list[str]:
+    """The first ones, within the limits of `Keywords`."""
+    kept = [it for it in dict.fromkeys(ranked) if len(it) <= _MAX_KEYWORD_CHARS][:_MAX_KEYWORDS]
+    return kept[: bisect.bisect_right(list(accumulate(map(len, kept))), _MAX_PROMPT_CHARS)]
+
+
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARS)]
 """Of a model, a function or a participant; or an id."""
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
@@ -92,8 +101,8 @@ Language = Annotated[str, Field(max_length=64)]
 Languages = Annotated[list[Language], max_items(200), ONE_AS_LIST]
 Prompt = Annotated[str, Field(max_length=_MAX_PROMPT_CHARS)]
 Keywords = Annotated[
-    list[Annotated[str, Field(max_length=1000)]],
-    max_items(1000),
+    list[Annotated[str, Field(max_length=_MAX_KEYWORD_CHARS)]],
+    max_items(_MAX_KEYWORDS),
     AfterValidator(check_total_length),
     ONE_AS_LIST,
 ]

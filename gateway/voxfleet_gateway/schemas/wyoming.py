@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from voxfleet_gateway.schemas.fields import Fields, Keywords, Language, Name, max_json_size
+from voxfleet_gateway.schemas.fields import Fields, Language, Name, keywords_that_fit, max_json_size
 from voxfleet_gateway.schemas.redaction import refuse_redaction
 
 Context = Annotated[dict[str, Any], max_json_size(16)]
+_Ranked = Annotated[list[str], Field(fail_fast=True)]
 
 
 class EventData(Fields):
@@ -29,8 +30,13 @@ class TranscribeData(EventData):
     name: Name | None = None
     language: Language | None = None
     context: Context | None = None
-    transcript_names: Keywords | None = None
-    transcript_terms: Keywords | None = None
+    transcript_names: _Ranked | None = None
+    transcript_terms: _Ranked | None = None
+
+    @property
+    def keywords(self) -> list[str]:
+        """A large home has more names than a request may, and must still be understood."""
+        return keywords_that_fit([*(self.transcript_names or ()), *(self.transcript_terms or ())])
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:

@@ -31,7 +31,7 @@ async def transcribe(backend: Backend, connection: Connection, first: Event) -> 
             "model": options.name or asr_model_for(backend.catalog, options.language),
             "language": options.language or None,
             "stream": True,
-            "keywords": [*(options.transcript_names or ()), *(options.transcript_terms or ())],
+            "keywords": options.keywords,
         }
     )
     request = await TranscriptionRequest.resolve(backend.catalog, form)
