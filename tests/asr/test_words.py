@@ -1,6 +1,8 @@
 import pytest
 
+from voxfleet_gateway.asr.words import fit_to_speech
 from voxfleet_shared.text import split_words
+from voxfleet_shared.transcription import Word
 
 
 @pytest.mark.parametrize(
@@ -15,3 +17,10 @@ from voxfleet_shared.text import split_words
 )
 def test_a_word_never_ends_inside_a_letter_cluster(text, words):
     assert split_words(text) == words
+
+
+@pytest.mark.parametrize(("text", "moved"), [(" He", (1.42, 1.5)), (" Oh,", (1.0, 1.04))])
+def test_a_sentences_first_word_does_not_stay_in_the_pause_before_it(text, moved):
+    spans = ("Begin?", 0.2, 0.8), (text, 1.0, 1.08), (" spoke", 1.5, 1.9)
+    words = [Word(text=text, start=start, end=end) for text, start, end in spans]
+    assert fit_to_speech(words, [(0.1, 1.0), (1.4, 2.0)], 2)[1] == pytest.approx(moved)

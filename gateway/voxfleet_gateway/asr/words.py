@@ -10,6 +10,7 @@ from voxfleet_shared.transcription import Interval, Word
 
 _MIN_WORD_S = 0.02
 _PHRASE_MARGIN_S = 0.04
+_EARLY_S = 0.2
 _SEGMENT_PAUSE_S = 1.0
 _MAX_SEGMENT_S = 15.0
 # A break scores the length of its pause, so these are in seconds too.
@@ -28,11 +29,24 @@ def fit_to_speech(
     fitted, floor = [], 0.0
     for index, word in enumerate(words):
         start, end = _trim_to_phrase((word.start, word.end), phrases)
+        if phrases and 0 < index < len(words) - 1 and _is_early(words, index, phrases):
+            following = _trim_to_phrase((words[index + 1].start, words[index + 1].end), phrases)[0]
+            if following - end > _EARLY_S:
+                start, end = following - min(word.end - word.start, _EARLY_S), following
         ceiling = seconds - (len(words) - index - 1) * shortest
         start = min(max(start, floor), ceiling - shortest)
         floor = min(max(end, start + shortest), ceiling)
         fitted.append((start, floor))
     return fitted
+
+
+def _is_early(words: Sequence[Word], index: int, phrases: Sequence[Interval]) -> bool:
+    """A transducer may emit a sentence's first word in the pause before it."""
+    before, word, after = words[index - 1 : index + 2]
+    middle = (word.start + word.end) / 2
+    opens = ends_sentence(before.text, word.text) or ends_clause(before.text)
+    closes = ends_sentence(word.text, after.text) or ends_clause(word.text)
+    return opens and not closes and not any(start <= middle <= end for start, end in phrases)
 
 
 def estimate_words(text: str, start: float, end: float) -> list[Word]:
