@@ -142,6 +142,11 @@ def test_speech_that_is_not_in_the_script_gives_no_word_its_time():
     assert (times(reply)["dawn."], times(reply)["By"]) == ((7, 8), (16, 17))
 
 
+def test_a_trailer_does_not_take_the_place_of_the_sentence_that_it_quotes():
+    reply = aligned(f"{OPENING} {CLOSING}", f"{OPENING} {MIDDLE} {OPENING} {CLOSING}")
+    assert texts(reply["unscripted"]) == [f"{OPENING} {MIDDLE}"]
+
+
 def test_a_sentence_in_place_of_another_is_reported_on_both_sides():
     other = "This programme is brought to you by our sponsor."
     reply = aligned(f"{OPENING} {MIDDLE} {CLOSING}", f"{OPENING} {other} {CLOSING}")
@@ -213,7 +218,7 @@ def test_an_excerpt_is_found_in_either():
     assert [word["start"] for word in reply["words"]] == list(range(3000, 3036))
 
 
-@pytest.mark.parametrize("lines", [sentences, lambda count: [MIDDLE] * count])
+@pytest.mark.parametrize("lines", [sentences, lambda n: [MIDDLE] * n, lambda n: ["la"] * 9 * n])
 def test_the_work_grows_with_the_length(monkeypatch, lines):
     work, table, extend = [], matching._score_table, anchors._Chains.extend
 

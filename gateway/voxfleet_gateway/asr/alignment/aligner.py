@@ -14,6 +14,8 @@ from voxfleet_shared.transcription import Word
 _LINE_PAUSE_S = 0.2
 """A line's end with less of a pause may be only where the text was wrapped."""
 _MIN_SHARE = 0.1
+_CHANCE_WORDS = 20
+"""Long texts that are unrelated still have a phrase or two in common."""
 _QUOTED_CHARS, _QUOTED_PASSAGES = 40, 5
 _UNRELATED = Notice(
     "text_not_found",
@@ -43,6 +45,8 @@ class _Aligner:
         self._speech = speech_tokens(self._heard, tokenizer)
         self._matching = match(self._written, self._speech)
         self._timed = time_words(self._written, self._speech, self._heard, self._matching)
+        if self.is_unrelated and len(self._timed) < _CHANCE_WORDS:
+            self._timed = []
 
     @property
     def is_unrelated(self) -> bool:

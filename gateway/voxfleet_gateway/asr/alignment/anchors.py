@@ -79,7 +79,7 @@ def _best_chain(script: Tokens, speech: Tokens) -> list[tuple[int, int, int]]:
     for spoken, seed in enumerate(seeds):
         if places := written_at.get(seed):
             share = bisect.bisect_left(spoken_at[seed], spoken) / len(spoken_at[seed])
-            chains.extend(spoken, _candidates(places, share, chains.best))
+            chains.extend(spoken, _candidates(places, share, chains.best, spoken))
     chain, anchor = [], chains.best
     if anchor and anchor.score >= _SKIP_COST:
         while anchor:
@@ -88,13 +88,17 @@ def _best_chain(script: Tokens, speech: Tokens) -> list[tuple[int, int, int]]:
     return chain[::-1]
 
 
-def _candidates(places: Sequence[int], share: float, best: _Anchor | None) -> Sequence[int]:
-    """Of many places: those next after the best chain, and those as far through as the speech."""
+def _candidates(
+    places: Sequence[int], share: float, best: _Anchor | None, spoken: int
+) -> Sequence[int]:
+    """Of many places: those that follow the best chain, those in step with it, and those as far
+    through their occurrences as the spoken seed is."""
     if len(places) <= _MAX_CANDIDATES:
         return places
-    count = _MAX_CANDIDATES // 2
-    following = bisect.bisect_right(places, best.written) if best else 0
-    firsts = max(0, following - 1), max(0, round(share * len(places)) - count // 2)
+    count = _MAX_CANDIDATES // 3
+    ends = (best.written + 1, best.written + spoken - best.spoken) if best else (0,)
+    middles = (*(bisect.bisect_left(places, it) for it in ends), round(share * len(places)))
+    firsts = (max(0, middle - 1) for middle in middles)
     return sorted({place for first in firsts for place in places[first : first + count]})
 
 

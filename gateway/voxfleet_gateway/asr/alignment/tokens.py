@@ -117,6 +117,7 @@ def _written_boundary(before: str, after: str, newlines: int) -> Boundary:
 
 def speech_tokens(words: Sequence[Word], tokenizer: "Tokenizer") -> Tokens:
     boundaries = [Boundary.PAUSE] * (len(words) + 1)
+    boundaries[0] = boundaries[-1] = Boundary.LINE  # An intro or outro is the likeliest skip.
     for at in range(1, len(words)):
         before, after = words[at - 1], words[at]
         if after.start - before.end < _PAUSE_S:
