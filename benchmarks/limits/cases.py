@@ -7,7 +7,7 @@ import json
 import os
 import wave
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -193,6 +193,12 @@ CASES = [
         1,
         255,
         lambda n: _hear_json(_dense_wav(n * MB * 3 // 4)),
+    ),
+    Case(
+        "Alignment: characters",
+        4000,
+        1_000_000,
+        lambda n: replace(_hear(text=_text(n)), path="/v1/audio/alignments"),
     ),
     Case(
         "Embedding: seconds",

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from voxfleet import print_error
-from voxfleet.commands import bench, check, pull, reload, serve, speak, status, transcribe
+from voxfleet.commands import align, bench, check, pull, reload, serve, speak, status, transcribe
 from voxfleet_shared.errors import VoxfleetError
 from voxfleet_shared.telemetry.logs import configure_logging
 
@@ -17,6 +17,7 @@ for command in (
     serve.serve,
     reload.reload,
     transcribe.transcribe,
+    align.align,
     speak.speak,
     status.status,
     pull.pull,

@@ -1,4 +1,4 @@
-"""Reads the text for `voxfleet speak`. The gateway reads the markup in it."""
+"""Reads the text for `voxfleet speak` and `align`. The gateway reads any markup in it."""
 
 import re
 import sys
@@ -8,9 +8,10 @@ import webencodings
 from bs4 import BeautifulSoup, Comment, Tag
 from bs4.dammit import EncodingDetector
 
+from voxfleet_gateway.schemas.alignment import AlignmentForm
 from voxfleet_gateway.schemas.fields import MAX_SPEECH_CHARS
 from voxfleet_shared.config import MB
-from voxfleet_shared.errors import SetupError
+from voxfleet_shared.errors import InvalidRequestError, SetupError
 
 _MAX_FILE_MB = 50
 _PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
@@ -35,19 +36,33 @@ def read_text(text: str | None, file: Path | None, normalize: bool) -> str:
     declared = EncodingDetector.find_declared_encoding(data, is_html=True) if is_page else None
     # As in a browser, a page whose declaration can be read as ASCII is not UTF-16.
     label = declared if declared and not declared.startswith("utf-16") else "utf-8"
-    try:
-        decoded: str = webencodings.decode(data, label, errors="strict")[0]
-    except LookupError:
-        raise SetupError(f"{name} declares the unknown charset {label!r}") from None
-    except UnicodeError:
-        wanted = f"{label}, as it declares" if declared else "UTF-8 or UTF-16"
-        raise SetupError(f"{name} is not {wanted}") from None
-    decoded = _NEWLINE.sub("\n", decoded)
+    decoded = _NEWLINE.sub("\n", _decode(data, name, label, bool(declared)))
     if is_page and normalize and len(decoded) > MAX_SPEECH_CHARS:
         decoded = _shrink_page(decoded)
     if len(decoded) > MAX_SPEECH_CHARS:
         limit = f"and may have {MAX_SPEECH_CHARS:,}; split it"
         raise SetupError(f"{name} has {len(decoded):,} characters to read, {limit}")
+    return decoded
+
+
+def read_script(file: Path | None) -> str:
+    """Checked as a gateway would. Its line endings stay, so that offsets into it are right."""
+    name = file or "the text"
+    script = _decode(_read_bytes(file), name)
+    try:
+        return AlignmentForm.parse({"text": script}).text
+    except InvalidRequestError as error:
+        raise SetupError(f"{name}: {error.message}") from None
+
+
+def _decode(data: bytes, name: Path | str, label: str = "utf-8", is_declared: bool = False) -> str:
+    try:
+        decoded: str = webencodings.decode(data, label, errors="strict")[0]
+    except LookupError:
+        raise SetupError(f"{name} declares the unknown charset {label!r}") from None
+    except UnicodeError:
+        wanted = f"{label}, as it declares" if is_declared else "UTF-8 or UTF-16"
+        raise SetupError(f"{name} is not {wanted}") from None
     return decoded
 
 

@@ -56,6 +56,18 @@ def test_translate(voxfleet, fleet):
     assert words(json.loads(result.stdout)["text"]) == words(SENTENCE)
 
 
+def test_align(voxfleet, fleet, tmp_path):
+    (tmp_path / "script.txt").write_text(f"{SENTENCE.upper()}\r\n\r\nNever read aloud.", "utf-16")
+    result = voxfleet("align", "speech.wav", "script.txt", "-o", "a.vtt", "--url", fleet.url)
+    assert "not spoken: 'Never read aloud.'" in result.stderr
+    cues = (tmp_path / "a.vtt").read_text().split("\n\n")[1:]
+    assert " ".join(cue.partition("\n")[2] for cue in cues).split() == SENTENCE.upper().split()
+    (tmp_path / "script.txt").write_text("A recipe for plum dumplings.")
+    result = voxfleet("align", "speech.wav", "script.txt", "--url", fleet.url)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "none of the text is in the recording" in result.stderr
+
+
 def test_status(voxfleet, fleet):
     result = voxfleet("status", VOXFLEET_URL=fleet.url)
     assert result.returncode == 0
@@ -68,6 +80,8 @@ def test_status(voxfleet, fleet):
     [
         ("status", "no fleet is running"),
         ("transcribe absent.wav", "absent.wav does not exist"),
+        ("align speech.wav speech.wav", "speech.wav is not UTF-8 or UTF-16"),
+        ("align speech.wav a.txt -o a.txt", "would overwrite a.txt"),
         ("transcribe speech.wav -o speech.wav", "would overwrite the recording"),
         ("transcribe speech.wav --translate --diarize", "a translation has no speakers"),
         ("transcribe speech.wav --by-channel --speakers 2", "--speakers does not apply"),

@@ -2,10 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
-import hashlib
-import shutil
-import time
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -19,9 +15,9 @@ from voxfleet.client import FleetClient
 from voxfleet.commands import options
 from voxfleet.files import find_recordings
 from voxfleet.fleets import choose_fleet, find_fleet
-from voxfleet.transcription.batch import BatchTranscriber
 from voxfleet.transcription.jobs import JobClient
 from voxfleet.transcription.outputs import OutputPlan, Provenance, implied_format, plan_outputs
+from voxfleet.transcription.runs import run_folder, run_jobs
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
@@ -30,8 +26,6 @@ from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
 
 E = TypeVar("E", bound=StrEnum)
-
-_INTERRUPTED = 130
 
 
 def transcribe(
@@ -134,25 +128,12 @@ def transcribe(
     planned = plan_outputs(find_recordings(files), kinds, output, output_dir, force, provenance)
     if not (plans := _skip_finished(planned, bool(masked))):
         return
-    run = _run_folder(settings, [file.resolve() for file in files], model, route, fields)
+    run = run_folder(settings, [file.resolve() for file in files], model, route, fields)
     fleet = choose_fleet(url, settings, bool(config or profile), model, needed, run, language or ())
     if identify and not isinstance(fleet.location, str):
         raise SetupError("--identify needs the running fleet that remembers the speakers")
-
-    async def transcribe_all() -> bool:
-        async with fleet.client() as client:
-            jobs = JobClient(client, route, fields | {"model": fleet.model}, cue_fields)
-            return await BatchTranscriber(jobs, force).run(plans)
-
-    try:
-        succeeded = asyncio.run(transcribe_all())
-    except KeyboardInterrupt:
-        advice = " With --cancel it stops them." if isinstance(fleet.location, str) else ""
-        print_status(f"Interrupted. The same command will take up its jobs again.{advice}")
-        raise typer.Exit(_INTERRUPTED) from None
-    if not succeeded:
-        raise typer.Exit(1)
-    shutil.rmtree(run, ignore_errors=True)
+    advice = " With --cancel it stops them." if isinstance(fleet.location, str) else ""
+    run_jobs(fleet, run, plans, route, fields, cue_fields, force, advice)
 
 
 def _parse_choices(given: list[str] | None, valid: type[E], noun: str, option: str) -> list[E]:
@@ -191,20 +172,6 @@ def _known_speakers(pairs: Sequence[str]) -> dict[str, Any]:
         names.append(name)
         clips.append(f"data:application/octet-stream;base64,{data}")
     return {"known_speaker_names[]": names, "known_speaker_references[]": clips}
-
-
-def _run_folder(settings: Settings, *command: Any) -> Path:
-    """The folder for a private fleet's jobs, which only the same command resumes.
-
-    Other commands' expired folders are removed.
-    """
-    runs = settings.data_dir / "runs"
-    folder = runs / hashlib.sha256(ascii([*command, settings.models]).encode()).hexdigest()[:32]
-    for other in set(runs.glob("*")) - {folder}:
-        with contextlib.suppress(OSError):
-            if (other / "jobs").stat().st_mtime + settings.jobs.retention_s < time.time():
-                shutil.rmtree(other)
-    return folder
 
 
 async def _cancel_all(

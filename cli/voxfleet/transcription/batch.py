@@ -109,6 +109,8 @@ class BatchTranscriber:
 
     async def _write_outputs(self, job: JobJson, plan: OutputPlan) -> str:
         warnings, printed = list(job["warnings"]), ""
+        if unrelated := [each for each in warnings if each["code"] == "text_not_found"]:
+            raise VoxfleetError(unrelated[0]["message"])
         for kind, target in plan.targets.items():
             result = await self._jobs.result(job, kind)
             if isinstance(result, dict):
