@@ -31,6 +31,12 @@ def text_of(passages, kinds=PERSONAL):
         ("en", "Write to j.doe+x@mail.example.co.uk, please.", "Write to [EMAIL], please."),
         ("en", "It is Mary Ann dot Lee at north wind dot org. Bye.", "It is [EMAIL]. Bye."),
         ("en", "It is j o e 7 at acme dot i o, thanks.", "It is [EMAIL], thanks."),
+        ("en", "It is ann at n o r t h w i n d dot com.", "It is [EMAIL]."),
+        ("en", "Please contact john at example dot com.", "Please contact [EMAIL]."),
+        ("en", "You can reach me at sam.jo@example.com.", "You can reach me at [EMAIL]."),
+        ("en", "Card 4111 1111 1111 1111, phone 415 555 0123.", "Card [CARD], phone [PHONE]."),
+        ("en", "It is 4111111111111111, CVV 123, until 09/27.", "It is [CARD], CVV [CARD]."),
+        ("ko", "음, 공일공에일이삼사에오육칠팔.", "음, [PHONE]."),
         ("de", "Es ist null dreißig zwo vierundzwanzig siebzehn.", "Es ist [PHONE]."),
         ("es", "Es ana punto ruiz arroba correo punto es.", "Es [EMAIL]."),
         ("zh", "我的是幺三八零零一三八零零零，谢谢。", "我的是[PHONE]，谢谢。"),
@@ -47,6 +53,7 @@ def test_an_item_is_masked_however_it_is_written(language, text, masked):
         "We met at the station in 1999, and took 2 of the 12 trains.",
         "The card was charged $1,500,000, or 250 dollars for 120 days.",
         "Call me at 10:30 a.m. on the third.",
+        "Call at 10 or 11, and look at the net sales at the end of the period we chose.",
     ],
 )
 def test_other_numbers_are_masked_only_if_asked_for(text):
@@ -54,6 +61,18 @@ def test_other_numbers_are_masked_only_if_asked_for(text):
     masked = text_of([passage(text)], ["number"])
     assert not any(map(str.isdigit, masked))
     assert "third" not in masked
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "masked"),
+    [
+        ("en", "It cost two trillion and five.", "It cost [NUMBER]."),
+        ("zh", "他有九万五千八百本书。", "他有[NUMBER]本书。"),
+        ("de", "Ein alter Mann zahlt hundert fünzig.", "Ein alter Mann zahlt [NUMBER]."),
+    ],
+)
+def test_every_word_of_a_number_is_masked(language, text, masked):
+    assert text_of([passage(text, language)], ["number"]) == masked
 
 
 def test_a_kind_masks_only_its_own():
@@ -103,6 +122,17 @@ def test_no_word_token_or_logprob_of_an_item_is_left():
 
 def test_a_language_with_no_number_words_is_masked_whole():
     assert text_of([passage("ʻEkahi ʻelua ʻekolu.", "haw")]) == "[REDACTED]."
+    assert text_of([passage("আমার নম্বর শূন্য এক সাত এক দুই", "")]) == "[REDACTED]"
+    assert text_of([passage("ዜሮ ዘጠኝ አንድ አንድ ሁለት ሶስት", "")]) == "[REDACTED]"
+    tagalog = "Ang numero ng aking telepono ay siyam isa pito dalawa tatlo apat lima anim."
+    assert text_of([passage(tagalog, "")]) == "[REDACTED]."
+
+
+def test_text_in_another_script_than_its_stated_language_is_read_as_it_is_written():
+    assert text_of([passage("میرا نمبر صفر تین صفر ایک دو تین چار ہے", "hi")]) == "[REDACTED]"
+    russian = passage("Пишите: девятьсот пятнадцать, двести сорок, тридцать, двенадцать.", "en")
+    assert text_of([russian]) == "Пишите: [PHONE]."
+    assert text_of([passage("Это очень хороший вопрос.", ""), passage(" Да.", "")])[-3:] == "Да."
 
 
 def test_a_job_stores_no_item_from_its_hints():
@@ -119,6 +149,8 @@ def test_a_job_stores_no_item_from_its_hints():
     assert "111" not in str(stored)
     assert (again.prompt.split(), again.keywords) == (["Ann", "said", "and", "left."], ["Okafor"])
     assert (again.redact, again.notices) == (["card", "email"], form.notices)
+    fields = {"model": "any", "redact": "phone", "prompt": "আমার নম্বর শূন্য এক সাত এক দুই"}
+    assert with_hints_redacted(fields, TranscriptionForm.parse(fields))["prompt"] == ""
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Redacts text as if a recogniser had written it."""
 
 import itertools
+import re
 
 from voxfleet_gateway.asr.redaction.masking import Redactor
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_shared.formats import RedactionKind
 from voxfleet_shared.text import split_words
 from voxfleet_shared.transcription import DecodingOptions, Word
+
+LABEL = re.compile(r"\[[A-Z]+\]")
 
 
 def redactor(kinds):

@@ -82,7 +82,7 @@ def test_a_short_phrase_is_identified_by_its_words(text, language):
 
 
 def test_plain_english_needs_no_model_and_nor_does_reading_a_surveyed_text(monkeypatch):
-    monkeypatch.setattr(identification, "_identifier", lambda: pytest.fail("It was loaded."))
+    monkeypatch.setattr(identification, "common_identifier", lambda: pytest.fail("It was loaded."))
     for text in ("Hi.", "Hello there.", f"{ENGLISH} Rain hammered against broken windows."):
         tracker = LanguageTracker(["en"])
         assert {language for _, language in tracker.survey(text)} == {"en"}

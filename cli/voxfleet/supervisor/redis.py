@@ -40,6 +40,7 @@ def server_command(folder: Path) -> list[str]:
         "loglevel": "warning",
         "save": "",
         "appendonly": "no",
+        "crash-log-enabled": "no",  # A crash report quotes the last command, which may hold text.
         "maxmemory-policy": "noeviction",
     }
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]

@@ -10,10 +10,13 @@ from unicode_rbnf import RbnfEngine
 from unicode_rbnf.engine import FormatOptions, RbnfError
 
 _SCALES = (1000, 2000, 3000, 5000, 10**4, 10**5, 10**6, 2 * 10**6, 5 * 10**6, 10**9, 2 * 10**9)
-_SAMPLES = (*range(101), *range(200, 1000, 100), *_SCALES, 101, 108, 180, 1100)
+_LARGE = (10**8, *(count * 10**zeros for zeros in (12, 15) for count in (1, 2, 5)))
+_SAMPLES = (*range(101), *range(200, 1000, 100), *_SCALES, *_LARGE, 101, 108, 180, 1100)
 """Between them, these have the words and stems that a language builds its numbers from."""
 _INVISIBLE = re.compile("[\xad\u200b]")
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_ACCENTS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u0655\u093c]")
+"""With the optional marks of Hebrew, Arabic and Devanagari."""
+_SYLLABLES = re.compile("[\u4e00-\u9fff\uac00-\ud7a3]{2}")
 _SEPARATORS = re.compile(r"[\s,'’-]+")
 _VARIANTS = {"zh": ("zh_Hant",), "yue": ("yue_Hans",), "sr": ("sr_Latn",), "fr": ("fr_CH",)}
 _engine = functools.lru_cache(maxsize=8)(RbnfEngine.for_language)
@@ -76,6 +79,8 @@ class NumberWords:
             self.values.setdefault(fold(words[0]), number)
         parts = [(fold(it), word) for word in words for it in _INVISIBLE.split(word) if it]
         scale = 10 ** (len(str(number)) - 1)
+        if number == scale > 10 and _SYLLABLES.fullmatch(spelt) and spelt[0] in self.values:
+            self.values.setdefault(spelt[1], scale)  # Han and Hangul join "one" to its scale.
         for at, (part, word) in enumerate(parts):
             if part in self.values or part in self.joiners:
                 continue

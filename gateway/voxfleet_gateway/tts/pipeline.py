@@ -27,7 +27,6 @@ from voxfleet_gateway.tts.synthesis import ChunkRequest, synthesise_chunk
 from voxfleet_gateway.tts.usage import SpeechTally
 from voxfleet_gateway.tts.voice_trials import VoiceTrials, is_voice_failure
 from voxfleet_gateway.tts.voices.directory import VoiceDirectory
-from voxfleet_gateway.tts.voices.identification import is_identifier_loaded
 from voxfleet_gateway.tts.voices.selection import VoiceSelection
 from voxfleet_gateway.tts.voices.voice import Voice
 from voxfleet_gateway.tts.words import ChunkWords, estimate_words, time_words
@@ -35,6 +34,7 @@ from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.chat import ChatDelta
 from voxfleet_shared.concurrency import chain_prefetched
 from voxfleet_shared.errors import InvalidRequestError, VoxfleetError
+from voxfleet_shared.language_id import is_identifier_loaded
 from voxfleet_shared.messages import Priority, Role
 from voxfleet_shared.speech import AudioChunk
 

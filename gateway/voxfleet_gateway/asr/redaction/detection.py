@@ -24,13 +24,15 @@ from voxfleet_shared.formats import RedactionKind
 REACH = 12
 """No token affects another that is further than this from every sign of an item."""
 
-_RUN_GAP = 2
+_RUN_GAP, _MINOR_REACH = 2, 6
 _MIN_DIGITS = {RedactionKind.PHONE: 7, RedactionKind.CARD: 8}
-_MIN_GROUP_DIGITS, _MIN_SCATTERED_DIGITS, _FULL_CARD_DIGITS = 3, 9, 13
+_MIN_GROUP_DIGITS, _MIN_SCATTERED_DIGITS = 3, 9
+_FULL_PHONE_DIGITS, _FULL_CARD_DIGITS = 10, 13
 _MAX_AMOUNT_DIGITS, _MAX_FIGURE_DIGITS = 4, 12
-_MAX_DOMAIN_WORDS, _MAX_NAME_WORDS = 6, 4
+_MAX_DOMAIN_WORDS, _MAX_DOMAIN_TOKENS, _MAX_NAME_WORDS = 5, 40, 4
 _CUES = {RedactionKind.CARD: Role.CARD_CUE, RedactionKind.PHONE: Role.PHONE_CUE}
 _SIGNS = (Role.DOT, Role.SIGN)
+_LAST_LATIN = "\u024f"
 _SENTENCE_ENDS = frozenset(".!?。！？")
 
 
@@ -66,6 +68,8 @@ class _Run:
 
     members: list[int]
     digits: int = 0
+    largest_group: int = 0
+    """The most digits that it has with no word between them."""
 
     def with_misheard(self, tokens: Sequence[Token]) -> Iterator[int]:
         """A lone word between two digits of a sentence is probably a digit too."""
@@ -82,12 +86,13 @@ def _runs(
 ) -> list[_Run]:
     runs: list[_Run] = []
     for group in groups:
-        if runs and places[group[0]] - places[runs[-1].members[-1] + 1] <= _RUN_GAP:
-            runs[-1].members += group
-        else:
-            runs.append(_Run([*group]))
-    for run in runs:
-        run.digits = _count_digits([tokens[at] for at in run.members])
+        after = runs[-1].members[-1] + 1 if runs else 0
+        is_near = bool(runs) and places[group[0]] - places[after] <= _RUN_GAP
+        if not is_near or any(it.role in _CUES.values() for it in tokens[after : group[0]]):
+            runs.append(_Run([]))
+        run, digits = runs[-1], _count_digits([tokens[at] for at in group])
+        run.members += group
+        run.digits, run.largest_group = run.digits + digits, max(run.largest_group, digits)
     return runs
 
 
@@ -159,12 +164,18 @@ def _count_digits(tokens: Sequence[Token]) -> int:
 def _series(runs: Sequence[_Run], places: Sequence[float]) -> list[list[_Run]]:
     """Runs that may be one item, read in groups with talk between them."""
     series: list[list[_Run]] = []
-    for run in runs:
-        if run.digits > 1:
-            if series and places[run.members[0]] - places[series[-1][-1].members[-1] + 1] <= REACH:
-                series[-1].append(run)
-            else:
-                series.append([run])
+    longest = 0
+    for run in (it for it in runs if it.digits > 1):
+        gap = places[run.members[0]] - places[series[-1][-1].members[-1] + 1] if series else 0
+        shorter, longer = sorted((longest, run.digits))
+        is_next_item = shorter >= _MIN_DIGITS[RedactionKind.PHONE] and longer >= _FULL_PHONE_DIGITS
+        # What still belongs to a whole item, such as a card's security code, is larger or closer.
+        is_minor = longest >= _FULL_PHONE_DIGITS and run.largest_group < _MIN_GROUP_DIGITS
+        if not series or is_next_item or gap > (_MINOR_REACH if is_minor else REACH):
+            series.append([])
+            longest = 0
+        series[-1].append(run)
+        longest = max(longest, run.largest_group)
     return series
 
 
@@ -179,10 +190,15 @@ def _series_kind(
     cues = {tokens[at].role for at in nearby if places[first] - places[at] <= REACH}
     total, longest = sum(run.digits for run in series), max(run.digits for run in series)
     scattered = sum(run.digits for run in series if run.digits >= _MIN_GROUP_DIGITS)
-    is_card = total >= _FULL_CARD_DIGITS or (Role.CARD_CUE in cues and total < 7)
+    has_group = total >= 2 * _MIN_GROUP_DIGITS or any(
+        run.largest_group >= _MIN_GROUP_DIGITS for run in series
+    )
+    is_like_phone = max(run.largest_group for run in series) >= _MIN_DIGITS[RedactionKind.PHONE]
+    is_card = total >= _FULL_CARD_DIGITS or (Role.CARD_CUE in cues and not is_like_phone)
     order = [RedactionKind.CARD, RedactionKind.PHONE][:: 1 if is_card else -1]
     for kind in order:
-        is_announced = _CUES[kind] in cues and total >= _MIN_GROUP_DIGITS
+        is_code = kind is RedactionKind.CARD and total >= _MIN_GROUP_DIGITS
+        is_announced = _CUES[kind] in cues and (has_group or is_code)
         is_long = longest >= _MIN_DIGITS[kind] or scattered >= _MIN_SCATTERED_DIGITS
         if kind in kinds and (is_announced or is_long or total >= _FULL_CARD_DIGITS):
             return kind
@@ -195,17 +211,45 @@ def _addresses(tokens: Sequence[Token]) -> Iterator[range]:
     for at, token in enumerate(tokens):
         if at < reached:
             continue
-        earlier = range(at - 1, max(-1, at - 2 - _MAX_DOMAIN_WORDS), -1)
-        sign = next((it for it in earlier if tokens[it].role is Role.AT), None)
+        sign: int | None
         if token.text == "@" or (token.role is Role.AT and _is_announced(tokens, at)):
             sign, last = at, min(at + 1, len(tokens) - 1)
-        elif _ends_domain(tokens, at, sign is not None):
-            last = at
+        elif _ends_domain(tokens, at, follows_at=True):
+            sign, last = _at_sign_before(tokens, at), at
+            is_domain = sign is not None and not any(map(_is_lead_in, tokens[sign:at]))
+            if not (is_domain or _ends_domain(tokens, at, follows_at=False)):
+                continue
         else:
             continue
-        first = _name_start(tokens, at if sign is None else sign, reached)
+        if sign and tokens[sign].role is Role.AT and _is_preposition(tokens, sign):
+            first = max(sign + 1, reached)
+        else:
+            first = _name_start(tokens, at if sign is None else sign, reached)
         reached = _domain_end(tokens, last)
         yield range(first, reached)
+
+
+def _is_lead_in(token: Token) -> bool:
+    """A single letter may be spelt out."""
+    return token.role is Role.LEAD_IN and (len(token.text) > 1 or token.width < 1)
+
+
+def _is_preposition(tokens: Sequence[Token], at: int) -> bool:
+    """As in "reach me at", but not in "ann dot me at", or after a pause in the address."""
+    is_in_name = at > 1 and _continues(tokens, at - 1)
+    return _is_lead_in(tokens[at - 1]) and tokens[at].before == " " and not is_in_name
+
+
+def _at_sign_before(tokens: Sequence[Token], last: int) -> int | None:
+    """A domain that is spelt out, or has signs in it, counts as one word."""
+    words = 0.0
+    for at in range(last - 1, max(-1, last - _MAX_DOMAIN_TOKENS), -1):
+        if tokens[at].role is Role.AT:
+            return at
+        words += 0 if _continues(tokens, at + 1) else tokens[at].width
+        if words > _MAX_DOMAIN_WORDS:
+            break
+    return None
 
 
 def _is_announced(tokens: Sequence[Token], at: int) -> bool:
@@ -224,7 +268,7 @@ def _is_glued(token: Token) -> bool:
 
 def _ends_domain(tokens: Sequence[Token], at: int, follows_at: bool) -> bool:
     token, follows_dot = tokens[at], at > 0 and tokens[at - 1].role is Role.DOT
-    if token.text in PROVIDERS:
+    if token.text in PROVIDERS or (at > 0 and tokens[at - 1].text + token.text in PROVIDERS):
         return True
     if token.text in GENERIC_DOMAINS:
         return follows_dot or follows_at or "." in token.before
@@ -237,8 +281,14 @@ def _continues(tokens: Sequence[Token], at: int) -> bool:
     """Whether a token is tied to the one before it, in writing or by a sign read aloud."""
     before, token = tokens[at - 1], tokens[at]
     is_written = token.before in ("", ".", "_", "-", "+") and token.width == before.width == 1
-    is_spelt = all((len(it.text) == 1 and it.width == 1) or it.is_number for it in (before, token))
+    is_spelt = _may_be_spelt(before) and _may_be_spelt(token)
     return is_written or is_spelt or before.role in _SIGNS or token.role in _SIGNS
+
+
+def _may_be_spelt(token: Token) -> bool:
+    """Other scripts write a Latin letter's name as a short word."""
+    is_letter_name = len(token.text) <= 3 and token.text[0] > _LAST_LATIN and not token.role
+    return token.is_number or (token.width == 1 and (len(token.text) == 1 or is_letter_name))
 
 
 def _name_start(tokens: Sequence[Token], at: int, floor: int) -> int:

@@ -1,16 +1,18 @@
 """Replaces the items in a stream of passages with labels."""
 
 import itertools
-from collections import deque
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 
-import py3langid
 import regex
 
-from voxfleet_gateway.asr import numerals
-from voxfleet_gateway.asr.redaction import vocabulary
 from voxfleet_gateway.asr.redaction.detection import REACH, detect, is_sign
+from voxfleet_gateway.asr.redaction.languages import (
+    choose_reading,
+    lexicon_languages,
+    supported_languages,
+)
 from voxfleet_gateway.asr.redaction.tokens import Token, tokenise
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.asr.words import estimate_words
@@ -23,15 +25,8 @@ _QUIET_WORDS = 3 * REACH
 """Text is final once this many words follow it with no sign of an item."""
 _CONTEXT_TOKENS = 200
 """It is also final with this many tokens after it, so that a stream of figures never stalls."""
-_MAX_NAMED_LANGUAGES = 4
-_MIN_IDENTIFIED_CHARS = 20
 _WHOLE = "[REDACTED]"
 _CLOSING = regex.compile(r"[\p{Term}…]*$")
-
-
-def supported_languages(kinds: Collection[RedactionKind]) -> frozenset[str]:
-    known = numerals.languages()
-    return known & vocabulary.LANGUAGES if RedactionKind.EMAIL in kinds else known
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,8 @@ class Redactor:
         self._kinds, self._spared, self._named = kinds, spared, decoding.languages
         self._is_translation = decoding.capability is Capability.TRANSLATION
         self._supported = supported_languages(kinds)
-        self.unsupported: set[str] = set()
+        self.lacking: set[str] = set()
+        self._language = ""
         self._previous: Passage | None = None
         self._held: deque[_Held] = deque()
         self._released: deque[Token] = deque(maxlen=_CONTEXT_TOKENS)
@@ -64,22 +60,26 @@ class Redactor:
         """The tokens held, and how many of them are final."""
 
     def add(self, passage: Passage) -> list[Passage]:
-        language = passage.language or next(iter(self._named), "")
-        is_supported = self._is_translation or not language or language in self._supported
-        if not is_supported:
-            self.unsupported.add(language)
+        """Return the passages that are now final, masked."""
+        self.hold(passage)
+        return self._release()
+
+    def hold(self, passage: Passage) -> None:
+        spoken = passage.language or next(iter(self._named), "")
+        stated = "en" if self._is_translation else spoken
+        language, lacking = choose_reading(passage.text, stated, self._language, self._supported)
+        if lacking:
+            self.lacking.add(lacking)
         # Digits alone say little of their language, so the one before them counts too.
-        earlier = self._previous.language if self._previous else ""
-        main = "en" if self._is_translation else language or _identify(passage.text)
-        tokens = tokenise(passage.text, _known([main, language, earlier], self._named))
+        languages = lexicon_languages([language, spoken, self._language], self._named)
+        tokens, self._language = tokenise(passage.text, languages), language
         for token in tokens:
             token.speaker = passage.speaker
             self._advance(token)
         if tokens and self._previous:
             tokens[0].before = f"{_closing(self._previous.text)}{tokens[0].before}"
         self._previous = passage
-        self._held.append(_Held(passage, tokens, is_supported))
-        return self._release()
+        self._held.append(_Held(passage, tokens, not lacking))
 
     def finish(self) -> list[Passage]:
         self._final = self._count
@@ -104,9 +104,10 @@ class Redactor:
             return []
         tokens = [*self._released, *(token for held in self._held for token in held.tokens)]
         # Each speaker's words are also read alone, since another may interrupt an item.
-        speakers = dict.fromkeys(token.speaker for token in tokens)
-        views = [[it for it in tokens if it.speaker == speaker] for speaker in speakers]
-        for view in [*views, tokens] if len(views) > 1 else views:
+        views: dict[str | None, list[Token]] = defaultdict(list)
+        for token in tokens:
+            views[token.speaker].append(token)
+        for view in [*views.values(), tokens] if len(views) > 1 else [tokens]:
             for at, kind in detect(view, self._kinds).items():
                 view[at].kind = kind
         released = []
@@ -136,22 +137,15 @@ def terms_without_items(
 def _item_spans(
     text: str, kinds: Collection[RedactionKind], languages: Sequence[str]
 ) -> list[tuple[int, int]]:
-    tokens = tokenise(text, _known([_identify(text)], languages))
+    language, lacking = choose_reading(text, "", "", supported_languages(kinds))
+    if lacking:
+        return [(0, len(text))]
+    tokens = tokenise(text, lexicon_languages([language], languages))
     spans: list[tuple[int, int]] = []
     for at in sorted(found := detect(tokens, kinds)):
         start = spans.pop()[0] if at - 1 in found else tokens[at].start
         spans.append((start, tokens[at].end))
     return spans
-
-
-def _identify(text: str) -> str:
-    """For a model that reports no language."""
-    return py3langid.classify(text)[0] if len(text.encode()) >= _MIN_IDENTIFIED_CHARS else ""
-
-
-def _known(heard: Iterable[str], named: Sequence[str]) -> tuple[str, ...]:
-    codes = dict.fromkeys([*heard, *named[:_MAX_NAMED_LANGUAGES], "en"])
-    return tuple(it for it in codes if it in numerals.languages())
 
 
 def _closing(text: str) -> str:

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Collection
 from dataclasses import replace
 from typing import Any
 
+from voxfleet_gateway.asr.redaction.languages import supported_languages
 from voxfleet_gateway.asr.redaction.masking import (
     Redactor,
-    supported_languages,
     terms_without_items,
     without_items,
 )
@@ -58,8 +58,8 @@ async def redact_passages(
                 yield masked
     for masked in await asyncio.to_thread(redactor.finish):
         yield masked
-    for language in sorted(redactor.unsupported):
-        message = f"Redaction lacks the language '{language}', so all the text in it is masked."
+    for lacking in sorted(redactor.lacking):
+        message = f"Redaction lacks {lacking}, so all the text in it is masked."
         notices.append(Notice("language_redacted", message))
 
 
@@ -81,7 +81,8 @@ def redact_corrections(
     """Only typed words are masked, so that one correction hides nothing elsewhere."""
     spared = {(word.text.strip(), word.start) for it in original.passages for word in it.words}
     redactor = Redactor(kinds, edited.decoding, spared)
-    masked = [it for passage in edited.passages for it in redactor.add(passage)]
-    pairs = zip(edited.passages, [*masked, *redactor.finish()], strict=True)
+    for passage in edited.passages:
+        redactor.hold(passage)
+    pairs = zip(edited.passages, redactor.finish(), strict=True)
     passages = tuple(old if new.text == old.text else new for old, new in pairs)
     return replace(edited, passages=passages)

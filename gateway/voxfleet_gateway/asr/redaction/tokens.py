@@ -1,18 +1,21 @@
 """Splits text into tokens, each with what it may mean in a number or an address."""
 
 import functools
+import itertools
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import regex
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
 
 from voxfleet_gateway.asr import numerals
 from voxfleet_gateway.asr.redaction import vocabulary
 from voxfleet_gateway.asr.redaction.vocabulary import Role
 from voxfleet_shared.formats import RedactionKind
-from voxfleet_shared.text import is_unspaced
+from voxfleet_shared.text import is_unspaced, scripts_of
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LABEL = r"\[[A-Z]+\]"
@@ -20,6 +23,7 @@ _LABEL = r"\[[A-Z]+\]"
 _TIME_OF_DAY = r"(?<=\d ?)(?i:[ap]\.m)(?![\p{L}\d@]|\.\p{L})"
 _SIGN_BEFORE, _SIGN_AFTER = regex.compile(r"\p{Sc} ?$"), regex.compile(r"\s?[\p{Sc}%](?!\s?\d)")
 _MIN_FOREIGN_DIGITS = 4
+_MIN_MISSPELT_LETTERS = 6
 _LETTERS = rf"[[\p{{L}}\p{{M}}]--{_UNSPACED}]+"
 
 
@@ -63,9 +67,27 @@ class _Lexicon:
         self.numbers = numerals.NumberWords(language)
         self.roles = {numerals.fold(word): it for word, it in vocabulary.roles(language).items()}
         self.has_article = language in vocabulary.ONE_IS_AN_ARTICLE
+        self._affixes = regex.compile(vocabulary.AFFIXES.get(language, ""))
+        self._long_words = [it for it in self.numbers.values if len(it) >= _MIN_MISSPELT_LETTERS]
+
+    def read(self, word: str) -> list[int]:
+        bare = self._affixes.sub("", word)
+        return (self.numbers.read(bare) if bare != word else []) or self.numbers.read(word)
+
+    def read_misspelt(self, word: str) -> list[int]:
+        near = process.extractOne(word, self._long_words, scorer=OSA.distance, score_cutoff=1)
+        return [self.numbers.values[near[0]]] if near else []
 
 
 _lexicon = functools.cache(_Lexicon)
+
+
+@functools.cache
+def known_scripts(language: str) -> frozenset[str]:
+    """Those in which the language's number words are known."""
+    lexicon = _lexicon(language)
+    digits = (word for word, role in lexicon.roles.items() if role is Role.DIGIT)
+    return frozenset(scripts_of("".join([*lexicon.numbers.values, *digits])))
 
 
 @functools.lru_cache(maxsize=64)
@@ -101,6 +123,11 @@ def _tokenise(text: str, languages: tuple[str, ...]) -> list[Token]:
         else:
             _look_up(token, lexicons)
         tokens.append(token)
+    if languages[0] != "en":  # Elsewhere, spellings vary and recognisers are less sure of them.
+        pairs = [*itertools.pairwise(tokens), *itertools.pairwise(reversed(tokens))]
+        for number, word in pairs:
+            if number.values and not (number.is_article or word.is_number or word.role):
+                word.values = tuple(lexicons[0].read_misspelt(word.text))
     return tokens
 
 
@@ -129,7 +156,7 @@ def _look_up(token: Token, lexicons: list[_Lexicon]) -> None:
     for lexicon in lexicons:
         token.role = token.role or lexicon.roles.get(token.text)
         token.is_joiner |= token.text in lexicon.numbers.joiners
-        if not token.values and (values := lexicon.numbers.read(token.text)):
+        if not token.values and (values := lexicon.read(token.text)):
             token.values, token.is_article = tuple(values), lexicon.has_article and values == [1]
     if token.role is Role.UNIT and token.values:  # Korean has one word for "one" and "day".
         token.role = None

@@ -35,10 +35,12 @@ _ROWS = {
     "en": "at | dot period | underscore dash hyphen plus minus"
     " | card cards visa mastercard amex cvv cvc expiry expiration expires security ending"
     " | phone telephone mobile cell cellphone fax call dial extension number whatsapp"
-    " | email mail | is it's me to us was address and or the"
-    " | oh o double triple treble nil | nought naught niner"
+    " | email mail | is it's me to us was address and or the contact write reach send from with"
+    " you him her them please use"
+    " | oh o double triple treble nil | nought naught niner lakh lakhs crore crores"
     " | dollar dollars cent cents pound pounds bucks a.m p.m pm",
-    "ar": "آت ات | نقطة دوت | شرطة | بطاقة البطاقة بطاقتي | هاتف الهاتف هاتفي رقم | بريد بريدي",
+    "ar": "آت ات | نقطة دوت | شرطة | بطاقة البطاقة بطاقتي | هاتف الهاتف هاتفي رقم | بريد بريدي"
+    " | | | مئة مئتان مئتين ألفان ألفين",
     "bg": "кльомба маймунка ет | точка | тире черта | карта картата | телефон номер | имейл | е",
     "ca": "arrova | punt | guió baix | targeta | telèfon mòbil número | correu | és",
     "cs": "zavináč | tečka | pomlčka podtržítko | karta karty | telefon číslo | | je",
@@ -85,7 +87,7 @@ _ROWS = {
     "th": "แอท แอด | ดอท จุด | ขีด | บัตร | โทร เบอร์ | อีเมล | คือ",
     "tr": "et | nokta | tire çizgi | kart kartı | telefon numara numaram | posta",
     "uk": "равлик собака собачка ет | крапка | дефіс тире | картка картки | телефон номер | пошта",
-    "vi": "còng móc | chấm | gạch dưới | thẻ | thoại số | | là",
+    "vi": "còng móc vòng | chấm | gạch dưới | thẻ | thoại số | | là | linh lẻ rưỡi | ngàn tỉ",
     "zh": "艾特 小老鼠 | 点 點 | 下划线 杠 | 卡 | 电话 電話 手机 手機 号码 號碼 | 邮箱 郵箱 邮件"
     " | 是 | | 幺 两 兩 〇",
 }
@@ -98,7 +100,9 @@ ONE_IS_AN_ARTICLE = frozenset(
 COMMON_WORDS = frozenset({"for", "to", "too", "won", "ate", "tree", "free", "plus", "の", "に"})
 """These may be digits only beside others that are read one by one."""
 BEFORE_A_YEAR = frozenset({"in", "since", "seit", "en", "depuis", "desde", "em", "nel", "w", "в"})
-GENERIC_DOMAINS = frozenset({"com", "org", "net", "edu", "gov", "biz", "コム", "컴"})
+AFFIXES = {"ar": "^[وبل]", "he": "^[ובל]", "ko": "에|의|다시"}
+"""Patterns for the particles that are written onto a number word, or between its digits."""
+GENERIC_DOMAINS = frozenset({"com", "org", "net", "edu", "gov", "biz", "ком", "कॉम", "コム", "컴"})
 PROVIDERS = frozenset(
     {"gmail", "hotmail", "yahoo", "icloud", "protonmail", "aol", "gmx", "yandex", "닷컴"}
 )

@@ -7,12 +7,10 @@ code for Dutch or Italian. So its answer counts only for prose that has that lan
 import asyncio
 import functools
 import re
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import regex
 from babel.core import get_global
-from py3langid.langid import LanguageIdentifier
 
 from voxfleet_gateway.tts.frontend.languages import (
     LONE_GREEK_LETTER,
@@ -29,16 +27,14 @@ from voxfleet_gateway.tts.voices.common_words import (
     language_of_phrase,
 )
 from voxfleet_gateway.tts.voices.scripts import is_all_latin
-from voxfleet_shared.language_id import identifier_for
+from voxfleet_shared.language_id import (
+    MAJOR_LANGUAGES,
+    MINOR_LANGUAGES,
+    common_identifier,
+    is_identifier_loaded,
+)
 from voxfleet_shared.text import scripts_of
 
-# The model's dialects and small languages are left out, since they split a large one's score.
-_MAJOR = ("en", "de", "es", "fr", "it", "pt", "zh", "ja", "ru", "ar", "hi")
-_MINOR = regex.findall(
-    r"\w+",
-    "af be bg bn ca cs cy da el et eu fa fi ga gu he hr hu hy id is ka kk kn ko ku la lb lt lv mk "
-    "ml mr ne nl no pl ro si sk sl sq sr sv sw ta te th tl tr uk ur uz vi",
-)
 _MAJOR_PRIOR, _STOP_WORD_ODDS = 3, 2
 _SHORT_CHARACTERS = 60
 _SAMPLE_CHARACTERS = 400
@@ -75,27 +71,12 @@ _LIKELY, _VERY_LIKELY, _CERTAIN = 0.4, 0.8, 0.95
 _MIN_ODDS = 50
 """Of the likeliest language over English, or over the current one."""
 _UNNAMED_ODDS, _RETURN_ODDS = 4, 2
-_loading = threading.Lock()
 
 
 async def load_identifier() -> None:
     """It takes 0.7 s and 60 MB, so a gateway that reads only plain English does without."""
     if not is_identifier_loaded():
-        await asyncio.to_thread(_identifier)
-
-
-def is_identifier_loaded() -> bool:
-    return bool(_load.cache_info().currsize)
-
-
-def _identifier() -> LanguageIdentifier:
-    with _loading:
-        return _load()
-
-
-@functools.cache
-def _load() -> LanguageIdentifier:
-    return identifier_for([*_MAJOR, *_MINOR])
+        await asyncio.to_thread(common_identifier)
 
 
 def script_of(text: str) -> str | None:
@@ -210,7 +191,7 @@ def _overrules(scores: dict[str, float], language: str, current: str) -> bool:
 @functools.cache
 def languages_written_in(script: str) -> list[str]:
     """The script's most spoken languages first. CLDR names one for a script that has none here."""
-    known = [each for each in (*_MAJOR, *_MINOR) if script in scripts_for(each)]
+    known = [each for each in (*MAJOR_LANGUAGES, *MINOR_LANGUAGES) if script in scripts_for(each)]
     likely = get_global("likely_subtags")
     others = (it.split("_")[0] for key, it in likely.items() if _ANY_LANGUAGE.fullmatch(key))
     return known or [each for each in others if script in scripts_for(each)][:1]
@@ -218,8 +199,8 @@ def languages_written_in(script: str) -> list[str]:
 
 def _scores(text: str) -> dict[str, float]:
     """Each language's probability. In a short text, a stop word tells more than its n-grams."""
-    weighted = dict(_identifier().rank(text))
-    for language in _MAJOR:
+    weighted = dict(common_identifier().rank(text))
+    for language in MAJOR_LANGUAGES:
         weighted[language] *= _MAJOR_PRIOR
     if len(text) < _SHORT_CHARACTERS:
         for language, count in stop_word_scores(text).items():
@@ -265,7 +246,7 @@ class LanguageTracker:
             yield passage, self.language_of(passage)
         self._latest, self._current = start
         if len(self._known) > 1:
-            _identifier()
+            common_identifier()
         self._is_surveyed = True
 
     def language_of(self, sentence: str) -> str:
