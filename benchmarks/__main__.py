@@ -17,6 +17,8 @@ from benchmarks import (
 )
 from benchmarks.chat import engines, llama_cpp
 from benchmarks.realtime import latency, load
+from benchmarks.redaction import speech as redacted_speech
+from benchmarks.redaction import speed as redaction_speed
 from benchmarks.speech import kokoro, piper
 from benchmarks.transcription import default_model
 from benchmarks.transcription.comparison import CASES
@@ -56,6 +58,8 @@ def main() -> int:
         "speakers resemblyzer": lambda: speakers.run_accuracy(model, with_resemblyzer=True),
         "speakers speed": lambda: speakers.run_speed(model, **rounds),
         "alignment": lambda: alignment.run(model),
+        "redaction accuracy": lambda: redacted_speech.run(model),
+        "redaction speed": redaction_speed.run,
         "length": lambda: length.run(model, asked.length),
         "overload": lambda: overload.run(model),
         "limits": limits.run,

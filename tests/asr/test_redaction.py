@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.redaction import passage, redact, redactor
+from tests.support.redaction import LABEL, passage, redact, redactor
 from voxfleet_gateway.asr.redaction.pipeline import with_hints_redacted
 from voxfleet_gateway.schemas.transcription import TranscriptionForm
 from voxfleet_shared.errors import InvalidRequestError
@@ -36,6 +36,16 @@ def text_of(passages, kinds=PERSONAL):
         ("en", "You can reach me at sam.jo@example.com.", "You can reach me at [EMAIL]."),
         ("en", "Card 4111 1111 1111 1111, phone 415 555 0123.", "Card [CARD], phone [PHONE]."),
         ("en", "It is 4111111111111111, CVV 123, until 09/27.", "It is [CARD], CVV [CARD]."),
+        ("en", "The last four digits are 4242.", "The last four digits are [CARD]."),
+        ("en", "It's two zeros four four, three sevens, two nines.", "It's [PHONE]."),
+        ("en", "It's +44 (0)20 7946 0958.", "It's [PHONE]."),
+        ("en", "Zéro six, vingt-trois, quarante-cinq, trente, douze.", "[PHONE]."),
+        ("hi", "Yeh nau aath saat chhe paanch char teen do ek hai.", "Yeh [PHONE] hai."),
+        ("en", "It's john dot smith at work.", "It's [EMAIL]."),
+        ("en", "It's john at acme dotcom.", "It's [EMAIL]."),
+        ("en", "It's J as in Jam, O as in Oak, E as in Elm at acme dot com.", "It's [EMAIL]."),
+        ("en", "It's juliet oscar echo sierra mike india at acme dot com.", "It's [EMAIL]."),
+        ("en", "My email is pwalker, all one word, no capitals, at gmail.", "My email is [EMAIL]."),
         ("ko", "음, 공일공에일이삼사에오육칠팔.", "음, [PHONE]."),
         ("de", "Es ist null dreißig zwo vierundzwanzig siebzehn.", "Es ist [PHONE]."),
         ("es", "Es ana punto ruiz arroba correo punto es.", "Es [EMAIL]."),
@@ -54,6 +64,7 @@ def test_an_item_is_masked_however_it_is_written(language, text, masked):
         "The card was charged $1,500,000, or 250 dollars for 120 days.",
         "Call me at 10:30 a.m. on the third.",
         "Call at 10 or 11, and look at the net sales at the end of the period we chose.",
+        "In the last four years we sold 250. Net income, looking at adjusted net sales, rose.",
     ],
 )
 def test_other_numbers_are_masked_only_if_asked_for(text):
@@ -93,6 +104,20 @@ def test_an_item_is_masked_though_another_speaker_interrupts():
     reply = passage(" Thank you, and whenever you are ready please go on with the next group.")
     turns = [passage(" 4111.", speaker="A"), replace(reply, speaker="B")] * 4
     assert text_of(turns) == f" [CARD].{reply.text}" * 4
+
+
+@pytest.mark.parametrize(
+    ("parts", "talk"),
+    [
+        (["4539", "1488 0343 6467"], " Sorry, wait." * 12),
+        (["4539 1488 0343", "6467"], " Sorry, wait." * 12),
+        (["415 555", "0123"], " Sorry, wait." * 12),
+        (list("5550123"), " Okay, I have that."),
+    ],
+)
+def test_an_item_is_masked_despite_talk_between_its_parts(parts, talk):
+    masked = text_of([passage(it) for part in parts for it in (f" {part}.", talk)])
+    assert LABEL.sub("", masked) == f" .{talk}" * len(parts)
 
 
 def test_a_stream_is_held_back_only_so_far():

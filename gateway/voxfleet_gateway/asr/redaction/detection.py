@@ -15,16 +15,21 @@ from voxfleet_gateway.asr.redaction.tokens import Token
 from voxfleet_gateway.asr.redaction.vocabulary import (
     BEFORE_A_YEAR,
     COMMON_WORDS,
+    COPULAS,
     GENERIC_DOMAINS,
     PROVIDERS,
+    SPELLING_ALPHABET,
     Role,
 )
 from voxfleet_shared.formats import RedactionKind
 
 REACH = 12
+MAX_REACH = 30
 """No token affects another that is further than this from every sign of an item."""
 
 _RUN_GAP, _MINOR_REACH = 2, 6
+_PART_DIGITS = frozenset({6, 7, 8, 9, 12, 13, 14})
+"""These are likely to be most of a phone or card number."""
 _MIN_DIGITS = {RedactionKind.PHONE: 7, RedactionKind.CARD: 8}
 _MIN_GROUP_DIGITS, _MIN_SCATTERED_DIGITS = 3, 9
 _FULL_PHONE_DIGITS, _FULL_CARD_DIGITS = 10, 13
@@ -46,7 +51,7 @@ def detect(tokens: Sequence[Token], kinds: Collection[RedactionKind]) -> dict[in
             if len(run.members) > 1 or not tokens[run.members[0]].is_article:
                 found |= dict.fromkeys(run.members, RedactionKind.NUMBER)
     groups = [it for it in groups if not (_is_amount(it, tokens) or _is_year(it, tokens))]
-    for series in _series(_runs(groups, tokens, places), places):
+    for series in _series(_join_lone_digits(_runs(groups, tokens, places), places), places):
         if kind := _series_kind(series, tokens, places, kinds):
             for run in series:
                 found |= dict.fromkeys(run.with_misheard(tokens), kind)
@@ -94,6 +99,32 @@ def _runs(
         run.members += group
         run.digits, run.largest_group = run.digits + digits, max(run.largest_group, digits)
     return runs
+
+
+def _join_lone_digits(runs: Sequence[_Run], places: Sequence[float]) -> list[_Run]:
+    """An item may be read one digit at a time, with a reply to each."""
+    chains: list[list[_Run]] = []
+    for run in runs:
+        if not chains or _gap(chains[-1][-1], run, places) > _MINOR_REACH:
+            chains.append([])
+        chains[-1].append(run)
+    joined = []
+    for chain in chains:
+        digits = sum(it.digits for it in chain)
+        if digits >= _MIN_DIGITS[RedactionKind.PHONE] and _is_mostly_lone(chain):
+            members = [at for it in chain for at in it.members]
+            joined.append(_Run(members, digits, max(it.largest_group for it in chain)))
+        else:
+            joined += chain
+    return joined
+
+
+def _is_mostly_lone(chain: Sequence[_Run]) -> bool:
+    return sum(it.digits == 1 for it in chain) > max(_MIN_GROUP_DIGITS, len(chain) / 2)
+
+
+def _gap(earlier: _Run, later: _Run, places: Sequence[float]) -> float:
+    return places[later.members[0]] - places[earlier.members[-1] + 1]
 
 
 def _number_groups(tokens: Sequence[Token]) -> Iterator[list[int]]:
@@ -164,19 +195,26 @@ def _count_digits(tokens: Sequence[Token]) -> int:
 def _series(runs: Sequence[_Run], places: Sequence[float]) -> list[list[_Run]]:
     """Runs that may be one item, read in groups with talk between them."""
     series: list[list[_Run]] = []
-    longest = 0
+    longest = total = 0
     for run in (it for it in runs if it.digits > 1):
-        gap = places[run.members[0]] - places[series[-1][-1].members[-1] + 1] if series else 0
-        shorter, longer = sorted((longest, run.digits))
-        is_next_item = shorter >= _MIN_DIGITS[RedactionKind.PHONE] and longer >= _FULL_PHONE_DIGITS
-        # What still belongs to a whole item, such as a card's security code, is larger or closer.
-        is_minor = longest >= _FULL_PHONE_DIGITS and run.largest_group < _MIN_GROUP_DIGITS
-        if not series or is_next_item or gap > (_MINOR_REACH if is_minor else REACH):
+        if not series or _gap(series[-1][-1], run, places) > _reach(longest, total, run):
             series.append([])
-            longest = 0
+            longest = total = 0
         series[-1].append(run)
-        longest = max(longest, run.largest_group)
+        longest, total = max(longest, run.largest_group), total + run.digits
     return series
+
+
+def _reach(longest: int, total: int, run: _Run) -> float:
+    """How far `run` may be from a series with that largest group and total, and belong to it."""
+    shorter, longer = sorted((longest, run.digits))
+    if shorter >= _MIN_DIGITS[RedactionKind.PHONE] and longer >= _FULL_PHONE_DIGITS:
+        return -1  # It is the next item.
+    if run.largest_group < _MIN_GROUP_DIGITS:
+        # What still belongs to a whole item, such as a card's security code, is larger or closer.
+        return _MINOR_REACH if longest >= _FULL_PHONE_DIGITS else REACH
+    is_rest = longest >= _MIN_GROUP_DIGITS and max(total, run.digits) in _PART_DIGITS
+    return MAX_REACH if is_rest else REACH
 
 
 def _series_kind(
@@ -194,7 +232,9 @@ def _series_kind(
         run.largest_group >= _MIN_GROUP_DIGITS for run in series
     )
     is_like_phone = max(run.largest_group for run in series) >= _MIN_DIGITS[RedactionKind.PHONE]
-    is_card = total >= _FULL_CARD_DIGITS or (Role.CARD_CUE in cues and not is_like_phone)
+    is_card = (total >= _FULL_CARD_DIGITS and not _starts_as_phone(tokens[first])) or (
+        Role.CARD_CUE in cues and not is_like_phone
+    )
     order = [RedactionKind.CARD, RedactionKind.PHONE][:: 1 if is_card else -1]
     for kind in order:
         is_code = kind is RedactionKind.CARD and total >= _MIN_GROUP_DIGITS
@@ -203,6 +243,15 @@ def _series_kind(
         if kind in kinds and (is_announced or is_long or total >= _FULL_CARD_DIGITS):
             return kind
     return None
+
+
+def _starts_as_phone(token: Token) -> bool:
+    return (
+        "+" in token.before
+        or token.text in ("plus", "oh")
+        or token.text[0] == "0"
+        or token.values == (0,)
+    )
 
 
 def _addresses(tokens: Sequence[Token]) -> Iterator[range]:
@@ -225,8 +274,19 @@ def _addresses(tokens: Sequence[Token]) -> Iterator[range]:
             first = max(sign + 1, reached)
         else:
             first = _name_start(tokens, at if sign is None else sign, reached)
+        if sign is None or tokens[sign].text != "@":
+            first = _stated_start(tokens, first, reached)
         reached = _domain_end(tokens, last)
         yield range(first, reached)
+
+
+def _stated_start(tokens: Sequence[Token], first: int, floor: int) -> int:
+    """After "my email is", a name may be spelt or explained at length before its domain."""
+    for at in range(first - 1, max(floor, first - 2 * REACH), -1):
+        is_stated = tokens[at].text in COPULAS
+        if is_stated and any(it.role is Role.EMAIL_CUE for it in tokens[max(0, at - 2) : at]):
+            return at + 1
+    return first
 
 
 def _is_lead_in(token: Token) -> bool:
@@ -236,7 +296,7 @@ def _is_lead_in(token: Token) -> bool:
 
 def _is_preposition(tokens: Sequence[Token], at: int) -> bool:
     """As in "reach me at", but not in "ann dot me at", or after a pause in the address."""
-    is_in_name = at > 1 and _continues(tokens, at - 1)
+    is_in_name = at > 1 and (_continues(tokens, at - 1) or tokens[at - 1].text == "the")
     return _is_lead_in(tokens[at - 1]) and tokens[at].before == " " and not is_in_name
 
 
@@ -255,7 +315,15 @@ def _at_sign_before(tokens: Sequence[Token], last: int) -> int | None:
 def _is_announced(tokens: Sequence[Token], at: int) -> bool:
     earlier = tokens[max(0, at - REACH) : at]
     is_after_name = bool(earlier) and earlier[-1].role not in (Role.LEAD_IN, Role.EMAIL_CUE)
-    return is_after_name and any(it.role in (Role.EMAIL_CUE, Role.SIGN) for it in earlier)
+    has_dot = len(earlier) > 1 and (earlier[-2].text == "dot" or _is_dotted_name(earlier[-1]))
+    has_cue = any(it.role in (Role.EMAIL_CUE, Role.SIGN) for it in earlier)
+    is_provider = any(it.text == "outlook" for it in tokens[at + 1 : at + 2])
+    return is_after_name and (has_dot or has_cue or is_provider)
+
+
+def _is_dotted_name(token: Token) -> bool:
+    """Not the end of "3.50" or "U.S"."""
+    return _is_glued(token) and not token.digits and len(token.text) > 1
 
 
 def _is_domain_word(token: Token) -> bool:
@@ -270,6 +338,8 @@ def _ends_domain(tokens: Sequence[Token], at: int, follows_at: bool) -> bool:
     token, follows_dot = tokens[at], at > 0 and tokens[at - 1].role is Role.DOT
     if token.text in PROVIDERS or (at > 0 and tokens[at - 1].text + token.text in PROVIDERS):
         return True
+    if token.text == "net":  # It is also a word, as in "Net sales".
+        return follows_dot or token.before == "." or (follows_at and "." in token.before)
     if token.text in GENERIC_DOMAINS:
         return follows_dot or follows_at or "." in token.before
     if token.before == "." and not token.digits and len(token.text) > 1:
@@ -281,14 +351,18 @@ def _continues(tokens: Sequence[Token], at: int) -> bool:
     """Whether a token is tied to the one before it, in writing or by a sign read aloud."""
     before, token = tokens[at - 1], tokens[at]
     is_written = token.before in ("", ".", "_", "-", "+") and token.width == before.width == 1
-    is_spelt = _may_be_spelt(before) and _may_be_spelt(token)
+    is_spelt = _may_be_spelt(tokens, at - 1) and _may_be_spelt(tokens, at)
     return is_written or is_spelt or before.role in _SIGNS or token.role in _SIGNS
 
 
-def _may_be_spelt(token: Token) -> bool:
+def _may_be_spelt(tokens: Sequence[Token], at: int) -> bool:
     """Other scripts write a Latin letter's name as a short word."""
+    token, nearby = tokens[at], [it.text for it in tokens[max(0, at - 3) : at + 2]]
+    triples = zip(nearby, nearby[1:], nearby[2:], strict=False)
+    is_explained = any(len(letter) == 1 and rest == ["as", "in"] for letter, *rest in triples)
     is_letter_name = len(token.text) <= 3 and token.text[0] > _LAST_LATIN and not token.role
-    return token.is_number or (token.width == 1 and (len(token.text) == 1 or is_letter_name))
+    is_letter = token.width == 1 and (len(token.text) == 1 or is_letter_name)
+    return token.is_number or is_letter or is_explained or token.text in SPELLING_ALPHABET
 
 
 def _name_start(tokens: Sequence[Token], at: int, floor: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import regex
 
-from voxfleet_gateway.asr.redaction.detection import REACH, detect, is_sign
+from voxfleet_gateway.asr.redaction.detection import MAX_REACH, detect, is_sign
 from voxfleet_gateway.asr.redaction.languages import (
     choose_reading,
     lexicon_languages,
@@ -21,7 +21,7 @@ from voxfleet_shared.messages import Capability, TokenLogprob
 from voxfleet_shared.text import split_words
 from voxfleet_shared.transcription import DecodingOptions, Word
 
-_QUIET_WORDS = 3 * REACH
+_QUIET_WORDS = MAX_REACH + 6
 """Text is final once this many words follow it with no sign of an item."""
 _CONTEXT_TOKENS = 200
 """It is also final with this many tokens after it, so that a stream of figures never stalls."""

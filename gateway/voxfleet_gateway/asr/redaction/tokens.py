@@ -21,6 +21,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 _LABEL = r"\[[A-Z]+\]"
 """One token, or the "card" in it would announce an item when a job is corrected."""
 _TIME_OF_DAY = r"(?<=\d ?)(?i:[ap]\.m)(?![\p{L}\d@]|\.\p{L})"
+_CONTRACTION = r"(?i:it|that)['’]s\b"
 _SIGN_BEFORE, _SIGN_AFTER = regex.compile(r"\p{Sc} ?$"), regex.compile(r"\s?[\p{Sc}%](?!\s?\d)")
 _MIN_FOREIGN_DIGITS = 4
 _MIN_MISSPELT_LETTERS = 6
@@ -98,7 +99,8 @@ def _pattern(languages: tuple[str, ...]) -> regex.Pattern[str]:
         words |= {*lexicon.numbers.values, *lexicon.numbers.joiners, *lexicon.roles}
     known = sorted((it for it in words if is_unspaced(it[0])), key=len, reverse=True)
     figures = r"[\d\p{No}]+|[@＠]"
-    choices = [_LABEL, _TIME_OF_DAY, *map(regex.escape, known), figures, _LETTERS, _UNSPACED]
+    phrases = _LABEL, _TIME_OF_DAY, _CONTRACTION
+    choices = [*phrases, *map(regex.escape, known), figures, _LETTERS, _UNSPACED]
     return regex.compile("|".join(choices), regex.V1)
 
 
@@ -123,6 +125,9 @@ def _tokenise(text: str, languages: tuple[str, ...]) -> list[Token]:
         else:
             _look_up(token, lexicons)
         tokens.append(token)
+    for last, four, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if last.text == "last" and four.text in ("four", "4") and after.role is not Role.UNIT:
+            last.role = Role.CARD_CUE
     if languages[0] != "en":  # Elsewhere, spellings vary and recognisers are less sure of them.
         pairs = [*itertools.pairwise(tokens), *itertools.pairwise(reversed(tokens))]
         for number, word in pairs:
@@ -134,21 +139,27 @@ def _tokenise(text: str, languages: tuple[str, ...]) -> list[Token]:
 def _dictated_in(tokens: Sequence[Token]) -> set[str]:
     """People read out digits in their first language, whatever they speak around them."""
     found: set[str] = set()
-    streaks: dict[str, int] = {}
+    streaks: dict[str, tuple[str, ...]] = {}
     for token in tokens:
         languages = _digit_words().get(token.text, ())
-        streaks = {it: streaks.get(it, 0) + 1 for it in languages}
-        if not token.is_number:
-            found.update(it for it, length in streaks.items() if length >= _MIN_FOREIGN_DIGITS)
+        streaks = {
+            it: (*streaks.get(it, ()), token.text)[-_MIN_FOREIGN_DIGITS:] for it in languages
+        }
+        for language, words in streaks.items():
+            # Not one word repeated: "on" is a number in Turkish.
+            if len(words) == _MIN_FOREIGN_DIGITS and len(set(words)) > 2 and not token.is_number:
+                found.add(language)
     return found
 
 
 @functools.cache
 def _digit_words() -> dict[str, set[str]]:
+    """The languages of each word that digits are read with, singly or in pairs."""
     languages = defaultdict(set)
     for language in vocabulary.LANGUAGES & numerals.languages():
-        for digit in range(10):
-            languages[numerals.fold(numerals.spell(digit, language))].add(language)
+        spelt = " ".join(numerals.spell(number, language) for number in range(100))
+        for word in regex.findall(r"[\p{L}\p{M}]+", numerals.fold(spelt)):
+            languages[word].add(language)
     return languages
 
 

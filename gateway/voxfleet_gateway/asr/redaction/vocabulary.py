@@ -34,10 +34,13 @@ class Role(Enum):
 _ROWS = {
     "en": "at | dot period | underscore dash hyphen plus minus"
     " | card cards visa mastercard amex cvv cvc expiry expiration expires security ending"
+    " digits pin debit valid"
     " | phone telephone mobile cell cellphone fax call dial extension number whatsapp"
-    " | email mail | is it's me to us was address and or the contact write reach send from with"
+    " | email mail | is it's it’s that's that’s me to us was address and or"
+    " the contact write reach send from with"
     " you him her them please use"
-    " | oh o double triple treble nil | nought naught niner lakh lakhs crore crores"
+    " | oh o double triple treble nil zeros zeroes ohs ones twos threes fours fives sixes sevens"
+    " eights nines | nought naught niner lakh lakhs crore crores"
     " | dollar dollars cent cents pound pounds bucks a.m p.m pm",
     "ar": "آت ات | نقطة دوت | شرطة | بطاقة البطاقة بطاقتي | هاتف الهاتف هاتفي رقم | بريد بريدي"
     " | | | مئة مئتان مئتين ألفان ألفين",
@@ -59,8 +62,9 @@ _ROWS = {
     "fr": "arobase arobas arrobase | point | tiret bas | carte cryptogramme"
     " | téléphone portable numéro | courriel | est c'est à",
     "he": "שטרודל כרוכית | נקודה | מקף | כרטיס הכרטיס אשראי | טלפון הטלפון מספר | מייל המייל",
-    "hi": "एट ऐट | डॉट | डैश | कार्ड | फोन फ़ोन मोबाइल नंबर | ईमेल | है | डबल"
-    " | जीरो ज़ीरो वन टू थ्री फोर फाइव सिक्स सेवन नाइन पांच छः",
+    "hi": "एट ऐट | डॉट | डैश | कार्ड | फोन फ़ोन मोबाइल नंबर | ईमेल | है | डबल do teen char"
+    " | जीरो ज़ीरो वन टू थ्री फोर फाइव सिक्स सेवन नाइन पांच छः"
+    " shunya ek paanch panch chhe saat aath nau",
     "hr": "et manki | točka | crtica | kartica kartice | telefon broj | | je",
     "hu": "kukac | pont | kötőjel aláhúzás | kártya kártyaszám | telefon telefonszám | | az",
     "id": "et | titik | garis bawah | kartu | telepon nomor | surel | adalah | | kosong nol",
@@ -100,11 +104,21 @@ ONE_IS_AN_ARTICLE = frozenset(
 COMMON_WORDS = frozenset({"for", "to", "too", "won", "ate", "tree", "free", "plus", "の", "に"})
 """These may be digits only beside others that are read one by one."""
 BEFORE_A_YEAR = frozenset({"in", "since", "seit", "en", "depuis", "desde", "em", "nel", "w", "в"})
+COPULAS = frozenset({"is", "ist", "lautet", "es", "est", "e", "er", "ar", "je", "jest", "是", "は"})
+"""Folded, so Italian's and Swedish's have no accent."""
+SPELLING_ALPHABET = frozenset(
+    re.findall(
+        r"\w+",
+        "alpha alfa bravo charlie delta echo foxtrot golf hotel india juliet juliett kilo lima "
+        "mike november oscar papa quebec romeo sierra tango uniform victor whiskey "
+        "whisky ray yankee zulu",
+    )
+)
 AFFIXES = {"ar": "^[وبل]", "he": "^[ובל]", "ko": "에|의|다시"}
 """Patterns for the particles that are written onto a number word, or between its digits."""
 GENERIC_DOMAINS = frozenset({"com", "org", "net", "edu", "gov", "biz", "ком", "कॉम", "コム", "컴"})
 PROVIDERS = frozenset(
-    {"gmail", "hotmail", "yahoo", "icloud", "protonmail", "aol", "gmx", "yandex", "닷컴"}
+    {"gmail", "hotmail", "yahoo", "icloud", "protonmail", "aol", "gmx", "yandex", "dotcom", "닷컴"}
 )
 _UNITS = (
     *(f"duration-{it}" for it in ("minute", "hour", "day", "week", "month", "year")),
