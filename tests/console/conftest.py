@@ -65,3 +65,11 @@ def visit(page, fleet):
     visitor = Visitor(page, fleet.url)
     yield visitor
     assert not visitor.errors
+
+
+@pytest.fixture
+def no_jobs_remain(fleet):
+    yield
+    while jobs := fleet.http.get("/v1/jobs").json()["data"]:
+        for job in jobs:
+            fleet.http.delete(f"/v1/jobs/{job['id']}")

@@ -33,7 +33,7 @@ class Visitor:
         self._url = url or self._url
         self._page.goto(f"{self._url}/#{tab}")
         expect(self._page.locator("#health")).not_to_have_text("Connecting")
-        return self._page.locator(f"#{tab}-panel")
+        return self._page.locator(f"#{tab.partition('/')[0]}-panel")
 
     def _on_message(self, message):
         text = f"{message.text} at {message.location['url']}"
@@ -135,6 +135,11 @@ def frozen(process):
 def send(panel, text):
     panel.get_by_label("Message").fill(text)
     panel.get_by_label("Message").press("Enter")
+
+
+def rename(panel, label, name):
+    panel.get_by_label(f"Name of speaker {label}").clear()
+    panel.page.keyboard.type(f"{name}\n")
 
 
 def turns(panel, role):

@@ -8,24 +8,25 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, button, choose_file, download, drop_paths, frozen, wait_for
+from tests.console.pages import (
+    MARKUP,
+    button,
+    choose_file,
+    download,
+    drop_paths,
+    frozen,
+    rename,
+    wait_for,
+)
 from tests.support.audio import RATE, SENTENCE, silence, speak, upload, words
 from tests.support.speakers import conversation
 
-pytestmark = pytest.mark.console
+pytestmark = [pytest.mark.console, pytest.mark.usefixtures("no_jobs_remain")]
 
 LIST = re.compile(r"/v1/jobs\?")
 CANCEL = "**/v1/jobs/*/cancel"
 LONG_NAME = "Dr. Wilhelmina Okonkwo"
 TIME_LEFT = re.compile(r"\d+%, about \d+ (s|min|h \d+ min) left")
-
-
-@pytest.fixture(autouse=True)
-def no_jobs_remain(fleet):
-    yield
-    while jobs := listed(fleet):
-        for job in jobs:
-            fleet.http.delete(f"/v1/jobs/{job['id']}")
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +57,6 @@ def result(fleet, job, **query):
 
 def rows(panel):
     return panel.get_by_role("listitem")
-
-
-def rename(panel, label, name):
-    panel.get_by_label(f"Name of speaker {label}").clear()
-    panel.page.keyboard.type(f"{name}\n")
 
 
 def test_speakers_are_drawn_where_they_speak_and_named_in_every_export(page, visit, fleet):

@@ -9,7 +9,7 @@ from tests.console.pages import MARKUP, button, choose_file, frozen, open_tab
 
 pytestmark = pytest.mark.console
 
-TABS = ("transcribe", "speak", "talk", "jobs", "fleet")
+TABS = ("transcribe", "speak", "talk", "jobs", "usage", "fleet")
 
 
 def test_the_page_has_a_strict_policy_and_unknown_paths_stay_json(fleet):

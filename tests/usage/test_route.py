@@ -1,5 +1,6 @@
 """GET /v1/usage, on a real gateway with a stub vocoder."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -43,6 +44,20 @@ async def test_speech_counts_for_its_key_under_the_served_models(bus, redis_serv
     both = bert["fine"] + bert["fast"]
     assert both["characters"] == len(mixed)
     assert both["audio_seconds"] == pytest.approx(size / 48_000, abs=0.002)
+
+
+async def test_a_stream_that_is_cut_short_counts_what_was_made(bus, redis_server, tmp_path):
+    text = "This is one of many sentences. " * 3000
+    async with tts_gateway(
+        bus, ToneVocoder(), redis_url=redis_server.url, data_dir=tmp_path
+    ) as client:
+        async with client.stream("POST", "/v1/audio/speech", json=SPEECH | {"input": text}) as it:
+            assert it.is_success
+        async with asyncio.timeout(60):
+            while not (used := by_model(await client.get("/v1/usage"))):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    assert used["model"]["requests"] == 1
+    assert 0 < used["model"]["characters"] < len(text) / 2
 
 
 async def test_the_range_of_dates(tmp_path):

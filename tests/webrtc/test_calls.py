@@ -11,6 +11,7 @@ from tests.support.audio import RATE, speak
 from tests.support.calls import kinds, reading, refused, said
 from tests.support.realtime import call
 from tests.support.stubs import until
+from tests.support.usage import by_model
 from tests.webrtc.peers import CALLS, WORD_S, Peer, sdk, webrtc_call
 
 LONG = " ".join(["word"] * 200)
@@ -38,6 +39,8 @@ async def test_a_response_is_played_on_the_track_and_reported_on_the_channel(gat
         response = await peer.respond(**reading("One two three"))
         assert (await peer.next("output_audio_buffer.stopped"))["response_id"] == response["id"]
         await peer.hear_silence()
+        [used] = by_model(await client.get("/v1/usage")).values()
+    assert (used["requests"], used["characters"]) == (1, len("One two three"))
     assert peer.loud_s == pytest.approx(3 * WORD_S, abs=0.05)
     spectrum = np.abs(np.fft.rfft(heard := np.concatenate(peer.frames)))
     assert spectrum.argmax() * 48_000 / len(heard) == pytest.approx(440, abs=5)

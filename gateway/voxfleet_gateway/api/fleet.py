@@ -16,6 +16,7 @@ from voxfleet_gateway.schemas.fleet import (
     ModelState,
     WorkerObject,
 )
+from voxfleet_gateway.tts.voices.voice import can_clone
 from voxfleet_shared.aliases import ALIASES
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.errors import UnavailableError
@@ -65,6 +66,9 @@ def _describe_model(backend: Backend, model_id: str) -> ModelObject:
         return model
     if Capability.SPEECH in card.capabilities:
         model["blends_voices"] = card.blends_voices
+        model["clones_voices"] = can_clone(card)
+    if loaders:
+        model["downloaded"] = not card.is_provisional
     return model | {
         "family": card.family,
         "source": card.source,

@@ -29,6 +29,8 @@ class ModelObject(TypedDict):
     languages: NotRequired[list[str]]
     context: NotRequired[int]
     blends_voices: NotRequired[bool]
+    clones_voices: NotRequired[bool]
+    downloaded: NotRequired[bool]
 
 
 class ModelList(TypedDict):

@@ -62,7 +62,7 @@ class _SubtitleLine(Fields):
 
 
 class _SubtitleFields(Fields):
-    response_format: Literal["srt", "vtt"]
+    response_format: Literal["srt", "vtt", "markdown"]
     duration: _Seconds
     lines: Annotated[list[_SubtitleLine], max_items(50_000)]
 
@@ -81,7 +81,7 @@ async def asset(request: Request, path: str) -> Response:
 
 @router.post("/console/subtitles")
 async def subtitles(request: Request) -> Response:
-    """A streamed transcript is not stored, so the page sends its words back to get subtitles."""
+    """A streamed transcript is not stored, so the page sends its words back to be formatted."""
     return await read_json(request, _render_subtitles)
 
 

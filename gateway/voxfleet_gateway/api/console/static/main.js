@@ -9,10 +9,11 @@ import talk from "./talk/tab.js";
 import transcribe from "./transcribe/tab.js";
 import { keyButton } from "./ui/key-dialog.js";
 import { askBeforeLeaving, showTabs } from "./ui/navigation.js";
+import usage from "./usage/tab.js";
 
 const byId = (id) => document.getElementById(id);
 
-showTabs([transcribe, speak, talk, jobs, fleet], byId("tabs"), byId("panels"));
+showTabs([transcribe, speak, talk, jobs, usage, fleet], byId("tabs"), byId("panels"));
 showHealth(byId("health"));
 byId("health").after(keyButton());
 addEventListener("pageshow", reloadIfKeyChanged);

@@ -21,9 +21,10 @@ export class MissingWorkers {
   /**
    * Returns the workers that this page saw disappear, and one for each other role that a model
    * lacks. Each of /readyz's `waitingFor` is "model role", or "model" if nothing serves it.
+   * `unloaded` names the models that need no workers just now.
    */
-  update({ workers, queues }, waitingFor) {
-    const gone = this.#gone(workers);
+  update({ workers, queues }, waitingFor, unloaded = []) {
+    const gone = this.#gone(workers, unloaded);
     const covers = (model, role) => (worker) =>
       worker.models.includes(model) && (!role || worker.role === role);
     const stages = [
@@ -31,7 +32,7 @@ export class MissingWorkers {
       ...waitingFor.map((stage) => stage.split(" ")),
     ];
     const unseen = new Map();
-    for (const [model, role] of stages) {
+    for (const [model, role] of stages.filter(([model]) => !unloaded.includes(model))) {
       if ([...workers, ...gone, ...unseen.values()].some(covers(model, role))) continue;
       const key = role ?? model;
       unseen.set(key, { role, models: [...(unseen.get(key)?.models ?? []), model] });
@@ -44,7 +45,7 @@ export class MissingWorkers {
     }));
   }
 
-  #gone(workers) {
+  #gone(workers, unloaded) {
     const now = Date.now();
     const absent = () =>
       [...this.#known.values()].filter(({ worker }) => !workers.some(({ id }) => id === worker.id));
@@ -55,17 +56,20 @@ export class MissingWorkers {
       if (replaced) this.#known.delete(replaced.worker.id);
       this.#known.set(worker.id, { worker, seenAt: now });
     }
-    for (const [id, { seenAt }] of this.#known) {
-      if (now - seenAt > REMEMBERED_MS) this.#known.delete(id);
+    for (const { worker, seenAt } of absent()) {
+      const wasStopped = worker.models.every((model) => unloaded.includes(model));
+      if (wasStopped || now - seenAt > REMEMBERED_MS) this.#known.delete(worker.id);
     }
     return absent().map(({ worker }) => worker);
   }
 }
 
-/** {workers, missing, queues}, or {error, status} while the server cannot say. */
+/** {workers, missing, queues, onDemand}, or {error, status} while the server cannot say. */
 export const fleet = new Observable();
-/** {models, aliases, voices}. Each model also says whether it `clones`. */
+/** {models, aliases, voices}. It has no states, so that menus are not refilled as models load. */
 export const catalog = new Observable();
+/** The models, with their `state`, `progress` and `error`. */
+export const modelStates = new Observable();
 
 const missingWorkers = new MissingWorkers();
 /** When the catalog was last read, with the workers and the missing stages at that time. */
@@ -76,6 +80,10 @@ let voices = { number: 0, data: [] };
 
 const withTimeout = () => ({ signal: AbortSignal.timeout(TIMEOUT_MS) });
 const get = (path) => json(path, withTimeout());
+
+export function isStarting({ state }) {
+  return state === "downloading" || state === "loading";
+}
 
 export async function watchFleet() {
   if (!document.hidden || !last) await poll();
@@ -92,21 +100,33 @@ export function tryRefreshVoices() {
   return refreshVoices().catch(() => {});
 }
 
-/** The catalog is read again at once when workers come, go or finish loading. */
+/** The catalog is read again at once when workers or models come, go or finish loading. */
 async function poll() {
   try {
     const state = await get("v1/fleet");
-    const workersKey = JSON.stringify(
+    // After the workers, so that one which has just stopped is explained by its model's state.
+    const listed = (await get("v1/models")).data;
+    const models = listed
+      .filter((model) => !model.alias_of)
+      .map((model) => ({ capabilities: [], languages: [], ...model }));
+    const workersKey = JSON.stringify([
       state.workers.map((each) => [each.id, each.state, each.models]),
-    );
+      models.map((each) => [each.id, each.state, each.downloaded]),
+    ]);
     if (workersKey !== last?.workersKey || Date.now() - last.at > CATALOG_MS) {
-      const [waitingFor] = await Promise.all([readWaitingFor(), readCatalog(state.queues)]);
+      const [waitingFor] = await Promise.all([readWaitingFor(), readCatalog(models, listed)]);
       // The probe also lists what is not a model, such as file descriptors.
       const isStage = (entry) => catalog.value.models.some(({ id }) => id === entry.split(" ")[0]);
       last = { workersKey, waitingFor: waitingFor.filter(isStage), at: Date.now() };
     }
     isUnauthorised.set(false);
-    fleet.set({ ...state, missing: missingWorkers.update(state, last.waitingFor) });
+    modelStates.set(models);
+    const onDemand = models.filter(({ load }) => load === "on-demand");
+    const unloaded = onDemand
+      .filter((each) => each.state === "unloaded" || isStarting(each))
+      .map(({ id }) => id);
+    const missing = missingWorkers.update(state, last.waitingFor, unloaded);
+    fleet.set({ ...state, missing, onDemand: onDemand.map((each) => each.state) });
   } catch (error) {
     const isSlow = error.name === "TimeoutError";
     // The user message for an outage points to the Fleet tab, so that tab shows the server's own.
@@ -116,14 +136,10 @@ async function poll() {
   }
 }
 
-async function readCatalog(queues) {
-  const [listed] = await Promise.all([get("v1/models"), readVoices()]);
-  const cloners = queues.filter(({ role }) => role === "speech-tokens").map(({ model }) => model);
-  const models = listed.data
-    .filter((model) => !model.alias_of)
-    .map((model) => ({ capabilities: [], languages: [], ...model }))
-    .map((model) => ({ ...model, clones: cloners.includes(model.id) }));
-  const aliases = Object.fromEntries(listed.data.map(({ id, alias_of }) => [id, alias_of]));
+async function readCatalog(withStates, listed) {
+  await readVoices();
+  const models = withStates.map(({ state, progress, error, ...model }) => model);
+  const aliases = Object.fromEntries(listed.map(({ id, alias_of }) => [id, alias_of]));
   catalog.set({ models, aliases, voices: voices.data });
 }
 

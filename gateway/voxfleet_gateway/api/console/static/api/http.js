@@ -99,6 +99,13 @@ export async function blob(path, options) {
   return readBody((await request(path, options)).blob(), options);
 }
 
+/** Resolves to {value, etag}. A proxy that compresses one reply and not another weakens its tag. */
+export async function revision(path, options) {
+  const response = await request(path, options);
+  const etag = response.headers.get("etag")?.replace(/^W\//, "");
+  return { value: await readBody(response.json(), options), etag };
+}
+
 function readBody(reading, options) {
   return reading.catch((error) => {
     throw options?.signal?.aborted ? error : outageError(BROKEN);

@@ -1,6 +1,6 @@
 // The client for /v1/jobs.
 
-import { blob, json, postForm, postJson, request, upload } from "./http.js";
+import { blob, json, postForm, postJson, request, revision, upload } from "./http.js";
 
 const POLL_MS = 1000;
 const IN_PROGRESS = ["queued", "running"];
@@ -48,9 +48,25 @@ export function fetchResult(id, query, signal) {
   return blob(`${pathOf(id)}/result?${new URLSearchParams(query)}`, { signal });
 }
 
-/** With a null `name` the speaker has its label again. */
-export function nameSpeaker(id, label, name) {
-  return json(pathOf(id), { ...postJson({ speakers: { [label]: name } }), method: "PATCH" });
+/** Resolves to a File. An audio element could stream it, but cannot send the API key. */
+export async function fetchRecording({ id, name }, signal) {
+  const content = await blob(`${pathOf(id)}/audio`, { signal });
+  return new File([content], name || id, { type: content.type });
+}
+
+/** This and the next two resolve to {value, etag}. */
+export function fetchJobRevision(id, signal) {
+  return revision(pathOf(id), { signal, cache: "no-store" });
+}
+
+export function fetchResultRevision(id, query, signal) {
+  const path = `${pathOf(id)}/result?${new URLSearchParams(query)}`;
+  return revision(path, { signal, cache: "no-store" });
+}
+
+export function changeJob(id, fields, etag) {
+  const { headers, body } = postJson(fields);
+  return revision(pathOf(id), { method: "PATCH", headers: { ...headers, "if-match": etag }, body });
 }
 
 /** Resolves to the job, which is untouched if it had already ended. */

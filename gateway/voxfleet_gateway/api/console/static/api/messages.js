@@ -12,10 +12,16 @@ const MESSAGES = {
   invalid_api_key: "The server needs a valid key. Give it one under Key, at the top.",
   invalid_voice: NO_VOICE,
   job_damaged: "This job's files on the server are damaged.",
+  job_has_no_voiceprints:
+    "This job has no voiceprints. Transcribe it again with Speakers on Detect.",
   job_has_no_words: "An earlier release made this speech, so it has no subtitles or word timings.",
   job_not_found: "This job has expired or was deleted.",
   markup_skipped: (message) => message ?? "Some of the markup is skipped.",
   model_not_found: "That model is no longer available. Choose another.",
+  model_substituted: "That model is not available just now, so another speaks in its place.",
+  precondition_failed:
+    "Someone else changed this transcript first, so your change was not saved. " +
+    "The page now shows theirs: check it, and try again.",
   rate_limit_exceeded: (message) =>
     `${BUSY[message.match(/\((\w+)\)\.$/)?.[1]] ?? "The server is busy"}. Try again shortly.`,
   request_timeout: "The upload stalled, and the server gave up on it. Try again.",

@@ -1,3 +1,4 @@
+import { fleet, isStarting, modelStates } from "./catalog.js";
 import { json, outageError, postJson } from "./http.js";
 import { key } from "./key.js";
 
@@ -70,6 +71,9 @@ export class RealtimeSocket {
   }
 
   #tick() {
+    // A server that is fetching a model for the call answers the page's polls, but not the probe.
+    const isLoading = !fleet.value?.error && modelStates.value?.some(isStarting);
+    if (isLoading && this.#idleTicks === PROBE_TICKS) return;
     const ticks = ++this.#idleTicks;
     if (ticks === PROBE_TICKS) this.send(...PROBE);
     if (ticks === STALLED_TICKS) this.#listener.onStall();

@@ -1,8 +1,8 @@
-import { catalog, fleet } from "../api/catalog.js";
+import { fleet, modelStates } from "../api/catalog.js";
 import { humanise } from "../api/messages.js";
 import { badge, facts, table } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
-import { pluralise } from "../ui/format.js";
+import { percent, pluralise } from "../ui/format.js";
 import { Notices, announceRecovery } from "../ui/notices.js";
 
 export default {
@@ -16,6 +16,13 @@ export default {
 /** From worst to best. */
 const TONES = ["bad", "warning", "good"];
 const STATE_TONES = { ready: "good", loading: "warning" };
+const MODEL_TONES = {
+  loaded: "good",
+  downloading: "warning",
+  loading: "warning",
+  failed: "bad",
+  offline: "bad",
+};
 
 /** A missing worker has only its models, and perhaps a role and a process. */
 const WORKER_COLUMNS = {
@@ -38,10 +45,14 @@ const QUEUE_COLUMNS = {
 
 const MODEL_COLUMNS = {
   Name: ({ id }) => id,
+  State: ({ state, progress, error }) => [
+    badge(progress ? `${state}, ${percent(progress)}` : state, MODEL_TONES[state]),
+    error && h("p.model-error", {}, error),
+  ],
+  Loaded: ({ load }) => load.replace("-", " "),
   Family: ({ family }) => family,
   Source: ({ source }) => source && h("code", {}, source),
-  Capabilities: ({ capabilities }) =>
-    capabilities.map(humanise).join(", ") || badge("not loaded", "warning"),
+  Capabilities: ({ capabilities }) => capabilities.map(humanise).join(", "),
 };
 
 function build() {
@@ -58,7 +69,7 @@ function build() {
     queues.element,
     models.element,
   );
-  catalog.subscribe((now) => models.show(now.models));
+  modelStates.subscribe(models.show);
   fleet.subscribe((state) => {
     notices.clear();
     figures.classList.toggle("stale", Boolean(state.error));
@@ -114,10 +125,15 @@ function readyWorkers(workers, { model, role }) {
   );
 }
 
-function summariseHealth({ error, status, workers, missing }) {
+function summariseHealth({ error, status, workers, missing, onDemand }) {
   if (error) return [status === 401 ? "No access" : "Unavailable", "bad"];
-  if (!workers.length) return ["No workers", "bad"];
+  const count = (...states) => onDemand.filter((state) => states.includes(state)).length;
+  if (count("failed")) return [`${pluralise(count("failed"), "model")} failed`, "warning"];
+  if (!workers.length && count("offline") === onDemand.length) return ["No workers", "bad"];
   if (missing.length) return [`${pluralise(missing.length, "worker")} missing`, "warning"];
-  if (workers.some(({ state }) => state !== "ready")) return ["Loading models", "warning"];
+  if (count("downloading")) return ["Downloading models", "warning"];
+  const isLoading = count("loading") || workers.some(({ state }) => state !== "ready");
+  if (isLoading) return ["Loading models", "warning"];
+  if (!workers.length) return ["Ready on demand", "good"];
   return [`${pluralise(workers.length, "worker")} ready`, "good"];
 }

@@ -3,6 +3,7 @@ import { toUserMessage } from "../api/messages.js";
 import { badge, button, downloadButtons, singleClick } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { formatClock, formatDate, pluralise } from "../ui/format.js";
+import { describeStart } from "../ui/model-progress.js";
 import { Notices } from "../ui/notices.js";
 import { exportsOf, lateCancelWarning, progressOf, titleOf } from "./details.js";
 
@@ -84,7 +85,7 @@ function title(job) {
   return h(opens ? "a.title" : "span.title", attributes, titleOf(job));
 }
 
-function about({ kind, model, duration, speakers, created_at }) {
+function about({ kind, model, duration, speakers, created_at, edited, keep_audio }) {
   const count = Object.keys(speakers).length;
   const parts = [
     formatDate(created_at),
@@ -92,12 +93,14 @@ function about({ kind, model, duration, speakers, created_at }) {
     model,
     duration && formatClock(duration),
     count && pluralise(count, "speaker"),
+    edited && "corrected",
+    keep_audio && "audio kept",
   ];
   return parts.filter(Boolean).join(" · ");
 }
 
 function note(job) {
-  if (isInProgress(job)) return progressOf(job);
+  if (isInProgress(job)) return describeStart(job.model) || progressOf(job);
   return job.expires_at ? `Kept until ${formatDate(job.expires_at)}` : "";
 }
 

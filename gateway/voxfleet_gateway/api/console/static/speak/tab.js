@@ -6,6 +6,7 @@ import { Activity } from "../ui/activity.js";
 import { button, card, facts, field, workspace } from "../ui/controls.js";
 import { h, saveFile } from "../ui/dom.js";
 import { formatElapsed } from "../ui/format.js";
+import { ModelProgress } from "../ui/model-progress.js";
 import { choose, lacksVoices, modelPicker, voicePicker } from "../ui/pickers.js";
 import { Player } from "../ui/player.js";
 import { Editor } from "./editor.js";
@@ -14,6 +15,7 @@ import { voicesCard } from "./voices.js";
 const EXAMPLE =
   "Good morning! Your order of $12.50 ships on March 3rd, and should reach you by 9:30 am. " +
   "[pause:500ms] Is there anything else I can do for you?";
+const BEST_MODEL = "tts-1-hd";
 const STREAMED = {
   response_format: "pcm",
   stream_format: "sse",
@@ -29,11 +31,11 @@ export default {
 };
 
 class SpeakTab {
-  #activity = new Activity();
+  #activity = new Activity(null, new ModelProgress((it) => it.capabilities.includes("speech")));
   #player = new Player();
   #editor = new Editor(EXAMPLE);
   #text = this.#editor.input;
-  #model = modelPicker("speech", "tts-1-hd");
+  #model = modelPicker("speech", BEST_MODEL);
   #modelNote = h("p.note", { hidden: true });
   #voice = voicePicker(this.#model);
   #blend = h("input", { type: "text", placeholder: "af_bella(2)+af_sky(1)", spellcheck: "false" });
@@ -95,9 +97,16 @@ class SpeakTab {
     return this.#blendField.hidden ? "" : this.#blend.value.trim();
   }
 
+  /** The default's first download may be refused, and only its alias lets another model speak. */
+  get #requestedModel() {
+    const { models = [], aliases = {} } = catalog.value ?? {};
+    const isUntried = models.find(({ id }) => id === this.#model.value)?.downloaded === false;
+    return isUntried && aliases[BEST_MODEL] === this.#model.value ? BEST_MODEL : this.#model.value;
+  }
+
   #fields() {
     return {
-      model: this.#model.value,
+      model: this.#requestedModel,
       voice: this.#chosenBlend || this.#voice.value,
       input: this.#text.value,
       speed: Number(this.#speed.value || 1),

@@ -19,7 +19,7 @@ export function voicesCard(use) {
   const notices = new Notices();
   const note = h("p.note");
   const list = h("ul.voices");
-  const cloner = () => catalog.value.models.find((model) => model.clones)?.id;
+  const cloner = () => catalog.value.models.find((model) => model.clones_voices)?.id;
   const onclick = () => {
     notices.clear();
     askForVoice((voice) => use(cloner(), voice.id), notices);

@@ -1,6 +1,7 @@
 import { button, card, emptyState, field, workspace } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { MicrophoneButton } from "../ui/microphone-button.js";
+import { ModelProgress } from "../ui/model-progress.js";
 import { guardUnsaved } from "../ui/navigation.js";
 import { Notices } from "../ui/notices.js";
 import { modelPicker, voicePicker } from "../ui/pickers.js";
@@ -31,6 +32,8 @@ export default {
 class TalkTab {
   #call = null;
   #notices = new Notices();
+  /** A call uses models of every kind. */
+  #models = new ModelProgress(() => true);
   #captions = new Captions();
   #latency = new Latency();
   #state = h("h2.title.state");
@@ -55,7 +58,7 @@ class TalkTab {
       "div.card.stage",
       {},
       h("div.toolbar", {}, this.#state, controls),
-      h("div.activity", {}, this.#notices.element),
+      h("div.activity", {}, this.#models.element, this.#notices.element),
       this.#empty,
       this.#captions.element,
       this.#composer(),
@@ -150,6 +153,7 @@ class TalkTab {
     if (this.#state.dataset.state === state) return;
     this.#state.dataset.state = state;
     this.#state.textContent = STATES[state];
+    this.#models.isWaiting = Boolean(this.#call);
     this.#model.disabled = Boolean(this.#call);
     this.#hangUp.hidden = this.#interrupt.hidden = !this.#call;
     this.#interrupt.disabled = state !== "thinking" && state !== "speaking";

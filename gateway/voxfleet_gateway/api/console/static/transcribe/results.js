@@ -1,15 +1,16 @@
 // Gets a transcript by streaming or from a job. Both resolve to an outcome: `result`
-// (verbose_json), `names` (by label), `files` (to download), and perhaps `tookMs` and
-// `rename(label, name)`.
+// (verbose_json), `files` (to download), and either `tookMs` or the job's `stored` transcript.
 
 import { blob, events, postForm, postJson, request } from "../api/http.js";
-import { fetchResult, nameSpeaker } from "../api/jobs.js";
 import { toError } from "../api/messages.js";
-import { exportsOf, timedQuery } from "../jobs/details.js";
+import { exportsOf } from "../jobs/details.js";
 import { TRANSCRIPT_FORMATS, downloadButtons, facts, stemOf } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { formatClock, formatElapsed, languageName } from "../ui/format.js";
+import { StoredTranscript } from "./stored.js";
+import { isDoubtful } from "./transcript.js";
 
+const NOT_STORED = "To correct a transcript, run it as a job.";
 const DONE = "transcript.text.done";
 const STREAMED = {
   stream: true,
@@ -26,7 +27,7 @@ export async function streamTranscript(fields, signal, onDelta) {
     name: `${stemOf(fields.file.name)}.${extension}`,
     content: () => formatResult(result, format),
   }));
-  return { result, names: {}, files, tookMs: performance.now() - started };
+  return { result, files, tookMs: performance.now() - started };
 }
 
 /** The job must have ended. */
@@ -34,20 +35,13 @@ export async function loadJobTranscript(job, signal) {
   if (job.kind === "speech") throw new Error("This job made speech. The Jobs tab has it.");
   if (job.status === "cancelled") throw new Error("The job was cancelled.");
   if (job.error) throw toError(job.error);
-  // With labels, which stay apart even where two share a name.
-  const content = await fetchResult(job.id, { ...timedQuery(job), names: false }, signal);
-  // One after another, so that the last name wins and a download has it.
-  let saved = Promise.resolve();
-  const rename = (label, name) => {
-    const saving = saved.then(() => nameSpeaker(job.id, label, name));
-    saved = saving.catch(() => {});
-    return saving.then(({ speakers }) => speakers);
-  };
+  const stored = new StoredTranscript(job);
+  await stored.load(signal);
   const files = exportsOf(job).map((file) => ({
     ...file,
-    content: () => saved.then(file.content),
+    content: () => stored.settled.then(file.content),
   }));
-  return { result: JSON.parse(await content.text()), names: job.speakers, files, rename };
+  return { result: stored.result, files, stored };
 }
 
 async function stream(fields, signal, onDelta) {
@@ -61,42 +55,52 @@ async function stream(fields, signal, onDelta) {
 async function formatResult(result, format) {
   if (format === "text") return `${result.text}\n`;
   if (format === "verbose_json") return JSON.stringify(result, null, 2);
-  // The server cuts the cues, so that they are the API's own.
-  const lines = toLines(result).map(({ speaker, words }) => ({ speaker, words }));
+  // The server cuts the cues and paragraphs, so that they are the API's own.
+  const lines = toLines(result).map(({ speaker, words }) => ({
+    speaker,
+    words: words.map(({ text, start, end }) => ({ text, start, end })),
+  }));
   const body = postJson({ response_format: format, duration: result.duration, lines });
   return blob("console/subtitles", body);
 }
 
 /**
- * A reply in verbose_json as lines: {start, end, speaker, words, rest}. Each word is
- * {text, start, end}, with the space before it. `rest` is any text that has no word times.
+ * A reply in verbose_json as lines: {start, end, speaker, text, words, rest}. Each word is
+ * {text, start, end, probability}, with the space before it. `rest` is any text without word times.
  */
 export function toLines({ segments, words = [] }) {
   const remaining = words.toReversed();
   return segments.map(({ start, end, speaker, text }) => {
-    const timed = [];
+    const line = { start, end, speaker, text: text.trim(), words: [] };
     // Words come without their spaces, which some scripts lack; the segment's text has them.
     while (remaining.length && text.trimStart().startsWith(remaining.at(-1).word)) {
-      const { word, start, end } = remaining.pop();
+      const { word, start, end, probability } = remaining.pop();
       const stop = text.indexOf(word) + word.length;
-      timed.push({ text: text.slice(0, stop), start, end });
+      line.words.push({ text: text.slice(0, stop), start, end, probability });
       text = text.slice(stop);
     }
-    return { start, end, speaker, words: timed, rest: text };
+    return { ...line, rest: text };
   });
 }
 
 /** The card beside a finished transcript: its statistics and its downloads. */
-export function resultView({ result, tookMs, files }, notices) {
+export function resultView({ result, tookMs, files, stored }, notices) {
   const buttons = downloadButtons(files, notices, { symbol: "download" });
-  return [facts(statistics(result, tookMs).filter(Boolean)), h("div.halves", {}, buttons)];
+  const figures = h("div");
+  const show = (latest) =>
+    figures.replaceChildren(facts(statistics(latest, tookMs).filter(Boolean)));
+  show(result);
+  stored?.addEventListener("change", () => show(stored.result));
+  return [figures, h("div.halves", {}, buttons), ...(stored ? [] : [h("p.note", {}, NOT_STORED)])];
 }
 
 function statistics({ languages, words, duration }, tookMs) {
+  const doubtful = words?.filter(isDoubtful).length;
   return [
     ["Language", languages.map(({ code }) => languageName(code)).join(", ") || "–"],
     ["Length", formatClock(duration)],
     words && ["Words", words.length.toLocaleString("en")],
+    doubtful && ["Doubtful", doubtful.toLocaleString("en")],
     tookMs && [
       "Took",
       `${formatElapsed(tookMs)}, ${((1000 * duration) / tookMs).toFixed(1)}× real time`,

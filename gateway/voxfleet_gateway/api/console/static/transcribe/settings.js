@@ -1,4 +1,4 @@
-import { field } from "../ui/controls.js";
+import { checkbox, field } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { languagePicker, modelPicker } from "../ui/pickers.js";
 
@@ -21,14 +21,33 @@ export class Settings {
     {},
     [...SPEAKERS.keys()].map((name) => h("option", {}, name)),
   );
+  #identify = h("input");
+  #keepAudio = h("input");
   elements = [
     field("Model", this.#model),
     h("div.halves", {}, field("Language", this.#language), field("Speakers", this.#speakers)),
     field("Keywords", this.#keywords),
+    h(
+      "div",
+      {},
+      checkbox("Identify remembered people", this.#identify),
+      checkbox("Keep the audio with the job", this.#keepAudio),
+    ),
   ];
 
-  get wantsSpeakers() {
-    return this.#speakers.selectedIndex > 0;
+  constructor() {
+    this.#speakers.addEventListener("change", () => this.#showExclusions());
+  }
+
+  /** Speakers need a job too: it labels from the whole recording, and stores their names. */
+  get needsJob() {
+    return this.#speakers.selectedIndex > 0 || this.#identify.checked || this.#keepAudio.checked;
+  }
+
+  /** The server would refuse these combinations. */
+  #showExclusions() {
+    this.#identify.disabled = "channels" in SPEAKERS.get(this.#speakers.value);
+    this.#identify.checked &&= !this.#identify.disabled;
   }
 
   fields() {
@@ -37,6 +56,8 @@ export class Settings {
       language: this.#language.value,
       keywords: this.#keywords.value.split(/[,，、]/).filter((each) => each.trim()),
       ...SPEAKERS.get(this.#speakers.value),
+      ...(this.#identify.checked && { identify: true }),
+      ...(this.#keepAudio.checked && { keep_audio: true }),
     };
   }
 }

@@ -1,6 +1,7 @@
 import { icon } from "../ui/controls.js";
 import { h, svg } from "../ui/dom.js";
 import { formatClock, percent } from "../ui/format.js";
+import { CONFLICT } from "./stored.js";
 
 /** As many as speakers.css has. */
 const COLOURS = 8;
@@ -10,15 +11,31 @@ const MAX_NAME_LENGTH = 100;
 
 /** The speakers of a transcript, in the order that they first speak. A new name fires "change". */
 export class Speakers extends EventTarget {
-  #names;
+  labels = [];
+  #names = new Map();
   #store;
+  #known = [];
 
   /** `store(label, name)` resolves to all the names. Without it they cannot be changed. */
-  constructor(lines, names, store) {
+  constructor(store) {
     super();
-    this.labels = [...new Set(lines.map(({ speaker }) => speaker).filter(Boolean))];
-    this.#names = new Map(Object.entries(names));
     this.#store = store;
+  }
+
+  /** A label that was once shown is not offered again, since it may still have a name. */
+  get unusedLabel() {
+    const letters = [..."ABCDEFGHIJKLMNOPQRSTUVWXYZ"];
+    const labels = ["", ...letters].flatMap((first) => letters.map((last) => first + last));
+    const names = [...this.#names.values()];
+    return labels.find((label) => !this.#known.includes(label) && !names.includes(label));
+  }
+
+  /** Corrections do not reorder the speakers, so that each keeps its lane and colour. */
+  update(lines, names) {
+    const present = new Set(lines.map(({ speaker }) => speaker).filter(Boolean));
+    this.#known = [...new Set([...this.#known, ...present])];
+    this.labels = this.#known.filter((label) => present.has(label));
+    this.#names = new Map(Object.entries(names));
   }
 
   get canRename() {
@@ -30,7 +47,7 @@ export class Speakers extends EventTarget {
   }
 
   colourOf(label) {
-    return this.labels.indexOf(label) % COLOURS;
+    return this.#known.indexOf(label) % COLOURS;
   }
 
   /** An empty name brings the label back. */
@@ -50,6 +67,8 @@ export class Timeline {
   element = h("div.timeline", { role: "group", "aria-label": "Speaker timeline", hidden: true });
   #duration = 0;
   #playheads = [];
+  /** By label. A lane stays in place through corrections, with any name being typed in it. */
+  #lanes = new Map();
   #notices;
   #onPick;
 
@@ -65,45 +84,74 @@ export class Timeline {
   }
 
   clear() {
+    this.#lanes.clear();
+    this.element.replaceChildren();
     this.element.hidden = true;
   }
 
   show(lines, speakers, duration) {
     this.#duration = duration;
     const turns = turnsOf(lines);
-    const lanes = speakers.labels.map((label) => {
+    for (const [label, { element }] of this.#lanes) {
+      if (speakers.labels.includes(label)) continue;
+      element.remove();
+      this.#lanes.delete(label);
+    }
+    for (const label of speakers.labels) {
+      const { element, share, showName } = this.#lanes.get(label) ?? this.#addLane(label, speakers);
       const own = turns.filter(({ speaker }) => speaker === label);
-      const share = percent(lengthOf(own) / (lengthOf(turns) || 1));
-      const who = h(
-        "div.who",
-        {},
-        speakers.canRename
-          ? this.#nameInput(label, speakers)
-          : h("b.title", {}, speakers.nameOf(label)),
-        h("span.clock", { title: `Speaks for ${formatClock(lengthOf(own))}` }, share),
-      );
-      return h("div.lane", { "data-colour": speakers.colourOf(label) }, who, this.#track(own));
-    });
-    this.element.replaceChildren(...lanes);
+      share.textContent = percent(lengthOf(own) / (lengthOf(turns) || 1));
+      share.title = `Speaks for ${formatClock(lengthOf(own))}`;
+      element.lastChild.replaceWith(this.#track(own));
+      showName?.();
+    }
     this.#playheads = this.element.querySelectorAll(".playhead");
-    this.element.hidden = !lanes.length;
+    this.element.hidden = !this.#lanes.size;
+  }
+
+  #addLane(label, speakers) {
+    const { name, showName } = speakers.canRename
+      ? this.#nameInput(label, speakers)
+      : { name: h("b.title", {}, speakers.nameOf(label)) };
+    const share = h("span.clock");
+    const colour = { "data-colour": speakers.colourOf(label) };
+    const element = h("div.lane", colour, h("div.who", {}, name, share), h("div.track"));
+    this.element.append(element);
+    this.#lanes.set(label, { element, share, showName });
+    return this.#lanes.get(label);
   }
 
   #nameInput(label, speakers) {
     const input = h("input", { "aria-label": `Name of speaker ${label}`, dir: "auto" });
-    const restore = () => (input.title = input.value = speakers.nameOf(label));
+    let [shown, saving] = ["", null];
+    const restore = () => (shown = input.title = input.value = speakers.nameOf(label));
+    const save = () => {
+      const typed = input.value;
+      if (typed === (saving ?? speakers.nameOf(label))) return;
+      saving = typed;
+      this.#notices.attempt("rename", async () => {
+        let isConflict = false;
+        try {
+          await speakers.rename(label, typed);
+        } catch (error) {
+          // After a conflict the typing stays, for Enter to save it or Escape to drop it.
+          isConflict = error.code === CONFLICT;
+          throw isConflict ? renameConflict(speakers.nameOf(label)) : error;
+        } finally {
+          if (saving === typed) saving = null;
+          if (input.value === typed && !isConflict) restore();
+        }
+      });
+    };
     input.maxLength = MAX_NAME_LENGTH;
     input.onfocus = () => input.select();
-    input.onkeydown = ({ key }) => {
-      if (key === "Escape") restore();
+    input.onchange = save;
+    input.onkeydown = ({ key, isComposing }) => {
+      if (key === "Escape" && !isComposing) restore();
+      if (key === "Enter" && !isComposing) save();
     };
-    input.onchange = async () => {
-      const typed = input.value;
-      await this.#notices.attempt("rename", () => speakers.rename(label, typed));
-      if (input.value === typed) restore();
-    };
-    restore();
-    return h("label", { title: "Rename" }, input, icon("pencil"));
+    const name = h("label", { title: "Rename" }, input, icon("pencil"));
+    return { name, showName: () => input.value === shown && restore() };
   }
 
   /** The track is hidden from screen readers, which get the same from the transcript's lines. */
@@ -145,4 +193,9 @@ function turnsOf(lines) {
 
 function lengthOf(turns) {
   return turns.reduce((sum, { start, end }) => sum + end - start, 0);
+}
+
+function renameConflict(name) {
+  const advice = "Press Enter in the name to use yours, or Escape to keep theirs.";
+  return new Error(`Someone else has just named this speaker “${name}”. ${advice}`);
 }

@@ -1,10 +1,12 @@
-import { cancelJob, followJob, submit } from "../api/jobs.js";
+import { cancelJob, fetchRecording, followJob, submit } from "../api/jobs.js";
 import { lateCancelWarning, progressOf, titleOf } from "../jobs/details.js";
 import { Activity } from "../ui/activity.js";
 import { acceptDrops, fileChooser, firstRecording, recorder } from "../ui/audio-input.js";
 import { button, card, emptyState, field, singleClick, workspace } from "../ui/controls.js";
 import { h, saveFile } from "../ui/dom.js";
+import { ModelProgress } from "../ui/model-progress.js";
 import { confirmDiscard, currentRoute, guardUnsaved } from "../ui/navigation.js";
+import { peopleCard } from "./people.js";
 import { loadJobTranscript, resultView, streamTranscript } from "./results.js";
 import { Settings } from "./settings.js";
 import { TranscriptViewer } from "./viewer.js";
@@ -28,17 +30,23 @@ export default {
   build: () => new TranscribeTab().element,
 };
 
+/** Besides the chosen model, a transcription may need a fallback and the speaker models. */
+function mayTranscribe({ capabilities }) {
+  const isOther = capabilities.includes("speech") || capabilities.includes("chat");
+  return capabilities.includes("transcription") || !isOther;
+}
+
 class TranscribeTab {
   #file = null;
   #length = null;
   #jobId = null;
-  /** The files of the jobs that began here, by id. The server keeps none. */
+  /** The files of the jobs that began here, by id. */
   #recordings = new Map();
   #fromMicrophone = new WeakSet();
   #isFileUnsaved = false;
   /** Whether a live transcript, or a part of one, is on screen and has not been downloaded. */
   #isTextUnsaved = false;
-  #activity = new Activity(() => this.#showActions());
+  #activity = new Activity(() => this.#showActions(), new ModelProgress(mayTranscribe));
   #recorder = recorder(
     (file) => this.#keep(file),
     this.#activity.notices,
@@ -72,6 +80,7 @@ class TranscribeTab {
       this.#viewer.playback,
       this.#activity.element,
       this.#empty,
+      this.#viewer.tools,
       this.#viewer.text,
     );
     const settings = card(
@@ -81,7 +90,7 @@ class TranscribeTab {
       this.#again,
     );
     settings.onchange = () => this.#showMode();
-    this.element = workspace(stage, settings, this.#resultCard);
+    this.element = workspace(stage, settings, this.#resultCard, peopleCard());
     this.#resultCard.hidden = this.#viewer.playback.hidden = this.#viewer.text.hidden = true;
     this.#showActions();
     acceptDrops(this.element, open, this.#activity.notices);
@@ -90,12 +99,11 @@ class TranscribeTab {
     this.#followAddress();
   }
 
-  /** Speakers need a job: it labels from the whole recording, and stores their names. */
   #showMode() {
-    const { wantsSpeakers } = this.#settings;
-    if (wantsSpeakers === this.#mode.disabled) return;
-    this.#mode.disabled = wantsSpeakers;
-    this.#mode.selectedIndex = wantsSpeakers ? MODES.length - 1 : 0;
+    const { needsJob } = this.#settings;
+    if (needsJob === this.#mode.disabled) return;
+    this.#mode.disabled = needsJob;
+    this.#mode.selectedIndex = needsJob ? MODES.length - 1 : 0;
   }
 
   #followAddress() {
@@ -116,6 +124,7 @@ class TranscribeTab {
       isRecordingUnsaved && "the unsaved recording",
       isInProgress && "the transcription under way",
       !isInProgress && this.#isTextUnsaved && "the unsaved transcript",
+      ...this.#viewer.unsavedItems,
     ].filter(Boolean);
   }
 
@@ -210,6 +219,7 @@ class TranscribeTab {
       this.#name.textContent = titleOf(job);
       this.#clear();
       this.#finish(await loadJobTranscript(job, signal));
+      if (job.keep_audio && !this.#file) this.#fetchRecording(job, signal);
     };
     // The work goes on to show how the job ended, which may be with its result.
     const cancel = async () => {
@@ -220,6 +230,21 @@ class TranscribeTab {
     };
     this.#setJob(id);
     this.#activity.run("Transcribing", work, cancel);
+  }
+
+  /** The transcript can be read and corrected meanwhile. */
+  async #fetchRecording(job, signal) {
+    this.#viewer.isFetchingRecording = true;
+    try {
+      const file = await fetchRecording(job, signal);
+      signal.throwIfAborted();
+      this.#load(file, titleOf(job));
+      this.#showActions();
+    } catch (error) {
+      if (signal.aborted) return;
+      this.#viewer.isFetchingRecording = false;
+      this.#activity.notices.error(error);
+    }
   }
 
   #showProgress(job) {

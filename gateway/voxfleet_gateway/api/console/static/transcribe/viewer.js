@@ -1,11 +1,14 @@
 import { fileChooser } from "../ui/audio-input.js";
 import { h } from "../ui/dom.js";
 import { Player } from "../ui/player.js";
+import { Corrections } from "./corrections.js";
+import { RememberOffers } from "./people.js";
 import { toLines } from "./results.js";
 import { Speakers, Timeline } from "./speakers.js";
 import { Transcript } from "./transcript.js";
 
-const NO_RECORDING = "The server does not keep a job's recording.";
+const NO_RECORDING = "The server has not kept this job's recording.";
+const FETCHING = "Fetching the recording…";
 /** Decoders disagree a little on a file's length. */
 const SAME_LENGTH_SECONDS = 2;
 const NAME_SLACK_PX = 4;
@@ -17,6 +20,10 @@ export class TranscriptViewer {
   #duration = NaN;
   #timeline;
   #noRecording;
+  #recordingNote = h("p.note");
+  #offers;
+  #corrections;
+  #stored = null;
   #notices;
 
   constructor(notices) {
@@ -25,20 +32,33 @@ export class TranscriptViewer {
     });
     this.#notices = notices;
     this.#timeline = new Timeline(notices, (seconds) => this.#goTo(seconds));
-    this.#noRecording = h("div.row.no-recording", {}, h("p.note", {}, NO_RECORDING), chooser);
+    this.#noRecording = h("div.row.no-recording", {}, this.#recordingNote, chooser);
+    this.#offers = new RememberOffers(notices);
+    this.#corrections = new Corrections(this.#transcript, notices);
+    this.tools = this.#corrections.element;
     this.playback = h(
       "div.playback",
       {},
       this.#player.element,
       this.#noRecording,
       this.#timeline.element,
+      this.#offers.element,
     );
     this.text = this.#transcript.element;
     this.#player.addEventListener("time", () => this.#mark(this.#player.seconds));
   }
 
+  get unsavedItems() {
+    return this.#corrections.unsavedItems;
+  }
+
+  set isFetchingRecording(isFetching) {
+    this.#recordingNote.textContent = isFetching ? FETCHING : NO_RECORDING;
+  }
+
   /** Resolves as `Player.loadFile` does. A job may have no file. */
   async load(file) {
+    this.isFetchingRecording = false;
     this.#player.element.hidden = !file;
     this.#noRecording.hidden = Boolean(file);
     return file ? this.#player.loadFile(file) : this.#player.unload();
@@ -49,21 +69,44 @@ export class TranscriptViewer {
     this.#fitNames({ labels: [] });
     this.#transcript.clear();
     this.#timeline.clear();
+    this.#offers.clear();
+    this.#corrections.clear();
+    this.#stored = null;
   }
 
   addPartial(text) {
     this.#transcript.addPartial(text);
   }
 
-  show({ result, names, rename }) {
-    const lines = toLines(result);
-    const speakers = new Speakers(lines, names, rename);
-    this.#fitNames(speakers);
-    speakers.addEventListener("change", () => this.#fitNames(speakers));
+  /** Only a `stored` transcript can be corrected. */
+  show({ result, stored = null }) {
+    const isShown = () => this.#stored === stored; // A save may end after another job is opened.
+    const rename = async (label, name) => {
+      const names = await stored.rename(label, name);
+      if (isShown()) this.#offers.offer(stored.job.id, label, name);
+      return names;
+    };
+    const speakers = new Speakers(stored && rename);
+    this.#stored = stored;
     this.#duration = result.duration;
-    this.#timeline.show(lines, speakers, result.duration);
-    this.#transcript.show(lines, speakers);
+    this.#draw(result, speakers);
+    stored?.addEventListener("change", () => isShown() && this.#draw(stored.result, speakers));
+    speakers.addEventListener("change", () => {
+      if (!isShown()) return;
+      this.#fitNames(speakers);
+      this.#transcript.showNames(speakers);
+    });
     this.#mark(this.#player.seconds);
+  }
+
+  #draw(result, speakers) {
+    const lines = toLines(result);
+    speakers.update(lines, this.#stored?.job.speakers ?? {});
+    this.#fitNames(speakers);
+    this.#timeline.show(lines, speakers, result.duration);
+    this.#timeline.seconds = this.#player.seconds;
+    if (this.#stored) this.#corrections.show(this.#stored, lines, speakers);
+    else this.#transcript.show(lines, speakers);
   }
 
   /** The names' columns, in the timeline and the text, are as wide as the longest. */

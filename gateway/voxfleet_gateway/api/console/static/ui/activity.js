@@ -8,6 +8,7 @@ export class Activity {
   #controller = null;
   #onCancel = null;
   #onBusy;
+  #models;
   #detail = h("span.clock");
   #status = h("span", { role: "status" });
   #bar = h("progress", { "aria-label": "Progress" });
@@ -15,9 +16,11 @@ export class Activity {
   #busy = h("div.busy", { "data-idle": true }, this.#status, this.#bar, this.#detail, this.#cancel);
   element = h("div.activity", {}, this.#busy, this.notices.element);
 
-  /** `onBusy` is told when work starts and ends. */
-  constructor(onBusy) {
+  /** `onBusy` is told when work starts and ends. `models` is a ModelProgress to show meanwhile. */
+  constructor(onBusy, models) {
     this.#onBusy = onBusy;
+    this.#models = models;
+    if (models) this.#busy.before(models.element);
   }
 
   get isBusy() {
@@ -66,6 +69,7 @@ export class Activity {
     this.notices.clear("cancel");
     this.#status.textContent = status;
     this.#busy.toggleAttribute("data-idle", !isBusy);
+    if (this.#models) this.#models.isWaiting = isBusy;
     this.#onBusy?.(isBusy);
   }
 }

@@ -9,6 +9,7 @@ const PATHS = {
   talk: "M7 4h10a4 4 0 0 1 4 4v5a4 4 0 0 1-4 4h-5l-5 4v-4a4 4 0 0 1-4-4V8a4 4 0 0 1 4-4z",
   jobs: "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 7v5l3 2",
   pencil: "M4 20l1-5L16 4l4 4L9 19z",
+  usage: "M5 20v-7M12 20V4M19 20V9",
   fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
   microphone: "M9 6a3 3 0 0 1 6 0v5a3 3 0 0 1-6 0zM5.5 11a6.5 6.5 0 0 0 13 0M12 18v3",
   upload: "M12 16V4M7 9l5-5 5 5M5 20h14",
@@ -25,6 +26,7 @@ export const TRANSCRIPT_FORMATS = [
   { label: "SRT", extension: "srt", format: "srt" },
   { label: "VTT", extension: "vtt", format: "vtt" },
   { label: "Text", extension: "txt", format: "text" },
+  { label: "Markdown", extension: "md", format: "markdown" },
   { label: "JSON", extension: "json", format: "verbose_json" },
 ];
 
@@ -51,6 +53,12 @@ export function field(label, control, hint) {
   const note = hint && h("small", { id: `${control.id}-hint` }, hint);
   if (note) control.setAttribute("aria-describedby", note.id);
   return h("div.field", {}, h("label", { for: control.id }, label), control, note);
+}
+
+/** It makes `input` a checkbox. */
+export function checkbox(label, input) {
+  input.type = "checkbox";
+  return h("label.check", {}, input, label);
 }
 
 export function card(title, ...children) {

@@ -52,10 +52,10 @@ export function voicePicker(models, onGone) {
   return select;
 }
 
-/** Whether it is a speech model whose voices the server was refused. */
-export function lacksVoices({ id, capabilities, clones }) {
-  const hasVoices = clones || catalog.value.voices.some((voice) => voice.model === id);
-  return capabilities.includes("speech") && !hasVoices;
+/** Whether it is a speech model whose voices the server was refused. Its download lists them. */
+export function lacksVoices({ id, capabilities, clones_voices, downloaded = true }) {
+  const hasVoices = clones_voices || catalog.value.voices.some((voice) => voice.model === id);
+  return capabilities.includes("speech") && downloaded && !hasVoices;
 }
 
 export function isCloned(voice) {
@@ -68,7 +68,7 @@ export function choose(select, value) {
 }
 
 function canUse(models, voice) {
-  if (isCloned(voice)) return models.some((model) => model.clones);
+  if (isCloned(voice)) return models.some((model) => model.clones_voices);
   return !voice.model || models.some((model) => model.id === voice.model);
 }
 
