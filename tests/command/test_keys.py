@@ -48,6 +48,9 @@ def test_the_key_comes_from_a_flag_a_variable_or_the_config(voxfleet, fleet):
     port = str(urlsplit(fleet.url).port)
     status = voxfleet("status", "--json", "-c", fleet.folder / "fleet.yaml", VOXFLEET_PORT=port)
     assert json.loads(status.stdout)["url"] == fleet.url
+    assert {"id": "asr", "load": "at-start", "state": "loaded"} in json.loads(status.stdout)[
+        "models"
+    ]
     assert "sesame" not in transcribed.stderr + status.stdout + status.stderr
 
 

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import re
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -40,6 +42,12 @@ def model(gateway, name):
     return gateway.http.get(f"/v1/models/{name}").raise_for_status().json()
 
 
+def status(fleet):
+    command = [*VOXFLEET, "status", "--url", fleet.url]
+    environment = isolated_environment(fleet.folder, COLUMNS="200")
+    return subprocess.check_output(command, env=environment, cwd=fleet.folder, text=True)
+
+
 def test_serve_downloads_and_starts_a_model_at_its_first_request(tmp_path, hub):
     models = {"asr": WHISPER, "refused": WHISPER | {"source": "owner/absent"}}
     config = {"models": models, "aliases": {"dictation": "asr"}, "bus": BUS}
@@ -54,6 +62,10 @@ def test_serve_downloads_and_starts_a_model_at_its_first_request(tmp_path, hub):
         with pytest.raises(openai.InternalServerError, match=r"owner/absent .* the hub refused"):
             fleet.transcribe(upload(speak()), "refused")
         assert model(fleet, "refused")["state"] == "failed"
+        shown = status(fleet)
+        assert re.search(r"^asr +on-demand +unloaded *$", shown, re.MULTILINE)
+        assert re.search(r"refused +on-demand +failed: .*owner/absent", shown)
+        assert "dictation" not in shown
 
         text = fleet.transcribe(upload(speak()), "dictation").text
         assert len(text.split()) > 3
@@ -74,6 +86,7 @@ def test_a_download_shows_its_progress_and_does_not_delay_a_stop(tmp_path, hub):
         wait_until(lambda: model(fleet, "asr").get("progress", 0) > 0.4)
         assert model(fleet, "asr")["state"] == "downloading"
         fleet.process.wait_for_output(r"downloading asr: \d+% of 15\d MB")
+        assert re.search(r"asr +on-demand +downloading, \d\d%", status(fleet))
         with pytest.raises(TimeoutError):
             request.result(BUS["worker_wait_s"] + 0.5)
         fleet.process.popen.send_signal(signal.SIGINT)
