@@ -97,14 +97,14 @@ def test_speakers_are_drawn_where_they_speak_and_named_in_every_export(page, vis
     assert listed(fleet)[0]["speakers"] == {"A": None, "B": "Guest"}
 
     choose_file(panel, *upload(silence(1)), label="Choose it to listen")
-    expect(panel.get_by_role("alert")).to_contain_text("not as long as the job's recording")
+    expect(panel.get_by_role("alert").first).to_contain_text("not as long as the job's recording")
     choose_file(panel, *upload(samples), label="Choose it to listen")
     expect(button(panel, "Play")).to_be_enabled()
-    expect(panel.get_by_role("alert")).to_be_empty()
+    expect(panel.get_by_role("alert").first).to_be_empty()
 
     fleet.http.delete(f"/v1/jobs/{job['id']}")
     rename(panel, "B", "Too late")
-    expect(panel.get_by_role("alert")).to_have_text("This job has expired or was deleted.")
+    expect(panel.get_by_role("alert").first).to_have_text("This job has expired or was deleted.")
     expect(panel.get_by_label("Name of speaker B")).to_have_value("Guest")
 
 
@@ -134,7 +134,7 @@ def test_a_long_file_becomes_a_job_that_outlasts_the_page(page, visit, fleet, lo
         "it => it.dispatchEvent(new MouseEvent('click', {detail: 2}))"
     )
     assert button(row, "Delete lecture.wav").is_enabled()
-    expect(panel.locator("[role=alert]")).to_have_text("The job was cancelled.")
+    expect(panel.locator("[role=alert]").first).to_have_text("The job was cancelled.")
     button(row, "Delete lecture.wav").click()
     expect(page.get_by_text("No jobs here")).to_be_visible()
     assert not listed(fleet)
@@ -147,12 +147,12 @@ def test_cancel_in_the_transcribe_tab_cancels_the_job(page, visit, fleet, long_r
     panel = page.locator("#transcribe-panel")
     page.route(CANCEL, lambda route: route.abort(), times=1)
     button(panel, "Cancel").click()
-    expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(panel.get_by_role("alert").first).to_contain_text("cannot be reached")
     assert panel.get_by_role("progressbar").is_visible()
     assert page.url.endswith(job["id"])
 
     button(panel, "Cancel").dblclick()
-    expect(panel.get_by_role("alert")).to_have_text("The job was cancelled.")
+    expect(panel.get_by_role("alert").first).to_have_text("The job was cancelled.")
     assert [each["status"] for each in listed(fleet)] == ["cancelled"]
 
 
@@ -164,7 +164,7 @@ def test_a_late_cancel_shows_the_result_and_a_double_click_makes_one_job(page, v
     expect(panel.get_by_text("Waiting for the server")).to_be_visible()
     wait_for(page, lambda: listed(fleet)[0]["status"] == "completed")
     button(panel, "Cancel").click()
-    expect(panel.get_by_role("alert")).to_contain_text("had already ended")
+    expect(panel.get_by_role("alert").first).to_contain_text("had already ended")
     page.unroute(following)
     expect(panel.locator(".line").first).to_contain_text("weather")
 
@@ -207,7 +207,7 @@ def test_a_dropped_folder_gives_its_files_and_a_refused_one_a_row(page, visit, f
 
     cover.write_text("no audio")
     drop_paths((panel := visit("transcribe")).locator(".stage"), inner.parent)
-    expect(panel.get_by_role("alert")).to_contain_text("Only “2.wav” was taken")
+    expect(panel.get_by_role("alert").first).to_contain_text("Only “2.wav” was taken")
     expect(panel.get_by_text("No speech was heard.")).to_be_visible()
 
 

@@ -151,7 +151,7 @@ def test_a_refusal_at_a_limit_is_shown_in_plain_words(page, visit, locked, enter
     enter(IDLE)
     message = "Too many requests are under way. Try again shortly."
     choose_file(panel, *upload(silence(1)))
-    expect(panel.get_by_role("alert")).to_have_text(message)
+    expect(panel.get_by_role("alert").first).to_have_text(message)
     expect(panel.locator(".notice")).to_have_attribute("title", re.compile("max_requests"))
     choose_file(panel := open_tab(page, "Jobs"), "big.wav", bytes(4 << 20), label="Choose files")
     expect(panel.get_by_role("listitem").filter(has_text="big.wav")).to_contain_text(message)

@@ -63,13 +63,13 @@ def test_a_refused_microphone_is_explained(page, visit):
     page.context.grant_permissions([])
     panel = visit("transcribe")
     button(panel, "Record").click()
-    expect(panel.get_by_role("alert")).to_contain_text("The microphone was refused")
+    expect(panel.get_by_role("alert").first).to_contain_text("The microphone was refused")
 
 
 def test_a_page_that_is_not_secure_says_why_it_has_no_microphone(visit, fleet):
     panel = visit("talk", fleet.url.replace("127.0.0.1", "console.internal"))
     button(panel, "Start talking").click()
-    expect(panel.get_by_role("alert")).to_contain_text("over HTTPS, or at localhost")
+    expect(panel.get_by_role("alert").first).to_contain_text("over HTTPS, or at localhost")
 
 
 def test_the_fleet_lists_each_worker_and_queue(visit, fleet):
@@ -97,9 +97,9 @@ def test_the_fleet_shows_a_backlog_a_lost_worker_and_an_outage(page, visit, flee
     expect(panel.get_by_role("alert")).to_contain_text("cannot be reached")
     page.route("**/v1/audio/transcriptions", lambda route: route.abort())
     choose_file(other := open_tab(page, "Transcribe"), "a.wav", b"unsent")
-    expect(other.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect(other.get_by_role("alert").first).to_have_text("The server cannot be reached.")
     page.unroute_all()
-    expect(other.get_by_role("alert")).to_contain_text("It is back")
+    expect(other.get_by_role("alert").first).to_contain_text("It is back")
     expect(page.locator("#health")).to_contain_text("workers ready")
     expect(open_tab(page, "Fleet").get_by_role("alert")).to_be_empty()
 

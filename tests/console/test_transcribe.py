@@ -118,7 +118,7 @@ def test_a_recording_is_transcribed_and_never_lost_unasked(page, visit):
     expect(button(panel, "Stop")).to_be_visible()
     assert would_ask_before_leaving(page)
     choose_file(panel, *upload(silence(1)))
-    expect(panel.get_by_role("alert")).to_have_text("Stop the recording first.")
+    expect(panel.get_by_role("alert").first).to_have_text("Stop the recording first.")
 
 
 def test_a_dropped_file_that_is_not_audio_gets_the_servers_message(visit, fleet):
@@ -127,7 +127,7 @@ def test_a_dropped_file_that_is_not_audio_gets_the_servers_message(visit, fleet)
     )
     panel = visit("transcribe")
     drop(panel.get_by_text("Drop a recording here"), MARKUP, b"no audio")
-    expect(panel.get_by_role("alert")).to_have_text(refusal.json()["error"]["message"])
+    expect(panel.get_by_role("alert").first).to_have_text(refusal.json()["error"]["message"])
     expect(panel.get_by_role("heading", name=MARKUP)).to_be_visible()
     expect(panel.get_by_text("This browser cannot play the file.")).to_be_visible()
 
@@ -146,7 +146,7 @@ def test_words_speakers_and_warnings_stay_text(page, visit):
     expect(panel.locator(".word")).to_have_text(pieces)
     expect(panel.locator(".line p")).to_have_text(f"{MARKUP}你好")
     expect(panel.locator(".speaker, .who b")).to_have_text([MARKUP, MARKUP])
-    expect(panel.get_by_role("alert")).to_contain_text(MARKUP)
+    expect(panel.get_by_role("alert").first).to_contain_text(MARKUP)
     expect(panel.locator("img")).to_have_count(0)
 
 
@@ -157,7 +157,7 @@ def test_words_speakers_and_warnings_stay_text(page, visit):
 def test_a_stream_that_fails_keeps_its_text_and_says_so(page, visit, ending, shown):
     answer_with(page, {"type": "transcript.text.delta", "delta": MARKUP, "progress": 0.5}, *ending)
     choose_file(panel := visit("transcribe"), *upload(silence(1)))
-    expect(panel.get_by_role("alert")).to_contain_text(shown)
+    expect(panel.get_by_role("alert").first).to_contain_text(shown)
     expect(panel.get_by_role("region", name="Transcript")).to_have_text(MARKUP)
 
 
@@ -170,4 +170,4 @@ def test_cancel_closes_the_request(page, visit):
     with page.expect_event("requestfailed"):
         button(panel, "Cancel").click()
     expect(panel.get_by_role("progressbar")).to_be_hidden()
-    expect(panel.get_by_role("alert")).to_be_empty()
+    expect(panel.get_by_role("alert").first).to_be_empty()
