@@ -13,9 +13,11 @@ from tests.console.pages import (
     rename,
     would_ask_before_leaving,
 )
+from tests.jobs.format_1 import RELEASED
 from tests.support import jobs
 from tests.support.audio import speak, upload
 from tests.support.speakers import conversation
+from voxfleet_gateway.jobs.store import make_job_id
 
 pytestmark = [pytest.mark.console, pytest.mark.usefixtures("no_jobs_remain")]
 
@@ -137,12 +139,14 @@ def test_a_conflict_loses_neither_editors_typing(page, panel, fleet, job):
 
 
 def test_find_and_replace(page, panel, fleet, job):
-    edit_elsewhere(fleet, job, segments(fleet, job)[0], "Zed (x) met zed in Zedland.")
+    edit_elsewhere(fleet, job, segments(fleet, job)[0], "Zed (x) met zed in Zedland’s café.")
     page.reload()
     button(panel, "Find and replace").press("Enter")
     form = panel.get_by_role("form", name="Search the transcript")
     page.keyboard.type("zed (")
     expect(panel.locator(".match")).to_have_text(["Zed", "(x)"])
+    form.get_by_label("Find").fill("d's cafe\u0301")
+    expect(panel.locator(".match")).to_have_text(["Zedland’s", "café."])
     form.get_by_label("Find").fill("zed")
     page.keyboard.press("Enter")  # Which must not replace them with nothing.
     expect(form).to_contain_text("3 matches")
@@ -150,9 +154,25 @@ def test_find_and_replace(page, panel, fleet, job):
     expect(panel.locator(".match")).to_have_text(["Zed", "zed"])
     form.get_by_label("Replace with").press_sequentially("$& Ada\n")
     expect(form).to_contain_text("Replaced 2 matches")
-    expect(panel.locator(".line p").first).to_have_text("$& Ada (x) met $& Ada in Zedland.")
+    expect(panel.locator(".line p").first).to_have_text("$& Ada (x) met $& Ada in Zedland’s café.")
     page.keyboard.press("Escape")
     expect(button(panel, "Find and replace")).to_be_focused()
+
+
+def test_a_job_of_the_first_release_is_corrected_on_a_phone(page, visit, fleet):
+    folder = fleet.folder / "data" / "jobs" / (job := make_job_id(None))
+    for name, content in RELEASED.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    page.set_viewport_size({"width": 320, "height": 640})
+    visit(f"transcribe/{job}")
+    page.get_by_text("window", exact=True).dblclick()
+    page.keyboard.type("door")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    button(page, "Save").click()
+    expect(button(page, "Restore original")).to_be_visible()
+    expect(button(page, "Next doubtful word")).to_be_hidden()
+    assert download(page.locator("#transcribe-panel"), "Text")[1].split()[4] == b"door"
 
 
 def test_doubtful_words_are_marked_and_can_be_visited(page, visit, fleet):

@@ -11,6 +11,7 @@ from tests.console.pages import (
     button,
     choose_file,
     download,
+    open_tab,
     record,
     resembles,
     would_ask_before_leaving,
@@ -119,6 +120,29 @@ def test_a_recording_is_transcribed_and_never_lost_unasked(page, visit):
     assert would_ask_before_leaving(page)
     choose_file(panel, *upload(silence(1)))
     expect(panel.get_by_role("alert").first).to_have_text("Stop the recording first.")
+
+
+@pytest.mark.usefixtures("no_jobs_remain")
+def test_redaction_masks_the_page_and_its_downloads_and_keeps_no_audio(page, visit, fleet):
+    panel = visit("transcribe")
+    (keep := panel.get_by_label("Keep the audio")).check()
+    panel.get_by_label("Phone numbers").check()
+    expect(keep).to_be_disabled()
+    expect(keep).not_to_be_checked()
+    choose_file(panel, *upload(speak("Please call me on 415 555 0132, after 9 days.")))
+    expect(panel.locator(".word").filter(has_text="[PHONE]")).to_have_count(1)
+    for format in ("SRT", "Markdown", "JSON"):
+        assert b"PHONE" in download(panel, format)[1]
+    assert not fleet.http.get("/v1/jobs").json()["data"]
+
+    panel.get_by_label("All numbers").check()
+    panel.get_by_label("Run").select_option("As a job")
+    button(panel, "Transcribe again").click()
+    expect(button(panel, "Find and replace")).to_be_visible()
+    assert not re.search(r"\d", panel.locator(".line p").first.inner_text())
+    [job] = fleet.http.get("/v1/jobs").json()["data"]
+    assert (set(job["redact"]), job["keep_audio"]) == ({"phone", "number"}, False)
+    expect(open_tab(page, "Jobs").locator(".job")).to_contain_text("redacted")
 
 
 def test_a_dropped_file_that_is_not_audio_gets_the_servers_message(visit, fleet):

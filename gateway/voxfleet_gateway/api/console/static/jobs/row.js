@@ -85,7 +85,7 @@ function title(job) {
   return h(opens ? "a.title" : "span.title", attributes, titleOf(job));
 }
 
-function about({ kind, model, duration, speakers, created_at, edited, keep_audio }) {
+function about({ kind, model, duration, speakers, created_at, edited, keep_audio, redact }) {
   const count = Object.keys(speakers).length;
   const parts = [
     formatDate(created_at),
@@ -93,6 +93,7 @@ function about({ kind, model, duration, speakers, created_at, edited, keep_audio
     model,
     duration && formatClock(duration),
     count && pluralise(count, "speaker"),
+    redact.length && "redacted",
     edited && "corrected",
     keep_audio && "audio kept",
   ];

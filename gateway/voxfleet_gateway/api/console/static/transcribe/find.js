@@ -62,9 +62,16 @@ export class FindBar {
   }
 
   #pattern() {
-    const literal = this.#find.value
-      .replace(/[\\^$.*+?()[\]{}|\/]/g, "\\$&")
-      .replace(/\s+/g, "\\s+");
+    const wanted = this.#find.value;
+    // As on the server, either apostrophe finds both in a word, and so does either form of an accent.
+    const hasWord = /[\p{L}\p{N}]/u.test(wanted);
+    const forms = [...new Set([wanted, wanted.normalize("NFC")])].map((form) =>
+      form
+        .replace(/[\\^$.*+?()[\]{}|\/]/g, "\\$&")
+        .replace(/['’]/g, (mark) => (hasWord ? "['’]" : mark))
+        .replace(/\s+/g, "\\s+"),
+    );
+    const literal = `(?:${forms.join("|")})`;
     const edge = this.#wholeWords.checked ? `(?!${INSIDE_WORD})` : "";
     return new RegExp(edge + literal + edge, this.#matchCase.checked ? "gv" : "giv");
   }

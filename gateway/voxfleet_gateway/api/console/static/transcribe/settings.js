@@ -10,6 +10,13 @@ const SPEAKERS = new Map([
   ...SPEAKER_COUNTS.map((count) => [`${count} people`, { num_speakers: count }]),
   ["By channel", { channels: "separate" }],
 ]);
+const REDACTIONS = {
+  card: "Card numbers",
+  phone: "Phone numbers",
+  email: "Email addresses",
+  number: "All numbers",
+};
+const NOT_KEPT = "A redacted job cannot keep its audio.";
 
 /** How to transcribe, whether live or as a job. */
 export class Settings {
@@ -23,20 +30,35 @@ export class Settings {
   );
   #identify = h("input");
   #keepAudio = h("input");
+  #notKept = h("small", { "aria-live": "polite" });
+  #redactions = Object.keys(REDACTIONS).map((value) => h("input", { value }));
   elements = [
     field("Model", this.#model),
     h("div.halves", {}, field("Language", this.#language), field("Speakers", this.#speakers)),
     field("Keywords", this.#keywords),
     h(
+      "fieldset.checks",
+      {},
+      h("legend", {}, "Redact"),
+      h(
+        "div.halves",
+        {},
+        this.#redactions.map((input) => checkbox(REDACTIONS[input.value], input)),
+      ),
+    ),
+    h(
       "div",
       {},
       checkbox("Identify remembered people", this.#identify),
       checkbox("Keep the audio with the job", this.#keepAudio),
+      this.#notKept,
     ),
   ];
 
   constructor() {
-    this.#speakers.addEventListener("change", () => this.#showExclusions());
+    for (const control of [this.#speakers, ...this.#redactions]) {
+      control.addEventListener("change", () => this.#showExclusions());
+    }
   }
 
   /** Speakers need a job too: it labels from the whole recording, and stores their names. */
@@ -48,6 +70,13 @@ export class Settings {
   #showExclusions() {
     this.#identify.disabled = "channels" in SPEAKERS.get(this.#speakers.value);
     this.#identify.checked &&= !this.#identify.disabled;
+    this.#keepAudio.disabled = this.#redacted.length > 0;
+    this.#keepAudio.checked &&= !this.#keepAudio.disabled;
+    this.#notKept.textContent = this.#keepAudio.disabled ? NOT_KEPT : "";
+  }
+
+  get #redacted() {
+    return this.#redactions.filter(({ checked }) => checked).map(({ value }) => value);
   }
 
   fields() {
@@ -55,6 +84,7 @@ export class Settings {
       model: this.#model.value,
       language: this.#language.value,
       keywords: this.#keywords.value.split(/[,，、]/).filter((each) => each.trim()),
+      redact: this.#redacted,
       ...SPEAKERS.get(this.#speakers.value),
       ...(this.#identify.checked && { identify: true }),
       ...(this.#keepAudio.checked && { keep_audio: true }),
