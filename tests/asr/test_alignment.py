@@ -8,29 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.alignment import heard
 from voxfleet_gateway.asr.alignment import anchors, matching
 from voxfleet_gateway.asr.alignment.aligner import align
 from voxfleet_gateway.asr.formats import FormatOptions, render
-from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_shared.formats import TranscriptFormat
 from voxfleet_shared.text import split_words, word_spans
-from voxfleet_shared.transcription import DecodingOptions, Word
 
 OPENING = "The ferry left the harbour shortly after dawn."
 MIDDLE = "Nobody on board had expected such a violent storm."
 CLOSING = "By evening they were safely ashore."
-
-
-def heard(text, language="en"):
-    """Word `n` lasts from second `n` to the next. A lone `|` is a second of silence."""
-    words = [
-        Word(text=word, start=at, end=at + 1, probability=0.5)
-        for at, word in enumerate(split_words(text))
-        if word.strip() != "|"
-    ]
-    seconds = len(split_words(text))
-    passage = Passage("".join(w.text for w in words), 0, seconds, tuple(words), language=language)
-    return Transcript((passage,) * bool(words), seconds, DecodingOptions())
 
 
 def aligned(script, speech, language="en"):
@@ -96,6 +83,58 @@ def test_a_number_may_be_in_digits_on_either_side(digits, words):
     assert (reply["words"][3]["start"], reply["words"][2 + count]["end"]) == (3, 4)
 
 
+@pytest.mark.parametrize("frame", ["They wrote down {} during lunch.", "They wrote down {}"])
+@pytest.mark.parametrize(
+    ("short", "words"),
+    [
+        ("Dr.", "doctor"),
+        ("e.g.", "for example"),
+        ("i.e.", "that is"),
+        ("etc.", "et cetera"),
+        ("°F", "degrees Fahrenheit"),
+        ("lbs", "pounds"),
+        ("mph", "miles per hour"),
+        ("km/h", "kilometres per hour"),
+        ("5kWh", "five kilowatt hours"),
+        ("$1.2M", "one point two million dollars"),
+        ("USA", "United States of America"),
+        ("R&D", "research and development"),
+        ("XIV", "the fourteenth"),
+        ("example.org/help", "example dot org slash help"),
+    ],
+)
+def test_an_abbreviation_lasts_as_long_as_what_it_stands_for(frame, short, words):
+    reply = aligned(frame.format(short), frame.format(words))
+    assert times(reply)[short] == (3, 3 + len(words.split()))
+    assert reply["unspoken"] == reply["unscripted"] == []
+
+
+@pytest.mark.parametrize(
+    ("said", "aside"),
+    [("mph", "excuse me please"), ("miles per hour |", "excuse me please"), ("miles", MIDDLE)],
+)
+def test_an_abbreviation_does_not_take_an_aside(said, aside):
+    reply = aligned(
+        "We drove at sixty mph. Nobody spoke.", f"We drove at sixty {said} {aside} Nobody spoke."
+    )
+    assert texts(reply["unscripted"]) == [aside]
+
+
+def test_abbreviations_side_by_side_part_at_the_comma():
+    found = times(aligned("Take Mill Rd., e.g., today.", "Take Mill Road, for example, today."))
+    assert (found["Rd.,"], found["e.g.,"]) == ((2, 3), (3, 5))
+
+
+def test_a_heading_in_roman_numerals_is_read_as_a_number():
+    reply = aligned(f"{CLOSING}\n\nXLVIII\n\n{OPENING}", f"{CLOSING} Forty eight. {OPENING}")
+    assert times(reply)["XLVIII"] == (6, 8)
+
+
+def test_words_that_a_dash_joins_span_the_pause_between_them():
+    reply = aligned("He waited—nothing happened.", "He waited | nothing happened.")
+    assert times(reply)["waited—nothing"] == (1, 4)
+
+
 def test_numbers_are_read_in_the_language_spoken():
     reply = aligned("Es waren 342 Gäste da.", "es waren dreihundertzweiundvierzig gäste da", "de")
     assert times(reply)["342"] == (2, 3)
@@ -129,7 +168,9 @@ def test_an_unspoken_passage_is_reported_with_its_place(left_out):
     assert (reply["text"], codes(reply)) == (" ".join(parts), ["text_unspoken"])
 
 
-@pytest.mark.parametrize("omitted", ["The ferry was late.", "Chapter 2\n\n", "[Applause]\n\n"])
+@pytest.mark.parametrize(
+    "omitted", ["The ferry was late.", "Chapter 2\n\n", "[Applause]\n\n", "IV\n\n", "1.", "Oh!"]
+)
 def test_an_unspoken_passage_may_be_short_or_begin_like_the_next(omitted):
     reply = aligned(f"{CLOSING}\n\n{omitted} {OPENING}", f"{CLOSING} {OPENING}")
     assert texts(reply["unspoken"]) == [omitted.strip()]

@@ -1,19 +1,21 @@
 """Gives each spoken word of a script its share of the recognised words' time."""
 
+import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from voxfleet_gateway.asr.alignment.matching import Matching
-from voxfleet_gateway.asr.alignment.tokens import LETTER, Tokens
+from voxfleet_gateway.asr.alignment.tokens import LETTER, Boundary, Tokens
 from voxfleet_shared.transcription import Word
 
 _PAUSE_S = 0.3
-"""No word but a number spans a longer one."""
-_NUMBER_PAUSE_S = 1.0
+"""No word spans a longer one, except a number and words that a dash joins."""
+_LONG_PAUSE_S = 1.0
 _LETTER_S = 0.06
 _MAX_NUMBER_WORDS = 8
+_MAX_ABBREVIATION_WORDS = 4
 _MIN_WORD_S = 0.01
 
 
@@ -34,8 +36,12 @@ def consecutive(numbers: Iterable[int]) -> Iterator[range]:
 def time_words(
     script: Tokens, speech: Tokens, words: Sequence[Word], matching: Matching
 ) -> list[TimedWord]:
-    """In order, and none is empty. A word that is left out counts as unspoken."""
+    """In order, and none is empty. A word that is left out counts as unspoken.
+
+    What an abbreviation stands for is added to `matching.scripted`.
+    """
     timer = _Timer(script, speech, words, matching)
+    timer.expand_abbreviations()
     timer.widen_numbers()
     timer.place_missed_words()
     return timer.share_time()
@@ -59,7 +65,7 @@ class _Timer:
     def _strongest(self, written: int, counts: dict[int, int]) -> dict[int, int]:
         """Drops the letters that strayed into a neighbour, or across a pause or a skip."""
         token, best = self._script.items[written], max(counts, key=counts.__getitem__)
-        longest_s = _NUMBER_PAUSE_S if token.has_digits else _PAUSE_S
+        longest_s = _LONG_PAUSE_S if token.has_digits or token.has_break else _PAUSE_S
         kept = {best: counts[best]}
         for step in (-1, 1):
             at = best + step
@@ -71,6 +77,32 @@ class _Timer:
                     kept[at] = counts[at]
                 at += step
         return dict(sorted(kept.items()))
+
+    def expand_abbreviations(self) -> None:
+        """One takes the few words around it that nothing else has: "°F", "degrees Fahrenheit"."""
+        items, order = self._script.items, sorted(self._matching.spoken)
+        places = [at for at in order if at in self._sources]
+        stops = [*(min(self._sources[at]) for at in places), len(self._starts)]
+        start = 0
+        for written in order:
+            sources = self._sources.get(written, {})
+            heard = "".join(self._speech.items[at].letters for at in sources)
+            if items[written].is_abbreviation and heard != items[written].letters:
+                gap = range(start, stops[bisect.bisect_right(places, written)])
+                if taken := self._expansion(gap, sources):
+                    self._sources[written] = sources = {at: sources.get(at, 1) for at in taken}
+                    self._matching.scripted.update(taken)
+            start = max(sources, default=start - 1) + 1
+
+    def _expansion(self, gap: range, sources: dict[int, int]) -> list[int]:
+        """The phrase of `gap` that has `sources`, unless it is long enough to be an aside."""
+        if not 0 < len(gap) - len(sources) <= _MAX_NUMBER_WORDS:
+            return []
+        cuts = [at for at in gap[1:] if self._speech.boundaries[at] < Boundary.WORD]
+        phrases = itertools.starmap(range, itertools.pairwise([gap.start, *cuts, gap.stop]))
+        found = [it for it in phrases if all(at in it for at in sources)]
+        is_short = found and len(found[0]) - len(sources) <= _MAX_ABBREVIATION_WORDS
+        return list(found[0]) if is_short else []
 
     def widen_numbers(self) -> None:
         """Digits also take the words beside them that nothing else has, as "$5" takes "dollars"."""
@@ -89,7 +121,8 @@ class _Timer:
 
     def place_missed_words(self) -> None:
         """Words without a recognised one share a neighbour's, and some of the pause beside it."""
-        for run in consecutive(sorted(self._matching.spoken.difference(self._sources))):
+        missed = consecutive(sorted(self._matching.spoken.difference(self._sources)))
+        for run in consecutive(at for each in missed for at in self._partial_sentences(each)):
             before, after = self._sources.get(run.start - 1), self._sources.get(run.stop)
             if before and after:
                 split = self._split(run, max(before), min(after))
@@ -99,6 +132,12 @@ class _Timer:
                 self._attach(range(run.start, split), max(before), 1)
             if after:
                 self._attach(range(split, run.stop), min(after), -1)
+
+    def _partial_sentences(self, run: range) -> Iterable[int]:
+        """A whole sentence of which nothing was heard is unspoken, even if it is only "1."."""
+        edges = range(run.start, run.stop + 1)
+        ends = [at for at in edges if self._script.boundaries[at] <= Boundary.SENTENCE]
+        return (at for at in run if not (ends and ends[0] <= at < ends[-1]))
 
     def _split(self, run: range, before: int, after: int) -> int:
         """The first of the words that go with the later neighbour."""

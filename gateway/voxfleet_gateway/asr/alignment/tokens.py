@@ -1,6 +1,7 @@
 """The words of a script and of a transcript, reduced to the letters that are compared."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from array import array
@@ -23,6 +24,14 @@ _PAUSE_S = 0.25
 _SPOKEN_SIGNS = frozenset("&%+=@§°×÷$€£¥")
 _OPENERS = frozenset("([{«„“‘¿¡「『（《〈【")
 _NUMBER = re.compile(r"\d{1,3}(?:[,.'’]\d{3})+(?!\d)|\d+")
+_ROMAN = re.compile(r"\b(?=[IVXL]{2})(XL|L?X{0,3})(IX|IV|V?I{0,3})\b")
+"""Up to 89. With C, D and M it would match words, such as "MIX"."""
+_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50}
+_ABBREVIATION = re.compile(
+    rf"[{''.join(_SPOKEN_SIGNS)}]|[^\W\d_][./]\w|\d[^\W\d_]"  # °F, e.g., km/h, 5kg
+    r"|^\W*(?:[A-Z]{2,5}s?|(?i:[b-df-hj-np-tv-xz]+|etc))\W*$"  # USA, mph
+)
+_INNER_BREAK = re.compile(r"\w\W*(?:[—–…]|--|\.\.\.)\W*\w")
 _NEWLINE = re.compile("\r\n|[\r\n\v\f\x85\u2028\u2029]")
 _HIRAGANA = {code: code - 0x60 for code in range(0x30A1, 0x30F7)}
 
@@ -45,6 +54,10 @@ class Token(NamedTuple):
     weight: int
     has_digits: bool
     is_number: bool
+    is_abbreviation: bool
+    """Its letters may say little about what is spoken."""
+    has_break: bool
+    """It is two words that a dash or an ellipsis joins."""
 
 
 @dataclass(frozen=True)
@@ -137,12 +150,14 @@ class Tokenizer:
         self.token = functools.cache(self._token)
 
     def _token(self, word: str) -> Token:
-        folded = numerals.fold("".join(word.split())[: 4 * _MAX_LETTERS])
+        word = "".join(word.split())[: 4 * _MAX_LETTERS]
+        folded = numerals.fold(_ROMAN.sub(_roman_to_digits, word))
         spelt, count = _NUMBER.subn(self._spell_digits, folded)
         letters = _letters(numerals.fold(spelt))[:_MAX_LETTERS] or folded[:1] or "?"
         weights = tuple(map(_weight, letters))
         is_number = bool(count) or self._is_number_word(folded)
-        return Token(letters, weights, sum(weights), bool(count), is_number)
+        shape = bool(_ABBREVIATION.search(word)), bool(_INNER_BREAK.search(word))
+        return Token(letters, weights, sum(weights), bool(count), is_number, *shape)
 
     def _spell_digits(self, found: re.Match[str]) -> str:
         """Long numbers go digit by digit, as most are read. That bounds the spelling's work too."""
@@ -157,6 +172,12 @@ class Tokenizer:
 
 
 _number_words = functools.lru_cache(maxsize=8)(numerals.NumberWords)
+
+
+def _roman_to_digits(found: re.Match[str]) -> str:
+    values = [_ROMAN_VALUES[it] for it in found[0]]
+    signed = (-a if a < b else a for a, b in itertools.pairwise([*values, 0]))
+    return str(sum(signed)) if values else ""
 
 
 def _letters(text: str) -> str:
