@@ -20,7 +20,12 @@ from voxfleet_gateway.asr.diarization.labelling import (
 )
 from voxfleet_gateway.asr.diarization.naming import LabelAllocator
 from voxfleet_gateway.asr.diarization.turns import rename_speakers
-from voxfleet_gateway.asr.diarization.utterances import Segment, find_utterances, sliding_spans
+from voxfleet_gateway.asr.diarization.utterances import (
+    Segment,
+    find_utterances,
+    near_speech,
+    sliding_spans,
+)
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
@@ -158,6 +163,24 @@ def test_an_utterance_ends_where_the_voice_changes_and_leaves_out_overlap():
     assert (first.extent[0], second.extent) == (0, (3.4, 6.5))
     [whole] = find_utterances(words, [], 10, 10)
     assert whole.spans.tolist() == [[0, 6]]
+
+
+def test_a_segment_does_not_run_on_through_a_long_pause():
+    found = near_speech([Segment(0, 9, 1), Segment(4, 5, 2)], [(1, 2), (2.5, 3), (7, 10)])
+    assert found == [Segment(0.7, 3.3, 1), Segment(6.7, 9, 1)]
+
+
+def test_a_local_speaker_means_nothing_in_the_next_passage():
+    def as_local_speaker_1(each, seconds):
+        [whole] = each.utterances
+        words = [word for word in whole.words if word.end <= whole.words[0].start + seconds]
+        spans = np.array([(words[0].start, words[-1].end)])
+        utterance = EmbeddedUtterance(words, spans[0], spans, 1, embeddings=whole.embeddings[:1])
+        return replace(each, passage=each.passage.part(0, len(words)), utterances=[utterance])
+
+    talk = [embedded(at, at % 2) for at in range(6)]
+    talk += [as_local_speaker_1(embedded(6, 0), 4.1), as_local_speaker_1(embedded(7, 1), 0.5)]
+    assert labels(ClusteringLabeller, talk) == list("AB" * 4)
 
 
 def test_estimated_words_are_kept_out_of_pauses():

@@ -16,6 +16,7 @@ from voxfleet_gateway.asr.diarization.utterances import (
     Segment,
     Utterance,
     find_utterances,
+    near_speech,
     sliding_spans,
 )
 from voxfleet_gateway.asr.transcript import Passage
@@ -147,6 +148,7 @@ class SpeakerEmbedder:
         part = window.between(passage.start - offset, passage.end - offset)
         # A model that labels speakers has done its own segmentation.
         segments = await self._segment(part) if card.segmentation and not passage.speaker else []
+        segments = near_speech(segments, part.speech)
         found = find_utterances(passage.words, segments, card.window_seconds, card.stride_seconds)
         spans = [each.spans for each in found]
         embeddings = await self._embed_checkpointed(window, np.concatenate(spans))

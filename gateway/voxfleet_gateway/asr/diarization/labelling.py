@@ -82,9 +82,8 @@ class ClusteringLabeller:
         for each in foreground:
             if each.level.has_low_snr:
                 self._add_utterances(each)
-        utterances = [utterance for each in foreground for utterance in each.utterances]
         min_speakers = self._hints.min_speakers if is_last else 1  # Some may be yet to speak.
-        speakers = iter(self._label_words(utterances, min_speakers) if foreground else ())
+        speakers = iter(self._label_words(foreground, min_speakers) if foreground else ())
         passages = []
         for each in pending:
             if each.level.is_background_to(self._level):
@@ -96,13 +95,13 @@ class ClusteringLabeller:
                 )
         return passages
 
-    def _label_words(self, utterances: Sequence[EmbeddedUtterance], min_speakers: int) -> list[str]:
+    def _label_words(self, passages: Sequence[EmbeddedPassage], min_speakers: int) -> list[str]:
         if len(self._clusters) < min_speakers:
-            for each in utterances:
+            for each in (utterance for it in passages for utterance in it.utterances):
                 if each.centroid.seconds < _min_clustered_s(each):
                     self._add_centroid(each.centroid)
         speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.max_speakers)
-        chosen = _assign_words(utterances, speakers)
+        chosen = _assign_words(passages, speakers)
         labels = self._match_labels(speakers, chosen)
         return [labels[speaker] for speaker in chosen]
 
@@ -144,16 +143,17 @@ def _min_clustered_s(utterance: EmbeddedUtterance) -> float:
     return _MIN_CLUSTERED_S if utterance.local_speaker is None else _MIN_SEGMENTED_S
 
 
-def _assign_words(
-    utterances: Sequence[EmbeddedUtterance], speakers: Sequence[Centroid]
-) -> list[int]:
+def _assign_words(passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid]) -> list[int]:
     """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
     directions = np.array([speaker.direction for speaker in speakers])
 
     def steps() -> Iterator[tuple[float, Float64s]]:
-        for previous, utterance in itertools.pairwise([utterances[0], *utterances]):
-            for index, scores in enumerate(_word_scores(utterance, directions)):
-                yield _MID_UTTERANCE_TURN_COST if index else _turn_cost(previous, utterance), scores
+        for own in (each.utterances for each in passages):
+            # Local speakers are numbered anew in each passage.
+            costs = [_TURN_COST, *itertools.starmap(_turn_cost, itertools.pairwise(own))]
+            for cost, utterance in zip(costs, own, strict=True):
+                for index, scores in enumerate(_word_scores(utterance, directions)):
+                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores
 
     return viterbi(steps())
 

@@ -19,6 +19,7 @@ _MIN_PAUSE_S = 0.3
 _MIN_SPAN_S = 0.4
 _SWITCH_COST_S = 0.2
 """Word times are inexact, so another local speaker must fit this much better to take over."""
+_VAD_MARGIN_S = 0.3
 
 
 class Segment(NamedTuple):
@@ -66,6 +67,14 @@ def find_utterances(
         extent = min(start for start, _ in [spoken, *own]), max(end for _, end in [spoken, *own])
         utterances.append(Utterance(run, extent, np.concatenate(spans), speaker))
     return utterances
+
+
+def near_speech(segments: Sequence[Segment], phrases: Sequence[Interval]) -> list[Segment]:
+    """Cut out the VAD's long pauses, in which the segmentation model may take noise for a voice."""
+    edges = [(-np.inf, -np.inf), *phrases, (np.inf, np.inf)]
+    gaps = ((a + _VAD_MARGIN_S, b - _VAD_MARGIN_S) for (_, a), (b, _) in itertools.pairwise(edges))
+    pauses = [(start, end) for start, end in gaps if start < end]
+    return [Segment(*it, who) for a, b, who in segments for it in _without([(a, b)], pauses)]
 
 
 def sliding_spans(start: float, end: float, span_s: float, stride_s: float) -> Float64s:

@@ -18,6 +18,7 @@ from voxfleet_shared.messages import SAMPLE_RATE
 _CHUNK_SAMPLES, _CHUNK_FRAMES = 10 * SAMPLE_RATE, 589
 _HOP_SAMPLES, _FIELD_SAMPLES = 270, 991
 _MAX_STRIDE_FRAMES = 400
+_MIN_CHUNK_SAMPLES = SAMPLE_RATE
 _SPEAKERS = 3
 _POWERSET = np.array(
     [
@@ -73,7 +74,9 @@ class Segmenter:
     def _activity(self, chunk: Floats) -> Floats:
         """[samples] -> [frames, speakers], as probabilities."""
         self._heartbeat.set()
-        padded = np.pad(chunk, (0, _CHUNK_SAMPLES - len(chunk)))
-        log_probabilities = self._graph.run(padded[None]).reshape(_CHUNK_FRAMES, len(_POWERSET))
+        # Padding a short clip to 10 s would cost time, and is no more accurate.
+        padded = np.pad(chunk, (0, max(0, _MIN_CHUNK_SAMPLES - len(chunk))))
+        frames = 1 + (len(padded) - _FIELD_SAMPLES) // _HOP_SAMPLES
+        log_probabilities = self._graph.run(padded[None]).reshape(frames, len(_POWERSET))
         activity: Floats = np.einsum("fc,cs->fs", np.exp(log_probabilities), _POWERSET)
-        return activity
+        return np.pad(activity, ((0, _CHUNK_FRAMES - frames), (0, 0)), "edge")
