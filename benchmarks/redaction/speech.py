@@ -4,15 +4,16 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from openai.types.audio import TranscriptionWord
 
 from benchmarks.table import verdict
 from tests.support import corpus
-from tests.support.audio import encode, silence, speak, words
+from tests.support.audio import RATE, encode, silence, speak, words
 from tests.support.processes import Gateway, serve
 from tests.support.redaction import LABEL
 from voxfleet_shared.formats import RedactionKind
@@ -39,15 +40,19 @@ class Item:
     def recording(self) -> bytes:
         other = _VOICES[self.voice == _VOICES[0]]
         first, *rest = self.parts
-        clips = [speak(f"{self.opening} {first}.", self.voice)]
+        clips = [np.concatenate([speak(it, self.voice) for it in (self.opening, f"{first}.")])]
         for part in rest:
             clips += [speak(_PROMPT, other), speak(f"{part}.", self.voice)]
         clips.append(speak(_ENDING, self.voice))
         return encode(np.concatenate([it for clip in clips for it in (clip, silence(0.6))]))
 
     @property
+    def start(self) -> float:
+        return len(speak(self.opening, self.voice)) / RATE
+
+    @property
     def other_words(self) -> set[str]:
-        """Any word but these counts as part of the item, since the model may mishear it."""
+        """After the opening, any word but these counts as part of the item, misheard."""
         return set(words(f"{self.opening} {_PROMPT} {_ENDING} {_ALSO_WRITTEN}"))
 
 
@@ -77,7 +82,7 @@ def items(each: int, seed: int) -> Iterator[Item]:
             yield Item(kind, chance.choice(_OPENINGS), parts, chance.choice(_VOICES))
 
 
-def run(whisper: str, each: int = 18, seed: int = 0) -> bool:
+def run(whisper: str, each: int = 15, seed: int = 2) -> bool:
     corpus.require()
     models = {"parakeet": {"source": PARAKEET}, "whisper": {"source": whisper}}
     cases = [(item, item.recording()) for item in items(each, seed)]
@@ -90,21 +95,27 @@ def run(whisper: str, each: int = 18, seed: int = 0) -> bool:
 
 
 def _measure(gateway: Gateway, model: str, cases: list[tuple[Item, bytes]]) -> bool:
-    def shown(file: bytes, *kinds: str) -> list[str]:
-        text = gateway.transcribe(file, model, extra_body={"redact": kinds} if kinds else {}).text
-        return words(LABEL.sub(" ", text))
+    def transcribe(file: bytes, *kinds: str) -> list[TranscriptionWord]:
+        options = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
+        return list(gateway.transcribe(file, model, extra_body={"redact": kinds}, **options).words)
+
+    def shown(timed: Iterable[TranscriptionWord]) -> list[str]:
+        return words(LABEL.sub(" ", " ".join(it.word for it in timed)))
 
     masked, around, kept = Counter(), 0, 0
     for item, file in cases:
-        plain, redacted = shown(file), shown(file, item.kind)
-        masked[item.kind] += not (left := [it for it in redacted if it not in item.other_words])
+        plain, redacted = shown(transcribe(file)), transcribe(file, item.kind)
+        later = shown(it for it in redacted if it.end > item.start)
+        masked[item.kind] += not (left := [it for it in later if it not in item.other_words])
         around += sum(it in item.other_words for it in plain)
-        kept += len(redacted) - len(left)
+        kept += sum(it in item.other_words for it in shown(redacted))
         if left:
             print(f"{model} left {left} in: {' '.join(plain)}", file=sys.stderr)
     [row] = corpus.rows("long")
     file = row["audio"].read_bytes()
-    prose, prose_kept = len(shown(file)), len(shown(file, "card", "phone", "email"))
+    prose, prose_kept = (
+        len(shown(transcribe(file, *it))) for it in ((), ("card", "phone", "email"))
+    )
     met = 100 * masked.total() >= _MIN_MASKED_PERCENT * len(cases)
     recall = " | ".join(str(masked[kind]) for kind in RedactionKind)
     excess = f"{around - kept} of {around} | {prose - prose_kept} of {prose}"

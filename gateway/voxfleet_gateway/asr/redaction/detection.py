@@ -231,10 +231,7 @@ def _series_kind(
     has_group = total >= 2 * _MIN_GROUP_DIGITS or any(
         run.largest_group >= _MIN_GROUP_DIGITS for run in series
     )
-    is_like_phone = max(run.largest_group for run in series) >= _MIN_DIGITS[RedactionKind.PHONE]
-    is_card = (total >= _FULL_CARD_DIGITS and not _starts_as_phone(tokens[first])) or (
-        Role.CARD_CUE in cues and not is_like_phone
-    )
+    is_card = _is_like_card(tokens[first], total, cues)
     order = [RedactionKind.CARD, RedactionKind.PHONE][:: 1 if is_card else -1]
     for kind in order:
         is_code = kind is RedactionKind.CARD and total >= _MIN_GROUP_DIGITS
@@ -245,13 +242,15 @@ def _series_kind(
     return None
 
 
-def _starts_as_phone(token: Token) -> bool:
-    return (
-        "+" in token.before
-        or token.text in ("plus", "oh")
-        or token.text[0] == "0"
-        or token.values == (0,)
-    )
+def _is_like_card(first: Token, digits: int, cues: Collection[Role | None]) -> bool:
+    """This only chooses the label. A card's digits may come in parts, or some of them twice."""
+    has_prefix = "+" in first.before or first.text in ("plus", "oh") or first.text[0] == "0"
+    is_dialled = has_prefix or first.values == (0,)
+    if Role.CARD_CUE in cues:
+        phone_sizes = (7, 10, 11) if Role.PHONE_CUE in cues else (10, 11)
+        could_be_phone = _MIN_DIGITS[RedactionKind.PHONE] <= digits < _FULL_CARD_DIGITS
+        return not (could_be_phone and (is_dialled or digits in phone_sizes))
+    return not is_dialled and digits >= _FULL_CARD_DIGITS - (Role.PHONE_CUE not in cues)
 
 
 def _addresses(tokens: Sequence[Token]) -> Iterator[range]:

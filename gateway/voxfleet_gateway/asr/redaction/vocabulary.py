@@ -43,7 +43,7 @@ _ROWS = {
     " eights nines | nought naught niner lakh lakhs crore crores"
     " | dollar dollars cent cents pound pounds bucks a.m p.m pm",
     "ar": "آت ات | نقطة دوت | شرطة | بطاقة البطاقة بطاقتي | هاتف الهاتف هاتفي رقم | بريد بريدي"
-    " | | | مئة مئتان مئتين ألفان ألفين",
+    " | | | مئة مئتان مئتين ألفان ألفين ثلاث أربع خمس ست سبع ثمان تسع اثنين",
     "bg": "кльомба маймунка ет | точка | тире черта | карта картата | телефон номер | имейл | е",
     "ca": "arrova | punt | guió baix | targeta | telèfon mòbil número | correu | és",
     "cs": "zavináč | tečka | pomlčka podtržítko | karta karty | telefon číslo | | je",
@@ -62,7 +62,7 @@ _ROWS = {
     "fr": "arobase arobas arrobase | point | tiret bas | carte cryptogramme"
     " | téléphone portable numéro | courriel | est c'est à",
     "he": "שטרודל כרוכית | נקודה | מקף | כרטיס הכרטיס אשראי | טלפון הטלפון מספר | מייל המייל",
-    "hi": "एट ऐट | डॉट | डैश | कार्ड | फोन फ़ोन मोबाइल नंबर | ईमेल | है | डबल do teen char"
+    "hi": "एट ऐट | डॉट | डैश | कार्ड | फोन फ़ोन मोबाइल नंबर | ईमेल | है | डबल सवा साढ़े डेढ़ ढाई do teen char"
     " | जीरो ज़ीरो वन टू थ्री फोर फाइव सिक्स सेवन नाइन पांच छः"
     " shunya ek paanch panch chhe saat aath nau",
     "hr": "et manki | točka | crtica | kartica kartice | telefon broj | | je",
