@@ -20,9 +20,9 @@ MIDDLE = "Nobody on board had expected such a violent storm."
 CLOSING = "By evening they were safely ashore."
 
 
-def aligned(script, speech, language="en"):
+def aligned(script, speech, language="en", phrases=()):
     options = FormatOptions(TranscriptFormat.VERBOSE_JSON, list_words=True)
-    return render(align(heard(speech, language), script), options)
+    return render(align(heard(speech, language), script, phrases), options)
 
 
 def times(reply):
@@ -174,6 +174,35 @@ def test_an_unspoken_passage_is_reported_with_its_place(left_out):
 def test_an_unspoken_passage_may_be_short_or_begin_like_the_next(omitted):
     reply = aligned(f"{CLOSING}\n\n{omitted} {OPENING}", f"{CLOSING} {OPENING}")
     assert texts(reply["unspoken"]) == [omitted.strip()]
+
+
+@pytest.mark.parametrize(
+    ("unwritten", "is_spoken"),
+    [
+        ([(9, 12)], True),
+        ([(9, 10), (13, 15)], True),
+        ([], False),
+        ([(9, 9.5)], False),
+        ([(8.5, 15.5)], False),
+    ],
+    ids=["speech", "two phrases", "silence", "cough", "too long"],
+)
+def test_a_sentence_that_the_model_left_out_is_not_unspoken(unwritten, is_spoken):
+    script, speech = f"{OPENING} {MIDDLE} {CLOSING}", f"{OPENING} {'| ' * 8}{CLOSING}"
+    reply = aligned(script, speech, phrases=[(0, 8), *unwritten, (16, 22)])
+    assert codes(reply) == ["words_estimated" if is_spoken else "text_unspoken"]
+    if is_spoken:
+        assert reply["text"] == script
+        for word in reply["words"][8:17]:
+            assert any(a - 0.05 < word["start"] < word["end"] < b + 0.05 for a, b in unwritten)
+
+
+@pytest.mark.parametrize(("written", "unspoken"), [("bac", []), ("back", ["of the old shop."])])
+def test_words_that_the_model_ran_into_one_are_not_unspoken(written, unspoken):
+    reply = aligned(
+        f"Go round the back of the old shop. {OPENING}", f"Go round the {written} {OPENING}"
+    )
+    assert texts(reply["unspoken"]) == unspoken
 
 
 def test_speech_that_is_not_in_the_script_gives_no_word_its_time():

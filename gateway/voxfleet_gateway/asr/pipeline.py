@@ -126,7 +126,8 @@ async def _transcribe(
         voiceprints=transcriber.voiceprints,
     )
     if text := request.text_to_align:  # Even a short text may take a while against hours of speech.
-        transcript = await offload(MB, functools.partial(align, transcript, text))
+        phrases = sorted(transcriber.phrases)
+        transcript = await offload(MB, functools.partial(align, transcript, text, phrases))
     yield transcript
 
 

@@ -22,6 +22,7 @@ from voxfleet_gateway.audio.incoming import IncomingAudio
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions
 from voxfleet_gateway.backend import Backend
 from voxfleet_gateway.schemas.notices import EMBEDDINGS_SPLIT, KEYWORDS_DROPPED, Notice
+from voxfleet_shared.transcription import Interval
 
 _BLOCK_SAMPLES = 320 * FRAME_SAMPLES
 
@@ -35,6 +36,8 @@ class RecordingTranscriber:
     gaps: list[Gap] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     voiceprints: dict[str, Voiceprint] = field(default_factory=dict)
+    phrases: set[Interval] = field(default_factory=set)
+    """Where the VAD found speech. Only an alignment collects them."""
 
     async def passages(
         self, source: AudioSource | Embeddings
@@ -56,7 +59,10 @@ class RecordingTranscriber:
             async for item in results:
                 if isinstance(item, Gap):
                     self.gaps.append(item)
-                elif item.result.text.strip():
+                    continue
+                if request.text_to_align and request.vad_filter:
+                    self.phrases.update(item.window.speech)
+                if item.result.text.strip():
                     if item.result.dropped_keywords and KEYWORDS_DROPPED not in self.notices:
                         self.notices.append(KEYWORDS_DROPPED)
                     passage = to_passage(item, request.script, passage)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from voxfleet_gateway.asr.alignment.matching import match
-from voxfleet_gateway.asr.alignment.timing import TimedWord, consecutive, time_words
+from voxfleet_gateway.asr.alignment.timing import TimedWord, consecutive, time_unwritten, time_words
 from voxfleet_gateway.asr.alignment.tokens import Boundary, Script, Tokenizer, speech_tokens
 from voxfleet_gateway.asr.transcript import Mismatches, Passage, Transcript, Unscripted, Unspoken
-from voxfleet_gateway.schemas.notices import Notice
-from voxfleet_shared.transcription import Word
+from voxfleet_gateway.schemas.notices import WORDS_ESTIMATED, Notice
+from voxfleet_shared.transcription import Interval, Word
 
 _LINE_PAUSE_S = 0.2
 """A line's end with less of a pause may be only where the text was wrapped."""
@@ -23,10 +23,12 @@ _UNRELATED = Notice(
 )
 
 
-def align(transcript: Transcript, text: str) -> Transcript:
-    aligner = _Aligner(transcript, text)
+def align(transcript: Transcript, text: str, phrases: Sequence[Interval] = ()) -> Transcript:
+    """`phrases` are where the VAD found speech, in order."""
+    aligner = _Aligner(transcript, text, phrases)
     mismatches = Mismatches(tuple(aligner.unspoken()), tuple(aligner.unscripted()))
     notices = [_unspoken_notice(mismatches.unspoken)] if mismatches.unspoken else []
+    notices += [_estimated_notice(aligner.estimated)] if aligner.estimated else []
     return replace(
         transcript,
         passages=tuple(aligner.passages()),
@@ -36,7 +38,7 @@ def align(transcript: Transcript, text: str) -> Transcript:
 
 
 class _Aligner:
-    def __init__(self, transcript: Transcript, text: str) -> None:
+    def __init__(self, transcript: Transcript, text: str, phrases: Sequence[Interval]) -> None:
         self._seconds, self._script = transcript.seconds, Script(text)
         self._heard = [word for passage in transcript.passages for word in passage.words]
         self._origins = [passage for passage in transcript.passages for _ in passage.words]
@@ -45,14 +47,14 @@ class _Aligner:
         self._speech = speech_tokens(self._heard, tokenizer)
         self._matching = match(self._written, self._speech)
         self._timed = time_words(self._written, self._speech, self._heard, self._matching)
-        if self.is_unrelated and len(self._timed) < _CHANCE_WORDS:
+        shorter = min(len(self._script), len(self._heard))  # Either may be an excerpt.
+        self.is_unrelated = len(self._timed) <= _MIN_SHARE * shorter
+        self.estimated: list[TimedWord] = []
+        if not self.is_unrelated:
+            self.estimated = [*time_unwritten(self._written, self._timed, self._heard, phrases)]
+            self._timed = sorted(self._timed + self.estimated)
+        elif len(self._timed) < _CHANCE_WORDS:
             self._timed = []
-
-    @property
-    def is_unrelated(self) -> bool:
-        """An excerpt of either is not."""
-        shorter = min(len(self._script), len(self._heard))
-        return len(self._timed) <= _MIN_SHARE * shorter
 
     def passages(self) -> Iterator[Passage]:
         timed = self._timed
@@ -111,6 +113,14 @@ class _Aligner:
             yield Unscripted(
                 "".join(it.text for it in words).strip(), words[0].start, words[-1].end
             )
+
+
+def _estimated_notice(words: Sequence[TimedWord]) -> Notice:
+    return Notice(
+        WORDS_ESTIMATED.code,
+        f"The model wrote nothing for some speech, first at {words[0].start:.1f} s, so the times "
+        f"of {len(words):,} of the words are estimates.",
+    )
 
 
 def _unspoken_notice(passages: Sequence[Unspoken]) -> Notice:

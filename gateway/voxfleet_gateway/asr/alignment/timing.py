@@ -2,13 +2,15 @@
 
 import bisect
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from voxfleet_gateway.asr.alignment.matching import Matching
 from voxfleet_gateway.asr.alignment.tokens import LETTER, Boundary, Tokens
-from voxfleet_shared.transcription import Word
+from voxfleet_gateway.asr.words import skip_pauses
+from voxfleet_shared.transcription import Interval, Word
 
 _PAUSE_S = 0.3
 """No word spans a longer one, except a number and words that a dash joins."""
@@ -17,6 +19,10 @@ _LETTER_S = 0.06
 _MAX_NUMBER_WORDS = 8
 _MAX_ABBREVIATION_WORDS = 4
 _MIN_WORD_S = 0.01
+_MIN_UNWRITTEN_S = 1.0
+"""Less may be a cough."""
+_FASTEST, _SLOWEST = 0.6, 2.0
+"""Times the usual length of a passage."""
 
 
 class TimedWord(NamedTuple):
@@ -44,7 +50,38 @@ def time_words(
     timer.expand_abbreviations()
     timer.widen_numbers()
     timer.place_missed_words()
+    timer.place_swallowed_words()
     return timer.share_time()
+
+
+def time_unwritten(
+    script: Tokens, timed: Sequence[TimedWord], words: Sequence[Word], phrases: Sequence[Interval]
+) -> Iterator[TimedWord]:
+    """Estimates for the passages that a model left out: where they belong, it wrote nothing for
+    speech of about their length."""
+    starts, ends = [it.start for it in words], [it.end for it in words]
+    unwritten = [
+        (start, end)
+        for start, end in phrases
+        if bisect.bisect_right(ends, start) == bisect.bisect_left(starts, end)
+    ]
+    first, last = TimedWord(-1, 0, 0, 0), TimedWord(len(script.items), 0, math.inf, math.inf)
+    for before, after in itertools.pairwise([first, *timed, last]):
+        if not (run := range(before.written + 1, after.written)):
+            continue
+        low = bisect.bisect_left(unwritten, before.end, key=lambda it: it[0])
+        high = bisect.bisect_right(unwritten, after.start, key=lambda it: it[1])
+        speech = unwritten[low:high]
+        seconds, usual_s = sum(end - start for start, end in speech), _usual_seconds(script, run)
+        if seconds >= _MIN_UNWRITTEN_S and _FASTEST <= seconds / usual_s <= _SLOWEST:
+            edges = itertools.accumulate((script.items[at].weight for at in run), initial=0)
+            evenly = [Word(text="", start=a, end=b) for a, b in itertools.pairwise(edges)]
+            for at, word in zip(run, skip_pauses(evenly, speech), strict=True):
+                yield TimedWord(at, before.heard, word.start, word.end)
+
+
+def _usual_seconds(script: Tokens, words: Iterable[int]) -> float:
+    return sum(script.items[at].weight for at in words) / LETTER * _LETTER_S
 
 
 class _Timer:
@@ -133,6 +170,21 @@ class _Timer:
             if after:
                 self._attach(range(split, run.stop), min(after), -1)
 
+    def place_swallowed_words(self) -> None:
+        """A model may write one garbled word for several. It then lasts as long as they all do."""
+        items, boundaries = self._script.items, self._script.boundaries
+        for run in [*consecutive(at for at in range(len(items)) if at not in self._sources)]:
+            sides = (run.start - 1, run.start, max), (run.stop, run.stop, min)
+            for written, edge, nearest in sides:
+                if written not in self._sources or boundaries[edge] <= Boundary.SENTENCE:
+                    continue
+                host = nearest(self._sources[written])
+                heard, seconds = self._speech.items[host], self._ends[host] - self._starts[host]
+                is_garbled = heard.letters != items[written].letters and not heard.has_digits
+                if is_garbled and seconds >= _usual_seconds(self._script, [written, *run]):
+                    self._sources |= {at: {host: len(items[at].letters)} for at in run}
+                    break
+
     def _partial_sentences(self, run: range) -> Iterable[int]:
         """A whole sentence of which nothing was heard is unspoken, even if it is only "1."."""
         edges = range(run.start, run.stop + 1)
@@ -151,7 +203,7 @@ class _Timer:
             self._sources[written] = {host: len(self._script.items[written].letters)}
         if self._speech.items[host].has_digits:  # Its time covers them already.
             return
-        wanted_s = sum(self._script.items[at].weight for at in run) / LETTER * _LETTER_S
+        wanted_s = _usual_seconds(self._script, run)
         if side < 0:
             self._starts[host] -= max(0, min(wanted_s, self._pause_before(host)))
         elif host + 1 < len(self._starts):
