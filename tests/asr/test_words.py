@@ -24,3 +24,10 @@ def test_a_sentences_first_word_does_not_stay_in_the_pause_before_it(text, moved
     spans = ("Begin?", 0.2, 0.8), (text, 1.0, 1.08), (" spoke", 1.5, 1.9)
     words = [Word(text=text, start=start, end=end) for text, start, end in spans]
     assert fit_to_speech(words, [(0.1, 1.0), (1.4, 2.0)], 2)[1] == pytest.approx(moved)
+
+
+@pytest.mark.parametrize(("text", "fitted"), [(" and", (1.56, 1.7)), (" again,", (0.7, 1.04))])
+def test_a_word_that_spans_a_pause_is_in_the_later_phrase(text, fitted):
+    spans = ("Smooth", 0.2, 0.7), (text, 0.7, 1.7), (" took", 1.7, 2.0)
+    words = [Word(text=text, start=start, end=end) for text, start, end in spans]
+    assert fit_to_speech(words, [(0.1, 1.0), (1.6, 2.0)], 2)[1] == pytest.approx(fitted)

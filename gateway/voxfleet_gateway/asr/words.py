@@ -11,6 +11,8 @@ from voxfleet_shared.transcription import Interval, Word
 _MIN_WORD_S = 0.02
 _PHRASE_MARGIN_S = 0.04
 _EARLY_S = 0.2
+_PAUSE_S = 0.25
+"""A shorter one may be inside a word."""
 _SEGMENT_PAUSE_S = 1.0
 _MAX_SEGMENT_S = 15.0
 # A break scores the length of its pause, so these are in seconds too.
@@ -28,9 +30,9 @@ def fit_to_speech(
     shortest = min(_MIN_WORD_S, seconds / max(1, len(words)))
     fitted, floor = [], 0.0
     for index, word in enumerate(words):
-        start, end = _trim_to_phrase((word.start, word.end), phrases)
+        start, end = _trim_word(word, phrases)
         if phrases and 0 < index < len(words) - 1 and _is_early(words, index, phrases):
-            following = _trim_to_phrase((words[index + 1].start, words[index + 1].end), phrases)[0]
+            following = _trim_word(words[index + 1], phrases)[0]
             if following - end > _EARLY_S:
                 start, end = following - min(word.end - word.start, _EARLY_S), following
         ceiling = seconds - (len(words) - index - 1) * shortest
@@ -38,6 +40,19 @@ def fit_to_speech(
         floor = min(max(end, start + shortest), ceiling)
         fitted.append((start, floor))
     return fitted
+
+
+def _trim_word(word: Word, phrases: Sequence[Interval]) -> Interval:
+    """A word that spans a pause is in the later phrase, unless it ends a clause.
+
+    Whisper gives a pause to the word after it, often with the tail of the phrase before.
+    """
+    start = word.start
+    if not (ends_clause(word.text) or ends_sentence(word.text, "")):
+        for (_, stop), (resumed, _) in itertools.pairwise(phrases):
+            if resumed - stop >= _PAUSE_S and start < stop and resumed < word.end:
+                start = resumed - _PHRASE_MARGIN_S
+    return _trim_to_phrase((start, word.end), phrases)
 
 
 def _is_early(words: Sequence[Word], index: int, phrases: Sequence[Interval]) -> bool:
