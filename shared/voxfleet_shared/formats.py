@@ -18,6 +18,7 @@ class TranscriptFormat(StrEnum):
 
 
 SUBTITLE_FORMATS = (TranscriptFormat.SRT, TranscriptFormat.VTT)
+ALIGNMENT_FORMATS = (TranscriptFormat.VERBOSE_JSON, *SUBTITLE_FORMATS)
 MIN_LINE_WIDTH, MAX_LINE_WIDTH = 8, 200
 MAX_LINE_COUNT = 10
 MIN_CUE_S, MAX_CUE_S = 0.5, 60

@@ -71,7 +71,7 @@ def test_a_chinese_character_takes_two_columns():
 
 def test_subtitles_are_well_formed_whatever_was_said():
     said = transcript(passage(spaced("Use <b> &\n\nsmile."), step=0.5, at=115_000))
-    assert to_srt(said, CueLimits()) == "1\n01:01:20,000 --> 01:01:21,500\nUse <b> & smile.\n\n"
+    assert to_srt(said, CueLimits()) == "1\n01:01:20,000 --> 01:01:21,500\nUse ‹b› & smile.\n\n"
     assert to_vtt(said, CueLimits()) == (
         "WEBVTT\n\n01:01:20.000 --> 01:01:21.500\nUse &lt;b&gt; &amp; smile.\n\n"
     )

@@ -93,6 +93,12 @@ def test_a_bad_text_is_refused_before_the_audio_is_read(fleet, parts, status, ca
     assert cause in error["message"]
 
 
+def test_another_format_is_refused_with_the_valid_ones(fleet, audio):
+    fields = {"text": "Hi", "response_format": "json"}
+    response = fleet.http.post(ROUTE, data=fields, files={"file": audio})
+    assert "verbose_json, srt, vtt" in response.json()["error"]["message"]
+
+
 def test_redaction_is_refused_and_not_ignored(fleet, audio):
     response = fleet.http.post(ROUTE, data={"text": "1", "redact[]": "card"}, files={"file": audio})
     assert jobs.code_of(response) == (400, "unsupported_parameter")

@@ -11,12 +11,11 @@ from voxfleet.transcription.outputs import OutputPlan, implied_format
 from voxfleet.transcription.runs import run_folder, run_jobs
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.formats import SUBTITLE_FORMATS, TranscriptFormat
+from voxfleet_shared.formats import ALIGNMENT_FORMATS, SUBTITLE_FORMATS, TranscriptFormat
 from voxfleet_shared.messages import Capability
 from voxfleet_shared.validation import describe_unknown
 
 _ROUTE = "/v1/audio/alignments"
-_FORMATS = (TranscriptFormat.VERBOSE_JSON, *SUBTITLE_FORMATS)
 
 
 def align(
@@ -65,10 +64,10 @@ def align(
 
 
 def _choose_format(kind: str | None, output: Path | None) -> TranscriptFormat:
-    if kind and kind not in _FORMATS:
-        raise SetupError(describe_unknown("format", kind, _FORMATS))
+    if kind and kind not in ALIGNMENT_FORMATS:
+        raise SetupError(describe_unknown("format", kind, ALIGNMENT_FORMATS))
     format = TranscriptFormat(kind) if kind else implied_format(output)
-    return format if format in _FORMATS else TranscriptFormat.VERBOSE_JSON
+    return format if format in ALIGNMENT_FORMATS else TranscriptFormat.VERBOSE_JSON
 
 
 def _check_paths(recording: Path, script: Path, output: Path | None) -> None:

@@ -3,12 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from voxfleet_gateway.schemas.fields import Name
 from voxfleet_gateway.schemas.transcription import Granularities, TranslationForm
 from voxfleet_shared.errors import InvalidRequestError
-from voxfleet_shared.formats import MAX_SCRIPT_CHARS, TranscriptFormat
+from voxfleet_shared.formats import ALIGNMENT_FORMATS, MAX_SCRIPT_CHARS, TranscriptFormat
 from voxfleet_shared.messages import Capability
 
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1b\x7f-\x84\x86-\x9f]")
@@ -26,6 +26,13 @@ def _check_script(text: str) -> str:
     return text.removeprefix("\ufeff")
 
 
+def _check_format(name: object) -> object:
+    """Pydantic's own message would show the enum's Python names."""
+    if name not in ALIGNMENT_FORMATS:
+        raise ValueError(f"should be one of {', '.join(ALIGNMENT_FORMATS)}")
+    return name
+
+
 class AlignmentForm(TranslationForm):
     capability = Capability.TRANSCRIPTION
 
@@ -35,8 +42,9 @@ class AlignmentForm(TranslationForm):
         AfterValidator(_check_script),
     ]
     model: Name = "whisper-1"
-    response_format: Literal[
-        TranscriptFormat.VERBOSE_JSON, TranscriptFormat.SRT, TranscriptFormat.VTT
+    response_format: Annotated[
+        Literal[TranscriptFormat.VERBOSE_JSON, TranscriptFormat.SRT, TranscriptFormat.VTT],
+        BeforeValidator(_check_format),
     ] = TranscriptFormat.VERBOSE_JSON
     timestamp_granularities: Annotated[
         Granularities, Field(description="Has no effect: both are always given.")
