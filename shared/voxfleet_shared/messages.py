@@ -115,7 +115,7 @@ class ModelCard(BusMessage):
     clustering_threshold: float = 0
     """For a speaker model: the similarity above which two voices count as one speaker."""
     identification_threshold: float = 1
-    """For a speaker model: the cosine similarity above which a voice is a remembered one."""
+    """For a speaker model: the corrected cosine above which a voice is a remembered one."""
     context: int = 0
     """A language model's context length, in tokens. It is 0 for other models."""
     sampling: Sampling = Sampling()

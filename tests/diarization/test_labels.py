@@ -29,6 +29,7 @@ from voxfleet_gateway.asr.diarization.utterances import (
 from voxfleet_gateway.asr.formats import FormatOptions, render
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.subtitles import to_srt, to_vtt
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.asr.words import estimate_words, skip_pauses
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
 from voxfleet_gateway.schemas.transcription import CueLimits
@@ -120,6 +121,20 @@ def test_a_models_own_labels_are_linked_across_windows():
         "Ada",
         "S01",
     ]
+
+
+def test_a_short_enrolment_scores_like_a_long_one():
+    def centroid(speaker, *times):
+        first, *rest = (embedded(at, speaker).utterances[0].centroid for at in times)
+        return sum(rest, first)
+
+    short, long, heard = centroid(0, 0), centroid(0, *range(1, 9)), centroid(0, 9)
+    assert short.direction @ heard.direction < 0.94 < long.direction @ heard.direction
+    for each in (short, long):
+        fields = {"direction": each.direction.tolist(), "reliability": each.reliability}
+        remembered = [("Ada", Voiceprint(weights="", seconds=each.seconds, **fields))]
+        names = LabelAllocator({}, CLUSTERING_THRESHOLD, remembered, min_score=0.95)
+        assert (names.identify([heard]), names.identify([centroid(1, 9)])) == ({0: "Ada"}, {})
 
 
 def test_a_model_is_trusted_that_two_speakers_in_one_window_differ():

@@ -16,3 +16,5 @@ class Voiceprint(BaseModel):
     """The mean of the speaker's embeddings, scaled to unit length."""
     seconds: Annotated[float, Field(gt=0)]
     """How much speech it was made from."""
+    reliability: Annotated[float, Field(gt=0, le=1)] = 1
+    """Cosines are divided by it, since a mean of few embeddings is further from every other."""

@@ -29,6 +29,8 @@ _NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
 _MEDIAN_DISTANCE_SHARE = 0.35
 """Clusters closer than this share of the median distance are one speaker's changes of tone."""
+_MIN_RELIABILITY = 0.9
+"""A lower estimate comes from so little speech that correcting for it would name strangers."""
 _EPSILON = 1e-9
 
 
@@ -75,6 +77,12 @@ class Centroid:
     @property
     def direction(self) -> Float64s:
         return self.total / (float(np.linalg.norm(self.total)) + _EPSILON)
+
+    @property
+    def reliability(self) -> float:
+        """The expected cosine between `direction` and that of endless speech by this speaker."""
+        estimate = np.sqrt(_self_similarity([self])[0]) / (np.linalg.norm(self.mean) + _EPSILON)
+        return float(np.clip(estimate, _MIN_RELIABILITY, 1))
 
 
 def similarity(centroids: Sequence[Centroid]) -> Float64s:

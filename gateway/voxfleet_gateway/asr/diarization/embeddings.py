@@ -140,8 +140,12 @@ class SpeakerEmbedder:
         return self.model.card.weights
 
     def voiceprint(self, centroid: Centroid) -> Voiceprint:
-        direction = tuple(centroid.direction.round(5).tolist())
-        return Voiceprint(weights=self.weights, direction=direction, seconds=centroid.seconds)
+        return Voiceprint(
+            weights=self.weights,
+            direction=tuple(centroid.direction.round(5).tolist()),
+            seconds=centroid.seconds,
+            reliability=centroid.reliability,
+        )
 
     async def embed_passage(self, passage: Passage, window: AudioWindow) -> EmbeddedPassage:
         card, offset = self.model.card, window.start_seconds

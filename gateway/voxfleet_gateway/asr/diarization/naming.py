@@ -8,6 +8,7 @@ import numpy as np
 
 from voxfleet_gateway.asr.diarization.clustering import (
     Centroid,
+    Float64s,
     dot_products,
     match_greedily,
     similarity,
@@ -32,12 +33,12 @@ class LabelAllocator:
         known: Mapping[str, Centroid],
         threshold: float,
         remembered: Sequence[tuple[str, Voiceprint]] = (),
-        min_cosine: float = 1,
+        min_score: float = 1,
     ) -> None:
         """The `known` are said to be present. The `remembered` may not be, so need more proof."""
         self.unclaimed = dict(known)
         self.remembered = [each for each in remembered if each[0] not in known]
-        self._min_cosine = min_cosine
+        self._min_score = min_score
         self._taken = {*known, *(name for name, _ in remembered)}
         self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
 
@@ -48,12 +49,11 @@ class LabelAllocator:
     def _match_remembered(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         if not centroids or not self.remembered:
             return {}
-        directions = np.array([centroid.direction for centroid in centroids])
-        cosines = dot_products(directions, np.array([it.direction for _, it in self.remembered]))
+        scores = dot_products(_corrected(centroids), _corrected(it for _, it in self.remembered))
         owners = np.array([name for name, _ in self.remembered])
         names = np.unique(owners).tolist()
-        best = np.stack([cosines[:, owners == name].max(axis=1) for name in names], axis=1)
-        matches = match_greedily(best - self._min_cosine)
+        best = np.stack([scores[:, owners == name].max(axis=1) for name in names], axis=1)
+        matches = match_greedily(best - self._min_score)
         return {row: names[column] for row, column in matches.items()}
 
     def _match_known(self, centroids: Sequence[Centroid]) -> dict[int, str]:
@@ -69,3 +69,8 @@ class LabelAllocator:
         self.remembered = [each for each in self.remembered if each[0] != label]
         self._taken.add(label)
         return label
+
+
+def _corrected(voices: Iterable[Centroid | Voiceprint]) -> Float64s:
+    """Directions whose dot products do not depend on how much speech each has."""
+    return np.array([np.divide(each.direction, each.reliability) for each in voices])

@@ -20,13 +20,13 @@ _RESEMBLYZER_CARD = {
     "stride_seconds": 0.5,
     # Its values are never negative, so its cosines are all high.
     "clustering_threshold": 0.895,
-    "identification_threshold": 0.81,
+    "identification_threshold": 0.89,
 }
 _ONNX_CARD = {
     "window_seconds": 1.2,
     "stride_seconds": 1.2,  # Overlapping spans cost more, and are no more accurate.
     "clustering_threshold": 0.74,
-    "identification_threshold": 0.55,
+    "identification_threshold": 0.6,
 }
 """Chosen for CAM++."""
 
