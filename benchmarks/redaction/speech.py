@@ -1,5 +1,6 @@
 """Redaction through HTTP: what is left of synthesised items, and how much prose is masked."""
 
+import functools
 import random
 import sys
 import tempfile
@@ -26,6 +27,7 @@ _OPENINGS = ("Sure, here it is,", "Please write this down,", "Are you ready? It 
 _PROMPT, _ENDING, _ALSO_WRITTEN = "Okay, go on.", "Thank you for your help.", "OK it's"
 _NAMES = ("maria", "peter", "walker", "susan", "okafor", "lindgren", "chen", "robert")
 _DOMAINS = ("gmail dot com", "example dot org", "north wind dot co dot u k", "riverside dot net")
+_PAUSE_S = 0.6
 _MIN_MASKED_PERCENT = 95
 
 
@@ -37,22 +39,24 @@ class Item:
     """Another voice speaks between them."""
     voice: str
 
-    def recording(self) -> bytes:
+    @functools.cached_property
+    def samples(self) -> np.ndarray:
         other = _VOICES[self.voice == _VOICES[0]]
         first, *rest = self.parts
         clips = [np.concatenate([speak(it, self.voice) for it in (self.opening, f"{first}.")])]
         for part in rest:
             clips += [speak(_PROMPT, other), speak(f"{part}.", self.voice)]
         clips.append(speak(_ENDING, self.voice))
-        return encode(np.concatenate([it for clip in clips for it in (clip, silence(0.6))]))
+        return np.concatenate([it for clip in clips for it in (clip, silence(_PAUSE_S))])
 
-    @property
-    def start(self) -> float:
-        return len(speak(self.opening, self.voice)) / RATE
+    def overlaps(self, word: TranscriptionWord) -> bool:
+        """Whether the word is after the opening and before the ending."""
+        opening, ending = (len(speak(it, self.voice)) / RATE for it in (self.opening, _ENDING))
+        return word.end > opening and word.start < len(self.samples) / RATE - _PAUSE_S - ending
 
     @property
     def other_words(self) -> set[str]:
-        """After the opening, any word but these counts as part of the item, misheard."""
+        """Within the item, any word but these counts as part of it, misheard."""
         return set(words(f"{self.opening} {_PROMPT} {_ENDING} {_ALSO_WRITTEN}"))
 
 
@@ -82,10 +86,10 @@ def items(each: int, seed: int) -> Iterator[Item]:
             yield Item(kind, chance.choice(_OPENINGS), parts, chance.choice(_VOICES))
 
 
-def run(whisper: str, each: int = 15, seed: int = 2) -> bool:
+def run(whisper: str, each: int = 20, seed: int = 3) -> bool:
     corpus.require()
     models = {"parakeet": {"source": PARAKEET}, "whisper": {"source": whisper}}
-    cases = [(item, item.recording()) for item in items(each, seed)]
+    cases = [(item, encode(item.samples)) for item in items(each, seed)]
     print(f"\nRedaction: items wholly masked, of {each} each, and words masked without need\n")
     print(f"| Model | {' | '.join(RedactionKind)} | Around the items | In prose | |")
     print("|---" * (len(RedactionKind) + 4) + "|")
@@ -105,8 +109,8 @@ def _measure(gateway: Gateway, model: str, cases: list[tuple[Item, bytes]]) -> b
     masked, around, kept = Counter(), 0, 0
     for item, file in cases:
         plain, redacted = shown(transcribe(file)), transcribe(file, item.kind)
-        later = shown(it for it in redacted if it.end > item.start)
-        masked[item.kind] += not (left := [it for it in later if it not in item.other_words])
+        within = shown(filter(item.overlaps, redacted))
+        masked[item.kind] += not (left := [it for it in within if it not in item.other_words])
         around += sum(it in item.other_words for it in plain)
         kept += sum(it in item.other_words for it in shown(redacted))
         if left:

@@ -47,6 +47,7 @@ def text_of(passages, kinds=PERSONAL):
         ("en", "It's juliet oscar echo sierra mike india at acme dot com.", "It's [EMAIL]."),
         ("en", "My email is pwalker, all one word, no capitals, at gmail.", "My email is [EMAIL]."),
         ("en", "By card: 4539. 4539. Go on. 1488-0343. 6467.", "By card: [CARD]. Go on. [CARD]."),
+        ("en", "It's Ann Marie Lee. Okay, go on. At acme.net.", "It's [EMAIL]."),
         ("ko", "음, 공일공에일이삼사에오육칠팔.", "음, [PHONE]."),
         ("de", "Es ist null dreißig zwo vierundzwanzig siebzehn.", "Es ist [PHONE]."),
         ("es", "Es ana punto ruiz arroba correo punto es.", "Es [EMAIL]."),

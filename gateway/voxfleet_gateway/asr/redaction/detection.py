@@ -366,14 +366,16 @@ def _may_be_spelt(tokens: Sequence[Token], at: int) -> bool:
 
 def _name_start(tokens: Sequence[Token], at: int, floor: int) -> int:
     """A name may be written as several words, so those before it go too, up to a lead-in."""
-    words, start = 0.0, at
+    # After a pause, someone's reply may stand between the name and its "at".
+    is_apart = tokens[at].role is Role.AT and bool(tokens[at].before.strip())
+    words, start, limit = 0.0, at, _MAX_NAME_WORDS * (2 if is_apart else 1)
     while start > floor:
         before = tokens[start - 1]
         if start < at and not _continues(tokens, start):
             words += before.width
             is_lead_in = before.role in (Role.LEAD_IN, Role.EMAIL_CUE, Role.AT)
             is_plain = len(before.text) > 1 or before.width < 1  # And not a letter, spelt out.
-            if (is_lead_in and is_plain) or words > _MAX_NAME_WORDS:
+            if (is_lead_in and is_plain) or words > limit:
                 break
         start -= 1
     return start
