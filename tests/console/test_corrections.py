@@ -10,6 +10,7 @@ from tests.console.pages import (
     button,
     choose_file,
     download,
+    open_tab,
     rename,
     would_ask_before_leaving,
 )
@@ -98,6 +99,9 @@ def test_part_of_a_line_goes_to_another_speaker(panel, fleet, job):
     expect(panel.locator(".lane")).to_have_count(3)
     words = jobs.result(fleet, job, **TIMED).json()["words"]
     assert (words[0]["word"], [word["speaker"] for word in words[:4]]) == ("Perhaps", [*"ACCA"])
+    rename(panel, "C", "Cy")
+    button(panel, "Remember Cy").click()
+    expect(panel.get_by_text("no voiceprint of a speaker who was added")).to_be_visible()
 
 
 def test_a_conflict_loses_neither_editors_typing(page, panel, fleet, job):
@@ -138,10 +142,44 @@ def test_a_conflict_loses_neither_editors_typing(page, panel, fleet, job):
     expect(lines.last).to_have_text("Theirs at last.")
 
 
+def test_a_conflict_over_split_or_joined_lines_repeats_and_deletes_nothing(page, panel, fleet, job):
+    first, *rest = segments(fleet, job)
+    lines, text = panel.locator(".line > p"), panel.get_by_label("Text of the line")
+    others = [each["text"].strip() for each in rest]
+    edit_button(panel, 0).click()
+    text.fill("Mine. Also mine.")
+    split = {"find": "morning,", "replace": "morning."}
+    given = {"start": first["start"], "end": first["start"] + 1, "speaker": "C"}
+    fleet.http.patch(f"/v1/jobs/{job}", json={"edits": [split, given]}).raise_for_status()
+    text.press("Enter")
+    expect(panel.locator(".line-editor")).to_contain_text("It now reads “Good morning. and thank")
+    text.press("Enter")
+    expect(text).to_be_hidden()
+    assert " ".join(lines.all_inner_texts()) == " ".join(["Mine. Also mine.", *others])
+
+    fleet.http.patch(f"/v1/jobs/{job}", json={"restore": True})
+    edit_elsewhere(fleet, job, first, "Good morning. And thank you all.")
+    page.reload()
+    edit_button(panel, 1).click()
+    text.fill("and welcome.")
+    edit_elsewhere(fleet, job, segments(fleet, job)[0], "Good evening")
+    text.press("Enter")
+    expect(lines).to_have_text(["Good evening and welcome.", *others])
+
+    edit_button(panel, 0).click()
+    text.fill("Saved, and not read back.")
+    page.route("**/result?*", lambda route: route.abort(), times=1)
+    text.press("Enter")
+    expect(panel.get_by_text("was saved, but could not be shown")).to_be_visible()
+    expect(text).to_be_hidden()
+
+
 def test_find_and_replace(page, panel, fleet, job):
     edit_elsewhere(fleet, job, segments(fleet, job)[0], "Zed (x) met zed in Zedland’s café.")
+    edit_elsewhere(fleet, job, segments(fleet, job)[-1], "More than fits. " * 20)
     page.reload()
     button(panel, "Find and replace").press("Enter")
+    assert panel.locator(".stage").evaluate("it => it.scrollHeight <= it.clientHeight")
     form = panel.get_by_role("form", name="Search the transcript")
     page.keyboard.type("zed (")
     expect(panel.locator(".match")).to_have_text(["Zed", "(x)"])
@@ -173,6 +211,7 @@ def test_a_job_of_the_first_release_is_corrected_on_a_phone(page, visit, fleet):
     expect(button(page, "Restore original")).to_be_visible()
     expect(button(page, "Next doubtful word")).to_be_hidden()
     assert download(page.locator("#transcribe-panel"), "Text")[1].split()[4] == b"door"
+    expect(button(open_tab(page, "Jobs"), "Download SRT")).to_be_in_viewport(ratio=1)
 
 
 def test_doubtful_words_are_marked_and_can_be_visited(page, visit, fleet):

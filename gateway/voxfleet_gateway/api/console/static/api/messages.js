@@ -59,6 +59,7 @@ const REWRITES = [
     /^(?:\S+\.)?(\w+): (?:\w+ )?(should .*?)\.?$/,
     (all, name, rest) => fieldMessage(name, rest) ?? all,
   ],
+  [/^edits\[\d+\]: /, ""],
   [/^The input /, "The text "],
   [/(is taken); use another.*/, "$1. Choose another."],
   [/ \([\w.]+_\w+\)(?=\.$)/, ""],

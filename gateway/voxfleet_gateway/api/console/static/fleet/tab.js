@@ -65,9 +65,9 @@ function build() {
     "div.stack.figures",
     {},
     totals,
+    models.element,
     workers.element,
     queues.element,
-    models.element,
   );
   modelStates.subscribe(models.show);
   fleet.subscribe((state) => {

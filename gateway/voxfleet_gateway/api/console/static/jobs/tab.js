@@ -1,9 +1,10 @@
 import { submit } from "../api/jobs.js";
-import { Settings } from "../transcribe/settings.js";
+import { Settings, mayTranscribe } from "../transcribe/settings.js";
 import { Activity } from "../ui/activity.js";
 import { acceptDrops, fileChooser } from "../ui/audio-input.js";
 import { badge, button, card, singleClick, workspace } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
+import { ModelProgress } from "../ui/model-progress.js";
 import { guardUnsaved } from "../ui/navigation.js";
 import { JobList } from "./list.js";
 
@@ -21,7 +22,7 @@ class JobsTab {
   #rejected = new RejectedUploads((file) => this.#add([file]));
   #list = new JobList(this.#rejected.element);
   #settings = new Settings();
-  #activity = new Activity();
+  #activity = new Activity(null, new ModelProgress(mayTranscribe));
   /** The fields of each upload that has not ended. The first is being sent. */
   #queue = [];
 

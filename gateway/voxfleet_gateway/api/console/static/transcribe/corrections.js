@@ -14,6 +14,8 @@ export class Corrections {
   #speakers;
   #lines = [];
   #editor = null;
+  /** Whether someone else speaks during the line that is being edited. */
+  #isCrosstalk = false;
   /** Where the last doubtful word that was visited starts. */
   #reviewedTo = -1;
   #transcript;
@@ -55,10 +57,9 @@ export class Corrections {
     const { activeElement } = document;
     this.#transcript.show(lines, speakers, (line, word) => this.#edit(line, word));
     if (this.#editor) {
-      const { line } = this.#editor;
-      const nearest = lines.find((each) => isSameLine(each, line)) ?? overlapping(lines, line);
-      this.#editor.moveTo(nearest, speakers);
-      this.#transcript.placeEditor(this.#editor.element, nearest, line.start);
+      const line = this.#locate(this.#editor.line);
+      this.#editor.moveTo(line, speakers);
+      this.#transcript.placeEditor(this.#editor.element, line, line.start);
       if (this.#editor.element.contains(activeElement)) activeElement.focus();
     }
     this.element.hidden = false;
@@ -73,7 +74,8 @@ export class Corrections {
       if (!confirmDiscard(this.unsavedItems)) return;
       const stored = this.#stored;
       const save = (edits, base) =>
-        stored.change({ edits }, () => this.#lines.some((each) => isSameLine(each, base)));
+        stored.change({ edits }, () => isSameLine(this.#locate(base), base));
+      this.#isCrosstalk = overlapping(this.#lines, line).some((it) => it.speaker !== line.speaker);
       const editor = new LineEditor(line, this.#speakers, save, () => this.#close(editor));
       this.#transcript.placeEditor((this.#editor = editor).element, line, line.start);
     }
@@ -81,6 +83,17 @@ export class Corrections {
     const end = through.reduce((all, { text }) => all + text, "").trimStart().length;
     if (word) this.#editor.focus(end - word.text.trimStart().length, end);
     else this.#editor.focus();
+  }
+
+  /**
+   * What now stands in the time of `line`. Another editor may have split or joined lines, so it
+   * need not be a whole one, and saving over a whole one would repeat or delete their words.
+   */
+  #locate(line) {
+    const near = overlapping(this.#lines, line).filter(
+      ({ speaker }) => !this.#isCrosstalk || speaker === line.speaker,
+    );
+    return this.#lines.find((each) => isSameLine(each, line)) ?? excerpt(near, line);
   }
 
   #close(editor) {
@@ -112,10 +125,27 @@ export class Corrections {
   }
 }
 
-/** The line that shares most time with `line`. Where people talk at once, its own speaker's. */
-function overlapping(lines, line) {
-  const shared = ({ start, end }) => Math.min(end, line.end) - Math.max(start, line.start);
-  const isOwn = ({ speaker }) => speaker === line.speaker;
-  const order = (a, b) => isOwn(b) - isOwn(a) || shared(b) - shared(a);
-  return lines.filter((each) => shared(each) > 0).sort(order)[0];
+function overlapping(lines, { start, end }) {
+  return lines.filter((each) => each.start < end && start < each.end);
+}
+
+/** As a line, the words whose middle is in the period of `line`, which is how an edit selects. */
+function excerpt(lines, line) {
+  const isInside = ({ start, end }) =>
+    line.start <= (start + end) / 2 && (start + end) / 2 <= line.end;
+  // A translation has no word times, so its lines are taken whole.
+  const partsOf = (each) => (each.words.length ? each.words : [{ ...each, text: each.rest }]);
+  const touched = lines.filter((each) => partsOf(each).some(isInside));
+  const parts = touched.flatMap(partsOf).filter(isInside);
+  const text = parts.reduce((all, part) => all + part.text, "").trim();
+  if (touched.length === 1 && touched[0].text === text) return touched[0];
+  const { speaker } = touched[0] ?? line;
+  return {
+    start: Math.min(line.start, ...parts.map(({ start }) => start)),
+    end: Math.max(line.end, ...parts.map(({ end }) => end)),
+    speaker,
+    hasOtherSpeakers: touched.some((each) => each.speaker !== speaker),
+    text,
+    words: touched.flatMap(({ words }) => words).filter(isInside),
+  };
 }

@@ -49,21 +49,21 @@ export class LineEditor {
     this.#text.setSelectionRange(start, end);
   }
 
-  /** Follows the line into a new transcript. `line` is the one now nearest to it, if any. */
+  /** Follows the line into a new transcript. `line` is what now stands in its time. */
   moveTo(line, speakers) {
-    if (line && isSameLine(line, this.line)) this.line = line;
+    if (isSameLine(line, this.line)) this.line = line;
     else if (this.#isSaving) this.#moved = { line, speakers };
     else this.#rebase(line, speakers);
   }
 
   #rebase(line, speakers) {
     const isTyped = this.#text.value.trim() !== this.line.text;
-    const now = line ? `It now reads “${line.text}”` : "It has been deleted";
-    const message = `This line was changed meanwhile. ${now}. Save puts your text in its place.`;
+    const now = line.text ? `It now reads “${line.text}”` : "It has been deleted.";
+    const message = `This line was changed meanwhile. ${now} Save puts your text in its place.`;
     this.#notices.clear();
     if (this.isDirty) this.#notices.warn({ message });
-    if (!isTyped) this.#text.value = line?.text ?? "";
-    this.#adopt(line ?? { ...this.line, text: "", words: [] }, speakers);
+    if (!isTyped) this.#text.value = line.text;
+    this.#adopt(line, speakers);
   }
 
   #adopt(line, speakers) {
@@ -99,7 +99,8 @@ export class LineEditor {
 
   /** The text goes first: the words that it keeps have the same times afterwards. */
   #edits() {
-    const { start, end, speaker: spoken_by, words } = this.line;
+    const { start, end, words, hasOtherSpeakers } = this.line;
+    const spoken_by = hasOtherSpeakers ? undefined : this.line.speaker;
     const text = this.#text.value.trim();
     const edits = text === this.line.text ? [] : [{ start, end, spoken_by, text }];
     if (!this.#isReassigned || !text) return edits;

@@ -18,6 +18,12 @@ const REDACTIONS = {
 };
 const NOT_KEPT = "A redacted job cannot keep its audio.";
 
+/** Besides the chosen model, a transcription may need a fallback and the speaker models. */
+export function mayTranscribe({ capabilities }) {
+  const isOther = capabilities.includes("speech") || capabilities.includes("chat");
+  return capabilities.includes("transcription") || !isOther;
+}
+
 /** How to transcribe, whether live or as a job. */
 export class Settings {
   #model = modelPicker("transcription", "whisper-1");

@@ -3,7 +3,10 @@ import { timedQuery } from "../jobs/details.js";
 
 export const CONFLICT = "precondition_failed";
 
-/** A completed job's transcript as this page last read it. Reading it again fires "change". */
+/**
+ * A completed job's transcript as this page last read it. Reading it again fires "change", and
+ * failing to do so after a change was saved fires "stale".
+ */
 export class StoredTranscript extends EventTarget {
   /** In verbose_json, with labels, which stay apart even where two share a name. */
   result;
@@ -64,7 +67,7 @@ export class StoredTranscript extends EventTarget {
     }
     // The tag moves only with the text on screen, or an edit could be based on stale words.
     if (fields.speakers) [this.job, this.#etag] = [reply.value, reply.etag];
-    else await this.load();
+    else await this.load().catch(() => this.dispatchEvent(new Event("stale")));
     return reply.etag !== before;
   }
 }

@@ -8,7 +8,7 @@ import { ModelProgress } from "../ui/model-progress.js";
 import { confirmDiscard, currentRoute, guardUnsaved } from "../ui/navigation.js";
 import { peopleCard } from "./people.js";
 import { loadJobTranscript, resultView, streamTranscript } from "./results.js";
-import { Settings } from "./settings.js";
+import { Settings, mayTranscribe } from "./settings.js";
 import { TranscriptViewer } from "./viewer.js";
 
 /** The ways to run, each with the seconds from which a recording becomes a job. */
@@ -29,12 +29,6 @@ export default {
   route: "POST /v1/audio/transcriptions",
   build: () => new TranscribeTab().element,
 };
-
-/** Besides the chosen model, a transcription may need a fallback and the speaker models. */
-function mayTranscribe({ capabilities }) {
-  const isOther = capabilities.includes("speech") || capabilities.includes("chat");
-  return capabilities.includes("transcription") || !isOther;
-}
 
 class TranscribeTab {
   #file = null;
@@ -90,7 +84,7 @@ class TranscribeTab {
       this.#again,
     );
     settings.onchange = () => this.#showMode();
-    this.element = workspace(stage, settings, this.#resultCard, peopleCard());
+    this.element = workspace(stage, this.#resultCard, settings, peopleCard());
     this.#resultCard.hidden = this.#viewer.playback.hidden = this.#viewer.text.hidden = true;
     this.#showActions();
     acceptDrops(this.element, open, this.#activity.notices);
@@ -207,7 +201,10 @@ class TranscribeTab {
   }
 
   async #submit(fields, signal) {
-    const job = await submit(fields, signal, (sent) => this.#activity.progress(sent, "Uploading"));
+    // The reply may then wait for a model's download.
+    const onProgress = (sent) =>
+      sent < 1 ? this.#activity.progress(sent, "Uploading") : this.#activity.progress(null);
+    const job = await submit(fields, signal, onProgress);
     this.#recordings.set(job.id, fields.file);
     this.#follow(job.id);
   }

@@ -70,7 +70,7 @@ export class Transcript {
     }
   }
 
-  /** In place of the text of `line`. If that has gone, the editor stands alone at `seconds`. */
+  /** In place of the text of `line`. If that is not shown, the editor stands alone at `seconds`. */
   placeEditor(editor, line, seconds) {
     const own = this.#lines.find(({ source }) => source === line);
     const next = this.#lines.find(({ start }) => start > seconds);

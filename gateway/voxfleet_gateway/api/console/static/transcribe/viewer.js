@@ -9,6 +9,7 @@ import { Transcript } from "./transcript.js";
 
 const NO_RECORDING = "The server has not kept this job's recording.";
 const FETCHING = "Fetching the recording…";
+const STALE = { message: "Your change was saved, but could not be shown. Reload the page." };
 /** Decoders disagree a little on a file's length. */
 const SAME_LENGTH_SECONDS = 2;
 const NAME_SLACK_PX = 4;
@@ -91,6 +92,7 @@ export class TranscriptViewer {
     this.#duration = result.duration;
     this.#draw(result, speakers);
     stored?.addEventListener("change", () => isShown() && this.#draw(stored.result, speakers));
+    stored?.addEventListener("stale", () => isShown() && this.#notices.warn(STALE, "stale"));
     speakers.addEventListener("change", () => {
       if (!isShown()) return;
       this.#fitNames(speakers);
@@ -101,6 +103,7 @@ export class TranscriptViewer {
 
   #draw(result, speakers) {
     const lines = toLines(result);
+    this.#notices.clear("stale");
     speakers.update(lines, this.#stored?.job.speakers ?? {});
     this.#fitNames(speakers);
     this.#timeline.show(lines, speakers, result.duration);
