@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import MARKUP, button, open_tab, send, wait_for
+from tests.console.pages import MARKUP, button, choose_file, open_tab, send, wait_for
 from tests.support.processes import serve
 from tests.support.usage import by_model
 
@@ -56,6 +56,16 @@ def test_a_wait_for_a_model_shows_its_progress(page, visit, fleet):
     piper |= {"state": "loading", "progress": None}
     send(panel := open_tab(page, "Talk"), "Hello.")
     expect(panel.get_by_role("progressbar", name="Loading piper")).to_be_visible()
+
+    whisper = next(model for model in listed["data"] if model["id"] == "whisper-base")
+    whisper |= {"load": "on-demand", "state": "downloading"}
+    page.route("**/v1/audio/transcriptions", lambda route: held.append(route))
+    for tab, label in (("Transcribe", "Choose a file"), ("Jobs", "Choose files")):
+        choose_file(panel := open_tab(page, tab), "a.wav", b"unsent", label)
+        expect(panel.get_by_role("progressbar", name="Downloading whisper-base")).to_be_visible()
+        expect(panel.get_by_role("progressbar", name="Loading piper")).to_have_count(0)
+
+    whisper["state"] = "loaded"
     piper |= {"state": "failed", "error": MARKUP}
     expect(open_tab(page, "Fleet").get_by_role("table", name="Models")).to_contain_text(MARKUP)
     expect(page.locator("#health")).to_have_text("1 model failed")

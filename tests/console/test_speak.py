@@ -305,9 +305,9 @@ def test_a_call_moves_on_from_a_voice_that_is_deleted(page, visit, fleet, sample
 
 
 def test_without_a_model_that_clones_it_says_what_to_add(page, visit, fleet):
-    state = fleet.http.get("/v1/fleet").json()
-    state["queues"] = [queue for queue in state["queues"] if queue["model"] != "cosy"]
-    page.route("**/v1/fleet", lambda route: route.fulfill(json=state))
+    listed = fleet.http.get("/v1/models").json()
+    listed["data"] = [model for model in listed["data"] if model["id"] != "cosy"]
+    page.route("**/v1/models", lambda route: route.fulfill(json=listed))
     panel = visit("speak")
     expect(panel.get_by_text("No model here can clone a voice")).to_be_visible()
     expect(button(panel, "Clone a voice")).to_be_disabled()
