@@ -56,6 +56,16 @@ def test_a_jobs_label_is_remembered_after_the_job_is_deleted(fleet, remember, ta
     assert ended(fleet, other)["speakers"] == {"Ada": None}
 
 
+def test_a_label_whose_words_were_given_away_is_not_remembered(fleet, remember, talk):
+    ended(fleet, job := accepted(submit(fleet, talk, diarize="true")))
+    edit = {"start": 0, "end": 600, "spoken_by": "A", "speaker": "C"}
+    fleet.http.patch(f"/v1/jobs/{job}", json={"edits": [edit]}).raise_for_status()
+    for label in "AC":
+        reply = fleet.http.post(SPEAKERS, json={"name": "Ada", "job": job, "label": label})
+        assert reply.json()["error"]["code"] == "speaker_has_no_voiceprint"
+    assert remember("Bob", job=job, label="B")["name"] == "Bob"
+
+
 def test_a_job_that_was_not_diarized_has_no_voiceprints(fleet, talk):
     ended(fleet, job := accepted(submit(fleet, talk)))
     reply = fleet.http.post(SPEAKERS, json={"name": "Ada", "job": job, "label": "A"})

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_gateway.jobs import records
+from voxfleet_gateway.jobs.corrections.revisions import Revision
 from voxfleet_gateway.jobs.store import JobStore
 from voxfleet_shared.errors import ConflictError, InvalidRequestError
 from voxfleet_shared.validation import describe_unknown
 
 _FILE = "voiceprints.json"
+_MAX_REASSIGNED = 0.2
+"""Of a speaker's words. With more, their voiceprint is largely someone else's."""
 
 
 class _StoredVoiceprints(records.StoredModel):
@@ -37,6 +40,22 @@ def load_voiceprint(store: JobStore, job_id: str, label: str) -> Voiceprint:
             code="job_has_no_voiceprints",
         )
     found = records.read(job.result / _FILE, _StoredVoiceprints).speakers
-    if label not in found:
-        raise InvalidRequestError(describe_unknown("speaker", label, found), param="label")
+    revision = Revision.read(job, with_transcript=True)
+    if label not in (labels := dict.fromkeys([*found, *revision.labels])):
+        raise InvalidRequestError(describe_unknown("speaker", label, labels), param="label")
+    if label not in found or (revision.edits and _is_reassigned(revision, label)):
+        raise ConflictError(
+            "The job has no voiceprint of a speaker who was added by a correction, or whose words "
+            "were largely given to others. Remember them from a recording of them alone.",
+            param="label",
+            code="speaker_has_no_voiceprint",
+        )
     return found[label]
+
+
+def _is_reassigned(revision: Revision, label: str) -> bool:
+    """A word keeps its times when it changes speaker."""
+    original, edited = revision.original().passages, revision.transcript().passages
+    own = {(word.start, word.end) for it in original if it.speaker == label for word in it.words}
+    others = {(word.start, word.end) for it in edited if it.speaker != label for word in it.words}
+    return len(own & others) > _MAX_REASSIGNED * len(own)

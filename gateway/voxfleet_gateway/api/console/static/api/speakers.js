@@ -3,8 +3,6 @@
 import { json, postForm, request } from "./http.js";
 import { Observable } from "./observable.js";
 
-const NO_VOICEPRINT = "The job has no voiceprint of a speaker who was added by a correction.";
-
 /** A list of {id, name, created_at}. */
 export const people = new Observable();
 
@@ -17,9 +15,7 @@ export async function refreshPeople() {
 }
 
 export async function remember(name, job, label) {
-  await request("v1/speakers", postForm({ name, job, label })).catch((error) => {
-    throw error.detail?.startsWith("unknown speaker") ? new Error(NO_VOICEPRINT) : error;
-  });
+  await request("v1/speakers", postForm({ name, job, label }));
   await refreshPeople();
 }
 
