@@ -130,9 +130,9 @@ def _tokenise(text: str, languages: tuple[str, ...]) -> list[Token]:
             last.role = Role.CARD_CUE
     if languages[0] != "en":  # Elsewhere, spellings vary and recognisers are less sure of them.
         pairs = [*itertools.pairwise(tokens), *itertools.pairwise(reversed(tokens))]
-        for number, word in pairs:
-            if number.values and not (number.is_article or word.is_number or word.role):
-                word.values = tuple(lexicons[0].read_misspelt(word.text))
+        for number, other in pairs:
+            if number.values and not (number.is_article or other.is_number or other.role):
+                other.values = tuple(lexicons[0].read_misspelt(other.text))
     return tokens
 
 
