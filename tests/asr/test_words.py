@@ -31,3 +31,12 @@ def test_a_word_that_spans_a_pause_is_in_the_later_phrase(text, fitted):
     spans = ("Smooth", 0.2, 0.7), (text, 0.7, 1.7), (" took", 1.7, 2.0)
     words = [Word(text=text, start=start, end=end) for text, start, end in spans]
     assert fit_to_speech(words, [(0.1, 1.0), (1.6, 2.0)], 2)[1] == pytest.approx(fitted)
+
+
+@pytest.mark.parametrize(
+    "text", [" 4111-2233-4455-9876.", " 5558675309", " $1,500,250,", " 1-2-3", " ann@example.org"]
+)
+def test_a_number_or_an_address_that_is_read_in_parts_spans_them_all(text):
+    words = [Word(text=" is", start=0.1, end=0.9), Word(text=text, start=0.9, end=6.0)]
+    phrases = [(0.1, 1.0), (1.5, 2.5), (3.0, 4.2), (4.8, 5.0), (5.9, 7.0)]
+    assert fit_to_speech(words, phrases, 7)[1] == pytest.approx((1.46, 5.04))

@@ -1,6 +1,7 @@
 """Word timestamps, and the grouping of timed words into segments."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,6 +14,10 @@ _PHRASE_MARGIN_S = 0.04
 _EARLY_S = 0.2
 _PAUSE_S = 0.25
 """A shorter one may be inside a word."""
+_READ_IN_PARTS = re.compile(r"\d(?:\D?\d){4}|\d-\d|\w@\w")
+"""A long number or an address is one word in writing, and its reader may pause within it."""
+_PART_S = 0.3
+"""About one digit. Less may be the edge of the word beside it."""
 _SEGMENT_PAUSE_S = 1.0
 _MAX_SEGMENT_S = 15.0
 # A break scores the length of its pause, so these are in seconds too.
@@ -47,12 +52,23 @@ def _trim_word(word: Word, phrases: Sequence[Interval]) -> Interval:
 
     Whisper gives a pause to the word after it, often with the tail of the phrase before.
     """
+    if _READ_IN_PARTS.search(word.text) and len(parts := _parts_spoken(word, phrases)) > 1:
+        first, last = parts[0][0] - _PHRASE_MARGIN_S, parts[-1][1] + _PHRASE_MARGIN_S
+        return max(word.start, first), min(word.end, last)
     start = word.start
     if not (ends_clause(word.text) or ends_sentence(word.text, "")):
         for (_, stop), (resumed, _) in itertools.pairwise(phrases):
             if resumed - stop >= _PAUSE_S and start < stop and resumed < word.end:
                 start = resumed - _PHRASE_MARGIN_S
     return _trim_to_phrase((start, word.end), phrases)
+
+
+def _parts_spoken(word: Word, phrases: Sequence[Interval]) -> list[Interval]:
+    return [
+        (start, end)
+        for start, end in phrases
+        if min(end, word.end) - max(start, word.start) >= min(_PART_S, (end - start) / 2)
+    ]
 
 
 def _is_early(words: Sequence[Word], index: int, phrases: Sequence[Interval]) -> bool:
