@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -65,6 +66,17 @@ def test_added_words_take_a_pause_or_else_share_a_neighbours_time():
     assert timed(edited)[:2] == [("So", 0.7, 1), ("we", 1, 1.4)]
     flew, far, out, to = timed(edited)[2:6]
     assert (flew[1], far[1], out[1], out[2], to) == (1.5, flew[2], far[2], 1.9, ("to", 2, 2.4))
+
+
+@pytest.mark.parametrize(
+    ("at", "expected"),
+    [(0, [("A", "No."), ("B", " Okay, then.")]), (1, [("A", "Nor I."), ("B", " No.")])],
+)
+def test_a_turn_that_outlasts_its_words_selects_no_one_elses(at, expected):
+    first, second = turn("A", 1, "Nor I."), turn("B", 2, " Okay, then.")
+    both = transcript(replace(first, end=2.3), replace(second, start=1.6))
+    period = {"start": both.passages[at].start, "end": both.passages[at].end}
+    assert turns(edit(both, {**period, "text": "No."})) == expected
 
 
 def test_missed_speech_can_be_added_anywhere():

@@ -69,14 +69,17 @@ def _without_crosstalk(
 ) -> list[WordRange]:
     """The exact times of one speaker's words or turn mean those, and not what overlaps them."""
     spans = {each: span_of(passages, [each]) for each in ranges}
-    if all(a[1] <= b[0] for a, b in itertools.pairwise(sorted(spans.values()))):
-        return ranges
 
     def is_period(other: Interval) -> bool:
         return all(abs(a - b) < _SAME_TIME_S for a, b in zip(other, period, strict=True))
 
     turns = {each: (passages[each.passage].start, passages[each.passage].end) for each in ranges}
-    return [each for each in ranges if is_period(spans[each]) or is_period(turns[each])] or ranges
+    exact = [each for each in ranges if is_period(spans[each]) or is_period(turns[each])]
+    if all(a[1] <= b[0] for a, b in itertools.pairwise(sorted(spans.values()))):
+        # A turn may outlast its words, and reach over another speaker's first or last.
+        speakers = {passages[each.passage].speaker for each in exact}
+        exact = [each for each in ranges if passages[each.passage].speaker in speakers]
+    return exact or ranges
 
 
 def find_all(
