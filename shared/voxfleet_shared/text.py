@@ -10,6 +10,16 @@ TITLES = ("Mr", "Mrs", "Ms", "Prof", "Sra")
 """Abbreviations that come before a name, so their full stop never ends a sentence."""
 AMBIGUOUS_TITLES = ("Dr", "St", "Sr")
 """These can also follow a name, as Drive, Street and Senior."""
+LEADING_ABBREVIATIONS = """
+    Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
+    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
+    Mio Mrd Tsd evtl zzgl EE ул гр проф стр тов डॉ
+"""
+RANKED_NOUNS = """
+    Platz Rang Preis Jahrhundert Jh Klasse Stock Etage OG Auflage Liga Bundesliga Mal Geburtstag
+    Quartal Runde Spieltag Halbzeit Minute Semester Kapitel Advent Weltkrieg
+"""
+"""In German, a number and a full stop before one of these is an ordinal."""
 
 _UNSPACED = re.compile(
     "["
@@ -27,10 +37,14 @@ _CLUSTER_START = r"(?=[^\W_\u0e33\u0eb3\uff9e\uff9f])(?<![\u1039\u17d2])"
 _WORD_BOUNDARY = re.compile(
     rf"(?<=\S)(?:(?=\s)|{_CLUSTER_START}(?:(?<={_UNSPACED.pattern})|(?={_UNSPACED.pattern})))"
 )
+_OPENERS = "\"'“‘„«(["
 _CLOSERS = "\"'”’»」』)"
 _SENTENCE_END = re.compile(rf"[.!?…。！？؟।][{_CLOSERS}]*$")
 _CLAUSE_END = re.compile(rf"[,;:—，、；：،][{_CLOSERS}]*$")
-_INITIALS_OR_TITLE = re.compile(rf"(?:[A-HJ-Z]\.)+|(?:{'|'.join(TITLES + AMBIGUOUS_TITLES)})\.")
+_ABBREVIATIONS = {f"{it}." for it in (*TITLES, *AMBIGUOUS_TITLES, *LEADING_ABBREVIATIONS.split())}
+_LETTERS = re.compile(r"(?:[^\W\dI_]\.)+")
+ORDINAL = re.compile(r"\d{1,3}\.")
+"""As German writes one."""
 # A letter's Unicode name begins with the name of its script, except for these.
 _SCRIPT_NAMES = {"Cjk": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
 
@@ -71,8 +85,23 @@ def word_spans(text: str) -> Iterator[tuple[int, int]]:
 
 def ends_sentence(word: str, next_word: str) -> bool:
     """For words of a transcript, which has no markup."""
-    continues = next_word.lstrip()[:1].islower() or _INITIALS_OR_TITLE.fullmatch(word.strip())
-    return bool(_SENTENCE_END.search(word)) and not continues
+    if not _SENTENCE_END.search(word) or next_word.lstrip()[:1].islower():
+        return False
+    word, next_word = word.strip().lstrip(_OPENERS), next_word.strip()
+    if _LETTERS.fullmatch(word) and (word.isupper() or _LETTERS.fullmatch(next_word)):
+        return False  # Initials, or the first part of "z. B."
+    if ORDINAL.fullmatch(word):
+        return next_word.rstrip(f".,;:!?{_CLOSERS}") not in ordinal_nouns()
+    return word not in _ABBREVIATIONS
+
+
+@functools.cache
+def ordinal_nouns() -> tuple[str, ...]:
+    """The German words that show the number before them to be an ordinal."""
+    from babel.dates import get_month_names  # Few workers need it.
+
+    months = (get_month_names(width, locale="de").values() for width in ("wide", "abbreviated"))
+    return (*(name.rstrip(".") for names in months for name in names), *RANKED_NOUNS.split())
 
 
 def ends_clause(word: str) -> bool:

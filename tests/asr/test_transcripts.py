@@ -86,6 +86,26 @@ def test_segments_end_with_sentences_but_not_with_titles():
     ]
 
 
+@pytest.mark.parametrize(
+    ("language", "sentences"),
+    [
+        ("de", ["Am 3. Oktober war er weg.", "Es war um 3.", "Die Tür (z. B. Nr. 5) war zu."]),
+        ("de", ["Das war der 2. Versuch.", "Es kamen ca. 20 Leute."]),
+        ("ru", ["Это А. С. Пушкин.", "Это я.", "Скажи им.", "Да."]),
+        ("en", ["Pick one, e.g. Paris.", "She was 3.", "So was I.", "It is Kim vs. Lee."]),
+    ],
+)
+def test_an_ordinal_or_an_abbreviation_ends_no_cue(language, sentences):
+    said = transcript(passage(spaced(" ".join(sentences)), step=0.3, language=language))
+    assert [cue.text for cue in cues(said, CueLimits())] == sentences
+
+
+def test_a_full_stop_before_lower_case_is_a_good_break():
+    said = transcript(passage(spaced("He went to see the west. misses Woodchuck is worried."), 0.3))
+    [cue] = cues(said, CueLimits())
+    assert cue.text == "He went to see the west.\nmisses Woodchuck is worried."
+
+
 def test_a_word_does_not_take_up_the_pause_before_it():
     words = [Word(text="a", start=0, end=1), Word(text="b", start=1, end=3.5)]
     times = fit_to_speech(words, [(0.5, 1.1), (3.0, 3.5)], 4)

@@ -14,7 +14,7 @@ import budoux
 from wcwidth import wcswidth
 
 from voxfleet_gateway.asr.function_words import FunctionWords, function_words, likeliest_language
-from voxfleet_shared.text import ends_clause, ends_sentence, is_unspaced, scripts_of
+from voxfleet_shared.text import ORDINAL, ends_clause, ends_sentence, is_unspaced, scripts_of
 from voxfleet_shared.transcription import Word
 
 _PUNCTUATION, _BEFORE_CLAUSE, _BEFORE_PHRASE, _PLAIN = 0.0, 1.5, 3.0, 5.0
@@ -28,6 +28,7 @@ _MAX_CHOICES = 48
 """The ends that are tried for each piece, so that time is linear in the text's length."""
 
 _EDGES = re.compile(r"^\W+|\W+$")
+_LONG_WORD = re.compile(r"\s*[^\W\d]{4}")
 _CLOSING = re.compile(r"\s*[,.;:!?…%»”)\]，。、；：！？」』）ー々ぁぃぅぇぉっゃゅょッャュョ](?!\d)")
 _OPENING = re.compile(r"[«(\[¿¡「『（]$")
 _PARSERS = {
@@ -54,7 +55,9 @@ def break_costs(words: Sequence[Word], language: str) -> list[float]:
         before, after = texts[at - 1], texts[at]
         if _CLOSING.match(after) or _OPENING.search(before):
             cost = _BEFORE_SIGN
-        elif ends_clause(before) or ends_sentence(before, after) or before.endswith(("…", "...")):
+        elif language == "de" and at > 1 and _is_ordinal(bare[at - 2], before, bare[at], lists):
+            cost = IN_PHRASE
+        elif ends_clause(before) or _has_full_stop(before, after) or before.endswith(("…", "...")):
             cost = _PUNCTUATION
         elif not after[:1].isspace():
             cost = _cost_between(bare[at - 1], bare[at], lists, _BEFORE_PHRASE)
@@ -72,10 +75,21 @@ def break_costs(words: Sequence[Word], language: str) -> list[float]:
     return [*costs, 0.0]
 
 
+def _is_ordinal(earlier: str, word: str, after: str, lists: FunctionWords) -> bool:
+    """As in "der 2. Versuch", and not "um 3. Die"."""
+    return bool(ORDINAL.fullmatch(word.strip())) and lists.leads(earlier) and not lists.leads(after)
+
+
+def _has_full_stop(before: str, after: str) -> bool:
+    """Even before lower case, as in "news. mister Crow", if it is too long for an abbreviation."""
+    return ends_sentence(before, "" if _LONG_WORD.match(before) else after)
+
+
 def _is_name_or_amount(before: str, after: str, is_function_word: bool, language: str) -> bool:
-    """As in "New / Jersey" and "15 / metres". German gives every noun a capital."""
+    """As in "New / Jersey", "Nr. / 5" and "15 / metres". German gives every noun a capital."""
     is_name = before.lstrip()[:1].isupper() and after.lstrip()[:1].isupper() and language != "de"
-    return (is_name or before[-1:].isdigit()) and not is_function_word
+    is_abbreviation = before.endswith(".") and not after.lstrip()[:1].islower()
+    return (is_name or is_abbreviation or before[-1:].isdigit()) and not is_function_word
 
 
 def _cost_between(before: str, after: str, lists: FunctionWords, otherwise: float) -> float:

@@ -119,7 +119,7 @@ def _runs(words: Sequence[Word], language: str) -> Iterator[tuple[Sequence[Word]
         if (
             not following
             or following.start - word.end >= max_pause_s
-            or ends_sentence(word.text, following.text)
+            or (ends_sentence(word.text, following.text) and costs[stop] != IN_PHRASE)
         ):
             yield words[first:stop], [0, *costs[first + 1 : stop], 0]
             first = stop

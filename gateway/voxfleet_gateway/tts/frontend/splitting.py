@@ -9,19 +9,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import regex
-from babel.dates import get_month_names
 from wcwidth import wcwidth
 
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
 from voxfleet_gateway.tts.frontend.normalisation.multilingual import german
-from voxfleet_shared.text import AMBIGUOUS_TITLES, TITLES
+from voxfleet_shared.text import AMBIGUOUS_TITLES, LEADING_ABBREVIATIONS, TITLES, ordinal_nouns
 
-_LEADING_ABBREVIATIONS = """
-    Mx Messrs Rev Hon Gen Col Maj Capt Lt Sgt Gov Sen Rep Pres Mt Ft vs cf viz
-    e.g i.e E.g I.e approx Hr Fr Nr bzw ca vgl ggf inkl z.B Mme Mlle MM Srta Dra Sig Dott
-    Mio Mrd Tsd evtl zzgl EE av ул им гр проф стр тов डॉ
-"""
+_AMBIGUOUS_ABBREVIATIONS = "av им"
+"""These are ordinary words too, so a transcript's sentence may end with one."""
 _TRAILING_ABBREVIATIONS = "Jr Inc Ltd Co Corp Bros Ave Blvd Rd Hwy Ln Pkwy Ct Dept Ph.D al etc"
 _ABBREVIATIONS_BEFORE_NUMBERS = """
     No Nos Fig fig Eq Vol vol Ch Sec Art pp ext Tel Rs Apt Ste Fl Rm Bldg Rte Hwy Pt Chap Abs
@@ -33,11 +29,6 @@ _MONTH_ABBREVIATIONS = """
 """
 _ABBREVIATIONS_BEFORE_NUMERALS = "Vol vol Vols Ch ch Chap Pt Art Sec Fig"
 _WEEKDAY_ABBREVIATIONS = "Mon Tue Tues Wed Thu Thur Thurs Fri Sat Sun"
-_ORDINAL_NOUNS = [
-    *get_month_names(locale="de").values(),
-    *(name.rstrip(".") for name in get_month_names("abbreviated", locale="de").values()),
-    *german.RANKED_NOUNS.split(),
-]
 _OPENING_WORDS = "The This That These There Then It He She We They You But And However What How"
 
 _BLANK = r"[^\S\n]*+"
@@ -82,15 +73,15 @@ _SENTENCE_END = regex.compile(
     )
     """,
     regex.VERBOSE | regex.DOTALL | regex.V1,
-    leading=[*TITLES, *_LEADING_ABBREVIATIONS.split()],
+    leading=[*TITLES, *LEADING_ABBREVIATIONS.split(), *_AMBIGUOUS_ABBREVIATIONS.split()],
     trailing=[*AMBIGUOUS_TITLES, *_TRAILING_ABBREVIATIONS.split()],
     before_numbers=_ABBREVIATIONS_BEFORE_NUMBERS.split(),
     before_numerals=_ABBREVIATIONS_BEFORE_NUMERALS.split(),
     months=_MONTH_ABBREVIATIONS.split(),
     weekdays=_WEEKDAY_ABBREVIATIONS.split(),
     determiners=german.DETERMINERS.split(),
-    nouns=_ORDINAL_NOUNS,
-    noun_starts={it[:end] for it in _ORDINAL_NOUNS for end in range(1, len(it) + 1)},
+    nouns=ordinal_nouns(),
+    noun_starts={it[:end] for it in ordinal_nouns() for end in range(1, len(it) + 1)},
     common=STOP_WORDS["en"],
     opening=_OPENING_WORDS.split(),
 )

@@ -12,6 +12,7 @@ from voxfleet_gateway.tts.frontend.normalisation.numbers import (
     spell_out,
 )
 from voxfleet_gateway.tts.frontend.normalisation.units import table
+from voxfleet_shared.text import RANKED_NOUNS
 
 _POSSESSIVES = ("ein", "kein", "mein", "dein", "sein", "ihr", "unser")
 _WEAK = "der die das ins ans jeder jede jedes " + " ".join(word + "e" for word in _POSSESSIVES)
@@ -20,11 +21,6 @@ _OBLIQUE = "am im vom zum zur beim dem den des jedem jeden diesem diesen " + " "
 )
 DETERMINERS = " ".join([_WEAK, _OBLIQUE, *_POSSESSIVES])
 """After one of these, a number with a full stop is an ordinal."""
-RANKED_NOUNS = """
-    Platz Rang Preis Jahrhundert Jh Klasse Stock Etage OG Auflage Liga Bundesliga Mal Geburtstag
-    Quartal Runde Spieltag Halbzeit Minute Semester Kapitel Advent Weltkrieg
-"""
-"""And before one of these."""
 
 _EARLIER = r" (?:\d\d?\.(?: und | bis | oder | ?[-–] ?))?"
 """The first of two ordinals that share an article."""
