@@ -1,6 +1,6 @@
 """Diarization through HTTP: its error rate, naming remembered readers, and its cost in time.
 
-The defaults were chosen on the first folder of recordings, so the second is the fair test.
+The defaults were chosen on the first folder of recordings, so the second is the fairer test.
 """
 
 import contextlib
@@ -18,12 +18,14 @@ import numpy as np
 from benchmarks import table
 from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
-from tests.support.campplus import default_speaker_model
+from tests.support.campplus import default_speaker_model, fallback_speaker_model
 from tests.support.diarization import Turn, dialogue, diarization_error_rate, speaker_count
 from tests.support.processes import Gateway, serve
+from voxfleet_shared.config_loading import load_settings
 
 Sample = tuple[bytes, Sequence[Turn]]
 
+CAMPPLUS, RESEMBLYZER = "CAM++", "Resemblyzer"
 _ACCURACY_HEADER = """\
 | Set | Folder | DER, % | Target | Full DER, % | Right number of speakers | |
 |---|---|---|---|---|---|---|"""
@@ -42,8 +44,6 @@ class Case:
     samples: Callable[[Path], Iterator[Sample]]
     most_error: float = 2
     streamed: bool = False
-    is_published: bool = False
-    """The corpus's own dialogues, on which the share of right counts is judged."""
 
 
 def given(folder: Path, made: str) -> Iterator[Sample]:
@@ -76,44 +76,63 @@ def one_reader(folder: Path) -> Iterator[Sample]:
         )
 
 
-CASES = (
-    Case("joined", lambda it: given(it, "joined"), is_published=True),
-    Case("recorded", lambda it: given(it, "recorded"), 10, is_published=True),
+DIALOGUES = (
+    Case("joined", lambda it: given(it, "joined")),
+    Case("recorded", lambda it: given(it, "recorded"), 10),
+)
+OTHER_CASES = (
     Case("2, 4 and 6 readers", lambda it: readers(it, 2, 4, 6, seed=0)),
     Case("3, 4 and 5, 0.1 s apart", lambda it: readers(it, 3, 4, 5, seed=1, pause_s=0.1), 3),
     Case("2, 4 and 6 at 8 kHz", lambda it: readers(it, 2, 4, 6, seed=2, rate=8000), 10),
     Case("12 readers, streamed", lambda it: readers(it, 12, seed=3), 10, streamed=True),
-    Case("1 reader for 5 minutes", one_reader),
+    Case("1 reader, a chapter", one_reader),
 )
 
 
-def run_accuracy(model: str, with_resemblyzer: bool = False) -> bool:
+def run_accuracy(whisper: str, embedder: str) -> bool:
     """Resemblyzer is the fallback, so a target that it misses fails nothing."""
     corpus.require(*corpus.FOLDERS)
-    speaker = {"source": "resemblyzer"} if with_resemblyzer else default_speaker_model()
-    with _fleet(model, speaker) as fleet:
-        name = "Resemblyzer alone" if with_resemblyzer else "CAM++ and segmentation-3.0"
-        print(f"\nSpeakers, with {model} and {name}\n\n{_ACCURACY_HEADER}")
-        results = [(it, *_measure(fleet, it, folder)) for it in CASES for folder in corpus.FOLDERS]
-        counts = [each for case, _, right in results if case.is_published for each in right]
-        met = [is_met for _, is_met, _ in results] + [statistics.mean(counts) >= _LEAST_COUNTED]
+    with _fleet(whisper, embedder) as fleet:
+        print(f"\nSpeakers, with {embedder} and segmentation-3.0\n\n{_ACCURACY_HEADER}")
+        results = [_measure(fleet, it, folder) for it in DIALOGUES for folder in corpus.FOLDERS]
+        counts = [each for _, right in results for each in right]
+        met = [is_met for is_met, _ in results] + [statistics.mean(counts) >= _LEAST_COUNTED]
         share = f"{sum(counts)} of {len(counts)}, {table.verdict(met[-1])}"
-        print(f"\nRight number of speakers, joined and recorded: {share}")
-        print(f"\n{_NAMING_HEADER}")
+        print(f"\nRight number of speakers: {share}\n\n{_NAMING_HEADER}")
         met += [_measure_naming(fleet, *each) for each in (corpus.FOLDERS, corpus.FOLDERS[::-1])]
-    return all(met) or with_resemblyzer
+        print(f"\n{_ACCURACY_HEADER}")
+        met += [_measure(fleet, each, corpus.FOLDERS[1])[0] for each in OTHER_CASES]
+    return all(met) or embedder == RESEMBLYZER
 
 
-def run_speed(model: str, rounds: int = 3) -> bool:
+def run_speed(whisper: str, rounds: int = 3) -> bool:
     corpus.require()
     samples = decode(next(readers(corpus.FOLDER, 12, seed=0))[0])
-    with _fleet(model, default_speaker_model(), bus={"cache_mb": 0}) as fleet:
+    met = [_measure_speed(whisper, each, samples, rounds) for each in (CAMPPLUS, RESEMBLYZER)]
+    return all(met)
+
+
+@contextlib.contextmanager
+def _fleet(whisper: str, embedder: str, **settings: Any) -> Iterator[Gateway]:
+    """The default profile's recognisers: Parakeet, and Whisper for what it cannot transcribe."""
+    models = {
+        "parakeet": {"source": load_settings(profile="cpu").models["parakeet"].source},
+        "whisper": {"source": whisper},
+        "speaker": fallback_speaker_model() if embedder == RESEMBLYZER else default_speaker_model(),
+    }
+    config = {"models": models, **settings}
+    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config, seconds=600) as fleet:
+        yield fleet
+
+
+def _measure_speed(whisper: str, embedder: str, samples: np.ndarray, rounds: int) -> bool:
+    with _fleet(whisper, embedder, bus={"cache_mb": 0}) as fleet:
         _seconds(fleet, encode(samples[: 10 * RATE]), diarize=True)  # Warm-up.
         short, long = (
             _median_seconds(fleet, encode(np.resize(samples, seconds * RATE)), rounds)
             for seconds in (_SHORT_S, _LONG_S)
         )
-    table.heading(f"Diarization, with {model}, CAM++ and segmentation-3.0", "Seconds")
+    table.heading(f"Diarization, with Parakeet, {embedder} and segmentation-3.0", "Seconds")
     met = [
         table.row(f"{_SHORT_S} s, against no diarization", *short, most=1.5),
         table.row(f"{_LONG_S} s, against no diarization", *long, most=1.5),
@@ -122,13 +141,6 @@ def run_speed(model: str, rounds: int = 3) -> bool:
         ),
     ]
     return all(met)
-
-
-@contextlib.contextmanager
-def _fleet(model: str, speaker: dict[str, str], **settings: Any) -> Iterator[Gateway]:
-    config = {"models": {"asr": {"source": model}, "speaker": speaker}, **settings}
-    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), config, seconds=600) as fleet:
-        yield fleet
 
 
 def _measure(gateway: Gateway, case: Case, folder: Path) -> tuple[bool, list[bool]]:

@@ -2,14 +2,19 @@ import pytest
 
 from tests.support import corpus
 from tests.support.audio import decode, upload
+from tests.support.campplus import fallback_speaker_model
 from tests.support.diarization import dialogue, diarization_error_rate, speaker_count
 from tests.support.needs import recordings
+from tests.support.processes import serve
 
 pytestmark = pytest.mark.accuracy
 
+SIX_VOICES = corpus.FOLDER.with_name("faults") / "six_voices.wav"
 
-def turns_in(fleet, file):
-    return fleet.transcribe(file, response_format="diarized_json").model_dump()["segments"]
+
+def turns_in(fleet, file, **fields):
+    reply = fleet.transcribe(file, response_format="diarized_json", extra_body=fields)
+    return reply.model_dump()["segments"]
 
 
 def diarize_corpus(fleet, made):
@@ -30,7 +35,21 @@ def test_recorded_conversations(fleet):
 
 
 def test_six_people_with_one_turn_each_get_six_labels(fleet):
-    assert speaker_count(turns_in(fleet, corpus.FOLDER.with_name("faults") / "six_voices.wav")) == 6
+    assert speaker_count(turns_in(fleet, SIX_VOICES)) == 6
+
+
+def test_the_fallback_tells_six_people_apart_and_names_only_the_enrolled(tmp_path):
+    rows = sorted(recordings("short"), key=lambda each: each["seconds"])
+    *own, longest = (row["audio"] for row in rows if row["speaker"] == "librispeech-3331")
+    models = {"asr": {"source": "openai/whisper-base"}, "speaker": fallback_speaker_model()}
+    with serve(tmp_path, {"models": models}) as fleet:
+        form = {"data": {"name": "Ada"}, "files": {"file": longest.read_bytes()}}
+        fleet.http.post("/v1/speakers", **form).raise_for_status()
+        *clips, six = (
+            {turn["speaker"] for turn in turns_in(fleet, file, identify=True)}
+            for file in (*own, SIX_VOICES)
+        )
+    assert (clips, six) == ([{"Ada"}] * 3, set("ABCDEF"))
 
 
 @pytest.mark.parametrize("reader", ["librispeech-3331", "librispeech-1688"])

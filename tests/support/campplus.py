@@ -40,6 +40,11 @@ def default_speaker_model() -> dict[str, str]:
     return {"family": "speaker", "source": campplus_folder(), "segmentation_source": SEGMENTATION}
 
 
+def fallback_speaker_model() -> dict[str, str]:
+    """What a profile has where the hub refuses CAM++."""
+    return {"family": "speaker", "source": "resemblyzer", "segmentation_source": SEGMENTATION}
+
+
 def _export(folder):
     import torch
 
