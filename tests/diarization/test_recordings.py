@@ -41,15 +41,16 @@ def test_six_people_with_one_turn_each_get_six_labels(fleet):
 def test_the_fallback_tells_six_people_apart_and_names_only_the_enrolled(tmp_path):
     rows = sorted(recordings("short"), key=lambda each: each["seconds"])
     *own, longest = (row["audio"] for row in rows if row["speaker"] == "librispeech-3331")
+    reading, _ = dialogue(("Ada", decode(each.read_bytes())) for each in own)
     models = {"asr": {"source": "openai/whisper-base"}, "speaker": fallback_speaker_model()}
     with serve(tmp_path, {"models": models}) as fleet:
         form = {"data": {"name": "Ada"}, "files": {"file": longest.read_bytes()}}
         fleet.http.post("/v1/speakers", **form).raise_for_status()
-        *clips, six = (
+        named, six = (
             {turn["speaker"] for turn in turns_in(fleet, file, identify=True)}
-            for file in (*own, SIX_VOICES)
+            for file in (upload(reading), SIX_VOICES)
         )
-    assert (clips, six) == ([{"Ada"}] * 3, set("ABCDEF"))
+    assert (named, six) == ({"Ada"}, set("ABCDEF"))
 
 
 @pytest.mark.parametrize("reader", ["librispeech-3331", "librispeech-1688"])
