@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+from weakref import WeakValueDictionary
 
 import pytest
 from websockets.asyncio.client import connect
@@ -11,6 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from tests.support.realtime import call
 from tests.support.stub_gateway import FAST, vocoder_status
 from tests.support.stubs import running_worker, until
+from voxfleet_gateway import catalog
 from voxfleet_gateway.jobs.runner import JobRunner
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
@@ -21,6 +23,12 @@ from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import Role
 
 KEYS = {"app": {"key": ["old-key", "new-key"]}, "batch": "batch-key"}
+
+
+@pytest.fixture(autouse=True)
+def no_models_held(monkeypatch):
+    """Other test modules keep served models in constants, which would count as in use."""
+    monkeypatch.setattr(catalog, "_held", WeakValueDictionary())
 
 
 def reconfigure(client, **changes):

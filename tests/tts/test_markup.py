@@ -1,6 +1,7 @@
 """Documents and tags: what is read, where the pauses go, and which words they map to."""
 
 import time
+import timeit
 
 import pytest
 from hypothesis import given, settings
@@ -408,9 +409,8 @@ def test_a_reply_s_first_sentence_is_not_held_back(start):
 )
 def test_time_is_linear(unit):
     def seconds(length):
-        start = time.process_time()
-        outline(unit * (length // len(unit)), True)
-        return time.process_time() - start
+        text = unit * (length // len(unit))  # timeit keeps garbage collection out of it.
+        return timeit.timeit(lambda: outline(text, True), timer=time.process_time, number=1)
 
     assert seconds(12_000) < 24 * seconds(1000) + 0.05
 

@@ -50,7 +50,8 @@ def _read_metadata(value: Any) -> Any:
     return value
 
 
-Url = Annotated[SecretStr, BeforeValidator(_check_url, json_schema_input_type=str)]
+_UrlText = Annotated[str, Field(max_length=MAX_URL_CHARS)]
+Url = Annotated[SecretStr, BeforeValidator(_check_url, json_schema_input_type=_UrlText)]
 Metadata = Annotated[dict[str, Any], BeforeValidator(_read_metadata)]
 
 
