@@ -26,6 +26,15 @@ def test_a_sentences_first_word_does_not_stay_in_the_pause_before_it(text, moved
     assert fit_to_speech(words, [(0.1, 1.0), (1.4, 2.0)], 2)[1] == pytest.approx(moved)
 
 
+@pytest.mark.parametrize(("second", "moved"), [(1.1, 1.0), (2.0, 1.1), (0.4, 0.2)])
+def test_a_windows_first_word_does_not_stay_in_the_silence_before_the_speech(second, moved):
+    words = [
+        Word(text="Okay.", start=0.2, end=0.3),
+        Word(text=" So", start=second, end=second + 0.2),
+    ]
+    assert fit_to_speech(words, [(1.0, 3.0)], 3)[0] == pytest.approx((moved, moved + 0.1))
+
+
 @pytest.mark.parametrize(("text", "fitted"), [(" and", (1.56, 1.7)), (" again,", (0.7, 1.04))])
 def test_a_word_that_spans_a_pause_is_in_the_later_phrase(text, fitted):
     spans = ("Smooth", 0.2, 0.7), (text, 0.7, 1.7), (" took", 1.7, 2.0)

@@ -36,8 +36,9 @@ def fit_to_speech(
     fitted, floor = [], 0.0
     for index, word in enumerate(words):
         start, end = _trim_word(word, phrases)
-        if phrases and 0 < index < len(words) - 1 and _is_early(words, index, phrases):
+        if phrases and index < len(words) - 1 and _is_early(words, index, phrases):
             following = _trim_word(words[index + 1], phrases)[0]
+            following = following if index else min(following, phrases[0][0] + _EARLY_S)
             if following - end > _EARLY_S:
                 start, end = following - min(word.end - word.start, _EARLY_S), following
         ceiling = seconds - (len(words) - index - 1) * shortest
@@ -73,6 +74,8 @@ def _parts_spoken(word: Word, phrases: Sequence[Interval]) -> list[Interval]:
 
 def _is_early(words: Sequence[Word], index: int, phrases: Sequence[Interval]) -> bool:
     """A transducer may emit a sentence's first word in the pause before it."""
+    if not index:
+        return words[0].end < phrases[0][0] - _PHRASE_MARGIN_S
     before, word, after = words[index - 1 : index + 2]
     middle = (word.start + word.end) / 2
     opens = ends_sentence(before.text, word.text) or ends_clause(before.text)
