@@ -25,6 +25,8 @@ from voxfleet_shared.transcription import TranscribeTask, TransducerText, Word
 
 _CACHED_TRIES = 16
 """One of 1,000 words takes 0.3 MB, and the largest that a request can make about 11."""
+_MAX_WORDS_PER_FRAME = 2
+"""A frame lasts 80 ms, so in real speech even two seldom start in one."""
 
 
 class _Piece(NamedTuple):
@@ -82,7 +84,7 @@ class ParakeetTranscriber:
         return list(itertools.compress(map(_Piece, texts, emissions), own))
 
     def _finish(self, window: EncodedWindow, pieces: Sequence[_Piece]) -> TransducerText:
-        groups, times = _group_into_words(pieces), window.embeddings["times"]
+        groups, times = _without_loops(_group_into_words(pieces)), window.embeddings["times"]
         words = [_word(group, times) for group in groups]
         decoding, logprobs = window.task.decoding, map(_logprob, itertools.chain(*groups))
         return TransducerText(
@@ -106,6 +108,16 @@ def _group_into_words(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
             groups.append([])
         groups[-1].append(piece)
     return [group for group in groups if any(piece.text.strip() for piece in group)]
+
+
+def _without_loops(words: Sequence[list[_Piece]]) -> list[list[_Piece]]:
+    """A search that sticks on a frame repeats a word or invents a phrase. Keep only its first."""
+    kept = []
+    for _, run in itertools.groupby(words, lambda word: word[0].emission.frame):
+        first, *others = run
+        repeats = others and others[0][0].text == first[0].text
+        kept += [first] if repeats or len(others) >= _MAX_WORDS_PER_FRAME else [first, *others]
+    return kept
 
 
 def _word(group: Sequence[_Piece], times: Array) -> Word:
