@@ -35,6 +35,7 @@ def real_values(fleet):
         "embeddings": [rows, rows[:-1]],
         **{(name, "DELETE"): ids for name, ids in to_delete.items()},
         **dict.fromkeys(["file", "audio_file", "recording", "audio_sample"], files),
+        ("file", "speakers"): [encode(np.tile(speech, 3))],
         **dict.fromkeys(["data", "known_speaker_references"], texts),
         **dict.fromkeys(["language", "languages"], ("en", "de", "zh-Hant", "auto")),
         "model": ["asr", "whisper-1"],

@@ -158,9 +158,12 @@ def test_the_gateway_is_cut_off_for_longer_than_it_waits_for_an_answer(
 
 
 def test_clients_come_and_go_while_redis_is_cut_off_from_all(fleet, recording, expected_audio):
+    def unplug_redis(_):
+        wait_until(lambda: not fleet.holders("encoder"))
+        return fleet.redis_host.unplugged()
+
     leaving = fleet.transcribe(recording, language="en", stream=True)
-    wait_until(lambda: fleet.holders("decoder") and not fleet.holders("encoder"))
-    with contextlib.ExitStack() as outlasting, fleet.redis_host.unplugged():
+    with contextlib.ExitStack() as outlasting, cut_off_at_work(fleet, "decoder", unplug_redis):
         with noticed_by(fleet.members["gateway"], OVER_A_LEASE_S):
             coming = outlasting.enter_context(speaking(fleet, expected_audio))
         assert fleet.leftovers()

@@ -108,13 +108,13 @@ async def test_configured_servers_addresses_and_ports_are_used(gateway):
             reply = stun.Message(request.message_method, kind, request.transaction_id)
             reply.attributes.update(given)
             if "USERNAME" in request.attributes:
-                reply.add_message_integrity(make_integrity_key("ann", "here", "secret"))
+                reply.add_message_integrity(make_integrity_key("ann", "here", "s3cr3t"))
             server.sendto(bytes(reply), sender)
 
     with udp_listener() as server:
         with udp_listener() as spare:
             port, at = spare.getsockname()[1], f"127.0.0.1:{server.getsockname()[1]}"
-        turn = {"url": f"turn:{at}", "username": "ann", "credential": "secret"}
+        turn = {"url": f"turn:{at}", "username": "ann", "credential": "s3cr3t"}
         webrtc = {"ports": f"{port}-{port}", "advertised_addresses": "127.0.0.2"}
         webrtc["ice_servers"] = [{"url": f"stun:{at}"}, turn]
         offer = await an_offer()
@@ -127,7 +127,7 @@ async def test_configured_servers_addresses_and_ports_are_used(gateway):
             ]
             assert ("127.0.0.1", port) in udp_sockets()
             assert "ann" in usernames
-            assert "secret" not in answer + repr(client.backend.settings)
+            assert "s3cr3t" not in answer + repr(client.backend.settings)
             full = await client.post(CALLS, content=offer, headers=SDP)
             assert (full.status_code, "webrtc.ports" in full.text) == (429, True)
 
