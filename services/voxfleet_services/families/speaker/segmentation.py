@@ -12,6 +12,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores, ThreadTeam
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 
@@ -35,7 +36,9 @@ _ORDERS = [list(order) for order in itertools.permutations(range(_SPEAKERS))]
 class Segmenter:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         [name] = checkpoint.weight_names
-        self._graph = OnnxModel(checkpoint, name, runtime)
+        # An LSTM's steps are too small to share among threads, so the chunks are shared instead.
+        self._graph = OnnxModel(checkpoint, name, Runtime(cores=Cores(1)))
+        self._team = ThreadTeam(runtime.cores)
         self._heartbeat = runtime.heartbeat
         is_waveform = [len(shape) for shape in self._graph.input_shapes.values()] == [3]
         try:
@@ -63,8 +66,8 @@ class Segmenter:
         total = np.zeros((last + _CHUNK_FRAMES, _SPEAKERS), np.float32)
         weights = np.zeros((len(total), 1), np.float32)
         taper = np.hamming(_CHUNK_FRAMES)[:, None]  # The model knows least at a chunk's edges.
-        for start in starts:
-            activity = self._activity(samples[start * _HOP_SAMPLES :][:_CHUNK_SAMPLES])
+        chunks = (samples[start * _HOP_SAMPLES :][:_CHUNK_SAMPLES] for start in starts)
+        for start, activity in zip(starts, self._team.map(self._activity, chunks), strict=True):
             frames = slice(start, start + _CHUNK_FRAMES)
             agreement = [(total[frames] * activity[:, order]).sum() for order in _ORDERS]
             total[frames] += activity[:, _ORDERS[int(np.argmax(agreement))]] * taper

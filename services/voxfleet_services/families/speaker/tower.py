@@ -10,6 +10,7 @@ from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import BINS, Floats, kaldi_fbank
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
+from voxfleet_services.runtime.cpu import Cores, ThreadTeam
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
@@ -78,7 +79,9 @@ class OnnxSpeakerNetwork:
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         [name] = checkpoint.weight_names
-        self._graph = OnnxModel(checkpoint, name, runtime)
+        # Its operators are too small to share among threads, so the spans are shared instead.
+        self._graph = OnnxModel(checkpoint, name, Runtime(cores=Cores(1)))
+        self._team = ThreadTeam(runtime.cores)
         shapes = self._graph.input_shapes
         if [shape[2:] for shape in shapes.values()] != [[BINS]]:
             raise SetupError(
@@ -88,8 +91,11 @@ class OnnxSpeakerNetwork:
         self._is_wespeaker = _WESPEAKER_INPUT in shapes
 
     def __call__(self, spans: Sequence[Floats]) -> Floats:
-        fbanks = map(self._fbank, spans)
-        return np.stack([self._graph.run(fbank - fbank.mean(axis=0)) for fbank in fbanks])
+        return np.stack(self._team.map(self._embed, spans))
+
+    def _embed(self, span: Floats) -> Floats:
+        fbank = self._fbank(span)
+        return self._graph.run(fbank - fbank.mean(axis=0))
 
     def _fbank(self, span: Floats) -> Floats:
         """Match the features that each toolkit trains its models on."""
