@@ -1,6 +1,7 @@
 """Facts about text that the gateway and the workers share: scripts, words, sentences and tokens."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -52,6 +53,8 @@ _SCRIPT_NAMES = {"Cjk": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
 _BYTES = {chr(b): b for b in _PRINTABLE} | {chr(0x100 + n): b for n, b in enumerate(_UNPRINTABLE)}
+_ROMAN = re.compile("(?=.)M{0,3}(C[MD]|D?C{0,3})(X[CL]|L?X{0,3})(I[XV]|V?I{0,3})")
+_ROMAN_DIGITS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 
 
 def is_unspaced(character: str) -> bool:
@@ -126,3 +129,10 @@ def _script_of(character: str) -> str | None:
 def token_bytes(token: str) -> bytes:
     """The bytes that a token of a byte-level BPE vocabulary stands for."""
     return bytes(_BYTES[character] for character in token)
+
+
+def roman_value(written: str) -> int | None:
+    if not _ROMAN.fullmatch(written := unicodedata.normalize("NFKC", written)):
+        return None
+    values = [_ROMAN_DIGITS[letter] for letter in written]
+    return sum(-a if a < b else a for a, b in itertools.pairwise([*values, 0]))

@@ -35,9 +35,7 @@ def align(
     model: Annotated[
         str, Option("--model", "-m", help="A model's name, hub name or folder.")
     ] = "whisper-1",
-    language: Annotated[
-        list[str] | None, Option("--language", "-l", help="Repeat it to name the candidates.")
-    ] = None,
+    language: options.Languages = None,
     max_line_width: options.MaxLineWidth = None,
     max_line_count: options.MaxLineCount = None,
     max_cue_seconds: options.MaxCueSeconds = None,

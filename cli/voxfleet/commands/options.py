@@ -15,6 +15,9 @@ Sources = Annotated[
     list[str] | None,
     Option("--model", "-m", metavar="SOURCE", help="A hub name or a folder. May be repeated."),
 ]
+Languages = Annotated[
+    list[str] | None, Option("--language", "-l", help="Repeat it to name the candidates.")
+]
 Host = Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, Option(help="The port to listen on; 0 picks one. Default: 8000.")]
 DataDir = Annotated[Path | None, Option(help="Where the fleet keeps its own files.")]

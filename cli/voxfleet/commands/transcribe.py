@@ -52,9 +52,7 @@ def transcribe(
     model: Annotated[
         str | None, Option("--model", "-m", help="A model's name, hub name or folder.")
     ] = None,
-    language: Annotated[
-        list[str] | None, Option("--language", "-l", help="Repeat it to name the candidates.")
-    ] = None,
+    language: options.Languages = None,
     prompt: Annotated[str, Option(help="Text in the style and spelling to follow.")] = "",
     keyword: Annotated[list[str] | None, Option(help="A term to expect. May be repeated.")] = None,
     temperature: Annotated[float, Option(min=0, max=1, help="0 is greedy.")] = 0,

@@ -1,7 +1,6 @@
 """The words of a script and of a transcript, reduced to the letters that are compared."""
 
 import functools
-import itertools
 import re
 import unicodedata
 from array import array
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from voxfleet_gateway.asr import numerals
 from voxfleet_gateway.asr.languages import ChineseScript
-from voxfleet_shared.text import ends_clause, ends_sentence, is_unspaced, word_spans
+from voxfleet_shared.text import ends_clause, ends_sentence, is_unspaced, roman_value, word_spans
 from voxfleet_shared.transcription import Word
 
 LETTER = 4
@@ -26,7 +25,6 @@ _OPENERS = frozenset("([{«„“‘¿¡「『（《〈【")
 _NUMBER = re.compile(r"\d{1,3}(?:[,.'’]\d{3})+(?!\d)|\d+")
 _ROMAN = re.compile(r"\b(?=[IVXL]{2})(XL|L?X{0,3})(IX|IV|V?I{0,3})\b")
 """Up to 89. With C, D and M it would match words, such as "MIX"."""
-_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50}
 _ABBREVIATION = re.compile(
     rf"[{''.join(_SPOKEN_SIGNS)}]|[^\W\d_][./]\w|\d[^\W\d_]"  # °F, e.g., km/h, 5kg
     r"|^\W*(?:[A-Z]{2,5}s?|(?i:[b-df-hj-np-tv-xz]+|etc))\W*$"  # USA, mph
@@ -175,9 +173,7 @@ _number_words = functools.lru_cache(maxsize=8)(numerals.NumberWords)
 
 
 def _roman_to_digits(found: re.Match[str]) -> str:
-    values = [_ROMAN_VALUES[it] for it in found[0]]
-    signed = (-a if a < b else a for a, b in itertools.pairwise([*values, 0]))
-    return str(sum(signed)) if values else ""
+    return str(roman_value(found[0]) or "")
 
 
 def _letters(text: str) -> str:

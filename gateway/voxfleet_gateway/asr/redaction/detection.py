@@ -288,9 +288,9 @@ def _stated_start(tokens: Sequence[Token], first: int, floor: int) -> int:
     return first
 
 
-def _is_lead_in(token: Token) -> bool:
+def _is_lead_in(token: Token, roles: Collection[Role] = (Role.LEAD_IN,)) -> bool:
     """A single letter may be spelt out."""
-    return token.role is Role.LEAD_IN and (len(token.text) > 1 or token.width < 1)
+    return token.role in roles and (len(token.text) > 1 or token.width < 1)
 
 
 def _is_preposition(tokens: Sequence[Token], at: int) -> bool:
@@ -373,9 +373,7 @@ def _name_start(tokens: Sequence[Token], at: int, floor: int) -> int:
         before = tokens[start - 1]
         if start < at and not _continues(tokens, start):
             words += before.width
-            is_lead_in = before.role in (Role.LEAD_IN, Role.EMAIL_CUE, Role.AT)
-            is_plain = len(before.text) > 1 or before.width < 1  # And not a letter, spelt out.
-            if (is_lead_in and is_plain) or words > limit:
+            if _is_lead_in(before, (Role.LEAD_IN, Role.EMAIL_CUE, Role.AT)) or words > limit:
                 break
         start -= 1
     return start

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -18,8 +17,6 @@ from voxfleet_gateway.tts.frontend.normalisation.units import CURRENCIES, SYMBOL
 _MAX_BARE_DIGITS = 9
 """More digits than this, with no separators or unit, are an identifier."""
 _MAX_DIGITS = 15
-_ROMAN = re.compile("(?=.)M{0,3}(C[MD]|D?C{0,3})(X[CL]|L?X{0,3})(I[XV]|V?I{0,3})")
-_ROMAN_DIGITS = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _languages = functools.cache(RbnfEngine.get_supported_languages)
 _engine = functools.cache(RbnfEngine.for_language)
 
@@ -124,13 +121,6 @@ def in_words(language: str, number: int, *rulesets: str) -> str | None:
         with contextlib.suppress(RbnfError):
             return spell_out(language, number, ruleset)
     return None
-
-
-def roman_value(written: str) -> int | None:
-    if not _ROMAN.fullmatch(written := unicodedata.normalize("NFKC", written)):
-        return None
-    values = [_ROMAN_DIGITS[letter] for letter in written]
-    return sum(-a if a < b else a for a, b in itertools.pairwise([*values, 0]))
 
 
 def fraction_terms(written: str) -> tuple[str, str]:

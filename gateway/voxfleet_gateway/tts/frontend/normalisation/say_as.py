@@ -12,6 +12,7 @@ from voxfleet_gateway.tts.frontend.languages import primary_code
 from voxfleet_gateway.tts.frontend.normalisation import inline, numbers, signs
 from voxfleet_gateway.tts.frontend.normalisation.normaliser import normalise
 from voxfleet_gateway.tts.frontend.normalisation.units import table
+from voxfleet_shared.text import roman_value
 
 _MAX_CHARACTERS = 1000
 _INTEGER = regex.compile(r"[-−]?[0-9]{1,15}")
@@ -79,7 +80,7 @@ def _sign(text: str, language: str) -> str:
 
 def _cardinal(text: str, language: str) -> str | None:
     """Not as a year or a code, whatever the number looks like."""
-    if value := numbers.roman_value(text):
+    if value := roman_value(text):
         return _spell(value, language)
     return (
         _spell(int(text.replace("−", "-")), language)
@@ -98,7 +99,7 @@ def _time(text: str, format: str, language: str) -> str | None:
 
 def _ordinal(text: str, language: str) -> str | None:
     match = _ORDINAL.fullmatch(text)
-    value = int(match[1].replace(",", "")) if match else numbers.roman_value(text)
+    value = int(match[1].replace(",", "")) if match else roman_value(text)
     return None if value is None else numbers.in_words(language, value, *_ORDINALS)
 
 

@@ -6,11 +6,11 @@ import regex
 
 from voxfleet_gateway.tts.frontend.aligned_text import SPAN_REST, SPAN_START, AlignedText, Match
 from voxfleet_gateway.tts.frontend.languages import STOP_WORDS
-from voxfleet_gateway.tts.frontend.normalisation import numbers
 from voxfleet_gateway.tts.frontend.normalisation.english import spelling
 from voxfleet_gateway.tts.frontend.normalisation.english.spelling import DOT, SPELL
 from voxfleet_gateway.tts.frontend.normalisation.numbers import any_case, any_of, rule
 from voxfleet_gateway.tts.frontend.normalisation.units import table
+from voxfleet_shared.text import roman_value
 
 _TITLES = table("""
     Mr = Mister; Mrs = Missus; Ms = Miz; Dr = Doctor; Prof = Professor; Rev = Reverend
@@ -167,7 +167,7 @@ def _is_regnal(numeral: str, cue: Match, after: str) -> bool:
 
 
 def _roman(match: Match) -> str | None:
-    if not (value := numbers.roman_value(numeral := match[0])):
+    if not (value := roman_value(numeral := match[0])):
         return None
     after, cardinal = match.string[match.end() :], SPELL.whole(value)
     cue = _CUE.search(match.string[: match.start()][-80:])
@@ -251,7 +251,7 @@ ROMAN_RULES = [
     rule(
         r"(?=[iv])(?:(?<=\(|^ *)(?=\w+\))|(?<=\b(?i:scene|page|part|chapter) ))"
         r"(?:i[ivx]|iii|vi{1,3})\b",
-        lambda m: SPELL.whole(numbers.roman_value(m[0].upper()) or 0),
+        lambda m: SPELL.whole(roman_value(m[0].upper()) or 0),
     ),
 ]
 ABBREVIATION_RULES = [

@@ -14,6 +14,7 @@ from voxfleet_gateway.tts.frontend.normalisation.multilingual.grammar import (
 )
 from voxfleet_gateway.tts.frontend.normalisation.numbers import DASH, DAY, MONTH, YEAR, any_of
 from voxfleet_gateway.tts.frontend.normalisation.numbers import unicode_rule as rule
+from voxfleet_shared.text import roman_value
 
 _CLOCK = r"(?P<hour>2[0-4]|[01]?\d):(?P<minute>[0-5]\d)(?![:\d])"
 _NOT_SCORE = rf"(?=\d)(?<!{signs.SCORE_BEFORE}(?<!\b(?:um|à|las|в) ))"
@@ -106,13 +107,13 @@ class Dates:
 
     def _ordinal(self, match: Match) -> str | None:
         written, grammar = match["number"], self._grammar
-        number = int(written) if written.isdigit() else numbers.roman_value(written)
+        number = int(written) if written.isdigit() else roman_value(written)
         form = form_at(grammar.ordinal_forms, match)
         noun = f" {grammar.century(form)}" if match.groupdict().get("word") else ""
         return None if number is None else grammar.ordinal(number, form) + noun
 
     def _ruler(self, match: Match) -> str | None:
-        number, grammar = numbers.roman_value(match["number"]), self._grammar
+        number, grammar = roman_value(match["number"]), self._grammar
         return grammar.ruler(number, form_at(grammar.ruler_forms, match)) if number else None
 
     def _time(self, match: Match) -> str:
