@@ -99,9 +99,10 @@ def cut_off_at_work(fleet, name, cut):
 @contextlib.contextmanager
 def noticed_by(member, lasting_s):
     """The block ends once the member has missed Redis, and no sooner than `lasting_s`."""
-    before, end = len(member.process.output), time.monotonic() + lasting_s
+    end = time.monotonic() + lasting_s
     yield
-    wait_until(lambda: "waiting for Redis" in member.process.output[before:])
+    # It may have warned before the block began, and repeats that only after its keys have expired.
+    wait_until(lambda: "waiting for Redis" in member.process.output.rpartition("reached Redis")[2])
     wait_until(lambda: time.monotonic() > end)
 
 
