@@ -19,7 +19,7 @@ from voxfleet_gateway.asr.diarization.labelling import (
     LinkingLabeller,
 )
 from voxfleet_gateway.asr.diarization.naming import LabelAllocator
-from voxfleet_gateway.asr.diarization.turns import rename_speakers
+from voxfleet_gateway.asr.diarization.turns import rename_speakers, split_turns
 from voxfleet_gateway.asr.diarization.utterances import (
     Segment,
     find_utterances,
@@ -53,7 +53,7 @@ def embedded(at, *speakers, label=None, window=0, level=CLEAR):
     return EmbeddedPassage(replace(text, speaker=label), [utterance], (), level, window)
 
 
-def labels(kind, *batches, known=None, **hints):
+def turns(kind, *batches, known=None, **hints):
     labeller = kind(
         CLUSTERING_THRESHOLD,
         SpeakerHints(**hints),
@@ -64,7 +64,11 @@ def labels(kind, *batches, known=None, **hints):
         for each in batch:
             labeller.add(each)
         found += labeller.label(batch, is_last=batch is batches[-1])
-    return [each.speaker for each in found]
+    return found
+
+
+def labels(*arguments, **options):
+    return [each.speaker for each in turns(*arguments, **options)]
 
 
 def test_labels_hold_for_an_hour_whether_streamed_or_not():
@@ -172,12 +176,47 @@ def test_names_stay_text_in_subtitles_and_count_toward_the_width():
 
 def test_an_utterance_ends_where_the_voice_changes_and_leaves_out_overlap():
     words = estimate_words("aaa bbb ccc ddd eee fff", 0, 6)
-    first, second = find_utterances(words, [Segment(0, 3.9, 2), Segment(3.4, 6.5, 0)], 10, 10)
+    first, second = find_utterances(
+        words, [Segment(0, 3.9, 2), Segment(3.4, 6.5, 0)], [(0, 7)], 10, 10
+    )
     assert [len(first.words), len(second.words)] == [4, 2]
     assert (first.spans.tolist(), second.spans.tolist()) == ([[0, 3.4]], [[3.9, 6.5]])
     assert (first.extent[0], second.extent) == (0, (3.4, 6.5))
-    [whole] = find_utterances(words, [], 10, 10)
+    [whole] = find_utterances(words, [], [(0, 7)], 10, 10)
     assert whole.spans.tolist() == [[0, 6]]
+
+
+def test_utterances_and_turns_part_at_the_longest_pause():
+    words = (*estimate_words("One two.", 0, 1), *estimate_words("Six ten.", 4, 5))
+    phrases = [(0, 1), (1.3, 1.5), (2.3, 5)]
+    first, second = find_utterances(words, [Segment(0, 5, 1)], phrases, 10, 10)
+    assert [*first.extent, *second.extent] == pytest.approx([0, 1.6, 2.2, 5])
+    spoken = replace(passage(spaced("One two. Six ten.")), start=0, end=5, words=words)
+    found = split_turns(spoken, list("AABB"), phrases)
+    assert [(turn.start, turn.end) for turn in found] == [(0, 1.5), (2.3, 5)]
+
+
+def test_a_turn_changes_between_utterances_and_not_one_word_later():
+    [first], [second] = embedded(6, 0).utterances, embedded(7, 1).utterances
+    brief = second.words[0].model_copy(update={"end": second.words[0].start + 0.05})
+    second = replace(second, words=[brief, *second.words[1:]], local_speaker=1)
+    first = replace(first, local_speaker=1, extent=(first.extent[0], second.extent[0]))
+    both = embedded(6, 0)
+    text = replace(both.passage, words=(*first.words, *second.words), end=second.extent[1])
+    talk = [embedded(at, at % 2) for at in range(6)]
+    talk += [replace(both, passage=text, utterances=[first, second])]
+    assert [len(turn.words) for turn in turns(ClusteringLabeller, talk)] == [10] * 8
+
+
+@pytest.mark.parametrize(("mutual", "count"), [(0.6, 1), (0.9, 2)])
+def test_two_odd_utterances_are_a_speaker_only_if_they_resemble_each_other_most(mutual, count):
+    cosines = [[1, 0.62, 0.62], [0.62, 1, mutual], [0.62, mutual, 1]]
+    usual, *odd = np.linalg.cholesky(cosines)
+    centroids = [Centroid.of(row[None], np.array([(0, 1.6)])) for row in [*[usual] * 20, *odd]]
+    clusterer = AgglomerativeClusterer(0.74)
+    assert len(clusterer.merge(centroids, 1, 64)) == 2
+    assert len(clusterer.cluster(centroids, 1, 64)) == count
+    assert len(clusterer.cluster(centroids, 2, 64)) == 2
 
 
 def test_a_segment_does_not_run_on_through_a_long_pause():

@@ -3,7 +3,10 @@
 A distance here is 1 minus a `similarity`.
 """
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,12 +26,14 @@ _SAMPLING_NOISE = 0.4
 `1 - threshold`. It falls with the square of the seconds: an embedding of a word says little about
 its speaker, but those of a sentence are enough to tell two people apart.
 """
-_BRIEF_S, _BRIEF_FACTOR = 1.5, 2.75
+_BRIEF_S, _BRIEF_FACTOR = 1.5, 2.25
 """An exclamation sounds unlike its speaker, so one this brief must be this many times further."""
 _NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
 _MEDIAN_DISTANCE_SHARE = 0.35
 """Clusters closer than this share of the median distance are one speaker's changes of tone."""
+_SMALL_CLUSTER_S = 6.0
+"""Only a cluster with less speech than this may be pruned."""
 _MIN_RELIABILITY = 0.9
 """A lower estimate comes from so little speech that correcting for it would name strangers."""
 _EPSILON = 1e-9
@@ -61,6 +66,10 @@ class Centroid:
         overlap_sums = [each[overlap].sum() for each in products]
         effective_seconds = seconds / (1 + seconds / _SATURATION_S)
         return cls(weighted.sum(axis=0), seconds, effective_seconds, np.array(overlap_sums))
+
+    @staticmethod
+    def sum(centroids: Sequence["Centroid"]) -> "Centroid":
+        return functools.reduce(operator.add, centroids)
 
     def __add__(self, other: "Centroid") -> "Centroid":
         return Centroid(
@@ -143,7 +152,8 @@ class AgglomerativeClusterer:
         clusters = self.merge(centroids, minimum, MAX_SPEAKERS)
         distances = 1 - similarity(clusters)[np.triu_indices(len(clusters), 1)]
         median_distance = float(np.median(distances)) if len(distances) else 0
-        return replace(self, median_distance=median_distance).merge(clusters, minimum, maximum)
+        clusters = replace(self, median_distance=median_distance).merge(clusters, minimum, maximum)
+        return _prune(clusters, centroids, minimum)
 
     def merge(self, centroids: Sequence[Centroid], minimum: int, maximum: int) -> list[Centroid]:
         """Merge by Ward's linkage, among the pairs that may be one speaker."""
@@ -156,6 +166,27 @@ class AgglomerativeClusterer:
             first, second = _cheapest_merge(clusters, allowed if allowed.any() else others)
             clusters[first] += clusters.pop(second)
         return clusters
+
+
+def _prune(clusters: list[Centroid], members: Sequence[Centroid], minimum: int) -> list[Centroid]:
+    """Merge away each small cluster whose members are nearer to another than to each other.
+
+    A few whispers or exclamations can be far from their speaker without being a voice of their own.
+    """
+    while len(clusters) > max(1, minimum):
+        directions = np.array([cluster.direction for cluster in clusters])
+        cosines = dot_products(np.array([member.direction for member in members]), directions)
+        owners, silhouettes = cosines.argmax(axis=1), np.zeros(len(clusters))
+        for member, owner, row in zip(members, owners, cosines, strict=True):
+            rest = [it for it in itertools.compress(members, owners == owner) if it is not member]
+            if rest and clusters[owner].seconds < _SMALL_CLUSTER_S:
+                own = member.direction @ Centroid.sum(rest).direction
+                silhouettes[owner] += member.seconds * (own - np.delete(row, owner).max())
+        if silhouettes.min() >= 0:
+            break
+        pruned = clusters.pop(int(silhouettes.argmin()))
+        clusters[int(np.argmax([each.direction @ pruned.direction for each in clusters]))] += pruned
+    return clusters
 
 
 def match_greedily(margins: Float64s) -> dict[int, int]:

@@ -109,10 +109,12 @@ class EmbeddedPassage:
     passage: Passage
     utterances: Sequence[EmbeddedUtterance]
     phrases: Sequence[Interval]
-    """Where the VAD or the segmentation found speech, on the recording's clock."""
+    """Where the VAD found speech, on the recording's clock."""
     level: SpeechLevel
     window: int
     """Identifies the ASR window. A model's own speaker labels hold only within one."""
+    segments: Sequence[Interval] = ()
+    """Where the segmentation model found speech."""
 
     def word_extents(self) -> list[Interval]:
         """Each word's times, with an utterance's first and last widened to its extent."""
@@ -153,7 +155,9 @@ class SpeakerEmbedder:
         # A model that labels speakers has done its own segmentation.
         segments = await self._segment(part) if card.segmentation and not passage.speaker else []
         segments = near_speech(segments, part.speech)
-        found = find_utterances(passage.words, segments, card.window_seconds, card.stride_seconds)
+        found = find_utterances(
+            passage.words, segments, part.speech, card.window_seconds, card.stride_seconds
+        )
         spans = [each.spans for each in found]
         embeddings = await self._embed_checkpointed(window, np.concatenate(spans))
         per_run = np.split(embeddings, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
@@ -161,10 +165,8 @@ class SpeakerEmbedder:
             EmbeddedUtterance(**vars(each), embeddings=rows)
             for each, rows in zip(found, per_run, strict=True)
         ]
-        speech = sorted([*part.speech, *((start, end) for start, end, _ in segments)])
-        return EmbeddedPassage(
-            passage, utterances, speech, SpeechLevel.of(part), window.first_frame
-        )
+        level, speech = SpeechLevel.of(part), [(start, end) for start, end, _ in segments]
+        return EmbeddedPassage(passage, utterances, part.speech, level, window.first_frame, speech)
 
     async def enrol(self, speech: Samples) -> Centroid:
         card, seconds = self.model.card, len(speech) / SAMPLE_RATE

@@ -4,9 +4,7 @@
 `LinkingLabeller` links those labels, or `UnlinkedLabels` does without a speaker model.
 """
 
-import functools
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -41,10 +39,8 @@ _SPEAKER_CHANGE_FACTOR = 2.5
 """An utterance is split if its ends are this many times further apart than the threshold allows."""
 _REPLAY_COSINE = 0.95
 _REPLAY_HISTORY = 1000
-_TURN_COST, _MID_UTTERANCE_TURN_COST = 0.03, 0.07
-"""The cost of a change of speaker, in cosine similarity times seconds."""
-_SAME_VOICE_COST, _LOCAL_GAP_S = 0.15, 2.0
-"""The cost where the segmentation model hears one voice on both sides of a gap up to this long."""
+_TURN_COST, _MID_UTTERANCE_TURN_COST = 0.15, 0.3
+"""Of a change of speaker: seconds of speech times its distance, in units of `1 - threshold`."""
 _MIN_OVERLAP_S = 1e-6
 
 
@@ -91,7 +87,11 @@ class ClusteringLabeller:
             else:
                 labels = [next(speakers) for _ in each.passage.words]
                 passages += split_turns(
-                    each.passage, labels, each.phrases, extents=each.word_extents()
+                    each.passage,
+                    labels,
+                    each.phrases,
+                    extents=each.word_extents(),
+                    segments=each.segments,
                 )
         return passages
 
@@ -101,7 +101,7 @@ class ClusteringLabeller:
                 if each.centroid.seconds < _min_clustered_s(each):
                     self._add_centroid(each.centroid)
         speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.max_speakers)
-        chosen = _assign_words(passages, speakers)
+        chosen = _assign_words(passages, speakers, self._clusterer.threshold)
         labels = self._match_labels(speakers, chosen)
         return [labels[speaker] for speaker in chosen]
 
@@ -143,26 +143,21 @@ def _min_clustered_s(utterance: EmbeddedUtterance) -> float:
     return _MIN_CLUSTERED_S if utterance.local_speaker is None else _MIN_SEGMENTED_S
 
 
-def _assign_words(passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid]) -> list[int]:
+def _assign_words(
+    passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid], threshold: float
+) -> list[int]:
     """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
     directions = np.array([speaker.direction for speaker in speakers])
 
     def steps() -> Iterator[tuple[float, Float64s]]:
         for own in (each.utterances for each in passages):
-            # Local speakers are numbered anew in each passage.
-            costs = [_TURN_COST, *itertools.starmap(_turn_cost, itertools.pairwise(own))]
-            for cost, utterance in zip(costs, own, strict=True):
+            # A change is free where the segmentation model found one, within a passage.
+            for previous, utterance in itertools.pairwise([own[0], *own]):
+                cost = _TURN_COST * (previous.local_speaker == utterance.local_speaker)
                 for index, scores in enumerate(_word_scores(utterance, directions)):
-                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores
+                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores / (1 - threshold)
 
     return viterbi(steps())
-
-
-def _turn_cost(previous: EmbeddedUtterance, utterance: EmbeddedUtterance) -> float:
-    is_near = utterance.extent[0] - previous.extent[1] <= _LOCAL_GAP_S
-    if not is_near or None in (previous.local_speaker, utterance.local_speaker):
-        return _TURN_COST
-    return _SAME_VOICE_COST if previous.local_speaker == utterance.local_speaker else 0
 
 
 def _word_scores(utterance: EmbeddedUtterance, directions: Float64s) -> Iterator[Float64s]:
@@ -195,7 +190,8 @@ class LinkingLabeller:
     def add(self, embedded: EmbeddedPassage) -> None:
         local = _local_key(embedded)
         centroids = [each.centroid for each in embedded.utterances]
-        self._centroids[local] = _sum([*centroids, *filter(None, [self._centroids.get(local)])])
+        earlier = filter(None, [self._centroids.get(local)])
+        self._centroids[local] = Centroid.sum([*centroids, *earlier])
 
     def is_final(self, pending: Sequence[EmbeddedPassage]) -> bool:
         """Whether more audio could not change the labels of these passages."""
@@ -236,15 +232,11 @@ class LinkingLabeller:
         parts: dict[str, list[Centroid]] = {}
         for local, label in self._labels.items():
             parts.setdefault(label, []).append(self._centroids[local])
-        return {label: _sum(centroids) for label, centroids in parts.items()}
+        return {label: Centroid.sum(centroids) for label, centroids in parts.items()}
 
 
 def _local_key(embedded: EmbeddedPassage) -> _LocalSpeaker:
     return embedded.window, embedded.passage.speaker or ""
-
-
-def _sum(centroids: Sequence[Centroid]) -> Centroid:
-    return functools.reduce(operator.add, centroids)
 
 
 class UnlinkedLabels:

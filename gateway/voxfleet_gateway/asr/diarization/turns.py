@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from voxfleet_gateway.asr.diarization.utterances import longest_pause
 from voxfleet_gateway.asr.transcript import Passage, Transcript
 from voxfleet_shared.transcription import Interval
 
@@ -18,10 +19,12 @@ def split_turns(
     phrases: Sequence[Interval] = (),
     max_pause_s: float = _MAX_PAUSE_S,
     extents: Sequence[Interval] = (),
+    segments: Sequence[Interval] = (),
 ) -> list[Passage]:
-    """`speakers` has a label for each word, and `phrases` are where there is speech.
+    """`speakers` has a label for each word, and `phrases` are where the VAD found speech.
 
-    `extents` replace the words' own times, and let two speakers' turns overlap.
+    `extents` replace the words' own times, and let two speakers' turns overlap. `segments` are
+    further speech that a turn may extend over.
     """
     starts, ends = zip(*extents or [(word.start, word.end) for word in passage.words], strict=True)
     cuts = [
@@ -29,11 +32,13 @@ def split_turns(
         for at in range(1, len(starts))
         if speakers[at] != speakers[at - 1] or starts[at] - ends[at - 1] > max_pause_s
     ]
-    limits = [passage.start, *((ends[at - 1] + starts[at]) / 2 for at in cuts), passage.end]
+    pauses = (longest_pause(ends[at - 1], starts[at], phrases) for at in cuts)
+    limits = [passage.start, *itertools.chain(*pauses), passage.end]
+    speech = sorted([*phrases, *segments])
     parts: list[Passage] = []
     for index, (first, stop) in enumerate(itertools.pairwise([0, *cuts, len(starts)])):
         turn = starts[first], max(ends[first:stop])
-        start, end = _extend_over_speech(turn, phrases, limits[index], limits[index + 1])
+        start, end = _extend_over_speech(turn, speech, *limits[2 * index : 2 * index + 2])
         start = max(start, parts[-1].start) if parts else start
         part = passage.part(first, stop)
         parts.append(replace(part, start=start, end=end, speaker=speakers[first]))

@@ -20,6 +20,8 @@ _MIN_SPAN_S = 0.4
 _SWITCH_COST_S = 0.2
 """Word times are inexact, so another local speaker must fit this much better to take over."""
 _VAD_MARGIN_S = 0.3
+_FADE_S = 0.1
+"""Speech begins and ends a little outside the VAD's phrases."""
 
 
 class Segment(NamedTuple):
@@ -42,8 +44,13 @@ class Utterance:
 
 
 def find_utterances(
-    words: Sequence[Word], segments: Sequence[Segment], span_s: float, stride_s: float
+    words: Sequence[Word],
+    segments: Sequence[Segment],
+    phrases: Sequence[Interval],
+    span_s: float,
+    stride_s: float,
 ) -> list[Utterance]:
+    """`phrases` are where the VAD found speech."""
     speakers = iter(_local_speakers(words, segments))
     runs = [
         (speaker, list(run))
@@ -53,9 +60,10 @@ def find_utterances(
     utterances = []
     for index, (speaker, run) in enumerate(runs):
         spoken = run[0].start, run[-1].end
-        before = [(it[-1].end + spoken[0]) / 2 for who, it in runs[:index] if who == speaker]
-        after = [(it[0].start + spoken[1]) / 2 for who, it in runs[index + 1 :] if who == speaker]
-        low, high = max(before, default=0), min(after, default=np.inf)
+        before = [it[-1].end for who, it in runs[:index] if who == speaker]
+        after = [it[0].start for who, it in runs[index + 1 :] if who == speaker]
+        low = longest_pause(before[-1], spoken[0], phrases)[1] if before else 0
+        high = longest_pause(spoken[1], after[0], phrases)[0] if after else np.inf
         own = [
             (max(start, low), min(end, high))
             for start, end, who in segments
@@ -75,6 +83,13 @@ def near_speech(segments: Sequence[Segment], phrases: Sequence[Interval]) -> lis
     gaps = ((a + _VAD_MARGIN_S, b - _VAD_MARGIN_S) for (_, a), (b, _) in itertools.pairwise(edges))
     pauses = [(start, end) for start, end in gaps if start < end]
     return [Segment(*it, who) for a, b, who in segments for it in _without([(a, b)], pauses)]
+
+
+def longest_pause(start: float, end: float, phrases: Sequence[Interval]) -> Interval:
+    """Where to divide the time between two utterances. It is the middle if all of it is speech."""
+    middle = (start + end) / 2
+    pauses = _without([(start, end)], [(a - _FADE_S, b + _FADE_S) for a, b in phrases])
+    return max(pauses, key=lambda pause: pause[1] - pause[0], default=(middle, middle))
 
 
 def sliding_spans(start: float, end: float, span_s: float, stride_s: float) -> Float64s:
