@@ -20,7 +20,6 @@ from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import kaldi_fbank
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.provisioning.sources import locate
-from voxfleet_services.runtime import Runtime
 from voxfleet_shared.config_loading import load_settings
 from voxfleet_shared.errors import SetupError
 
@@ -126,9 +125,7 @@ def test_an_onnx_model_reads_filter_banks_less_their_mean(tmp_path):
     shutil.copy(references("cosyvoice2") / "checkpoint" / "campplus.onnx", tmp_path)
     model, samples = speaker_model(str(tmp_path), "speaker"), speak()[RATE : RATE + SPAN]
     fbank = kaldi_fbank(samples * 10 ** (-24 / 20) / samples.std())
-    embedding = OnnxModel(model.checkpoint, "campplus.onnx", Runtime()).run(
-        fbank - fbank.mean(axis=0)
-    )
+    embedding = OnnxModel(model.checkpoint, "campplus.onnx").run(fbank - fbank.mean(axis=0))
     [found] = embed(model, samples, (0, SPAN))
     np.testing.assert_allclose(found, embedding / np.linalg.norm(embedding), atol=1e-3)
 

@@ -33,11 +33,11 @@ SPIN_US = 300
 
 
 class OnnxModel:
-    def __init__(self, checkpoint: Checkpoint, name: str, runtime: Runtime) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, threads: int = 1) -> None:
         if not checkpoint.has(name):
             raise SetupError(f"{checkpoint.source} lacks the file {name}")
         try:
-            self._session = open_session(checkpoint.folder / name, runtime.cores.max_threads)
+            self._session = open_session(checkpoint.folder / name, threads)
         except Exception as error:  # onnxruntime's errors have no narrower base.
             reason = str(error).partition("\n")[0]
             raise SetupError(f"cannot read {name} in {checkpoint.source}: {reason}") from None

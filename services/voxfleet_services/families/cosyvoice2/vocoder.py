@@ -62,8 +62,8 @@ class VoiceEncoder:
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self._mel_config = CosyVoice2Config.read(checkpoint).feat_extractor
-        self._tokenizer = OnnxModel(checkpoint, SPEECH_TOKENIZER_FILE, runtime)
-        self._speaker = OnnxModel(checkpoint, SPEAKER_FILE, runtime)
+        self._tokenizer = OnnxModel(checkpoint, SPEECH_TOKENIZER_FILE, runtime.cores.max_threads)
+        self._speaker = OnnxModel(checkpoint, SPEAKER_FILE, runtime.cores.max_threads)
         self._runtime = runtime
 
     def warm_up(self) -> None:

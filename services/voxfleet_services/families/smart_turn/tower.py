@@ -11,7 +11,6 @@ from voxfleet_services.nn.config import FFT_SAMPLES, FRAMES_PER_SECOND, HOP_SAMP
 from voxfleet_services.nn.fbank import BINS, Floats
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import Cores
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
@@ -27,7 +26,7 @@ class SmartTurnTower:
 
     def __init__(self, checkpoint: Checkpoint, name: str, window_s: int, runtime: Runtime) -> None:
         # It runs beside the ASR model or the LLM, where more threads would wait for each other.
-        self._graph = OnnxModel(checkpoint, name, Runtime(cores=Cores(1)))
+        self._graph = OnnxModel(checkpoint, name, threads=1)
         shapes, frames = self._graph.input_shapes, window_s * FRAMES_PER_SECOND
         if [shape[1:] for shape in shapes.values()] != [[BINS, frames]]:
             raise SetupError(

@@ -12,7 +12,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.nn.fbank import Floats
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import Cores, ThreadTeam
+from voxfleet_services.runtime.cpu import ThreadTeam
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 
@@ -37,7 +37,7 @@ class Segmenter:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         [name] = checkpoint.weight_names
         # An LSTM's steps are too small to share among threads, so the chunks are shared instead.
-        self._graph = OnnxModel(checkpoint, name, Runtime(cores=Cores(1)))
+        self._graph = OnnxModel(checkpoint, name, threads=1)
         self._team = ThreadTeam(runtime.cores)
         self._heartbeat = runtime.heartbeat
         is_waveform = [len(shape) for shape in self._graph.input_shapes.values()] == [3]

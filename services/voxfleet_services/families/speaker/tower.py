@@ -10,7 +10,7 @@ from voxfleet_services.family import AudioClip
 from voxfleet_services.nn.fbank import BINS, Floats, kaldi_fbank
 from voxfleet_services.nn.onnx_model import OnnxModel
 from voxfleet_services.runtime import Runtime
-from voxfleet_services.runtime.cpu import Cores, ThreadTeam
+from voxfleet_services.runtime.cpu import ThreadTeam
 from voxfleet_shared.errors import SetupError
 from voxfleet_shared.messages import SAMPLE_RATE
 from voxfleet_shared.tensor_format import Tensors
@@ -80,7 +80,7 @@ class OnnxSpeakerNetwork:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         [name] = checkpoint.weight_names
         # Its operators are too small to share among threads, so the spans are shared instead.
-        self._graph = OnnxModel(checkpoint, name, Runtime(cores=Cores(1)))
+        self._graph = OnnxModel(checkpoint, name, threads=1)
         self._team = ThreadTeam(runtime.cores)
         shapes = self._graph.input_shapes
         if [shape[2:] for shape in shapes.values()] != [[BINS]]:
