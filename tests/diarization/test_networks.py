@@ -61,6 +61,13 @@ def test_an_embedding_depends_on_neither_gain_nor_its_batch():
     np.testing.assert_allclose(quiet[0], loud[1], atol=1e-4)
 
 
+def test_campplus_gives_each_span_the_same_embedding_in_a_batch():
+    model, samples = speaker_model(campplus_folder(), "speaker"), speak()
+    spans = [(at * 4000, at * 4000 + size) for at, size in enumerate([RATE] * 5 + [SPAN, RATE])]
+    alone = np.concatenate([embed(model, samples, span) for span in spans])
+    np.testing.assert_allclose(embed(model, samples, *spans), alone, atol=1e-4)
+
+
 def test_the_segmentation_model_finds_a_change_of_voice_and_overlap():
     samples, turns = conversation("woman", "man", "woman", "man")
     samples[RATE // 2 : 2 * RATE] += speak(voice="man")[: 3 * RATE // 2]

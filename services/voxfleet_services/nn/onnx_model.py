@@ -47,10 +47,14 @@ class OnnxModel:
         return {slot.name: slot.shape for slot in self._session.get_inputs()}
 
     def run(self, *inputs: Array) -> Array:
-        """Run a batch of one. Inputs are positional, because exports differ in their names."""
+        """Run a batch of one, and flatten its output."""
+        return np.ravel(self.run_batch(*(each[None] for each in inputs)))
+
+    def run_batch(self, *inputs: Array) -> Array:
+        """Inputs are positional, because exports differ in their names."""
         slots = zip(self._session.get_inputs(), inputs, strict=True)
-        outputs = self._session.run(None, {slot.name: value[None] for slot, value in slots})
-        return np.ravel(outputs[0])
+        outputs: list[Array] = self._session.run(None, {slot.name: value for slot, value in slots})
+        return outputs[0]
 
 
 class ExportedNetwork:

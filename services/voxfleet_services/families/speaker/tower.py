@@ -1,5 +1,6 @@
 """The encoder stage: a unit-length speaker embedding for each span of a clip, or its segments."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,6 +19,8 @@ from voxfleet_shared.tensor_format import Tensors
 _TARGET_RMS = 10 ** (-24 / 20)
 """That of ordinary speech. Resemblyzer takes no logarithm, so gain would change the embedding."""
 _MAX_BATCH_SPANS = 64
+_GRAPH_BATCH_SPANS = 4
+"""A larger batch is no faster, and leaves less to share among threads."""
 _MIN_SPAN_SAMPLES = SAMPLE_RATE // 2
 _EPSILON = 1e-9
 _WESPEAKER_INPUT = "feats"
@@ -89,13 +92,20 @@ class OnnxSpeakerNetwork:
                 f"filter banks, not {shapes}"
             )
         self._is_wespeaker = _WESPEAKER_INPUT in shapes
+        [(batch, *_)] = shapes.values()
+        self._batch_size = 1 if isinstance(batch, int) else _GRAPH_BATCH_SPANS
 
     def __call__(self, spans: Sequence[Floats]) -> Floats:
-        return np.stack(self._team.map(self._embed, spans))
+        """An utterance's spans are equally long, so they are batched with no padding."""
+        runs = (list(run) for _, run in itertools.groupby(map(self._fbank, spans), len))
+        size = self._batch_size
+        batches = (np.stack(run[at : at + size]) for run in runs for at in range(0, len(run), size))
+        return np.concatenate(self._team.map(self._embed, batches))
 
-    def _embed(self, span: Floats) -> Floats:
-        fbank = self._fbank(span)
-        return self._graph.run(fbank - fbank.mean(axis=0))
+    def _embed(self, fbanks: Floats) -> Floats:
+        """[spans, frames, bins] -> [spans, width]"""
+        centred = fbanks - fbanks.mean(axis=1, keepdims=True)
+        return self._graph.run_batch(centred).reshape(len(fbanks), -1)
 
     def _fbank(self, span: Floats) -> Floats:
         """Match the features that each toolkit trains its models on."""
