@@ -49,6 +49,8 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or onnxruntime reports to its maker.
+    # Or NumPy's threads spin for a tenth of a second, at its import and after each product.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         app(prog_name="voxfleet")
     except VoxfleetError as error:

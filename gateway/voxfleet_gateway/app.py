@@ -31,8 +31,9 @@ from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_gateway.schemas.redaction import refuse_redaction
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
+from voxfleet_shared.http_server import http_server
 from voxfleet_shared.memory import release_memory_when_idle
-from voxfleet_shared.serving import http_server, stop_signal, url_of
+from voxfleet_shared.serving import stop_signal, url_of
 from voxfleet_shared.telemetry.probes import probe_routes
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,42 @@
-"""Gives freed memory back to the kernel, so that an idle process does not stay at its peak."""
+"""Gives an idle process's freed memory back, and spares a starting one needless collections."""
 
 import asyncio
+import contextlib
 import ctypes
+import gc
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 _INTERVAL_S = 2.0
 _IDLE_CPU_S = 0.1
 """In one interval. Heartbeats and probes take less."""
+_LOADING_THRESHOLD = 200_000
+"""New objects between collections. Importing PyTorch makes about as many."""
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For a process's start. Modules last until it exits, so no collection need look at them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For loading a model, which imports its runtime. Its objects may be garbage later."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_LOADING_THRESHOLD)
+    try:
+        yield
+        gc.collect()  # Or they would be scanned once in each generation, during requests.
+    finally:
+        gc.set_threshold(*usual)
 
 
 def release_memory() -> None:

@@ -1,26 +1,17 @@
-"""Listening sockets, stop signals and the HTTP server that every process runs."""
+"""Listening sockets and stop signals. Every command imports this, so it needs no HTTP server."""
 
 import asyncio
-import contextlib
 import errno
-import math
 import os
 import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
-
-import uvicorn
-from fastapi import FastAPI
 
 from voxfleet_shared.config import Settings
-from voxfleet_shared.connections import HttpProtocol, ServerConfig, WebSocketProtocol
 from voxfleet_shared.errors import SetupError
 
-_MAX_MESSAGE_BYTES = 32 << 20
 _MAX_DESCRIPTORS = 10_240
 """The highest limit that macOS allows."""
-_MAX_IDLE = 2048
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -68,39 +59,3 @@ def stop_signal() -> asyncio.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The process decides when to stop: a worker drains before its probes go away.
-
-
-@contextlib.asynccontextmanager
-async def http_server(
-    app: FastAPI, listener: socket.socket, settings: Settings
-) -> AsyncIterator[None]:
-    """Serve `app` during the block, then let open requests and calls finish."""
-    config = ServerConfig(
-        app,
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_keep_alive=75,  # Longer than clients' own, so they never reuse a closed one.
-        timeout_graceful_shutdown=math.ceil(settings.drain_s),
-        http=HttpProtocol,
-        ws=WebSocketProtocol,
-        ws_max_size=_MAX_MESSAGE_BYTES,
-        ws_per_message_deflate=False,  # Audio barely compresses, and deflate blocks the loop.
-        ws_ping_timeout=120,  # A client that sends a file may not read for a while.
-    )
-    config.stall_timeout_s = settings.stall_timeout_s
-    config.idle, config.max_idle = {}, min(raise_descriptor_limit() // 2, _MAX_IDLE)
-    server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await serving

@@ -16,7 +16,8 @@ from tests.support.stubs import until
 from voxfleet_gateway.app import create_app
 from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.concurrency import cancel_all
-from voxfleet_shared.serving import http_server, listen
+from voxfleet_shared.http_server import http_server
+from voxfleet_shared.serving import listen
 
 
 def request(text):
@@ -49,7 +50,7 @@ async def test_a_flood_of_pings_ends_the_call(gateway):
 
 
 async def test_idle_connections_are_evicted_and_busy_ones_are_not(gateway, vocoder, monkeypatch):
-    monkeypatch.setattr("voxfleet_shared.serving._MAX_IDLE", 4)
+    monkeypatch.setattr("voxfleet_shared.http_server._MAX_IDLE", 4)
     async with (
         gateway() as client,
         open_websocket(client) as socket,

@@ -117,7 +117,9 @@ _LIVENESS_S = 10
 
 
 async def exhaust_worker_memory(context: FaultContext) -> str:
-    replica = await context.fleet.start(context.stage.role, GLIBC_TUNABLES=_RETURN_FREED_MEMORY)
+    async with context.clients.paused():  # It loads slowly, and its start is not the fault.
+        replica = await context.fleet.start(context.stage.role, GLIBC_TUNABLES=_RETURN_FREED_MEMORY)
+        await until(replica.is_ready, every_s=0.25)
     worker = await context.id_of(replica)
     await context.fleet.until_ready(replica.role)
     async with context.at_work({worker: replica}) as target:

@@ -33,7 +33,8 @@ from voxfleet_gateway.storage.volume import Volume
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import DiskFullError
 from voxfleet_shared.formats import AudioFormat
-from voxfleet_shared.serving import http_server, listen
+from voxfleet_shared.http_server import http_server
+from voxfleet_shared.serving import listen
 
 
 def add(store, data=b"recording"):

@@ -126,6 +126,12 @@ def test_server_timing():
     assert server_timing(header) == {"encoder-queue": 0.4, "total": 12}
 
 
+def test_a_client_command_imports_no_server():
+    script = "import sys, voxfleet.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"fastapi", "numpy", "redis", "uvicorn"} & set(loaded)
+
+
 def test_it_needs_no_model_runtime():
     script = "import sys, voxfleet.main, voxfleet.load.workloads; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

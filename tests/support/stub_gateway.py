@@ -10,8 +10,9 @@ from voxfleet_gateway.jobs.store import JobBackend
 from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.bus.registry import announce
 from voxfleet_shared.config import Settings
+from voxfleet_shared.http_server import http_server
 from voxfleet_shared.messages import Capability, Role
-from voxfleet_shared.serving import http_server, listen, url_of
+from voxfleet_shared.serving import listen, url_of
 
 SPEECH = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
 _CARD = {

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import httpx2
-import numpy as np
-import safetensors.numpy
 import typer
 from typer import Argument, Option
 
@@ -123,6 +121,9 @@ class _SmokeTests:
     takes_audio: bool
 
     async def embed(self) -> str:
+        import numpy as np
+        import safetensors.numpy
+
         created = await self._upload("/v1/audio/embeddings")
         download = await self._request("GET", f"/v1/audio/embeddings/{created['id']}")
         rows = safetensors.numpy.load(download.content)["embeddings"].astype(np.float64)
@@ -151,6 +152,8 @@ class _SmokeTests:
         return f"{text!r}, {result['usage']['completion_tokens']} tokens"
 
     async def speak(self) -> str:
+        import numpy as np
+
         body = {"model": _MODEL, "input": _SAMPLE_TEXT, "voice": "alloy", "response_format": "pcm"}
         response = await self._request("POST", "/v1/audio/speech", json=body | {"stream": False})
         samples = np.frombuffer(response.content, "<i2") / 2**15

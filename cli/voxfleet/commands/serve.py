@@ -20,11 +20,11 @@ from voxfleet.fleets import advertising
 from voxfleet.supervisor.children import Slot, control_socket
 from voxfleet.supervisor.fleet import Fleet, FleetPlan, make_plan, running_fleet
 from voxfleet.supervisor.reloading import reloading_fleet
-from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import DEFAULT_PROFILE, choose_origin, load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
+from voxfleet_shared.memory import importing
 from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen, listen_for_wyoming, stop_signal, url_of
 from voxfleet_shared.telemetry.logs import configure_logging
@@ -98,6 +98,8 @@ def _parse_replicas(text: str) -> tuple[str, str]:
 
 
 async def _check_redis(url: str) -> None:
+    from voxfleet_shared.bus.connection import Bus
+
     async with contextlib.aclosing(Bus(url)) as bus:
         await bus.verify(must_answer=True)
 
@@ -151,8 +153,9 @@ def gateway(
 
     settings = load()
     configure_logging("gateway", settings)
-    from voxfleet.gateway_control import reloading_child, reloading_lone_gateway
-    from voxfleet_gateway.app import run_gateway
+    with importing():
+        from voxfleet.gateway_control import reloading_child, reloading_lone_gateway
+        from voxfleet_gateway.app import run_gateway
 
     listener = _listener(slot, settings.host, settings.port)
     if slot:
@@ -196,7 +199,8 @@ def worker(
     if device:
         settings = load(models={name: {"roles": {role: {"device": device}}} for name in names})
     configure_logging(role, settings)
-    from voxfleet_services.worker.process import run_worker
+    with importing():
+        from voxfleet_services.worker.process import run_worker
 
     listener = _listener(slot, settings.host, settings.port)
     busy_marker = slot.busy_marker if slot else None

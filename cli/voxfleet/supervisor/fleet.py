@@ -12,8 +12,6 @@ from pydantic import SecretStr
 from voxfleet.control import make_private_folder
 from voxfleet.supervisor.children import Child, process_group
 from voxfleet.supervisor.processes import Processes, supervising
-from voxfleet.supervisor.redis import private_redis, private_url
-from voxfleet_shared.bus.connection import Bus
 from voxfleet_shared.concurrency import background_tasks, cancel_all, gather_or_cancel, race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.memory import release_memory_when_idle
@@ -166,6 +164,10 @@ async def running_fleet(
     plan: FleetPlan, listener: socket.socket, wyoming: socket.socket | None = None
 ) -> AsyncIterator[Fleet]:
     """The block starts when every worker has run its model once, but for those on demand."""
+    # A command that finds a running fleet does without Redis's client.
+    from voxfleet.supervisor.redis import private_redis, private_url
+    from voxfleet_shared.bus.connection import Bus
+
     folder = make_private_folder()
     async with process_group(folder) as group, contextlib.AsyncExitStack() as stack:
         settings = plan.settings

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.runtime import Runtime
@@ -67,13 +68,20 @@ def read_network(
     convert: Callable[[Tensor], Tensor] = Tensor.float,
 ) -> N:
     """Unless `convert` copies them, the weights stay mapped from their file."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Uninitialised():
         network = build()
     shapes = {prefix + name: tensor.shape for name, tensor in network.state_dict().items()}
     stored = checkpoint.tensors(shapes)
     weights = {name.removeprefix(prefix): convert(tensor) for name, tensor in stored.items()}
     network.load_state_dict(weights, assign=True)
     return network.eval().requires_grad_(False)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips an embedding's random values, for which the meta device would import torch._dynamo."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **kwargs or {})
 
 
 class TorchStep:

@@ -6,11 +6,12 @@ the tile, from -120 dB at 8.
 """
 
 import functools
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_services.nn.microkernel import HAS_AVX512, compiled, microkernel
+from voxfleet_services.nn.microkernel import HAS_AVX512, cache_on_disk, compiled, microkernel
 
 Floats = NDArray[np.float32]
 
@@ -31,6 +32,10 @@ def transform_kernel(weight: NDArray[np.floating], tile: int) -> Floats:
         raise ValueError("channels must come in 64s, with an even tile and an odd number of taps")
     kernel = np.tensordot(_vandermonde(tile, taps), weight.T, 1)
     return kernel.reshape(tile, channels, -1, _PANEL).swapaxes(1, 2).astype(np.float32, order="C")
+
+
+def cache_convolution(cache_dir: Path) -> None:
+    cache_on_disk(_convolve, cache_dir, Path(__file__).parent)
 
 
 class WinogradConv:

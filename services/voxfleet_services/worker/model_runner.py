@@ -30,6 +30,7 @@ from voxfleet_shared.bus.tensors import TensorStore
 from voxfleet_shared.concurrency import background_tasks, race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.memory import collecting_seldom
 from voxfleet_shared.messages import Role, WorkerStatus
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,8 @@ class ModelRunner:
         await self._bus.retry(self._announce)  # Mismatched weights are refused before loading.
         async with contextlib.AsyncExitStack() as stack:
             async with loading:
-                handler = await self._load(model, stack)
+                with collecting_seldom():
+                    handler = await self._load(model, stack)
             capacity = handler.batch_size * handler.concurrency
             self._update(state="ready", variant=handler.variant, capacity=capacity)
             await self._bus.retry(self._announce)

@@ -23,9 +23,10 @@ from voxfleet_shared.bus.keys import ModelStage
 from voxfleet_shared.concurrency import background_tasks, gather_or_cancel
 from voxfleet_shared.config import Settings
 from voxfleet_shared.errors import SetupError
+from voxfleet_shared.http_server import http_server
 from voxfleet_shared.memory import release_memory_when_idle
 from voxfleet_shared.messages import Role
-from voxfleet_shared.serving import http_server, stop_signal, url_of
+from voxfleet_shared.serving import stop_signal, url_of
 from voxfleet_shared.telemetry.probes import probe_routes
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.kokoro.export import export
-from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock
+from voxfleet_services.families.kokoro.resblocks import Conditioning, ResBlock, cache_kernels
 from voxfleet_services.nn.onnx_model import SPIN_US, Array, open_session
 from voxfleet_services.nn.winograd import Floats
 from voxfleet_services.runtime import Runtime
@@ -55,6 +55,7 @@ class KokoroNetwork:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         folder, cores = export(checkpoint, runtime), runtime.cores
         threadpool_limits(1, "blas")  # Its own threads would compete with the team's.
+        cache_kernels(checkpoint.cache_dir)
         self._team = ThreadTeam(cores)
         self._blocks = {path.stem: ResBlock(path, self._team) for path in folder.glob("*.npy")}
         sizes = {1, max(1, cores.max_threads // 2), cores.max_threads}

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_services.nn.microkernel import compiled
-from voxfleet_services.nn.winograd import Floats, WinogradConv
+from voxfleet_services.nn.microkernel import cache_on_disk, compiled
+from voxfleet_services.nn.winograd import Floats, WinogradConv, cache_convolution
 from voxfleet_services.runtime.cpu import ThreadTeam
 
 _EPSILON = 1e-5
@@ -43,6 +43,12 @@ def layer_dtype(kernel: tuple[int, ...], channels: int, style: int) -> np.dtype[
             ("dilation", "<i4"),
         ]
     )
+
+
+def cache_kernels(cache_dir: Path) -> None:
+    cache_convolution(cache_dir)
+    for kernel in (_snake, _weighted_sums):
+        cache_on_disk(kernel, cache_dir, Path(__file__).parent)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,8 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.families.whisper.config import WhisperConfig
-from voxfleet_services.families.whisper.decoders.network import read_decoder
 from voxfleet_services.families.whisper.tokenizer import WhisperTokenizer
 
 _FORMAT = 1
@@ -29,8 +26,11 @@ def convert_decoder(checkpoint: Checkpoint) -> Path:
 
 class _Converter:
     def __init__(self, checkpoint: Checkpoint, config: WhisperConfig) -> None:
+        # It imports torch, which finding a finished conversion does not need.
+        from voxfleet_services.families.whisper.decoders.network import read_decoder
+
         self._config = config
-        decoder, output_layer = read_decoder(checkpoint, config, torch.Tensor.detach)
+        decoder, output_layer = read_decoder(checkpoint, config, lambda it: it.detach())
         self._weights = decoder.state_dict()
         if not config.tie_word_embeddings:
             self._weights |= output_layer.state_dict()
@@ -82,6 +82,8 @@ class _Converter:
             self._fill_linear(linear, [f"{name}.{part}_proj" for part in group.split()])
 
     def _fill_linear(self, spec: Any, names: list[str]) -> None:
+        import torch
+
         matrices = [self._weights[f"{name}.weight"] for name in names]
         no_bias = matrices[0].new_zeros(len(matrices[0]))  # A key projection has none.
         spec.weight = torch.cat(matrices)
