@@ -196,6 +196,22 @@ def test_utterances_and_turns_part_at_the_longest_pause():
     assert [(turn.start, turn.end) for turn in found] == [(0, 1.5), (2.3, 5)]
 
 
+@pytest.mark.parametrize(
+    ("opening", "segments", "lengths"),
+    [
+        ("But", [Segment(0, 4, 1)], [4]),
+        ("Yes.", [Segment(0, 4, 1)], [1, 3]),
+        ("But", [Segment(0, 0.5, 2), Segment(1, 4, 1)], [1, 3]),
+        ("But", [], [1, 3]),
+    ],
+)
+def test_a_fragment_joins_its_sentence_if_the_voice_is_the_same(opening, segments, lengths):
+    words = [*estimate_words(opening, 0, 0.5), *estimate_words("We left early.", 1, 4)]
+    words[1] = words[1].model_copy(update={"text": " We"})
+    found = find_utterances(words, segments, [(0, 0.5), (1, 4)], 10, 10)
+    assert [len(each.words) for each in found] == lengths
+
+
 def test_a_turn_changes_between_utterances_and_not_one_word_later():
     [first], [second] = embedded(6, 0).utterances, embedded(7, 1).utterances
     brief = second.words[0].model_copy(update={"end": second.words[0].start + 0.05})

@@ -15,7 +15,11 @@ from voxfleet_gateway.asr.diarization.clustering import Float64s
 from voxfleet_gateway.asr.words import split_segments
 from voxfleet_shared.transcription import Interval, Word
 
+_Run = tuple[int | None, list[Word]]
+"""A local speaker, and their words."""
+
 _MIN_PAUSE_S = 0.3
+_FRAGMENT_S = 0.8
 _MIN_SPAN_S = 0.4
 _SWITCH_COST_S = 0.2
 """Word times are inexact, so another local speaker must fit this much better to take over."""
@@ -51,13 +55,7 @@ def find_utterances(
     stride_s: float,
 ) -> list[Utterance]:
     """`phrases` are where the VAD found speech."""
-    speakers = iter(_local_speakers(words, segments))
-    runs = [
-        (speaker, list(run))
-        for phrase in _split_phrases(words)
-        for speaker, run in itertools.groupby(phrase, lambda _: next(speakers))
-    ]
-    utterances = []
+    runs, utterances = _split_runs(words, segments), []
     for index, (speaker, run) in enumerate(runs):
         spoken = run[0].start, run[-1].end
         before = [it[-1].end for who, it in runs[:index] if who == speaker]
@@ -115,6 +113,26 @@ def viterbi(scores: Iterable[tuple[float, Float64s]]) -> list[int]:
     for backpointer in reversed(backpointers[1:]):
         path.append(backpointer[path[-1]])
     return path[::-1]
+
+
+def _split_runs(words: Sequence[Word], segments: Sequence[Segment]) -> list[_Run]:
+    """Split into phrases, and where the local speaker changes."""
+    speakers = iter(_local_speakers(words, segments))
+    runs: list[_Run] = []
+    for phrase in _split_phrases(words):
+        for speaker, group in itertools.groupby(phrase, lambda _: next(speakers)):
+            run = list(group)
+            if segments and runs and runs[-1][0] == speaker and _should_join(runs[-1][1], run):
+                runs[-1][1].extend(run)
+            else:
+                runs.append((speaker, run))
+    return runs
+
+
+def _should_join(first: Sequence[Word], second: Sequence[Word]) -> bool:
+    """A fragment embeds poorly, so it stays with the rest of its sentence."""
+    is_fragment = any(it[-1].end - it[0].start < _FRAGMENT_S for it in (first, second))
+    return is_fragment and len([*split_segments([first[-1], second[0]])]) == 1
 
 
 def _split_phrases(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
