@@ -163,8 +163,10 @@ def test_clients_come_and_go_while_redis_is_cut_off_from_all(fleet, recording, e
         wait_until(lambda: not fleet.holders("encoder"))
         return fleet.redis_host.unplugged()
 
-    leaving = fleet.transcribe(recording, language="en", stream=True)
-    with contextlib.ExitStack() as outlasting, cut_off_at_work(fleet, "decoder", unplug_redis):
+    with contextlib.ExitStack() as outlasting, contextlib.ExitStack() as partition:
+        with fleet.members["spare"].frozen():  # It could finish the recording before the cut.
+            leaving = fleet.transcribe(recording, language="en", stream=True)
+            partition.enter_context(cut_off_at_work(fleet, "decoder", unplug_redis))
         with noticed_by(fleet.members["gateway"], OVER_A_LEASE_S):
             coming = outlasting.enter_context(speaking(fleet, expected_audio))
         assert fleet.leftovers()
