@@ -1,6 +1,7 @@
 """Wires the routes and middleware into an application, and runs a gateway process."""
 
 import asyncio
+import functools
 import gc
 import itertools
 import logging
@@ -14,6 +15,7 @@ from fastapi import Depends, FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection
+from starlette.routing import BaseRoute
 
 from voxfleet_gateway.api import fleet, openapi, speakers, usage
 from voxfleet_gateway.api.asr_webservice import routes as asr_webservice
@@ -77,11 +79,20 @@ def create_app(backend: JobBackend) -> FastAPI:
     if origins := backend.settings.allowed_origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, **_CORS)
     app.add_exception_handler(HTTPException, on_http_exception)
+    app.router.routes += _api_routes()
+    app.include_router(probe_routes(waiting_for, fleet.FleetGauges(backend).read))
+    return app
+
+
+@functools.cache
+def _api_routes() -> tuple[BaseRoute, ...]:
+    """They are slow to build, and take their backend from each request, so apps share them."""
+    app = openapi.DocumentedApp()
+    stock = len(app.routes)
     for routes in ROUTES:
         checks = [] if routes is asr_webservice else [Depends(_refuse_redaction_in_query)]
         app.include_router(routes.router, dependencies=checks)
-    app.include_router(probe_routes(waiting_for, fleet.FleetGauges(backend).read))
-    return app
+    return tuple(app.routes[stock:])
 
 
 async def _refuse_redaction_in_query(connection: HTTPConnection) -> None:

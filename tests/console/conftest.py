@@ -1,5 +1,7 @@
 """One fleet and one Chromium, whose microphone says REQUEST once each time it is opened."""
 
+import functools
+import re
 import shutil
 
 import pytest
@@ -14,6 +16,8 @@ from tests.support.needs import missing
 
 TIMEOUT_MS = 120_000
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# Each window would load its address bar's pop-ups as two pages, at twice the cost of the rest.
+UNUSED_FEATURES = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup"
 
 
 @pytest.fixture(scope="package")
@@ -48,7 +52,11 @@ def browser(tmp_path_factory):
     ]
     expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        launch = functools.partial(playwright.chromium.launch, executable_path=program)
+        with launch(args=flags) as plain:  # A second --disable-features replaces Playwright's own.
+            command = plain.new_browser_cdp_session().send("SystemInfo.getInfo")["commandLine"]
+        disabled = ",".join([*re.findall(r"--disable-features=(\S+)", command), UNUSED_FEATURES])
+        yield launch(args=[*flags, f"--disable-features={disabled}"])
 
 
 @pytest.fixture

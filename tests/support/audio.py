@@ -1,9 +1,12 @@
 """Makes recordings: speech by Piper, in any container."""
 
 import functools
+import hashlib
 import io
 import json
 import re
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import av
@@ -15,9 +18,11 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 from tests.support.voices import SOURCE
 from voxfleet_gateway.audio.decoding import Recording
 from voxfleet_gateway.audio.samples import to_frame
+from voxfleet_shared.config import Settings
 
 RATE = 16_000
 SENTENCE = "The weather was cold, so the children stayed inside and played a game."
+_RECORDINGS = Settings().cache_dir / "tests" / "speech"
 _VOICES = {
     "woman": "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     "man": "en/en_US/john/medium/en_US-john-medium.onnx",
@@ -36,9 +41,21 @@ def _voice(kind):
 
 @functools.cache
 def speak(text=SENTENCE, voice="woman"):
+    """Piper's recording is kept on disk, since every process and suite asks for the same few."""
+    recipe = repr((text, voice, version("piper-tts"), Path(__file__).read_bytes()))
+    path = _RECORDINGS / f"{hashlib.sha256(recipe.encode()).hexdigest()}.wav"
+    if not path.exists():
+        _RECORDINGS.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=_RECORDINGS, delete=False) as draft:
+            draft.write(_synthesise(text, voice))
+        Path(draft.name).replace(path)
+    return decode(path.read_bytes())
+
+
+def _synthesise(text, voice):
     chunks = list(_voice(voice).synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
     samples = np.concatenate([chunk.audio_float_array for chunk in chunks]) * 0.5
-    return decode(encode(samples, rate=chunks[0].sample_rate))
+    return encode(samples, rate=chunks[0].sample_rate)
 
 
 def silence(seconds):
