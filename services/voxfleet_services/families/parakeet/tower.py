@@ -4,6 +4,7 @@ The encoder's cost follows the length of its input, so the fast path leaves out 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -47,6 +48,7 @@ class ParakeetTower:
         self.encode([AudioClip(np.zeros(SAMPLE_RATE, np.float32))])
 
     def encode(self, clips: Sequence[AudioClip]) -> list[Tensors]:
+        clips = [*map(_end_in_silence, clips)]
         hops = [split_hops(clip.samples) for clip in clips]
         kept = [self._hops_to_encode(clip, len(its)) for clip, its in zip(clips, hops, strict=True)]
         states = self._encode([its[at] for its, at in zip(hops, kept, strict=True)])
@@ -60,6 +62,14 @@ class ParakeetTower:
             if len(kept) >= _MIN_HOPS:
                 return kept
         return np.arange(count)
+
+
+def _end_in_silence(clip: AudioClip) -> AudioClip:
+    """Given speech that is cut off, the model finishes its sentence, and times its words early."""
+    if clip.exact or clip.spans is None or not len(clip.spans):
+        return clip
+    lacking = clip.spans.max() + _EDGE_HOPS * HOP_SAMPLES - len(clip.samples)
+    return replace(clip, samples=np.pad(clip.samples, (0, max(0, lacking))))
 
 
 def split_hops(samples: Array) -> Array:
