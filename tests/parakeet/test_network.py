@@ -50,10 +50,8 @@ def test_states_and_tokens_match_alone_and_in_a_padded_batch(tmp_path, biases):
     assert [decoded_tokens(decoder, [each])[0] for each in alone] == list(tokens)
 
 
-@pytest.mark.parametrize(("own_hops", "added_hops"), [(0, 24), (10, 14), (40, 0)])
-def test_speech_is_followed_by_silence_so_that_its_sentence_is_not_continued(
-    tmp_path, own_hops, added_hops
-):
+@pytest.mark.parametrize(("own_hops", "added_hops"), [(0, 24), (3, 24), (10, 0)])
+def test_speech_that_is_cut_off_is_followed_by_silence(tmp_path, own_hops, added_hops):
     tower, _ = load(random_parakeet(tmp_path)[1])
     samples, spans = swelling_noise(RATE + own_hops * HOP), np.array([(0, RATE)])
     [found] = tower.encode([AudioClip(samples, spans=spans)])

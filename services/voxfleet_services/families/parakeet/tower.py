@@ -25,6 +25,8 @@ _PAUSE_POWER = 10 ** (-20 / 10)
 _MARGIN_HOPS = 8
 _EDGE_HOPS = 24
 """With less silence at its ends, the model takes a clip for an excerpt and guesses a next word."""
+_CUT_OFF_HOPS = 4
+"""Speech that runs this near the end is cut off. It allows for the VAD's last, partial frame."""
 
 
 class ParakeetTower:
@@ -66,10 +68,11 @@ class ParakeetTower:
 
 def _end_in_silence(clip: AudioClip) -> AudioClip:
     """Given speech that is cut off, the model finishes its sentence, and times its words early."""
-    if clip.exact or clip.spans is None or not len(clip.spans):
+    if clip.exact or clip.spans is None:
         return clip
-    lacking = clip.spans.max() + _EDGE_HOPS * HOP_SAMPLES - len(clip.samples)
-    return replace(clip, samples=np.pad(clip.samples, (0, max(0, lacking))))
+    if len(clip.samples) - clip.spans.max(initial=0) > _CUT_OFF_HOPS * HOP_SAMPLES:
+        return clip
+    return replace(clip, samples=np.pad(clip.samples, (0, _EDGE_HOPS * HOP_SAMPLES)))
 
 
 def split_hops(samples: Array) -> Array:
