@@ -129,8 +129,7 @@ def test_a_models_own_labels_are_linked_across_windows():
 
 def test_a_short_enrolment_scores_like_a_long_one():
     def centroid(speaker, *times):
-        first, *rest = (embedded(at, speaker).utterances[0].centroid for at in times)
-        return sum(rest, first)
+        return Centroid.sum([embedded(at, speaker).utterances[0].centroid for at in times])
 
     short, long, heard = centroid(0, 0), centroid(0, *range(1, 9)), centroid(0, 9)
     assert short.direction @ heard.direction < 0.94 < long.direction @ heard.direction

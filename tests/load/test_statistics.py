@@ -126,13 +126,16 @@ def test_server_timing():
     assert server_timing(header) == {"encoder-queue": 0.4, "total": 12}
 
 
+def modules_after_importing(names):
+    script = f"import sys, {names}; print(*sys.modules)"
+    return subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
 def test_a_client_command_imports_no_server():
-    script = "import sys, voxfleet.main; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    loaded = modules_after_importing("voxfleet.main")
     assert not {"fastapi", "numpy", "redis", "uvicorn"} & set(loaded)
 
 
 def test_it_needs_no_model_runtime():
-    script = "import sys, voxfleet.main, voxfleet.load.workloads; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    loaded = modules_after_importing("voxfleet.main, voxfleet.load.workloads")
     assert not {"torch", "transformers", "ctranslate2", "huggingface_hub"} & set(loaded)
