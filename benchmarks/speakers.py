@@ -19,7 +19,13 @@ from benchmarks import table
 from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
 from tests.support.campplus import default_speaker_model, fallback_speaker_model
-from tests.support.diarization import Turn, dialogue, diarization_error_rate, speaker_count
+from tests.support.diarization import (
+    Turn,
+    dialogue,
+    diarization_error_rate,
+    over_the_phone,
+    speaker_count,
+)
 from tests.support.processes import Gateway, serve
 from voxfleet_shared.config_loading import load_settings
 
@@ -30,8 +36,8 @@ _ACCURACY_HEADER = """\
 | Set | Folder | DER, % | Target | Full DER, % | Right number of speakers | |
 |---|---|---|---|---|---|---|"""
 _NAMING_HEADER = """\
-| Enrolled from | Own clips named | Named wrongly | Strangers' clips named | |
-|---|---|---|---|---|"""
+| Enrolled from | Audio | Own clips named | Named wrongly | Strangers' clips named | |
+|---|---|---|---|---|---|"""
 _COUNTED_S = 2
 """Someone who speaks for less is not counted, in the reference or in the result."""
 _LEAST_COUNTED, _LEAST_NAMED, _MOST_STRANGERS = 0.8, 0.95, 0.01
@@ -99,7 +105,11 @@ def run_accuracy(whisper: str, embedder: str) -> bool:
         met = [is_met for is_met, _ in results] + [statistics.mean(counts) >= _LEAST_COUNTED]
         share = f"{sum(counts)} of {len(counts)}, {table.verdict(met[-1])}"
         print(f"\nRight number of speakers: {share}\n\n{_NAMING_HEADER}")
-        met += [_measure_naming(fleet, *each) for each in (corpus.FOLDERS, corpus.FOLDERS[::-1])]
+        met += [
+            _measure_naming(fleet, *folders, by_phone)
+            for by_phone in (False, True)
+            for folders in (corpus.FOLDERS, corpus.FOLDERS[::-1])
+        ]
         print(f"\n{_ACCURACY_HEADER}")
         met += [_measure(fleet, each, corpus.FOLDERS[1])[0] for each in OTHER_CASES]
     return all(met) or embedder == RESEMBLYZER
@@ -156,17 +166,21 @@ def _measure(gateway: Gateway, case: Case, folder: Path) -> tuple[bool, list[boo
     return met, right
 
 
-def _measure_naming(gateway: Gateway, folder: Path, other: Path) -> bool:
+def _measure_naming(gateway: Gateway, folder: Path, other: Path, by_phone: bool) -> bool:
     """Enrol each reader in `folder` from their longest clip. Those in `other` are strangers."""
     rows = sorted(corpus.rows("short", folder), key=lambda each: each["seconds"])
     longest = {each["speaker"]: each for each in rows}
 
+    def read(clip: dict[str, Any]) -> bytes:
+        file: bytes = clip["audio"].read_bytes()
+        return encode(over_the_phone(decode(file)), output_rate=8000) if by_phone else file
+
     def enrol(clip: dict[str, Any]) -> str:
-        form = {"data": {"name": clip["speaker"]}, "files": {"file": clip["audio"].read_bytes()}}
+        form = {"data": {"name": clip["speaker"]}, "files": {"file": read(clip)}}
         return str(gateway.http.post("/v1/speakers", **form).raise_for_status().json()["id"])
 
     def names_in(clip: dict[str, Any]) -> set[str]:
-        turns = _turns_in(gateway, clip["audio"].read_bytes(), identify=True)
+        turns = _turns_in(gateway, read(clip), identify=True)
         return longest.keys() & {turn["speaker"] for turn in turns}
 
     enrolled = [*map(enrol, longest.values())]
@@ -178,7 +192,8 @@ def _measure_naming(gateway: Gateway, folder: Path, other: Path) -> bool:
     wrong = sum(bool(names - {reader}) for reader, names in own)
     met = named >= _LEAST_NAMED * len(own) and statistics.mean(strangers) < _MOST_STRANGERS
     figures = f"{named} of {len(own)} | {wrong} | {sum(strangers)} of {len(strangers)}"
-    print(f"| {folder.name} | {figures} | {table.verdict(met)} |", flush=True)
+    audio = "telephone" if by_phone else "as recorded"
+    print(f"| {folder.name} | {audio} | {figures} | {table.verdict(met)} |", flush=True)
     return met
 
 

@@ -1,7 +1,7 @@
 """The bus messages and model descriptions that every kind of task shares."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
@@ -83,6 +83,26 @@ class Sampling(BusMessage):
         return {name: it for name, it in serialise(self).items() if name in self.model_fields_set}
 
 
+class Threshold(NamedTuple):
+    """A similarity of two voices. In narrowband audio, such as a phone call, all are more alike."""
+
+    wideband: float
+    narrowband: float
+
+
+class SpeakerThresholds(NamedTuple):
+    """The similarities above which a speaker model takes two voices for one person's."""
+
+    clustering: Threshold
+    """Within a recording."""
+    consecutive: Threshold
+    """For adjoining utterances in which the segmentation model heard no change of speaker."""
+    known: Threshold
+    """Against a request's reference clip. It is lower, since that is from another session."""
+    remembered: Threshold
+    """Against a stored voiceprint. That person may be absent, so this needs more proof."""
+
+
 class ModelCard(BusMessage):
     """All that the gateway knows of a model."""
 
@@ -112,10 +132,7 @@ class ModelCard(BusMessage):
     """For a speaker model: the step between the spans that it embeds, of `window_seconds` each."""
     segmentation: str = ""
     """For a speaker model: the digest of its segmentation network, if it has one."""
-    clustering_threshold: float = 0
-    """For a speaker model: the similarity above which two voices count as one speaker."""
-    identification_threshold: float = 1
-    """For a speaker model: the corrected cosine above which a voice is a remembered one."""
+    speaker_thresholds: SpeakerThresholds | None = None
     context: int = 0
     """A language model's context length, in tokens. It is 0 for other models."""
     sampling: Sampling = Sampling()

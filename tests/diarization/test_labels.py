@@ -34,8 +34,14 @@ from voxfleet_gateway.asr.words import estimate_words, skip_pauses
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
 from voxfleet_gateway.schemas.transcription import CueLimits
 from voxfleet_shared.formats import TranscriptFormat
+from voxfleet_shared.messages import SpeakerThresholds, Threshold
 
-CLUSTERING_THRESHOLD = 0.91
+THRESHOLDS = SpeakerThresholds(
+    clustering=Threshold(0.91, 0.96),
+    consecutive=Threshold(0.8, 1),
+    known=Threshold(0.85, 0.94),
+    remembered=Threshold(0.95, 0.98),
+)
 SPEAKERS = np.abs(np.random.default_rng(0).normal(size=(12, 256)))
 CLEAR = SpeechLevel(energy=1, seconds=1)
 
@@ -54,11 +60,7 @@ def embedded(at, *speakers, label=None, window=0, level=CLEAR):
 
 
 def turns(kind, *batches, known=None, **hints):
-    labeller = kind(
-        CLUSTERING_THRESHOLD,
-        SpeakerHints(**hints),
-        LabelAllocator(known or {}, CLUSTERING_THRESHOLD),
-    )
+    labeller = kind(THRESHOLDS, SpeakerHints(**hints), LabelAllocator(THRESHOLDS, known or {}))
     found = []
     for batch in batches:
         for each in batch:
@@ -82,14 +84,61 @@ def test_labels_hold_for_an_hour_whether_streamed_or_not():
     )
 
 
-@pytest.mark.parametrize(("stranger", "count"), [(0.55, 2), (0.8, 3)])
-def test_a_second_tone_is_a_speaker_only_where_speakers_are_similar(stranger, count):
+@pytest.mark.parametrize(
+    ("stranger", "narrowband", "count"), [(0.55, 0, 2), (0.8, 0, 3), (0.55, 1, 3)]
+)
+def test_a_second_tone_is_a_speaker_only_where_speakers_are_similar(stranger, narrowband, count):
     cosines = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
     spans = sliding_spans(0, 4, 1.6, 0.5)
     centroids = [
-        Centroid.of(np.tile(row, (len(spans), 1)), spans) for row in np.linalg.cholesky(cosines)
+        Centroid.of(np.tile(row, (len(spans), 1)), spans, narrowband)
+        for row in np.linalg.cholesky(cosines)
     ]
-    assert len(AgglomerativeClusterer(CLUSTERING_THRESHOLD).cluster(centroids * 10, 1, 64)) == count
+    clusterer = AgglomerativeClusterer(Threshold(0.91, 0.91))
+    assert len(clusterer.cluster(centroids * 10, 1, 64)) == count
+
+
+@pytest.mark.parametrize(("first", "second", "same"), [(0, 0, True), (0, 1, True), (1, 1, False)])
+def test_two_narrowband_voices_must_be_more_alike_to_be_one(first, second, same):
+    spans = sliding_spans(0, 30, 1.2, 1.2)
+
+    def voices(cosine):
+        rows = zip(np.linalg.cholesky([[1, cosine], [cosine, 1]]), (first, second), strict=True)
+        return [Centroid.of(np.tile(row, (len(spans), 1)), spans, share) for row, share in rows]
+
+    assert (
+        len(AgglomerativeClusterer(THRESHOLDS.clustering).cluster(voices(0.93), 1, 64)) == 2 - same
+    )
+    reference, heard = voices(0.9)
+    assert bool(LabelAllocator(THRESHOLDS, {"Ada": reference}).identify([heard])) == same
+    enrolled, heard = voices(0.96)
+    voiceprint = Voiceprint(weights="", direction=enrolled.direction, seconds=30, narrowband=first)
+    assert bool(LabelAllocator(THRESHOLDS, {}, [("Ada", voiceprint)]).identify([heard])) == same
+
+
+@pytest.mark.parametrize(
+    ("local_speakers", "pause_s", "cosine", "count"),
+    [
+        ((1, 1), 0, 0.82, 1),
+        ((1, 2), 0, 0.82, 2),
+        ((None, None), 0, 0.82, 2),
+        ((1, 1), 2, 0.82, 2),
+        ((1, 1), 0, 0.6, 2),
+    ],
+)
+def test_a_line_in_another_tone_stays_with_the_speaker_who_went_on(
+    local_speakers, pause_s, cosine, count
+):
+    utterances, extents = [], [(0, 12), (12 + pause_s, 15 + pause_s)]
+    rows = np.linalg.cholesky([[1, cosine], [cosine, 1]])
+    for extent, local, row in zip(extents, local_speakers, rows, strict=True):
+        words, spans = estimate_words("One two.", *extent), sliding_spans(*extent, 1, 1)
+        embeddings = np.tile(row, (len(spans), 1))
+        utterances.append(EmbeddedUtterance(words, extent, spans, local, embeddings=embeddings))
+    words = tuple(word for each in utterances for word in each.words)
+    text = replace(passage(spaced("One two. One two.")), start=0, end=extent[1], words=words)
+    talk = [EmbeddedPassage(text, utterances, (), CLEAR, 0)]
+    assert len(set(labels(ClusteringLabeller, talk))) == count
 
 
 def test_a_change_of_speaker_within_a_sentence_is_found():
@@ -136,7 +185,7 @@ def test_a_short_enrolment_scores_like_a_long_one():
     for each in (short, long):
         fields = {"direction": each.direction.tolist(), "reliability": each.reliability}
         remembered = [("Ada", Voiceprint(weights="", seconds=each.seconds, **fields))]
-        names = LabelAllocator({}, CLUSTERING_THRESHOLD, remembered, min_score=0.95)
+        names = LabelAllocator(THRESHOLDS, {}, remembered)
         assert (names.identify([heard]), names.identify([centroid(1, 9)])) == ({0: "Ada"}, {})
 
 
@@ -228,7 +277,7 @@ def test_two_odd_utterances_are_a_speaker_only_if_they_resemble_each_other_most(
     cosines = [[1, 0.62, 0.62], [0.62, 1, mutual], [0.62, mutual, 1]]
     usual, *odd = np.linalg.cholesky(cosines)
     centroids = [Centroid.of(row[None], np.array([(0, 1.6)])) for row in [*[usual] * 20, *odd]]
-    clusterer = AgglomerativeClusterer(0.74)
+    clusterer = AgglomerativeClusterer(Threshold(0.74, 0.8))
     assert len(clusterer.merge(centroids, 1, 64)) == 2
     assert len(clusterer.cluster(centroids, 1, 64)) == count
     assert len(clusterer.cluster(centroids, 2, 64)) == 2

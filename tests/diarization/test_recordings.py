@@ -1,9 +1,16 @@
+import contextlib
+
 import pytest
 
 from tests.support import corpus
 from tests.support.audio import decode, upload
 from tests.support.campplus import fallback_speaker_model
-from tests.support.diarization import dialogue, diarization_error_rate, speaker_count
+from tests.support.diarization import (
+    dialogue,
+    diarization_error_rate,
+    over_the_phone,
+    speaker_count,
+)
 from tests.support.needs import recordings
 from tests.support.processes import serve
 
@@ -36,6 +43,21 @@ def test_recorded_conversations(fleet):
 
 def test_six_people_with_one_turn_each_get_six_labels(fleet):
     assert speaker_count(turns_in(fleet, SIX_VOICES)) == 6
+
+
+def test_only_the_enrolled_are_named_over_the_phone(fleet):
+    clips = {}
+    for row in sorted(recordings("short"), key=lambda each: -each["seconds"]):
+        clips.setdefault(row["speaker"], []).append(decode(row["audio"].read_bytes()))
+    enrolled, strangers = sorted(clips)[:6], sorted(clips)[6:]
+    with contextlib.ExitStack() as stack:
+        for name in enrolled:
+            file = upload(over_the_phone(clips[name][0]))
+            reply = fleet.http.post("/v1/speakers", data={"name": name}, files={"file": file})
+            stack.callback(fleet.http.delete, f"/v1/speakers/{reply.json()['id']}")
+        calls = (upload(over_the_phone(clips[name][1])) for name in enrolled + strangers)
+        found = [{it["speaker"] for it in turns_in(fleet, call, identify=True)} for call in calls]
+    assert found == [{name} for name in enrolled] + [{"A"}] * len(strangers)
 
 
 def test_the_fallback_tells_six_people_apart_and_names_only_the_enrolled(tmp_path):

@@ -13,7 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
+from voxfleet_shared.messages import Threshold
 
 Float64s = NDArray[np.float64]
 
@@ -30,8 +32,10 @@ _BRIEF_S, _BRIEF_FACTOR = 1.5, 2.25
 """An exclamation sounds unlike its speaker, so one this brief must be this many times further."""
 _NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
-_MEDIAN_DISTANCE_SHARE = 0.35
-"""Clusters closer than this share of the median distance are one speaker's changes of tone."""
+_MEDIAN_DISTANCE_SHARE = Threshold(wideband=0.35, narrowband=0)
+"""Clusters closer than this share of the median distance are one speaker's changes of tone.
+Two people on a call can be that close, beside a recorded announcement.
+"""
 _SMALL_CLUSTER_S = 6.0
 """Only a cluster with less speech than this may be pruned."""
 _MIN_RELIABILITY = 0.9
@@ -50,9 +54,13 @@ class Centroid:
     """The seconds, discounted within each utterance because its embeddings are correlated."""
     overlap_sums: Float64s
     """Over pairs of embeddings that share audio: the sums of their dot products and weights."""
+    narrowband: float
+    """The share of the seconds that is narrowband."""
 
     @classmethod
-    def of(cls, embeddings: NDArray[np.floating], spans: Float64s) -> "Centroid":
+    def of(
+        cls, embeddings: NDArray[np.floating], spans: Float64s, narrowband: float = 0
+    ) -> "Centroid":
         """Summarise one utterance. `embeddings` have unit length, and `spans` are their times."""
         starts, ends = spans.T
         lengths = np.maximum(ends - starts, _EPSILON)
@@ -65,18 +73,21 @@ class Centroid:
         products = dot_products(weighted, weighted), np.outer(weights, weights)
         overlap_sums = [each[overlap].sum() for each in products]
         effective_seconds = seconds / (1 + seconds / _SATURATION_S)
-        return cls(weighted.sum(axis=0), seconds, effective_seconds, np.array(overlap_sums))
+        total = weighted.sum(axis=0)
+        return cls(total, seconds, effective_seconds, np.array(overlap_sums), narrowband)
 
     @staticmethod
     def sum(centroids: Sequence["Centroid"]) -> "Centroid":
         return functools.reduce(operator.add, centroids)
 
     def __add__(self, other: "Centroid") -> "Centroid":
+        seconds = self.seconds + other.seconds
         return Centroid(
             self.total + other.total,
-            self.seconds + other.seconds,
+            seconds,
             self.effective_seconds + other.effective_seconds,
             self.overlap_sums + other.overlap_sums,
+            (self.narrowband * self.seconds + other.narrowband * other.seconds) / seconds,
         )
 
     @property
@@ -128,7 +139,7 @@ def _self_similarity(centroids: Sequence[Centroid]) -> Float64s:
 class AgglomerativeClusterer:
     """Clusters stay apart if their distance exceeds the threshold's plus sampling noise."""
 
-    threshold: float
+    threshold: Threshold
     """The clustering threshold: centroids with this `similarity` may always be one speaker."""
     speech_seconds: float = 0
     median_distance: float = 0
@@ -142,8 +153,9 @@ class AgglomerativeClusterer:
         allowed = noise + 1 + _DRIFT_PER_DOUBLING * doublings
         is_brief = np.array([centroid.seconds < _BRIEF_S for centroid in centroids])
         allowed = np.maximum(allowed, _BRIEF_FACTOR * (is_brief[:, None] | is_brief))
-        tone_tolerance = _MEDIAN_DISTANCE_SHARE * self.median_distance
-        tolerance = np.maximum((1 - self.threshold) * allowed, tone_tolerance)
+        tone_share = pair_thresholds(_MEDIAN_DISTANCE_SHARE, centroids, centroids)
+        distances = 1 - pair_thresholds(self.threshold, centroids, centroids)
+        tolerance = np.maximum(distances * allowed, tone_share * self.median_distance)
         margins: Float64s = similarity(centroids) - 1 + tolerance
         return margins
 

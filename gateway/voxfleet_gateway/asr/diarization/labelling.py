@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from voxfleet_gateway.asr.chunking import AudioWindow
+from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds, threshold_at
 from voxfleet_gateway.asr.diarization.clustering import (
     AgglomerativeClusterer,
     Centroid,
@@ -30,6 +31,7 @@ from voxfleet_gateway.asr.diarization.utterances import viterbi
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
+from voxfleet_shared.messages import SpeakerThresholds, Threshold
 
 _MIN_CLUSTERED_S, _MIN_SEGMENTED_S = 0.5, 0.8
 """Shorter utterances resemble each other more than their speakers, so they are only assigned.
@@ -37,6 +39,8 @@ One from a segmentation model includes the quiet around its words, so it must be
 """
 _SPEAKER_CHANGE_FACTOR = 2.5
 """An utterance is split if its ends are this many times further apart than the threshold allows."""
+_MIN_CONTINUED_S = 3.0
+"""The segmentation model often misses a change of speaker between two shorter utterances."""
 _REPLAY_COSINE = 0.95
 _REPLAY_HISTORY = 1000
 _TURN_COST, _MID_UTTERANCE_TURN_COST = 0.15, 0.3
@@ -52,8 +56,11 @@ def _numbered_labels(own: str, speakers: int) -> Iterator[str]:
 class ClusteringLabeller:
     """Keeps a bounded number of clusters, finer than speakers, so that time is linear in length."""
 
-    def __init__(self, threshold: float, hints: SpeakerHints, names: LabelAllocator) -> None:
-        self._clusterer = AgglomerativeClusterer(threshold)
+    def __init__(
+        self, thresholds: SpeakerThresholds, hints: SpeakerHints, names: LabelAllocator
+    ) -> None:
+        self._clusterer = AgglomerativeClusterer(thresholds.clustering)
+        self._consecutive = thresholds.consecutive
         self._hints = hints
         self._names = names
         self._clusters: list[Centroid] = []
@@ -106,11 +113,22 @@ class ClusteringLabeller:
         return [labels[speaker] for speaker in chosen]
 
     def _add_utterances(self, embedded: EmbeddedPassage) -> None:
-        min_similarity = 1 - _SPEAKER_CHANGE_FACTOR * (1 - self._clusterer.threshold)
+        runs: list[tuple[EmbeddedUtterance, Centroid]] = []
         for utterance in embedded.utterances:
-            for centroid in utterance.split(min_similarity):
-                if centroid.seconds >= _min_clustered_s(utterance):
-                    self._add_centroid(centroid)
+            distance = 1 - threshold_at(self._clusterer.threshold, utterance.narrowband)
+            first, *others = utterance.split(1 - _SPEAKER_CHANGE_FACTOR * distance)
+            if runs and utterance.continues(runs[-1][0]) and self._is_one_voice(runs[-1][1], first):
+                first += runs.pop()[1]
+            runs += [(utterance, centroid) for centroid in (first, *others)]
+        for utterance, centroid in runs:
+            if centroid.seconds >= _min_clustered_s(utterance):
+                self._add_centroid(centroid)
+
+    def _is_one_voice(self, first: Centroid, second: Centroid) -> bool:
+        """For consecutive utterances. A line in another tone would otherwise become a speaker."""
+        threshold = pair_thresholds(self._consecutive, [first], [second]).item()
+        is_long = max(first.seconds, second.seconds) >= _MIN_CONTINUED_S
+        return is_long and bool(similarity([first, second])[0, 1] >= threshold)
 
     def _add_centroid(self, centroid: Centroid) -> None:
         # A jingle or a hold message adds no evidence when it is replayed.
@@ -144,7 +162,7 @@ def _min_clustered_s(utterance: EmbeddedUtterance) -> float:
 
 
 def _assign_words(
-    passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid], threshold: float
+    passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid], threshold: Threshold
 ) -> list[int]:
     """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
     directions = np.array([speaker.direction for speaker in speakers])
@@ -154,8 +172,9 @@ def _assign_words(
             # A change is free where the segmentation model found one, within a passage.
             for previous, utterance in itertools.pairwise([own[0], *own]):
                 cost = _TURN_COST * (previous.local_speaker == utterance.local_speaker)
+                distance = 1 - threshold_at(threshold, utterance.narrowband)
                 for index, scores in enumerate(_word_scores(utterance, directions)):
-                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores / (1 - threshold)
+                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores / distance
 
     return viterbi(steps())
 
@@ -180,8 +199,10 @@ class LinkingLabeller:
     Within a window the model is trusted, unless it finds more speakers than the request allows.
     """
 
-    def __init__(self, threshold: float, hints: SpeakerHints, names: LabelAllocator) -> None:
-        self._threshold = threshold
+    def __init__(
+        self, thresholds: SpeakerThresholds, hints: SpeakerHints, names: LabelAllocator
+    ) -> None:
+        self._threshold = thresholds.clustering
         self._max_speakers = hints.max_speakers
         self._names = names
         self._centroids: dict[_LocalSpeaker, Centroid] = {}

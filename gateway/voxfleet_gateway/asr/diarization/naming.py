@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds
 from voxfleet_gateway.asr.diarization.clustering import (
     Centroid,
     Float64s,
@@ -14,9 +15,7 @@ from voxfleet_gateway.asr.diarization.clustering import (
     similarity,
 )
 from voxfleet_gateway.asr.voiceprint import Voiceprint
-
-_ENROLMENT_FACTOR = 1.7
-"""Enrolment audio is from another session, so it may be this many times further away."""
+from voxfleet_shared.messages import SpeakerThresholds
 
 
 def letter_labels() -> Iterator[str]:
@@ -30,17 +29,14 @@ class LabelAllocator:
 
     def __init__(
         self,
+        thresholds: SpeakerThresholds,
         known: Mapping[str, Centroid],
-        threshold: float,
         remembered: Sequence[tuple[str, Voiceprint]] = (),
-        min_score: float = 1,
     ) -> None:
-        """The `known` are said to be present. The `remembered` may not be, so need more proof."""
         self.unclaimed = dict(known)
         self.remembered = [each for each in remembered if each[0] not in known]
-        self._min_score = min_score
+        self._thresholds = thresholds
         self._taken = {*known, *(name for name, _ in remembered)}
-        self._min_similarity = 1 - _ENROLMENT_FACTOR * (1 - threshold)
 
     def identify(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         """The names of the enrolled speakers among `centroids`, by index."""
@@ -49,18 +45,20 @@ class LabelAllocator:
     def _match_remembered(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         if not centroids or not self.remembered:
             return {}
-        scores = dot_products(_corrected(centroids), _corrected(it for _, it in self.remembered))
+        voiceprints = [voiceprint for _, voiceprint in self.remembered]
+        scores = dot_products(_corrected(centroids), _corrected(voiceprints))
+        margins = scores - pair_thresholds(self._thresholds.remembered, centroids, voiceprints)
         owners = np.array([name for name, _ in self.remembered])
         names = np.unique(owners).tolist()
-        best = np.stack([scores[:, owners == name].max(axis=1) for name in names], axis=1)
-        matches = match_greedily(best - self._min_score)
-        return {row: names[column] for row, column in matches.items()}
+        best = np.stack([margins[:, owners == name].max(axis=1) for name in names], axis=1)
+        return {row: names[column] for row, column in match_greedily(best).items()}
 
     def _match_known(self, centroids: Sequence[Centroid]) -> dict[int, str]:
         if not centroids or not (names := list(self.unclaimed)):
             return {}
-        similarities = similarity([*centroids, *self.unclaimed.values()])
-        margins = similarities[: len(centroids), len(centroids) :] - self._min_similarity
+        known = list(self.unclaimed.values())
+        similarities = similarity([*centroids, *known])[: len(centroids), len(centroids) :]
+        margins = similarities - pair_thresholds(self._thresholds.known, centroids, known)
         return {row: names[column] for row, column in match_greedily(margins).items()}
 
     def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:

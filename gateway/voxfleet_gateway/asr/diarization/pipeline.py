@@ -70,12 +70,11 @@ async def diarize(
     remembered = await load_remembered(embedder) if hints.identify else RememberedSpeakers()
     if remembered.unusable:
         transcriber.notices.append(notices.voiceprint_outdated(remembered.unusable))
-    card = model.card
-    names = LabelAllocator(
-        enrolled, card.clustering_threshold, remembered.voiceprints, card.identification_threshold
-    )
+    thresholds = model.card.speaker_thresholds
+    assert thresholds
+    names = LabelAllocator(thresholds, enrolled, remembered.voiceprints)
     labeller_type = LinkingLabeller if request.has_own_labels else ClusteringLabeller
-    labeller = labeller_type(model.card.clustering_threshold, hints, names)
+    labeller = labeller_type(thresholds, hints, names)
     stage, found = model.stage(Role.ENCODER), set()
 
     async def embed(passage: Passage, window: AudioWindow) -> AsyncIterator[EmbeddedPassage]:

@@ -19,6 +19,7 @@ _Run = tuple[int | None, list[Word]]
 """A local speaker, and their words."""
 
 _MIN_PAUSE_S = 0.3
+_MAX_CONTINUING_PAUSE_S = 1.0
 _FRAGMENT_S = 0.8
 _MIN_SPAN_S = 0.4
 _SWITCH_COST_S = 0.2
@@ -45,6 +46,11 @@ class Utterance:
     spans: Float64s
     """[spans, 2]: the start and end of the audio for each embedding."""
     local_speaker: int | None = None
+
+    def continues(self, previous: "Utterance") -> bool:
+        """Whether the segmentation model heard the same speaker go on."""
+        is_same = self.local_speaker is not None and self.local_speaker == previous.local_speaker
+        return is_same and self.extent[0] - previous.extent[1] < _MAX_CONTINUING_PAUSE_S
 
 
 def find_utterances(

@@ -8,7 +8,7 @@ from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import AbsentTower, Family, Tower
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import Capability, ModelCard, Role
+from voxfleet_shared.messages import Capability, ModelCard, Role, SpeakerThresholds, Threshold
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +19,22 @@ _RESEMBLYZER_CARD = {
     "window_seconds": 1.6,  # What it was trained on.
     "stride_seconds": 0.5,
     # Its values are never negative, so its cosines are all high.
-    "clustering_threshold": 0.895,
-    "identification_threshold": 0.89,
+    "speaker_thresholds": SpeakerThresholds(
+        clustering=Threshold(0.895, 0.895),
+        consecutive=Threshold(0.895, 1),
+        known=Threshold(0.82, 0.92),
+        remembered=Threshold(0.89, 0.96),
+    ),
 }
 _ONNX_CARD = {
     "window_seconds": 1.2,
     "stride_seconds": 1.2,  # Overlapping spans cost more, and are no more accurate.
-    "clustering_threshold": 0.74,
-    "identification_threshold": 0.6,
+    "speaker_thresholds": SpeakerThresholds(
+        clustering=Threshold(0.74, 0.8),
+        consecutive=Threshold(0.55, 1),
+        known=Threshold(0.56, 0.72),
+        remembered=Threshold(0.6, 0.78),
+    ),
 }
 """Chosen for CAM++."""
 
