@@ -205,6 +205,97 @@ def test_words_that_the_model_ran_into_one_are_not_unspoken(written, unspoken):
     assert texts(reply["unspoken"]) == unspoken
 
 
+TURNS = [
+    "Did the post come today?",
+    "My parcel is late.",
+    "Mary?",
+    "Yes, it is urgent.",
+    "John will call you.",
+]
+
+
+@pytest.mark.parametrize("pause", [" ", " | | ", " | oh | "], ids=["none", "silence", "filler"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("MARY: {}", "JOHN: {}", "Agent: {}", "Q: {}", "MARY:{}", "SPEAKER_01: {}", "**Ty:** {}"),
+        *("Dr. Mary Day: {}", "Speaker 2:\n{}", ">> MARY (softly): {}", "MARY\n{}", "<v Mary>{}"),
+        *("[sighs] {}", "(dryly) {}", "[She turns away. A pause.]\n{}", "## Day two\n{}"),
+        *("[00:12.50]{}", "0:12\n{}", "(1:02) Amy: {}", "7\n00:00:01,000 --> 00:00:03,000\n{}"),
+        *("  0:12 {}", "(He turns (slowly) away) {}"),
+        *("Mary Day  0:03\n{}", "The Second Day\n{}", "INT. OFFICE - DAY\n\n{}"),
+    ],
+)
+def test_annotations_are_unspoken_and_take_no_time(form, pause):
+    speech = pause.join(TURNS)
+    reply = aligned("\n".join(map(form.format, TURNS)), speech)
+    assert reply["words"] == aligned("\n".join(TURNS), speech)["words"]
+    assert texts(reply["unspoken"]) == [form.format("").strip()] * len(TURNS)
+
+
+@pytest.mark.parametrize("separator", [" ", "\n", "\r\n\r\n"])
+def test_each_turn_is_a_cue_without_its_label(separator):
+    labels = itertools.cycle(["JOHN:", "MARY:"])
+    script = separator.join(f"{next(labels)} {turn}" for turn in TURNS)
+    srt = render(align(heard(" | ".join(TURNS)), script), FormatOptions(TranscriptFormat.SRT))
+    assert srt.splitlines()[2::4] == TURNS
+
+
+@pytest.mark.parametrize(
+    "direction", [" [sighs]", " (dryly)", " [00:12]", " 00:01:12", "[1]", "\n0:12"]
+)
+def test_an_annotation_does_not_split_its_sentence(direction):
+    reply = aligned(f"Today{direction} we sail.", "Today we sail.")
+    assert texts(reply["segments"]) == ["Today we sail."]
+    assert times(reply) == {"Today": (0, 1), "we": (1, 2), "sail.": (2, 3)}
+
+
+def test_brackets_may_be_part_of_a_word():
+    script = 'She wrote "[t]he crew walk[ed] to their friend(s)."'
+    reply = aligned(script, "She wrote the crew walked to their friends.")
+    assert [word["word"] for word in reply["words"]] == script.split()
+
+
+def test_annotations_in_a_language_without_spaces():
+    script = "张伟：今天天气很好。\n小好：（笑）我们去公园吧。"
+    reply = aligned(script, "今天天气很好我们去公园吧", "zh")
+    assert texts(reply["unspoken"]) == ["张伟：", "小好：（笑）"]
+    assert [word["start"] for word in reply["words"]] == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("Remember:", "remember"),
+        ("Mary:", "Mary"),
+        ("Step 2:", "step two"),
+        ("Katherine:", "Catherine"),
+        ("Here is what she wrote:", "here's what he wrote"),
+        ("(or so they say)", "or so they said"),
+        ("(5 kg)", "five kilograms"),
+        ("10:30\n", "ten thirty"),
+        ("10:30 came.", "half past ten came"),
+        ("CHAPTER IV\n\n", "chapter four"),
+        ("Yeah\n", "yes"),
+    ],
+)
+def test_text_in_the_form_of_an_annotation_may_be_spoken(written, said):
+    reply = aligned(f"JOHN: {CLOSING}\n{written} {OPENING}", f"{CLOSING} {said} {OPENING}")
+    assert (texts(reply["unspoken"]), reply["unscripted"]) == (["JOHN:"], [])
+    assert (reply["words"][6]["start"], times(reply)["The"][0]) == (6, 6 + len(said.split()))
+
+
+def test_a_label_gets_no_estimate_with_the_turn_that_the_model_left_out():
+    script, speech = f"{OPENING}\nMARY: {MIDDLE}\n{CLOSING}", f"{OPENING} {'| ' * 8}{CLOSING}"
+    reply = aligned(script, speech, phrases=[(0, 8), (9, 12), (16, 22)])
+    assert (texts(reply["unspoken"]), times(reply)["Nobody"][0]) == (["MARY:"], 9)
+
+
+def test_an_unspoken_sentence_takes_no_letter_of_the_word_before_it():
+    reply = aligned(f"We sail today. My! {OPENING}", f"We sail today. {OPENING}")
+    assert (texts(reply["unspoken"]), times(reply)["today."]) == (["My!"], (2, 3))
+
+
 def test_speech_that_is_not_in_the_script_gives_no_word_its_time():
     aside = "Sorry, let me just find the right page."
     reply = aligned(f"{OPENING} {CLOSING}", f"{OPENING} {aside} {CLOSING}")
@@ -319,7 +410,7 @@ def test_subtitles_break_at_paragraphs_and_have_no_markup():
 
 
 _PIECES = st.sampled_from(
-    [*"aeé中カก1٣²&.—«\u200b\u0301 \n", " the ", " twelve ", " 1,000 ", " | "]
+    [*"aeé中カก1٣²&.:#[]()（）—«\u200b\u0301 \n", " the ", " twelve ", " 1,000 ", " | "]
 )
 _TEXTS = st.lists(_PIECES, max_size=30).map("".join)
 

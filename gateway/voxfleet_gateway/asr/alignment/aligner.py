@@ -4,6 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from voxfleet_gateway.asr.alignment.annotations import (
+    annotation_edges,
+    find_annotations,
+    unheard,
+    without,
+)
 from voxfleet_gateway.asr.alignment.matching import match
 from voxfleet_gateway.asr.alignment.timing import TimedWord, consecutive, time_unwritten, time_words
 from voxfleet_gateway.asr.alignment.tokens import Boundary, Script, Tokenizer, speech_tokens
@@ -39,15 +45,21 @@ def align(transcript: Transcript, text: str, phrases: Sequence[Interval] = ()) -
 
 class _Aligner:
     def __init__(self, transcript: Transcript, text: str, phrases: Sequence[Interval]) -> None:
-        self._seconds, self._script = transcript.seconds, Script(text)
+        self._seconds, self._script = transcript.seconds, Script(text, annotation_edges(text))
         self._heard = [word for passage in transcript.passages for word in passage.words]
         self._origins = [passage for passage in transcript.passages for _ in passage.words]
         tokenizer = Tokenizer(transcript.written_language or "en", (text, transcript.text))
         self._written = self._script.tokens(tokenizer)
         self._speech = speech_tokens(self._heard, tokenizer)
         self._matching = match(self._written, self._speech)
+        annotations = [*find_annotations(self._script, self._written)]
+        dropped = [*unheard(annotations, self._written, self._speech, self._matching)]
+        self._places, self._written = without(self._written, dropped)
+        """For each of the tokens that are left, its word of the script."""
+        if dropped:
+            self._matching = match(self._written, self._speech)
         self._timed = time_words(self._written, self._speech, self._heard, self._matching)
-        shorter = min(len(self._script), len(self._heard))  # Either may be an excerpt.
+        shorter = min(len(self._places), len(self._heard))  # Either may be an excerpt.
         self.is_unrelated = len(self._timed) <= _MIN_SHARE * shorter
         self.estimated: list[TimedWord] = []
         if not self.is_unrelated:
@@ -87,11 +99,12 @@ class _Aligner:
 
     def _word(self, at: int) -> Word:
         """The model's probability is only true of the word that it wrote."""
-        timed, previous = self._timed[at], self._timed[at - 1].written if at else None
+        timed = self._timed[at]
+        previous = self._places[self._timed[at - 1].written] if at else None
         written, heard = self._written.items[timed.written], self._speech.items[timed.heard]
         is_same = written.letters == heard.letters
         return Word(
-            text=self._script.word(timed.written, previous),
+            text=self._script.word(self._places[timed.written], previous),
             start=timed.start,
             end=timed.end,
             probability=self._heard[timed.heard].probability if is_same else None,
@@ -100,7 +113,8 @@ class _Aligner:
     def unspoken(self) -> Iterator[Unspoken]:
         script, seconds = self._script, round(self._seconds, 3)
         ends = TimedWord(-1, 0, 0, 0), TimedWord(len(script), 0, seconds, seconds)
-        for before, after in itertools.pairwise([ends[0], *self._timed, ends[1]]):
+        timed = (it._replace(written=self._places[it.written]) for it in self._timed)
+        for before, after in itertools.pairwise([ends[0], *timed, ends[1]]):
             if after.written > before.written + 1:
                 offset = script.starts[before.written + 1]
                 text = script.text[offset : script.ends[after.written - 1]]

@@ -62,7 +62,9 @@ def _match_letters(
     else:
         path = [(i, j) for j, i in _best_path(right, left)]
     pairs = Counter((left.words[i], right.words[j]) for i, j in path if min(i, j) >= 0)
-    matching.links += [(*pair, count) for pair, count in pairs.items()]
+    # A word that was recognised exactly has no letters to spare for its neighbours.
+    exact = {j: i for i, j in pairs if script.items[i].letters == speech.items[j].letters}
+    matching.links += [(i, j, count) for (i, j), count in pairs.items() if exact.get(j, i) == i]
     matching.spoken.update(left.words[i] for i, _ in path if i >= 0)
     matching.scripted.update(right.words[j] for _, j in path if j >= 0)
 

@@ -1,10 +1,12 @@
 """The words of a script and of a transcript, reduced to the letters that are compared."""
 
+import bisect
 import functools
+import itertools
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -68,11 +70,12 @@ class Tokens:
 class Script:
     """A text as words. Punctuation that stands apart goes with the word beside it."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, cuts: Sequence[int]) -> None:
+        """`cuts` are more offsets at which words end, in order."""
         self.text = text
         self.starts, self.ends = array("l"), array("l")
         leading: int | None = None
-        for start, end in word_spans(text):
+        for start, end in _cut_spans(text, cuts):
             if any(it.isalnum() or it in _SPOKEN_SIGNS for it in text[start:end]):
                 self.starts.append(start if leading is None else leading)
                 # Without spaces, an opening bracket is in the span before its own.
@@ -109,11 +112,26 @@ class Script:
             before = "".join(word[-_MAX_LETTERS:].split())
         return Tokens(items, [*boundaries, Boundary.PARAGRAPH])
 
+    def lines(self) -> Iterator[range]:
+        firsts = [
+            at for at, start in enumerate(self.starts) if not at or self._newlines(at - 1, start)
+        ]
+        return itertools.starmap(range, itertools.pairwise([*firsts, len(self)]))
+
     def _opens_next(self, end: int) -> bool:
         return self.text[end - 1] in _OPENERS and bool(self.text[end : end + 1].strip())
 
     def _newlines(self, after_word: int, stop: int) -> int:
         return len(_NEWLINE.findall(self.text, self.ends[after_word], stop))
+
+
+def _cut_spans(text: str, cuts: Sequence[int]) -> Iterator[tuple[int, int]]:
+    for start, end in word_spans(text):
+        inner = cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, end)]
+        if inner:  # Punctuation at either end stays where it is.
+            letters = [at for at in range(start, end) if text[at].isalnum()]
+            inner = [cut for cut in inner if letters and letters[0] < cut <= letters[-1]]
+        yield from itertools.pairwise([start, *inner, end])
 
 
 def _written_boundary(before: str, after: str, newlines: int) -> Boundary:
