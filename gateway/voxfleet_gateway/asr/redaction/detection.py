@@ -9,24 +9,19 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from babel.core import get_global
-
-from voxfleet_gateway.asr.redaction.tokens import Token
+from voxfleet_gateway.asr.redaction.addresses import find_addresses, is_address_sign
+from voxfleet_gateway.asr.redaction.tokens import MAX_REACH, REACH, Token
 from voxfleet_gateway.asr.redaction.vocabulary import (
     BEFORE_A_YEAR,
     COMMON_WORDS,
     COPULAS,
-    GENERIC_DOMAINS,
-    PROVIDERS,
-    SPELLING_ALPHABET,
+    VAGUE_CARD_CUES,
     Role,
 )
 from voxfleet_shared.formats import RedactionKind
 
-REACH = 12
-MAX_REACH = 30
-"""No token affects another that is further than this from every sign of an item."""
-
+_CUE_RECALL, _ITEM_RECALL = 60, 150
+"""In tokens: how long after "card" a code may be given, and after an item a part of it."""
 _RUN_GAP, _MINOR_REACH = 2, 6
 _PART_DIGITS = frozenset({6, 7, 8, 9, 12, 13, 14})
 """These are likely to be most of a phone or card number."""
@@ -34,11 +29,8 @@ _MIN_DIGITS = {RedactionKind.PHONE: 7, RedactionKind.CARD: 8}
 _MIN_GROUP_DIGITS, _MIN_SCATTERED_DIGITS = 3, 9
 _FULL_PHONE_DIGITS, _FULL_CARD_DIGITS = 10, 13
 _MAX_AMOUNT_DIGITS, _MAX_FIGURE_DIGITS = 4, 12
-_MAX_DOMAIN_WORDS, _MAX_DOMAIN_TOKENS, _MAX_NAME_WORDS = 5, 40, 4
+_MAX_CODE_DIGITS = 4
 _CUES = {RedactionKind.CARD: Role.CARD_CUE, RedactionKind.PHONE: Role.PHONE_CUE}
-_SIGNS = (Role.DOT, Role.SIGN)
-_LAST_LATIN = "\u024f"
-_SENTENCE_ENDS = frozenset(".!?。！？")
 
 
 def detect(tokens: Sequence[Token], kinds: Collection[RedactionKind]) -> dict[int, RedactionKind]:
@@ -51,20 +43,26 @@ def detect(tokens: Sequence[Token], kinds: Collection[RedactionKind]) -> dict[in
             if len(run.members) > 1 or not tokens[run.members[0]].is_article:
                 found |= dict.fromkeys(run.members, RedactionKind.NUMBER)
     groups = [it for it in groups if not (_is_amount(it, tokens) or _is_year(it, tokens))]
-    for series in _series(_join_lone_digits(_runs(groups, tokens, places), places), places):
-        if kind := _series_kind(series, tokens, places, kinds):
-            for run in series:
-                found |= dict.fromkeys(run.with_misheard(tokens), kind)
+    series = _series(_join_lone_digits(_runs(groups, tokens, places), places), places)
+    long_numbers = {
+        at
+        for runs in series
+        if sum(it.digits for it in runs) >= _MIN_DIGITS[RedactionKind.PHONE]
+        for run in runs
+        for at in run.members
+    }
     if RedactionKind.EMAIL in kinds:
-        for address in _addresses(tokens):
-            found |= dict.fromkeys(address, RedactionKind.EMAIL)
+        found |= dict.fromkeys(find_addresses(tokens, long_numbers), RedactionKind.EMAIL)
+    for run, kind in _items(series, tokens, places, kinds):
+        for at in run.with_misheard(tokens):
+            if at in long_numbers or found.get(at) is not RedactionKind.EMAIL:
+                found[at] = kind
     return found
 
 
 def is_sign(token: Token) -> bool:
     """Whether the token may belong to an item that goes on, or announce one."""
-    roles = (Role.AT, *_SIGNS, *_CUES.values(), Role.EMAIL_CUE)
-    return token.is_number or token.role in roles or _is_glued(token) or _is_domain_word(token)
+    return token.is_number or token.role in _CUES.values() or is_address_sign(token)
 
 
 @dataclass
@@ -80,9 +78,9 @@ class _Run:
         """A lone word between two digits of a sentence is probably a digit too."""
         yield from self.members
         for before, after in itertools.pairwise(self.members):
-            around = tokens[before + 1].before + tokens[after].before
+            is_cut = tokens[before + 1].starts_sentence or tokens[after].starts_sentence
             is_same_turn = tokens[before].speaker == tokens[before + 1].speaker
-            if after - before == 2 and is_same_turn and _SENTENCE_ENDS.isdisjoint(around):
+            if after - before == 2 and is_same_turn and not is_cut:
                 yield before + 1
 
 
@@ -174,22 +172,36 @@ def _is_year(group: Sequence[int], tokens: Sequence[Token]) -> bool:
 
 
 def _count_digits(tokens: Sequence[Token]) -> int:
-    """About how many digits the numbers would be written with: "forty-one" has two."""
-    count = room = 0  # `room` is the zeros at the end, which a smaller number may fill.
-    for token in tokens:
+    return len(_digits(tokens))
+
+
+def _digits(tokens: Sequence[Token]) -> str:
+    """About how the numbers would be written: "forty-one" is 41."""
+    digits, room = "", 0  # `room` is the zeros at the end, which a smaller number may fill.
+    for before, token in itertools.pairwise([None, *tokens]):
+        if before and before.text == "double" and (token.digits or len(token.values) == 1):
+            digits = digits[:-1] + (token.text[0] if token.digits else str(token.values[0])[0])
         if not token.values and (token.digits or token.may_be_digit):
-            count, room = count + (token.digits or 1), 0
+            digits, room = digits + _figures(token), 0
         if "," in token.before:
             room = 0
         for value in token.values:
             written = str(value)
             zeros = min(3, len(written) - len(written.rstrip("0"))) if value else 0
             if value >= 100 and written.rstrip("0") == "1":
-                count += (zeros if zeros > room else 0) + (not count)
+                digits = (digits or "1") + "0" * (zeros if zeros > room else 0)
             elif not value or len(written) > room:
-                count += len(written)
+                digits += written
+            else:
+                digits = digits[: -len(written)] + written
             room = zeros
-    return count
+    return digits
+
+
+def _figures(token: Token) -> str:
+    if token.digits:
+        return token.text[: token.digits].rjust(token.digits)  # Folding may change its length.
+    return "0" if token.text in ("o", "oh") else "?"
 
 
 def _series(runs: Sequence[_Run], places: Sequence[float]) -> list[list[_Run]]:
@@ -215,6 +227,81 @@ def _reach(longest: int, total: int, run: _Run) -> float:
         return _MINOR_REACH if longest >= _FULL_PHONE_DIGITS else REACH
     is_rest = longest >= _MIN_GROUP_DIGITS and max(total, run.digits) in _PART_DIGITS
     return MAX_REACH if is_rest else REACH
+
+
+def _items(
+    series: Sequence[Sequence[_Run]],
+    tokens: Sequence[Token],
+    places: Sequence[float],
+    kinds: Collection[RedactionKind],
+) -> Iterator[tuple[_Run, RedactionKind]]:
+    """A few digits that are no item on their own may be a card's code, or a part read back."""
+    wanted = [it for it in (RedactionKind.PHONE, RedactionKind.CARD) if it in kinds]
+    parts: dict[str, tuple[int, RedactionKind]] = {}
+    """Each short stretch of the items so far, with the token until which it is remembered."""
+    card_until = -1
+    for runs in series if wanted else ():
+        written = [_digits([tokens[at] for at in run.members]) for run in runs]
+        whole, until = "".join(written), runs[-1].members[-1] + _ITEM_RECALL
+        if kind := _series_kind(runs, tokens, places, kinds):
+            yield from ((run, kind) for run in runs)
+            for size, start in itertools.product((2, 3, 4), range(len(whole))):
+                parts[whole[start : start + size]] = until, kind
+            if kind is RedactionKind.CARD and _is_whole_card(runs):
+                card_until = until
+            continue
+        for run, digits in zip(runs, written, strict=True):
+            first, dictated = run.members[0], _dictated_digits(run, tokens)
+            # Two digits match by chance too often, unless they are read singly or others follow.
+            said = digits if len(digits) >= _MIN_GROUP_DIGITS or dictated else whole
+            ends = (said[:4], said[-4:]) if len(said) >= _MIN_GROUP_DIGITS or dictated else ()
+            known = [parts[it] for it in ends if it in parts]
+            is_code = RedactionKind.CARD in kinds and _may_be_code(run, tokens)
+            if repeated := [kind for last, kind in known if first <= last]:
+                yield run, repeated[0]
+            elif is_code and (first <= card_until or _is_near_card_cue(run, tokens)):
+                yield run, RedactionKind.CARD
+            elif len(dictated) >= _MIN_GROUP_DIGITS and not _is_counting(dictated):
+                yield run, wanted[-1] if first <= card_until else wanted[0]
+
+
+def _is_whole_card(series: Sequence[_Run]) -> bool:
+    """Not merely many figures close together."""
+    groups = (it.digits for it in series if it.largest_group >= _MAX_CODE_DIGITS)
+    return sum(groups) >= _FULL_CARD_DIGITS
+
+
+def _may_be_code(run: _Run, tokens: Sequence[Token]) -> bool:
+    """A security code, an expiry date or one group of a card's number, but not "2,500"."""
+    is_figure = any(tokens[at].before == "," and tokens[at].digits == 3 for at in run.members)
+    return run.largest_group >= _MIN_GROUP_DIGITS and not is_figure
+
+
+def _is_near_card_cue(run: _Run, tokens: Sequence[Token]) -> bool:
+    """The cue may follow, as in "739 is the security code"."""
+    first, end = run.members[0], run.members[-1] + 1
+    nearby = list(tokens[max(0, first - _CUE_RECALL) : first])
+    following = tokens[end : end + _MINOR_REACH]
+    if following and following[0].text in (*COPULAS, "that's"):
+        nearby += following
+    return any(it.role is Role.CARD_CUE and it.text not in VAGUE_CARD_CUES for it in nearby)
+
+
+def _dictated_digits(run: _Run, tokens: Sequence[Token]) -> str:
+    """The longest stretch of two or more that are read one by one. "2.5" is not."""
+    longest = stretch = ""
+    for before, at in itertools.pairwise([-1, *run.members]):
+        token = tokens[at]
+        digit = _digits([token]) if token.text not in COMMON_WORDS else ""
+        if len(digit) != 1 or at != before + 1 or token.before in (".", ":", "/"):
+            stretch = ""
+        stretch += digit if len(digit) == 1 else ""
+        longest = max(longest, stretch, key=len)
+    return longest if len(longest) > 1 else ""
+
+
+def _is_counting(digits: str) -> bool:
+    return digits in "123456789" or digits in "54321"
 
 
 def _series_kind(
@@ -251,142 +338,3 @@ def _is_like_card(first: Token, digits: int, cues: Collection[Role | None]) -> b
         could_be_phone = _MIN_DIGITS[RedactionKind.PHONE] <= digits < _FULL_CARD_DIGITS
         return not (could_be_phone and (is_dialled or digits in phone_sizes))
     return not is_dialled and digits >= _FULL_CARD_DIGITS - (Role.PHONE_CUE not in cues)
-
-
-def _addresses(tokens: Sequence[Token]) -> Iterator[range]:
-    """A domain is enough, because "at" is often misheard or joined to its neighbours."""
-    reached = 0
-    for at, token in enumerate(tokens):
-        if at < reached:
-            continue
-        sign: int | None
-        if token.text == "@" or (token.role is Role.AT and _is_announced(tokens, at)):
-            sign, last = at, min(at + 1, len(tokens) - 1)
-        elif _ends_domain(tokens, at, follows_at=True):
-            sign, last = _at_sign_before(tokens, at), at
-            is_domain = sign is not None and not any(map(_is_lead_in, tokens[sign:at]))
-            if not (is_domain or _ends_domain(tokens, at, follows_at=False)):
-                continue
-        else:
-            continue
-        if sign and tokens[sign].role is Role.AT and _is_preposition(tokens, sign):
-            first = max(sign + 1, reached)
-        else:
-            first = _name_start(tokens, at if sign is None else sign, reached)
-        if sign is None or tokens[sign].text != "@":
-            first = _stated_start(tokens, first, reached)
-        reached = _domain_end(tokens, last)
-        yield range(first, reached)
-
-
-def _stated_start(tokens: Sequence[Token], first: int, floor: int) -> int:
-    """After "my email is", a name may be spelt or explained at length before its domain."""
-    for at in range(first - 1, max(floor, first - 2 * REACH), -1):
-        is_stated = tokens[at].text in COPULAS
-        if is_stated and any(it.role is Role.EMAIL_CUE for it in tokens[max(0, at - 2) : at]):
-            return at + 1
-    return first
-
-
-def _is_lead_in(token: Token, roles: Collection[Role] = (Role.LEAD_IN,)) -> bool:
-    """A single letter may be spelt out."""
-    return token.role in roles and (len(token.text) > 1 or token.width < 1)
-
-
-def _is_preposition(tokens: Sequence[Token], at: int) -> bool:
-    """As in "reach me at", but not in "ann dot me at", or after a pause in the address."""
-    is_in_name = at > 1 and (_continues(tokens, at - 1) or tokens[at - 1].text == "the")
-    return _is_lead_in(tokens[at - 1]) and tokens[at].before == " " and not is_in_name
-
-
-def _at_sign_before(tokens: Sequence[Token], last: int) -> int | None:
-    """A domain that is spelt out, or has signs in it, counts as one word."""
-    words = 0.0
-    for at in range(last - 1, max(-1, last - _MAX_DOMAIN_TOKENS), -1):
-        if tokens[at].role is Role.AT:
-            return at
-        words += 0 if _continues(tokens, at + 1) else tokens[at].width
-        if words > _MAX_DOMAIN_WORDS:
-            break
-    return None
-
-
-def _is_announced(tokens: Sequence[Token], at: int) -> bool:
-    earlier = tokens[max(0, at - REACH) : at]
-    is_after_name = bool(earlier) and earlier[-1].role not in (Role.LEAD_IN, Role.EMAIL_CUE)
-    has_dot = len(earlier) > 1 and (earlier[-2].text == "dot" or _is_dotted_name(earlier[-1]))
-    has_cue = any(it.role in (Role.EMAIL_CUE, Role.SIGN) for it in earlier)
-    is_provider = any(it.text == "outlook" for it in tokens[at + 1 : at + 2])
-    return is_after_name and (has_dot or has_cue or is_provider)
-
-
-def _is_dotted_name(token: Token) -> bool:
-    """Not the end of "3.50" or "U.S"."""
-    return _is_glued(token) and not token.digits and len(token.text) > 1
-
-
-def _is_domain_word(token: Token) -> bool:
-    return token.text in PROVIDERS or token.text in GENERIC_DOMAINS or token.text == "@"
-
-
-def _is_glued(token: Token) -> bool:
-    return token.before in (".", "_")
-
-
-def _ends_domain(tokens: Sequence[Token], at: int, follows_at: bool) -> bool:
-    token, follows_dot = tokens[at], at > 0 and tokens[at - 1].role is Role.DOT
-    if token.text in PROVIDERS or (at > 0 and tokens[at - 1].text + token.text in PROVIDERS):
-        return True
-    if token.text == "net":  # It is also a word, as in "Net sales".
-        return follows_dot or token.before == "." or (follows_at and "." in token.before)
-    if token.text in GENERIC_DOMAINS:
-        return follows_dot or follows_at or "." in token.before
-    if token.before == "." and not token.digits and len(token.text) > 1:
-        return follows_at or token.text.upper() in get_global("territory_languages")
-    return follows_at and follows_dot
-
-
-def _continues(tokens: Sequence[Token], at: int) -> bool:
-    """Whether a token is tied to the one before it, in writing or by a sign read aloud."""
-    before, token = tokens[at - 1], tokens[at]
-    is_written = token.before in ("", ".", "_", "-", "+") and token.width == before.width == 1
-    is_spelt = _may_be_spelt(tokens, at - 1) and _may_be_spelt(tokens, at)
-    return is_written or is_spelt or before.role in _SIGNS or token.role in _SIGNS
-
-
-def _may_be_spelt(tokens: Sequence[Token], at: int) -> bool:
-    """Other scripts write a Latin letter's name as a short word."""
-    token, nearby = tokens[at], [it.text for it in tokens[max(0, at - 3) : at + 2]]
-    triples = zip(nearby, nearby[1:], nearby[2:], strict=False)
-    is_explained = any(len(letter) == 1 and rest == ["as", "in"] for letter, *rest in triples)
-    is_letter_name = len(token.text) <= 3 and token.text[0] > _LAST_LATIN and not token.role
-    is_letter = token.width == 1 and (len(token.text) == 1 or is_letter_name)
-    return token.is_number or is_letter or is_explained or token.text in SPELLING_ALPHABET
-
-
-def _name_start(tokens: Sequence[Token], at: int, floor: int) -> int:
-    """A name may be written as several words, so those before it go too, up to a lead-in."""
-    # After a pause, someone's reply may stand between the name and its "at".
-    is_apart = tokens[at].role is Role.AT and bool(tokens[at].before.strip())
-    words, start, limit = 0.0, at, _MAX_NAME_WORDS * (2 if is_apart else 1)
-    while start > floor:
-        before = tokens[start - 1]
-        if start < at and not _continues(tokens, start):
-            words += before.width
-            if _is_lead_in(before, (Role.LEAD_IN, Role.EMAIL_CUE, Role.AT)) or words > limit:
-                break
-        start -= 1
-    return start
-
-
-def _domain_end(tokens: Sequence[Token], last: int) -> int:
-    """A domain may have several words before its dot, and a country after it."""
-    end = last + 1
-    while end < len(tokens):
-        ahead = [] if tokens[end - 1].text in GENERIC_DOMAINS else tokens[end : end + 3]
-        is_unfinished = any(it.role is Role.DOT or it.text in GENERIC_DOMAINS for it in ahead)
-        is_country = tokens[end - 1].text == "co" or tokens[end].text == "co"
-        if not (_continues(tokens, end) or is_unfinished or is_country):
-            break
-        end += 1
-    return end

@@ -7,13 +7,21 @@ from dataclasses import dataclass, replace
 
 import regex
 
-from voxfleet_gateway.asr.redaction.detection import MAX_REACH, detect, is_sign
+from voxfleet_gateway.asr.redaction.addresses import ADDRESS_REACH
+from voxfleet_gateway.asr.redaction.detection import detect, is_sign
 from voxfleet_gateway.asr.redaction.languages import (
     choose_reading,
     lexicon_languages,
     supported_languages,
 )
-from voxfleet_gateway.asr.redaction.tokens import Token, tokenise
+from voxfleet_gateway.asr.redaction.tokens import (
+    MAX_REACH,
+    PHRASE_WORDS,
+    Token,
+    mark_phrases,
+    tokenise,
+)
+from voxfleet_gateway.asr.redaction.vocabulary import Role
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.asr.words import estimate_words
 from voxfleet_shared.formats import RedactionKind
@@ -54,8 +62,11 @@ class Redactor:
         self._previous: Passage | None = None
         self._held: deque[_Held] = deque()
         self._released: deque[Token] = deque(maxlen=_CONTEXT_TOKENS)
+        self._latest: deque[Token] = deque(maxlen=PHRASE_WORDS)
         self._quiet: deque[Token] = deque()
         self._quiet_words = 0.0
+        self._awaited = 0
+        """For this many more tokens, an address that was asked for keeps the text open."""
         self._count = self._final = 0
         """The tokens held, and how many of them are final."""
 
@@ -73,6 +84,8 @@ class Redactor:
         # Digits alone say little of their language, so the one before them counts too.
         languages = lexicon_languages([language, spoken, self._language], self._named)
         tokens, self._language = tokenise(passage.text, languages), language
+        mark_phrases([*self._latest, *tokens[:PHRASE_WORDS]])
+        self._latest += tokens
         for token in tokens:
             token.speaker = passage.speaker
             self._advance(token)
@@ -89,7 +102,10 @@ class Redactor:
         self._count += 1
         if self._count - self._final > 2 * _CONTEXT_TOKENS:
             self._final = self._count - _CONTEXT_TOKENS
-        if is_sign(token):
+        self._awaited -= 1
+        if token.role is Role.EMAIL_CUE and RedactionKind.EMAIL in self._kinds:
+            self._awaited = ADDRESS_REACH - MAX_REACH
+        if is_sign(token) or self._awaited > 0:
             self._quiet.clear()
             self._quiet_words = 0
             return

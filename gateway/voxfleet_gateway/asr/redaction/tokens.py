@@ -17,6 +17,11 @@ from voxfleet_gateway.asr.redaction.vocabulary import Role
 from voxfleet_shared.formats import RedactionKind
 from voxfleet_shared.text import is_unspaced, scripts_of
 
+PHRASE_WORDS, REACH = 3, 12
+MAX_REACH = 30
+"""No token affects an earlier one that is more words than this from every sign of an item."""
+
+_SENTENCE_ENDS = frozenset(".!?。！？")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LABEL = r"\[[A-Z]+\]"
 """One token, or the "card" in it would announce an item when a job is corrected."""
@@ -56,6 +61,10 @@ class Token:
     @property
     def may_be_digit(self) -> bool:
         return self.role is Role.MAYBE_DIGIT or self.text in vocabulary.COMMON_WORDS
+
+    @property
+    def starts_sentence(self) -> bool:
+        return not _SENTENCE_ENDS.isdisjoint(self.before)
 
     @property
     def width(self) -> float:
@@ -125,15 +134,25 @@ def _tokenise(text: str, languages: tuple[str, ...]) -> list[Token]:
         else:
             _look_up(token, lexicons)
         tokens.append(token)
-    for last, four, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
-        if last.text == "last" and four.text in ("four", "4") and after.role is not Role.UNIT:
-            last.role = Role.CARD_CUE
+    mark_phrases(tokens)
     if languages[0] != "en":  # Elsewhere, spellings vary and recognisers are less sure of them.
         pairs = [*itertools.pairwise(tokens), *itertools.pairwise(reversed(tokens))]
         for number, other in pairs:
             if number.values and not (number.is_article or other.is_number or other.role):
                 other.values = tuple(lexicons[0].read_misspelt(other.text))
     return tokens
+
+
+def mark_phrases(tokens: Sequence[Token]) -> None:
+    """Cues of more than one word."""
+    for last, four, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if last.text == "last" and four.text in ("four", "4") and after.role is not Role.UNIT:
+            last.role = Role.CARD_CUE
+    for at, token in enumerate(tokens):
+        if token.text in vocabulary.CUES_IN_CONTEXT:
+            earlier = {it.text for it in tokens[max(0, at - PHRASE_WORDS) : at]}
+            for role, words in vocabulary.CUES_IN_CONTEXT[token.text].items():
+                token.role = role if earlier & words else token.role
 
 
 def _dictated_in(tokens: Sequence[Token]) -> set[str]:

@@ -103,6 +103,28 @@ ONE_IS_AN_ARTICLE = frozenset(
 )
 COMMON_WORDS = frozenset({"for", "to", "too", "won", "ate", "tree", "free", "plus", "の", "に"})
 """These may be digits only beside others that are read one by one."""
+CUES_IN_CONTEXT = {
+    "code": {Role.CARD_CUE: {"security", "verification", "digit"}, Role.PHONE_CUE: {"area"}},
+    "back": {Role.CARD_CUE: {"number", "numbers", "code"}},
+    "number": {Role.CARD_CUE: {"long"}},
+    "numbers": {Role.CARD_CUE: {"three", "3", "four", "4"}},
+}
+"""Each is a cue only shortly after one of its words, as in "the numbers on the back"."""
+VAGUE_CARD_CUES = frozenset({"security", "ending", "valid", "digits", "numbers"})
+"""These are common in other talk, so they announce only what follows closely."""
+SMALL_TALK = frozenset(
+    re.findall(
+        r"\w+",
+        "a about again ahead all alright also am an any are as at be bear but can case catch "
+        "confirm confirmation correct could course did didn do does don file fine first for get "
+        "give go good got great have hello here hold how i if in it just know last let like lower "
+        "lowercase moment much my name need next no not now of oh ok okay on our part perfect "
+        "ready receipt repeat rest right said say second see should slowly so sorry spell spelled "
+        "spelling spelt sure take thank thanks that then there this uh um very wait we well what "
+        "when where which word would yeah yep yes your",
+    )
+)
+"""What is said around an address. A sentence of only these words holds no part of its name."""
 BEFORE_A_YEAR = frozenset({"in", "since", "seit", "en", "depuis", "desde", "em", "nel", "w", "в"})
 COPULAS = frozenset({"is", "ist", "lautet", "es", "est", "e", "er", "ar", "je", "jest", "是", "は"})
 """Folded, so Italian's and Swedish's have no accent."""
