@@ -21,6 +21,9 @@ DIALOGUES = {
         f"{CARD} | {WAIT} So it was <four five three two>. | Yes. | {WAIT} Then <O one five one>.",
         f"{CARD} | {WAIT} Could you repeat the last part? | Sure, <O three double six>.",
         f"{CARD} | {WAIT} So <forty-five>. | Yes. | And then <thirty-two>.",
+        f"{CARD} | {WAIT} And by the signature? | <Seven>. | Yes. | <Three>. | Okay. | <Nine>.",
+        f"And the CVC? | {WAIT} <Seven hundred and thirty-nine>. | {WAIT * 4} Was that <739>?",
+        f"By Visa. | <4111>. | {WAIT * 2} | <2234>. | {WAIT * 2} | <9087>. | {WAIT * 2} | <6612>.",
     ],
     "phone": [
         f"{PHONE} | {WAIT * 3} Was that <0198>? | Yes. {WAIT * 2} I am in room 214.",
@@ -40,6 +43,9 @@ DIALOGUES = {
         " please? | <B R O W N>. | Okay, thank you and the <rest>? | <At gmail dot com>.",
         f"And email? | <Patricia Brown>. | {'Sorry, hold on a moment. ' * 9} | It is at <aol.com>.",
         "Put down <Sarah Miller>. | Go on. | That's <sarahmiller@yahoo.com>.",
+        "It's <chen@acme.com>. | So <Chen>, with an <E>.",
+        "Email? | <Robbie 1984>. | I did not catch that, could you say it again? | It's <Robbie"
+        " 1984 at aol.com>.",
         "Email us about your order. We reply within days. Write to <help@example.com>.",
     ],
 }
@@ -76,7 +82,7 @@ def test_every_part_of_an_item_is_masked(kind, dialogue, is_diarized, is_word_by
 
 @pytest.mark.parametrize("kind", ["card", "phone"])
 def test_digits_that_are_read_singly_need_no_cue(kind):
-    for digits in ("seven three nine", "7-3-9", "O three double six"):
+    for digits in ("seven three nine", "7-3-9", "O three double six", "seven, um, three, uh, nine"):
         assert len(masked_words(f"It is {digits}.", [kind])) == len(digits.split())
 
 

@@ -21,6 +21,7 @@ ADDRESS_REACH = 60
 _MAX_DOMAIN_WORDS, _MAX_DOMAIN_TOKENS, _MAX_NAME_WORDS = 5, 40, 4
 _MIN_PART_LETTERS = 4
 _SIGNS = (Role.DOT, Role.SIGN)
+_TALK_ROLES = (Role.LEAD_IN, Role.EMAIL_CUE, Role.CARD_CUE, Role.PHONE_CUE)
 _LAST_LATIN = "\u024f"
 _APOSTROPHES = ("'", "’")
 
@@ -88,7 +89,7 @@ def _is_asked_for(tokens: Sequence[Token], at: int) -> bool:
 def _is_small_talk(token: Token) -> bool:
     is_common = token.text in SMALL_TALK or token.text in COPULAS
     is_contraction = token.before in _APOSTROPHES and len(token.text) <= 2
-    return is_common or is_contraction or _is_lead_in(token, (Role.LEAD_IN, Role.EMAIL_CUE))
+    return is_common or is_contraction or _is_lead_in(token, _TALK_ROLES)
 
 
 def _repeats(name: Sequence[Token], tokens: Sequence[Token], around: range) -> Iterator[int]:
@@ -115,6 +116,8 @@ def _spellings(tokens: Sequence[Token], long_numbers: Container[int]) -> Iterato
     examples: set[int] = set()
     for at in letters:
         following = [it.text for it in tokens[at + 1 : at + 4]]
+        if at and tokens[at - 1].text == "an" and following[:1] != ["mail"]:
+            examples.add(at)  # As in "with an E".
         for link in (["as", "in"], ["for"], ["like"], ["wie"], ["comme"], ["de"]):
             *said, example = following[: len(link) + 1] or [""]
             if said == link and example.startswith(tokens[at].text):

@@ -29,7 +29,8 @@ _MIN_DIGITS = {RedactionKind.PHONE: 7, RedactionKind.CARD: 8}
 _MIN_GROUP_DIGITS, _MIN_SCATTERED_DIGITS = 3, 9
 _FULL_PHONE_DIGITS, _FULL_CARD_DIGITS = 10, 13
 _MAX_AMOUNT_DIGITS, _MAX_FIGURE_DIGITS = 4, 12
-_MAX_CODE_DIGITS = 4
+_CARD_GROUP_DIGITS = 4
+_MILLION = 10**6
 _CUES = {RedactionKind.CARD: Role.CARD_CUE, RedactionKind.PHONE: Role.PHONE_CUE}
 
 
@@ -44,19 +45,11 @@ def detect(tokens: Sequence[Token], kinds: Collection[RedactionKind]) -> dict[in
                 found |= dict.fromkeys(run.members, RedactionKind.NUMBER)
     groups = [it for it in groups if not (_is_amount(it, tokens) or _is_year(it, tokens))]
     series = _series(_join_lone_digits(_runs(groups, tokens, places), places), places)
-    long_numbers = {
-        at
-        for runs in series
-        if sum(it.digits for it in runs) >= _MIN_DIGITS[RedactionKind.PHONE]
-        for run in runs
-        for at in run.members
-    }
-    if RedactionKind.EMAIL in kinds:
-        found |= dict.fromkeys(find_addresses(tokens, long_numbers), RedactionKind.EMAIL)
     for run, kind in _items(series, tokens, places, kinds):
-        for at in run.with_misheard(tokens):
-            if at in long_numbers or found.get(at) is not RedactionKind.EMAIL:
-                found[at] = kind
+        found |= dict.fromkeys(run.with_misheard(tokens), kind)
+    if RedactionKind.EMAIL in kinds:
+        long_numbers = {at for runs in filter(_is_long, series) for it in runs for at in it.members}
+        found |= dict.fromkeys(find_addresses(tokens, long_numbers), RedactionKind.EMAIL)
     return found
 
 
@@ -217,6 +210,12 @@ def _series(runs: Sequence[_Run], places: Sequence[float]) -> list[list[_Run]]:
     return series
 
 
+def _is_long(series: Sequence[_Run]) -> bool:
+    """Too long for the digits in an address's name, even if those are said twice."""
+    sizes = [it.digits for it in series]
+    return max(sizes) >= _MIN_DIGITS[RedactionKind.PHONE] or sum(sizes) >= _MIN_SCATTERED_DIGITS
+
+
 def _reach(longest: int, total: int, run: _Run) -> float:
     """How far `run` may be from a series with that largest group and total, and belong to it."""
     shorter, longer = sorted((longest, run.digits))
@@ -235,46 +234,62 @@ def _items(
     places: Sequence[float],
     kinds: Collection[RedactionKind],
 ) -> Iterator[tuple[_Run, RedactionKind]]:
-    """A few digits that are no item on their own may be a card's code, or a part read back."""
-    wanted = [it for it in (RedactionKind.PHONE, RedactionKind.CARD) if it in kinds]
-    parts: dict[str, tuple[int, RedactionKind]] = {}
-    """Each short stretch of the items so far, with the token until which it is remembered."""
-    card_until = -1
-    for runs in series if wanted else ():
+    if not any(it in kinds for it in _CUES):
+        return
+    earlier = _EarlierItems(tokens, kinds)
+    for runs in series:
         written = [_digits([tokens[at] for at in run.members]) for run in runs]
-        whole, until = "".join(written), runs[-1].members[-1] + _ITEM_RECALL
+        whole = "".join(written)
         if kind := _series_kind(runs, tokens, places, kinds):
+            earlier.add(runs, whole, kind)
             yield from ((run, kind) for run in runs)
-            for size, start in itertools.product((2, 3, 4), range(len(whole))):
-                parts[whole[start : start + size]] = until, kind
-            if kind is RedactionKind.CARD and _is_whole_card(runs):
-                card_until = until
             continue
         for run, digits in zip(runs, written, strict=True):
-            first, dictated = run.members[0], _dictated_digits(run, tokens)
-            # Two digits match by chance too often, unless they are read singly or others follow.
-            said = digits if len(digits) >= _MIN_GROUP_DIGITS or dictated else whole
-            ends = (said[:4], said[-4:]) if len(said) >= _MIN_GROUP_DIGITS or dictated else ()
-            known = [parts[it] for it in ends if it in parts]
-            is_code = RedactionKind.CARD in kinds and _may_be_code(run, tokens)
-            if repeated := [kind for last, kind in known if first <= last]:
-                yield run, repeated[0]
-            elif is_code and (first <= card_until or _is_near_card_cue(run, tokens)):
-                yield run, RedactionKind.CARD
-            elif len(dictated) >= _MIN_GROUP_DIGITS and not _is_counting(dictated):
-                yield run, wanted[-1] if first <= card_until else wanted[0]
+            if kind := earlier.kind_of(run, digits, whole):
+                earlier.add([run], digits, kind)
+                yield run, kind
 
 
-def _is_whole_card(series: Sequence[_Run]) -> bool:
-    """Not merely many figures close together."""
-    groups = (it.digits for it in series if it.largest_group >= _MAX_CODE_DIGITS)
-    return sum(groups) >= _FULL_CARD_DIGITS
+class _EarlierItems:
+    """A few digits that are no item on their own may be a card's code, or a part read back."""
+
+    def __init__(self, tokens: Sequence[Token], kinds: Collection[RedactionKind]) -> None:
+        self._tokens, self._kinds = tokens, kinds
+        self._parts: dict[str, tuple[int, RedactionKind]] = {}
+        """Each stretch of 2 to 4 digits, with the token until which it is remembered."""
+        self._card_until = -1
+
+    def add(self, runs: Sequence[_Run], digits: str, kind: RedactionKind) -> None:
+        last = runs[-1].members[-1]
+        for size, start in itertools.product((2, 3, 4), range(len(digits))):
+            self._parts[digits[start : start + size]] = last + _ITEM_RECALL, kind
+        grouped = sum(it.digits for it in runs if it.largest_group >= _CARD_GROUP_DIGITS)
+        if kind is RedactionKind.CARD and grouped:
+            recall = _ITEM_RECALL if grouped >= _FULL_CARD_DIGITS else _CUE_RECALL
+            self._card_until = max(self._card_until, last + recall)
+
+    def kind_of(self, run: _Run, digits: str, of_series: str) -> RedactionKind | None:
+        if any(value >= _MILLION for at in run.members for value in self._tokens[at].values):
+            return None
+        first, dictated = run.members[0], _dictated_digits(run, self._tokens)
+        # Two digits match by chance too often, unless they are read singly or others follow.
+        said = digits if len(digits) >= _MIN_GROUP_DIGITS or dictated else of_series
+        for part in (said[:4], said[-4:]) if len(said) >= _MIN_GROUP_DIGITS or dictated else ():
+            until, kind = self._parts.get(part, (-1, None))
+            if first <= until and part.isdigit():
+                return kind
+        is_about_card = first <= self._card_until or _is_near_card_cue(run, self._tokens)
+        if RedactionKind.CARD in self._kinds and is_about_card and _may_be_code(run, self._tokens):
+            return RedactionKind.CARD
+        if len(dictated) < _MIN_GROUP_DIGITS or _is_counting(dictated):
+            return None
+        return RedactionKind.PHONE if RedactionKind.PHONE in self._kinds else RedactionKind.CARD
 
 
 def _may_be_code(run: _Run, tokens: Sequence[Token]) -> bool:
     """A security code, an expiry date or one group of a card's number, but not "2,500"."""
     is_figure = any(tokens[at].before == "," and tokens[at].digits == 3 for at in run.members)
-    return run.largest_group >= _MIN_GROUP_DIGITS and not is_figure
+    return run.digits >= _MIN_GROUP_DIGITS and not is_figure
 
 
 def _is_near_card_cue(run: _Run, tokens: Sequence[Token]) -> bool:
@@ -290,10 +305,11 @@ def _is_near_card_cue(run: _Run, tokens: Sequence[Token]) -> bool:
 def _dictated_digits(run: _Run, tokens: Sequence[Token]) -> str:
     """The longest stretch of two or more that are read one by one. "2.5" is not."""
     longest = stretch = ""
-    for before, at in itertools.pairwise([-1, *run.members]):
+    for before, at in itertools.pairwise([run.members[0], *run.members]):
         token = tokens[at]
         digit = _digits([token]) if token.text not in COMMON_WORDS else ""
-        if len(digit) != 1 or at != before + 1 or token.before in (".", ":", "/"):
+        is_next = all(it.text in ("um", "uh") for it in tokens[before + 1 : at])
+        if len(digit) != 1 or not is_next or token.before in (".", ":", "/"):
             stretch = ""
         stretch += digit if len(digit) == 1 else ""
         longest = max(longest, stretch, key=len)
