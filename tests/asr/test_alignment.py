@@ -5,7 +5,7 @@ import random
 import string
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.alignment import heard
@@ -416,6 +416,7 @@ _TEXTS = st.lists(_PIECES, max_size=30).map("".join)
 
 
 @given(_TEXTS, _TEXTS, _TEXTS)
+@example("：.1", "#", "e | [00:00:01")  # A number and the next word share a recognised one.
 def test_every_word_is_timed_in_order_or_reported(shared, written, spoken):
     script = f"{shared} word {written}"
     assert [script[a:b] for a, b in word_spans(script)] == [w.strip() for w in split_words(script)]

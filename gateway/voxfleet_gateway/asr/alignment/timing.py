@@ -147,8 +147,12 @@ class _Timer:
         for sources in self._sources.values():
             free.difference_update(range(min(sources), max(sources)))
         for step in (1, -1):
+            in_order = sorted(self._sources.items())[::step]
+            outermost = {heard: written for written, sources in in_order for heard in sources}
             for written, sources in self._sources.items():
                 at = (max(sources) if step > 0 else min(sources)) + step
+                if outermost[at - step] != written:  # It would overlap the word that is.
+                    continue
                 for _ in range(_MAX_NUMBER_WORDS * self._script.items[written].has_digits):
                     if at not in free or self._pause_before(max(at, at - step)) > _PAUSE_S:
                         break
