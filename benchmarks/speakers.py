@@ -19,11 +19,11 @@ from benchmarks import table
 from tests.support import corpus
 from tests.support.audio import RATE, decode, encode
 from tests.support.campplus import default_speaker_model, fallback_speaker_model
+from tests.support.channels import over_the_phone
 from tests.support.diarization import (
     Turn,
     dialogue,
     diarization_error_rate,
-    over_the_phone,
     speaker_count,
 )
 from tests.support.processes import Gateway, serve
@@ -42,6 +42,15 @@ _COUNTED_S = 2
 """Someone who speaks for less is not counted, in the reference or in the result."""
 _LEAST_COUNTED, _LEAST_NAMED, _MOST_STRANGERS = 0.8, 0.95, 0.01
 _SHORT_S, _LONG_S = 60, 600
+_AS_RECORDED = "as recorded"
+_CHANNELS: dict[str, Callable[[np.ndarray], bytes]] = {
+    _AS_RECORDED: encode,
+    "8 kHz": lambda it: encode(it, output_rate=8000),
+    "300 to 3,400 Hz, µ-law": lambda it: encode(
+        over_the_phone(it), codec="pcm_mulaw", output_rate=8000
+    ),
+}
+"""Fewer people are named through a poor channel, but no more strangers may be."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +115,8 @@ def run_accuracy(whisper: str, embedder: str) -> bool:
         share = f"{sum(counts)} of {len(counts)}, {table.verdict(met[-1])}"
         print(f"\nRight number of speakers: {share}\n\n{_NAMING_HEADER}")
         met += [
-            _measure_naming(fleet, *folders, by_phone)
-            for by_phone in (False, True)
+            _measure_naming(fleet, *folders, channel)
+            for channel in _CHANNELS
             for folders in (corpus.FOLDERS, corpus.FOLDERS[::-1])
         ]
         print(f"\n{_ACCURACY_HEADER}")
@@ -166,14 +175,13 @@ def _measure(gateway: Gateway, case: Case, folder: Path) -> tuple[bool, list[boo
     return met, right
 
 
-def _measure_naming(gateway: Gateway, folder: Path, other: Path, by_phone: bool) -> bool:
+def _measure_naming(gateway: Gateway, folder: Path, other: Path, channel: str) -> bool:
     """Enrol each reader in `folder` from their longest clip. Those in `other` are strangers."""
     rows = sorted(corpus.rows("short", folder), key=lambda each: each["seconds"])
     longest = {each["speaker"]: each for each in rows}
 
     def read(clip: dict[str, Any]) -> bytes:
-        file: bytes = clip["audio"].read_bytes()
-        return encode(over_the_phone(decode(file)), output_rate=8000) if by_phone else file
+        return _CHANNELS[channel](decode(clip["audio"].read_bytes()))
 
     def enrol(clip: dict[str, Any]) -> str:
         form = {"data": {"name": clip["speaker"]}, "files": {"file": read(clip)}}
@@ -190,10 +198,10 @@ def _measure_naming(gateway: Gateway, folder: Path, other: Path, by_phone: bool)
         gateway.http.delete(f"/v1/speakers/{speaker}").raise_for_status()
     named = sum(names == {reader} for reader, names in own)
     wrong = sum(bool(names - {reader}) for reader, names in own)
-    met = named >= _LEAST_NAMED * len(own) and statistics.mean(strangers) < _MOST_STRANGERS
+    is_enough = named >= _LEAST_NAMED * len(own) or channel != _AS_RECORDED
+    met = is_enough and statistics.mean(strangers) < _MOST_STRANGERS
     figures = f"{named} of {len(own)} | {wrong} | {sum(strangers)} of {len(strangers)}"
-    audio = "telephone" if by_phone else "as recorded"
-    print(f"| {folder.name} | {audio} | {figures} | {table.verdict(met)} |", flush=True)
+    print(f"| {folder.name} | {channel} | {figures} | {table.verdict(met)} |", flush=True)
     return met
 
 

@@ -83,24 +83,22 @@ class Sampling(BusMessage):
         return {name: it for name, it in serialise(self).items() if name in self.model_fields_set}
 
 
-class Threshold(NamedTuple):
-    """A similarity of two voices. In narrowband audio, such as a phone call, all are more alike."""
+class SpeakerCalibration(NamedTuple):
+    """The similarities above which a speaker model takes two voices for one person's.
 
-    wideband: float
-    narrowband: float
+    Each is a value for clean audio, and its rise per unit of distortion that the voices share.
+    """
 
-
-class SpeakerThresholds(NamedTuple):
-    """The similarities above which a speaker model takes two voices for one person's."""
-
-    clustering: Threshold
+    clustering: tuple[float, float]
     """Within a recording."""
-    consecutive: Threshold
+    consecutive: tuple[float, float]
     """For adjoining utterances in which the segmentation model heard no change of speaker."""
-    known: Threshold
+    known: tuple[float, float]
     """Against a request's reference clip. It is lower, since that is from another session."""
-    remembered: Threshold
+    remembered: tuple[float, float]
     """Against a stored voiceprint. That person may be absent, so this needs more proof."""
+    channel_subspace: tuple[str, ...] = ()
+    """The directions in which distortion moves an embedding, each as int8 values in base64."""
 
 
 class ModelCard(BusMessage):
@@ -132,7 +130,7 @@ class ModelCard(BusMessage):
     """For a speaker model: the step between the spans that it embeds, of `window_seconds` each."""
     segmentation: str = ""
     """For a speaker model: the digest of its segmentation network, if it has one."""
-    speaker_thresholds: SpeakerThresholds | None = None
+    speaker_calibration: SpeakerCalibration | None = None
     context: int = 0
     """A language model's context length, in tokens. It is 0 for other models."""
     sampling: Sampling = Sampling()

@@ -1,5 +1,6 @@
 """Clustering and linking at lengths that recordings would make slow, on synthetic embeddings."""
 
+import base64
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from voxfleet_gateway.asr.diarization.labelling import (
     LinkingLabeller,
 )
 from voxfleet_gateway.asr.diarization.naming import LabelAllocator
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds, Threshold
 from voxfleet_gateway.asr.diarization.turns import rename_speakers, split_turns
 from voxfleet_gateway.asr.diarization.utterances import (
     Segment,
@@ -34,14 +36,9 @@ from voxfleet_gateway.asr.words import estimate_words, skip_pauses
 from voxfleet_gateway.audio.vad import FRAME_SAMPLES
 from voxfleet_gateway.schemas.transcription import CueLimits
 from voxfleet_shared.formats import TranscriptFormat
-from voxfleet_shared.messages import SpeakerThresholds, Threshold
+from voxfleet_shared.messages import SpeakerCalibration
 
-THRESHOLDS = SpeakerThresholds(
-    clustering=Threshold(0.91, 0.96),
-    consecutive=Threshold(0.8, 1),
-    known=Threshold(0.85, 0.94),
-    remembered=Threshold(0.95, 0.98),
-)
+THRESHOLDS = SpeakerThresholds(*map(Threshold, (0.91, 0.8, 0.85, 0.95)))
 SPEAKERS = np.abs(np.random.default_rng(0).normal(size=(12, 256)))
 CLEAR = SpeechLevel(energy=1, seconds=1)
 
@@ -84,36 +81,36 @@ def test_labels_hold_for_an_hour_whether_streamed_or_not():
     )
 
 
-@pytest.mark.parametrize(
-    ("stranger", "narrowband", "count"), [(0.55, 0, 2), (0.8, 0, 3), (0.55, 1, 3)]
-)
-def test_a_second_tone_is_a_speaker_only_where_speakers_are_similar(stranger, narrowband, count):
-    cosines = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
+def long_utterances(rows):
     spans = sliding_spans(0, 4, 1.6, 0.5)
-    centroids = [
-        Centroid.of(np.tile(row, (len(spans), 1)), spans, narrowband)
-        for row in np.linalg.cholesky(cosines)
-    ]
-    clusterer = AgglomerativeClusterer(Threshold(0.91, 0.91))
-    assert len(clusterer.cluster(centroids * 10, 1, 64)) == count
+    return [Centroid.of(np.tile(row, (len(spans), 1)), spans) for row in rows]
 
 
-@pytest.mark.parametrize(("first", "second", "same"), [(0, 0, True), (0, 1, True), (1, 1, False)])
-def test_two_narrowband_voices_must_be_more_alike_to_be_one(first, second, same):
-    spans = sliding_spans(0, 30, 1.2, 1.2)
+@pytest.mark.parametrize(
+    ("stranger", "turns", "count"), [(0.55, 10, 2), (0.8, 10, 3), (0.55, 1, 3)]
+)
+def test_a_second_tone_is_a_speaker_unless_the_main_speakers_differ_more(stranger, turns, count):
+    cosines = [[1, 0.86, stranger], [0.86, 1, stranger], [stranger, stranger, 1]]
+    *tones, other = long_utterances(np.linalg.cholesky(cosines))
+    clusterer = AgglomerativeClusterer(THRESHOLDS.clustering)
+    assert len(clusterer.cluster(tones * 10 + [other] * turns, 1, 64)) == count
 
-    def voices(cosine):
-        rows = zip(np.linalg.cholesky([[1, cosine], [cosine, 1]]), (first, second), strict=True)
-        return [Centroid.of(np.tile(row, (len(spans), 1)), spans, share) for row, share in rows]
 
-    assert (
-        len(AgglomerativeClusterer(THRESHOLDS.clustering).cluster(voices(0.93), 1, 64)) == 2 - same
-    )
-    reference, heard = voices(0.9)
-    assert bool(LabelAllocator(THRESHOLDS, {"Ada": reference}).identify([heard])) == same
-    enrolled, heard = voices(0.96)
-    voiceprint = Voiceprint(weights="", direction=enrolled.direction, seconds=30, narrowband=first)
-    assert bool(LabelAllocator(THRESHOLDS, {}, [("Ada", voiceprint)]).identify([heard])) == same
+@pytest.mark.parametrize(("channel", "same"), [(0, False), (1, True)])
+def test_what_two_voices_owe_to_their_channel_does_not_make_them_one(channel, same):
+    """They have the same part in common, inside the channel subspace or outside it."""
+    axes = np.eye(32, dtype=np.int8)
+    first, second = long_utterances(0.8 * axes[channel] + 0.6 * axes[2:4])
+    subspace = (base64.b64encode(100 * axes[0]).decode(),)
+    thresholds = SpeakerThresholds.of(SpeakerCalibration(*[(0.6, 0.5)] * 4, subspace))
+    clusters = AgglomerativeClusterer(thresholds.clustering).cluster([first, second] * 9, 1, 64)
+    known = LabelAllocator(thresholds, {"Ada": Centroid.sum([first] * 9)})
+    voiceprint = Voiceprint(weights="", direction=first.direction, seconds=4)
+    remembered = LabelAllocator(thresholds, {}, [("Ada", voiceprint)])
+    assert len(clusters) == 2 - same
+    for names in (known, remembered):
+        assert names.identify([Centroid.sum([first] * 9)]) == {0: "Ada"}
+        assert bool(names.identify([Centroid.sum([second] * 9)])) == same
 
 
 @pytest.mark.parametrize(
@@ -277,7 +274,7 @@ def test_two_odd_utterances_are_a_speaker_only_if_they_resemble_each_other_most(
     cosines = [[1, 0.62, 0.62], [0.62, 1, mutual], [0.62, mutual, 1]]
     usual, *odd = np.linalg.cholesky(cosines)
     centroids = [Centroid.of(row[None], np.array([(0, 1.6)])) for row in [*[usual] * 20, *odd]]
-    clusterer = AgglomerativeClusterer(Threshold(0.74, 0.8))
+    clusterer = AgglomerativeClusterer(Threshold(0.74))
     assert len(clusterer.merge(centroids, 1, 64)) == 2
     assert len(clusterer.cluster(centroids, 1, 64)) == count
     assert len(clusterer.cluster(centroids, 2, 64)) == 2

@@ -12,8 +12,11 @@ from transformers.audio_utils import mel_filter_bank, spectrogram, window_functi
 
 from tests.support.audio import RATE, speak
 from tests.support.campplus import REPOSITORY, SEGMENTATION, campplus_folder
+from tests.support.channels import over_the_phone
 from tests.support.needs import references
 from tests.support.speakers import conversation, speaker_model, tower_of
+from voxfleet_gateway.asr.diarization.clustering import Centroid
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
 from voxfleet_services.checkpoint import hub
 from voxfleet_services.families.speaker import CAMPPLUS
 from voxfleet_services.family import AudioClip
@@ -66,6 +69,23 @@ def test_campplus_gives_each_span_the_same_embedding_in_a_batch():
     spans = [(at * 4000, at * 4000 + size) for at, size in enumerate([RATE] * 5 + [SPAN, RATE])]
     alone = np.concatenate([embed(model, samples, span) for span in spans])
     np.testing.assert_allclose(embed(model, samples, *spans), alone, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_campplus", [True, False])
+def test_a_phone_line_raises_the_thresholds_between_two_voices(is_campplus):
+    model = speaker_model(campplus_folder(), "speaker") if is_campplus else speaker_model()
+    threshold = SpeakerThresholds.of(model.card.speaker_calibration).remembered
+    spans = np.array([(0, SPAN), (SPAN, 2 * SPAN)])
+
+    def rise(channel):
+        woman, man = (
+            Centroid.of(embed(model, channel(speak(voice=voice)), *spans), spans / RATE)
+            for voice in ("woman", "man")
+        )
+        return threshold.between([woman], [man]).item() - threshold.base
+
+    assert rise(np.asarray) == 0
+    assert rise(over_the_phone) > 0.1
 
 
 def test_the_segmentation_model_finds_a_change_of_voice_and_overlap():

@@ -1,4 +1,4 @@
-"""Computes the diarization error rate (DER), and makes dialogues and calls from clips."""
+"""Computes the diarization error rate (DER), and joins single-speaker clips into dialogues."""
 
 import itertools
 from collections import Counter
@@ -17,8 +17,6 @@ _STEP_S = 0.01
 _COLLAR_S = 0.25
 _BRIDGED_S = 2.0
 _QUIET = 0.1
-_PHONE_BAND_HZ = (300, 3400)
-_PHONE_NOISE = 10 ** (-30 / 20)
 
 
 def diarization_error_rate(
@@ -94,12 +92,3 @@ def dialogue(
         turns.append({"start": at, "end": at + len(parts[-2]) / SAMPLE_RATE, "speaker": speaker})
         at = turns[-1]["end"] + pause_s
     return np.concatenate(parts), turns
-
-
-def over_the_phone(samples: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Only a telephone's band, with a line's noise."""
-    noise = np.random.default_rng(len(samples)).normal(0, _PHONE_NOISE, len(samples))
-    spectrum = np.fft.rfft(samples + noise * samples.std())
-    frequencies = np.fft.rfftfreq(len(samples), 1 / SAMPLE_RATE)
-    spectrum[np.digitize(frequencies, _PHONE_BAND_HZ) != 1] = 0
-    return np.fft.irfft(spectrum, len(samples)).astype(np.float32)

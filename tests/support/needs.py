@@ -12,12 +12,12 @@ def missing(reason):
     pytest.skip(reason)
 
 
-def recordings(name):
+def recordings(name, folder=0):
     from tests.support import corpus  # Its scorers are not on a bare GPU host.
 
-    if not corpus.FOLDER.is_dir():
-        missing(f"the speech corpus is not at {corpus.FOLDER}; set SPEECH_CORPUS")
-    return corpus.rows(name)
+    if not (path := corpus.FOLDERS[folder]).is_dir():
+        missing(f"the speech corpus is not at {path}; set SPEECH_CORPUS")
+    return corpus.rows(name, path)
 
 
 def references(family):

@@ -18,5 +18,3 @@ class Voiceprint(BaseModel):
     """How much speech it was made from."""
     reliability: Annotated[float, Field(gt=0, le=1)] = 1
     """Cosines are divided by it, since a mean of few embeddings is further from every other."""
-    narrowband: Annotated[float, Field(ge=0, le=1)] = 1
-    """The share of its speech that is narrowband. The default is the one that names fewest."""

@@ -13,9 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds
+from voxfleet_gateway.asr.diarization.thresholds import Threshold
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
-from voxfleet_shared.messages import Threshold
 
 Float64s = NDArray[np.float64]
 
@@ -32,10 +31,8 @@ _BRIEF_S, _BRIEF_FACTOR = 1.5, 2.25
 """An exclamation sounds unlike its speaker, so one this brief must be this many times further."""
 _NOISE_PER_DOUBLING, _DRIFT_PER_DOUBLING = 0.2, 0.05
 """Both tolerances grow with the minutes of speech, or in time every mood would become a speaker."""
-_MEDIAN_DISTANCE_SHARE = Threshold(wideband=0.35, narrowband=0)
-"""Clusters closer than this share of the median distance are one speaker's changes of tone.
-Two people on a call can be that close, beside a recorded announcement.
-"""
+_MEDIAN_DISTANCE_SHARE = 0.35
+"""Clusters closer than this share of the median distance are one speaker's changes of tone."""
 _SMALL_CLUSTER_S = 6.0
 """Only a cluster with less speech than this may be pruned."""
 _MIN_RELIABILITY = 0.9
@@ -54,13 +51,9 @@ class Centroid:
     """The seconds, discounted within each utterance because its embeddings are correlated."""
     overlap_sums: Float64s
     """Over pairs of embeddings that share audio: the sums of their dot products and weights."""
-    narrowband: float
-    """The share of the seconds that is narrowband."""
 
     @classmethod
-    def of(
-        cls, embeddings: NDArray[np.floating], spans: Float64s, narrowband: float = 0
-    ) -> "Centroid":
+    def of(cls, embeddings: NDArray[np.floating], spans: Float64s) -> "Centroid":
         """Summarise one utterance. `embeddings` have unit length, and `spans` are their times."""
         starts, ends = spans.T
         lengths = np.maximum(ends - starts, _EPSILON)
@@ -73,28 +66,25 @@ class Centroid:
         products = dot_products(weighted, weighted), np.outer(weights, weights)
         overlap_sums = [each[overlap].sum() for each in products]
         effective_seconds = seconds / (1 + seconds / _SATURATION_S)
-        total = weighted.sum(axis=0)
-        return cls(total, seconds, effective_seconds, np.array(overlap_sums), narrowband)
+        return cls(weighted.sum(axis=0), seconds, effective_seconds, np.array(overlap_sums))
 
     @staticmethod
     def sum(centroids: Sequence["Centroid"]) -> "Centroid":
         return functools.reduce(operator.add, centroids)
 
     def __add__(self, other: "Centroid") -> "Centroid":
-        seconds = self.seconds + other.seconds
         return Centroid(
             self.total + other.total,
-            seconds,
+            self.seconds + other.seconds,
             self.effective_seconds + other.effective_seconds,
             self.overlap_sums + other.overlap_sums,
-            (self.narrowband * self.seconds + other.narrowband * other.seconds) / seconds,
         )
 
     @property
     def mean(self) -> Float64s:
         return self.total / self.seconds
 
-    @property
+    @functools.cached_property
     def direction(self) -> Float64s:
         return self.total / (float(np.linalg.norm(self.total)) + _EPSILON)
 
@@ -153,17 +143,15 @@ class AgglomerativeClusterer:
         allowed = noise + 1 + _DRIFT_PER_DOUBLING * doublings
         is_brief = np.array([centroid.seconds < _BRIEF_S for centroid in centroids])
         allowed = np.maximum(allowed, _BRIEF_FACTOR * (is_brief[:, None] | is_brief))
-        tone_share = pair_thresholds(_MEDIAN_DISTANCE_SHARE, centroids, centroids)
-        distances = 1 - pair_thresholds(self.threshold, centroids, centroids)
-        tolerance = np.maximum(distances * allowed, tone_share * self.median_distance)
+        distances = 1 - self.threshold.between(centroids, centroids)
+        tolerance = np.maximum(distances * allowed, _MEDIAN_DISTANCE_SHARE * self.median_distance)
         margins: Float64s = similarity(centroids) - 1 + tolerance
         return margins
 
     def cluster(self, centroids: Sequence[Centroid], minimum: int, maximum: int) -> list[Centroid]:
         """One centroid per speaker. The second pass uses the median distance after the first."""
         clusters = self.merge(centroids, minimum, MAX_SPEAKERS)
-        distances = 1 - similarity(clusters)[np.triu_indices(len(clusters), 1)]
-        median_distance = float(np.median(distances)) if len(distances) else 0
+        median_distance = _median_distance(clusters)
         clusters = replace(self, median_distance=median_distance).merge(clusters, minimum, maximum)
         return _prune(clusters, centroids, minimum)
 
@@ -178,6 +166,15 @@ class AgglomerativeClusterer:
             first, second = _cheapest_merge(clusters, allowed if allowed.any() else others)
             clusters[first] += clusters.pop(second)
         return clusters
+
+
+def _median_distance(clusters: Sequence[Centroid]) -> float:
+    """Weighted by speech, or a brief announcement would make both sides of a call seem close."""
+    if len(clusters) < 2:
+        return 0
+    pairs, seconds = np.triu_indices(len(clusters), 1), [each.seconds for each in clusters]
+    distances, weights = 1 - similarity(clusters)[pairs], np.outer(seconds, seconds)[pairs]
+    return float(np.quantile(distances, 0.5, weights=weights, method="inverted_cdf"))
 
 
 def _prune(clusters: list[Centroid], members: Sequence[Centroid], minimum: int) -> list[Centroid]:

@@ -11,7 +11,6 @@ from pydantic import ConfigDict, TypeAdapter
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.bandwidth import narrowband_share
 from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
 from voxfleet_gateway.asr.diarization.utterances import (
     Segment,
@@ -81,30 +80,26 @@ class SpeechLevel:
 @dataclass(frozen=True, eq=False)
 class EmbeddedUtterance(Utterance):
     embeddings: SpeakerEmbeddings = field(kw_only=True)
-    narrowband: float = field(default=0, kw_only=True)
-    """The share of the spans that is narrowband."""
 
     @property
     def centroid(self) -> Centroid:
-        return self._centroid_of(slice(None))
+        return Centroid.of(self.embeddings, self.spans)
 
     def split(self, min_similarity: float) -> list[Centroid]:
         """One centroid, or two if the speaker changes without a pause.
 
         A blend of two speakers would draw their clusters together.
         """
-        starts, ends = self.spans.T
+        rows, spans = self.embeddings, self.spans
+        starts, ends = spans.T
         cuts = [(at + 1, int(np.searchsorted(starts, end))) for at, end in enumerate(ends)]
         halves = [
-            [self._centroid_of(slice(end)), self._centroid_of(slice(start, None))]
+            [Centroid.of(rows[:end], spans[:end]), Centroid.of(rows[start:], spans[start:])]
             for end, start in cuts
-            if end >= _MIN_SPANS_PER_HALF and len(starts) - start >= _MIN_SPANS_PER_HALF
+            if end >= _MIN_SPANS_PER_HALF and len(rows) - start >= _MIN_SPANS_PER_HALF
         ]
         best = min(halves, key=lambda pair: similarity(pair)[0, 1], default=None)
         return best if best and similarity(best)[0, 1] < min_similarity else [self.centroid]
-
-    def _centroid_of(self, rows: slice) -> Centroid:
-        return Centroid.of(self.embeddings[rows], self.spans[rows], self.narrowband)
 
 
 @dataclass(frozen=True)
@@ -152,7 +147,6 @@ class SpeakerEmbedder:
             direction=tuple(centroid.direction.round(5).tolist()),
             seconds=centroid.seconds,
             reliability=centroid.reliability,
-            narrowband=centroid.narrowband,
         )
 
     async def embed_passage(self, passage: Passage, window: AudioWindow) -> EmbeddedPassage:
@@ -167,12 +161,9 @@ class SpeakerEmbedder:
         spans = [each.spans for each in found]
         embeddings = await self._embed_checkpointed(window, np.concatenate(spans))
         per_run = np.split(embeddings, np.cumsum([len(each) for each in spans[:-1]], dtype=int))
-        shares = await asyncio.to_thread(
-            lambda: [narrowband_share(window.samples, each - offset) for each in spans]
-        )
         utterances = [
-            EmbeddedUtterance(**vars(each), embeddings=rows, narrowband=share)
-            for each, rows, share in zip(found, per_run, shares, strict=True)
+            EmbeddedUtterance(**vars(each), embeddings=rows)
+            for each, rows in zip(found, per_run, strict=True)
         ]
         level, speech = SpeechLevel.of(part), [(start, end) for start, end, _ in segments]
         return EmbeddedPassage(passage, utterances, part.speech, level, window.first_frame, speech)
@@ -180,8 +171,7 @@ class SpeakerEmbedder:
     async def enrol(self, speech: Samples) -> Centroid:
         card, seconds = self.model.card, len(speech) / SAMPLE_RATE
         spans = sliding_spans(0, seconds, card.window_seconds, card.stride_seconds)
-        narrowband = await asyncio.to_thread(narrowband_share, speech, spans)
-        return Centroid.of(await self._embed(speech, spans), spans, narrowband)
+        return Centroid.of(await self._embed(speech, spans), spans)
 
     async def _segment(self, part: AudioWindow) -> list[Segment]:
         weights = self.model.card.segmentation

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds, threshold_at
 from voxfleet_gateway.asr.diarization.clustering import (
     AgglomerativeClusterer,
     Centroid,
@@ -26,12 +25,12 @@ from voxfleet_gateway.asr.diarization.embeddings import (
     SpeechLevel,
 )
 from voxfleet_gateway.asr.diarization.naming import LabelAllocator, letter_labels
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.diarization.utterances import viterbi
 from voxfleet_gateway.asr.request import SpeakerHints
 from voxfleet_gateway.asr.transcript import Passage
 from voxfleet_gateway.schemas.transcription import MAX_SPEAKERS
-from voxfleet_shared.messages import SpeakerThresholds, Threshold
 
 _MIN_CLUSTERED_S, _MIN_SEGMENTED_S = 0.5, 0.8
 """Shorter utterances resemble each other more than their speakers, so they are only assigned.
@@ -108,15 +107,15 @@ class ClusteringLabeller:
                 if each.centroid.seconds < _min_clustered_s(each):
                     self._add_centroid(each.centroid)
         speakers = self._clusterer.cluster(self._clusters, min_speakers, self._hints.max_speakers)
-        chosen = _assign_words(passages, speakers, self._clusterer.threshold)
+        chosen = _assign_words(passages, speakers, self._clusterer.threshold.base)
         labels = self._match_labels(speakers, chosen)
         return [labels[speaker] for speaker in chosen]
 
     def _add_utterances(self, embedded: EmbeddedPassage) -> None:
         runs: list[tuple[EmbeddedUtterance, Centroid]] = []
+        min_similarity = 1 - _SPEAKER_CHANGE_FACTOR * (1 - self._clusterer.threshold.base)
         for utterance in embedded.utterances:
-            distance = 1 - threshold_at(self._clusterer.threshold, utterance.narrowband)
-            first, *others = utterance.split(1 - _SPEAKER_CHANGE_FACTOR * distance)
+            first, *others = utterance.split(min_similarity)
             if runs and utterance.continues(runs[-1][0]) and self._is_one_voice(runs[-1][1], first):
                 first += runs.pop()[1]
             runs += [(utterance, centroid) for centroid in (first, *others)]
@@ -126,7 +125,7 @@ class ClusteringLabeller:
 
     def _is_one_voice(self, first: Centroid, second: Centroid) -> bool:
         """For consecutive utterances. A line in another tone would otherwise become a speaker."""
-        threshold = pair_thresholds(self._consecutive, [first], [second]).item()
+        threshold = self._consecutive.between([first], [second]).item()
         is_long = max(first.seconds, second.seconds) >= _MIN_CONTINUED_S
         return is_long and bool(similarity([first, second])[0, 1] >= threshold)
 
@@ -162,7 +161,7 @@ def _min_clustered_s(utterance: EmbeddedUtterance) -> float:
 
 
 def _assign_words(
-    passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid], threshold: Threshold
+    passages: Sequence[EmbeddedPassage], speakers: Sequence[Centroid], threshold: float
 ) -> list[int]:
     """For each word, an index into `speakers`: the best path by the Viterbi algorithm."""
     directions = np.array([speaker.direction for speaker in speakers])
@@ -172,9 +171,8 @@ def _assign_words(
             # A change is free where the segmentation model found one, within a passage.
             for previous, utterance in itertools.pairwise([own[0], *own]):
                 cost = _TURN_COST * (previous.local_speaker == utterance.local_speaker)
-                distance = 1 - threshold_at(threshold, utterance.narrowband)
                 for index, scores in enumerate(_word_scores(utterance, directions)):
-                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores / distance
+                    yield _MID_UTTERANCE_TURN_COST if index else cost, scores / (1 - threshold)
 
     return viterbi(steps())
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from voxfleet_gateway.asr.diarization.bandwidth import pair_thresholds
 from voxfleet_gateway.asr.diarization.clustering import (
     Centroid,
     Float64s,
@@ -14,8 +13,8 @@ from voxfleet_gateway.asr.diarization.clustering import (
     match_greedily,
     similarity,
 )
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
 from voxfleet_gateway.asr.voiceprint import Voiceprint
-from voxfleet_shared.messages import SpeakerThresholds
 
 
 def letter_labels() -> Iterator[str]:
@@ -47,7 +46,7 @@ class LabelAllocator:
             return {}
         voiceprints = [voiceprint for _, voiceprint in self.remembered]
         scores = dot_products(_corrected(centroids), _corrected(voiceprints))
-        margins = scores - pair_thresholds(self._thresholds.remembered, centroids, voiceprints)
+        margins = scores - self._thresholds.remembered.between(centroids, voiceprints)
         owners = np.array([name for name, _ in self.remembered])
         names = np.unique(owners).tolist()
         best = np.stack([margins[:, owners == name].max(axis=1) for name in names], axis=1)
@@ -58,7 +57,7 @@ class LabelAllocator:
             return {}
         known = list(self.unclaimed.values())
         similarities = similarity([*centroids, *known])[: len(centroids), len(centroids) :]
-        margins = similarities - pair_thresholds(self._thresholds.known, centroids, known)
+        margins = similarities - self._thresholds.known.between(centroids, known)
         return {row: names[column] for row, column in match_greedily(margins).items()}
 
     def claim(self, name: str | None, fallbacks: Iterable[str]) -> str:

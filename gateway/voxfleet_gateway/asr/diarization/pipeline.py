@@ -17,6 +17,7 @@ from voxfleet_gateway.asr.diarization.labelling import (
 )
 from voxfleet_gateway.asr.diarization.naming import LabelAllocator, letter_labels
 from voxfleet_gateway.asr.diarization.remembered import RememberedSpeakers, load_remembered
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
 from voxfleet_gateway.asr.diarization.turns import split_turns
 from voxfleet_gateway.asr.request import NO_HINTS, TranscriptionRequest
 from voxfleet_gateway.asr.transcriber import RecordingTranscriber
@@ -70,8 +71,8 @@ async def diarize(
     remembered = await load_remembered(embedder) if hints.identify else RememberedSpeakers()
     if remembered.unusable:
         transcriber.notices.append(notices.voiceprint_outdated(remembered.unusable))
-    thresholds = model.card.speaker_thresholds
-    assert thresholds
+    assert model.card.speaker_calibration
+    thresholds = SpeakerThresholds.of(model.card.speaker_calibration)
     names = LabelAllocator(thresholds, enrolled, remembered.voiceprints)
     labeller_type = LinkingLabeller if request.has_own_labels else ClusteringLabeller
     labeller = labeller_type(thresholds, hints, names)

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 from voxfleet_services.checkpoint import Checkpoint
 from voxfleet_services.family import AbsentTower, Family, Tower
 from voxfleet_services.runtime import Runtime
 from voxfleet_shared.errors import SetupError
-from voxfleet_shared.messages import Capability, ModelCard, Role, SpeakerThresholds, Threshold
+from voxfleet_shared.messages import Capability, ModelCard, Role, SpeakerCalibration
 
 log = logging.getLogger(__name__)
 
@@ -18,25 +19,27 @@ _RESEMBLYZER = "pretrained.pt"
 _RESEMBLYZER_CARD = {
     "window_seconds": 1.6,  # What it was trained on.
     "stride_seconds": 0.5,
-    # Its values are never negative, so its cosines are all high.
-    "speaker_thresholds": SpeakerThresholds(
-        clustering=Threshold(0.895, 0.895),
-        consecutive=Threshold(0.895, 1),
-        known=Threshold(0.82, 0.92),
-        remembered=Threshold(0.89, 0.96),
-    ),
 }
 _ONNX_CARD = {
     "window_seconds": 1.2,
     "stride_seconds": 1.2,  # Overlapping spans cost more, and are no more accurate.
-    "speaker_thresholds": SpeakerThresholds(
-        clustering=Threshold(0.74, 0.8),
-        consecutive=Threshold(0.55, 1),
-        known=Threshold(0.56, 0.72),
-        remembered=Threshold(0.6, 0.78),
-    ),
 }
+_RESEMBLYZER_CALIBRATION = SpeakerCalibration(
+    clustering=(0.895, 0), consecutive=(1, 0), known=(0.82, 0.35), remembered=(0.89, 0.9)
+)
+"""Its values are never negative, so its cosines are all high.
+
+It tells people apart too narrowly for any leniency between consecutive utterances.
+"""
+_ONNX_CALIBRATION = SpeakerCalibration(
+    clustering=(0.74, 0.2), consecutive=(0.55, 2), known=(0.56, 0.7), remembered=(0.6, 0.9)
+)
 """Chosen for CAM++."""
+SUBSPACES = {
+    name: Path(__file__).with_name(f"{stem}_channels.txt")
+    for name, stem in ((_RESEMBLYZER, "resemblyzer"), (CAMPPLUS, "campplus"))
+}
+"""By the file of weights that each was fitted to."""
 
 
 class SpeakerEmbedding(Family):
@@ -61,12 +64,19 @@ class SpeakerEmbedding(Family):
         if checkpoint.absence:
             log.warning("diarization will have no speaker model: %s", checkpoint.absence)
             return self._card(checkpoint, "absent", capabilities=())
-        fields = _RESEMBLYZER_CARD if checkpoint.has(_RESEMBLYZER) else _ONNX_CARD
-        part, digest = (
-            checkpoint.parts.get("segmentation"),
-            _single_file_checkpoint(checkpoint).digest,
+        network, part = _single_file_checkpoint(checkpoint), checkpoint.parts.get("segmentation")
+        fields, calibration = _ONNX_CARD, _ONNX_CALIBRATION
+        if checkpoint.has(_RESEMBLYZER):
+            fields, calibration = _RESEMBLYZER_CARD, _RESEMBLYZER_CALIBRATION
+        if path := SUBSPACES.get(network.weight_names[0]):
+            calibration = calibration._replace(channel_subspace=tuple(path.read_text().split()))
+        return self._card(
+            checkpoint,
+            network.digest,
+            segmentation=part.digest if part else "",
+            speaker_calibration=calibration,
+            **fields,
         )
-        return self._card(checkpoint, digest, segmentation=part.digest if part else "", **fields)
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         from voxfleet_services.families.speaker.resemblyzer import convert_weights
