@@ -171,8 +171,8 @@ def _count_digits(tokens: Sequence[Token]) -> int:
 def _digits(tokens: Sequence[Token]) -> str:
     """About how the numbers would be written: "forty-one" is 41."""
     digits, room = "", 0  # `room` is the zeros at the end, which a smaller number may fill.
-    for before, token in itertools.pairwise([None, *tokens]):
-        if before and before.text == "double" and (token.digits or len(token.values) == 1):
+    for at, token in enumerate(tokens):
+        if at and tokens[at - 1].text == "double" and (token.digits or len(token.values) == 1):
             digits = digits[:-1] + (token.text[0] if token.digits else str(token.values[0])[0])
         if not token.values and (token.digits or token.may_be_digit):
             digits, room = digits + _figures(token), 0
