@@ -32,7 +32,7 @@ _RESEMBLYZER_CALIBRATION = SpeakerCalibration(
 It tells people apart too narrowly for any leniency between consecutive utterances.
 """
 _ONNX_CALIBRATION = SpeakerCalibration(
-    clustering=(0.74, 0.2), consecutive=(0.55, 2), known=(0.56, 0.7), remembered=(0.6, 0.9)
+    clustering=(0.74, 0.2), consecutive=(0.55, 2), known=(0.56, 0.7), remembered=(0.6, 1.2)
 )
 """Chosen for CAM++."""
 SUBSPACES = {
