@@ -14,6 +14,7 @@ _IDLE_CPU_S = 0.1
 """In one interval. Heartbeats and probes take less."""
 _LOADING_THRESHOLD = 200_000
 """New objects between collections. Importing PyTorch makes about as many."""
+_M_ARENA_MAX = -8
 
 
 @contextlib.contextmanager
@@ -37,6 +38,15 @@ def collecting_seldom() -> Iterator[None]:
         gc.collect()  # Or they would be scanned once in each generation, during requests.
     finally:
         gc.set_threshold(*usual)
+
+
+def use_one_malloc_arena() -> None:
+    """Call this before threads start. Otherwise each keeps the most memory that it has needed.
+
+    glibc gives a thread an arena of its own, and `malloc_trim` never shrinks one from the top.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def release_memory() -> None:

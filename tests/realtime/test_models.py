@@ -127,7 +127,7 @@ async def test_an_hour_long_call_keeps_its_memory_and_its_prompt_bounded(call_fl
             responses.append(await caller.response())
             sizes.append(call_fleet.metric("process_resident_memory_bytes"))
     assert all(0 < each["usage"]["input_tokens"] < 512 for each in responses)
-    assert sizes[-1] - sizes[9] < 40 << 20  # Fifty minutes of samples would be 180 MB.
+    assert max(sizes) - sizes[1] < 20 << 20  # An hour of samples would be 230 MB.
 
 
 async def test_items_are_inserted_referred_to_and_deleted(call_fleet):

@@ -24,7 +24,7 @@ from voxfleet_shared.concurrency import race
 from voxfleet_shared.config import Settings
 from voxfleet_shared.config_loading import DEFAULT_PROFILE, choose_origin, load_settings
 from voxfleet_shared.errors import SetupError, VoxfleetError
-from voxfleet_shared.memory import importing
+from voxfleet_shared.memory import importing, use_one_malloc_arena
 from voxfleet_shared.messages import Role
 from voxfleet_shared.serving import listen, listen_for_wyoming, stop_signal, url_of
 from voxfleet_shared.telemetry.logs import configure_logging
@@ -151,6 +151,7 @@ def gateway(
     def load() -> Settings:
         return load_settings(config=config, profile=profile, sources=(), **flags)
 
+    use_one_malloc_arena()
     settings = load()
     configure_logging("gateway", settings)
     with importing():
