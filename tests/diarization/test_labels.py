@@ -9,7 +9,8 @@ import pytest
 from tests.asr.test_transcripts import passage, spaced, transcript
 from tests.support.audio import speak
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer, Centroid
+from voxfleet_gateway.asr.diarization.centroids import Centroid
+from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer
 from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedPassage,
     EmbeddedUtterance,

@@ -15,7 +15,7 @@ from tests.support.campplus import REPOSITORY, SEGMENTATION, campplus_folder
 from tests.support.channels import over_the_phone
 from tests.support.needs import references
 from tests.support.speakers import conversation, speaker_model, tower_of
-from voxfleet_gateway.asr.diarization.clustering import Centroid
+from voxfleet_gateway.asr.diarization.centroids import Centroid
 from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
 from voxfleet_services.checkpoint import hub
 from voxfleet_services.families.speaker import CAMPPLUS

@@ -66,13 +66,23 @@ def tone(seconds, rate=RATE):
     return (0.3 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)).astype("f")
 
 
-def encode(samples, container="wav", codec="pcm_s16le", rate=RATE, starts=(0,), output_rate=None):
+def encode(
+    samples,
+    container="wav",
+    codec="pcm_s16le",
+    rate=RATE,
+    starts=(0,),
+    output_rate=None,
+    bit_rate=None,
+):
     """`samples` is [samples] or [channels, samples], and is written at each time in `starts`."""
     channels = np.atleast_2d(samples).astype(np.float32)
     layout = "mono" if len(channels) == 1 else "stereo"
     output = io.BytesIO()
     with av.open(output, "w", format=container) as file:
         stream = file.add_stream(codec, rate=output_rate or rate, layout=layout)
+        if bit_rate:
+            stream.bit_rate = bit_rate
         for start in starts:
             for at in range(0, channels.shape[1], 1024):
                 part = np.ascontiguousarray(channels[:, at : at + 1024])

@@ -13,7 +13,8 @@ from tests.support.audio import RATE, decode
 from tests.support.campplus import campplus_folder
 from tests.support.channels import random_channel
 from tests.support.speakers import speaker_model, tower_of
-from voxfleet_gateway.audio.vad import FRAME_SAMPLES, Vad, VadOptions, find_speech, load_vad
+from voxfleet_gateway.asr.diarization.embeddings import extract_speech
+from voxfleet_gateway.audio.vad import load_vad
 from voxfleet_services.families.speaker import SUBSPACES
 from voxfleet_services.family import AudioClip
 
@@ -42,10 +43,8 @@ def fit(model, readers):
 def speech_by_reader():
     session, phrases = load_vad(), {}
     for row in corpus.rows("short"):
-        samples = decode(row["audio"].read_bytes())
-        found = find_speech(Vad(session).probabilities(samples), VadOptions.threshold)
-        own = phrases.setdefault(row["speaker"], [])
-        own += [samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES] for start, end in found]
+        speech = extract_speech(session, decode(row["audio"].read_bytes()))
+        phrases.setdefault(row["speaker"], []).append(speech)
     return [np.concatenate(each) for each in phrases.values()]
 
 

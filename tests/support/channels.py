@@ -1,12 +1,8 @@
 """Simulates what a room, a microphone, a telephone line or a codec does to speech."""
 
-import io
-
-import av
 import numpy as np
 
-from tests.support.audio import RATE, decode
-from voxfleet_gateway.audio.samples import to_frame
+from tests.support.audio import RATE, decode, encode
 
 _CODECS = [
     # The container, the codec, its sample rate, and its bit rates.
@@ -44,8 +40,9 @@ def random_channel(samples, seed):
     peak = np.quantile(np.abs(samples), chance.choice([0.99, 1, 1, 1, 1]))
     samples = (0.7 * samples / peak).clip(-0.7, 0.7).astype(np.float32)
     if chance.random() < 0.6:
-        *codec, bit_rates = _CODECS[chance.integers(len(_CODECS))]
-        samples = transcode(samples, *codec, int(chance.choice(bit_rates)))
+        *codec, rate, bit_rates = _CODECS[chance.integers(len(_CODECS))]
+        bit_rate = int(chance.choice(bit_rates))
+        samples = decode(encode(samples, *codec, output_rate=rate, bit_rate=bit_rate))
     return samples
 
 
@@ -74,17 +71,6 @@ def upsample_linearly(samples):
     """To twice the rate, as a simple resampler does. It mirrors the speech into the new band."""
     times = np.arange(len(samples))
     return np.interp(np.arange(2 * len(samples)) / 2, times, samples).astype(np.float32)
-
-
-def transcode(samples, container, codec, rate, bit_rate):
-    output = io.BytesIO()
-    with av.open(output, "w", format=container) as file:
-        stream = file.add_stream(codec, rate=rate, layout="mono")
-        stream.bit_rate = bit_rate
-        frame = to_frame(samples, RATE)
-        frame.pts = 0
-        file.mux([*stream.encode(frame), *stream.encode(None)])
-    return decode(output.getvalue())
 
 
 def _filter(samples, gain_at):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 from pydantic import ConfigDict, TypeAdapter
 
 from voxfleet_gateway.asr.checkpoint import JobCheckpoint
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.clustering import Centroid, Float64s, similarity
+from voxfleet_gateway.asr.diarization.centroids import Centroid, Float64s, similarity
 from voxfleet_gateway.asr.diarization.utterances import (
     Segment,
     Utterance,
@@ -228,7 +229,7 @@ async def read_enrolment_audio(
     for name, file in zip(names, files, strict=True):
         try:
             samples = await read_clip(io.BytesIO(file), "", _REFERENCES_PARAM, _MAX_REFERENCE_S)
-            found[name] = await asyncio.to_thread(extract_speech, backend, samples)
+            found[name] = await asyncio.to_thread(extract_speech, backend.vad, samples)
             if len(found[name]) < _MIN_REFERENCE_S * SAMPLE_RATE:
                 raise invalid_audio(f"It has under {_MIN_REFERENCE_S:g} s of speech.")
         except InvalidRequestError as error:
@@ -237,7 +238,7 @@ async def read_enrolment_audio(
     return found
 
 
-def extract_speech(backend: Backend, samples: Samples) -> Samples:
-    spans = find_speech(Vad(backend.vad).probabilities(samples), VadOptions.threshold)
+def extract_speech(vad: onnxruntime.InferenceSession, samples: Samples) -> Samples:
+    spans = find_speech(Vad(vad).probabilities(samples), VadOptions.threshold)
     phrases = [samples[start * FRAME_SAMPLES : end * FRAME_SAMPLES] for start, end in spans]
     return np.concatenate([samples[:0], *phrases])

@@ -11,14 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from voxfleet_gateway.asr.chunking import AudioWindow
-from voxfleet_gateway.asr.diarization.clustering import (
-    AgglomerativeClusterer,
-    Centroid,
-    Float64s,
-    dot_products,
-    match_greedily,
-    similarity,
-)
+from voxfleet_gateway.asr.diarization.centroids import Centroid, Float64s, dot_products, similarity
+from voxfleet_gateway.asr.diarization.clustering import AgglomerativeClusterer, match_greedily
 from voxfleet_gateway.asr.diarization.embeddings import (
     EmbeddedPassage,
     EmbeddedUtterance,

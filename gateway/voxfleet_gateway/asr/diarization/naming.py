@@ -6,14 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from voxfleet_gateway.asr.diarization.clustering import (
-    Centroid,
-    Float64s,
-    dot_products,
-    match_greedily,
-    similarity,
-)
-from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds
+from voxfleet_gateway.asr.diarization.centroids import Centroid, Float64s, dot_products, similarity
+from voxfleet_gateway.asr.diarization.clustering import match_greedily
+from voxfleet_gateway.asr.diarization.thresholds import SpeakerThresholds, Voice
 from voxfleet_gateway.asr.voiceprint import Voiceprint
 
 
@@ -68,6 +63,6 @@ class LabelAllocator:
         return label
 
 
-def _corrected(voices: Iterable[Centroid | Voiceprint]) -> Float64s:
+def _corrected(voices: Iterable[Voice]) -> Float64s:
     """Directions whose dot products do not depend on how much speech each has."""
     return np.array([np.divide(each.direction, each.reliability) for each in voices])

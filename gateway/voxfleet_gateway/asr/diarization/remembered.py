@@ -35,7 +35,7 @@ class RememberedSpeakers:
 
 
 async def remember_audio(backend: Backend, name: str, samples: Samples) -> Record:
-    speech = await asyncio.to_thread(extract_speech, backend, samples)
+    speech = await asyncio.to_thread(extract_speech, backend.vad, samples)
     _check_length(len(speech) / SAMPLE_RATE, "file")
     if not (model := await backend.catalog.speaker_model(is_needed=True)):
         message = "Remembering a speaker needs a speaker model, and none is set up."

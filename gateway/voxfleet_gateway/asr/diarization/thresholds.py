@@ -5,38 +5,35 @@ sound more alike. Such distortion moves an embedding within the model's channel 
 """
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from voxfleet_gateway.asr.diarization.centroids import Centroid, Float64s, dot_products
+from voxfleet_gateway.asr.voiceprint import Voiceprint
 from voxfleet_shared.messages import SpeakerCalibration
 
-
-class Voice(Protocol):
-    @property
-    def direction(self) -> NDArray[np.float64] | Sequence[float]: ...
+Voice = Centroid | Voiceprint
 
 
 @dataclass(frozen=True, eq=False)
 class Threshold:
     base: float
     slope: float = 0
-    subspace: NDArray[np.float64] | None = None
+    subspace: Float64s | None = None
     """[dimensions, width], with orthonormal rows."""
 
-    def between(self, rows: Iterable[Voice], columns: Iterable[Voice]) -> NDArray[np.float64]:
+    def between(self, rows: Iterable[Voice], columns: Iterable[Voice]) -> Float64s:
         """For each pair. Their dot product within the subspace is the distortion they share."""
         left, right = (np.array([each.direction for each in voices]) for voices in (rows, columns))
         if self.subspace is None:
             return np.full((len(left), len(right)), self.base)
-        left, right = (np.einsum("iw,dw->id", each, self.subspace) for each in (left, right))
-        shared = np.einsum("id,jd->ij", left, right)
+        shared = dot_products(dot_products(left, self.subspace), dot_products(right, self.subspace))
         # One voice in clean audio has this much by chance.
         dimensions, width = self.subspace.shape
-        excess: NDArray[np.float64] = np.maximum(shared - dimensions / width, 0)
+        excess: Float64s = np.maximum(shared - dimensions / width, 0)
         return self.base + self.slope * excess
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxfleet_gateway.asr.diarization.clustering import Float64s
+from voxfleet_gateway.asr.diarization.centroids import Float64s
 from voxfleet_gateway.asr.words import split_segments
 from voxfleet_shared.transcription import Interval, Word
 
