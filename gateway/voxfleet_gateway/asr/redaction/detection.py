@@ -273,8 +273,9 @@ class _EarlierItems:
             return None
         first, dictated = run.members[0], _dictated_digits(run, self._tokens)
         # Two digits match by chance too often, unless they are read singly or others follow.
-        said = digits if len(digits) >= _MIN_GROUP_DIGITS or dictated else of_series
-        for part in (said[:4], said[-4:]) if len(said) >= _MIN_GROUP_DIGITS or dictated else ():
+        enough = (it for it in (digits, of_series) if dictated or len(it) >= _MIN_GROUP_DIGITS)
+        said = next(enough, "")
+        for part in (said[:4], said[-4:]):
             until, kind = self._parts.get(part, (-1, None))
             if first <= until and part.isdigit():
                 return kind
