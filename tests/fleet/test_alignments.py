@@ -75,7 +75,8 @@ def test_a_job_gives_the_same_and_can_be_corrected(fleet, audio, reply):
     ("parts", "status", "cause"),
     [
         ([], 400, "missing"),
-        ([("a.txt", b"")], 400, "missing"),
+        ([("a.txt", b"")], 400, "is empty"),
+        ([("a.txt", b"\xef\xbb\xbf\r\n")], 400, "is empty"),
         ([(None, b"... ?")], 400, "no words"),
         ([("a.txt", "Zoë".encode("cp1252"))], 400, "UTF-8 or UTF-16"),
         ([("a.txt", "Zoe".encode("utf-16-le"))], 400, "byte order mark"),

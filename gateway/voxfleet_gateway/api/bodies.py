@@ -113,6 +113,8 @@ async def _with_text_decoded(items: list[_Item], text_file: TextFile) -> list[_I
     except UnicodeError:
         message = f"The file in '{name}' is not plain text in UTF-8 or UTF-16: save it as that."
         raise InvalidRequestError(message, param=name) from None
+    if not text.strip():
+        raise InvalidRequestError(f"The file in '{name}' is empty.", param=name)
     return [(each, text if each == name else value) for each, value in items]
 
 
