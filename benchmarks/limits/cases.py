@@ -246,7 +246,7 @@ CASES = [
         "Secret: instructions",
         1000,
         10**6,
-        lambda n: Post(_SECRETS, {"session": {"instructions": _text(n)}}),
+        lambda n: Post(_SECRETS, {"session": {"model": "audio-llm", "instructions": _text(n)}}),
     ),
     Case(
         "Secret: KB of tools",
