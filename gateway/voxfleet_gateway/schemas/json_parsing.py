@@ -65,8 +65,9 @@ def _check_counts(text: bytes) -> None:
 
 
 def _load_object(text: bytes) -> Json:
-    try:
-        fields = from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    text = text.removeprefix(codecs.BOM_UTF8)
+    try:  # Many different strings take three times as long through the cache.
+        fields = from_json(text, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
         raise ValueError(f"is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
