@@ -13,6 +13,8 @@ from tests.support.needs import references
 from tests.support.processes import wait_until
 from tests.support.speech import enrol, samples
 
+pytestmark = pytest.mark.survival
+
 SAMPLES_PER_TOKEN = 960
 
 

@@ -25,6 +25,8 @@ from voxfleet_gateway.jobs.views import view
 from voxfleet_shared.concurrency import background_tasks
 from voxfleet_shared.config import Settings
 
+pytestmark = pytest.mark.survival
+
 ROLES = ("encoder", "decoder", "vocoder")
 CONFIG = {
     "models": {
